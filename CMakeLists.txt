@@ -1,0 +1,23 @@
+cmake_minimum_required(VERSION 3.22)
+project(kvstress VERSION 0.1.0 LANGUAGES CXX
+        DESCRIPTION "A long-context stress test for KV-cache compression")
+
+option(KVSTRESS_TESTS "Build the tests" OFF)
+option(KVSTRESS_WERROR "Treat compiler warnings as errors" OFF)
+
+include(cmake/compiler.cmake)
+include(cmake/layers.cmake)
+
+# Includes point one way, down this list.
+add_subdirectory(common)
+add_subdirectory(kernels)
+add_subdirectory(engine)
+add_subdirectory(datasets)
+add_subdirectory(tasks)
+add_subdirectory(reports)
+add_subdirectory(evaluator)
+
+if(KVSTRESS_TESTS)
+  enable_testing()
+  add_subdirectory(tests)
+endif()

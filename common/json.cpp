@@ -1,0 +1,137 @@
+#include "common/json.h"
+
+#include <algorithm>
+#include <numeric>
+#include <vector>
+
+#include "common/error.h"
+#include "common/files.h"
+
+namespace kvstress {
+namespace {
+
+// Builds the tree from the parser's events. The library's own builder has no limit on nesting, and
+// is quadratic in the size of an ordered object, such as a vocabulary.
+class TreeBuilder {
+ public:
+  TreeBuilder(std::string_view text, std::string_view source, size_t first_line)
+      : text_(text), source_(source), first_line_(first_line), open_(1) {}
+
+  Json take_root() { return std::move(open_[0].values[0]); }
+
+  bool null() { return add(nullptr); }
+  bool boolean(bool value) { return add(value); }
+  bool number_integer(int64_t value) { return add(value); }
+  bool number_unsigned(uint64_t value) { return add(value); }
+  bool number_float(double value, const std::string& /*text*/) { return add(value); }
+  bool string(std::string& value) { return add(std::move(value)); }
+  static bool binary(Json::binary_t& /*value*/) { return false; }
+  bool start_array(size_t /*size*/) { return open(); }
+  bool start_object(size_t /*size*/) { return open(); }
+  bool key(std::string& name) {
+    open_.back().keys.push_back(std::move(name));
+    return true;
+  }
+
+  bool end_array() {
+    Json array = Json::array();
+    array.get_ref<Json::array_t&>() = std::move(open_.back().values);
+    open_.pop_back();
+    return add(std::move(array));
+  }
+
+  bool end_object() {
+    Container members = std::move(open_.back());
+    open_.pop_back();
+    const std::vector<bool> repeated = find_repeats(members);
+    Json object = Json::object();
+    auto& entries = object.get_ref<Json::object_t&>();
+    entries.reserve(members.keys.size());
+    for (size_t i = 0; i < members.keys.size(); ++i) {
+      if (repeated[i]) continue;
+      entries.emplace_back(std::move(members.keys[i]), std::move(members.values[i]));
+    }
+    return add(std::move(object));
+  }
+
+  bool parse_error(size_t bytes_read, const std::string& /*token*/, const Json::exception& error) {
+    const std::string_view before = text_.substr(0, bytes_read > 0 ? bytes_read - 1 : 0);
+    const size_t line = first_line_ + std::count(before.begin(), before.end(), '\n');
+    std::string_view cause = error.what();
+    cause = cause.substr(0, cause.find("; last read"));
+    if (const size_t dash = cause.find(" - "); dash != std::string_view::npos) {
+      cause.remove_prefix(dash + 3);
+    }
+    throw Error("{}, line {}, column {}: not valid JSON: {}", source_, line,
+                before.size() - before.rfind('\n'), cause.substr(0, 200));
+  }
+
+ private:
+  struct Container {
+    std::vector<std::string> keys;
+    Json::array_t values;
+  };
+
+  bool add(Json value) {
+    open_.back().values.push_back(std::move(value));
+    return true;
+  }
+
+  bool open() {
+    if (open_.size() > kMaxJsonDepth) {
+      throw Error("{}: JSON is nested deeper than the limit of {}", place(), kMaxJsonDepth);
+    }
+    open_.emplace_back();
+    return true;
+  }
+
+  std::vector<bool> find_repeats(const Container& members) const {
+    std::vector<size_t> order(members.keys.size());
+    std::iota(order.begin(), order.end(), size_t{0});
+    std::stable_sort(order.begin(), order.end(),
+                     [&](size_t a, size_t b) { return members.keys[a] < members.keys[b]; });
+    std::vector<bool> repeated(order.size());
+    for (size_t i = 1; i < order.size(); ++i) {
+      if (members.keys[order[i]] != members.keys[order[i - 1]]) continue;
+      if (members.values[order[i]] != members.values[order[i - 1]]) {
+        throw Error("{}: the key \"{}\" stands twice in one object, with different values", place(),
+                    members.keys[order[i]]);
+      }
+      repeated[order[i]] = true;
+    }
+    return repeated;
+  }
+
+  // Events carry no offset, so the line is known only for a text of one line.
+  std::string place() const {
+    if (text_.find('\n') != std::string_view::npos) return std::string(source_);
+    return fmt::format("{}, line {}", source_, first_line_);
+  }
+
+  std::string_view text_;
+  std::string_view source_;
+  size_t first_line_;
+  std::vector<Container> open_;
+};
+
+}  // namespace
+
+Json parse_json(std::string_view text, std::string_view source, size_t first_line) {
+  TreeBuilder builder(text, source, first_line);
+  Json::sax_parse(text.begin(), text.end(), &builder);
+  return builder.take_root();
+}
+
+Json read_json_file(const std::filesystem::path& path) {
+  const std::string text = read_text_file(path, kMaxJsonFileBytes);
+  if (is_git_lfs_pointer(text)) {
+    throw Error("{} is a Git LFS pointer, not the file itself; run `git lfs pull`", path.string());
+  }
+  return parse_json(text, path.string());
+}
+
+std::string dump_json(const Json& value, int indent) {
+  return value.dump(indent, ' ', false, Json::error_handler_t::replace);
+}
+
+}  // namespace kvstress

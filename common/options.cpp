@@ -1,0 +1,107 @@
+#include "common/options.h"
+
+#include <algorithm>
+
+#include "common/error.h"
+#include "common/text.h"
+
+namespace kvstress {
+namespace {
+
+template <typename List>
+auto find_key(const List& list, std::string_view key) {
+  return std::find_if(list.begin(), list.end(), [&](const auto& item) { return item.key == key; });
+}
+
+}  // namespace
+
+Options::Options(std::string_view kind, std::string_view spec) : kind_(kind), spec_(trim(spec)) {
+  const std::vector<std::string> parts = split(spec_, ':');
+  name_ = ascii_lower(trim(parts[0]));
+  if (name_.empty()) refuse("the name is missing");
+  for (size_t i = 1; i < parts.size(); ++i) {
+    const std::string_view part = parts[i];
+    const size_t equals = part.find('=');
+    if (equals == std::string_view::npos) refuse(fmt::format("write \"{}\" as key=value", part));
+    Setting setting{ascii_lower(trim(part.substr(0, equals))),
+                    std::string(trim(part.substr(equals + 1)))};
+    if (find_key(settings_, setting.key) != settings_.end()) {
+      refuse(fmt::format("{} is given twice", setting.key));
+    }
+    settings_.push_back(std::move(setting));
+  }
+}
+
+std::optional<std::string> Options::text(std::string_view key, std::string_view fallback,
+                                         std::string_view help) {
+  if (find_key(asked_, key) == asked_.end()) {
+    asked_.push_back({std::string(key), std::string(fallback), std::string(help)});
+  }
+  const auto setting = find_key(settings_, key);
+  if (setting == settings_.end()) return std::nullopt;
+  return setting->value;
+}
+
+std::optional<int> Options::optional_integer(std::string_view key, std::string_view fallback,
+                                             int min, int max, std::string_view help) {
+  const std::optional<std::string> typed = text(key, fallback, help);
+  if (!typed) return std::nullopt;
+  const std::optional<int64_t> value = parse_integer(*typed);
+  if (!value || *value < min || *value > max) {
+    refuse(
+        fmt::format("{} must be a whole number from {} to {}, not \"{}\"", key, min, max, *typed));
+  }
+  return static_cast<int>(*value);
+}
+
+int Options::integer(std::string_view key, int fallback, int min, int max, std::string_view help) {
+  return optional_integer(key, std::to_string(fallback), min, max, help).value_or(fallback);
+}
+
+double Options::real(std::string_view key, double fallback, double min, double max,
+                     std::string_view help) {
+  const std::optional<std::string> typed = text(key, fmt::format("{}", fallback), help);
+  if (!typed) return fallback;
+  const std::optional<double> value = parse_real(*typed);
+  if (!value || *value < min || *value > max) {
+    refuse(fmt::format("{} must be a number from {} to {}, not \"{}\"", key, min, max, *typed));
+  }
+  return *value;
+}
+
+std::string Options::choice(std::string_view key, std::initializer_list<std::string_view> choices,
+                            std::string_view help) {
+  const std::vector<std::string> names(choices.begin(), choices.end());
+  const std::string described = fmt::format("{} ({})", help, join(names, ", "));
+  std::string value = ascii_lower(text(key, names[0], described).value_or(names[0]));
+  if (std::find(names.begin(), names.end(), value) == names.end()) {
+    refuse(fmt::format("{} must be one of {}, not \"{}\"", key, join(names, ", "), value));
+  }
+  return value;
+}
+
+bool Options::flag(std::string_view key, bool fallback, std::string_view help) {
+  const std::optional<std::string> typed = text(key, fallback ? "on" : "off", help);
+  if (!typed) return fallback;
+  const std::string value = ascii_lower(*typed);
+  if (value == "on" || value == "true" || value == "yes" || value == "1") return true;
+  if (value == "off" || value == "false" || value == "no" || value == "0") return false;
+  refuse(fmt::format("{} must be on or off, not \"{}\"", key, *typed));
+}
+
+void Options::refuse_unknown_keys() const {
+  for (const Setting& setting : settings_) {
+    if (find_key(asked_, setting.key) != asked_.end()) continue;
+    std::vector<std::string> keys;
+    keys.reserve(asked_.size());
+    for (const OptionInfo& option : asked_) keys.push_back(option.key);
+    refuse(fmt::format("unknown key \"{}\"; the keys of {} are: {}", setting.key, name_,
+                       keys.empty() ? "none" : join(keys, ", ")));
+  }
+}
+
+void Options::refuse(std::string_view reason) const {
+  throw Error("{} \"{}\": {}", kind_, spec_, reason);
+}
+
+}  // namespace kvstress

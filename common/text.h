@@ -1,0 +1,40 @@
+// Small operations on UTF-8 text that do not depend on the locale.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace kvstress {
+
+std::string_view trim(std::string_view text);
+std::string ascii_lower(std::string_view text);
+// Keeps empty pieces, so "a,,b" has three.
+std::vector<std::string> split(std::string_view text, char separator);
+std::string join(std::span<const std::string> pieces, std::string_view separator);
+
+// The whole text must be the number. parse_real refuses NaN and infinities.
+std::optional<int64_t> parse_integer(std::string_view text);
+std::optional<double> parse_real(std::string_view text);
+
+constexpr char32_t kReplacementCharacter = 0xFFFD;
+
+struct CodePoint {
+  char32_t value;  // U+FFFD when invalid.
+  int bytes;       // At least 1. When invalid: the maximal ill-formed prefix, as in Python.
+  bool valid;
+};
+// The first character of a text that is not empty.
+CodePoint decode_utf8(std::string_view text);
+void append_utf8(std::string& text, char32_t code_point);
+// The offset of the first invalid byte, if there is one.
+std::optional<size_t> find_invalid_utf8(std::string_view text);
+std::string replace_invalid_utf8(std::string_view bytes);
+
+// "1.5 GiB", "312 KiB", "40 B".
+std::string format_bytes(double bytes);
+
+}  // namespace kvstress

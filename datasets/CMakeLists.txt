@@ -1,0 +1,1 @@
+kvstress_layer(datasets LINKS kvstress_common)

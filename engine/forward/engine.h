@@ -1,0 +1,66 @@
+// A model on a back end. It feeds tokens to many sequences at once.
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <span>
+#include <vector>
+
+#include "engine/cache/sequence.h"
+#include "engine/model/config.h"
+#include "engine/model/weights.h"
+#include "kernels/backend.h"
+
+namespace kvstress {
+
+struct Feed {
+  Sequence* sequence = nullptr;
+  std::span<const int> tokens;
+  // How many of the last tokens predict their successor. Only those get logits.
+  int predictions = 0;
+  // The ids whose log-probabilities are wanted: one per prediction, or none.
+  std::span<const int> targets;
+};
+
+struct FeedOptions {
+  std::span<const int> barred_ids;
+  // Called after each block of tokens.
+  std::function<void()> on_progress;
+};
+
+class ForwardPass;
+
+class Engine {
+ public:
+  Engine(ModelConfig config, const ModelWeights& weights, std::unique_ptr<Backend> backend);
+  ~Engine();
+
+  const ModelConfig& config() const { return config_; }
+  Backend& backend() { return *backend_; }
+  int64_t weight_bytes() const;
+
+  // An empty sequence. It must not outlive the engine.
+  Sequence start(const Needs& needs = {});
+
+  // Each feed's predictions. No sequence may stand twice. Ids outside the vocabulary, and
+  // positions past the end of a learned table, throw.
+  std::vector<std::vector<Prediction>> feed(std::span<const Feed> feeds,
+                                            const FeedOptions& options = {});
+
+  // Feeds the same tokens to each sequence. Every token predicts its target, and has its
+  // divergence from the first sequence's prediction.
+  std::vector<std::vector<Prediction>> compare(std::span<Sequence* const> sequences,
+                                               std::span<const int> tokens,
+                                               std::span<const int> targets,
+                                               const FeedOptions& options = {});
+
+  // [token][vocabulary]: all the logits of these tokens, on the host.
+  std::vector<float> logits(Sequence& sequence, std::span<const int> tokens);
+
+ private:
+  ModelConfig config_;
+  std::unique_ptr<Backend> backend_;
+  std::unique_ptr<ForwardPass> pass_;
+};
+
+}  // namespace kvstress

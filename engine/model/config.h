@@ -1,0 +1,58 @@
+// What the one forward pass needs to know about a model, whatever its family.
+#pragma once
+
+#include <filesystem>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "common/activation.h"
+
+namespace kvstress {
+
+enum class BlockLayout {
+  kPreNorm,   // x += attention(norm(x)); x += mlp(norm(x))
+  kPostNorm,  // x = norm(x + attention(x)); x = norm(x + mlp(x))
+  kParallel,  // x += attention(norm(x)) + mlp(norm(x)), both from the layer's input
+};
+
+// Component i of a head pairs with i + frequencies.size(); the components after them stay.
+struct RotaryConfig {
+  std::vector<float> frequencies;  // With any scaling applied, rounded as transformers rounds.
+  float attention_factor = 1;      // Multiplies the cosine and the sine.
+};
+
+struct LayerConfig {
+  float score_scale = 1;      // Multiplies q·k. Usually 1/sqrt(head_dim).
+  std::optional<int> window;  // Position i sees j only if i - j < window.
+};
+
+struct ModelConfig {
+  std::string model_type;
+  int vocab_size = 0;
+  int hidden_size = 0;
+  int embedding_size = 0;  // Differs from hidden_size only where projections bridge the two.
+  int query_heads = 0;
+  int kv_heads = 0;
+  int head_dim = 0;
+  int mlp_size = 0;
+  int max_positions = 0;
+  NormKind norm = NormKind::kRms;
+  float norm_epsilon = 0;
+  Activation activation = Activation::kSilu;
+  bool gated_mlp = false;
+  BlockLayout layout = BlockLayout::kPreNorm;
+  std::optional<RotaryConfig> rotary;  // Without it, positions are learned.
+  int position_offset = 0;             // Position p reads row p + offset of the learned table.
+  std::vector<LayerConfig> layers;
+  std::vector<int> stop_ids;  // From generation_config.json, else config.json.
+};
+
+// Reads a Hugging Face folder's config. Refuses by name whatever would change the mathematics and
+// is not implemented.
+ModelConfig load_model_config(const std::filesystem::path& folder);
+
+// The model's positions, if its config states them, whatever the architecture.
+std::optional<int> load_max_positions(const std::filesystem::path& folder);
+
+}  // namespace kvstress

@@ -1,0 +1,53 @@
+// A checkpoint's tensors in the one arrangement that the forward pass reads. Family code undoes
+// other names, transposes and interleavings. Vectors are f32; matrices are read when asked for.
+#pragma once
+
+#include <filesystem>
+#include <optional>
+#include <vector>
+
+#include "common/number_type.h"
+#include "engine/model/config.h"
+
+namespace kvstress {
+
+struct LinearWeights {
+  MatrixSource matrix;
+  std::vector<float> bias;  // Empty if there is none.
+};
+
+struct NormWeights {
+  std::vector<float> scale;
+  std::vector<float> bias;  // Empty if there is none.
+};
+
+struct LayerWeights {
+  NormWeights attention_norm;
+  LinearWeights qkv;                      // Rows: all query heads, all keys, all values.
+  std::optional<NormWeights> query_norm;  // RMS norms over one head, before the rotation.
+  std::optional<NormWeights> key_norm;
+  LinearWeights attention_out;
+  std::optional<NormWeights> mlp_norm;  // None if a parallel block shares attention_norm.
+  LinearWeights mlp_in;                 // Rows of a gated MLP: all of gate, then all of up.
+  LinearWeights mlp_out;
+};
+
+struct ModelWeights {
+  MatrixSource token_embedding;                    // [vocab_size][embedding_size]
+  std::optional<MatrixSource> position_embedding;  // [max_positions + position_offset][hidden_size]
+  std::optional<LinearWeights> project_in;         // Embedding to hidden, before the positions.
+  std::vector<LayerWeights> layers;
+  std::optional<NormWeights> final_norm;
+  std::optional<LinearWeights> project_out;
+  std::optional<MatrixSource> head;          // None if tied to token_embedding.
+  std::vector<std::filesystem::path> files;  // The checkpoint's files, in order, for its digest.
+};
+
+// Checks every name, shape and type against the config before any matrix is read.
+ModelWeights open_model_weights(const std::filesystem::path& folder, const ModelConfig& config);
+
+// Seeded weights of the config's shape, for tests, benchmarks and controls. They are scaled so
+// that activations stay near unit size and attention is far from flat.
+ModelWeights random_model_weights(const ModelConfig& config, NumberType type, uint64_t seed);
+
+}  // namespace kvstress

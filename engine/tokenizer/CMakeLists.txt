@@ -1,0 +1,1 @@
+kvstress_layer(tokenizer LINKS kvstress_common)

@@ -1,0 +1,81 @@
+// What goes into a sweep and what comes out, in token ids.
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <optional>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "common/budget.h"
+#include "engine/policies/policy.h"
+
+namespace kvstress {
+
+// A cell's part in the sweep. `full` has no budget, and its regime is ignored.
+struct Compression {
+  std::shared_ptr<const Policy> policy;
+  std::optional<Budget> budget;
+  Regime regime = Regime::kStreaming;
+};
+
+enum class Work {
+  kGenerate,    // Decode greedily after context + question.
+  kScore,       // The log-likelihood of each choice's continuation. Not in `after-question`.
+  kPerplexity,  // Each token of `context` after the first, given those before it. Streaming only.
+};
+
+struct Choice {
+  std::vector<int> context;  // Not empty. Choices with equal contexts share their pass.
+  std::vector<int> continuation;
+};
+
+struct Prompt {
+  std::string name;  // For messages, such as "uuid at length 2048, sample 3".
+  Work work = Work::kGenerate;
+  std::vector<int> context;
+  std::vector<int> question;
+  int max_new_tokens = 0;
+  std::vector<int> stop_ids;
+  // If set, a reply also ends when this holds for its tokens so far.
+  std::function<bool(std::span<const int>)> is_complete;
+  std::vector<Choice> choices;
+  // Indices of the cells to run. The others are left out, as on a resume.
+  std::vector<int> cells;
+};
+
+struct ChoiceScore {
+  double loglikelihood = 0;
+  bool greedy = false;  // Every token of the continuation was the top one.
+};
+
+struct TokenScore {
+  float logprob = 0;
+  float divergence = 0;         // KL(full || this cell) of the next token's distribution, in nats.
+  bool same_top = true;         // The top token is `full`'s.
+  bool after_eviction = false;  // Something had been evicted when this token was predicted.
+};
+
+struct Outcome {
+  int cell = 0;
+  std::vector<int> output_ids;  // kGenerate. A stop id, if one came, is the last.
+  std::vector<float> logprobs;  // One per output id.
+  bool hit_cap = false;
+  std::vector<ChoiceScore> choices;  // kScore
+  std::vector<TokenScore> tokens;    // kPerplexity
+
+  std::optional<int> budget_entries;
+  bool protection_fills_budget = false;  // sinks + recent >= B, so no score was used.
+  // These describe one sequence run alone; with several choices, the one that held the most.
+  int64_t evicted = 0;  // Entries, over all layers and heads.
+  int64_t peak_bytes = 0;
+  double mean_bytes = 0;
+  int64_t policy_bytes = 0;
+  double mean_policy_bytes = 0;  // The policy's state, averaged over the answer's steps.
+  // [layer][KV head]: the ascending positions held at the end. Only with SweepOptions::list_kept.
+  std::vector<std::vector<std::vector<int>>> kept;
+};
+
+}  // namespace kvstress

@@ -1,0 +1,111 @@
+// Everything that the forward pass asks of a device. Each output element is summed in one fixed
+// order, so its bits do not depend on the other rows of a call or on the number of threads.
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "common/activation.h"
+#include "common/number_type.h"
+#include "kernels/buffer.h"
+#include "kernels/layer_cache.h"
+
+namespace kvstress {
+
+// Weights in their stored type, laid out for one back end.
+struct PackedMatrix {
+  virtual ~PackedMatrix() = default;
+
+  int outputs = 0;
+  int inputs = 0;
+  NumberType type = NumberType::kF32;
+  int64_t bytes = 0;
+};
+
+struct Linear {
+  std::unique_ptr<PackedMatrix> matrix;
+  Buffer bias;  // One row, or none.
+};
+
+// It applies to each run of scale.width columns by itself, so also to the heads of a row.
+struct Norm {
+  NormKind kind = NormKind::kRms;
+  float epsilon = 0;
+  Buffer scale;
+  Buffer bias;  // One row, or none.
+};
+
+enum class Store { kOverwrite, kAdd };
+
+// Consecutive tokens of one sequence.
+struct AttentionJob {
+  LayerCache* cache = nullptr;
+  Rows qkv;  // All query heads, all keys, all values.
+  Rows out;
+};
+
+struct Prediction {
+  int token = 0;  // The most likely one that is not barred; the lowest id on a tie.
+  float logprob = 0;
+  float target_logprob = 0;
+  float divergence = 0;  // KL(reference || this row), where a reference was given.
+  bool finite = true;    // Whether all the logits were.
+};
+
+class Backend {
+ public:
+  virtual ~Backend() = default;
+
+  // "cpu" or "reference".
+  virtual std::string device() const = 0;
+  // The vector instructions in use, such as "avx2".
+  virtual std::string simd() const = 0;
+  virtual int threads() const = 0;
+
+  // The content is undefined.
+  virtual Buffer allocate(int rows, int width) = 0;
+  virtual void upload(std::span<const float> values, Rows to) = 0;
+  virtual std::vector<float> download(Rows from) = 0;
+  virtual std::unique_ptr<PackedMatrix> pack(const MatrixSource& source) = 0;
+  virtual std::unique_ptr<LayerCache> make_cache(const AttentionShape& shape,
+                                                 const Needs& needs) = 0;
+
+  // out[i] = table[ids[i]]
+  virtual void embed(const PackedMatrix& table, std::span<const int> ids, Rows out,
+                     Store store) = 0;
+  // to[i] = from[rows[i]]. With ascending rows, `to` may be `from`.
+  virtual void gather(Rows from, std::span<const int> rows, Rows to) = 0;
+  // out = x · matrixᵀ + bias
+  virtual void linear(Rows x, const Linear& weights, Rows out, Store store) = 0;
+  // `out` may be `x`.
+  virtual void normalize(Rows x, const Norm& norm, Rows out) = 0;
+  // x = f(x); or, if gated, first half = f(first half) × second half.
+  virtual void activate(Rows x, Activation activation, bool gated) = 0;
+  // Rotates every head of row i to positions[i], and multiplies the rotated part by `factor`.
+  virtual void rotate(Rows heads, int head_dim, const RotaryTable& table,
+                      std::span<const int> positions, float factor) = 0;
+  // Appends each job's tokens to its cache, and lets each attend to what comes no later.
+  virtual void attend(std::span<const AttentionJob> jobs) = 0;
+  // `targets` has an id for each row. `reference` has the same shape as `logits`, or no rows.
+  virtual std::vector<Prediction> predict(Rows logits, std::span<const int> targets,
+                                          std::span<const int> barred, Rows reference) = 0;
+
+  // Runs tasks that touch different caches, side by side if that is faster.
+  virtual void for_each(int count, const std::function<void(int)>& task) = 0;
+};
+
+struct CpuOptions {
+  int threads = 0;   // 0: as many as CPU affinity and the cgroup's quota allow.
+  std::string simd;  // One of simd_targets(). Empty: the best.
+};
+
+// The vector instructions that this machine and build have in common, best first.
+std::vector<std::string> simd_targets();
+std::unique_ptr<Backend> make_cpu_backend(const CpuOptions& options = {});
+// Plain loops that sum in double: what the tests hold the other back ends against.
+std::unique_ptr<Backend> make_reference_backend();
+
+}  // namespace kvstress

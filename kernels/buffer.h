@@ -1,0 +1,27 @@
+// Floats that live where a back end keeps them. Only that back end may follow the pointers.
+#pragma once
+
+#include <cstddef>
+#include <memory>
+
+namespace kvstress {
+
+// A borrowed, row-major matrix.
+struct Rows {
+  float* data = nullptr;
+  int count = 0;
+  int width = 0;
+  ptrdiff_t stride = 0;
+
+  float* operator[](int row) const { return data + row * stride; }
+  Rows slice(int first, int rows) const { return {(*this)[first], rows, width, stride}; }
+  Rows first(int rows) const { return slice(0, rows); }
+  Rows columns(int first, int columns) const { return {data + first, count, columns, stride}; }
+};
+
+// Rows that keep their memory alive. Copies share it.
+struct Buffer : Rows {
+  std::shared_ptr<void> owner;
+};
+
+}  // namespace kvstress

@@ -1,0 +1,89 @@
+// One layer's entries for one sequence. A back end decides how they are stored; the engine and
+// the policies see only these operations.
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <span>
+#include <vector>
+
+#include "kernels/buffer.h"
+#include "kernels/rotary_table.h"
+
+namespace kvstress {
+
+struct AttentionShape {
+  int query_heads = 0;
+  int kv_heads = 0;
+  int head_dim = 0;
+  float score_scale = 1;
+  std::optional<int> window;            // Position i sees j only if i - j < window.
+  const RotaryTable* rotary = nullptr;  // None if positions are learned.
+
+  int group() const { return query_heads / kv_heads; }
+  int query_width() const { return query_heads * head_dim; }
+  int kv_width() const { return kv_heads * head_dim; }
+};
+
+// What a cache gathers beside its entries. Gathering never alters the output.
+struct Needs {
+  int recent_queries = 0;
+  bool attention_sums = false;
+  bool reindex = false;  // After an eviction, entries attend as if their positions had no gaps.
+};
+
+// One value per KV head and slot. Slots are not in the order of positions.
+struct Scores {
+  Buffer values;  // [kv_heads][the most entries that a head holds]
+};
+
+// These outrank every score: first the oldest `sinks` tokens, then the newest `recent`.
+struct Protection {
+  int sinks = 0;
+  int recent = 0;
+};
+
+enum class Pooling { kMean, kMax };
+
+struct CacheBytes {
+  int64_t allocated = 0;  // For keys and values.
+  int64_t held = 0;       // The part of that in use.
+  int64_t policy = 0;     // What Needs asked for.
+};
+
+class LayerCache {
+ public:
+  virtual ~LayerCache() = default;
+
+  virtual int tokens_seen() const = 0;
+  virtual int entries(int head) const = 0;
+  virtual CacheBytes bytes() const = 0;
+  // By slot, copied to the host.
+  virtual std::vector<int> held_positions(int head) const = 0;
+
+  // A copy that goes its own way. It can need no more than this cache has gathered.
+  virtual std::unique_ptr<LayerCache> fork(const Needs& needs) const = 0;
+
+  // Leaves keep[head] entries: the protected ones, then the highest scores, the newer on a tie.
+  // The memory of the others is given back.
+  virtual void evict(const Scores& scores, std::span<const int> keep, Protection protection) = 0;
+
+  // What policies compose. Attention is averaged over a KV head's query heads, and that of recent
+  // queries is recomputed, causally, over what is held now.
+  virtual Scores positions() const = 0;
+  virtual Scores attention_sums() const = 0;
+  virtual Scores mean_recent_attention(int queries) const = 0;
+  // How many of the last `queries` give an entry at least `threshold`.
+  virtual Scores count_votes(int queries, float threshold) const = 0;
+  virtual Scores key_norms() const = 0;
+  virtual Scores key_cosines_with_mean() const = 0;
+
+  virtual Scores negated(Scores scores) const = 0;
+  // The heads must hold the same positions in the same slots.
+  virtual Scores mean_over_heads(Scores scores) const = 0;
+  // Over `width` neighbours by position, zero-padded. The last `recent` tokens take no part.
+  virtual Scores pooled(Scores scores, Pooling pooling, int width, int recent) const = 0;
+};
+
+}  // namespace kvstress

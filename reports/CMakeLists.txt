@@ -1,0 +1,1 @@
+kvstress_layer(reports LINKS kvstress_common)

@@ -1,0 +1,1 @@
+kvstress_layer(tasks LINKS kvstress_datasets kvstress_tokenizer)

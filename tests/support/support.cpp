@@ -1,0 +1,60 @@
+#include "tests/support/support.h"
+
+#include <cstdlib>
+
+#include "common/error.h"
+#include "common/files.h"
+
+namespace kvstress::test {
+
+TempDir::TempDir() {
+  std::string pattern = (std::filesystem::temp_directory_path() / "kvstress-XXXXXX").string();
+  if (mkdtemp(pattern.data()) == nullptr) throw Error("cannot create {}", pattern);
+  path_ = pattern;
+}
+
+TempDir::~TempDir() {
+  std::error_code ignored;
+  std::filesystem::remove_all(path_, ignored);
+}
+
+std::filesystem::path TempDir::write(const std::filesystem::path& name,
+                                     std::string_view content) const {
+  std::filesystem::path file = path_ / name;
+  std::filesystem::create_directories(file.parent_path());
+  write_file_atomically(file, content);
+  return file;
+}
+
+std::filesystem::path fixture(const std::filesystem::path& name) {
+  return std::filesystem::absolute("tests/fixtures" / name);
+}
+
+std::optional<std::filesystem::path> real_data(const std::filesystem::path& name) {
+  const char* root = std::getenv("KVSTRESS_TEST_DATA");
+  const auto path = std::filesystem::absolute((root != nullptr ? root : "../shared/data") / name);
+  if (std::filesystem::exists(path)) return path;
+  if (std::getenv("KVSTRESS_REQUIRE_DATA") != nullptr) {
+    FAIL_CHECK("missing test data: " << path.string());
+  } else {
+    MESSAGE("skipped: needs " << path.string());
+  }
+  return std::nullopt;
+}
+
+std::string error_of(const std::function<void()>& action) {
+  try {
+    action();
+  } catch (const Error& error) {
+    return error.what();
+  }
+  return "(no error)";
+}
+
+bool contains(std::string_view text, std::string_view part) {
+  if (text.find(part) != std::string_view::npos) return true;
+  MESSAGE("\"" << std::string(part) << "\" is not in: " << std::string(text.substr(0, 2000)));
+  return false;
+}
+
+}  // namespace kvstress::test

@@ -1,0 +1,45 @@
+// Where downloads come from, where they go, and who hears of them.
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <functional>
+#include <optional>
+#include <string>
+#include <string_view>
+
+namespace kvstress {
+
+struct DownloadProgress {
+  enum class Unit { kBytes, kRows };
+
+  std::string_view name;
+  Unit unit = Unit::kBytes;
+  uint64_t done = 0;
+  std::optional<uint64_t> total;
+  bool ended = false;  // The last call for this name, whether or not the download succeeded.
+};
+
+struct DownloadSettings {
+  std::string hub_endpoint = "https://huggingface.co";
+  std::string viewer_endpoint = "https://datasets-server.huggingface.co";
+  std::filesystem::path hub_cache;  // Shared with huggingface_hub.
+  std::filesystem::path own_cache;  // Plain URLs and the viewer's rows.
+  std::string token;                // For the Hub only. Empty means none.
+  bool offline = false;
+  // These limit a stall, not a whole transfer.
+  double metadata_timeout_seconds = 10;
+  double download_timeout_seconds = 10;
+
+  std::function<void(const DownloadProgress&)> progress = [](const DownloadProgress&) {};
+  // Retries, waits and fall-backs, in a sentence each.
+  std::function<void(std::string_view)> notice = [](std::string_view) {};
+  std::function<void(double seconds)> wait = sleep_for;
+
+  // Reads huggingface_hub's variables and ours (docs/downloads.md). Progress and notices go to
+  // standard error.
+  static DownloadSettings from_environment();
+  static void sleep_for(double seconds);
+};
+
+}  // namespace kvstress

@@ -1,0 +1,42 @@
+// A split of a public data set, downloaded on first use.
+#pragma once
+
+#include <optional>
+#include <string>
+
+#include "datasets/data_file.h"
+#include "datasets/download_settings.h"
+
+namespace kvstress {
+
+// The ways to a split, tried in this order: the Hub's file, the dataset viewer, the Hub's Parquet
+// copy (in builds with Arrow), the publisher's file. Leave out those that do not exist.
+struct SplitSource {
+  std::string hub_id;
+  std::string config = "default";
+  std::string split;
+  size_t count = 0;  // The official number of records. A download with any other is refused.
+
+  std::string hub_file;  // A file of the repository that holds the split, such as JSON Lines.
+
+  std::string url;            // The publisher's file.
+  std::string url_sha256;     // Its digest, where that is known.
+  std::string member;         // If it is a zip archive: the split's path in it, or the end of that.
+  std::string labels_member;  // A list of labels, where the publisher keeps them apart.
+  bool url_holds_records = true;  // False for running text, which the caller divides and counts.
+};
+
+struct DownloadedSplit {
+  DataFile file;  // In the publisher's layout if it came from there, else with the Hub's columns.
+  std::optional<DataFile> labels;
+  bool from_publisher = false;
+  std::string origin;  // For reports: `id@commit config/split`, or the URL.
+  std::string sha256;  // Of the content, and that of the labels.
+};
+
+// Uses the cache if any of the ways has filled it, and then makes no request. If all ways fail, the
+// Error gives the cause for each.
+DownloadedSplit download_split(const SplitSource& source, const DownloadSettings& settings =
+                                                              DownloadSettings::from_environment());
+
+}  // namespace kvstress

@@ -1,0 +1,15 @@
+#include "tasks/sample.h"
+
+#include <algorithm>
+
+namespace kvstress {
+
+std::string_view cut_at_stop(std::string_view reply, std::span<const std::string> stop_strings) {
+  size_t end = reply.size();
+  for (const std::string& stop : stop_strings) {
+    if (!stop.empty()) end = std::min(end, reply.find(stop));
+  }
+  return reply.substr(0, end);
+}
+
+}  // namespace kvstress

@@ -1,0 +1,35 @@
+// The formats in which runs are shown. A new one is one file and one line in formats.cpp.
+#pragma once
+
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "reports/run.h"
+
+namespace kvstress {
+
+struct ReportOptions {
+  // Names, or "all". By default: a probe's main metric, and other tasks' metrics without slices.
+  std::vector<std::string> metrics;
+  // For `svg`: any of "budget", "memory", "depth" and "position". By default, all that have data.
+  std::vector<std::string> plots;
+};
+
+struct ReportFormat {
+  std::string_view name;
+  std::string_view summary;
+  bool needs_records;
+  // Several runs are set side by side.
+  std::string (*write)(std::span<const StoredRun> runs, const ReportOptions& options);
+};
+
+std::span<const ReportFormat> all_report_formats();
+// An unknown name is an Error that lists the valid ones.
+const ReportFormat& find_report_format(std::string_view name);
+
+// The `table` format of one run: plain text within 100 columns, with the settings above it.
+std::string terminal_table(const Report& report);
+
+}  // namespace kvstress

@@ -39,6 +39,7 @@ struct TokenResult {
   float divergence = 0;  // KL(full || this cell), in nats.
   bool same_top = true;  // The top token is `full`'s.
   bool after_eviction = false;
+  float full_logprob = 0;  // Of the same token, with nothing evicted.
 };
 
 // What one cell made of one request.
@@ -80,6 +81,7 @@ struct Sample {
   std::vector<Request> requests;
   std::vector<NeedlePlace> needles;  // Empty if the task has none, or with `control=absent`.
   std::optional<int> item;           // Which record of the data this is, counted from 0.
+  std::vector<int> shots;            // The records shown as examples.
   // Phrases that are the same for every sample that they concern, so that a cell can count them:
   // "cut to the model's window" is shown as "3 of 200 samples: cut to the model's window".
   std::vector<std::string> warnings;

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "common/activation.h"
+#include "common/number_type.h"
 
 namespace kvstress {
 
@@ -25,6 +26,18 @@ struct RotaryConfig {
 struct LayerConfig {
   float score_scale = 1;      // Multiplies q·k. Usually 1/sqrt(head_dim).
   std::optional<int> window;  // Position i sees j only if i - j < window.
+};
+
+// Which of the optional weights a model has. The forward pass sees that in ModelWeights itself.
+struct OptionalWeights {
+  bool qkv_bias = false;
+  bool attention_out_bias = false;
+  bool mlp_bias = false;
+  bool head_norms = false;  // On each head's query and key.
+  bool mlp_norm = true;     // Only a parallel block can do without.
+  bool final_norm = true;
+  bool learned_norms = true;  // Otherwise norms neither scale nor shift.
+  bool tied_head = false;
 };
 
 struct ModelConfig {
@@ -46,10 +59,12 @@ struct ModelConfig {
   int position_offset = 0;             // Position p reads row p + offset of the learned table.
   std::vector<LayerConfig> layers;
   std::vector<int> stop_ids;  // From generation_config.json, else config.json.
+  OptionalWeights has;
+  NumberType stated_type = NumberType::kF32;  // Good for estimates; each tensor has its own.
 };
 
-// Reads a Hugging Face folder's config. Refuses by name whatever would change the mathematics and
-// is not implemented.
+// Reads a Hugging Face folder's config, or a config file by itself. Refuses by name whatever would
+// change the mathematics and is not implemented.
 ModelConfig load_model_config(const std::filesystem::path& folder);
 
 // The model's positions, if its config states them, whatever the architecture.

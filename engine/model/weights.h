@@ -50,4 +50,9 @@ ModelWeights open_model_weights(const std::filesystem::path& folder, const Model
 // that activations stay near unit size and attention is far from flat.
 ModelWeights random_model_weights(const ModelConfig& config, NumberType type, uint64_t seed);
 
+// What the weights take in memory, but for a back end's padding. No matrix is read.
+int64_t weight_bytes(const ModelWeights& weights);
+// The same from the config alone, taking its word for the number type.
+int64_t estimate_weight_bytes(const ModelConfig& config);
+
 }  // namespace kvstress

@@ -1,0 +1,72 @@
+// Where a tensor's bytes lie in a checkpoint's file, whatever its format.
+#pragma once
+
+#include <bit>
+#include <cstdint>
+#include <filesystem>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "common/number_type.h"
+
+namespace kvstress {
+
+static_assert(std::endian::native == std::endian::little, "Checkpoints are read as they lie.");
+
+// Read with pread. Mapped pages would count as resident beside the packed copy of the weights.
+class WeightsFile {
+ public:
+  // Refuses a Git LFS pointer or a web page that stands in for the file.
+  explicit WeightsFile(std::filesystem::path path);
+  ~WeightsFile();
+  WeightsFile(const WeightsFile&) = delete;
+  WeightsFile& operator=(const WeightsFile&) = delete;
+
+  const std::filesystem::path& path() const { return path_; }
+  uint64_t size() const { return size_; }
+
+  // These throw if the file ends too soon.
+  void require(uint64_t offset, uint64_t bytes) const;
+  void read(uint64_t offset, uint64_t bytes, void* out) const;
+  std::string read(uint64_t offset, uint64_t bytes) const;
+
+  [[noreturn]] void refuse_as_damaged(std::string_view cause) const;
+
+ private:
+  std::filesystem::path path_;
+  int descriptor_ = -1;
+  uint64_t size_ = 0;
+};
+
+struct StoredTensor {
+  std::string name;
+  std::shared_ptr<const WeightsFile> file;
+  uint64_t offset = 0;  // Of the first element, in bytes.
+  std::string type_name;
+  std::optional<NumberType> type;  // None for a type that is not computed with.
+  std::vector<uint64_t> shape;
+  std::vector<uint64_t> strides;  // In elements.
+};
+
+// Both check that every tensor lies inside the file.
+std::vector<StoredTensor> list_safetensors(const std::shared_ptr<const WeightsFile>& file);
+std::vector<StoredTensor> list_torch_tensors(const std::shared_ptr<const WeightsFile>& file);
+
+// A little-endian number. `bytes` holds at most 8.
+inline uint64_t little_endian(std::string_view bytes) {
+  uint64_t value = 0;
+  std::memcpy(&value, bytes.data(), bytes.size());
+  return value;
+}
+
+// These stop at the largest number, which is beyond any file, instead of wrapping around.
+inline uint64_t saturated_product(uint64_t a, uint64_t b) {
+  return b != 0 && a > UINT64_MAX / b ? UINT64_MAX : a * b;
+}
+inline uint64_t saturated_sum(uint64_t a, uint64_t b) {
+  return a > UINT64_MAX - b ? UINT64_MAX : a + b;
+}
+
+}  // namespace kvstress

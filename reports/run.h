@@ -25,9 +25,11 @@ struct CellKey {
 
   bool is_full() const { return policy == kFullPolicy; }
   // The reference cell of this task and length.
-  CellKey full() const { return {.task = task, .length = length, .policy{kFullPolicy}}; }
+  CellKey full() const { return {task, length, std::string(kFullPolicy)}; }
   // "uuid 2048 h2o 20% streaming"
   std::string name() const;
+  // Whether the cache was cut once, so that its mean size says more than its peak.
+  bool is_cut_once() const { return regime && regime != Regime::kStreaming; }
 
   bool operator==(const CellKey&) const = default;
   std::strong_ordering operator<=>(const CellKey&) const = default;
@@ -46,6 +48,9 @@ struct MetricDescription {
   std::string name;
   MetricKind kind = MetricKind::kBoundedMean;
   bool higher_is_better = true;
+
+  bool is_bounded() const { return kind == MetricKind::kBoundedMean; }
+  bool is_slice() const { return name.find('@') != std::string::npos; }
 
   bool operator==(const MetricDescription&) const = default;
 };
@@ -93,6 +98,7 @@ struct SampleRecord {
   CellKey cell;
   int sample = 0;
   std::optional<int> item;      // Which record of the task's data this is.
+  std::vector<int> shots;       // The records that served as examples.
   std::optional<double> depth;  // Of the needle, from 0 to 1.
   std::string prompt_sha256;
   std::optional<int> prompt_tokens;  // None where no tokenizer was used.
@@ -140,6 +146,7 @@ struct CellMetric {
   std::string name;
   int n = 0;
   Interval score;
+  std::optional<double> standard_error;  // Of a plain mean of two or more samples.
   std::optional<PairedDifference> vs_full;
 
   bool operator==(const CellMetric&) const = default;
@@ -238,6 +245,10 @@ struct Report {
 
   bool operator==(const Report&) const = default;
 };
+
+// The order in which the cells of one task are shown: by length, regime, policy and falling budget,
+// with `full` first.
+bool is_shown_before(const CellKey& a, const CellKey& b);
 
 struct StoredRun {
   std::string name;  // Its folder, as the user gave it.

@@ -15,7 +15,8 @@ class SentenceStream {
  public:
   virtual ~SentenceStream() = default;
 
-  // The next sentence, after its separator: a space, or two newlines if it opens a paragraph.
+  // The next sentence, after its separator: two newlines if it opens a paragraph, and otherwise a
+  // space, in the scripts that use one.
   virtual std::string next() = 0;
   // Whether a text ran out, so that the stream has begun to give it a second time.
   virtual bool has_repeated() const { return false; }

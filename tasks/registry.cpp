@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "common/error.h"
+#include "common/lists.h"
 #include "common/text.h"
 
 namespace kvstress {
@@ -53,21 +54,16 @@ std::vector<OptionInfo> task_options(const TaskEntry& entry) {
 
 std::vector<std::string> expand_suites(std::span<const std::string> specs) {
   std::vector<std::string> expanded;
-  const auto add = [&](const std::string& spec) {
-    if (std::find(expanded.begin(), expanded.end(), spec) == expanded.end()) {
-      expanded.push_back(spec);
-    }
-  };
   for (const std::string& spec : specs) {
     const Options options("task", spec);
     const Suite* suite = find_named(all_suites(), options.name());
     if (suite == nullptr) {
-      add(options.spec());
+      add_new(expanded, options.spec());
       continue;
     }
     const std::vector<std::string> parts = split(options.spec(), ':');
     for (const std::string& member : split(suite->specs, ',')) {
-      add(with_settings(member, std::span(parts).subspan(1)));
+      add_new(expanded, with_settings(member, std::span(parts).subspan(1)));
     }
   }
   return expanded;

@@ -3,8 +3,18 @@
 
 namespace kvstress {
 
+std::unique_ptr<Task> make_uuid(Options& options);
+std::unique_ptr<Task> make_passkey(Options& options);
+
 std::span<const TaskEntry> all_tasks() {
-  static const std::vector<TaskEntry> kTasks = {};
+  static const std::vector<TaskEntry> kTasks = {
+      {"uuid", TaskFamily::kProbe,
+       "A private key, filler, then the request for it: past attention does not predict future "
+       "need",
+       make_uuid},
+      {"passkey", TaskFamily::kProbe, "One number hidden in noise: recall at its simplest",
+       make_passkey},
+  };
   return kTasks;
 }
 

@@ -1,0 +1,71 @@
+#include "tasks/answer_match.h"
+
+#include <algorithm>
+#include <cassert>
+
+#include "common/text.h"
+
+namespace kvstress {
+namespace {
+
+// These see only lower-case text.
+bool is_digit(char c) { return c >= '0' && c <= '9'; }
+bool is_hex_digit(char c) { return is_digit(c) || (c >= 'a' && c <= 'f'); }
+bool is_letter_or_digit(char c) { return is_digit(c) || (c >= 'a' && c <= 'z'); }
+
+size_t uuid_bytes_at(std::string_view text, size_t at) {
+  constexpr std::string_view kShape = "xxxxxxxx-xxxx-xxxx-xxxx-xxxxxxxxxxxx";
+  const size_t end = at + kShape.size();
+  if (end > text.size()) return 0;
+  if (at > 0 && is_letter_or_digit(text[at - 1])) return 0;
+  if (end < text.size() && is_letter_or_digit(text[end])) return 0;
+  const auto fits = [](char shape, char c) { return shape == '-' ? c == '-' : is_hex_digit(c); };
+  return std::equal(kShape.begin(), kShape.end(), text.begin() + at, fits) ? kShape.size() : 0;
+}
+
+size_t number_bytes_at(std::string_view text, size_t at) {
+  size_t end = at;
+  while (end < text.size() && is_digit(text[end])) ++end;
+  return end - at;
+}
+
+std::vector<std::string> in_lower_case(std::span<const std::string> answers) {
+  std::vector<std::string> lowered;
+  lowered.reserve(answers.size());
+  for (const std::string& answer : answers) lowered.push_back(ascii_lower(answer));
+  return lowered;
+}
+
+}  // namespace
+
+std::vector<std::string> find_candidates(std::string_view reply, AnswerForm form) {
+  const std::string text = ascii_lower(reply);
+  const auto bytes_at = form == AnswerForm::kUuid ? uuid_bytes_at : number_bytes_at;
+  std::vector<std::string> candidates;
+  for (size_t at = 0; at < text.size();) {
+    const size_t size = bytes_at(text, at);
+    if (size > 0) candidates.push_back(text.substr(at, size));
+    at += std::max<size_t>(size, 1);
+  }
+  return candidates;
+}
+
+double exact_match(std::string_view reply, std::span<const std::string> answers, AnswerForm form) {
+  assert(!answers.empty());
+  const std::vector<std::string> given = find_candidates(reply, form);
+  const std::vector<std::string> wanted = in_lower_case(answers);
+  if (given.size() < wanted.size()) return 0;
+  return std::is_permutation(wanted.begin(), wanted.end(), given.begin()) ? 1 : 0;
+}
+
+double share_contained(std::string_view reply, std::span<const std::string> answers) {
+  assert(!answers.empty());
+  const std::string text = ascii_lower(reply);
+  double found = 0;
+  for (const std::string& answer : in_lower_case(answers)) {
+    if (text.find(answer) != std::string::npos) ++found;
+  }
+  return found / static_cast<double>(answers.size());
+}
+
+}  // namespace kvstress

@@ -1,0 +1,188 @@
+#include "tasks/probe_layout.h"
+
+#include <algorithm>
+#include <cassert>
+
+#include "common/error.h"
+#include "common/lists.h"
+#include "common/text.h"
+
+namespace kvstress {
+namespace {
+
+// Room for a reply that puts quotes around the answer, or spells it in other tokens.
+constexpr int kSpareNewTokens = 8;
+constexpr std::string_view kBlankLine = "\n\n";
+
+// The text of some ids, with the place where each ends. A token that is part of a character reads
+// as U+FFFD, so these are offsets into `text` and not into what was encoded.
+struct Spelling {
+  std::string text;
+  std::vector<size_t> token_ends;
+
+  Spelling(const Tokenizer& tokenizer, std::span<const int> ids) {
+    token_ends.reserve(ids.size());
+    for (size_t i = 0; i < ids.size(); ++i) {
+      text += tokenizer.decode(ids.subspan(i, 1));
+      token_ends.push_back(text.size());
+    }
+  }
+
+  Span tokens_over(size_t begin, size_t size) const {
+    const auto token_at = [&](size_t byte) {
+      return static_cast<int>(std::upper_bound(token_ends.begin(), token_ends.end(), byte) -
+                              token_ends.begin());
+    };
+    return {token_at(begin), token_at(begin + size - 1) + 1};
+  }
+};
+
+// Grows the filler to at least `tokens`, and returns its ids.
+std::vector<int> encode_enough(FillerRun& filler, const Tokenizer& tokenizer, size_t tokens) {
+  constexpr size_t kUsualBytesPerToken = 5;
+  constexpr size_t kMostBytesPerToken = 256;
+  for (size_t bytes = tokens * kUsualBytesPerToken; bytes <= tokens * kMostBytesPerToken;
+       bytes = filler.text().size() * 3 / 2 + 1) {
+    filler.grow_to(bytes);
+    std::vector<int> ids = tokenizer.encode(filler.text(), TextPosition::kContinuation);
+    if (ids.size() >= tokens) return ids;
+  }
+  throw Error("the model's tokenizer drops the filler's text; use another --filler");
+}
+
+// How much of `text` these ids, its first, stand for. Only an estimate if the tokenizer normalises.
+size_t bytes_covered(std::string_view text, const Tokenizer& tokenizer, std::span<const int> ids) {
+  constexpr std::string_view kPartOfCharacter = "\xEF\xBF\xBD";
+  const std::string decoded = tokenizer.decode(ids);
+  std::string_view whole = decoded;
+  while (whole.ends_with(kPartOfCharacter) && !text.starts_with(whole)) {
+    whole.remove_suffix(kPartOfCharacter.size());
+  }
+  size_t bytes = std::min(whole.size(), text.size());
+  while (bytes < text.size() && (text[bytes] & 0xC0) == 0x80) --bytes;
+  while (bytes > 0 && (text[bytes - 1] == ' ' || text[bytes - 1] == '\n')) --bytes;
+  return bytes;
+}
+
+}  // namespace
+
+ProbeLayout::ProbeLayout(Probe probe, const PromptFormat& format, bool absent)
+    : probe_(std::move(probe)), format_(format) {
+  for (const Needle& needle : probe_.needles) values_.push_back(needle.value);
+  if (absent) std::erase_if(probe_.needles, [&](const Needle& one) { return is_answer(one); });
+  const std::string reply = " " + join(probe_.answers, ", ");
+  max_new_tokens_ =
+      static_cast<int>(format.tokenizer().encode(reply, TextPosition::kContinuation).size()) +
+      kSpareNewTokens;
+  bare_ = draft(FillerRun(nullptr, {}).bury(probe_.needles, 0));
+}
+
+bool ProbeLayout::is_answer(const Needle& needle) const {
+  return holds(probe_.answers, needle.value);
+}
+
+ProbeLayout::Draft ProbeLayout::draft(BuriedNeedles body) const {
+  if (!probe_.instruction.empty()) {
+    const std::string opening = probe_.instruction + std::string(kBlankLine);
+    body.text.insert(0, opening);
+    for (Span& place : body.places) {
+      place.begin += static_cast<int>(opening.size());
+      place.end += static_cast<int>(opening.size());
+    }
+  }
+  body.text += kBlankLine;
+  PromptIds ids = format_.encode(
+      {.context = body.text, .question = probe_.question, .answer_prefix = probe_.answer_prefix});
+  const int tokens = static_cast<int>(ids.context.size() + ids.question.size()) + max_new_tokens_;
+  return {.context = std::move(body), .ids = std::move(ids), .tokens = tokens};
+}
+
+// Tokens merge where the filler meets a needle or ends, so counts do not quite add up. Each draft
+// is therefore measured whole, and the next corrects it. The first or second is usually exact.
+ProbeLayout::Draft ProbeLayout::closest_draft(FillerRun& filler, int tokens) const {
+  constexpr int kMostDrafts = 6;
+  constexpr int kSpareFillerTokens = 32;
+  const Tokenizer& tokenizer = format_.tokenizer();
+  int taken = tokens - bare_.tokens;
+  const std::vector<int> ids = encode_enough(filler, tokenizer, taken + kSpareFillerTokens);
+  int too_few = 0;
+  int too_many = static_cast<int>(ids.size()) + 1;
+  Draft best = bare_;
+  for (int round = 0; round < kMostDrafts && best.tokens < tokens && too_few + 1 < too_many;
+       ++round) {
+    taken = std::clamp(taken, too_few + 1, too_many - 1);
+    const size_t bytes = bytes_covered(filler.text(), tokenizer, std::span(ids).first(taken));
+    Draft next = draft(filler.bury(probe_.needles, bytes));
+    next.filler_repeats = filler.repeats_within(bytes);
+    const int missing = tokens - next.tokens;
+    (missing < 0 ? too_many : too_few) = taken;
+    taken += missing;
+    if (missing >= 0 && next.tokens > best.tokens) best = std::move(next);
+  }
+  return best;
+}
+
+std::vector<NeedlePlace> ProbeLayout::locate_answers(const Draft& draft) const {
+  const Spelling spelling(format_.tokenizer(), draft.ids.context);
+  const std::vector<Span>& bytes = draft.context.places;
+  std::vector<size_t> order;
+  for (size_t i = 0; i < bytes.size(); ++i) {
+    if (is_answer(probe_.needles[i])) order.push_back(i);
+  }
+  std::sort(order.begin(), order.end(),
+            [&](size_t a, size_t b) { return bytes[a].begin < bytes[b].begin; });
+
+  std::vector<NeedlePlace> places;
+  size_t from = 0;
+  for (const size_t index : order) {
+    const Needle& needle = probe_.needles[index];
+    const size_t at = spelling.text.find(needle.text, from);
+    if (at == std::string::npos) {
+      throw Error("the model's tokenizer or chat template does not keep the sentence \"{}\"",
+                  needle.text);
+    }
+    places.push_back({
+        .bytes = bytes[index],
+        .tokens = spelling.tokens_over(at, needle.text.size()),
+        .answer_tokens =
+            spelling.tokens_over(at + needle.text.rfind(needle.value), needle.value.size()),
+        .depth = needle.depth,
+    });
+    from = at + needle.text.size();
+  }
+  return places;
+}
+
+Sample ProbeLayout::fill(const Filler& filler, Rng rng, int tokens, int slack) const {
+  assert(tokens >= least_tokens());
+  // A paragraph break or a character of several tokens can lie just where the cut must fall.
+  // Another stretch of filler will not have it there.
+  constexpr int kMostStretches = 8;
+  Draft best = bare_;
+  for (int stretch = 0; stretch < kMostStretches; ++stretch) {
+    FillerRun run(filler.stream(rng.derive(stretch)), values_);
+    Draft next = closest_draft(run, tokens);
+    if (next.tokens > best.tokens) best = std::move(next);
+    if (best.tokens >= tokens - slack) break;
+  }
+
+  Sample sample{.needles = locate_answers(best)};
+  if (best.filler_repeats) {
+    sample.warnings.emplace_back("the filler is too short for this length, so its text repeats");
+  }
+  if (best.tokens < tokens - slack) {
+    sample.warnings.emplace_back("the filler could not be cut to the size asked, and is shorter");
+  }
+  sample.text = {.context = std::move(best.context.text),
+                 .question = probe_.question,
+                 .answer_prefix = probe_.answer_prefix,
+                 .answers = probe_.answers,
+                 .max_new_tokens = max_new_tokens_};
+  sample.requests.push_back({.kind = RequestKind::kGenerate,
+                             .context = std::move(best.ids.context),
+                             .question = std::move(best.ids.question),
+                             .max_new_tokens = max_new_tokens_});
+  return sample;
+}
+
+}  // namespace kvstress

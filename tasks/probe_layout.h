@@ -1,0 +1,46 @@
+// From a probe to a sample: its text, its token ids, and a size that is exactly as asked.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "datasets/filler.h"
+#include "engine/tokenizer/chat.h"
+#include "tasks/haystack.h"
+#include "tasks/probe.h"
+
+namespace kvstress {
+
+class ProbeLayout {
+ public:
+  // `absent` leaves out the needles that hold an answer. `format` must outlive this.
+  ProbeLayout(Probe probe, const PromptFormat& format, bool absent);
+
+  // The prompt with no filler, and the new-token cap.
+  int least_tokens() const { return bare_.tokens; }
+
+  // A sample whose prompt and cap take `tokens` together, which is at least least_tokens(). They
+  // never take more. Where no cut of the filler comes within `slack` of that, the sample says so.
+  Sample fill(const Filler& filler, Rng rng, int tokens, int slack) const;
+
+ private:
+  struct Draft {
+    BuriedNeedles context;
+    PromptIds ids;
+    int tokens = 0;  // Of the prompt and the cap.
+    bool filler_repeats = false;
+  };
+
+  Draft draft(BuriedNeedles body) const;
+  Draft closest_draft(FillerRun& filler, int tokens) const;
+  std::vector<NeedlePlace> locate_answers(const Draft& draft) const;
+  bool is_answer(const Needle& needle) const;
+
+  Probe probe_;
+  const PromptFormat& format_;
+  std::vector<std::string> values_;  // Of all needles, absent ones too.
+  int max_new_tokens_ = 0;
+  Draft bare_;  // With no filler.
+};
+
+}  // namespace kvstress

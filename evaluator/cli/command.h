@@ -40,6 +40,7 @@ class Arguments {
   Arguments(Values values, std::vector<std::string> operands);
 
   const std::vector<std::string>& operands() const { return operands_; }
+  bool declares(std::string_view flag) const { return values_.contains(flag); }
   bool has(std::string_view flag) const { return !all(flag).empty(); }
   // Each value as typed.
   const std::vector<std::string>& all(std::string_view flag) const;
@@ -91,5 +92,7 @@ Arguments parse_arguments(const Command& command, const std::vector<std::string>
 
 // Writes to standard output. Throws if that fails, as on a full disk.
 void print_result(std::string_view text);
+// Writes a line to standard error.
+void print_notice(std::string_view text);
 
 }  // namespace kvstress

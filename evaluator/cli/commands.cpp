@@ -4,9 +4,18 @@
 namespace kvstress {
 
 std::vector<Command> all_commands() {
+  // clang-format off
   return {
-      // One a line, in the order of the help.
+      run_command(),
+      merge_command(),
+      probes_command(),
+      score_command(),
+      trace_command(),
+      tokenize_command(),
+      fetch_command(),
+      list_command(),
   };
+  // clang-format on
 }
 
 }  // namespace kvstress

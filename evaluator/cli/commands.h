@@ -5,4 +5,13 @@
 
 namespace kvstress {
 
+Command run_command();
+Command merge_command();
+Command probes_command();
+Command score_command();
+Command trace_command();
+Command tokenize_command();
+Command fetch_command();
+Command list_command();
+
 }  // namespace kvstress

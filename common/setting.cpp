@@ -1,0 +1,85 @@
+#include "common/setting.h"
+
+#include <algorithm>
+#include <cmath>
+#include <numeric>
+
+#include "common/error.h"
+#include "common/text.h"
+
+namespace kvstress {
+namespace {
+
+size_t edit_distance(std::string_view from, std::string_view to) {
+  std::vector<size_t> row(to.size() + 1);
+  std::iota(row.begin(), row.end(), size_t{0});
+  for (const char letter : from) {
+    size_t diagonal = row[0]++;
+    for (size_t i = 1; i < row.size(); ++i) {
+      const size_t replaced = diagonal + (letter == to[i - 1] ? 0 : 1);
+      diagonal = row[i];
+      row[i] = std::min({replaced, row[i] + 1, row[i - 1] + 1});
+    }
+  }
+  return row.back();
+}
+
+}  // namespace
+
+int64_t parse_whole_setting(std::string_view what, std::string_view typed, int64_t min,
+                            int64_t max) {
+  const std::optional<int64_t> value = parse_integer(trim(typed));
+  if (value && *value >= min && *value <= max) return *value;
+  throw Error("{} must be a whole number from {} to {}, not \"{}\"", what, min, max, typed);
+}
+
+int64_t parse_size_setting(std::string_view what, std::string_view typed) {
+  const std::string size = ascii_lower(trim(typed));
+  constexpr std::string_view kUnits = "kmgt";
+  if (const size_t unit = size.find_first_of(kUnits); unit != std::string::npos) {
+    const std::string ending = size.substr(unit + 1);
+    const double value = std::ldexp(parse_real(trim(size.substr(0, unit))).value_or(0),
+                                    10 * static_cast<int>(kUnits.find(size[unit]) + 1));
+    if ((ending.empty() || ending == "b" || ending == "i" || ending == "ib") && value >= 1 &&
+        value < 0x1p62) {
+      return static_cast<int64_t>(value);
+    }
+  }
+  throw Error("{} must be a size with a unit, such as 800M or 4G, not \"{}\"", what, typed);
+}
+
+std::string parse_choice_setting(std::string_view what, std::string_view typed,
+                                 const std::vector<std::string>& choices) {
+  std::string value = ascii_lower(trim(typed));
+  if (std::find(choices.begin(), choices.end(), value) != choices.end()) return value;
+  throw Error("{} must be one of {}, not \"{}\"", what, join(choices, ", "), typed);
+}
+
+std::vector<std::string> parse_list_setting(std::string_view what,
+                                            std::span<const std::string> values) {
+  std::vector<std::string> items;
+  for (const std::string& value : values) {
+    for (const std::string& item : split(value, ',')) {
+      // Often an unset shell variable, which must not shrink a sweep unnoticed.
+      if (trim(item).empty()) throw Error("{} \"{}\" has an empty item", what, value);
+      items.emplace_back(trim(item));
+    }
+  }
+  return items;
+}
+
+std::string suggest(std::string_view typed, std::span<const std::string> names) {
+  constexpr size_t kMaxEdits = 3;
+  const std::string lower = ascii_lower(typed);
+  std::string hint;
+  size_t least = kMaxEdits + 1;
+  for (const std::string& name : names) {
+    const size_t edits = name.starts_with(lower) ? 1 : edit_distance(lower, name);
+    if (edits >= least || 2 * edits > name.size()) continue;
+    least = edits;
+    hint = fmt::format("; did you mean {}?", name);
+  }
+  return hint;
+}
+
+}  // namespace kvstress

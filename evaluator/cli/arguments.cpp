@@ -1,0 +1,73 @@
+// Typed readers of what the user gave.
+#include <cassert>
+
+#include "common/error.h"
+#include "common/setting.h"
+#include "common/text.h"
+#include "evaluator/cli/command.h"
+
+namespace kvstress {
+namespace {
+
+std::string dashed(std::string_view flag) { return fmt::format("--{}", flag); }
+
+int whole_number(std::string_view flag, std::string_view typed, int min, int max) {
+  return static_cast<int>(parse_whole_setting(dashed(flag), typed, min, max));
+}
+
+}  // namespace
+
+Arguments::Arguments(Values values, std::vector<std::string> operands)
+    : values_(std::move(values)), operands_(std::move(operands)) {}
+
+const std::vector<std::string>& Arguments::all(std::string_view flag) const {
+  const auto entry = values_.find(flag);
+  assert(entry != values_.end() && "the command does not declare this flag");
+  return entry->second;
+}
+
+std::optional<std::string> Arguments::text(std::string_view flag) const {
+  if (!has(flag)) return std::nullopt;
+  return all(flag).back();
+}
+
+std::string Arguments::required(std::string_view flag) const {
+  if (!has(flag)) throw Error("--{} is required", flag);
+  return all(flag).back();
+}
+
+std::vector<std::string> Arguments::list(std::string_view flag) const {
+  return parse_list_setting(dashed(flag), all(flag));
+}
+
+std::optional<int> Arguments::integer(std::string_view flag, int min, int max) const {
+  if (!has(flag)) return std::nullopt;
+  return whole_number(flag, required(flag), min, max);
+}
+
+std::vector<int> Arguments::integers(std::string_view flag, int min, int max) const {
+  std::vector<int> values;
+  for (const std::string& item : list(flag)) values.push_back(whole_number(flag, item, min, max));
+  return values;
+}
+
+std::optional<double> Arguments::real(std::string_view flag, double min, double max) const {
+  if (!has(flag)) return std::nullopt;
+  const std::string typed = required(flag);
+  const std::optional<double> value = parse_real(trim(typed));
+  if (value && *value >= min && *value <= max) return value;
+  throw Error("--{} must be a number from {} to {}, not \"{}\"", flag, min, max, typed);
+}
+
+std::optional<int64_t> Arguments::bytes(std::string_view flag) const {
+  if (!has(flag)) return std::nullopt;
+  return parse_size_setting(dashed(flag), required(flag));
+}
+
+std::optional<std::string> Arguments::choice(std::string_view flag,
+                                             const std::vector<std::string>& choices) const {
+  if (!has(flag)) return std::nullopt;
+  return parse_choice_setting(dashed(flag), required(flag), choices);
+}
+
+}  // namespace kvstress

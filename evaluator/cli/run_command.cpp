@@ -1,0 +1,81 @@
+#include <atomic>
+#include <csignal>
+
+#include "common/error.h"
+#include "common/text.h"
+#include "evaluator/cli/commands.h"
+#include "evaluator/cli/estimate_text.h"
+#include "evaluator/cli/run_display.h"
+#include "evaluator/cli/run_flags.h"
+#include "reports/formats.h"
+
+namespace kvstress {
+namespace {
+
+// A signal handler can reach nothing but a global.
+std::atomic<int> stop_signal = 0;
+
+// The first signal lets the run bring its report up to date. A second one ends the process at
+// once, which the journal also survives.
+void catch_stop_signals() {
+  struct sigaction action = {};
+  action.sa_handler = [](int number) { stop_signal = number; };
+  action.sa_flags = SA_RESETHAND | SA_RESTART;
+  for (const int number : {SIGINT, SIGTERM, SIGHUP}) {
+    struct sigaction before = {};
+    sigaction(number, nullptr, &before);
+    // Under nohup, a hang-up stays ignored.
+    if (number != SIGHUP || before.sa_handler != SIG_IGN) sigaction(number, &action, nullptr);
+  }
+}
+
+int run(const Arguments& arguments) {
+  RunConfig config = read_run_flags(arguments);
+  if (arguments.has("dry-run")) {
+    print_result(estimate_text(estimate_evaluation(std::move(config), print_notice)));
+    return kExitDone;
+  }
+  // Hours of work should not end because whatever read the progress has gone.
+  std::signal(SIGPIPE, SIG_IGN);
+  RunDisplay display;
+  bool is_working = false;
+  const auto on_progress = [&](const RunProgress& progress) {
+    if (!std::exchange(is_working, true)) catch_stop_signals();
+    if (stop_signal != 0) throw Error("{}", stop_signal == SIGINT ? "interrupted" : "told to stop");
+    display.show(progress);
+  };
+  const RunResult result = run_evaluation(
+      std::move(config), {[&](std::string_view text) { display.message(text); }, on_progress});
+  display.clear();
+  print_result(terminal_table(result.report));
+  print_notice(fmt::format("The run is in {}", result.folder.string()));
+  return kExitDone;
+}
+
+}  // namespace
+
+Command run_command() {
+  return {
+      .name = "run",
+      .summary = "Measure tasks under each policy, budget and regime, against the full cache",
+      .details =
+          "It prints a table, and writes report.json and samples.jsonl. Each finished "
+          "sample is kept at once, so the same command resumes a run that was stopped.",
+      .flags = sample_flags() + run_flags({"policies", "budgets", "regimes"}) + machine_flags() +
+               run_flags({"shard", "allow-mixed", "out"}) +
+               std::vector<Flag>{
+                   {"dry-run", "", "Print the cells and estimates of tokens, time and memory"}},
+      .examples = {{"Does the model still recall a key after 2,000 tokens?", "kvstress run"},
+                   {"Three policies at three budgets",
+                    "kvstress run --policies h2o,snapkv,streamingllm --budgets 2x,5x,10x --out "
+                    "runs/sweep"},
+                   {"A probe beside a standard task",
+                    "kvstress run --tasks uuid:depth=0.5,piqa --samples 100 --regimes "
+                    "before-question"},
+                   {"Repeat a run",
+                    "kvstress run --config runs/sweep/report.json --out runs/again"}},
+      .handler = run,
+  };
+}
+
+}  // namespace kvstress

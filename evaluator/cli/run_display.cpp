@@ -1,0 +1,65 @@
+#include "evaluator/cli/run_display.h"
+
+#include <fmt/core.h>
+
+#include "common/text.h"
+
+namespace kvstress {
+namespace {
+
+constexpr size_t kMaxRows = 9;
+
+// One for each policy and regime: "h2o streaming: 50% 0.85, 20% 0.10".
+std::vector<std::string> score_rows(const std::vector<RunningScore>& scores) {
+  std::vector<std::string> rows;
+  const CellKey* previous = nullptr;
+  for (const auto& [cell, value] : scores) {
+    if (previous != nullptr && previous->policy == cell.policy && previous->regime == cell.regime) {
+      rows.back() += ',';
+    } else {
+      rows.push_back(cell.policy + (cell.regime ? " " + to_string(*cell.regime) : "") + ":");
+    }
+    rows.back() += fmt::format("{} {:.2f}", cell.budget ? " " + *cell.budget : "", value);
+    previous = &cell;
+  }
+  if (rows.size() > kMaxRows) {
+    rows[kMaxRows - 1] = fmt::format("and {} more", rows.size() - kMaxRows + 1);
+    rows.resize(kMaxRows);
+  }
+  return rows;
+}
+
+}  // namespace
+
+void RunDisplay::show(const RunProgress& progress) {
+  std::string detail = fmt::format("{}/{} samples", progress.samples_done, progress.samples);
+  if (progress.seconds_left && *progress.seconds_left >= 1) {
+    detail += fmt::format(", {} left", format_duration(*progress.seconds_left));
+  }
+  const std::vector<std::string> rows = score_rows(progress.scores);
+  if (!rich_ && !rows.empty()) detail += "; " + join(rows, "; ");
+  line_.update(progress.set, progress.fraction, detail);
+  if (!rich_) return;
+
+  std::string block;
+  for (const std::string& row : rows) block += "\n  " + row + "\033[K";
+  if (block == rows_on_screen_) return;
+  rows_on_screen_ = block;
+  // The rows are drawn with wrapping off, so that their number takes the cursor back to the bar.
+  const std::string drawing =
+      fmt::format("\033[?7l{}\n\033[J\033[?7h\033[{}A", block, rows.size() + 1);
+  std::fputs(drawing.c_str(), stderr);
+}
+
+void RunDisplay::message(std::string_view text) {
+  clear();
+  line_.message(text);
+}
+
+void RunDisplay::clear() {
+  line_.clear();
+  if (!rows_on_screen_.empty()) std::fputs("\r\033[J", stderr);
+  rows_on_screen_.clear();
+}
+
+}  // namespace kvstress

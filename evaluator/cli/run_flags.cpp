@@ -1,0 +1,97 @@
+#include "evaluator/cli/run_flags.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <cassert>
+
+namespace kvstress {
+namespace {
+
+std::vector<Flag> all_run_flags() {
+  return {
+      {"model", "M",
+       fmt::format("A model's folder, or its Hugging Face id, with an optional @revision "
+                   "(default: {})",
+                   kDefaultModel)},
+      {"tasks", "T,..",
+       "Tasks or suites, each as name:key=value; see `kvstress list` (default: uuid)",
+       Repeat::kMany},
+      {"lengths", "N,..",
+       "Tokens that a probe's prompt and its reply take together (default: 2048)", Repeat::kMany},
+      {"samples", "N", "Samples of each task and length (default: 20 of a probe, all of a split)"},
+      {"seed", "S", "Decides the samples (default: 0)"},
+      {"filler", "FILE",
+       "Where probes bury their needles: text or JSON Lines, gzipped or not; or c4, which "
+       "downloads; or built-in (the default)"},
+      {"data-dir", "DIR", "A folder with a subfolder for each task's data, in place of downloads"},
+      {"fewshot", "K", "Solved examples before each item of a standard task (default: 0)"},
+      {"chat", "auto|on|off",
+       "Whether to use the model's chat template. With auto (the default), probes do if there is "
+       "one, and standard tasks do not"},
+      {"thinking", "", "Turn on the chat template's thinking mode"},
+      {"beyond-window", "", "Let a rotary model go past its positions, with a warning"},
+      {"policies", "P,..",
+       "Policies, each as name:key=value. Every run also has full (default: scissorhands)",
+       Repeat::kMany},
+      {"budgets", "B,..",
+       "Each with a unit: 20% kept, 5x smaller, or 256t entries a head (default: 50%,20%)",
+       Repeat::kMany},
+      {"regimes", "R,..", "Any of streaming (the default), before-question and after-question",
+       Repeat::kMany},
+      {"shard", "I/N", "Run only share I of N, counted from 0. With auto, a Slurm array decides"},
+      {"allow-mixed", "",
+       "Accept records from another build, SIMD target or device, and mark the run as mixed"},
+      {"out", "RUN",
+       "The run's folder. A run that is there is resumed or extended (default: one under runs/)"},
+      {"config", "FILE",
+       "Settings as a JSON object, or a report.json whose run is to be repeated. Flags outrank it"},
+      {"device", "auto|cpu", "Where to compute (default: auto)"},
+      {"threads", "N", "(default: as many as CPU affinity and the container allow)"},
+      {"simd", "TARGET", "Vector instructions; see `kvstress list simd` (default: the best)"},
+      {"memory-limit", "SIZE",
+       "Such as 4G. Batches that would not fit are split (default: 85% of what is available)"},
+  };
+}
+
+}  // namespace
+
+std::vector<Flag> run_flags(std::initializer_list<std::string_view> names) {
+  const std::vector<Flag> all = all_run_flags();
+  std::vector<Flag> flags;
+  for (const std::string_view name : names) {
+    const auto flag =
+        std::find_if(all.begin(), all.end(), [&](const Flag& known) { return known.name == name; });
+    assert(flag != all.end());
+    flags.push_back(*flag);
+  }
+  return flags;
+}
+
+std::vector<Flag> sample_flags() {
+  return run_flags({"model", "tasks", "lengths", "samples", "seed", "filler", "data-dir", "fewshot",
+                    "chat", "thinking", "beyond-window", "config"});
+}
+
+std::vector<Flag> machine_flags() {
+  return run_flags({"device", "threads", "simd", "memory-limit"});
+}
+
+std::vector<Flag> operator+(std::vector<Flag> flags, const std::vector<Flag>& more) {
+  flags.insert(flags.end(), more.begin(), more.end());
+  return flags;
+}
+
+RunConfig read_run_flags(const Arguments& arguments) {
+  const auto is_given = [&](std::string_view name) {
+    return arguments.declares(name) && arguments.has(name);
+  };
+  RunConfig config =
+      is_given("config") ? read_run_config(arguments.required("config")) : RunConfig();
+  for (const std::string& name : setting_names()) {
+    if (is_given(name)) apply_setting(config, name, arguments.all(name), "--" + name);
+  }
+  return config;
+}
+
+}  // namespace kvstress

@@ -1,0 +1,23 @@
+// Flags that mean the same in every command that has them.
+#pragma once
+
+#include <initializer_list>
+
+#include "evaluator/cli/command.h"
+#include "evaluator/store/config.h"
+
+namespace kvstress {
+
+// Any of the settings of `run`, and "config".
+std::vector<Flag> run_flags(std::initializer_list<std::string_view> names);
+// --model and all that decides a run's samples.
+std::vector<Flag> sample_flags();
+// --device, --threads, --simd and --memory-limit.
+std::vector<Flag> machine_flags();
+
+std::vector<Flag> operator+(std::vector<Flag> flags, const std::vector<Flag>& more);
+
+// The defaults, then --config, then those of the flags above that the command has.
+RunConfig read_run_flags(const Arguments& arguments);
+
+}  // namespace kvstress

@@ -1,0 +1,62 @@
+#include "evaluator/run/cells.h"
+
+#include "common/lists.h"
+
+namespace kvstress {
+
+void resolve_policies(RunConfig& config) {
+  for (Grid& grid : config.grids) {
+    std::vector<std::string> specs;
+    for (const std::string& spec : grid.policies) {
+      const Policy policy(spec);
+      const bool is_reference = !policy.evicts() && spec.find(':') == std::string::npos;
+      add_new(specs, is_reference ? std::string(kFullPolicy) : policy.spec());
+    }
+    grid.policies = std::move(specs);
+  }
+}
+
+PlannedSet plan_cells(const RunConfig& config, const WorkSet& set, const ModelConfig& model,
+                      std::vector<InapplicableCell>& not_applicable) {
+  const CellKey full{set.name, set.length, std::string(kFullPolicy)};
+  PlannedSet planned{set.name, set.length, set.samples->size(), {full}};
+  const auto add = [&](const Policy& policy, CellKey key) {
+    std::optional<std::string> reason = policy.why_not(model);
+    if (!reason && key.regime) reason = set.task->why_not_in(*key.regime);
+    if (!reason && key.regime) reason = policy.why_not(*key.regime);
+    if (!reason) return add_new(planned.cells, key);
+    add_new(not_applicable, {std::move(key), *reason});
+  };
+  for (const size_t index : set.grids) {
+    const Grid& grid = config.grids[index];
+    for (const std::string& spec : grid.policies) {
+      const Policy policy(spec);
+      if (!policy.evicts()) {
+        add(policy, {set.name, set.length, spec});
+        continue;
+      }
+      for (const Regime regime : grid.regimes) {
+        for (const std::string& budget : grid.budgets) {
+          add(policy, {set.name, set.length, spec, budget, regime});
+        }
+      }
+    }
+  }
+  return planned;
+}
+
+std::vector<Compression> compressions_of(const PlannedSet& set) {
+  // Cells that share a Policy also share its scores in a sweep.
+  std::map<std::string, std::shared_ptr<const Policy>> policies;
+  std::vector<Compression> compressions;
+  for (const CellKey& cell : set.cells) {
+    std::shared_ptr<const Policy>& policy = policies[cell.policy];
+    if (!policy) policy = std::make_shared<Policy>(cell.policy);
+    compressions.push_back({policy,
+                            cell.budget ? std::optional(Budget(*cell.budget)) : std::nullopt,
+                            cell.regime.value_or(Regime::kStreaming)});
+  }
+  return compressions;
+}
+
+}  // namespace kvstress

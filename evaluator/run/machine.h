@@ -1,0 +1,27 @@
+// The device and the memory that a run may use.
+#pragma once
+
+#include "evaluator/store/config.h"
+#include "kernels/backend.h"
+
+namespace kvstress {
+
+// Refuses a device or SIMD target that this build or machine lacks.
+std::unique_ptr<Backend> make_backend(const Execution& execution);
+
+struct MemoryPlan {
+  // The tokenizer, data, activations and the program itself.
+  static constexpr int64_t kOverheadBytes = int64_t{300} << 20;
+
+  int64_t limit_bytes = 0;
+  int64_t weight_bytes = 0;
+
+  int64_t cache_limit_bytes() const { return limit_bytes - weight_bytes - kOverheadBytes; }
+  // Throws, naming the least limit that would do, if caches of this size do not fit.
+  void require(int64_t cache_bytes, std::string_view work) const;
+};
+
+// Call it before the weights are loaded: the default limit is most of what is available now.
+MemoryPlan plan_memory(const Execution& execution, int64_t weight_bytes);
+
+}  // namespace kvstress

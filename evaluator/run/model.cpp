@@ -1,0 +1,115 @@
+#include "evaluator/run/model.h"
+
+#include "common/digest.h"
+#include "common/error.h"
+#include "common/json.h"
+#include "engine/model/checkpoint_files.h"
+
+namespace kvstress {
+
+namespace fs = std::filesystem;
+
+fs::path pinned_path(const fs::path& path) {
+  const fs::path normal = fs::absolute(path).lexically_normal();
+  std::error_code error;
+  // `link/..` is not where its spelling suggests.
+  if (fs::exists(path, error) && !fs::equivalent(path, normal, error)) {
+    return fs::weakly_canonical(path);
+  }
+  return normal.has_filename() ? normal : normal.parent_path();
+}
+
+ModelSource::ModelSource(std::string_view spec) : spec_(spec) {
+  std::error_code error;
+  if (fs::is_directory(spec_, error)) return;
+  if (fs::exists(spec_, error)) {
+    throw Error("the model {} is a file; give the folder that holds config.json", spec_);
+  }
+  if (!is_hub_id(spec_)) {
+    throw Error(
+        "the model \"{}\" is neither a folder nor a Hugging Face id (owner/name, with an "
+        "optional @revision)",
+        spec_);
+  }
+  repo_.emplace(RepoKind::kModel, spec_);
+}
+
+fs::path ModelSource::with_config() {
+  if (!repo_) return spec_;
+  try {
+    repo_->file("config.json");
+  } catch (const Error& error) {
+    throw Error("the model \"{}\" is not a folder here, and cannot be downloaded: {}", spec_,
+                error.what());
+  }
+  repo_->optional_file("generation_config.json");
+  return repo_->folder();
+}
+
+fs::path ModelSource::with_tokenizer() {
+  fs::path folder = with_config();
+  if (!repo_) return folder;
+  const TokenizerFiles files = tokenizer_files();
+  for (const std::string& name : files.always) repo_->optional_file(name);
+  if (fs::exists(folder / "tokenizer.json")) return folder;
+  for (const std::string& name : files.fallback) repo_->optional_file(name);
+  return folder;
+}
+
+fs::path ModelSource::with_weights() {
+  fs::path folder = with_config();
+  if (!repo_) return folder;
+  for (const std::string_view name : kCheckpointNames) {
+    const std::optional<fs::path> file = repo_->optional_file(name);
+    if (!file) continue;
+    if (is_shard_index(name)) {
+      for (const std::string& shard : shard_names(*file)) repo_->file(shard);
+    }
+    break;
+  }
+  return folder;
+}
+
+std::string ModelSource::name() const {
+  return repo_ ? repo_->id() : pinned_path(spec_).filename().string();
+}
+
+std::optional<std::string> ModelSource::commit() const {
+  return repo_ ? std::optional(repo_->commit()) : std::nullopt;
+}
+
+std::string ModelSource::pinned_spec() const {
+  return repo_ ? repo_->id() + "@" + repo_->commit() : pinned_path(spec_).string();
+}
+
+OpenModel open_model(ModelSource& source) {
+  ModelConfig config = load_model_config(source.with_config());
+  ModelWeights weights = open_model_weights(source.with_weights(), config);
+  return {std::move(config), std::move(weights)};
+}
+
+OpenModel open_model(std::string_view spec) {
+  ModelSource source(spec);
+  return open_model(source);
+}
+
+PromptFormat open_prompt_format(ModelSource& source, std::string_view chat, bool thinking) {
+  const fs::path folder = source.with_tokenizer();
+  return {Tokenizer(folder), folder, {.mode = parse_chat_mode(chat), .thinking = thinking}};
+}
+
+std::string weights_digest(const ModelWeights& weights) {
+  std::string digests;
+  for (const fs::path& file : weights.files) digests += Digest().add_file(file).finish();
+  return weights.files.size() == 1 ? digests : sha256(digests);
+}
+
+std::string config_digest(const fs::path& folder) {
+  Digest digest;
+  for (const char* name : {"config.json", "generation_config.json"}) {
+    if (fs::exists(folder / name)) digest.add(dump_json(read_json_file(folder / name)));
+  }
+  return digest.finish();
+}
+
+}  // namespace kvstress

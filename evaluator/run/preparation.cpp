@@ -1,0 +1,136 @@
+#include "evaluator/run/preparation.h"
+
+#include "common/error.h"
+#include "common/lists.h"
+#include "evaluator/run/build.h"
+#include "evaluator/run/cells.h"
+#include "evaluator/run/score.h"
+#include "evaluator/store/changes.h"
+#include "reports/run_files.h"
+
+namespace kvstress {
+namespace {
+
+// The earlier run's grids come first, so that its table keeps its order.
+void extend(RunConfig& config, const RunConfig& before) {
+  std::vector<Grid> grids = before.grids;
+  for (const Grid& grid : config.grids) add_grid(grids, grid);
+  config.grids = std::move(grids);
+  config.beyond_window |= before.beyond_window;
+  if (!config.data_dir) config.data_dir = before.data_dir;
+}
+
+bool has_records(const std::filesystem::path& folder) {
+  std::error_code error;
+  return std::filesystem::file_size(folder / kSamplesFile, error) > 0 && !error;
+}
+
+}  // namespace
+
+RunConfig resolve_config(RunConfig config) {
+  resolve_policies(config);
+  resolve_tasks(config);
+  return config;
+}
+
+Preparation::Preparation(RunConfig config, const Backend& backend, const Notice& notice)
+    : manifest_{.config = std::move(config),
+                .origins = {{std::string(build_id()), backend.device(), backend.simd()}},
+                .version = std::string(program_version()),
+                .threads = backend.threads()},
+      source_(manifest_.config.model) {
+  RunConfig& settings = manifest_.config;
+  if (settings.execution.out) before_ = read_manifest(*settings.execution.out);
+  // A run that ended before its first record has nothing to protect, and its plan may be the cause.
+  if (before_ && !has_records(*settings.execution.out)) before_.reset();
+  if (before_) {
+    inherit_origins();
+    Changes changes = changed_settings(before_->config, settings);
+    if (before_->config.shard != settings.shard) {
+      changes.push_back(
+          fmt::format("shard: {}, not {}", settings.shard.text(), before_->config.shard.text()));
+    }
+    refuse_changes(changes);
+    extend(settings, before_->config);
+    manifest_.warnings = before_->warnings;
+  }
+  workload_.emplace(settings);
+  plan(notice);
+  if (before_) refuse_changes(changed_inputs(*before_, manifest_));
+}
+
+void Preparation::inherit_origins() {
+  const Execution& execution = manifest_.config.execution;
+  for (const Origin& origin : before_->origins) {
+    if (origin.device != kPredictionsDevice) continue;
+    throw Error(
+        "{} holds scored predictions, which `run` cannot extend; choose another --out, "
+        "and join the two with `kvstress merge --allow-mixed`",
+        execution.out->string());
+  }
+  const Changes changes = changed_origins(*before_, manifest_);
+  if (!changes.empty() && !execution.allow_mixed) {
+    throw Error(
+        "{} holds records that were not computed as they would be now:{}\nChoose another "
+        "--out, or add --allow-mixed to go on and mark the run as mixed",
+        execution.out->string(), list_changes(changes));
+  }
+  const Origin now = manifest_.origins[0];
+  manifest_.origins = before_->origins;
+  add_new(manifest_.origins, now);
+}
+
+void Preparation::refuse_changes(const Changes& changes) const {
+  if (changes.empty()) return;
+  throw Error(
+      "{} holds a run with other inputs, and is left as it is. This command has:{}\n"
+      "Choose another --out, or give that run's settings",
+      manifest_.config.execution.out->string(), list_changes(changes));
+}
+
+void Preparation::plan(const Notice& notice) {
+  RunConfig& config = manifest_.config;
+  const std::filesystem::path folder = source_.with_config();
+  model_ = load_model_config(folder);
+  if (config.beyond_window && !model_.rotary) {
+    throw Error("--beyond-window needs a rotary model, but {} has learned positions, {} of them",
+                source_.name(), model_.max_positions);
+  }
+  workload_->prepare(open_prompt_format(source_, config.chat, config.thinking),
+                     model_.max_positions);
+  config.model = source_.pinned_spec();
+  manifest_.model = {.name = source_.name(),
+                     .commit = source_.commit(),
+                     .type = model_.model_type,
+                     .config_sha256 = config_digest(folder),
+                     .tokenizer_sha256 = workload_->format().tokenizer().digest(),
+                     .template_sha256 = workload_->format().template_digest()};
+  manifest_.tasks = workload_->descriptions();
+  bool uses_lengths = false;
+  for (const WorkSet& set : workload_->sets()) {
+    manifest_.plan.push_back(plan_cells(config, set, model_, manifest_.not_applicable));
+    uses_lengths |= set.length.has_value();
+  }
+  if (!uses_lengths && config.grids[0].lengths != Grid().lengths) {
+    notice("--lengths has no effect: the items of these tasks have lengths of their own");
+  }
+}
+
+ModelWeights Preparation::open_weights() {
+  ModelWeights weights = open_model_weights(source_.with_weights(), model_);
+  manifest_.model.weights_sha256 = weights_digest(weights);
+  if (before_) refuse_changes(changed_inputs(*before_, manifest_));
+  return weights;
+}
+
+std::vector<SetSweep> Preparation::sweeps(const RecordIndex& index) const {
+  std::vector<SetSweep> sweeps;
+  sweeps.reserve(manifest_.plan.size());
+  for (size_t i = 0; i < manifest_.plan.size(); ++i) {
+    sweeps.emplace_back(workload_->sets()[i], manifest_.plan[i], workload_->format(), index,
+                        manifest_.config.shard);
+  }
+  return sweeps;
+}
+
+}  // namespace kvstress

@@ -1,0 +1,39 @@
+// Everything that comes before the weights, cheapest checks first. Nothing here writes to the run.
+#pragma once
+
+#include "evaluator/run/machine.h"
+#include "evaluator/run/model.h"
+#include "evaluator/run/set_sweep.h"
+
+namespace kvstress {
+
+// Refuses what can be refused from the config alone.
+RunConfig resolve_config(RunConfig config);
+
+class Preparation {
+ public:
+  // `config` is resolved. If its `out` holds a run, the plan covers that run's cells too.
+  Preparation(RunConfig config, const Backend& backend, const Notice& notice);
+
+  const Manifest& manifest() const { return manifest_; }
+  const ModelConfig& model() const { return model_; }
+  bool has_local_weights() const { return source_.is_local(); }
+
+  // Downloads and checks the weights, and completes the manifest with their digest.
+  ModelWeights open_weights();
+  // The work that `index` lacks, set by set.
+  std::vector<SetSweep> sweeps(const RecordIndex& index) const;
+
+ private:
+  void plan(const Notice& notice);
+  void refuse_changes(const std::vector<std::string>& changes) const;
+  void inherit_origins();
+
+  std::optional<Manifest> before_;
+  Manifest manifest_;
+  ModelSource source_;
+  ModelConfig model_;
+  std::optional<Workload> workload_;
+};
+
+}  // namespace kvstress

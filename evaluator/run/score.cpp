@@ -1,0 +1,217 @@
+#include "evaluator/run/score.h"
+
+#include "common/error.h"
+#include "common/lists.h"
+#include "common/setting.h"
+#include "common/text.h"
+#include "datasets/records.h"
+#include "evaluator/run/build.h"
+#include "evaluator/run/probes.h"
+#include "evaluator/run/workload.h"
+#include "evaluator/store/merge.h"
+#include "tasks/registry.h"
+
+namespace kvstress {
+namespace {
+
+struct ProbeLine {
+  std::string id;
+  size_t line = 0;
+  SampleText text;
+  SampleRecord record;  // What all its cells share.
+};
+
+struct ProbeFile {
+  std::string name;
+  std::vector<ProbeLine> probes;
+  std::map<std::string, size_t> by_id;
+  std::map<std::string, std::unique_ptr<Task>> tasks;  // By label.
+};
+
+std::optional<int> optional_count(const Record& line, std::string_view column) {
+  if (!line.has(column) || trim(line.text(column)).empty()) return std::nullopt;
+  const int64_t value = line.integer(column);
+  if (value < 0 || value > INT32_MAX) line.at(column).refuse("is out of range");
+  return static_cast<int>(value);
+}
+
+ProbeLine read_probe(const Record& line) {
+  ProbeLine probe{.id = std::string(trim(line.text("id"))), .line = line.line()};
+  probe.text = {
+      .context = line.text("context"),
+      .question = line.text("question"),
+      .answer_prefix = line.has("answer_prefix") ? line.text("answer_prefix") : "",
+      .answers = line.is_list("answer") ? line.texts("answer") : std::vector{line.text("answer")},
+      .max_new_tokens = optional_count(line, "max_new_tokens").value_or(0)};
+  if (probe.text.answers.empty()) line.at("answer").refuse("has no answer");
+  if (line.has("stop_strings")) probe.text.stop_strings = line.texts("stop_strings");
+  SampleRecord& record = probe.record;
+  record.cell = {.task = task_label(line.text("task")), .length = optional_count(line, "length")};
+  record.sample = optional_count(line, "sample").value_or(0);
+  record.item = optional_count(line, "item");
+  if (line.has("depth")) record.depth = line.real("depth");
+  if (line.has("warnings")) record.warnings = line.texts("warnings");
+  record.expected = probe.text.answers;
+  // While the text is as `probes` wrote it, the records pair with those of `run`.
+  record.prompt_sha256 = text_digest(probe.text);
+  if (line.has("text_sha256") && line.text("text_sha256") == record.prompt_sha256 &&
+      line.has("prompt_sha256")) {
+    record.prompt_sha256 = line.text("prompt_sha256");
+    record.prompt_tokens = optional_count(line, "prompt_tokens");
+  }
+  return probe;
+}
+
+std::unique_ptr<Task> scoring_task(const std::string& label, const Record& line) {
+  try {
+    std::unique_ptr<Task> task = make_task(label);
+    if (task->kind() == RequestKind::kGenerate) return task;
+    throw Error("{} is scored from log-probabilities, not from a reply; use `kvstress run`", label);
+  } catch (const Error& error) {
+    line.refuse(error.what());
+  }
+}
+
+ProbeFile read_probes(const std::filesystem::path& path) {
+  ProbeFile file{.name = path.string()};
+  const auto add = [&](const Record& line) {
+    ProbeLine probe = read_probe(line);
+    const auto [earlier, is_new] = file.by_id.emplace(probe.id, file.probes.size());
+    if (!is_new) {
+      line.refuse(fmt::format("the id \"{}\" is repeated from line {}", probe.id,
+                              file.probes[earlier->second].line));
+    }
+    std::unique_ptr<Task>& task = file.tasks[probe.record.cell.task];
+    if (!task) task = scoring_task(probe.record.cell.task, line);
+    file.probes.push_back(std::move(probe));
+    return true;
+  };
+  for_each_record(DataFile::parse(path), add, {.columns = {"id", "task", "context", "question"}});
+  return file;
+}
+
+// Numbers each set's probes from 0, in the order of their own numbers, so any subset is a run.
+Manifest plan_probes(ProbeFile& file) {
+  Manifest manifest{.config = {.grids = {}},
+                    .model = {.name = "predictions"},
+                    .origins = {{std::string(build_id()), std::string(kPredictionsDevice), ""}},
+                    .version = std::string(program_version())};
+  std::multimap<int, SampleRecord*> by_number;
+  for (ProbeLine& probe : file.probes) {
+    const CellKey& cell = probe.record.cell;
+    planned_set(manifest.plan, cell.task, cell.length);
+    by_number.emplace(probe.record.sample, &probe.record);
+  }
+  for (const auto& [number, record] : by_number) {
+    record->sample = planned_set(manifest.plan, record->cell.task, record->cell.length).samples++;
+  }
+  for (const PlannedSet& set : manifest.plan) {
+    add_new(manifest.tasks, describe_task(set.task, *file.tasks.at(set.task)));
+  }
+  return manifest;
+}
+
+SampleRecord score_line(const ProbeFile& file, const ProbeLine& probe, const PredictionSet& set,
+                        const Record& line) {
+  SampleRecord record = probe.record;
+  record.cell = {record.cell.task, record.cell.length, set.name, set.budget, set.regime};
+  record.output = cut_at_stop(line.text("prediction"), probe.text.stop_strings);
+  const Task& task = *file.tasks.at(record.cell.task);
+  for (const Score& score : task.score_reply(probe.text, *record.output)) {
+    record.scores.push_back({score.metric, score.value, score.weight});
+  }
+  if (const auto bytes = line.has("bytes") ? line.integer("bytes") : set.bytes) {
+    if (*bytes < 1) line.at("bytes").refuse("must be above zero");
+    record.cache = {
+        .peak_bytes = *bytes, .mean_bytes = static_cast<double>(*bytes), .declared = true};
+  }
+  return record;
+}
+
+void score_set(const ProbeFile& file, const PredictionSet& set,
+               std::vector<SampleRecord>& records) {
+  std::vector<size_t> answered_at(file.probes.size());  // A line, or 0.
+  const auto add = [&](const Record& line) {
+    const std::string id(trim(line.text("id")));
+    const auto probe = file.by_id.find(id);
+    if (probe == file.by_id.end()) {
+      line.refuse(fmt::format("unknown id \"{}\": {} has no such probe", id, file.name));
+    }
+    if (const size_t earlier = std::exchange(answered_at[probe->second], line.line())) {
+      line.refuse(fmt::format("the id \"{}\" is repeated from line {}", id, earlier));
+    }
+    records.push_back(score_line(file, file.probes[probe->second], set, line));
+    return true;
+  };
+  for_each_record(DataFile::parse(set.file), add, {.columns = {"id", "prediction"}});
+  const auto first = std::find(answered_at.begin(), answered_at.end(), 0);
+  if (first == answered_at.end()) return;
+  throw Error("{}: the prediction for {} of the {} probes is missing, first for the id \"{}\"",
+              set.file.string(), std::count(first, answered_at.end(), 0), file.probes.size(),
+              file.probes[first - answered_at.begin()].id);
+}
+
+void declare(PredictionSet& set, std::string_view key, std::string_view value) {
+  const std::string name = ascii_lower(trim(key));
+  if (name == "budget") {
+    set.budget = Budget(value).text();
+  } else if (name == "regime") {
+    set.regime = parse_regime(value);
+  } else if (name == "bytes") {
+    set.bytes = parse_integer(value) ? parse_whole_setting("bytes", value, 1, INT64_MAX)
+                                     : parse_size_setting("bytes", value);
+  } else {
+    set.name += fmt::format(":{}={}", key, value);
+  }
+}
+
+}  // namespace
+
+PredictionSet parse_prediction_set(std::string_view text) {
+  constexpr size_t kNone = std::string_view::npos;
+  size_t end = text.find_first_of(":=");
+  PredictionSet set{.name = std::string(trim(text.substr(0, end)))};
+  while (end != kNone && text[end] == ':') {
+    const size_t key = end + 1;
+    const size_t equals = text.find('=', key);
+    end = equals == kNone ? kNone : text.find_first_of(":=", equals + 1);
+    if (end == kNone) break;
+    declare(set, text.substr(key, equals - key), text.substr(equals + 1, end - equals - 1));
+  }
+  if (end == kNone || set.name.empty() || end + 1 == text.size()) {
+    throw Error(
+        "cannot read the predictions \"{}\"; write NAME=FILE, or "
+        "NAME:budget=20%:regime=streaming:bytes=9M=FILE",
+        text);
+  }
+  set.file = text.substr(end + 1);
+  if (ascii_lower(set.name) != kFullPolicy) return set;
+  if (set.budget || set.regime) throw Error("\"{}\": full has no budget or regime", text);
+  set.name = kFullPolicy;
+  return set;
+}
+
+Report score_predictions(const std::filesystem::path& probes, std::span<const PredictionSet> sets,
+                         const std::filesystem::path& out, const Notice& notice) {
+  ProbeFile file = read_probes(probes);
+  Manifest manifest = plan_probes(file);
+  std::vector<SampleRecord> records;
+  for (const PredictionSet& set : sets) {
+    for (PlannedSet& planned : manifest.plan) {
+      CellKey cell{planned.task, planned.length, set.name, set.budget, set.regime};
+      if (holds(planned.cells, cell)) throw Error("two sets of predictions are named {}", set.name);
+      planned.cells.push_back(std::move(cell));
+    }
+    score_set(file, set, records);
+  }
+  const auto visit_records = [&](const auto& visit) {
+    for (const SampleRecord& record : records) visit(record);
+  };
+  Report report = merge_runs({{"these predictions", std::move(manifest), visit_records}}, out);
+  if (report.find_cell(report.cells.at(0).key.full()) == nullptr) {
+    notice("No set of predictions is named full, so the run has no reference to compare with");
+  }
+  return report;
+}
+
+}  // namespace kvstress

@@ -1,0 +1,225 @@
+#include "evaluator/run/set_sweep.h"
+
+#include <cassert>
+#include <deque>
+
+#include "common/digest.h"
+#include "common/lists.h"
+#include "evaluator/run/cells.h"
+
+namespace kvstress {
+namespace {
+
+constexpr size_t kSamplesEstimated = 24;
+
+Work work_of(RequestKind kind) {
+  if (kind == RequestKind::kGenerate) return Work::kGenerate;
+  return kind == RequestKind::kScore ? Work::kScore : Work::kPerplexity;
+}
+
+// Requests run one after another, so the cache figures are those of the one that held the most.
+void add_outcome(SampleRecord& record, const Outcome& outcome) {
+  record.output_ids.insert(record.output_ids.end(), outcome.output_ids.begin(),
+                           outcome.output_ids.end());
+  for (const ChoiceScore& choice : outcome.choices) {
+    record.loglikelihoods.push_back(choice.loglikelihood);
+  }
+  record.hit_cap |= outcome.hit_cap;
+  record.evicted = record.evicted.value_or(0) + outcome.evicted;
+  if (record.cache && record.cache->peak_bytes >= outcome.peak_bytes) return;
+  record.cache = {outcome.peak_bytes, outcome.mean_bytes, outcome.policy_bytes,
+                  outcome.mean_policy_bytes};
+  record.budget_entries = outcome.budget_entries;
+  record.protection_fills_budget = outcome.protection_fills_budget;
+}
+
+}  // namespace
+
+std::string prompt_digest(const Sample& sample) {
+  std::string text;
+  const auto add = [&](const std::vector<int>& ids) {
+    for (const int id : ids) text += std::to_string(id) + ',';
+    text += '|';
+  };
+  for (const Request& request : sample.requests) {
+    add(request.context);
+    add(request.question);
+    for (const Continuation& choice : request.choices) {
+      add(choice.context);
+      add(choice.ids);
+    }
+    text += std::to_string(request.max_new_tokens) + '\n';
+  }
+  return sha256(text);
+}
+
+int prompt_tokens(const Sample& sample) {
+  size_t total = 0;
+  for (const Request& request : sample.requests) {
+    size_t longest = request.context.size() + request.question.size();
+    for (const Continuation& choice : request.choices) {
+      longest = std::max(longest, choice.context.size() + choice.ids.size());
+    }
+    total += longest;
+  }
+  return static_cast<int>(total);
+}
+
+std::string decode_reply(const Tokenizer& tokenizer, std::span<const int> ids,
+                         const std::vector<int>& stop_ids) {
+  const bool stopped = !ids.empty() && holds(stop_ids, ids.back());
+  return tokenizer.decode(ids.first(ids.size() - (stopped ? 1 : 0)));
+}
+
+SetSweep::SetSweep(const WorkSet& set, const PlannedSet& planned, const PromptFormat& format,
+                   const RecordIndex& index, Shard shard)
+    : set_(set),
+      planned_(planned),
+      format_(format),
+      index_(index),
+      compressions_(compressions_of(planned)) {
+  for (int sample = shard.index; sample < planned.samples; sample += shard.count) {
+    const auto is_done = [&](const CellKey& cell) { return index.has(cell, sample); };
+    if (!std::all_of(planned.cells.begin(), planned.cells.end(), is_done)) {
+      pending_.push_back(sample);
+    }
+  }
+}
+
+std::vector<Prompt> SetSweep::prompts_of(int index, const Sample& sample) const {
+  std::vector<int> cells;
+  for (int cell = 0; cell < std::ssize(planned_.cells); ++cell) {
+    // Perplexity scores each token against `full`, so that is run again if need be.
+    const bool is_needed = cell == 0 && set_.task->kind() == RequestKind::kPerplexity;
+    if (is_needed || !index_.has(planned_.cells[cell], index)) cells.push_back(cell);
+  }
+  std::vector<Prompt> prompts;
+  for (const Request& request : sample.requests) {
+    Prompt& prompt = prompts.emplace_back();
+    prompt.name = planned_.name() + ", sample " + std::to_string(index);
+    prompt.work = work_of(request.kind);
+    prompt.context = request.context;
+    prompt.question = request.question;
+    prompt.max_new_tokens = request.max_new_tokens;
+    prompt.stop_ids = format_.stop_ids();
+    prompt.cells = cells;
+    for (const Continuation& choice : request.choices) {
+      prompt.choices.push_back({choice.context, choice.ids});
+    }
+    if (sample.text.stop_strings.empty()) continue;
+    prompt.is_complete = [this, stops = sample.text.stop_strings](std::span<const int> ids) {
+      const std::string reply = format_.tokenizer().decode(ids);
+      return cut_at_stop(reply, stops).size() < reply.size();
+    };
+  }
+  return prompts;
+}
+
+Response SetSweep::response_of(const Sample& sample, const Outcome& outcome,
+                               const Outcome& full) const {
+  Response response;
+  response.text =
+      cut_at_stop(decode_reply(format_.tokenizer(), outcome.output_ids, format_.stop_ids()),
+                  sample.text.stop_strings);
+  for (const ChoiceScore& choice : outcome.choices) {
+    response.choices.push_back({choice.loglikelihood, choice.greedy});
+  }
+  assert(outcome.tokens.empty() || full.cell == 0);
+  for (size_t i = 0; i < outcome.tokens.size(); ++i) {
+    const TokenScore& token = outcome.tokens[i];
+    response.tokens.push_back({.logprob = token.logprob,
+                               .divergence = token.divergence,
+                               .same_top = token.same_top,
+                               .after_eviction = token.after_eviction,
+                               .full_logprob = full.tokens.at(i).logprob});
+  }
+  return response;
+}
+
+std::vector<SampleRecord> SetSweep::records_of(int index, const Sample& sample,
+                                               const Outcomes& outcomes) const {
+  const SampleRecord shared{
+      .sample = index,
+      .item = sample.item,
+      .depth = sample.needles.empty() ? std::nullopt : std::optional(sample.needles[0].depth),
+      .prompt_sha256 = prompt_digest(sample),
+      .prompt_tokens = prompt_tokens(sample),
+      .expected = sample.text.answers,
+      .warnings = sample.warnings};
+  std::vector<SampleRecord> records(outcomes[0].size(), shared);
+  for (size_t position = 0; position < records.size(); ++position) {
+    SampleRecord& record = records[position];
+    std::vector<Response> responses;
+    for (const std::vector<Outcome>& request : outcomes) {
+      add_outcome(record, request[position]);
+      responses.push_back(response_of(sample, request[position], request[0]));
+      if (set_.task->kind() != RequestKind::kGenerate) continue;
+      record.output = (record.output ? *record.output + '\n' : "") + responses.back().text;
+    }
+    const int cell = outcomes[0][position].cell;
+    record.cell = planned_.cells[cell];
+    record.cache->number_type = compressions_[cell].policy->kv();
+    for (const Score& score : set_.samples->score(sample, responses)) {
+      record.scores.push_back({score.metric, score.value, score.weight});
+    }
+  }
+  return records;
+}
+
+SweepEstimate SetSweep::estimate(const ModelConfig& model) const {
+  SweepEstimate total;
+  const size_t count = std::min(pending_.size(), kSamplesEstimated);
+  if (count == 0) return total;
+  for (size_t i = 0; i < count; ++i) {
+    const int index = pending_[i * pending_.size() / count];
+    for (const Prompt& prompt : prompts_of(index, set_.samples->sample(index))) {
+      const SweepEstimate one = estimate_sweep(model, compressions_, prompt);
+      total.cache_bytes = std::max(total.cache_bytes, one.cache_bytes);
+      total.least_cache_bytes = std::max(total.least_cache_bytes, one.least_cache_bytes);
+      total.tokens += one.tokens;
+      total.flops += one.flops;
+      total.bytes_read += one.bytes_read;
+    }
+  }
+  const double scale = static_cast<double>(pending_.size()) / static_cast<double>(count);
+  total.tokens = static_cast<int64_t>(static_cast<double>(total.tokens) * scale);
+  total.flops *= scale;
+  total.bytes_read *= scale;
+  return total;
+}
+
+void SetSweep::run(Engine& engine, const SweepOptions& options,
+                   const std::function<void(std::span<const SampleRecord>)>& done) const {
+  struct InFlight {
+    int index;
+    Sample sample;
+    Outcomes outcomes;
+  };
+  std::deque<InFlight> in_flight;
+  std::deque<Prompt> waiting;
+  size_t next = 0;
+  const auto pull = [&]() -> std::optional<Prompt> {
+    if (waiting.empty()) {
+      if (next == pending_.size()) return std::nullopt;
+      const int index = pending_[next++];
+      in_flight.push_back({index, set_.samples->sample(index), {}});
+      for (Prompt& prompt : prompts_of(index, in_flight.back().sample)) {
+        waiting.push_back(std::move(prompt));
+      }
+      assert(!waiting.empty() && "a sample has at least one request");
+    }
+    Prompt prompt = std::move(waiting.front());
+    waiting.pop_front();
+    return prompt;
+  };
+  Sweep(engine, compressions_, options)
+      .run(pull, [&](const Prompt& /*prompt*/, std::vector<Outcome> outcomes) {
+        InFlight& oldest = in_flight.front();
+        oldest.outcomes.push_back(std::move(outcomes));
+        if (oldest.outcomes.size() < oldest.sample.requests.size()) return;
+        done(records_of(oldest.index, oldest.sample, oldest.outcomes));
+        in_flight.pop_front();
+      });
+}
+
+}  // namespace kvstress

@@ -1,0 +1,53 @@
+// One set of samples through its cells: samples become prompts, and outcomes become records.
+#pragma once
+
+#include "evaluator/run/workload.h"
+#include "evaluator/store/record_index.h"
+#include "evaluator/sweep/estimate.h"
+#include "evaluator/sweep/sweep.h"
+
+namespace kvstress {
+
+// Covers every token id that the model is given, and the new-token cap.
+std::string prompt_digest(const Sample& sample);
+// Over all its requests. Of several choices, the longest counts.
+int prompt_tokens(const Sample& sample);
+
+// The reply's text, without a stop id at its end.
+std::string decode_reply(const Tokenizer& tokenizer, std::span<const int> ids,
+                         const std::vector<int>& stop_ids);
+
+class SetSweep {
+ public:
+  // The work is whatever `index` lacks now of the shard's samples. All must outlive this.
+  SetSweep(const WorkSet& set, const PlannedSet& planned, const PromptFormat& format,
+           const RecordIndex& index, Shard shard);
+
+  const PlannedSet& planned() const { return planned_; }
+  int pending() const { return static_cast<int>(pending_.size()); }
+
+  // For all pending samples, from a few of them. The byte counts are those of the largest.
+  SweepEstimate estimate(const ModelConfig& model) const;
+
+  // `done` gets each sample's records, in the order of the samples.
+  void run(Engine& engine, const SweepOptions& options,
+           const std::function<void(std::span<const SampleRecord>)>& done) const;
+
+ private:
+  // [request][position in Prompt::cells]
+  using Outcomes = std::vector<std::vector<Outcome>>;
+
+  std::vector<Prompt> prompts_of(int index, const Sample& sample) const;
+  Response response_of(const Sample& sample, const Outcome& outcome, const Outcome& full) const;
+  std::vector<SampleRecord> records_of(int index, const Sample& sample,
+                                       const Outcomes& outcomes) const;
+
+  const WorkSet& set_;
+  const PlannedSet& planned_;
+  const PromptFormat& format_;
+  const RecordIndex& index_;
+  std::vector<Compression> compressions_;
+  std::vector<int> pending_;
+};
+
+}  // namespace kvstress

@@ -1,0 +1,143 @@
+#include "evaluator/run/trace.h"
+
+#include "common/error.h"
+#include "common/json.h"
+#include "common/lists.h"
+#include "datasets/records.h"
+#include "evaluator/run/machine.h"
+#include "evaluator/run/model.h"
+#include "evaluator/run/set_sweep.h"
+
+namespace kvstress {
+namespace {
+
+Compression compression_of(const TraceRequest& request) {
+  Compression cell{std::make_shared<Policy>(request.policy), request.budget, request.regime};
+  if (!cell.policy->evicts()) {
+    cell.budget.reset();
+    return cell;
+  }
+  if (!cell.budget) throw Error("the policy {} needs a --budget, such as 20%", request.policy);
+  if (const auto reason = cell.policy->why_not(cell.regime)) {
+    throw Error("{} does not apply in {}: {}", request.policy, to_string(cell.regime), *reason);
+  }
+  return cell;
+}
+
+std::vector<int> read_ids(const Record& input, std::string_view name, int vocab_size) {
+  std::vector<int> ids;
+  for (const Record& item : input.items(name)) {
+    const int64_t id = item.integer();
+    if (id < 0 || id >= vocab_size) {
+      item.refuse(fmt::format("{} is not one of the model's ids, 0 to {}", id, vocab_size - 1));
+    }
+    ids.push_back(static_cast<int>(id));
+  }
+  return ids;
+}
+
+int new_token_cap(const TraceRequest& request, const Record& input) {
+  if (request.max_new_tokens) return *request.max_new_tokens;
+  if (!input.has("max_new_tokens")) return kDefaultTraceTokens;
+  const int64_t cap = input.integer("max_new_tokens");
+  if (cap < 1 || cap > kMaxLength) {
+    input.at("max_new_tokens").refuse(fmt::format("must be from 1 to {}", kMaxLength));
+  }
+  return static_cast<int>(cap);
+}
+
+// Ids need no tokenizer, so then one that is absent or unsupported costs only the output's text.
+std::optional<PromptFormat> open_format(ModelSource& source, bool is_needed, const Notice& notice) {
+  const std::filesystem::path folder = source.with_tokenizer();
+  if (!is_needed && !Tokenizer::exists_in(folder)) return std::nullopt;
+  try {
+    return PromptFormat(Tokenizer(folder));
+  } catch (const Error& error) {
+    if (is_needed) throw;
+    notice(fmt::format("The output is not decoded: {}", error.what()));
+    return std::nullopt;
+  }
+}
+
+void check_length(const Prompt& prompt, const ModelConfig& model, bool beyond_window,
+                  const Notice& notice) {
+  if (prompt.context.empty() && prompt.question.empty()) throw Error("{} is empty", prompt.name);
+  const int64_t tokens = std::ssize(prompt.context) + std::ssize(prompt.question);
+  if (tokens + prompt.max_new_tokens <= model.max_positions) return;
+  const std::string excess =
+      fmt::format("{} has {} tokens and asks for {} new ones, but the model has {} positions",
+                  prompt.name, tokens, prompt.max_new_tokens, model.max_positions);
+  if (!model.rotary) throw Error("{}", excess);
+  if (!beyond_window) throw Error("{}; --beyond-window goes on regardless", excess);
+  notice("Warning: " + excess);
+}
+
+std::string trace_to_json(const Prompt& prompt, const Outcome& outcome,
+                          const std::optional<PromptFormat>& format) {
+  Json trace;
+  trace["context_ids"] = prompt.context;
+  trace["question_ids"] = prompt.question;
+  trace["output_ids"] = outcome.output_ids;
+  trace["output"] =
+      format ? Json(decode_reply(format->tokenizer(), outcome.output_ids, prompt.stop_ids))
+             : Json();
+  trace["logprobs"] = outcome.logprobs;
+  trace["budget_entries"] = outcome.budget_entries ? Json(*outcome.budget_entries) : Json();
+  trace["evicted"] = outcome.evicted;
+  Json& cache = trace["cache"];
+  cache["peak_bytes"] = outcome.peak_bytes;
+  cache["mean_bytes"] = outcome.mean_bytes;
+  cache["policy_bytes"] = outcome.policy_bytes;
+  trace["kept"] = outcome.kept;
+  return dump_json(trace);
+}
+
+}  // namespace
+
+std::string trace_prompt(const TraceRequest& request, std::string_view input_text,
+                         std::string_view input_name, const Notice& notice) {
+  const Compression cell = compression_of(request);
+  const Record input(parse_json(input_text, input_name), {std::string(input_name), 1});
+  const bool has_ids = input.json().is_object() && input.has("context_ids");
+  if (!has_ids && !(input.json().is_object() && input.has("context"))) {
+    throw Error(
+        "{} must be a JSON object with `context` and `question`, or with `context_ids` "
+        "and `question_ids`",
+        input_name);
+  }
+  std::unique_ptr<Backend> backend = make_backend(request.execution);
+  ModelSource source(request.model);
+  const ModelConfig model = load_model_config(source.with_config());
+  if (const auto reason = cell.policy->why_not(model)) {
+    throw Error("{} does not apply to this model: {}", request.policy, *reason);
+  }
+
+  Prompt prompt{.name = "the prompt in " + std::string(input_name),
+                .max_new_tokens = new_token_cap(request, input),
+                .stop_ids = model.stop_ids,
+                .cells = {0}};
+  const std::optional<PromptFormat> format = open_format(source, !has_ids, notice);
+  if (has_ids) {
+    prompt.context = read_ids(input, "context_ids", model.vocab_size);
+    prompt.question = read_ids(input, "question_ids", model.vocab_size);
+  } else {
+    PromptIds ids = format->encode(
+        {.context = input.text("context"),
+         .question = input.text("question"),
+         .answer_prefix = input.has("answer_prefix") ? input.text("answer_prefix") : ""});
+    prompt.context = std::move(ids.context);
+    prompt.question = std::move(ids.question);
+  }
+  if (format) add_all_new(prompt.stop_ids, format->stop_ids());
+  if (request.ignore_stop) prompt.stop_ids.clear();
+  check_length(prompt, model, request.beyond_window, notice);
+
+  const ModelWeights weights = open_model_weights(source.with_weights(), model);
+  const MemoryPlan memory = plan_memory(request.execution, weight_bytes(weights));
+  memory.require(estimate_sweep(model, {&cell, 1}, prompt).least_cache_bytes, prompt.name);
+  Engine engine(model, weights, std::move(backend));
+  Sweep sweep(engine, {cell}, {.cache_limit_bytes = memory.cache_limit_bytes(), .list_kept = true});
+  return trace_to_json(prompt, sweep.run_one(prompt).at(0), format);
+}
+
+}  // namespace kvstress

@@ -1,0 +1,73 @@
+// What a run is asked to do. Flags, config files and report.json all set these fields.
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <optional>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "common/budget.h"
+#include "evaluator/store/shard.h"
+
+namespace kvstress {
+
+constexpr std::string_view kDefaultModel = "HuggingFaceTB/SmolLM2-135M-Instruct";
+constexpr int kDefaultProbeSamples = 20;
+constexpr int kMaxSamples = 10'000'000;
+constexpr int kMaxLength = 1 << 24;
+
+// Every combination of these is a cell, and each task and length also has `full`.
+struct Grid {
+  std::vector<std::string> tasks = {"uuid"};
+  std::vector<int> lengths = {2048};
+  std::vector<std::string> policies = {"scissorhands"};
+  std::vector<std::string> budgets = {"50%", "20%"};
+  std::vector<Regime> regimes = {Regime::kStreaming};
+  std::optional<int> samples;  // By default, kDefaultProbeSamples of a probe and all of a split.
+
+  bool operator==(const Grid&) const = default;
+};
+
+// Where and how the work is done. None of it is needed to repeat a run.
+struct Execution {
+  std::string device = "auto";
+  std::string simd;  // Empty: the best.
+  int threads = 0;   // 0: all that are available.
+  std::optional<int64_t> memory_limit_bytes;
+  bool allow_mixed = false;
+  std::optional<std::filesystem::path> out;
+};
+
+struct RunConfig {
+  std::string model{kDefaultModel};
+  // One, until the run is extended by cells that do not complete a larger grid.
+  std::vector<Grid> grids = {Grid{}};
+  int64_t seed = 0;
+  std::string filler = "built-in";
+  std::optional<std::filesystem::path> data_dir;
+  std::optional<int> fewshot;
+  std::string chat = "auto";
+  bool thinking = false;
+  bool beyond_window = false;
+  Shard shard;
+  Execution execution;
+};
+
+// The flags of `run` that are settings, without their dashes.
+std::vector<std::string> setting_names();
+
+// Sets one from its values as typed. A switch takes "", or a word such as "true" or "off". `what`
+// names the setting in errors. Lists and `samples` are set in every grid.
+void apply_setting(RunConfig& config, std::string_view name, std::span<const std::string> values,
+                   std::string_view what);
+
+// A JSON object of settings, or a run's report.json, or its folder.
+RunConfig read_run_config(const std::filesystem::path& path);
+
+// Adds the grid's cells and samples, in as few grids as give exactly the union.
+void add_grid(std::vector<Grid>& grids, Grid grid);
+
+}  // namespace kvstress

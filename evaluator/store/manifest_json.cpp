@@ -1,0 +1,253 @@
+// Config files, and the `config`, `model` and `environment` of report.json.
+#include <algorithm>
+
+#include "common/error.h"
+#include "common/json.h"
+#include "common/lists.h"
+#include "common/text.h"
+#include "evaluator/store/manifest.h"
+#include "reports/run_files.h"
+
+namespace kvstress {
+namespace {
+
+template <typename Value>
+Json or_null(const std::optional<Value>& value) {
+  return value ? Json(*value) : Json();
+}
+
+template <typename Value>
+std::optional<Value> optional_at(const Json& object, const char* key) {
+  const Json& value = object.at(key);
+  return value.is_null() ? std::nullopt : std::optional(value.get<Value>());
+}
+
+// As if typed after a flag, so that both go through one parser.
+std::vector<std::string> as_typed(const Json& value, std::string_view what) {
+  std::vector<std::string> values;
+  for (const Json& item : value.is_array() ? value : Json::array({value})) {
+    if (item.is_structured() || item.is_null()) {
+      throw Error("{} must be a text, a number or a list of those", what);
+    }
+    std::string text = item.is_string() ? item.get<std::string>() : dump_json(item);
+    if (item.is_number_float() && text.ends_with(".0")) text.resize(text.size() - 2);
+    values.push_back(std::move(text));
+  }
+  return values;
+}
+
+void apply_settings(RunConfig& config, const Json& object, std::string_view source) {
+  if (!object.is_object()) {
+    throw Error("{}: settings must be a JSON object, such as {{\"tasks\": [\"uuid\"]}}", source);
+  }
+  std::vector<std::string> seen;
+  for (const auto& member : object.items()) {
+    std::string name = ascii_lower(trim(member.key()));
+    std::replace(name.begin(), name.end(), '_', '-');
+    const std::string what = fmt::format("{}: \"{}\"", source, member.key());
+    if (holds(seen, name)) throw Error("{} is given twice", what);
+    seen.push_back(name);
+    // `plan` follows from the settings, and the caller reads `extensions`.
+    if (member.key() == "plan" || member.key() == "extensions") continue;
+    if (member.value().is_null() && holds(setting_names(), name)) continue;
+    apply_setting(config, name, as_typed(member.value(), what), what);
+  }
+}
+
+RunConfig config_from_json(const Json& object, std::string_view source) {
+  RunConfig config;
+  apply_settings(config, object, source);
+  for (const Json& extension : object.value("extensions", Json::array())) {
+    RunConfig extended;
+    apply_settings(extended, extension, source);
+    config.grids.push_back(extended.grids[0]);
+  }
+  return config;
+}
+
+void write_grid(Json& object, const Grid& grid) {
+  object["tasks"] = grid.tasks;
+  object["lengths"] = grid.lengths;
+  object["policies"] = grid.policies;
+  object["budgets"] = grid.budgets;
+  Json& regimes = object["regimes"];
+  for (const Regime regime : grid.regimes) regimes.push_back(to_string(regime));
+  object["samples"] = or_null(grid.samples);
+}
+
+Json config_to_json(const RunConfig& config) {
+  Json object = Json::object();
+  if (config.grids.empty()) return object;
+  object["model"] = config.model;
+  write_grid(object, config.grids[0]);
+  for (size_t i = 1; i < config.grids.size(); ++i) {
+    write_grid(object["extensions"][i - 1], config.grids[i]);
+  }
+  object["seed"] = config.seed;
+  object["filler"] = config.filler;
+  object["data_dir"] = config.data_dir ? Json(config.data_dir->string()) : Json();
+  object["fewshot"] = or_null(config.fewshot);
+  object["chat"] = config.chat;
+  object["thinking"] = config.thinking;
+  object["beyond_window"] = config.beyond_window;
+  object["shard"] = config.shard.is_whole() ? Json() : Json(config.shard.text());
+  return object;
+}
+
+Json plan_to_json(const std::vector<PlannedSet>& plan) {
+  Json sets = Json::array();
+  for (const PlannedSet& set : plan) {
+    Json& object = sets.emplace_back();
+    object["task"] = set.task;
+    object["length"] = or_null(set.length);
+    object["samples"] = set.samples;
+    for (const CellKey& key : set.cells) {
+      Json& cell = object["cells"].emplace_back();
+      cell["policy"] = key.policy;
+      cell["budget"] = or_null(key.budget);
+      cell["regime"] = key.regime ? Json(to_string(*key.regime)) : Json();
+    }
+  }
+  return sets;
+}
+
+PlannedSet set_from_json(const Json& object, std::string_view source) {
+  PlannedSet set{.task = object.at("task").get<std::string>(),
+                 .length = optional_at<int>(object, "length"),
+                 .samples = object.at("samples").get<int>()};
+  if (set.samples < 0 || set.samples > kMaxSamples) {
+    throw Error("{}: {} cannot have {} samples", source, set.name(), set.samples);
+  }
+  for (const Json& cell : object.at("cells")) {
+    const auto regime = optional_at<std::string>(cell, "regime");
+    set.cells.push_back({set.task, set.length, cell.at("policy").get<std::string>(),
+                         optional_at<std::string>(cell, "budget"),
+                         regime ? std::optional(parse_regime(*regime)) : std::nullopt});
+  }
+  return set;
+}
+
+constexpr std::pair<const char*, std::string ModelIdentity::*> kModelTexts[] = {
+    {"name", &ModelIdentity::name},
+    {"type", &ModelIdentity::type},
+    {"weights_sha256", &ModelIdentity::weights_sha256},
+    {"config_sha256", &ModelIdentity::config_sha256},
+    {"tokenizer_sha256", &ModelIdentity::tokenizer_sha256},
+    {"template_sha256", &ModelIdentity::template_sha256},
+};
+
+Json model_to_json(const ModelIdentity& model) {
+  Json object;
+  for (const auto& [key, field] : kModelTexts) {
+    object[key] = (model.*field).empty() ? Json() : Json(model.*field);
+  }
+  object["commit"] = or_null(model.commit);
+  return object;
+}
+
+void write_origin(Json& object, const Origin& origin) {
+  object["build"] = origin.build;
+  object["device"] = origin.device;
+  object["simd"] = origin.simd;
+}
+
+Origin origin_from_json(const Json& object) {
+  return {object.at("build").get<std::string>(), object.at("device").get<std::string>(),
+          object.at("simd").get<std::string>()};
+}
+
+Json environment_to_json(const Manifest& manifest) {
+  Json object;
+  object["version"] = manifest.version;
+  write_origin(object, manifest.origins.at(0));
+  object["threads"] = manifest.threads;
+  for (size_t i = 1; i < manifest.origins.size(); ++i) {
+    write_origin(object["mixed_with"][i - 1], manifest.origins[i]);
+  }
+  return object;
+}
+
+std::vector<ShownSetting> shown_settings(const Manifest& manifest) {
+  std::vector<ShownSetting> shown;
+  if (!manifest.is_only_predictions()) {
+    const RunConfig& config = manifest.config;
+    if (manifest.model.commit) shown.push_back({"commit", manifest.model.commit->substr(0, 10)});
+    shown.push_back({"seed", std::to_string(config.seed)});
+    const bool has_template = !manifest.model.template_sha256.empty();
+    shown.push_back({"chat", has_template ? config.chat : "off"});
+    if (config.thinking) shown.push_back({"thinking", "on"});
+    const auto is_probe = [](const TaskDescription& task) { return task.is_probe; };
+    if (std::any_of(manifest.tasks.begin(), manifest.tasks.end(), is_probe)) {
+      shown.push_back({"filler", std::filesystem::path(config.filler).filename().string()});
+    }
+  }
+  std::vector<std::string> devices;
+  for (const Origin& origin : manifest.origins) {
+    add_new(devices, origin.device + (origin.simd.empty() ? "" : " (" + origin.simd + ")"));
+  }
+  shown.push_back({"device", join(devices, " and ")});
+  return shown;
+}
+
+}  // namespace
+
+RunConfig read_run_config(const std::filesystem::path& path) {
+  std::error_code error;
+  const auto file = std::filesystem::is_directory(path, error) ? path / kReportFile : path;
+  const Json json = read_json_file(file);
+  const Json& object = json.contains("config") && json.contains("cells") ? json["config"] : json;
+  if (object.contains("plan") && !object.contains("tasks")) {
+    throw Error("{} is the report of scored predictions, which `run` cannot repeat", file.string());
+  }
+  return config_from_json(object, file.string());
+}
+
+Report to_report(const Manifest& manifest) {
+  Json config = config_to_json(manifest.config);
+  config["plan"] = plan_to_json(manifest.plan);
+  const Shard shard = manifest.config.shard;
+  return {
+      .config_json = dump_json(config),
+      .model_json = dump_json(model_to_json(manifest.model)),
+      .environment_json = dump_json(environment_to_json(manifest)),
+      .model_name = manifest.model.name,
+      .settings = shown_settings(manifest),
+      .shard = shard.is_whole() ? std::nullopt : std::optional(RunShard{shard.index, shard.count}),
+      .mixed = manifest.origins.size() > 1,
+      .warnings = manifest.warnings,
+      .tasks = manifest.tasks,
+      .not_applicable = manifest.not_applicable,
+  };
+}
+
+Manifest to_manifest(const Report& report, std::string_view source) {
+  Manifest manifest{
+      .tasks = report.tasks, .not_applicable = report.not_applicable, .warnings = report.warnings};
+  try {
+    const Json config = parse_json(report.config_json, source);
+    manifest.config = config_from_json(config, source);
+    if (!config.contains("tasks")) manifest.config.grids.clear();
+    for (const Json& set : config.at("plan")) manifest.plan.push_back(set_from_json(set, source));
+
+    const Json model = parse_json(report.model_json, source);
+    for (const auto& [key, field] : kModelTexts) {
+      manifest.model.*field = optional_at<std::string>(model, key).value_or("");
+    }
+    manifest.model.commit = optional_at<std::string>(model, "commit");
+
+    const Json environment = parse_json(report.environment_json, source);
+    manifest.version = environment.at("version").get<std::string>();
+    manifest.threads = environment.at("threads").get<int>();
+    manifest.origins.push_back(origin_from_json(environment));
+    for (const Json& origin : environment.value("mixed_with", Json::array())) {
+      manifest.origins.push_back(origin_from_json(origin));
+    }
+  } catch (const Json::exception& error) {
+    const std::string_view cause = error.what();
+    throw Error("{}: its config, model or environment is damaged:{}", source,
+                cause.substr(cause.find(']') + 1));
+  }
+  return manifest;
+}
+
+}  // namespace kvstress

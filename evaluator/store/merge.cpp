@@ -1,0 +1,155 @@
+#include "evaluator/store/merge.h"
+
+#include "common/error.h"
+#include "common/lists.h"
+#include "common/text.h"
+#include "evaluator/store/changes.h"
+#include "evaluator/store/folder_lock.h"
+#include "evaluator/store/run_writer.h"
+#include "reports/run_files.h"
+
+namespace kvstress {
+namespace {
+
+namespace fs = std::filesystem;
+
+void absorb_tasks(std::vector<TaskDescription>& tasks, const std::vector<TaskDescription>& more) {
+  for (const TaskDescription& task : more) {
+    const auto known = std::find_if(tasks.begin(), tasks.end(), [&](const TaskDescription& other) {
+      return other.name == task.name;
+    });
+    if (known == tasks.end()) {
+      tasks.push_back(task);
+      continue;
+    }
+    std::vector<std::string> warnings = known->warnings;
+    add_all_new(warnings, task.warnings);
+    if (known->data_digest.empty()) *known = task;
+    known->warnings = std::move(warnings);
+  }
+}
+
+void absorb(Manifest& merged, const Manifest& other) {
+  if (merged.is_only_predictions() && !other.is_only_predictions()) {
+    merged.config = other.config;
+    merged.model = other.model;
+  }
+  RunConfig& config = merged.config;
+  for (const Grid& grid : other.config.grids) add_grid(config.grids, grid);
+  config.beyond_window |= other.config.beyond_window;
+  // A part that has no use for filler or data says nothing about them.
+  if (!config.data_dir) config.data_dir = other.config.data_dir;
+  if (config.filler == RunConfig().filler) config.filler = other.config.filler;
+  for (const PlannedSet& set : other.plan) {
+    PlannedSet& joined = planned_set(merged.plan, set.task, set.length);
+    joined.samples = std::max(joined.samples, set.samples);
+    add_all_new(joined.cells, set.cells);
+  }
+  absorb_tasks(merged.tasks, other.tasks);
+  add_all_new(merged.origins, other.origins);
+  add_all_new(merged.not_applicable, other.not_applicable);
+  add_all_new(merged.warnings, other.warnings);
+}
+
+Manifest joined_manifest(const std::vector<MergeSource>& sources, const MergeOptions& options) {
+  Manifest merged = sources.at(0).manifest;
+  for (const MergeSource& source : sources) {
+    if (const Changes changes = changed_inputs(merged, source.manifest); !changes.empty()) {
+      throw Error("{} cannot join {}, because it has other inputs:{}", source.name, sources[0].name,
+                  list_changes(changes));
+    }
+    const Changes changes = changed_origins(merged, source.manifest);
+    if (!changes.empty() && !options.allow_mixed) {
+      throw Error(
+          "{} and {} were not all computed alike:{}\n`kvstress merge --allow-mixed` joins "
+          "them and marks the result",
+          source.name, sources[0].name, list_changes(changes));
+    }
+    absorb(merged, source.manifest);
+  }
+  merged.config.shard = {};
+  return merged;
+}
+
+void add_sources(RecordIndex& index, const std::vector<MergeSource>& sources, Manifest& merged) {
+  for (const MergeSource& source : sources) {
+    const bool same_origin = changed_origins(sources[0].manifest, source.manifest).empty();
+    source.visit_records([&](const SampleRecord& record) {
+      try {
+        if (index.add(record, record_to_json(record)) != RecordIndex::Arrival::kConflicting) return;
+        if (same_origin) {
+          throw Error("sample {} of {} has another result in an earlier part or in --out",
+                      record.sample, record.cell.name());
+        }
+      } catch (const Error& error) {
+        throw Error("{}: {}", source.name, error.what());
+      }
+      add_new(merged.warnings, fmt::format("The merged runs disagree on {}; the first one's "
+                                           "records were kept.",
+                                           record.cell.name()));
+    });
+  }
+}
+
+// Such as "; shards 1/4, 3/4 are not among them".
+std::string name_absent_shards(const std::vector<MergeSource>& sources) {
+  constexpr size_t kMaxNamed = 10;
+  const int count = sources.back().manifest.config.shard.count;
+  std::vector<bool> present(count);
+  for (const MergeSource& source : sources) {
+    const Shard shard = source.manifest.config.shard;
+    if (shard.count == count) present[shard.index] = true;
+  }
+  std::vector<std::string> absent;
+  for (int index = 0; index < count && absent.size() < kMaxNamed; ++index) {
+    if (!present[index]) absent.push_back(Shard{index, count}.text());
+  }
+  return absent.empty() ? "" : "; absent shards: " + join(absent, ", ");
+}
+
+void refuse_gaps(const RecordIndex& index, const Manifest& merged,
+                 const std::vector<MergeSource>& sources) {
+  for (const PlannedSet& set : merged.plan) {
+    const int missing = index.missing_samples(set);
+    if (missing == 0) continue;
+    throw Error(
+        "{} of the {} samples of {} lack a record in some cell{}\nFinish or add the parts "
+        "that hold them. `kvstress merge --allow-partial` writes an unfinished run instead",
+        missing, set.samples, set.name(), name_absent_shards(sources));
+  }
+}
+
+}  // namespace
+
+MergeSource stored_run(const fs::path& path) {
+  std::error_code error;
+  const bool is_run_file = path.filename() == kReportFile || path.filename() == kSamplesFile;
+  const fs::path folder = is_run_file && !fs::is_directory(path, error) ? path.parent_path() : path;
+  std::optional<Manifest> manifest = read_manifest(folder);
+  if (!manifest) throw Error("{} is not a run: it has no {}", path.string(), kReportFile);
+  return {path.string(), std::move(*manifest), [folder](const auto& visit) {
+            scan_journal(folder / kSamplesFile,
+                         [&](const SampleRecord& record, LinePlace) { visit(record); });
+          }};
+}
+
+Report merge_runs(std::vector<MergeSource> sources, const fs::path& out,
+                  const MergeOptions& options) {
+  const FolderLock lock(out);
+  const bool extends = read_manifest(out).has_value();
+  if (extends) sources.insert(sources.begin(), stored_run(out));
+  Manifest merged = joined_manifest(sources, options);
+  {
+    RecordIndex trial(merged);
+    add_sources(trial, sources, merged);
+    if (!options.allow_partial) refuse_gaps(trial, merged, sources);
+  }
+  RunWriter writer(out, std::move(merged));
+  writer.begin();
+  for (const MergeSource& source : std::span(sources).subspan(extends ? 1 : 0)) {
+    source.visit_records([&](const SampleRecord& record) { writer.append({&record, 1}); });
+  }
+  return writer.finish();
+}
+
+}  // namespace kvstress

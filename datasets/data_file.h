@@ -17,6 +17,9 @@ constexpr uint64_t kMaxDataTextBytes = uint64_t{1} << 30;
 // Past its first 64 MiB, a compressed file may grow to this many times its size.
 constexpr uint64_t kMaxExpansion = 200;
 
+// Throws past kMaxDataTextBytes.
+void check_data_text_size(uint64_t bytes, std::string_view name);
+
 struct DataFile {
   std::filesystem::path path;
   // In a zip archive: the member's path, or its last components. May be empty if there is only one.
@@ -55,8 +58,8 @@ class LineReader {
   const std::string& name() const { return name_; }
 
  private:
-  bool read_more();
-  void start();
+  // Reads on until the buffer holds the next LF, and returns its offset: npos at the end.
+  size_t find_line_end();
 
   std::unique_ptr<ByteSource> source_;
   std::string name_;

@@ -26,6 +26,7 @@ struct DownloadSettings {
   std::filesystem::path hub_cache;  // Shared with huggingface_hub.
   std::filesystem::path own_cache;  // Plain URLs and the viewer's rows.
   std::string token;                // For the Hub only. Empty means none.
+  std::string ca_bundle;            // Empty means the system's certificates.
   bool offline = false;
   // These limit a stall, not a whole transfer.
   double metadata_timeout_seconds = 10;

@@ -19,6 +19,7 @@ struct RecordOrigin {
   std::string file;
   size_t line = 0;           // Where it starts, from 1. In Parquet and Arrow files, the row.
   bool counts_rows = false;  // Whether `line` is a row.
+  bool is_table = false;     // Whether it is from CSV or TSV, where every cell is a text.
 };
 
 // A record, or a value inside one. Every error names the file, the line and the column. Copies are
@@ -48,10 +49,11 @@ class Record {
   bool flag(std::string_view path = {}) const;
   std::vector<Record> items(std::string_view path = {}) const;
   std::vector<std::string> texts(std::string_view path = {}) const;
-  // Whether items() would succeed.
+  // A table's cell counts if it spells out a list. Elsewhere a text is a text.
   bool is_list(std::string_view path = {}) const;
-  // The names in an object, in the file's order.
+  // The names in an object, and their values, in the file's order.
   std::vector<std::string> columns() const;
+  std::vector<Record> values() const;
 
   const Json& json() const { return *value_; }
   const RecordOrigin& origin() const { return *origin_; }
@@ -80,7 +82,8 @@ enum class RecordFormat {
 
 struct ReadOptions {
   RecordFormat format = RecordFormat::kAuto;
-  // Names that a table's header may hold; it need not hold all. They tell it from a title above it.
+  // Columns that the records may have; they need not have all. These tell a table's header from a
+  // title above it, and find the records inside a JSON wrapper such as {"data": [...]}.
   std::vector<std::string> columns;
 };
 

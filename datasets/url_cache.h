@@ -2,7 +2,6 @@
 #pragma once
 
 #include <filesystem>
-#include <optional>
 #include <string_view>
 
 #include "datasets/download_settings.h"
@@ -14,9 +13,5 @@ namespace kvstress {
 std::filesystem::path download_url(
     std::string_view url, std::string_view sha256 = {},
     const DownloadSettings& settings = DownloadSettings::from_environment());
-
-// The same path if the file is there already. Makes no request.
-std::optional<std::filesystem::path> find_cached_url(std::string_view url, std::string_view sha256,
-                                                     const DownloadSettings& settings);
 
 }  // namespace kvstress

@@ -1,0 +1,131 @@
+#include "datasets/data_file.h"
+
+#include <algorithm>
+
+#include "common/digest.h"
+#include "common/error.h"
+#include "common/files.h"
+#include "common/text.h"
+#include "datasets/read/byte_source.h"
+#include "datasets/read/columnar.h"
+
+namespace kvstress {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr std::string_view kByteOrderMark = "\xEF\xBB\xBF";
+
+// Files that users bring by mistake get a better message than "not UTF-8".
+std::unique_ptr<ByteSource> open_text(const DataFile& file) {
+  std::unique_ptr<ByteSource> source = open_bytes(file);
+  const std::string_view start = source->peek(10);
+  const auto refuse = [&](std::string_view what) { throw Error("{} is {}", file.name(), what); };
+  if (columnar_format(start)) {
+    refuse("a Parquet or Arrow file, which is read only as records from an uncompressed file");
+  }
+  if (start.starts_with("\xFD"
+                        "7zXZ") ||
+      (start.starts_with("BZh") && start.ends_with("1AY&SY"))) {
+    refuse("compressed with xz or bzip2; unpack it, or use gzip, zstd or zip");
+  }
+  if (start.starts_with("\xD0\xCF\x11\xE0")) refuse("an Excel file; save it as CSV in UTF-8");
+  return source;
+}
+
+std::string read_rest(ByteSource& source, std::string_view name) {
+  std::string bytes;
+  while (source.read_into(bytes)) check_data_text_size(bytes.size(), name);
+  return bytes;
+}
+
+}  // namespace
+
+DataFile DataFile::parse(const fs::path& typed) {
+  std::error_code unknown;
+  if (fs::exists(typed, unknown)) return {typed};
+  for (fs::path above = typed.parent_path(); above.has_relative_path();
+       above = above.parent_path()) {
+    if (fs::is_regular_file(above, unknown))
+      return {above, typed.lexically_relative(above).string()};
+  }
+  return {typed};
+}
+
+std::string DataFile::name() const {
+  return member.empty() ? path.string() : fmt::format("{}/{}", path.string(), member);
+}
+
+std::string DataFile::extension() const {
+  fs::path file = ascii_lower(name());
+  const fs::path last = file.extension();
+  if (last == ".gz" || last == ".zst" || last == ".zip") file = file.stem();
+  return file.extension().string();
+}
+
+void check_data_text_size(uint64_t bytes, std::string_view name) {
+  if (bytes <= kMaxDataTextBytes) return;
+  throw Error("{}: larger than the limit of {}; only JSON Lines may be of any size", name,
+              format_bytes(kMaxDataTextBytes));
+}
+
+std::string content_sha256(const DataFile& file) {
+  const std::unique_ptr<ByteSource> source = open_bytes(file);
+  Digest digest;
+  for (std::string piece; source->read_into(piece); piece.clear()) digest.add(piece);
+  return digest.finish();
+}
+
+std::string read_data_text(const DataFile& file) {
+  return decode_text(read_rest(*open_text(file), file.name()), file.name());
+}
+
+LineReader::LineReader(const DataFile& file) : source_(open_text(file)), name_(file.name()) {
+  const std::string_view mark = source_->peek(2);
+  if (mark == "\xFF\xFE" || mark == "\xFE\xFF") {
+    buffer_ = decode_text(read_rest(*source_, name_), name_);
+    source_.reset();
+  }
+  // Excel for the Mac ends lines with CR alone.
+  if (find_line_end() == std::string::npos)
+    std::replace(buffer_.begin(), buffer_.end(), '\r', '\n');
+}
+
+LineReader::~LineReader() = default;
+
+size_t LineReader::find_line_end() {
+  size_t end = buffer_.find('\n', next_);
+  if (end != std::string::npos || !source_) return end;
+  buffer_.erase(0, next_);
+  next_ = 0;
+  while (end == std::string::npos && source_) {
+    const size_t searched = buffer_.size();
+    if (searched > kMaxDataLineBytes) {
+      throw Error("{}, line {}: longer than the limit of {}", name_, line_ + 1,
+                  format_bytes(kMaxDataLineBytes));
+    }
+    if (!source_->read_into(buffer_)) source_.reset();
+    end = buffer_.find('\n', searched);
+  }
+  return end;
+}
+
+std::optional<std::string_view> LineReader::next() {
+  const size_t found = find_line_end();
+  if (next_ >= buffer_.size()) return std::nullopt;
+  const size_t end = std::min(found, buffer_.size());
+  std::string_view text = std::string_view(buffer_).substr(next_, end - next_);
+  next_ = end + 1;
+  ++line_;
+  // On any line, because files that each have one get concatenated.
+  while (text.starts_with(kByteOrderMark)) text.remove_prefix(kByteOrderMark.size());
+  while (text.ends_with('\r')) text.remove_suffix(1);
+  const size_t bad = std::min(find_invalid_utf8(text).value_or(text.size()), text.find('\0'));
+  if (bad < text.size()) {
+    throw Error("{}, line {}: byte 0x{:02X} is not UTF-8 text; save the file as UTF-8", name_,
+                line_, static_cast<unsigned char>(text[bad]));
+  }
+  return text;
+}
+
+}  // namespace kvstress

@@ -1,0 +1,100 @@
+// HTTP requests, redirects and the rules for trying again.
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <map>
+#include <memory>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "datasets/download_settings.h"
+
+namespace kvstress {
+
+struct HttpReply {
+  enum class Fault {
+    kNone,
+    kUnreachable,  // No connection was made.
+    kBroken,       // The connection stalled or ended early.
+    kFinal,        // Trying again cannot help: a bad certificate, a loop of redirects.
+  };
+
+  Fault fault = Fault::kNone;
+  std::string cause;  // Of the fault.
+  bool timed_out = false;
+  int status = 0;
+  std::map<std::string, std::string, std::less<>> headers;  // Names in lower case.
+  std::string redirect;  // An absolute URL. It may be signed, so it never goes into a message.
+  std::string body;      // All of it, unless a sink took it; the start of an error's.
+
+  bool ok() const { return fault == Fault::kNone && status / 100 == 2; }
+  std::string header(std::string_view name) const;  // Empty if absent.
+  // The cause, or the status and the server's own words.
+  std::string describe() const;
+};
+
+struct HttpRequest {
+  std::string url;
+  std::vector<std::string> headers;
+  // Asks for the headers alone, and stops at a redirect to another origin.
+  bool metadata_only = false;
+  // Takes the body of a 2xx reply piece by piece. Returning false ends the transfer.
+  std::function<bool(const HttpReply&, std::string_view)> sink;
+};
+
+// Keeps connections open between requests.
+class HttpClient {
+ public:
+  // The token is sent to the scheme, host and port of the Hub's endpoint and nowhere else, and only
+  // if `with_token`.
+  HttpClient(const DownloadSettings& settings, bool with_token);
+
+  // Follows redirects. Failures are returned, not thrown.
+  HttpReply send(const HttpRequest& request);
+  // Sends until the reply is final or the retries are used up.
+  HttpReply send_with_retries(const HttpRequest& request, std::string_view what);
+
+  const DownloadSettings& settings() const { return settings_; }
+  bool has_connected() const { return has_connected_; }
+
+ private:
+  HttpReply send_once(const HttpRequest& request, const std::string& url);
+
+  const DownloadSettings& settings_;
+  bool with_token_;
+  bool has_connected_ = false;
+  std::unique_ptr<void, void (*)(void*)> curl_;
+};
+
+// The failures of one download, and the waits between them.
+class Retries {
+ public:
+  Retries(const HttpClient& client, std::string_view what) : client_(client), what_(what) {}
+
+  // Waits and returns true if the request is worth sending again.
+  bool wait_after(const HttpReply& reply);
+  // A transfer that gets further each time is never given up.
+  void reset() { failures_ = 0; }
+
+ private:
+  const HttpClient& client_;
+  std::string what_;
+  int failures_ = 0;
+};
+
+// Whether the same request may succeed later.
+bool is_temporary(const HttpReply& reply);
+
+// "scheme://host:port", or empty for what is no HTTP URL.
+std::string origin_of(const std::string& url);
+// Without the user name, password and query, which may be secrets.
+std::string printable_url(const std::string& url);
+std::string percent_encode(std::string_view text, bool keep_slashes = false);
+// An ASCII letter or digit, or one of `._-`: safe in a URL and in a file name.
+bool is_name_character(char c);
+// A server's words, made safe for a terminal and short.
+std::string printable(std::string_view text);
+
+}  // namespace kvstress

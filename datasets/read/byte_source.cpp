@@ -1,0 +1,175 @@
+#include "datasets/read/byte_source.h"
+
+#include <zlib.h>
+#include <zstd.h>
+
+#include <cstdio>
+
+#include "common/error.h"
+#include "common/files.h"
+
+namespace kvstress {
+namespace {
+
+constexpr size_t kPieceBytes = size_t{1} << 16;
+constexpr uint64_t kUncheckedBytes = uint64_t{64} << 20;
+
+class FileSource final : public ByteSource {
+ public:
+  explicit FileSource(const std::filesystem::path& path)
+      : name_(path.string()),
+        file_(path == "-" ? stdin : std::fopen(path.c_str(), "rb"),
+              [](std::FILE* file) { return file == stdin ? 0 : std::fclose(file); }) {
+    if (!file_) fail();
+  }
+
+ private:
+  size_t produce(std::span<char> out) override {
+    const size_t count = std::fread(out.data(), 1, out.size(), file_.get());
+    if (std::ferror(file_.get()) != 0) fail();
+    return count;
+  }
+
+  [[noreturn]] void fail() const { throw Error("cannot read {}: {}", name_, last_system_error()); }
+
+  std::string name_;
+  std::unique_ptr<std::FILE, int (*)(std::FILE*)> file_;
+};
+
+// What gzip and zstd share: a file is one or more frames, and must not end inside one.
+class Decompressor : public ByteSource {
+ public:
+  Decompressor(std::unique_ptr<ByteSource> packed, std::string name)
+      : packed_(std::move(packed)), name_(std::move(name)) {}
+
+ protected:
+  struct Step {
+    size_t taken;
+    size_t written;
+    bool frame_ended;
+  };
+
+  [[noreturn]] void refuse(std::string_view cause) const {
+    throw Error("{}: the compressed data is damaged ({}); download the file again", name_, cause);
+  }
+
+ private:
+  virtual Step step(std::string_view in, std::span<char> out) = 0;
+
+  size_t produce(std::span<char> out) override {
+    while (true) {
+      if (unread_.empty()) {
+        piece_.clear();
+        if (!packed_->read_into(piece_) && between_frames_) return 0;
+        unread_ = piece_;
+      }
+      if (between_frames_ && unread_.front() == '\0') {  // Padding, as from a tape's blocks.
+        unread_.remove_prefix(1);
+        continue;
+      }
+      const Step done = step(unread_, out);
+      if (piece_.empty() && done.written == 0 && !done.frame_ended) refuse("it is cut off");
+      unread_.remove_prefix(done.taken);
+      between_frames_ = done.frame_ended;
+      check_expansion(taken_ += done.taken, written_ += done.written, name_);
+      if (done.written > 0) return done.written;
+    }
+  }
+
+  std::unique_ptr<ByteSource> packed_;
+  std::string name_;
+  std::string piece_;
+  std::string_view unread_;
+  bool between_frames_ = false;
+  uint64_t taken_ = 0;
+  uint64_t written_ = 0;
+};
+
+class GzipSource final : public Decompressor {
+ public:
+  GzipSource(std::unique_ptr<ByteSource> packed, std::string name)
+      : Decompressor(std::move(packed), std::move(name)) {
+    if (inflateInit2(&stream_, MAX_WBITS + 16) != Z_OK) throw std::bad_alloc();
+  }
+  ~GzipSource() override { inflateEnd(&stream_); }
+
+ private:
+  Step step(std::string_view in, std::span<char> out) override {
+    stream_.next_in = reinterpret_cast<Bytef*>(const_cast<char*>(in.data()));
+    stream_.avail_in = static_cast<uInt>(in.size());
+    stream_.next_out = reinterpret_cast<Bytef*>(out.data());
+    stream_.avail_out = static_cast<uInt>(out.size());
+    const int status = inflate(&stream_, Z_NO_FLUSH);
+    if (status != Z_OK && status != Z_STREAM_END && status != Z_BUF_ERROR) {
+      refuse(stream_.msg != nullptr ? stream_.msg : zError(status));
+    }
+    if (status == Z_STREAM_END) inflateReset(&stream_);
+    return {in.size() - stream_.avail_in, out.size() - stream_.avail_out, status == Z_STREAM_END};
+  }
+
+  z_stream stream_{};
+};
+
+class ZstdSource final : public Decompressor {
+ public:
+  using Decompressor::Decompressor;
+
+ private:
+  Step step(std::string_view in, std::span<char> out) override {
+    ZSTD_inBuffer input{in.data(), in.size(), 0};
+    ZSTD_outBuffer output{out.data(), out.size(), 0};
+    const size_t status = ZSTD_decompressStream(stream_.get(), &output, &input);
+    if (ZSTD_isError(status) != 0) refuse(ZSTD_getErrorName(status));
+    return {input.pos, output.pos, status == 0};
+  }
+
+  std::unique_ptr<ZSTD_DStream, size_t (*)(ZSTD_DStream*)> stream_{ZSTD_createDStream(),
+                                                                   ZSTD_freeDStream};
+};
+
+bool is_zip(std::string_view start) { return start == "PK\3\4" || start == "PK\5\6"; }
+
+}  // namespace
+
+bool ByteSource::append_piece(std::string& out) {
+  const size_t before = out.size();
+  out.resize(before + kPieceBytes);
+  out.resize(before + produce(std::span(out).subspan(before)));
+  return out.size() > before;
+}
+
+bool ByteSource::read_into(std::string& out) {
+  if (peeked_.empty()) return append_piece(out);
+  out += peeked_;
+  peeked_.clear();
+  return true;
+}
+
+std::string_view ByteSource::peek(size_t count) {
+  while (peeked_.size() < count && append_piece(peeked_)) {
+  }
+  return std::string_view(peeked_).substr(0, count);
+}
+
+std::unique_ptr<ByteSource> open_bytes(const DataFile& file) {
+  std::unique_ptr<ByteSource> source = std::make_unique<FileSource>(file.path);
+  if (is_git_lfs_pointer(source->peek(32))) {
+    throw Error("{} is a Git LFS pointer, not the file itself; run `git lfs pull`", file.name());
+  }
+  if (!file.member.empty() || is_zip(source->peek(4))) source = open_zip_member(file);
+  if (source->peek(2) == "\x1F\x8B") {
+    return std::make_unique<GzipSource>(std::move(source), file.name());
+  }
+  if (source->peek(4) == "\x28\xB5\x2F\xFD") {
+    return std::make_unique<ZstdSource>(std::move(source), file.name());
+  }
+  return source;
+}
+
+void check_expansion(uint64_t packed, uint64_t unpacked, std::string_view name) {
+  if (unpacked <= kUncheckedBytes || unpacked / kMaxExpansion <= packed) return;
+  throw Error("{} expands to over {} times its size, the limit; if it is sound, unpack it first",
+              name, kMaxExpansion);
+}
+
+}  // namespace kvstress

@@ -1,0 +1,206 @@
+// CSV and TSV as people save them: finds the separator, the quoting and the header.
+#include <algorithm>
+#include <map>
+#include <set>
+#include <tuple>
+
+#include "common/error.h"
+#include "common/json.h"
+#include "common/text.h"
+#include "datasets/read/formats.h"
+#include "datasets/read/table_rows.h"
+
+namespace kvstress {
+namespace {
+
+constexpr size_t kSampledRows = 100;
+constexpr size_t kMaxTitleRows = 20;
+
+struct Table {
+  std::string name;
+  std::string text;
+  size_t first_line;
+  std::set<std::string> wanted;  // Folded names that the header may hold.
+
+  TableRows rows(Dialect dialect) const { return {text, first_line, dialect}; }
+};
+
+// One way to read the table, and the evidence for it.
+struct Reading {
+  Dialect dialect;
+  size_t title_rows = 0;
+  TableRow header;
+  size_t wanted_found = 0;
+  double fitting_share = 0;  // Of the sampled rows below the header.
+
+  auto merit() const {
+    // Any text fits a table of one column, so that is the last resort.
+    const bool is_table = header.width() > 1 && fitting_share >= 0.5;
+    return std::tuple(wanted_found, is_table, fitting_share, header.width());
+  }
+};
+
+bool fits(const TableRow& row, const TableRow& header) {
+  return row.flaw.empty() && row.cells.size() >= header.width() && row.width() <= header.width();
+}
+
+size_t count_wanted(const TableRow& row, const Table& table) {
+  std::set<std::string> found;
+  for (const std::string& cell : row.cells) {
+    if (table.wanted.contains(fold_name(cell))) found.insert(fold_name(cell));
+  }
+  return found.size();
+}
+
+// The row with the most wanted names. Failing that, the first that is as wide as most rows are and
+// mostly filled: a title is narrower, or padded with empty cells.
+size_t find_header(const std::vector<TableRow>& rows, const Table& table) {
+  const size_t candidates = std::min(rows.size(), kMaxTitleRows + 1);
+  size_t best = 0;
+  for (size_t i = 1; i < candidates; ++i) {
+    if (count_wanted(rows[i], table) > count_wanted(rows[best], table)) best = i;
+  }
+  if (count_wanted(rows[best], table) > 0) return best;
+
+  std::map<size_t, size_t> rows_by_width;
+  for (const TableRow& row : rows) ++rows_by_width[row.width()];
+  size_t usual = 0;
+  size_t most = 0;
+  for (const auto& [width, count] : rows_by_width) {
+    if (count >= most) std::tie(usual, most) = std::pair(width, count);
+  }
+  for (size_t i = 0; i < candidates; ++i) {
+    if (rows[i].width() >= usual) return i;
+  }
+  return 0;
+}
+
+Reading try_dialect(const Table& table, Dialect dialect) {
+  std::vector<TableRow> sample;
+  for (TableRows rows = table.rows(dialect); sample.size() < kSampledRows;) {
+    std::optional<TableRow> row = rows.next();
+    if (!row) break;
+    sample.push_back(std::move(*row));
+  }
+  Reading reading{.dialect = dialect};
+  if (sample.empty()) return reading;
+  reading.title_rows = find_header(sample, table);
+  reading.header = sample[reading.title_rows];
+  reading.wanted_found = count_wanted(reading.header, table);
+  const auto below = std::span(sample).subspan(reading.title_rows);
+  const auto fitting = std::count_if(
+      below.begin(), below.end(), [&](const TableRow& row) { return fits(row, reading.header); });
+  reading.fitting_share = static_cast<double>(fitting) / static_cast<double>(below.size());
+  return reading;
+}
+
+bool has_spaced_names(const TableRow& header) {
+  const auto names = std::span(header.cells).first(header.width());
+  return names.size() > 1 &&
+         std::all_of(names.begin() + 1, names.end(),
+                     [](const std::string& name) { return name.starts_with(' '); });
+}
+
+// Spreadsheets and pandas quote TSV as they quote CSV. Scripts, and GLUE, write quotes as plain
+// text, and read the other way one such quote can swallow rows. So the whole file decides.
+bool tsv_uses_quotes(const Table& table) {
+  size_t quoted_rows = 0;
+  for (TableRows rows = table.rows({.separator = '\t'}); const auto row = rows.next();
+       ++quoted_rows) {
+    if (!row->flaw.empty() || row->has_bare_quote) return false;
+  }
+  size_t plain_rows = 0;
+  std::set<size_t> widths;
+  for (TableRows rows = table.rows({.separator = '\t', .quotes = false});
+       const auto row = rows.next(); ++plain_rows) {
+    widths.insert(row->cells.size());
+  }
+  if (plain_rows != quoted_rows && widths.size() == 1 && *widths.begin() > 1) {
+    throw Error("{}: {} rows if its quotes enclose cells, but {} if they are text; save it as CSV",
+                table.name, quoted_rows - 1, plain_rows - 1);
+  }
+  return true;
+}
+
+Reading choose_reading(const Table& table, std::string_view separators) {
+  std::optional<Reading> best;
+  for (const char separator : separators) {
+    Reading reading = try_dialect(table, {.separator = separator});
+    if (has_spaced_names(reading.header)) {
+      reading = try_dialect(table, {.separator = separator, .space_after_separator = true});
+    }
+    if (separator == '\t') {
+      Reading plain = try_dialect(table, {.separator = separator, .quotes = false});
+      if (plain.header.width() > 1 && !tsv_uses_quotes(table)) reading = std::move(plain);
+    }
+    if (!best || reading.merit() > best->merit()) best = std::move(reading);
+  }
+  return *best;
+}
+
+[[noreturn]] void refuse(const Table& table, const TableRow& row, std::string_view reason) {
+  throw Error("{}, line {}: {}", table.name, row.line, reason);
+}
+
+// A column without a name, such as pandas' index, has an empty one here.
+std::vector<std::string> column_names(const Table& table, const TableRow& header) {
+  if (!header.flaw.empty()) refuse(table, header, header.flaw);
+  std::vector<std::string> names;
+  std::set<std::string> seen;
+  for (const std::string& cell : std::span(header.cells).first(header.width())) {
+    const std::string& name = names.emplace_back(trim(cell));
+    if (!name.empty() && !seen.insert(name).second) {
+      refuse(table, header, fmt::format("the header names the column \"{}\" twice", name));
+    }
+  }
+  return names;
+}
+
+}  // namespace
+
+void read_table_records(LineReader& lines, std::string_view first,
+                        const std::vector<std::string>& columns, const RecordVisitor& visit) {
+  Table table{.name = lines.name(), .first_line = lines.line()};
+  for (const std::string& column : columns) {
+    table.wanted.insert(fold_name(column));
+    table.wanted.insert(fold_name(column.substr(0, column.find_first_of(".["))));
+  }
+  table.wanted.erase("");
+  std::string separators = ",\t;|";
+  if (first.size() == 5 && first.starts_with("sep=")) {  // Excel's hint.
+    separators = first.substr(4);
+    first = {};
+  }
+  for (std::optional<std::string_view> line = first; line; line = lines.next()) {
+    table.text.append(*line) += '\n';
+    check_data_text_size(table.text.size(), table.name);
+  }
+
+  const Reading reading = choose_reading(table, separators);
+  const std::vector<std::string> names = column_names(table, reading.header);
+  TableRows rows = table.rows(reading.dialect);
+  for (size_t i = 0; i <= reading.title_rows; ++i) rows.next();
+  while (std::optional<TableRow> row = rows.next()) {
+    if (!row->flaw.empty()) refuse(table, *row, row->flaw);
+    if (!fits(*row, reading.header)) {
+      refuse(table, *row,
+             fmt::format("{} cells, but the header on line {} has {}; a cell that holds the "
+                         "separator or a line break needs quotes",
+                         row->cells.size(), reading.header.line, names.size()));
+    }
+    if (names.size() > 1 && row->cells == reading.header.cells) {
+      refuse(table, *row, "the header stands here again; remove this line");
+    }
+    Json record = Json::object();
+    auto& cells = record.get_ref<Json::object_t&>();
+    for (size_t i = 0; i < names.size(); ++i) {
+      if (!names[i].empty()) cells.emplace_back(names[i], std::move(row->cells[i]));
+    }
+    if (!visit(
+            Record(std::move(record), {.file = table.name, .line = row->line, .is_table = true}))) {
+      return;
+    }
+  }
+}
+
+}  // namespace kvstress

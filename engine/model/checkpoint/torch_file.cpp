@@ -16,7 +16,6 @@ using Storages = std::map<std::string, FileRange>;
 
 constexpr std::string_view kLegacyMagic = "\x6c\xfc\x9c\x46\xf9\x20\x6a\xa8\x50\x19";
 constexpr std::string_view kRebuildTensor = "torch._utils._rebuild_tensor_v2";
-constexpr std::string_view kRebuildParameter = "torch._utils._rebuild_parameter";
 constexpr size_t kMaxAxes = 16;
 constexpr size_t kMaxNameBytes = 1024;
 
@@ -46,8 +45,14 @@ const StorageType* find_storage_type(std::string_view name) {
   return nullptr;
 }
 
+// Their first argument is the tensor.
+bool rebuilds_parameter(std::string_view name) {
+  return name == "torch._utils._rebuild_parameter" ||
+         name == "torch._utils._rebuild_parameter_with_state";
+}
+
 bool is_allowed(std::string_view name) {
-  return name == "collections.OrderedDict" || name == kRebuildTensor || name == kRebuildParameter ||
+  return name == "collections.OrderedDict" || name == kRebuildTensor || rebuilds_parameter(name) ||
          find_storage_type(name) != nullptr;
 }
 
@@ -64,7 +69,7 @@ class ViewReader {
   ViewReader(File file, std::string name) : file_(std::move(file)), name_(std::move(name)) {}
 
   View read(const PickleValue& value) const {
-    const bool is_parameter = value.kind == Kind::kCall && value.text == kRebuildParameter;
+    const bool is_parameter = value.kind == Kind::kCall && rebuilds_parameter(value.text);
     const PickleValue& call = is_parameter ? item(value, 0, Kind::kCall) : value;
     if (call.kind != Kind::kCall || call.text != kRebuildTensor) {
       throw Error("{}: '{}' is not a tensor. Save the model's state dict by itself.",

@@ -1,0 +1,176 @@
+// WikiText-2 (Merity et al. 2016): whole pages, scored in lm-eval's rolling windows.
+#include <algorithm>
+#include <array>
+
+#include "common/error.h"
+#include "common/text.h"
+#include "engine/tokenizer/chat.h"
+#include "tasks/standard/benchmark.h"
+#include "tasks/standard/python_text.h"
+
+namespace kvstress {
+namespace {
+
+using Replacement = std::array<std::string_view, 2>;
+
+void replace_each(std::string& text, std::initializer_list<Replacement> replacements) {
+  for (const auto& [from, to] : replacements) text = python::replace(text, from, to);
+}
+
+// "( a )" becomes "(a)". Each opening mark pairs with the next closing one, however far that is.
+std::string tighten(std::string_view text, char open, char close) {
+  std::string out;
+  for (size_t start = text.find(open); start != std::string_view::npos; start = text.find(open)) {
+    const size_t end = text.find(close, start + 1);
+    if (end == std::string_view::npos) break;
+    out.append(text.substr(0, start + 1));
+    out.append(python::strip(text.substr(start + 1, end - start - 1))).push_back(close);
+    text.remove_prefix(end + 1);
+  }
+  return out.append(text);
+}
+
+// Undoes the corpus's tokenisation by lm-eval's steps, whose order matters.
+std::string detokenize(std::string text) {
+  replace_each(text, {{"s '", "s'"}});
+  // lm-eval meant a pattern here, but writes the pattern's own characters in place of the digit.
+  for (size_t at = text.find("/' "); at != std::string::npos; at = text.find("/' ", at + 1)) {
+    if (at + 4 < text.size() && text[at + 3] >= '0' && text[at + 3] <= '9' && text[at + 4] == '/') {
+      text.replace(at + 2, 2, "[0-9]");
+      at += 7;
+    }
+  }
+  replace_each(text, {{" @-@ ", "-"}, {" @,@ ", ","}, {" @.@ ", "."}});
+  for (const char mark : std::string_view(":;.!?,")) {
+    text = python::replace(text, std::string{' ', mark, ' '}, std::string{mark, ' '});
+  }
+  for (const std::string_view pair : {"()", "[]", "{}", "\"\"", "''"}) {
+    text = tighten(text, pair[0], pair[1]);
+  }
+  replace_each(text,
+               {{"= = = =", "===="}, {"= = =", "==="}, {"= =", "=="}, {" \u00B0 ", "\u00B0"}});
+  replace_each(text, {{" \n", "\n"}, {"\n ", "\n"}, {" N ", " 1 "}, {" 's", "'s"}});
+  return text;
+}
+
+Item page_of(const Record& record, const Record& /*label*/) {
+  const std::string page = record.text("page");
+  if (python::strip(page).empty()) record.at("page").refuse("the page is blank");
+  return {.context = page};
+}
+
+bool is_title(std::string line) {
+  replace_each(line, {{"= = =", "==="}, {"= =", "=="}});
+  const std::string_view bare = python::strip(line);
+  return bare.starts_with("= ") && bare.ends_with(" =");
+}
+
+// The publisher's file is running text, in which a page starts at each top-level heading.
+bool read_pages(const DataFile& file, Split& into) {
+  if (file.extension() != ".raw" && file.extension() != ".txt") return false;
+  const std::vector<std::string> lines = split(read_data_text(file), '\n');
+  size_t first = 0;
+  for (size_t end = 1; end <= lines.size(); ++end) {
+    if (end < lines.size() && !is_title(lines[end])) continue;
+    std::string page = join(std::span(lines).subspan(first, end - first), "\n");
+    if (!python::strip(page).empty()) {
+      into.items.push_back({.context = std::move(page),
+                            .place = fmt::format("{}, line {}", file.name(), first + 1)});
+    }
+    first = end;
+  }
+  return true;
+}
+
+class PageSet final : public ItemSet {
+ public:
+  PageSet(const BenchmarkData& data, const TaskSetup& setup, int window)
+      : ItemSet(data.load(setup), data.keys(), setup),
+        tokenizer_(setup.format->tokenizer()),
+        window_(window) {}
+
+ private:
+  // Words and bytes are those of the page before it is detokenised.
+  std::vector<Score> score_item(const Item& item,
+                                std::span<const Response> responses) const override {
+    double total = 0;
+    for (const Response& response : responses) total += response.choices.at(0).loglikelihood;
+    const std::string& page = item.context;
+    const auto words = static_cast<double>(python::count_pieces_between_spaces(page));
+    const auto bytes = static_cast<double>(page.size());
+    return {{"word_perplexity", total, words},
+            {"byte_perplexity", total, bytes},
+            {"bits_per_byte", total, bytes}};
+  }
+
+  // Each token is scored once. Only the last window, which is filled from the left, has more than
+  // one token of context.
+  Sample word(const Item& item, std::span<const Item* const> /*examples*/) const override {
+    Sample sample{.text = {.context = detokenize(item.context)}};
+    std::vector<int> ids = tokenizer_.encode_with_prefix(sample.text.context);
+    ids.insert(ids.begin(), tokenizer_.conditioning_id());
+    const int count = static_cast<int>(ids.size());
+    for (int first = 1, end = 0; first < count; first = end) {
+      end = first + std::min(window_, count - first);
+      const int start = std::max(0, end - window_ - 1);
+      const Continuation window{{ids.begin() + start, ids.begin() + first},
+                                {ids.begin() + first, ids.begin() + end}};
+      sample.requests.push_back({.kind = RequestKind::kScore, .choices = {window}});
+    }
+    return sample;
+  }
+
+  Tokenizer tokenizer_;
+  int window_;
+};
+
+class Wikitext final : public Task {
+ public:
+  Wikitext(Benchmark benchmark, Options& options)
+      : data_(std::move(benchmark), options, DrawKeys::Examples::kNone),
+        window_(options.optional_integer("window", "the model's positions", 1, Options::kNoLimit,
+                                         "tokens in a rolling window: lm-eval's max_length")) {}
+
+  RequestKind kind() const override { return RequestKind::kScore; }
+  std::vector<MetricSpec> metrics() const override {
+    return {{"word_perplexity", Aggregate::kPerplexity, false},
+            {"byte_perplexity", Aggregate::kPerplexity, false},
+            {"bits_per_byte", Aggregate::kBitsPerByte, false}};
+  }
+  std::optional<std::string> why_not_in(Regime regime) const override {
+    if (regime == Regime::kStreaming) return std::nullopt;
+    return "a page is scored whole and has no context to cut, so it applies only in streaming";
+  }
+  std::unique_ptr<SampleSet> prepare(const TaskSetup& setup) const override {
+    if (window_ > setup.window && !setup.beyond_window) {
+      throw Error("wikitext: window={} is beyond the model's {} positions", *window_, setup.window);
+    }
+    return std::make_unique<PageSet>(data_, setup, window_.value_or(setup.window));
+  }
+
+ private:
+  BenchmarkData data_;
+  std::optional<int> window_;
+};
+
+}  // namespace
+
+std::unique_ptr<Task> make_wikitext(Options& options) {
+  Benchmark wikitext{
+      .layout = {.folders = {"wikitext", "wikitext-2-raw", "wikitext-2-raw-v1",
+                             "wikitext_document_level"},
+                 .foreign_words = {"103"}},
+      .download = {.hub_id = "EleutherAI/wikitext_document_level",
+                   .config = "wikitext-2-raw-v1",
+                   .url = "https://s3.amazonaws.com/research.metamind.io/wikitext/"
+                          "wikitext-2-raw-v1.zip",
+                   .url_holds_records = false},
+      .scored = {"test", 62, "wiki.test.raw"},
+      .columns = {"page"},
+      .word = page_of,
+      .read_own_format = read_pages,
+  };
+  return std::make_unique<Wikitext>(std::move(wikitext), options);
+}
+
+}  // namespace kvstress

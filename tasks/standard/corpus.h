@@ -1,0 +1,21 @@
+// The documents that `perplexity` reads: C4, or any text or records.
+#pragma once
+
+#include <optional>
+#include <string>
+
+#include "tasks/standard/item.h"
+#include "tasks/task.h"
+
+namespace kvstress {
+
+struct CorpusSource {
+  std::optional<std::string> file;  // Without it, C4's validation split.
+  std::string column;               // Of records.
+  int mebibytes = 0;                // Reading stops after this much text.
+};
+
+// One item a document, in Item::context. A plain text is a single document.
+Split read_corpus(const CorpusSource& source, const TaskSetup& setup);
+
+}  // namespace kvstress

@@ -1,0 +1,104 @@
+#include "tasks/standard/custom/description.h"
+
+#include <algorithm>
+
+#include "common/error.h"
+#include "common/text.h"
+#include "tasks/standard/choice_set.h"
+#include "tasks/standard/labels.h"
+
+namespace kvstress {
+namespace {
+
+constexpr int kMaxNewTokens = 1 << 20;
+
+void refuse_unknown_keys(const Record& root, bool generates) {
+  std::vector<std::string> keys = {"data",    "examples", "instruction",
+                                   "context", "prompt",   "metric"};
+  if (generates) {
+    keys.insert(keys.end(), {"answers", "answer_prefix", "max_new_tokens", "stop"});
+  } else {
+    keys.insert(keys.end(), {"choices", "label", "label_form"});
+  }
+  for (const std::string& key : root.columns()) {
+    if (std::find(keys.begin(), keys.end(), ascii_lower(trim(key))) != keys.end()) continue;
+    root.refuse(fmt::format("unknown key \"{}\"; the keys of a task with {} are: {}", key,
+                            generates ? "answers" : "choices", join(keys, ", ")));
+  }
+}
+
+std::string optional_text(const Record& root, std::string_view key) {
+  return root.has(key) ? root.text(key) : "";
+}
+
+ChoiceRules choice_rules(const Record& root) {
+  ChoiceRules rules{.label_column = root.text("label")};
+  if (root.is_list("choices")) {
+    for (const Record& choice : root.items("choices")) rules.templates.emplace_back(choice);
+    if (rules.templates.size() < 2) root.at("choices").refuse("list at least two choices");
+  } else {
+    rules.list_column = root.text("choices");
+  }
+  if (const std::optional<Record> form = root.find("label_form")) {
+    rules.label_form = static_cast<LabelForm>(one_of(*form, {"index", "number", "letter", "text"}));
+  }
+  return rules;
+}
+
+ReplyRules reply_rules(const Record& root) {
+  ReplyRules rules{.answer_prefix = optional_text(root, "answer_prefix")};
+  if (const std::optional<Record> cap = root.find("max_new_tokens")) {
+    if (cap->integer() < 1 || cap->integer() > kMaxNewTokens) {
+      cap->refuse(fmt::format("it must be from 1 to {}", kMaxNewTokens));
+    }
+    rules.max_new_tokens = static_cast<int>(cap->integer());
+  }
+  if (const std::optional<Record> stop = root.find("stop")) {
+    rules.stop_strings = stop->is_list() ? stop->texts() : std::vector{stop->text()};
+  }
+  return rules;
+}
+
+void put_first(const Record& chosen, std::vector<MetricSpec>& metrics) {
+  std::vector<std::string> names;
+  names.reserve(metrics.size());
+  for (const MetricSpec& metric : metrics) names.push_back(metric.name);
+  const auto metric = metrics.begin() + one_of(chosen, names);
+  std::rotate(metrics.begin(), metric, metric + 1);
+}
+
+}  // namespace
+
+Description read_description(const std::filesystem::path& file) {
+  const std::vector<Record> values = read_records({file}, {.format = RecordFormat::kJson});
+  if (values.size() > 1) {
+    values[1].refuse("a task's description is one JSON object, whose `data` names the records");
+  }
+  const Record& root = values[0];
+  if (root.has("choices") == root.has("answers")) {
+    root.refuse("give either `choices`, for multiple choice, or `answers`, for generation");
+  }
+  refuse_unknown_keys(root, root.has("answers"));
+
+  Description description{.data = file.parent_path() / root.text("data"),
+                          .instruction = optional_text(root, "instruction"),
+                          .prompt = TextTemplate(root.at("prompt"))};
+  if (root.has("examples")) description.examples = file.parent_path() / root.text("examples");
+  if (root.has("context")) description.context = TextTemplate(root.at("context"));
+  if (description.prompt.columns().empty() &&
+      description.context.value_or(TextTemplate()).columns().empty()) {
+    root.at("prompt").refuse("it is the same for every record; write a column as {{name}}");
+  }
+  if (root.has("choices")) {
+    description.choices = choice_rules(root);
+    description.metrics = choice_metrics(ChoiceScoring::kAccAndNorm);
+  } else {
+    description.answers_column = root.text("answers");
+    description.reply = reply_rules(root);
+    description.metrics = reply_metrics();
+  }
+  if (root.has("metric")) put_first(root.at("metric"), description.metrics);
+  return description;
+}
+
+}  // namespace kvstress

@@ -1,0 +1,40 @@
+// The JSON file that describes a user's own task (docs/standard-tasks.md).
+#pragma once
+
+#include <filesystem>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "tasks/standard/custom/reply_set.h"
+#include "tasks/standard/custom/text_template.h"
+
+namespace kvstress {
+
+// Never guessed: among choices such as "1" and "2", a label could be of several forms.
+enum class LabelForm { kIndex, kNumber, kLetter, kText };
+
+struct ChoiceRules {
+  std::vector<TextTemplate> templates;  // One a choice; or else
+  std::string list_column;              // a column that lists them.
+  std::string label_column;
+  LabelForm label_form = LabelForm::kIndex;
+};
+
+struct Description {
+  std::filesystem::path data;
+  std::optional<std::filesystem::path> examples;
+  std::string instruction;
+  std::optional<TextTemplate> context;
+  TextTemplate prompt;
+  std::optional<ChoiceRules> choices;  // Without them, the task generates.
+  std::string answers_column;
+  ReplyRules reply;
+  std::vector<MetricSpec> metrics;  // The chosen one first.
+
+  bool generates() const { return !choices; }
+};
+
+Description read_description(const std::filesystem::path& file);
+
+}  // namespace kvstress

@@ -1,0 +1,23 @@
+// Items that the model answers in its own words.
+#pragma once
+
+#include "tasks/standard/item_set.h"
+
+namespace kvstress {
+
+struct ReplyRules {
+  std::string answer_prefix;
+  int max_new_tokens = 32;
+  std::vector<std::string> stop_strings;
+};
+
+std::vector<MetricSpec> reply_metrics();
+// `exact_match`: the whole reply is one of the answers, space around it aside. `contains`: one of
+// them occurs in it, letter case aside.
+std::vector<Score> score_against(std::span<const std::string> answers, std::string_view reply);
+
+std::unique_ptr<SampleSet> make_reply_set(ItemPool pool, const DrawKeys& keys,
+                                          const TaskSetup& setup, const ReplyRules& rules,
+                                          const std::string& instruction);
+
+}  // namespace kvstress

@@ -1,0 +1,166 @@
+#include "tasks/standard/item_set.h"
+
+#include <algorithm>
+#include <numeric>
+#include <unordered_map>
+#include <unordered_set>
+
+#include "common/digest.h"
+#include "common/error.h"
+
+namespace kvstress {
+namespace {
+
+constexpr int kMaxFewshot = 10'000;
+
+// Equal exactly for items that ask the same, so that a copy is not its original's example either.
+std::string identity_of(const Item& item) {
+  std::string identity;
+  const auto add = [&](std::string_view text) {
+    identity.append(std::to_string(text.size())).append(":").append(text);
+  };
+  add(item.context);
+  add(item.question);
+  add(item.ending.value_or(""));
+  for (const std::string& choice : item.choices) add(choice);
+  return identity;
+}
+
+}  // namespace
+
+DrawKeys::DrawKeys(Options& options, Examples examples)
+    : samples_(options.optional_integer("samples", "--samples, else all", 1, Options::kNoLimit,
+                                        "the size of a seeded subset")) {
+  if (examples == Examples::kAllowed) {
+    fewshot_ = options.optional_integer("fewshot", "--fewshot, else 0", 0, kMaxFewshot,
+                                        "solved examples before each item");
+  } else {
+    fewshot_ = options.integer("fewshot", 0, 0, 0, "running text takes no examples");
+  }
+}
+
+std::optional<int> DrawKeys::samples(const TaskSetup& setup) const {
+  return samples_ ? samples_ : setup.samples;
+}
+
+int DrawKeys::fewshot(const TaskSetup& setup) const {
+  return fewshot_.value_or(setup.fewshot.value_or(0));
+}
+
+std::vector<int> sample_order(size_t count, std::string_view task, uint64_t seed) {
+  std::vector<int> order(count);
+  std::iota(order.begin(), order.end(), 0);
+  Rng(seed).derive(task).derive("items").shuffle(order);
+  return order;
+}
+
+std::string digest_of(const Split& scored, const std::optional<Split>& training) {
+  Digest digest;
+  const auto add = [&](const Split& split) {
+    for (const Item& item : split.items) {
+      digest.add(identity_of(item)).add(fmt::format("={}\n", item.gold));
+    }
+  };
+  add(scored);
+  if (training) {
+    digest.add("examples\n");
+    add(*training);
+  }
+  return digest.finish();
+}
+
+std::optional<std::string> partial_split_warning(const DataInfo& data) {
+  if (!data.items || !data.official_items || data.items == data.official_items) return std::nullopt;
+  return fmt::format(
+      "The split is partial: it has {} items where the official one has {}, so its scores are not "
+      "comparable with published ones.",
+      *data.items, *data.official_items);
+}
+
+std::vector<Score> main_first(std::string_view metric, std::vector<Score> scores) {
+  std::stable_partition(scores.begin(), scores.end(),
+                        [&](const Score& score) { return score.metric == metric; });
+  return scores;
+}
+
+ItemSet::ItemSet(ItemPool pool, const DrawKeys& keys, const TaskSetup& setup)
+    : pool_(std::move(pool)),
+      data_{.source = pool_.scored.source,
+            .digest = sha256(pool_.settings + digest_of(pool_.scored, pool_.training)),
+            .items = items().size(),
+            .official_items = pool_.scored.official_items,
+            .fewshot = keys.fewshot(setup)},
+      example_rng_(Rng(setup.seed).derive(pool_.task).derive("examples")),
+      order_(sample_order(items().size(), pool_.task, setup.seed)),
+      size_(std::min<int>(order_.size(), keys.samples(setup).value_or(Options::kNoLimit))) {
+  if (items().empty()) throw Error("{}: there is no item in it", data_.source);
+  if (pool_.training) data_.source += fmt::format(", examples from {}", pool_.training->source);
+  if (data_.fewshot > 0) require_enough_examples();
+}
+
+Sample ItemSet::sample(int index) const {
+  const int row = order_.at(index);
+  std::vector<int> example_rows = draw_examples(row);
+  std::vector<const Item*> examples;
+  examples.reserve(example_rows.size());
+  for (const int example : example_rows) examples.push_back(&example_split().items[example]);
+  Sample sample = word(items()[row], examples);
+  sample.item = row;
+  sample.shots = std::move(example_rows);
+  return sample;
+}
+
+std::vector<Score> ItemSet::score(const Sample& sample, std::span<const Response> responses) const {
+  return main_first(pool_.main_metric, score_item(items().at(sample.item.value()), responses));
+}
+
+std::vector<std::string> ItemSet::warnings() const {
+  std::vector<std::string> warnings;
+  if (auto partial = partial_split_warning(data_)) warnings.push_back(std::move(*partial));
+  warnings.insert(warnings.end(), pool_.scored.warnings.begin(), pool_.scored.warnings.end());
+  if (data_.fewshot == 0) return warnings;
+  const Split& examples = example_split();
+  const auto count = static_cast<int64_t>(examples.items.size());
+  if (!pool_.training) {
+    warnings.emplace_back(
+        "There is no training split, so the examples are drawn from the other scored items.");
+  } else if (examples.official_items.value_or(count) != count) {
+    warnings.push_back(fmt::format(
+        "The examples' split is partial: it has {} items where the official one has {}.", count,
+        *examples.official_items));
+  }
+  return warnings;
+}
+
+void ItemSet::require_enough_examples() const {
+  const Split& examples = example_split();
+  std::unordered_map<std::string, size_t> copies;
+  for (const Item& example : examples.items) ++copies[identity_of(example)];
+  for (const Item& item : items()) {
+    const auto same = copies.find(identity_of(item));
+    const size_t others = examples.items.size() - (same == copies.end() ? 0 : same->second);
+    if (others < static_cast<size_t>(data_.fewshot)) {
+      throw Error("{}: fewshot={} needs as many examples, but {} has only {} besides this item",
+                  item.place, data_.fewshot, examples.source, others);
+    }
+  }
+}
+
+// lm-eval draws from one generator across items. A stream for each item keeps a sample the same
+// whichever others are run.
+std::vector<int> ItemSet::draw_examples(int row) const {
+  const std::vector<Item>& examples = example_split().items;
+  const std::string own = identity_of(items()[row]);
+  Rng rng = example_rng_.derive(row);
+  std::unordered_set<int> seen;
+  std::vector<int> drawn;
+  while (drawn.size() < static_cast<size_t>(data_.fewshot)) {
+    const int candidate = static_cast<int>(rng.below(examples.size()));
+    if (seen.insert(candidate).second && identity_of(examples[candidate]) != own) {
+      drawn.push_back(candidate);
+    }
+  }
+  return drawn;
+}
+
+}  // namespace kvstress

@@ -1,0 +1,210 @@
+// Perplexity per token on running text, and how far a cell's predictions drift from `full`'s.
+#include <algorithm>
+#include <cassert>
+
+#include "common/error.h"
+#include "common/text.h"
+#include "engine/tokenizer/chat.h"
+#include "tasks/standard/corpus.h"
+#include "tasks/standard/item_set.h"
+
+namespace kvstress {
+namespace {
+
+constexpr std::string_view kAfterEviction = "@after_eviction";
+constexpr std::string_view kFullAfterEviction = "full_perplexity@after_eviction";
+
+// Positions in the sequence, in bands that double: 0-63, 64-127, 128-255 and so on.
+std::vector<Span> position_bands() {
+  std::vector<Span> bands = {{0, 64}};
+  while (bands.back().end < 1 << 20) bands.push_back({bands.back().end, 2 * bands.back().end});
+  return bands;
+}
+
+std::string slice_name(Span band) { return fmt::format("@{}-{}", band.begin, band.end - 1); }
+
+std::vector<MetricSpec> metrics_of(std::string_view slice) {
+  return {{fmt::format("perplexity{}", slice), Aggregate::kPerplexity, false},
+          {fmt::format("kl_divergence{}", slice), Aggregate::kRatio, false},
+          {fmt::format("top_token_agreement{}", slice), Aggregate::kBoundedMean, true}};
+}
+
+struct TokenSums {
+  double count = 0;
+  double logprob = 0;
+  double full_logprob = 0;
+  double divergence = 0;
+  double same_top = 0;
+
+  void add(const TokenResult& token) {
+    count += 1;
+    logprob += token.logprob;
+    full_logprob += token.full_logprob;
+    divergence += token.divergence;
+    same_top += token.same_top ? 1 : 0;
+  }
+
+  void report(std::string_view slice, std::vector<Score>& scores) const {
+    if (count == 0) return;
+    const std::vector<MetricSpec> metrics = metrics_of(slice);
+    scores.push_back({metrics[0].name, logprob, count});
+    scores.push_back({metrics[1].name, divergence, count});
+    scores.push_back({metrics[2].name, same_top / count, count});
+  }
+};
+
+std::vector<Score> score_tokens(std::span<const TokenResult> tokens) {
+  const std::vector<Span> bands = position_bands();
+  TokenSums all;
+  TokenSums after_eviction;
+  std::vector<TokenSums> by_band(bands.size());
+  int position = 0;  // That of the token predicted; the sequence's opener is not.
+  size_t band = 0;
+  for (const TokenResult& token : tokens) {
+    all.add(token);
+    if (token.after_eviction) after_eviction.add(token);
+    if (++position == bands[band].end && band + 1 < bands.size()) ++band;
+    if (position < bands[band].end) by_band[band].add(token);
+  }
+  std::vector<Score> scores;
+  all.report("", scores);
+  after_eviction.report(kAfterEviction, scores);
+  // `full` evicts nothing, so its own cell cannot say how hard these same tokens are.
+  if (after_eviction.count > 0) {
+    scores.push_back(
+        {std::string(kFullAfterEviction), after_eviction.full_logprob, after_eviction.count});
+  }
+  for (size_t i = 0; i < bands.size(); ++i) by_band[i].report(slice_name(bands[i]), scores);
+  return scores;
+}
+
+class SequenceSet final : public SampleSet {
+ public:
+  SequenceSet(const Split& corpus, bool joined, const DrawKeys& keys, const TaskSetup& setup)
+      : tokenizer_(setup.format->tokenizer()),
+        room_(setup.length.value() - 1),
+        data_{.source = corpus.source,
+              .digest = digest_of(corpus, std::nullopt),
+              .items = corpus.items.size(),
+              .official_items = corpus.official_items},
+        warnings_(corpus.warnings),
+        joined_(joined) {
+    if (joined) {
+      cut_joined(corpus);
+    } else {
+      for (const Item& document : corpus.items) {
+        sequences_.push_back(encode(document.context, document.place));
+      }
+    }
+    order_ = sample_order(sequences_.size(), "perplexity", setup.seed);
+    size_ = std::min<int>(order_.size(), keys.samples(setup).value_or(Options::kNoLimit));
+    if (auto partial = partial_split_warning(data_)) warnings_.push_back(std::move(*partial));
+    if (*setup.length > setup.window) {
+      warnings_.push_back(
+          fmt::format("The length is beyond the model's {} positions.", setup.window));
+    }
+  }
+
+  int size() const override { return size_; }
+  DataInfo data() const override { return data_; }
+  std::vector<std::string> warnings() const override { return warnings_; }
+
+  Sample sample(int index) const override {
+    const std::vector<int>& whole = sequences_[order_.at(index)];
+    const std::span<const int> ids(whole.data(), std::min(whole.size(), room_));
+    Request request{.kind = RequestKind::kPerplexity, .context = {tokenizer_.conditioning_id()}};
+    request.context.insert(request.context.end(), ids.begin(), ids.end());
+    Sample sample{.text = {.context = tokenizer_.decode(ids)}, .item = order_[index]};
+    sample.requests.push_back(std::move(request));
+    if (whole.size() > room_) sample.warnings.emplace_back("cut to the length");
+    if (joined_ && whole.size() < room_) sample.warnings.emplace_back("ends before the length");
+    return sample;
+  }
+
+  std::vector<Score> score(const Sample& /*sample*/,
+                           std::span<const Response> responses) const override {
+    assert(responses.size() == 1);
+    return score_tokens(responses[0].tokens);
+  }
+
+ private:
+  std::vector<int> encode(std::string_view text, std::string_view place) const {
+    if (trim(text).empty()) throw Error("{}: there is no text to score", place);
+    return tokenizer_.encode(text);
+  }
+
+  void cut_joined(const Split& corpus) {
+    std::string text;
+    for (const Item& document : corpus.items) {
+      if (!text.empty()) text += "\n\n";
+      text += document.context;
+    }
+    const std::vector<int> ids = encode(text, corpus.source);
+    for (size_t first = 0; first < ids.size(); first += room_) {
+      sequences_.emplace_back(ids.begin() + first,
+                              ids.begin() + std::min(first + room_, ids.size()));
+    }
+  }
+
+  Tokenizer tokenizer_;
+  size_t room_;  // For text, after the token that opens a sequence.
+  DataInfo data_;
+  std::vector<std::string> warnings_;
+  bool joined_;
+  std::vector<std::vector<int>> sequences_;
+  std::vector<int> order_;
+  int size_ = 0;
+};
+
+class Perplexity final : public Task {
+ public:
+  explicit Perplexity(Options& options)
+      : keys_(options, DrawKeys::Examples::kNone),
+        source_{
+            .file = options.text("file", "C4's validation split", "a text, or records"),
+            .column = options.text("column", "text", "where a record's text is").value_or("text"),
+            .mebibytes = options.integer("mebibytes", 8, 1, 1024, "how much text is read")},
+        joined_(options.choice("documents", {"joined", "apart"},
+                               "one text cut into equal sequences, or a sample each") == "joined") {
+  }
+
+  RequestKind kind() const override { return RequestKind::kPerplexity; }
+  bool has_length() const override { return true; }
+
+  std::vector<MetricSpec> metrics() const override {
+    std::vector<MetricSpec> metrics;
+    const auto add = [&](std::string_view slice) {
+      for (MetricSpec& metric : metrics_of(slice)) metrics.push_back(std::move(metric));
+    };
+    add("");
+    add(kAfterEviction);
+    metrics.push_back({std::string(kFullAfterEviction), Aggregate::kPerplexity, false});
+    for (const Span band : position_bands()) add(slice_name(band));
+    return metrics;
+  }
+
+  std::unique_ptr<SampleSet> prepare(const TaskSetup& setup) const override {
+    const int length = setup.length.value();
+    if (length < 2) throw Error("perplexity: length {} is too short; the least is 2", length);
+    if (length > setup.window && !setup.beyond_window) {
+      throw Error(
+          "perplexity: length {} is beyond the model's {} positions; lower --lengths, or "
+          "pass --beyond-window for a rotary model",
+          length, setup.window);
+    }
+    return std::make_unique<SequenceSet>(read_corpus(source_, setup), joined_, keys_, setup);
+  }
+
+ private:
+  DrawKeys keys_;
+  CorpusSource source_;
+  bool joined_;
+};
+
+}  // namespace
+
+std::unique_ptr<Task> make_perplexity(Options& options) {
+  return std::make_unique<Perplexity>(options);
+}
+
+}  // namespace kvstress

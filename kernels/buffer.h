@@ -6,6 +6,9 @@
 
 namespace kvstress {
 
+constexpr int ceil_div(int value, int step) { return (value + step - 1) / step; }
+constexpr int round_up(int value, int step) { return ceil_div(value, step) * step; }
+
 // A borrowed, row-major matrix.
 struct Rows {
   float* data = nullptr;

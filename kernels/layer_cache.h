@@ -2,6 +2,7 @@
 // the policies see only these operations.
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <memory>
 #include <optional>
@@ -31,6 +32,12 @@ struct Needs {
   int recent_queries = 0;
   bool attention_sums = false;
   bool reindex = false;  // After an eviction, entries attend as if their positions had no gaps.
+
+  // What serves both.
+  Needs operator|(const Needs& other) const {
+    return {std::max(recent_queries, other.recent_queries), attention_sums || other.attention_sums,
+            reindex || other.reindex};
+  }
 };
 
 // One value per KV head and slot. Slots are not in the order of positions.
@@ -44,6 +51,9 @@ struct Protection {
   int recent = 0;
 };
 
+// Entries are allocated for this many slots of a head at a time.
+constexpr int kPageSlots = 16;
+
 enum class Pooling { kMean, kMax };
 
 struct CacheBytes {
@@ -52,13 +62,18 @@ struct CacheBytes {
   int64_t policy = 0;     // What Needs asked for.
 };
 
+// What a layer takes whose heads each hold `entries`.
+CacheBytes cache_bytes(const AttentionShape& shape, const Needs& needs, int entries,
+                       int tokens_seen);
+
 class LayerCache {
  public:
   virtual ~LayerCache() = default;
 
   virtual int tokens_seen() const = 0;
   virtual int entries(int head) const = 0;
-  virtual CacheBytes bytes() const = 0;
+  // Now, or as it was some appended tokens ago, if nothing has been evicted since.
+  virtual CacheBytes bytes(int tokens_ago) const = 0;
   // By slot, copied to the host.
   virtual std::vector<int> held_positions(int head) const = 0;
 

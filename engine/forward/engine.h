@@ -58,9 +58,13 @@ class Engine {
   std::vector<float> logits(Sequence& sequence, std::span<const int> tokens);
 
  private:
+  void check(const Feed& feed) const;
+  std::vector<Prediction> run_block(std::span<const Feed> block, const FeedOptions& options);
+
   ModelConfig config_;
   std::unique_ptr<Backend> backend_;
   std::unique_ptr<ForwardPass> pass_;
+  Buffer logits_;
 };
 
 }  // namespace kvstress

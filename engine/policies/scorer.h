@@ -11,6 +11,8 @@
 
 namespace kvstress {
 
+constexpr int kMaxRecentQueries = 1 << 20;
+
 // A number of entries: fixed, or the budget divided by `divisor` and rounded down.
 struct Amount {
   int fixed = 0;

@@ -56,6 +56,7 @@ struct TokenScore {
   float divergence = 0;         // KL(full || this cell) of the next token's distribution, in nats.
   bool same_top = true;         // The top token is `full`'s.
   bool after_eviction = false;  // Something had been evicted when this token was predicted.
+  float full_logprob = 0;
 };
 
 struct Outcome {

@@ -1,0 +1,153 @@
+#include "engine/forward/engine.h"
+
+#include <algorithm>
+#include <cassert>
+
+#include "common/error.h"
+#include "engine/forward/forward_pass.h"
+
+namespace kvstress {
+namespace {
+
+int token_count(const Feed& feed) { return static_cast<int>(feed.tokens.size()); }
+
+// Takes the first `count` tokens off a feed, with the predictions and targets that are theirs.
+Feed take_front(Feed& feed, int count) {
+  const int predictions = std::max(0, feed.predictions - (token_count(feed) - count));
+  const size_t targets = feed.targets.empty() ? 0 : predictions;
+  const Feed front{feed.sequence, feed.tokens.first(count), predictions,
+                   feed.targets.first(targets)};
+  feed.tokens = feed.tokens.subspan(count);
+  feed.predictions -= predictions;
+  feed.targets = feed.targets.subspan(targets);
+  return front;
+}
+
+}  // namespace
+
+Engine::Engine(ModelConfig config, const ModelWeights& weights, std::unique_ptr<Backend> backend)
+    : config_(std::move(config)),
+      backend_(std::move(backend)),
+      pass_(std::make_unique<ForwardPass>(config_, weights, *backend_)),
+      logits_(backend_->allocate(kLogitRows, config_.vocab_size)) {}
+
+Engine::~Engine() = default;
+
+int64_t Engine::weight_bytes() const { return pass_->weight_bytes(); }
+
+Sequence Engine::start(const Needs& needs) {
+  std::vector<std::unique_ptr<LayerCache>> caches(config_.layers.size());
+  for (size_t layer = 0; layer < caches.size(); ++layer) {
+    caches[layer] = backend_->make_cache(
+        attention_shape(config_, static_cast<int>(layer), pass_->rotary()), needs);
+  }
+  return {std::move(caches), config_.kv_heads, needs};
+}
+
+void Engine::check(const Feed& feed) const {
+  assert(feed.predictions <= token_count(feed));
+  assert(feed.targets.empty() || static_cast<int>(feed.targets.size()) == feed.predictions);
+  for (const std::span<const int> ids : {feed.tokens, feed.targets}) {
+    for (const int id : ids) {
+      if (id >= 0 && id < config_.vocab_size) continue;
+      throw Error("token id {} is outside the model's vocabulary of {}; is the tokenizer its own?",
+                  id, config_.vocab_size);
+    }
+  }
+  const int tokens = feed.sequence->tokens_seen() + token_count(feed);
+  if (!config_.rotary && tokens > config_.max_positions) {
+    throw Error("{} tokens are more than the model's {} learned positions", tokens,
+                config_.max_positions);
+  }
+}
+
+std::vector<Prediction> Engine::run_block(std::span<const Feed> block, const FeedOptions& options) {
+  std::vector<int> targets;
+  for (const Feed& feed : block) {
+    targets.insert(targets.end(), feed.targets.begin(), feed.targets.end());
+    if (feed.targets.empty()) targets.resize(targets.size() + feed.predictions);
+  }
+  const Rows states = pass_->run(block);
+  std::vector<Prediction> predictions;
+  for (int first = 0; first < states.count; first += kLogitRows) {
+    const Rows logits = logits_.first(std::min(kLogitRows, states.count - first));
+    pass_->logits(states.slice(first, logits.count), logits);
+    const std::vector<Prediction> part = backend_->predict(
+        logits, std::span(targets).subspan(first, logits.count), options.barred_ids, {});
+    predictions.insert(predictions.end(), part.begin(), part.end());
+  }
+  if (options.on_progress) options.on_progress();
+  return predictions;
+}
+
+std::vector<std::vector<Prediction>> Engine::feed(std::span<const Feed> feeds,
+                                                  const FeedOptions& options) {
+  int tokens_left = 0;
+  for (const Feed& feed : feeds) {
+    check(feed);
+    tokens_left += token_count(feed);
+  }
+
+  std::vector<Prediction> flat;
+  std::vector<Feed> block;
+  int room = 0;
+  for (Feed rest : feeds) {
+    while (!rest.tokens.empty()) {
+      // Blocks are of equal size: a short last one would read all the weights for a few tokens.
+      if (room == 0) room = ceil_div(tokens_left, ceil_div(tokens_left, kBlockTokens));
+      block.push_back(take_front(rest, std::min(room, token_count(rest))));
+      room -= token_count(block.back());
+      tokens_left -= token_count(block.back());
+      if (room > 0) continue;
+      const std::vector<Prediction> part = run_block(block, options);
+      flat.insert(flat.end(), part.begin(), part.end());
+      block.clear();
+    }
+  }
+
+  std::vector<std::vector<Prediction>> predictions;
+  auto next = flat.begin();
+  for (const Feed& feed : feeds) {
+    predictions.emplace_back(next, next + feed.predictions);
+    next += feed.predictions;
+  }
+  return predictions;
+}
+
+std::vector<std::vector<Prediction>> Engine::compare(std::span<Sequence* const> sequences,
+                                                     std::span<const int> tokens,
+                                                     std::span<const int> targets,
+                                                     const FeedOptions& options) {
+  std::vector<std::vector<Prediction>> predictions(sequences.size());
+  const Buffer reference = backend_->allocate(kLogitRows, config_.vocab_size);
+  for (size_t first = 0; first < tokens.size(); first += kLogitRows) {
+    const int count = static_cast<int>(std::min<size_t>(kLogitRows, tokens.size() - first));
+    for (size_t index = 0; index < sequences.size(); ++index) {
+      const Feed feed{sequences[index], tokens.subspan(first, count), count,
+                      targets.subspan(first, count)};
+      check(feed);
+      const Rows logits = (index == 0 ? reference : logits_).first(count);
+      pass_->logits(pass_->run({&feed, 1}), logits);
+      const std::vector<Prediction> part = backend_->predict(
+          logits, feed.targets, options.barred_ids, reference.first(index == 0 ? 0 : count));
+      predictions[index].insert(predictions[index].end(), part.begin(), part.end());
+      if (options.on_progress) options.on_progress();
+    }
+  }
+  return predictions;
+}
+
+std::vector<float> Engine::logits(Sequence& sequence, std::span<const int> tokens) {
+  Feed rest{&sequence, tokens, static_cast<int>(tokens.size())};
+  check(rest);
+  std::vector<float> all;
+  while (!rest.tokens.empty()) {
+    const Feed feed = take_front(rest, std::min(kLogitRows, token_count(rest)));
+    pass_->logits(pass_->run({&feed, 1}), logits_.first(feed.predictions));
+    const std::vector<float> part = backend_->download(logits_.first(feed.predictions));
+    all.insert(all.end(), part.begin(), part.end());
+  }
+  return all;
+}
+
+}  // namespace kvstress

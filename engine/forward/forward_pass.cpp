@@ -1,0 +1,189 @@
+#include "engine/forward/forward_pass.h"
+
+#include <algorithm>
+
+namespace kvstress {
+
+AttentionShape attention_shape(const ModelConfig& config, int layer, const RotaryTable* rotary) {
+  return {
+      .query_heads = config.query_heads,
+      .kv_heads = config.kv_heads,
+      .head_dim = config.head_dim,
+      .score_scale = config.layers[layer].score_scale,
+      .window = config.layers[layer].window,
+      .rotary = rotary,
+  };
+}
+
+ForwardPass::ForwardPass(const ModelConfig& config, const ModelWeights& weights, Backend& backend)
+    : config_(config), backend_(backend) {
+  if (config.rotary) rotary_.emplace(config.rotary->frequencies);
+  token_embedding_ = load(LinearWeights{weights.token_embedding});
+  if (weights.position_embedding) {
+    position_embedding_ = load(LinearWeights{*weights.position_embedding});
+  }
+  if (weights.project_in) project_in_ = load(*weights.project_in);
+  for (const LayerWeights& stored : weights.layers) {
+    Layer& layer = layers_.emplace_back();
+    layer.attention_norm = load(stored.attention_norm, config.norm);
+    layer.qkv = load(stored.qkv);
+    if (stored.query_norm) layer.query_norm = load(*stored.query_norm, NormKind::kRms);
+    if (stored.key_norm) layer.key_norm = load(*stored.key_norm, NormKind::kRms);
+    layer.attention_out = load(stored.attention_out);
+    layer.mlp_norm = stored.mlp_norm ? load(*stored.mlp_norm, config.norm) : layer.attention_norm;
+    layer.mlp_in = load(stored.mlp_in);
+    layer.mlp_out = load(stored.mlp_out);
+  }
+  if (weights.final_norm) final_norm_ = load(*weights.final_norm, config.norm);
+  if (weights.project_out) project_out_ = load(*weights.project_out);
+  if (weights.head) head_ = load(LinearWeights{*weights.head});
+
+  residual_ = backend.allocate(kBlockTokens, config.hidden_size);
+  normed_ = backend.allocate(kBlockTokens, config.hidden_size);
+  embedded_ = backend.allocate(kBlockTokens, config.embedding_size);
+  qkv_ = backend.allocate(kBlockTokens, layers_[0].qkv.matrix->outputs);
+  attention_ = backend.allocate(kBlockTokens, layers_[0].attention_out.matrix->inputs);
+  mlp_ = backend.allocate(kBlockTokens, layers_[0].mlp_in.matrix->outputs);
+}
+
+Buffer ForwardPass::load(const std::vector<float>& values) {
+  if (values.empty()) return {};
+  Buffer buffer = backend_.allocate(1, static_cast<int>(values.size()));
+  backend_.upload(values, buffer);
+  weight_bytes_ += static_cast<int64_t>(sizeof(float) * values.size());
+  return buffer;
+}
+
+Linear ForwardPass::load(const LinearWeights& weights) {
+  Linear linear{backend_.pack(weights.matrix), load(weights.bias)};
+  weight_bytes_ += linear.matrix->bytes;
+  return linear;
+}
+
+Norm ForwardPass::load(const NormWeights& weights, NormKind kind) {
+  return {kind, config_.norm_epsilon, load(weights.scale), load(weights.bias)};
+}
+
+Rows ForwardPass::run(std::span<const Feed> block) {
+  std::vector<int> ids;
+  std::vector<int> positions;
+  std::vector<int> predicting;
+  for (const Feed& feed : block) {
+    const int count = static_cast<int>(feed.tokens.size());
+    const int first_position = feed.sequence->tokens_seen();
+    for (int i = 0; i < count; ++i) {
+      if (i >= count - feed.predictions) predicting.push_back(static_cast<int>(ids.size()));
+      ids.push_back(feed.tokens[i]);
+      positions.push_back(first_position + i);
+    }
+    if (rotary_) rotary_->reserve(first_position + count);
+  }
+
+  Rows x = residual_.first(static_cast<int>(ids.size()));
+  embed(ids, positions, x);
+  for (size_t index = 0; index < layers_.size(); ++index) {
+    const Rows qkv = qkv_.first(x.count);
+    const Rows attention = attention_.first(x.count);
+    project_qkv(layers_[index], x, positions, qkv);
+    attend(static_cast<int>(index), block, qkv, attention);
+    if (index + 1 == layers_.size()) {
+      // Nothing that is cached depends on the rest, so only tokens that predict go on.
+      backend_.gather(x, predicting, x);
+      backend_.gather(attention, predicting, attention);
+      x = x.first(static_cast<int>(predicting.size()));
+    }
+    finish_layer(layers_[index], attention.first(x.count), x);
+  }
+
+  if (final_norm_) backend_.normalize(x, *final_norm_, x);
+  if (!project_out_) return x;
+  backend_.linear(x, *project_out_, embedded_.first(x.count), Store::kOverwrite);
+  return embedded_.first(x.count);
+}
+
+void ForwardPass::logits(Rows states, Rows out) {
+  backend_.linear(states, head_ ? *head_ : token_embedding_, out, Store::kOverwrite);
+}
+
+void ForwardPass::embed(std::span<const int> ids, std::span<const int> positions, Rows x) {
+  const Rows embedded = project_in_ ? embedded_.first(x.count) : x;
+  backend_.embed(*token_embedding_.matrix, ids, embedded, Store::kOverwrite);
+  if (project_in_) backend_.linear(embedded, *project_in_, x, Store::kOverwrite);
+  if (!position_embedding_) return;
+  std::vector<int> rows(positions.begin(), positions.end());
+  for (int& row : rows) row += config_.position_offset;
+  backend_.embed(*position_embedding_->matrix, rows, x, Store::kAdd);
+}
+
+void ForwardPass::project_qkv(const Layer& layer, Rows x, std::span<const int> positions,
+                              Rows qkv) {
+  Rows input = x;
+  if (config_.layout != BlockLayout::kPostNorm) {
+    input = normed_.first(x.count);
+    backend_.normalize(x, layer.attention_norm, input);
+  }
+  backend_.linear(input, layer.qkv, qkv, Store::kOverwrite);
+
+  const Rows queries = qkv.columns(0, config_.query_heads * config_.head_dim);
+  const Rows keys = qkv.columns(queries.width, config_.kv_heads * config_.head_dim);
+  if (layer.query_norm) backend_.normalize(queries, *layer.query_norm, queries);
+  if (layer.key_norm) backend_.normalize(keys, *layer.key_norm, keys);
+  if (rotary_) {
+    backend_.rotate(qkv.columns(0, queries.width + keys.width), config_.head_dim, *rotary_,
+                    positions, config_.rotary->attention_factor);
+  }
+}
+
+// A layer's evictions depend only on its own queries, keys and values. So the block stays a matrix
+// everywhere else, and only here goes in rounds: each sequence up to its next eviction.
+void ForwardPass::attend(int layer, std::span<const Feed> block, Rows qkv, Rows out) {
+  struct Waiting {
+    Sequence* sequence;
+    int row;
+    int end;
+  };
+  std::vector<Waiting> waiting;
+  for (const Feed& feed : block) {
+    const int row = waiting.empty() ? 0 : waiting.back().end;
+    waiting.push_back({feed.sequence, row, row + static_cast<int>(feed.tokens.size())});
+  }
+
+  std::vector<AttentionJob> jobs;
+  std::vector<Sequence*> over_budget;
+  while (!waiting.empty()) {
+    jobs.clear();
+    for (Waiting& next : waiting) {
+      const int count = std::min(next.end - next.row, next.sequence->tokens_until_eviction(layer));
+      jobs.push_back(
+          {&next.sequence->cache(layer), qkv.slice(next.row, count), out.slice(next.row, count)});
+      next.row += count;
+    }
+    backend_.attend(jobs);
+
+    over_budget.clear();
+    for (const Waiting& next : waiting) {
+      if (next.sequence->must_evict(layer)) over_budget.push_back(next.sequence);
+    }
+    backend_.for_each(static_cast<int>(over_budget.size()),
+                      [&](int index) { over_budget[index]->evict(layer); });
+    std::erase_if(waiting, [](const Waiting& next) { return next.row == next.end; });
+  }
+}
+
+void ForwardPass::finish_layer(const Layer& layer, Rows attention, Rows x) {
+  const BlockLayout layout = config_.layout;
+  const Rows normed = normed_.first(x.count);
+  if (layout == BlockLayout::kParallel) backend_.normalize(x, layer.mlp_norm, normed);
+  backend_.linear(attention, layer.attention_out, x, Store::kAdd);
+  if (layout == BlockLayout::kPreNorm) backend_.normalize(x, layer.mlp_norm, normed);
+  if (layout == BlockLayout::kPostNorm) backend_.normalize(x, layer.attention_norm, x);
+
+  const Rows mlp = mlp_.first(x.count);
+  backend_.linear(layout == BlockLayout::kPostNorm ? x : normed, layer.mlp_in, mlp,
+                  Store::kOverwrite);
+  backend_.activate(mlp, config_.activation, config_.gated_mlp);
+  backend_.linear(mlp.columns(0, config_.mlp_size), layer.mlp_out, x, Store::kAdd);
+  if (layout == BlockLayout::kPostNorm) backend_.normalize(x, layer.mlp_norm, x);
+}
+
+}  // namespace kvstress

@@ -1,0 +1,17 @@
+// Key norm (Devoto et al. 2024): short keys tend to draw the most attention.
+#include "engine/policies/scorer.h"
+
+namespace kvstress {
+namespace {
+
+class KeyNorm final : public Scorer {
+ public:
+  Defaults defaults() const override { return {}; }
+  Scores score(const LayerCache& layer) const override { return layer.negated(layer.key_norms()); }
+};
+
+}  // namespace
+
+std::unique_ptr<Scorer> make_knorm(Options& /*options*/) { return std::make_unique<KeyNorm>(); }
+
+}  // namespace kvstress

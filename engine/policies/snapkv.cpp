@@ -1,0 +1,37 @@
+// SnapKV (Li et al. 2024): a window of last queries picks entries, and pooling keeps their
+// neighbours too. As in kvpress, and unlike the original, selection is per KV head.
+#include "engine/policies/scorer.h"
+
+namespace kvstress {
+namespace {
+
+class SnapKv final : public Scorer {
+ public:
+  explicit SnapKv(Options& options)
+      : window_(options.integer("recent", 64, 1, kMaxRecentQueries,
+                                "last tokens that are kept, and whose queries score the rest")),
+        width_(options.integer("pool", 5, 1, 1023, "neighbouring entries pooled; odd")),
+        pooling_(options.choice("pooling", {"mean", "max"}, "how they are pooled") == "max"
+                     ? Pooling::kMax
+                     : Pooling::kMean) {
+    if (width_ % 2 == 0) options.refuse("pool must be odd, so that it is centred on an entry");
+  }
+
+  Needs needs() const override { return {.recent_queries = window_}; }
+  Defaults defaults() const override { return {.recent = {window_}, .drop = budget_over(8)}; }
+
+  Scores score(const LayerCache& layer) const override {
+    return layer.pooled(layer.mean_recent_attention(window_), pooling_, width_, window_);
+  }
+
+ private:
+  int window_;
+  int width_;
+  Pooling pooling_;
+};
+
+}  // namespace
+
+std::unique_ptr<Scorer> make_snapkv(Options& options) { return std::make_unique<SnapKv>(options); }
+
+}  // namespace kvstress

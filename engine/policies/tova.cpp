@@ -1,0 +1,22 @@
+// TOVA (Oren et al. 2024): the last query decides, for all of a layer's heads alike. As in kvpress,
+// and unlike the original, the newest entry is protected.
+#include "engine/policies/scorer.h"
+
+namespace kvstress {
+namespace {
+
+class Tova final : public Scorer {
+ public:
+  Needs needs() const override { return {.recent_queries = 1}; }
+  Defaults defaults() const override { return {.recent = {1}}; }
+
+  Scores score(const LayerCache& layer) const override {
+    return layer.mean_over_heads(layer.mean_recent_attention(1));
+  }
+};
+
+}  // namespace
+
+std::unique_ptr<Scorer> make_tova(Options& /*options*/) { return std::make_unique<Tova>(); }
+
+}  // namespace kvstress

@@ -1,0 +1,166 @@
+#include "evaluator/sweep/estimate.h"
+
+#include <algorithm>
+#include <chrono>
+#include <utility>
+
+#include "engine/forward/forward_pass.h"
+#include "evaluator/sweep/plan.h"
+
+namespace kvstress {
+namespace {
+
+// The costs of one model's steps.
+class CostModel {
+ public:
+  explicit CostModel(const ModelConfig& model)
+      : model_(model),
+        shape_(attention_shape(model, 0, nullptr)),
+        layers_(static_cast<int64_t>(model.layers.size())) {}
+
+  int64_t bytes(const Needs& needs, int entries, int tokens_seen) const {
+    const CacheBytes layer = cache_bytes(shape_, needs, entries, tokens_seen);
+    // A position for each entry, in a list that may be twice as long as it needs to be.
+    const int64_t book_keeping = int64_t{8} * entries * shape_.kv_heads;
+    return layers_ * (layer.allocated + layer.policy + book_keeping);
+  }
+  double layer_weights() const {
+    const double per_hidden = 2.0 * (shape_.query_width() + shape_.kv_width()) +
+                              (model_.gated_mlp ? 3.0 : 2.0) * model_.mlp_size;
+    return static_cast<double>(layers_) * model_.hidden_size * per_hidden;
+  }
+  double head_weights() const {
+    return static_cast<double>(model_.vocab_size) * model_.embedding_size;
+  }
+  // One query against the keys alone. The values cost as much again.
+  double key_flops(double entries) const {
+    return 2.0 * static_cast<double>(layers_) * shape_.query_width() * entries;
+  }
+  double token_flops(double entries) const { return 2 * layer_weights() + 2 * key_flops(entries); }
+
+ private:
+  const ModelConfig& model_;
+  AttentionShape shape_;
+  int64_t layers_;
+};
+
+// For each sequence that a branch ends in: the tokens that it is fed after the reading.
+std::vector<int> answer_lengths(const Prompt& prompt, const Reading& reading) {
+  if (prompt.work != Work::kScore) return {std::max(0, prompt.max_new_tokens - 1)};
+  std::vector<int> lengths;
+  for (const int choice : reading.choices) {
+    lengths.push_back(static_cast<int>(prompt.choices[choice].continuation.size()));
+  }
+  return lengths;
+}
+
+struct Held {
+  int most;
+  double mean;
+};
+
+// The entries of a head while a branch goes on to `end` tokens.
+Held entries_held(const BranchPlan& plan, int end) {
+  const int start = std::min(plan.at, plan.budget.value_or(plan.at));
+  const int unbounded = start + end - plan.at;
+  if (!plan.streams || unbounded <= *plan.budget) return {unbounded, (start + unbounded) / 2.0};
+  const int least = plan.policy->eviction(*plan.budget).streaming_keep();
+  return {*plan.budget + 1, (least + *plan.budget + 2) / 2.0};
+}
+
+// Adds a branch's work, and returns the bytes of its sequences.
+int64_t add_branch(const CostModel& cost, const Prompt& prompt, const Reading& reading,
+                   const BranchPlan& plan, SweepEstimate& estimate) {
+  const int read = static_cast<int>(reading.tokens.size());
+  const Needs needs =
+      plan.streams ? plan.policy->needs() : Needs{.reindex = plan.policy->needs().reindex};
+  int64_t bytes = 0;
+  int unread = read - plan.at;
+  for (const int answer : answer_lengths(prompt, reading)) {
+    const Held held = entries_held(plan, read + answer);
+    const int tokens = std::exchange(unread, 0) + answer;
+    const int predictions = prompt.work == Work::kPerplexity ? tokens : answer;
+    const double evictions =
+        plan.streams ? static_cast<double>(tokens) / plan.policy->eviction(*plan.budget).drop : 0;
+    bytes += cost.bytes(needs, held.most, read + answer);
+    estimate.tokens += tokens;
+    estimate.flops += tokens * cost.token_flops(held.mean) + predictions * 2 * cost.head_weights() +
+                      evictions * std::min(needs.recent_queries, read) * cost.key_flops(held.most);
+    if (prompt.work == Work::kGenerate) {
+      estimate.bytes_read +=
+          answer * static_cast<double>(cost.bytes({}, static_cast<int>(held.mean), 0));
+    }
+  }
+  return bytes;
+}
+
+// What the shared pass takes beyond the sequences that branch from it.
+int64_t trunk_bytes(const CostModel& cost, const Needs& needs, const BranchPlan& last, int tokens) {
+  // The last branch takes its pages over, unless it is cut or the trunk goes on.
+  const bool hands_over = (last.streams || !last.budget) && last.at == tokens;
+  return cost.bytes(needs, tokens, tokens) - (hands_over ? cost.bytes({}, tokens, tokens) : 0);
+}
+
+template <typename Step>
+double fastest_seconds(const Step& step) {
+  using Clock = std::chrono::steady_clock;
+  std::chrono::duration<double> fastest = std::chrono::hours(1);
+  for (int attempt = 0; attempt < 3; ++attempt) {
+    const Clock::time_point start = Clock::now();
+    step();
+    fastest = std::min<std::chrono::duration<double>>(fastest, Clock::now() - start);
+  }
+  return fastest.count();
+}
+
+}  // namespace
+
+SweepEstimate estimate_sweep(const ModelConfig& model, std::span<const Compression> cells,
+                             const Prompt& prompt) {
+  SweepEstimate estimate;
+  if (prompt.cells.empty()) return estimate;
+  const CostModel cost(model);
+  std::vector<int64_t> bytes_alone(prompt.cells.size());
+  for (const Reading& reading : plan_readings(model, cells, prompt)) {
+    const auto trunk_tokens = [&](const BranchPlan& last) {
+      return prompt.work == Work::kPerplexity ? static_cast<int>(reading.tokens.size()) : last.at;
+    };
+    for (const BranchPlan& plan : reading.branches) {
+      const int64_t bytes = add_branch(cost, prompt, reading, plan, estimate);
+      estimate.cache_bytes += bytes;
+      bytes_alone[plan.outcome] +=
+          bytes + trunk_bytes(cost, plan.policy->needs(), plan, trunk_tokens(plan));
+    }
+    const int tokens = trunk_tokens(reading.branches.back());
+    estimate.cache_bytes += trunk_bytes(cost, reading.needs, reading.branches.back(), tokens);
+    estimate.tokens += tokens;
+    estimate.flops += tokens * cost.token_flops(tokens / 2.0);
+    if (prompt.work == Work::kPerplexity) estimate.flops += tokens * 2 * cost.head_weights();
+  }
+  estimate.least_cache_bytes = *std::max_element(bytes_alone.begin(), bytes_alone.end());
+  // Taken as 16-bit weights that two prompts share.
+  estimate.bytes_read += prompt.max_new_tokens * (cost.layer_weights() + cost.head_weights());
+  return estimate;
+}
+
+MachineSpeed measure_machine_speed(Backend& backend) {
+  // Larger than a processor's cache, so that one row of input measures the memory.
+  constexpr int kInputs = 1024;
+  constexpr int kOutputs = 64 * 1024;
+  constexpr int kRows = 48;
+  const auto zeros = [](int /*first_row*/, int rows, std::byte* out) {
+    std::fill_n(out, size_t{2} * kInputs * rows, std::byte{0});
+  };
+  const Linear weights{backend.pack({kOutputs, kInputs, NumberType::kBf16, zeros})};
+  const Buffer x = backend.allocate(kRows, kInputs);
+  const Buffer out = backend.allocate(kRows, kOutputs);
+  backend.upload(std::vector<float>(kRows * kInputs, 1), x);
+  const auto seconds_for = [&](int rows) {
+    return fastest_seconds(
+        [&] { backend.linear(x.first(rows), weights, out.first(rows), Store::kOverwrite); });
+  };
+  return {.flops_per_second = 2.0 * kRows * kInputs * kOutputs / seconds_for(kRows),
+          .bytes_per_second = static_cast<double>(weights.matrix->bytes) / seconds_for(1)};
+}
+
+}  // namespace kvstress

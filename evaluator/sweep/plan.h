@@ -1,0 +1,30 @@
+// Where each cell leaves the one full-attention pass over a prompt, and with what budget.
+#pragma once
+
+#include "evaluator/sweep/prompt.h"
+
+namespace kvstress {
+
+struct BranchPlan {
+  int outcome = 0;  // Its place in Prompt::cells.
+  const Policy* policy = nullptr;
+  std::optional<int> budget;  // In entries. None for `full`.
+  bool streams = false;       // Otherwise a budget is one cut, made at the branch.
+  int at = 0;                 // The tokens that it takes over from the shared pass.
+};
+
+// Tokens that all cells read before their answers begin.
+struct Reading {
+  std::vector<int> tokens;
+  std::vector<BranchPlan> branches;  // By ascending `at`.
+  Needs needs;                       // Of all the branches.
+  // kScore: the choices with this context. Its last token is fed with each of them, so that
+  // compression affects even the first scored token.
+  std::vector<int> choices;
+};
+
+// One reading, except for choices whose contexts differ.
+std::vector<Reading> plan_readings(const ModelConfig& model, std::span<const Compression> cells,
+                                   const Prompt& prompt);
+
+}  // namespace kvstress

@@ -1,0 +1,157 @@
+// The tuned back end: it shares each operation out among threads, down to SimdKernels.
+#include <map>
+
+#include "common/error.h"
+#include "common/resources.h"
+#include "common/text.h"
+#include "kernels/cpu/attention.h"
+#include "kernels/cpu/panel_matrix.h"
+#include "kernels/host/host_backend.h"
+
+namespace kvstress {
+namespace {
+
+// Less work than this is not worth handing to another thread.
+constexpr int kFloatsPerTask = 8192;
+
+const SimdKernels& choose_kernels(const std::string& name) {
+  for (const SimdKernels* kernels : supported_simd_kernels()) {
+    if (name.empty() || ascii_lower(name) == kernels->name) return *kernels;
+  }
+  throw Error("the SIMD target \"{}\" is not available; this machine has: {}", name,
+              join(simd_targets(), ", "));
+}
+
+class CpuBackend final : public HostBackend {
+ public:
+  explicit CpuBackend(const CpuOptions& options)
+      : simd_(choose_kernels(options.simd)),
+        threads_(options.threads > 0 ? options.threads : available_cpus()) {}
+
+  std::string device() const override { return "cpu"; }
+  std::string simd() const override { return simd_.name; }
+  int threads() const override { return threads_.threads(); }
+
+  std::unique_ptr<PackedMatrix> pack(const MatrixSource& source) override {
+    return std::make_unique<PanelMatrix>(source, simd_, threads_);
+  }
+
+  std::unique_ptr<LayerCache> make_cache(const AttentionShape& shape, const Needs& needs) override {
+    const int floats = PagedCache::page_floats(shape.head_dim);
+    PagePool& pool = page_pools_.try_emplace(floats, floats).first->second;
+    return std::make_unique<PagedCache>(shape, needs, CpuContext{simd_, threads_}, pool);
+  }
+
+  void embed(const PackedMatrix& table, std::span<const int> ids, Rows out, Store store) override {
+    const auto& matrix = static_cast<const PanelMatrix&>(table);
+    for_each_row(out, [&](int row) { matrix.read_row(ids[row], out[row], store); });
+  }
+
+  void linear(Rows x, const Linear& weights, Rows out, Store store) override {
+    static_cast<const PanelMatrix&>(*weights.matrix)
+        .multiply(x, weights.bias.data, out, store, threads_);
+  }
+
+  void normalize(Rows x, const Norm& norm, Rows out) override {
+    for_each_row(x, [&](int row) {
+      for (int first = 0; first < x.width; first += norm.scale.width) {
+        simd_.normalize(x[row] + first, norm, out[row] + first);
+      }
+    });
+  }
+
+  void activate(Rows x, Activation activation, bool gated) override {
+    const int size = gated ? x.width / 2 : x.width;
+    for_each_row(x, [&](int row) {
+      simd_.activate(x[row], gated ? x[row] + size : nullptr, size, activation);
+    });
+  }
+
+  void rotate(Rows heads, int head_dim, const RotaryTable& table, std::span<const int> positions,
+              float factor) override {
+    for_each_row(heads, [&](int row) {
+      simd_.rotate(heads[row], heads.width, head_dim, table.row(positions[row]), table.pairs(),
+                   factor);
+    });
+  }
+
+  void attend(std::span<const AttentionJob> jobs) override {
+    std::vector<HeadAttention> work;
+    int floats = 0;
+    for (const AttentionJob& job : jobs) {
+      auto& cache = static_cast<PagedCache&>(*job.cache);
+      cache.admit(job.qkv);
+      floats += job.qkv.count * job.qkv.width;
+      for (int head = 0; head < cache.shape().kv_heads; ++head) {
+        work.push_back({&cache, cache.newest_queries(head, job.qkv, job.out)});
+      }
+    }
+    const auto store = [&](int index) {
+      const AttentionJob& job = jobs[index / work[0].cache->shape().kv_heads];
+      static_cast<PagedCache&>(*job.cache).store(work[index].queries.head, job.qkv);
+    };
+    if (floats > kFloatsPerTask) {
+      threads_.run(static_cast<int>(work.size()), store);
+    } else {
+      for (size_t index = 0; index < work.size(); ++index) store(static_cast<int>(index));
+    }
+    run_attention({simd_, threads_}, work);
+  }
+
+  std::vector<Prediction> predict(Rows logits, std::span<const int> targets,
+                                  std::span<const int> barred, Rows reference) override {
+    std::vector<Prediction> predictions(logits.count);
+    for_each_row(logits, [&](int row) {
+      const std::span<const float> values(logits[row], logits.width);
+      const LogitSummary summary = simd_.summarize_logits(values);
+      Prediction& prediction = predictions[row];
+      prediction.finite = summary.finite;
+      if (!summary.finite) return;
+      prediction.token = static_cast<int>(std::find(values.begin(), values.end(), summary.highest) -
+                                          values.begin());
+      if (std::find(barred.begin(), barred.end(), prediction.token) != barred.end()) {
+        prediction.token = best_token(values, barred);
+      }
+      prediction.logprob = values[prediction.token] - summary.highest - summary.log_total;
+      prediction.target_logprob = values[targets[row]] - summary.highest - summary.log_total;
+      if (reference.count == 0) return;
+      const std::span<const float> expected(reference[row], logits.width);
+      prediction.divergence =
+          simd_.divergence(expected, simd_.summarize_logits(expected), values.data(), summary);
+    });
+    return predictions;
+  }
+
+  void for_each(int count, const std::function<void(int)>& task) override {
+    // A few tasks are better run in turn, each on all threads.
+    if (count >= 2 * threads()) return threads_.run(count, task);
+    for (int index = 0; index < count; ++index) task(index);
+  }
+
+ private:
+  template <typename Task>
+  void for_each_row(Rows rows, const Task& task) {
+    const int step = ceil_div(kFloatsPerTask, rows.width);
+    threads_.run(ceil_div(rows.count, step), [&](int item) {
+      for (int row = item * step; row < std::min(rows.count, (item + 1) * step); ++row) task(row);
+    });
+  }
+
+  const SimdKernels& simd_;
+  ThreadPool threads_;
+  std::map<int, PagePool> page_pools_;  // By the size of their pages.
+};
+
+}  // namespace
+
+std::vector<std::string> simd_targets() {
+  std::vector<std::string> names;
+  for (const SimdKernels* kernels : supported_simd_kernels()) names.emplace_back(kernels->name);
+  return names;
+}
+
+std::unique_ptr<Backend> make_cpu_backend(const CpuOptions& options) {
+  return std::make_unique<CpuBackend>(options);
+}
+
+}  // namespace kvstress

@@ -1,0 +1,117 @@
+// The vector type, the exponential and the register tile. Included inside a target's namespace.
+
+namespace hn = hwy::HWY_NAMESPACE;
+
+using Floats = hn::ScalableTag<float>;
+using Ints = hn::RebindToSigned<Floats>;
+using Vector = hn::Vec<Floats>;
+constexpr Floats kFloats;
+constexpr Ints kInts;
+constexpr int kLanes = hn::MaxLanes(kFloats);
+
+// A tile of sums is kRegisterRows × kPanelVectors: 24 of 32 registers, or 12 of 16.
+constexpr int kPanelVectors = HWY_TARGET == HWY_AVX3 || HWY_TARGET == HWY_NEON ? 4 : 2;
+constexpr int kPanelWidth = kPanelVectors * kLanes;
+static_assert(kWidestPanel % kPanelWidth == 0 && kPageSlots % kLanes == 0);
+
+constexpr float kLowest = std::numeric_limits<float>::lowest();
+constexpr int kCacheLine = 64;
+
+HWY_INLINE Vector splat(float value) { return hn::Set(kFloats, value); }
+HWY_INLINE Vector load(const float* from) { return hn::LoadU(kFloats, from); }
+HWY_INLINE void store(Vector vector, float* to) { hn::StoreU(vector, kFloats, to); }
+HWY_INLINE float sum_of(Vector vector) { return hn::GetLane(hn::SumOfLanes(kFloats, vector)); }
+HWY_INLINE float max_of(Vector vector) { return hn::GetLane(hn::MaxOfLanes(kFloats, vector)); }
+
+// For the end of an array: `count` floats, and `filler` in the other lanes.
+HWY_INLINE Vector load_first(const float* from, int count, float filler = 0) {
+  if (HWY_LIKELY(count >= kLanes)) return load(from);
+  float lanes[kLanes];
+  for (int i = 0; i < kLanes; ++i) lanes[i] = i < count ? from[i] : filler;
+  return load(lanes);
+}
+
+HWY_INLINE void store_first(Vector vector, float* to, int count) {
+  if (HWY_LIKELY(count >= kLanes)) return store(vector, to);
+  float lanes[kLanes];
+  store(vector, lanes);
+  for (int i = 0; i < kLanes; ++i) {
+    if (i < count) to[i] = lanes[i];
+  }
+}
+
+HWY_INLINE void prefetch(const void* address) { __builtin_prefetch(address, 0, 2); }
+
+// exp(x) for x <= 0, within 3e-7 of its value. It is exactly 1 at 0, exactly 0 where the result
+// would be subnormal, and keeps a NaN.
+HWY_INLINE Vector exp_of_negative(Vector x) {
+  // Adding this rounds to a whole number n, and leaves the exponent field of 2^n in the low bits.
+  const Vector rounder = splat(0x1.8p23F + 127);
+  const Vector rounded = hn::MulAdd(x, splat(1.44269504F), rounder);
+  const Vector n = hn::Sub(rounded, rounder);
+  // ln 2 in two parts, the first so short that its product with n is exact.
+  Vector rest = hn::MulAdd(n, splat(-0.693359375F), x);
+  rest = hn::MulAdd(n, splat(2.12194440e-4F), rest);
+  Vector series = hn::MulAdd(rest, splat(1.0F / 720), splat(1.0F / 120));
+  series = hn::MulAdd(series, rest, splat(1.0F / 24));
+  series = hn::MulAdd(series, rest, splat(1.0F / 6));
+  series = hn::MulAdd(series, rest, splat(0.5F));
+  series = hn::MulAdd(series, rest, splat(1));
+  series = hn::MulAdd(series, rest, splat(1));
+  const Vector power = hn::BitCast(kFloats, hn::ShiftLeft<23>(hn::BitCast(kInts, rounded)));
+  return hn::IfThenZeroElse(hn::Lt(x, splat(-87)), hn::Mul(series, power));
+}
+
+// Sums that stay in registers. Each is one chain of multiply-adds in the order of add(), which is
+// why a row's bits do not depend on how many rows share the tile.
+template <int kRows>
+struct RegisterTile {
+  Vector sums[kRows][kPanelVectors];
+
+  HWY_INLINE RegisterTile() {
+#pragma GCC unroll 24
+    for (int i = 0; i < kRows * kPanelVectors; ++i) {
+      sums[i / kPanelVectors][i % kPanelVectors] = hn::Zero(kFloats);
+    }
+  }
+
+  // sums[row] += column[row × stride] × panel_row
+  HWY_INLINE void add(const float* column, ptrdiff_t stride,
+                      const Vector (&panel_row)[kPanelVectors]) {
+#pragma GCC unroll 6
+    for (int row = 0; row < kRows; ++row) {
+      const Vector factor = splat(column[row * stride]);
+#pragma GCC unroll 4
+      for (int v = 0; v < kPanelVectors; ++v) {
+        sums[row][v] = hn::MulAdd(factor, panel_row[v], sums[row][v]);
+      }
+    }
+  }
+
+  HWY_INLINE void write(float* out, ptrdiff_t stride) const {
+#pragma GCC unroll 24
+    for (int i = 0; i < kRows * kPanelVectors; ++i) {
+      const int row = i / kPanelVectors;
+      const int v = i % kPanelVectors;
+      store(sums[row][v], out + row * stride + v * kLanes);
+    }
+  }
+};
+
+// Calls Kernel::run<rows>, for 1 to kRegisterRows rows.
+template <typename Kernel, int kRows = kRegisterRows, typename... Args>
+HWY_INLINE void run_with_rows(int rows, const Args&... args) {
+  if constexpr (kRows > 1) {
+    if (rows < kRows) return run_with_rows<Kernel, kRows - 1>(rows, args...);
+  }
+  Kernel::template run<kRows>(args...);
+}
+
+// Rows are dealt out evenly, since a tile of one or two would wait on its own sums.
+struct RowGroups {
+  int rows;
+  int count = ceil_div(rows, kRegisterRows);
+
+  int first(int group) const { return rows * group / count; }
+  int size(int group) const { return first(group + 1) - first(group); }
+};

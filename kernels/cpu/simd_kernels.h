@@ -1,0 +1,95 @@
+// The innermost loops, compiled once for each kind of vector instruction. They run on one thread
+// and allocate nothing.
+#pragma once
+
+#include <span>
+#include <string>
+#include <vector>
+
+#include "kernels/backend.h"
+#include "kernels/host/host_cache.h"
+
+namespace kvstress {
+
+// The rows that share one pass over weights, keys or values.
+constexpr int kRegisterRows = 6;
+// Attention works on tiles of this many slots, at fixed places in the cache.
+constexpr int kTileSlots = 256;
+constexpr int kTilePages = kTileSlots / kPageSlots;
+// No target reads or writes more floats at a time. Scratch rows are padded to a multiple of it.
+constexpr int kWidestPanel = 64;
+
+// Rows of x against one panel of a packed matrix: [inputs][panel_width] weights.
+struct PanelProduct {
+  Rows x;
+  const std::byte* panel = nullptr;
+  NumberType type = NumberType::kF32;
+  const float* bias = nullptr;
+  Rows out;  // At most panel_width wide.
+  Store store = Store::kOverwrite;
+};
+
+// Up to kTileSlots slots of one head. Keys are [head_dim][kPageSlots] a page, so that a vector
+// spans slots; values are [kPageSlots][head_dim].
+struct KeyTile {
+  int slots = 0;
+  int head_dim = 0;
+  const float* keys[kTilePages];
+  const float* values[kTilePages];
+  const int* positions = nullptr;
+  // The keys that come next, to be fetched while the values are read. Null where there are none.
+  const float* next_keys[kTilePages];
+};
+
+// A softmax over one tile alone. SimdKernels::weigh_tiles then relates the tiles to each other.
+struct TileAttention {
+  Rows queries;              // Already scaled.
+  const int* positions;      // Of each query.
+  const int* visible_slots;  // Of each query, ascending: from here on the head is masked.
+  int first_slot;            // The tile's place in the head.
+  int window;                // INT_MAX for none.
+  Rows maxima;               // One column: the highest score.
+  Rows sums;                 // One column: the sum of exp(score - highest).
+  Rows exponentials;         // exp(score - highest), if it has rows.
+  Rows weighted_values;      // Their products with the values, if it has rows.
+};
+
+struct LogitSummary {
+  float highest = 0;
+  float log_total = 0;  // log Σ exp(logit - highest)
+  bool finite = true;
+};
+
+struct SimdKernels {
+  const char* name;
+  int lanes;
+  int panel_width;
+
+  void (*multiply_panel)(const PanelProduct& product);
+
+  void (*attend_tile)(const KeyTile& tile, const TileAttention& attention);
+  // For one query: weights[t] × tile t's exponentials is its attention. `maxima` is overwritten.
+  void (*weigh_tiles)(float* maxima_to_weights, const float* sums, int tiles);
+  // out = Σ weights[i × weight_stride] × rows[i], added up in order.
+  void (*weighted_sum)(Rows rows, const float* weights, ptrdiff_t weight_stride, float* out);
+  void (*tally)(const float* attention, int slots, float divisor, const AttentionTally& tally);
+  // By slot: each key's length; and its product with `direction`.
+  void (*key_norms)(const KeyTile& tile, float* out);
+  void (*key_products)(const KeyTile& tile, const float* direction, float* out);
+  // out[i] = Σ weights[slot] × component i of that slot's key.
+  void (*sum_keys)(const KeyTile& tile, const float* weights, float* out);
+
+  void (*normalize)(const float* x, const Norm& norm, float* out);
+  // x = f(x) × gate, or f(x) without one.
+  void (*activate)(float* x, const float* gate, int count, Activation activation);
+  void (*rotate)(float* heads, int width, int head_dim, const float* cosines, int pairs,
+                 float factor);
+  LogitSummary (*summarize_logits)(std::span<const float> logits);
+  float (*divergence)(std::span<const float> reference, const LogitSummary& of_reference,
+                      const float* logits, const LogitSummary& of_logits);
+};
+
+// Those that this processor can run, best first.
+std::vector<const SimdKernels*> supported_simd_kernels();
+
+}  // namespace kvstress

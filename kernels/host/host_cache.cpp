@@ -1,0 +1,246 @@
+#include "kernels/host/host_cache.h"
+
+#include <cassert>
+#include <numeric>
+
+#include "kernels/host/host_memory.h"
+
+namespace kvstress {
+namespace {
+
+template <typename T>
+void compact_list(std::vector<T>& by_slot, std::span<const SlotMove> moves, int keep) {
+  if (by_slot.empty()) return;
+  for (const SlotMove& move : moves) by_slot[move.to] = by_slot[move.from];
+  by_slot.resize(keep);
+}
+
+}  // namespace
+
+HostCache::HostCache(const AttentionShape& shape, const Needs& needs)
+    : shape_(shape),
+      needs_(needs),
+      heads_(shape.kv_heads),
+      queries_(std::make_shared<std::vector<float>>()) {
+  assert(!needs.reindex || shape.rotary != nullptr);
+}
+
+void HostCache::admit(Rows qkv) {
+  const int first = tokens_seen_;
+  tokens_seen_ += qkv.count;
+  assert(tokens_seen_ < 1 << kPositionBits);
+  for (Head& head : heads_) {
+    for (int position = first; position < tokens_seen_; ++position) {
+      head.positions.push_back(position);
+    }
+    if (needs_.attention_sums) head.attention_sums.resize(head.positions.size());
+    if (needs_.reindex) head.shifts.resize(head.positions.size());
+  }
+
+  const int history = needs_.recent_queries;
+  if (history == 0) return;
+  if (!is_sole_owner(queries_)) queries_ = std::make_shared<std::vector<float>>(*queries_);
+  const size_t width = shape_.query_width();
+  const size_t size = width * std::min(history, tokens_seen_);
+  // Left alone, a vector's growth could take twice the ring.
+  if (size > queries_->capacity()) queries_->reserve(std::min(2 * size, width * history));
+  queries_->resize(size);
+  for (int row = std::max(0, qkv.count - history); row < qkv.count; ++row) {
+    std::copy_n(qkv[row], width, queries_->data() + width * ((first + row) % history));
+  }
+}
+
+HostCache::Queries HostCache::newest_queries(int head, Rows qkv, Rows out) {
+  const int width = shape_.group() * shape_.head_dim;
+  return {
+      .head = head,
+      .rows = qkv.columns(head * width, width),
+      .first_position = tokens_seen_ - qkv.count,
+      .out = out.columns(head * width, width),
+      .tally = {.totals = needs_.attention_sums ? heads_[head].attention_sums.data() : nullptr},
+  };
+}
+
+CacheBytes HostCache::bytes(int tokens_ago) const {
+  AttentionShape one_head = shape_;
+  one_head.query_heads = shape_.group();
+  one_head.kv_heads = 1;
+  const int64_t slot_bytes = cache_bytes(one_head, {}, 1, 1).held;
+  CacheBytes total;
+  for (int head = 0; head < shape_.kv_heads; ++head) {
+    const CacheBytes bytes =
+        cache_bytes(one_head, needs_, entries(head) - tokens_ago, tokens_seen_ - tokens_ago);
+    total.allocated += tokens_ago == 0 ? slot_bytes * allocated_slots(head) : bytes.allocated;
+    total.held += bytes.held;
+    total.policy += bytes.policy;
+  }
+  return total;
+}
+
+std::unique_ptr<LayerCache> HostCache::fork(const Needs& needs) const {
+  assert(needs.recent_queries <= needs_.recent_queries);
+  assert(needs.attention_sums <= needs_.attention_sums && needs.reindex <= needs_.reindex);
+  assert(needs.reindex || !is_shifted(0));
+  std::unique_ptr<HostCache> copy = clone();
+  copy->keep_queries(needs.recent_queries);
+  copy->needs_ = needs;
+  for (Head& head : copy->heads_) {
+    if (!needs.attention_sums) head.attention_sums = std::vector<float>();
+    if (!needs.reindex) head.shifts = std::vector<int>();
+  }
+  return copy;
+}
+
+void HostCache::keep_queries(int count) {
+  if (count == needs_.recent_queries) return;
+  const size_t width = shape_.query_width();
+  const int kept = std::min(count, tokens_seen_);
+  auto ring = std::make_shared<std::vector<float>>(width * kept);
+  for (int position = tokens_seen_ - kept; position < tokens_seen_; ++position) {
+    std::copy_n(queries_->data() + width * (position % needs_.recent_queries), width,
+                ring->data() + width * (position % count));
+  }
+  queries_ = std::move(ring);
+}
+
+void HostCache::evict(const Scores& scores, std::span<const int> keep, Protection protection) {
+  for (int index = 0; index < shape_.kv_heads; ++index) {
+    if (keep[index] >= entries(index)) continue;
+    Head& head = heads_[index];
+    const std::vector<SlotMove> moves = select_survivors(scores.values[index], head.positions,
+                                                         keep[index], tokens_seen_, protection);
+    compact(index, moves, keep[index]);
+    compact_list(head.positions, moves, keep[index]);
+    compact_list(head.attention_sums, moves, keep[index]);
+    if (needs_.reindex) update_shifts(index);
+  }
+}
+
+std::vector<int> HostCache::slots_by_position(int head) const {
+  const std::vector<int>& positions = heads_[head].positions;
+  std::vector<int> slots(positions.size());
+  std::iota(slots.begin(), slots.end(), 0);
+  std::sort(slots.begin(), slots.end(), [&](int a, int b) { return positions[a] < positions[b]; });
+  return slots;
+}
+
+void HostCache::update_shifts(int head) {
+  heads_[head].shifts.resize(entries(head));
+  int place = tokens_seen_ - entries(head);
+  for (const int slot : slots_by_position(head)) {
+    heads_[head].shifts[slot] = place++ - heads_[head].positions[slot];
+  }
+}
+
+int HostCache::query_shift(int head, int position) const {
+  if (!is_shifted(head)) return 0;
+  const Head& held = heads_[head];
+  int place = -1;
+  for (size_t slot = 0; slot < held.positions.size(); ++slot) {
+    if (held.positions[slot] > position) continue;
+    place = std::max(place, held.positions[slot] + held.shifts[slot]);
+  }
+  return place < 0 ? 0 : place - position;
+}
+
+Scores HostCache::zero_scores() const {
+  int most = 0;
+  for (int head = 0; head < shape_.kv_heads; ++head) most = std::max(most, entries(head));
+  Scores scores{allocate_host_rows(shape_.kv_heads, most)};
+  std::fill_n(scores.values.data, scores.values.count * scores.values.stride, 0.0F);
+  return scores;
+}
+
+Scores HostCache::positions() const {
+  Scores scores = zero_scores();
+  for (int head = 0; head < shape_.kv_heads; ++head) {
+    std::copy_n(heads_[head].positions.data(), entries(head), scores.values[head]);
+  }
+  return scores;
+}
+
+Scores HostCache::attention_sums() const {
+  assert(needs_.attention_sums);
+  Scores scores = zero_scores();
+  for (int head = 0; head < shape_.kv_heads; ++head) {
+    std::copy_n(heads_[head].attention_sums.data(), entries(head), scores.values[head]);
+  }
+  return scores;
+}
+
+Scores HostCache::tally_recent(int queries, std::optional<float> vote_threshold) const {
+  const int history = needs_.recent_queries;
+  assert(queries <= history);
+  Scores scores = zero_scores();
+  const int width = shape_.group() * shape_.head_dim;
+  const Rows ring{queries_->data(), history, shape_.query_width(), shape_.query_width()};
+  std::vector<Queries> runs;
+  for (int head = 0; head < shape_.kv_heads; ++head) {
+    // Two runs where the ring wraps around.
+    for (int position = std::max(0, tokens_seen_ - queries); position < tokens_seen_;) {
+      const int count = std::min(tokens_seen_ - position, history - position % history);
+      runs.push_back({.head = head,
+                      .rows = ring.slice(position % history, count).columns(head * width, width),
+                      .first_position = position,
+                      .tally = {scores.values[head], vote_threshold}});
+      position += count;
+    }
+  }
+  recompute_attention(runs);
+  return scores;
+}
+
+Scores HostCache::mean_recent_attention(int queries) const {
+  Scores scores = tally_recent(queries, std::nullopt);
+  const auto count = static_cast<float>(std::min(queries, tokens_seen_));
+  for (int head = 0; head < shape_.kv_heads; ++head) {
+    for (float& score : std::span(scores.values[head], entries(head))) score /= count;
+  }
+  return scores;
+}
+
+Scores HostCache::count_votes(int queries, float threshold) const {
+  return tally_recent(queries, threshold);
+}
+
+Scores HostCache::negated(Scores scores) const {
+  for (int head = 0; head < shape_.kv_heads; ++head) {
+    for (float& score : std::span(scores.values[head], entries(head))) score = -score;
+  }
+  return scores;
+}
+
+Scores HostCache::mean_over_heads(Scores scores) const {
+  const std::span<float> mean(scores.values[0], entries(0));
+  for (int head = 1; head < shape_.kv_heads; ++head) {
+    assert(heads_[head].positions == heads_[0].positions);
+    const float* own = scores.values[head];
+    for (size_t slot = 0; slot < mean.size(); ++slot) mean[slot] += own[slot];
+  }
+  for (float& score : mean) score /= static_cast<float>(shape_.kv_heads);
+  for (int head = 1; head < shape_.kv_heads; ++head) {
+    std::copy(mean.begin(), mean.end(), scores.values[head]);
+  }
+  return scores;
+}
+
+Scores HostCache::pooled(Scores scores, Pooling pooling, int width, int recent) const {
+  const int reach = width / 2;
+  for (int head = 0; head < shape_.kv_heads; ++head) {
+    std::vector<int> slots = slots_by_position(head);
+    std::erase_if(slots,
+                  [&](int slot) { return heads_[head].positions[slot] >= tokens_seen_ - recent; });
+    std::vector<float> padded(slots.size() + 2 * reach);
+    for (size_t i = 0; i < slots.size(); ++i) padded[reach + i] = scores.values[head][slots[i]];
+    for (size_t i = 0; i < slots.size(); ++i) {
+      const float* first = &padded[i];
+      scores.values[head][slots[i]] =
+          pooling == Pooling::kMax
+              ? *std::max_element(first, first + width)
+              : std::accumulate(first, first + width, 0.0F) / static_cast<float>(width);
+    }
+  }
+  return scores;
+}
+
+}  // namespace kvstress

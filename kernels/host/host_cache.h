@@ -1,0 +1,96 @@
+// The book-keeping of a cache in the host's memory: positions, policy state and eviction. How keys
+// and values are stored, and the arithmetic on them, is left to each back end.
+#pragma once
+
+#include "kernels/layer_cache.h"
+#include "kernels/selection.h"
+
+namespace kvstress {
+
+// What becomes of the attention that queries give: per slot, it is added up in query order.
+struct AttentionTally {
+  float* totals = nullptr;
+  // If set, a query adds 1 where its attention is at least this, and nothing elsewhere.
+  std::optional<float> vote_threshold;
+};
+
+class HostCache : public LayerCache {
+ public:
+  // All by slot.
+  struct Head {
+    std::vector<int> positions;
+    std::vector<float> attention_sums;
+    // With Needs::reindex: the positions by which to move each key forward when it is read. That
+    // closes the gaps, while stored keys are rotated only once and new tokens keep their numbers.
+    std::vector<int> shifts;
+  };
+
+  // Queries of one KV head's group, for consecutive tokens.
+  struct Queries {
+    int head = 0;
+    Rows rows;
+    int first_position = 0;
+    Rows out;  // No rows if only the tally is wanted.
+    AttentionTally tally;
+  };
+
+  const AttentionShape& shape() const { return shape_; }
+  const Head& head(int index) const { return heads_[index]; }
+  // Whether a head's keys must be moved by its shifts.
+  bool is_shifted(int head) const { return needs_.reindex && entries(head) < tokens_seen_; }
+  // Moves a stored query to the place of the newest held entry that is not after it.
+  int query_shift(int head, int position) const;
+
+  // Books the tokens of `qkv`, whose keys and values the back end then stores in the last slots.
+  void admit(Rows qkv);
+  // What one head of the tokens just admitted has to do.
+  Queries newest_queries(int head, Rows qkv, Rows out);
+
+  int tokens_seen() const final { return tokens_seen_; }
+  int entries(int head) const final { return static_cast<int>(heads_[head].positions.size()); }
+  CacheBytes bytes(int tokens_ago) const final;
+  std::vector<int> held_positions(int head) const final { return heads_[head].positions; }
+  std::unique_ptr<LayerCache> fork(const Needs& needs) const final;
+  void evict(const Scores& scores, std::span<const int> keep, Protection protection) final;
+
+  Scores positions() const final;
+  Scores attention_sums() const final;
+  Scores mean_recent_attention(int queries) const final;
+  Scores count_votes(int queries, float threshold) const final;
+  Scores negated(Scores scores) const final;
+  Scores mean_over_heads(Scores scores) const final;
+  Scores pooled(Scores scores, Pooling pooling, int width, int recent) const final;
+
+ protected:
+  HostCache(const AttentionShape& shape, const Needs& needs);
+
+  Scores zero_scores() const;
+
+  virtual std::unique_ptr<HostCache> clone() const = 0;
+  virtual int allocated_slots(int head) const = 0;
+  // Makes the moves, then frees every slot from `keep` on.
+  virtual void compact(int head, std::span<const SlotMove> moves, int keep) = 0;
+  virtual void recompute_attention(std::span<const Queries> queries) const = 0;
+
+ private:
+  Scores tally_recent(int queries, std::optional<float> vote_threshold) const;
+  std::vector<int> slots_by_position(int head) const;
+  void keep_queries(int count);
+  void update_shifts(int head);
+
+  AttentionShape shape_;
+  Needs needs_;
+  int tokens_seen_ = 0;
+  std::vector<Head> heads_;
+  // A ring: position p has row p % Needs::recent_queries. Forks share it until one of them writes.
+  std::shared_ptr<std::vector<float>> queries_;
+};
+
+// Whether the caller may write to what `shared` points at, as no fork can be reading it.
+template <typename T>
+bool is_sole_owner(const std::shared_ptr<T>& shared) {
+  // Dropping the copy synchronises with the owners that have let go; reading the count would not.
+  return shared.use_count() == 1 && std::shared_ptr<T>(shared) != nullptr;
+}
+
+}  // namespace kvstress

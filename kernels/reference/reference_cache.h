@@ -1,0 +1,37 @@
+#pragma once
+
+#include "kernels/host/host_cache.h"
+
+namespace kvstress {
+
+// A list of vectors per head, and attention as its formula reads.
+class ReferenceCache final : public HostCache {
+ public:
+  ReferenceCache(const AttentionShape& shape, const Needs& needs);
+
+  void append_and_attend(Rows qkv, Rows out);
+
+  Scores key_norms() const override;
+  Scores key_cosines_with_mean() const override;
+
+ private:
+  using Vector = std::vector<float>;
+  struct Entry {
+    Vector key;
+    Vector value;
+  };
+
+  std::unique_ptr<HostCache> clone() const override;
+  int allocated_slots(int head) const override { return entries(head); }
+  void compact(int head, std::span<const SlotMove> moves, int keep) override;
+  void recompute_attention(std::span<const Queries> queries) const override;
+
+  std::vector<Vector> keys_as_read(int head) const;
+  std::vector<double> attention(int head, const std::vector<Vector>& keys, const float* query,
+                                int position) const;
+  void attend(const Queries& queries) const;
+
+  std::vector<std::vector<Entry>> entries_;  // [head][slot]
+};
+
+}  // namespace kvstress

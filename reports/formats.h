@@ -15,6 +15,8 @@ struct ReportOptions {
   std::vector<std::string> metrics;
   // For `svg`: any of "budget", "memory", "depth" and "position". By default, all that have data.
   std::vector<std::string> plots;
+  // For `latex`: a whole document, in place of tables to \input.
+  bool standalone = false;
 };
 
 struct ReportFormat {

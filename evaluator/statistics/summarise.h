@@ -3,10 +3,10 @@
 #pragma once
 
 #include <map>
-#include <memory>
 #include <span>
 #include <vector>
 
+#include "evaluator/statistics/tally.h"
 #include "reports/run.h"
 
 namespace kvstress {
@@ -15,9 +15,6 @@ namespace kvstress {
 class Summariser {
  public:
   explicit Summariser(std::vector<TaskDescription> tasks);
-  ~Summariser();
-  Summariser(Summariser&&) noexcept;
-  Summariser& operator=(Summariser&&) noexcept;
 
   // Throws for an undescribed task or metric, a score out of range, or a cell's sample seen twice.
   void add(const SampleRecord& record);
@@ -26,10 +23,8 @@ class Summariser {
   std::vector<Cell> cells() const;
 
  private:
-  struct Tally;
-
   std::vector<TaskDescription> tasks_;
-  std::map<CellKey, std::unique_ptr<Tally>> tallies_;
+  std::map<CellKey, Tally> tallies_;
 };
 
 std::vector<Cell> summarise(const std::vector<TaskDescription>& tasks,

@@ -1,0 +1,194 @@
+#include "evaluator/statistics/estimates.h"
+
+#include <algorithm>
+#include <cmath>
+#include <limits>
+#include <numbers>
+
+#include "evaluator/statistics/distributions.h"
+
+namespace kvstress {
+namespace {
+
+constexpr double kInfinity = std::numeric_limits<double>::infinity();
+constexpr int kMostSamples = 10'000'000;
+
+bool is_binary(const WeightedValue& score) {
+  return score.weight == 1 && (score.value == 0 || score.value == 1);
+}
+
+// What a sample adds to the sum that is divided by the weights. For a perplexity, the ratio is the
+// logarithm.
+double amount_of(MetricKind kind, const WeightedValue& score) {
+  switch (kind) {
+    case MetricKind::kBoundedMean:
+      return score.value * score.weight;
+    case MetricKind::kPerplexity:
+      return -score.value;
+    case MetricKind::kBitsPerByte:
+      return -score.value / std::numbers::ln2;
+    case MetricKind::kRatio:
+      break;
+  }
+  return score.value;
+}
+
+// A ratio of sums, linearised (the delta method): its error is that of the mean of the residuals.
+// With equal weights they are the values minus their mean.
+struct Ratio {
+  double value = 0;
+  std::vector<double> residuals;
+
+  double standard_error() const {
+    double squares = 0;
+    for (const double residual : residuals) squares += residual * residual;
+    const auto n = static_cast<double>(residuals.size());
+    return std::sqrt(squares / (n - 1) / n);
+  }
+
+  Interval student_interval() const {
+    if (residuals.size() < 2) return {value, -kInfinity, kInfinity};
+    const double half = student_quantile(residuals.size() - 1, 1 - kTail) * standard_error();
+    return {value, value - half, value + half};
+  }
+};
+
+Ratio ratio_of(MetricKind kind, std::span<const WeightedValue> scores) {
+  double amount = 0;
+  double weight = 0;
+  for (const WeightedValue& score : scores) {
+    amount += amount_of(kind, score);
+    weight += score.weight;
+  }
+  Ratio ratio{.value = amount / weight};
+  const double mean_weight = weight / static_cast<double>(scores.size());
+  for (const WeightedValue& score : scores) {
+    ratio.residuals.push_back((amount_of(kind, score) - ratio.value * score.weight) / mean_weight);
+  }
+  return ratio;
+}
+
+// Gaffke's interval needs one bounded difference a sample, and so one weight for both its sides.
+std::optional<BoundedSample> bounded_differences(MetricKind kind,
+                                                 std::span<const ScorePair> pairs) {
+  if (kind != MetricKind::kBoundedMean) return std::nullopt;
+  std::vector<WeightedValue> differences;
+  for (const auto& [score, reference] : pairs) {
+    if (score.weight != reference.weight) return std::nullopt;
+    differences.push_back({score.value - reference.value, score.weight});
+  }
+  return BoundedSample(std::move(differences), -1, 1);
+}
+
+Interval student_difference(MetricKind kind, std::span<const ScorePair> pairs) {
+  std::vector<WeightedValue> scores;
+  std::vector<WeightedValue> references;
+  for (const ScorePair& pair : pairs) {
+    scores.push_back(pair.score);
+    references.push_back(pair.reference);
+  }
+  Ratio difference = ratio_of(kind, scores);
+  const Ratio reference = ratio_of(kind, references);
+  difference.value -= reference.value;
+  for (size_t i = 0; i < pairs.size(); ++i) difference.residuals[i] -= reference.residuals[i];
+  const Interval interval = difference.student_interval();
+  if (kind != MetricKind::kPerplexity) return interval;
+  // The interval is that of the two perplexities' ratio, stated in points of the reference's.
+  const auto points = [&](double log_ratio) {
+    return log_ratio == 0 ? 0 : std::exp(reference.value) * std::expm1(log_ratio);
+  };
+  return {points(interval.value), points(interval.low), points(interval.high)};
+}
+
+}  // namespace
+
+Interval clopper_pearson(int successes, int n) {
+  const int failures = n - successes;
+  return {.value = static_cast<double>(successes) / n,
+          .low = successes == 0 ? 0 : beta_quantile(successes, failures + 1, kTail),
+          .high = failures == 0 ? 1 : beta_quantile(successes + 1, failures, 1 - kTail)};
+}
+
+double mcnemar_p(int lost, int gained) {
+  if (lost == gained) return 1;
+  return std::min(1.0, 2 * fair_coin_cdf(std::min(lost, gained), lost + gained));
+}
+
+Interval estimate(MetricKind kind, std::span<const WeightedValue> scores) {
+  if (kind == MetricKind::kBoundedMean) {
+    if (!std::all_of(scores.begin(), scores.end(), is_binary)) {
+      return BoundedSample({scores.begin(), scores.end()}, 0, 1).interval();
+    }
+    // The same interval, and quicker.
+    const auto is_right = [](const WeightedValue& score) { return score.value == 1; };
+    return clopper_pearson(std::count_if(scores.begin(), scores.end(), is_right), scores.size());
+  }
+  Interval interval = ratio_of(kind, scores).student_interval();
+  // A divergence or a code length is never negative, however widely it scatters.
+  const auto is_negative = [&](const WeightedValue& score) { return amount_of(kind, score) < 0; };
+  if (std::none_of(scores.begin(), scores.end(), is_negative)) {
+    interval.low = std::max(interval.low, 0.0);
+  }
+  if (kind != MetricKind::kPerplexity) return interval;
+  return {std::exp(interval.value), std::exp(interval.low), std::exp(interval.high)};
+}
+
+std::optional<double> standard_error(MetricKind kind, std::span<const WeightedValue> scores) {
+  const auto weighs_otherwise = [&](const auto& score) { return score.weight != scores[0].weight; };
+  if (kind != MetricKind::kBoundedMean || scores.size() < 2 ||
+      std::any_of(scores.begin(), scores.end(), weighs_otherwise)) {
+    return std::nullopt;
+  }
+  return ratio_of(kind, scores).standard_error();
+}
+
+Change change_of(const MetricDescription& metric, const ScorePair& pair) {
+  const auto level = [&](const WeightedValue& score) {
+    return metric.is_bounded() ? score.value : amount_of(metric.kind, score) / score.weight;
+  };
+  if (level(pair.score) == level(pair.reference)) return Change::kSame;
+  const bool rose = level(pair.score) > level(pair.reference);
+  return rose == metric.higher_is_better ? Change::kGained : Change::kLost;
+}
+
+PairedDifference compare(const MetricDescription& metric, std::span<const ScorePair> pairs) {
+  PairedDifference paired{.n = static_cast<int>(pairs.size())};
+  bool binary = metric.is_bounded();
+  for (const ScorePair& pair : pairs) {
+    const Change change = change_of(metric, pair);
+    paired.lost += change == Change::kLost;
+    paired.gained += change == Change::kGained;
+    binary = binary && is_binary(pair.score) && is_binary(pair.reference);
+  }
+  if (binary) paired.mcnemar_p = mcnemar_p(paired.lost, paired.gained);
+  const std::optional<BoundedSample> bounded = bounded_differences(metric.kind, pairs);
+  paired.difference = bounded ? bounded->interval() : student_difference(metric.kind, pairs);
+  return paired;
+}
+
+std::optional<int> samples_to_decide(const MetricDescription& metric,
+                                     std::span<const ScorePair> pairs, double limit) {
+  const auto n = static_cast<double>(pairs.size());
+  const std::optional<BoundedSample> bounded = bounded_differences(metric.kind, pairs);
+  if (!bounded) {
+    // The interval's arm shrinks as the square root of n.
+    const Interval now = student_difference(metric.kind, pairs);
+    const double arm = (limit < now.value ? now.low : now.high) - now.value;
+    const double needed = std::ceil(n * std::pow(arm / (limit - now.value), 2));
+    return needed <= kMostSamples ? std::optional(static_cast<int>(needed)) : std::nullopt;
+  }
+  if (!bounded->would_exclude(limit, kMostSamples / n)) return std::nullopt;
+  int too_few = static_cast<int>(n);
+  int enough = kMostSamples;
+  while (enough - too_few > 1) {
+    const int middle = too_few + (enough - too_few) / 2;
+    (bounded->would_exclude(limit, middle / n) ? enough : too_few) = middle;
+  }
+  return enough;
+}
+
+double fewest_samples_to_pass(double margin) {
+  return std::ceil(std::log(kTail) / std::log1p(-margin));
+}
+
+}  // namespace kvstress

@@ -1,0 +1,86 @@
+#include "evaluator/statistics/summarise.h"
+
+#include <algorithm>
+
+#include "common/error.h"
+
+namespace kvstress {
+namespace {
+
+// A probe is meant to be easy with a full cache. A benchmark is not, but near 0 it shows nothing.
+constexpr double kWeakProbeScore = 0.8;
+constexpr double kWeakBenchmarkScore = 0.1;
+
+std::optional<CellWarning> reference_warning(const TaskDescription& task, const Cell* full) {
+  if (full == nullptr) return CellWarning{"no-full", "there is no `full` cell to compare with"};
+  const MetricDescription& metric = task.metrics[0];
+  const CellMetric* main = full->find_metric(metric.name);
+  const double least = task.is_probe ? kWeakProbeScore : kWeakBenchmarkScore;
+  if (main == nullptr || !metric.is_bounded() || !metric.higher_is_better ||
+      main->score.value >= least) {
+    return std::nullopt;
+  }
+  return CellWarning{"weak-full",
+                     fmt::format("`full` itself scores below {:.0f}%, so this measures the model "
+                                 "as much as the compression",
+                                 100 * least)};
+}
+
+void add_shared_warnings(const TaskDescription& task, const Cell* full, Cell& cell) {
+  if (auto warning = reference_warning(task, full)) cell.warnings.push_back(*warning);
+  if (task.is_partial()) {
+    cell.warnings.push_back(
+        {"partial-split", fmt::format("partial split: the data has {} items, the official split {}",
+                                      *task.items, *task.official_items)});
+  }
+  for (const std::string& text : task.warnings) cell.warnings.push_back({"task", text});
+}
+
+}  // namespace
+
+Summariser::Summariser(std::vector<TaskDescription> tasks) : tasks_(std::move(tasks)) {}
+
+void Summariser::add(const SampleRecord& record) {
+  const auto task = std::find_if(tasks_.begin(), tasks_.end(),
+                                 [&](const auto& known) { return known.name == record.cell.task; });
+  if (task == tasks_.end() || task->metrics.empty()) {
+    throw Error("{}, sample {}: the run does not describe this task", record.cell.name(),
+                record.sample);
+  }
+  if (const auto known = tallies_.find(record.cell); known != tallies_.end()) {
+    known->second.add(record, *task);
+    return;
+  }
+  Tally first;  // A refused record must not leave an empty cell behind.
+  first.add(record, *task);
+  tallies_.emplace(record.cell, std::move(first));
+}
+
+std::vector<Cell> Summariser::cells() const {
+  std::vector<Cell> cells;
+  for (const TaskDescription& task : tasks_) {
+    std::vector<CellKey> keys;
+    for (const auto& [key, tally] : tallies_) {
+      if (key.task == task.name) keys.push_back(key);
+    }
+    std::sort(keys.begin(), keys.end(), is_shown_before);
+    size_t full_index = 0;  // `full` comes first among the cells of its length.
+    for (const CellKey& key : keys) {
+      const auto found = tallies_.find(key.full());
+      const Tally* full = found == tallies_.end() ? nullptr : &found->second;
+      if (key == key.full()) full_index = cells.size();
+      cells.push_back(tallies_.at(key).summarise(key, task, full));
+      add_shared_warnings(task, full == nullptr ? nullptr : &cells[full_index], cells.back());
+    }
+  }
+  return cells;
+}
+
+std::vector<Cell> summarise(const std::vector<TaskDescription>& tasks,
+                            std::span<const SampleRecord> records) {
+  Summariser summariser(tasks);
+  for (const SampleRecord& record : records) summariser.add(record);
+  return summariser.cells();
+}
+
+}  // namespace kvstress

@@ -1,0 +1,196 @@
+#include "evaluator/statistics/tally.h"
+
+#include <algorithm>
+#include <array>
+#include <cmath>
+
+#include "common/error.h"
+#include "common/rng.h"
+
+namespace kvstress {
+namespace {
+
+constexpr int kDepthBins = 5;
+
+[[noreturn]] void refuse(const SampleRecord& record, std::string_view problem) {
+  throw Error("{}, sample {}: {}", record.cell.name(), record.sample, problem);
+}
+
+std::vector<WeightedValue> scores_by_metric(const SampleRecord& record,
+                                            const TaskDescription& task) {
+  std::vector<WeightedValue> scores(task.metrics.size(), {.weight = 0});
+  for (const auto& [name, value, weight] : record.scores) {
+    const MetricDescription* metric = task.find_metric(name);
+    if (metric == nullptr) refuse(record, fmt::format("the task has no metric \"{}\"", name));
+    if (!std::isfinite(value) || (metric->is_bounded() && (value < 0 || value > 1))) {
+      refuse(record, fmt::format("the score {} is out of range for {}", value, name));
+    }
+    if (!std::isfinite(weight) || weight <= 0) {
+      refuse(record, fmt::format("the weight {} of {} is not above 0", weight, name));
+    }
+    scores[metric - task.metrics.data()] = {value, weight};
+  }
+  return scores;
+}
+
+double median(std::vector<int> values) {
+  std::sort(values.begin(), values.end());
+  return values[(values.size() - 1) / 2] / 2.0 + values[values.size() / 2] / 2.0;
+}
+
+}  // namespace
+
+void Tally::add(const SampleRecord& record, const TaskDescription& task) {
+  Row row{.prompt = Rng(0).derive(record.prompt_sha256).next(),
+          .depth = record.depth,
+          .scores = scores_by_metric(record, task)};
+  if (const std::optional<CacheUse>& use = record.cache) {
+    row.bytes = {static_cast<double>(use->peak_bytes + use->policy_bytes), use->mean_bytes,
+                 use->mean_policy_bytes};
+  }
+  if (!rows_.emplace(record.sample, std::move(row)).second) refuse(record, "recorded twice");
+  add_counts(record);
+}
+
+void Tally::add_counts(const SampleRecord& record) {
+  if (const std::optional<CacheUse>& use = record.cache) {
+    ++with_cache_;
+    largest_.peak_bytes = std::max(largest_.peak_bytes, use->peak_bytes);
+    largest_.policy_bytes = std::max(largest_.policy_bytes, use->policy_bytes);
+    largest_.number_type = std::max(largest_.number_type, use->number_type);
+    largest_.declared |= use->declared;
+  }
+  if (record.evicted) {
+    ++with_evicted_;
+    evicted_ += *record.evicted;
+    nothing_evicted_ += *record.evicted == 0;
+  }
+  if (record.budget_entries) budget_entries_.push_back(*record.budget_entries);
+  only_protected_ += record.protection_fills_budget;
+  hit_cap_ += record.hit_cap;
+  for (const std::string& phrase : record.warnings) ++phrases_[phrase];
+}
+
+std::vector<Tally::RowPair> Tally::pair_with(const Tally& full, const CellKey& key) const {
+  std::vector<RowPair> pairs;
+  for (const auto& [sample, row] : rows_) {
+    const auto reference = full.rows_.find(sample);
+    if (reference == full.rows_.end()) continue;
+    if (reference->second.prompt != row.prompt) {
+      throw Error("{}, sample {}: its prompt_sha256 is not that of `full`, so they do not compare",
+                  key.name(), sample);
+    }
+    pairs.push_back({&row, &reference->second});
+  }
+  return pairs;
+}
+
+std::optional<CellMetric> Tally::summarise_metric(const MetricDescription& metric, size_t index,
+                                                  const std::vector<RowPair>& pairs) const {
+  std::vector<WeightedValue> scores;
+  for (const auto& [sample, row] : rows_) {
+    if (row.scores[index].weight > 0) scores.push_back(row.scores[index]);
+  }
+  if (scores.empty()) return std::nullopt;
+  CellMetric summary{.name = metric.name,
+                     .n = static_cast<int>(scores.size()),
+                     .score = estimate(metric.kind, scores),
+                     .standard_error = standard_error(metric.kind, scores)};
+  std::vector<ScorePair> paired;
+  for (const auto& [row, reference] : pairs) {
+    const ScorePair pair{row->scores[index], reference->scores[index]};
+    // A slice, such as the tokens after an eviction, may cover other tokens in each cell.
+    if (metric.is_slice() && pair.score.weight != pair.reference.weight) return summary;
+    if (pair.score.weight > 0 && pair.reference.weight > 0) paired.push_back(pair);
+  }
+  if (!paired.empty()) summary.vs_full = compare(metric, paired);
+  return summary;
+}
+
+std::optional<CellCache> Tally::summarise_cache(const CellKey& key, const Tally* full,
+                                                const std::vector<RowPair>& pairs) const {
+  if (with_cache_ < n()) return std::nullopt;
+  const auto fold = [](Bytes& total, const Bytes& bytes) {
+    total.peak = std::max(total.peak, bytes.peak);
+    total.mean_entries += bytes.mean_entries;
+    total.mean_policy += bytes.mean_policy;
+  };
+  const auto shown = [&](const Bytes& total, size_t count) {
+    return key.is_cut_once() ? (total.mean_entries + total.mean_policy) / count : total.peak;
+  };
+  Bytes all;
+  for (const auto& [sample, row] : rows_) fold(all, row.bytes);
+  CellCache cache{.use = largest_, .shown_bytes = shown(all, n())};
+  cache.use.mean_bytes = all.mean_entries / n();
+  cache.use.mean_policy_bytes = all.mean_policy / n();
+
+  if (key.is_full()) cache.ratio_to_full = 1;
+  if (pairs.empty() || full->with_cache_ < full->n()) return cache;
+  Bytes own;
+  Bytes reference;
+  for (const RowPair& pair : pairs) {
+    fold(own, pair.row->bytes);
+    fold(reference, pair.reference->bytes);
+  }
+  if (shown(reference, 1) > 0) cache.ratio_to_full = shown(own, 1) / shown(reference, 1);
+  return cache;
+}
+
+std::vector<DepthScore> Tally::summarise_depths(MetricKind kind) const {
+  const std::optional<double> first = rows_.begin()->second.depth;
+  bool all_at_first = true;
+  std::array<std::vector<WeightedValue>, kDepthBins> bins;
+  for (const auto& [sample, row] : rows_) {
+    if (!row.depth || row.scores[0].weight == 0) continue;
+    all_at_first = all_at_first && row.depth == first;
+    const int bin = std::clamp(static_cast<int>(*row.depth * kDepthBins), 0, kDepthBins - 1);
+    bins[bin].push_back(row.scores[0]);
+  }
+  std::vector<DepthScore> depths;
+  for (int bin = 0; bin < kDepthBins; ++bin) {
+    if (bins[bin].empty()) continue;
+    depths.push_back({.from = all_at_first ? *first : bin / double{kDepthBins},
+                      .to = all_at_first ? *first : (bin + 1) / double{kDepthBins},
+                      .n = static_cast<int>(bins[bin].size()),
+                      .score = estimate(kind, bins[bin])});
+  }
+  return depths;
+}
+
+std::vector<CellWarning> Tally::warnings(const CellKey& key) const {
+  std::vector<CellWarning> all;
+  const auto count = [&](const char* code, int samples, const std::string& text) {
+    if (samples > 0) all.push_back({code, text, samples});
+  };
+  if (key.budget && nothing_evicted_ == n()) {
+    all.push_back({"nothing-evicted", "the budget never took effect: nothing was evicted"});
+  } else if (key.budget) {
+    count("some-not-evicted", nothing_evicted_, "everything fitted, so nothing was evicted");
+  }
+  count("only-protected", only_protected_,
+        "protected entries (sinks and recent) filled the budget, so no score was used");
+  count("hit-cap", hit_cap_, "the reply ran into the cap on new tokens");
+  for (const auto& [phrase, samples] : phrases_) count("sample", samples, phrase);
+  if (largest_.declared) all.push_back({"declared-memory", "memory is declared, not measured"});
+  return all;
+}
+
+Cell Tally::summarise(const CellKey& key, const TaskDescription& task, const Tally* full) const {
+  const std::vector<RowPair> pairs =
+      full == nullptr || full == this ? std::vector<RowPair>() : pair_with(*full, key);
+  Cell cell{.key = key, .n = n()};
+  for (size_t i = 0; i < task.metrics.size(); ++i) {
+    if (auto metric = summarise_metric(task.metrics[i], i, pairs)) cell.metrics.push_back(*metric);
+  }
+  cell.cache = summarise_cache(key, full, pairs);
+  if (with_evicted_ == n()) cell.evicted = static_cast<double>(evicted_) / n();
+  if (!budget_entries_.empty()) {
+    cell.median_budget_entries = median(budget_entries_);
+    cell.protected_share = static_cast<double>(only_protected_) / n();
+  }
+  cell.by_depth = summarise_depths(task.metrics[0].kind);
+  cell.warnings = warnings(key);
+  return cell;
+}
+
+}  // namespace kvstress

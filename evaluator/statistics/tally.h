@@ -1,0 +1,61 @@
+// The numbers of one cell's records, and the Cell that follows from them.
+#pragma once
+
+#include <map>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "evaluator/statistics/estimates.h"
+#include "reports/run.h"
+
+namespace kvstress {
+
+class Tally {
+ public:
+  void add(const SampleRecord& record, const TaskDescription& task);
+  // Without the warnings that depend on the task or on other cells. `full` may be null.
+  Cell summarise(const CellKey& key, const TaskDescription& task, const Tally* full) const;
+
+ private:
+  struct Bytes {
+    double peak = 0;  // Entries and policy state.
+    double mean_entries = 0;
+    double mean_policy = 0;
+  };
+  struct Row {
+    uint64_t prompt = 0;  // Stands for the digest, in an eighth of the room.
+    std::optional<double> depth;
+    Bytes bytes;
+    std::vector<WeightedValue> scores;  // One per metric of the task. A weight of 0 means none.
+  };
+  struct RowPair {
+    const Row* row;
+    const Row* reference;
+  };
+
+  void add_counts(const SampleRecord& record);
+  std::vector<RowPair> pair_with(const Tally& full, const CellKey& key) const;
+  std::optional<CellMetric> summarise_metric(const MetricDescription& metric, size_t index,
+                                             const std::vector<RowPair>& pairs) const;
+  std::optional<CellCache> summarise_cache(const CellKey& key, const Tally* full,
+                                           const std::vector<RowPair>& pairs) const;
+  std::vector<DepthScore> summarise_depths(MetricKind kind) const;
+  std::vector<CellWarning> warnings(const CellKey& key) const;
+  int n() const { return static_cast<int>(rows_.size()); }
+
+  // Real numbers are summed in the order of the samples, so that the order of the records leaves
+  // no trace in the bits. Whole numbers are summed as they come.
+  std::map<int, Row> rows_;
+  std::vector<int> budget_entries_;
+  CacheUse largest_;
+  int with_cache_ = 0;
+  int with_evicted_ = 0;
+  int64_t evicted_ = 0;
+  int nothing_evicted_ = 0;
+  int only_protected_ = 0;
+  int hit_cap_ = 0;
+  std::map<std::string, int> phrases_;
+};
+
+}  // namespace kvstress

@@ -1,0 +1,210 @@
+// Records and reports from JSON. Unknown fields are ignored, so that later versions may add some.
+#include <limits>
+
+#include "common/error.h"
+#include "reports/json_field.h"
+#include "reports/run_files.h"
+
+namespace kvstress {
+namespace {
+
+constexpr double kInfinity = std::numeric_limits<double>::infinity();
+
+bool flag(const JsonField& field) { return field.present() && field.boolean(); }
+
+// `check` throws an Error of its own, which then gets the field's place.
+template <typename Check>
+auto checked_text(const JsonField& field, Check check) {
+  const std::string text = field.text();
+  try {
+    return check(text);
+  } catch (const Error& error) {
+    field.refuse(fmt::format("is wrong: {}", error.what()));
+  }
+}
+
+CellKey parse_key(const JsonField& json) {
+  CellKey key;
+  key.task = json["task"].text();
+  key.length = json["length"].if_present(&JsonField::small_count);
+  key.policy = json["policy"].text();
+  if (json["budget"].present()) {
+    key.budget = checked_text(json["budget"], [](auto text) { return Budget(text).text(); });
+  }
+  if (json["regime"].present()) key.regime = checked_text(json["regime"], parse_regime);
+  return key;
+}
+
+CacheUse parse_cache(const JsonField& json) {
+  CacheUse use;
+  use.peak_bytes = json["peak_bytes"].count();
+  use.mean_bytes = json["mean_bytes"].number();
+  use.policy_bytes = json["policy_bytes"].count();
+  use.mean_policy_bytes = json["mean_policy_bytes"].number();
+  use.number_type = json["number_type"].text();
+  use.declared = flag(json["declared"]);
+  return use;
+}
+
+std::vector<RecordScore> parse_scores(const JsonField& values, const JsonField& weights) {
+  std::vector<RecordScore> scores;
+  for (const std::string& metric : values.keys()) {
+    RecordScore score{.metric = metric, .value = values[metric].number()};
+    if (weights.present() && weights[metric].present()) score.weight = weights[metric].number();
+    if (score.weight <= 0) weights[metric].refuse("should be above 0");
+    scores.push_back(std::move(score));
+  }
+  return scores;
+}
+
+// JSON has no infinity, so null stands for it.
+Interval parse_interval(const JsonField& json, std::string_view value_key = "value") {
+  const auto number = [&](std::string_view key, double if_null) {
+    if (!json.has(key)) json[key].refuse("is missing");
+    return json[key].if_present(&JsonField::number).value_or(if_null);
+  };
+  return {number(value_key, kInfinity), number("low", -kInfinity), number("high", kInfinity)};
+}
+
+PairedDifference parse_difference(const JsonField& json) {
+  return {.n = json["n"].small_count(),
+          .lost = json["lost"].small_count(),
+          .gained = json["gained"].small_count(),
+          .difference = parse_interval(json, "difference"),
+          .mcnemar_p = json["mcnemar_p"].if_present(&JsonField::number)};
+}
+
+CellMetric parse_metric(const std::string& name, const JsonField& json) {
+  CellMetric metric;
+  metric.name = name;
+  metric.n = json["n"].small_count();
+  metric.score = parse_interval(json);
+  metric.standard_error = json["standard_error"].if_present(&JsonField::number);
+  metric.vs_full = json["vs_full"].if_present(parse_difference);
+  return metric;
+}
+
+DepthScore parse_depth(const JsonField& json) {
+  return {json["from"].number(), json["to"].number(), json["n"].small_count(),
+          parse_interval(json)};
+}
+
+CellWarning parse_warning(const JsonField& json) {
+  return {json["code"].text(), json["text"].text(),
+          json["samples"].if_present(&JsonField::small_count)};
+}
+
+Cell parse_cell(const JsonField& json) {
+  Cell cell;
+  cell.key = parse_key(json);
+  cell.n = json["n"].small_count();
+  for (const std::string& name : json["metrics"].keys()) {
+    cell.metrics.push_back(parse_metric(name, json["metrics"][name]));
+  }
+  const JsonField cache = json["cache"];
+  if (cache["peak_bytes"].present()) {
+    cell.cache = {parse_cache(cache), cache["shown_bytes"].number(),
+                  cache["ratio_to_full"].if_present(&JsonField::number)};
+  }
+  cell.evicted = cache["evicted"].if_present(&JsonField::number);
+  cell.median_budget_entries = json["median_budget_entries"].if_present(&JsonField::number);
+  cell.protected_share = json["protected_share"].if_present(&JsonField::number);
+  cell.by_depth = json["by_depth"].list(parse_depth);
+  cell.warnings = json["warning_details"].list(parse_warning);
+  return cell;
+}
+
+MetricDescription parse_description(const JsonField& json) {
+  const std::string kind = json["kind"].text();
+  for (size_t i = 0; i < kMetricKindNames.size(); ++i) {
+    if (kind != kMetricKindNames[i]) continue;
+    return {json["name"].text(), static_cast<MetricKind>(i), json["higher_is_better"].boolean()};
+  }
+  json["kind"].refuse(fmt::format("is \"{}\", which this version does not know", kind));
+}
+
+TaskDescription parse_task(const JsonField& json) {
+  TaskDescription task;
+  task.name = json["name"].text();
+  task.is_probe = json["probe"].boolean();
+  task.metrics = json["metrics"].list(parse_description);
+  if (task.metrics.empty()) json["metrics"].refuse("should list at least one metric");
+  task.fewshot = json["fewshot"].small_count();
+  task.warnings = json["warnings"].list(&JsonField::text);
+  const JsonField data = json["data"];
+  task.data_source = data["source"].text();
+  task.data_digest = data["digest"].text();
+  task.items = data["n"].if_present(&JsonField::count);
+  task.official_items = data["official_n"].if_present(&JsonField::count);
+  return task;
+}
+
+InapplicableCell parse_inapplicable(const JsonField& json) {
+  return {parse_key(json), json["reason"].text()};
+}
+
+RunShard parse_shard(const JsonField& json) {
+  return {json["index"].small_count(), json["count"].small_count()};
+}
+
+void check_version(const JsonField& field) {
+  if (!field.present()) field.refuse("is missing, so this is not the report of a kvstress run");
+  if (field.count() <= kSchemaVersion) return;
+  field.refuse(fmt::format("is {}, but this kvstress reads up to {}; use a newer kvstress",
+                           field.count(), kSchemaVersion));
+}
+
+}  // namespace
+
+SampleRecord parse_record(std::string_view line, std::string_view source, size_t line_number) {
+  const JsonField json = JsonField::parse(line, source, line_number);
+  SampleRecord record;
+  record.cell = parse_key(json);
+  record.sample = json["sample"].small_count();
+  record.item = json["item"].if_present(&JsonField::small_count);
+  record.shots = json["shots"].list(&JsonField::small_count);
+  record.depth = json["depth"].if_present(&JsonField::number);
+  if (record.depth && (*record.depth < 0 || *record.depth > 1)) {
+    json["depth"].refuse("should lie in 0..1");
+  }
+  record.prompt_sha256 = json["prompt_sha256"].text();
+  record.prompt_tokens = json["prompt_tokens"].if_present(&JsonField::small_count);
+  record.expected = json["expected"].list(&JsonField::text);
+  record.output = json["output"].if_present(&JsonField::text);
+  record.output_ids = json["output_ids"].list(&JsonField::small_count);
+  record.loglikelihoods = json["loglikelihoods"].list(&JsonField::number);
+  record.scores = parse_scores(json["scores"], json["weights"]);
+  record.evicted = json["evicted"].if_present(&JsonField::count);
+  record.cache = json["cache"].if_present(parse_cache);
+  record.budget_entries = json["budget_entries"].if_present(&JsonField::small_count);
+  record.protection_fills_budget = flag(json["protection_fills_budget"]);
+  record.hit_cap = flag(json["hit_cap"]);
+  record.warnings = json["warnings"].list(&JsonField::text);
+  return record;
+}
+
+Report parse_report(std::string_view text, std::string_view source) {
+  const JsonField json = JsonField::parse(text, source);
+  check_version(json["schema_version"]);
+  Report report;
+  report.config_json = json["config"].object_text();
+  report.model_json = json["model"].object_text();
+  report.environment_json = json["environment"].object_text();
+  report.model_name = json["model_name"].text();
+  for (const std::string& name : json["settings"].keys()) {
+    report.settings.push_back({name, json["settings"][name].text()});
+  }
+  report.finished = json["finished"].boolean();
+  report.shard = json["shard"].if_present(parse_shard);
+  report.mixed = json["mixed"].boolean();
+  report.warnings = json["warnings"].list(&JsonField::text);
+  report.tasks = json["tasks"].list(parse_task);
+  for (const JsonField& cell : json["cells"].items()) {
+    checked_text(cell["task"], [&](auto name) { report.task(name); });
+    report.cells.push_back(parse_cell(cell));
+  }
+  report.not_applicable = json["not_applicable"].list(parse_inapplicable);
+  return report;
+}
+
+}  // namespace kvstress

@@ -1,0 +1,67 @@
+#include "reports/tables/notes.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+
+#include "common/text.h"
+
+namespace kvstress {
+namespace {
+
+// a to z, then aa, ab.
+std::string letters(size_t index) {
+  const std::string last(1, static_cast<char>('a' + index % 26));
+  return index < 26 ? last : letters(index / 26 - 1) + last;
+}
+
+}  // namespace
+
+Footnotes::Footnotes(std::span<const Cell* const> cells) {
+  if (cells.empty()) return;
+  for (const CellWarning& warning : cells[0]->warnings) {
+    const std::string message = warning.message(cells[0]->n);
+    const auto has_it = [&](const Cell* cell) {
+      return std::any_of(cell->warnings.begin(), cell->warnings.end(),
+                         [&](const auto& other) { return other.message(cell->n) == message; });
+    };
+    if (std::all_of(cells.begin(), cells.end(), has_it)) shared_.push_back(message);
+  }
+}
+
+size_t Footnotes::index_of(const std::string& text) {
+  for (size_t i = 0; i < marked_.size(); ++i) {
+    if (marked_[i].text == text) return i;
+  }
+  marked_.push_back({text});
+  return marked_.size() - 1;
+}
+
+std::string Footnotes::mark(const std::string& text) { return letters(index_of(text)); }
+
+std::string Footnotes::marks(const Cell& cell) {
+  std::vector<std::string> all;
+  for (const CellWarning& warning : cell.warnings) {
+    if (std::count(shared_.begin(), shared_.end(), warning.message(cell.n)) > 0) continue;
+    all.push_back(mark(warning.text));
+    if (warning.samples && warning.samples != cell.n) {
+      all.back() += fmt::format("({})", *warning.samples);
+      marked_[index_of(warning.text)].has_count = true;
+    }
+  }
+  return join(all, ",");
+}
+
+std::vector<TableNote> Footnotes::notes() const {
+  std::vector<TableNote> all;
+  all.reserve(shared_.size() + marked_.size());
+  for (const std::string& message : shared_) all.push_back({.text = message});
+  for (size_t i = 0; i < marked_.size(); ++i) {
+    const char* count =
+        marked_[i].has_count ? " (in brackets: on how many samples, if not all)" : "";
+    all.push_back({letters(i), marked_[i].text + count});
+  }
+  return all;
+}
+
+}  // namespace kvstress

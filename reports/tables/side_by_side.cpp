@@ -1,0 +1,177 @@
+// Tables that set tasks, or runs, beside each other.
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <set>
+
+#include "common/text.h"
+#include "reports/tables/notes.h"
+#include "reports/tables/table.h"
+#include "reports/wording.h"
+
+namespace kvstress {
+namespace {
+
+// As many as fit a terminal, or a page of a paper.
+constexpr size_t kMostColumns = 4;
+
+// One side of the table lists views, and the other methods: cells without their task and length.
+struct Source {
+  TableEntry label;
+  View view;
+};
+
+CellKey method_of(const CellKey& key) {
+  return {.policy = key.policy, .budget = key.budget, .regime = key.regime};
+}
+
+std::vector<CellKey> methods_of(std::span<const Source> sources) {
+  std::set<CellKey> unique;
+  for (const Source& source : sources) {
+    for (const Cell* cell : source.view.cells) unique.insert(method_of(cell->key));
+  }
+  std::vector<CellKey> methods(unique.begin(), unique.end());
+  std::sort(methods.begin(), methods.end(), is_shown_before);
+  return methods;
+}
+
+const Cell* find_cell(const View& view, const CellKey& method) {
+  const auto found = std::find_if(view.cells.begin(), view.cells.end(), [&](const Cell* cell) {
+    return method_of(cell->key) == method && view.score(*cell) != nullptr;
+  });
+  return found == view.cells.end() ? nullptr : *found;
+}
+
+std::string counts_of(const View& view) {
+  std::vector<int> counts;
+  for (const Cell* cell : view.cells) {
+    if (const CellMetric* metric = view.score(*cell)) counts.push_back(metric->n);
+  }
+  return show_counts(counts);
+}
+
+TableEntry score_entry(const View& view, const Cell* cell, Footnotes& footnotes) {
+  if (cell == nullptr) return {"n/a"};
+  const Interval& score = view.score(*cell)->score;
+  std::string text = show_number(score.value, view.metric->kind);
+  if (const std::optional<CellCache>& cache = cell->cache) {
+    text += fmt::format(" ({})", cache->ratio_to_full ? show_ratio(*cache->ratio_to_full)
+                                                      : format_bytes(cache->shown_bytes));
+  }
+  return {text, show_interval(score, view.metric->kind), footnotes.marks(*cell)};
+}
+
+std::string memory_caption(std::span<const Cell* const> cells) {
+  std::set<std::string> types;
+  for (const Cell* cell : cells) {
+    if (cell->cache && cell->key.is_full()) types.insert(cell->cache->use.number_type);
+  }
+  types.erase("");
+  if (types.empty()) return "with memory in brackets";
+  return fmt::format("with memory in brackets (full is {})",
+                     join(std::vector(types.begin(), types.end()), " or "));
+}
+
+enum class Across { kMethods, kSources };
+
+Table grid(std::string_view title, std::span<const Source> sources,
+           std::span<const CellKey> methods, Across across) {
+  std::vector<TableEntry> method_labels;
+  for (const CellKey& method : methods) {
+    method_labels.push_back({show_method(method), method.regime ? to_string(*method.regime) : ""});
+  }
+  std::vector<TableEntry> source_labels;
+  std::vector<const Cell*> cells;
+  for (const Source& source : sources) {
+    source_labels.push_back(source.label);
+    for (const CellKey& method : methods) {
+      if (const Cell* cell = find_cell(source.view, method)) cells.push_back(cell);
+    }
+  }
+  const bool methods_across = across == Across::kMethods;
+  const std::vector<TableEntry>& heads = methods_across ? method_labels : source_labels;
+  const std::vector<TableEntry>& stubs = methods_across ? source_labels : method_labels;
+
+  Table table{.title = fmt::format("{}, {}", title, memory_caption(cells))};
+  table.columns.push_back({{methods_across ? "task" : "policy"}, ColumnLayout::kStacked});
+  for (const TableEntry& head : heads) table.columns.push_back({head, ColumnLayout::kStacked});
+  Footnotes footnotes(cells);
+  for (size_t row = 0; row < stubs.size(); ++row) {
+    table.rows.push_back({.entries = {stubs[row]}});
+    for (size_t column = 0; column < heads.size(); ++column) {
+      const View& view = sources[methods_across ? row : column].view;
+      const Cell* cell = find_cell(view, methods[methods_across ? column : row]);
+      table.rows.back().entries.push_back(score_entry(view, cell, footnotes));
+    }
+  }
+  table.notes = footnotes.notes();
+  return table;
+}
+
+// Every block starts with the first item, which is what the others are read against.
+template <typename Item>
+std::vector<std::vector<Item>> in_blocks(const std::vector<Item>& items) {
+  std::vector<std::vector<Item>> blocks = {{items[0]}};
+  for (size_t i = 1; i < items.size(); ++i) {
+    if (blocks.back().size() == kMostColumns) blocks.push_back({items[0]});
+    blocks.back().push_back(items[i]);
+  }
+  return blocks;
+}
+
+bool is_same_subject(const View& a, const View& b) {
+  return a.task->name == b.task->name && a.length == b.length && *a.metric == *b.metric;
+}
+
+}  // namespace
+
+std::vector<Table> tasks_side_by_side(std::span<const View> views) {
+  std::vector<Source> sources;
+  for (const bool probes : {true, false}) {
+    const Cell* last = nullptr;
+    for (const View& view : views) {
+      if (view.task->is_probe != probes || view.cells[0] == last) continue;  // One metric a task.
+      last = view.cells[0];
+      const std::string metric = view.metric->name + (view.metric->is_bounded() ? " (%)" : "");
+      sources.push_back(
+          {{show_task(*view.task, view.length), metric + ", " + counts_of(view)}, view});
+    }
+  }
+  if (sources.size() < 2) return {};
+  std::vector<Table> tables;
+  for (const std::vector<CellKey>& methods : in_blocks(methods_of(sources))) {
+    tables.push_back(grid("All tasks", sources, methods, Across::kMethods));
+  }
+  return tables;
+}
+
+std::vector<Table> runs_side_by_side(std::span<const StoredRun> runs,
+                                     const ReportOptions& options) {
+  const std::vector<std::string> labels = run_labels(runs);
+  std::vector<std::vector<Source>> subjects;
+  for (size_t i = 0; i < runs.size(); ++i) {
+    for (const View& view : views_of(runs[i].report, options)) {
+      auto subject = std::find_if(subjects.begin(), subjects.end(), [&](const auto& sources) {
+        return is_same_subject(sources[0].view, view);
+      });
+      if (subject == subjects.end()) subject = subjects.emplace(subjects.end());
+      std::string detail = counts_of(view);
+      if (view.task->fewshot > 0) detail += fmt::format(", {}-shot", view.task->fewshot);
+      subject->push_back({{labels[i], detail}, view});
+    }
+  }
+  std::vector<Table> tables;
+  for (const std::vector<Source>& sources : subjects) {
+    if (sources.size() < 2) continue;
+    const View& first = sources[0].view;
+    // Shots and the split may differ between the runs, so the title names neither.
+    const std::string title =
+        show_task({.name = first.task->name}, first.length) + ": " + show_metric(*first.metric);
+    for (const std::vector<Source>& block : in_blocks(sources)) {
+      tables.push_back(grid(title, block, methods_of(block), Across::kSources));
+    }
+  }
+  return tables;
+}
+
+}  // namespace kvstress

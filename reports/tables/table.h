@@ -1,0 +1,73 @@
+// Tables as plain text in rows and columns. What they say is decided once, here; a writer only
+// typesets and escapes it.
+#pragma once
+
+#include <span>
+#include <string>
+#include <vector>
+
+#include "reports/formats.h"
+#include "reports/views.h"
+
+namespace kvstress {
+
+struct TableEntry {
+  std::string text;
+  std::string detail;  // Set smaller, such as an interval.
+  std::string marks;   // Which of the table's notes apply: "a,b(3)".
+};
+
+enum class ColumnLayout {
+  kText,     // Flush left.
+  kNumber,   // Flush right, with the detail beside it.
+  kStacked,  // Flush left, with the detail below it.
+};
+
+struct TableColumn {
+  TableEntry head;
+  ColumnLayout layout = ColumnLayout::kText;
+};
+
+struct TableRow {
+  std::string heading;  // If set, a line above this row that holds for it and those that follow.
+  std::vector<TableEntry> entries;
+};
+
+struct TableNote {
+  std::string mark;  // Empty if the note holds for every cell.
+  std::string text;
+};
+
+struct Table {
+  std::string title;
+  std::vector<TableColumn> columns;
+  std::vector<TableRow> rows;
+  std::vector<TableNote> notes;
+};
+
+// One run, or the comparison of several.
+struct TableSection {
+  std::string title;
+  std::string settings;
+  std::vector<std::string> warnings;
+  std::vector<Table> tables;
+};
+
+std::vector<TableSection> table_sections(std::span<const StoredRun> runs,
+                                         const ReportOptions& options);
+TableSection run_section(const Report& report, const ReportOptions& options);
+
+// How to read the tables.
+inline constexpr std::string_view kTableLegend =
+    "Intervals are 95%, and differences from full are paired by sample. Memory is the cache plus "
+    "the policy's own state, as a multiple of full's: the peak, or the mean after a single cut. "
+    "Beside a budget stands its median in entries per KV head.";
+
+// A row per cell, with its score, its difference from `full` and its memory.
+Table cell_table(const View& view);
+// A row per task and a column per method, in tables of a few columns each.
+std::vector<Table> tasks_side_by_side(std::span<const View> views);
+// For each view that several runs have: a row per method and a column per run.
+std::vector<Table> runs_side_by_side(std::span<const StoredRun> runs, const ReportOptions& options);
+
+}  // namespace kvstress

@@ -1,0 +1,87 @@
+#include "reports/views.h"
+
+#include <algorithm>
+#include <set>
+
+#include "common/error.h"
+#include "common/text.h"
+
+namespace kvstress {
+namespace {
+
+constexpr std::string_view kAllMetrics = "all";
+
+bool is_chosen(const MetricDescription& metric, const TaskDescription& task,
+               const ReportOptions& options) {
+  if (!options.metrics.empty()) {
+    return std::any_of(options.metrics.begin(), options.metrics.end(), [&](const auto& name) {
+      return name == kAllMetrics || name == metric.name;
+    });
+  }
+  const std::string& main = task.metrics[0].name;
+  if (task.is_probe) return metric.name == main;
+  return !metric.is_slice() || metric.name.ends_with(main + "@after_eviction");
+}
+
+std::string listed(const std::set<std::string>& names) {
+  return join(std::vector(names.begin(), names.end()), ", ");
+}
+
+}  // namespace
+
+std::vector<View> views_of(const Report& report, const ReportOptions& options) {
+  std::vector<View> groups;
+  for (const Cell& cell : report.cells) {
+    if (groups.empty() || groups.back().cells[0]->key.full() != cell.key.full()) {
+      groups.push_back({&report, &report.task(cell.key.task), cell.key.length});
+    }
+    groups.back().cells.push_back(&cell);
+  }
+  std::vector<View> views;
+  for (View& view : groups) {
+    for (const MetricDescription& metric : view.task->metrics) {
+      view.metric = &metric;
+      const bool measured = std::any_of(view.cells.begin(), view.cells.end(),
+                                        [&](const Cell* cell) { return view.score(*cell); });
+      if (measured && is_chosen(metric, *view.task, options)) views.push_back(view);
+    }
+  }
+  return views;
+}
+
+void check_metric_names(std::span<const StoredRun> runs, std::span<const std::string> names) {
+  std::set<std::string> known;
+  for (const StoredRun& run : runs) {
+    for (const TaskDescription& task : run.report.tasks) {
+      for (const MetricDescription& metric : task.metrics) known.insert(metric.name);
+    }
+  }
+  for (const std::string& name : names) {
+    if (name == kAllMetrics || known.contains(name)) continue;
+    throw Error("no task has the metric \"{}\"; the metrics are: {}", name, listed(known));
+  }
+}
+
+void keep_tasks(std::span<StoredRun> runs, std::span<const std::string> names) {
+  std::set<std::string> known;
+  for (const StoredRun& run : runs) {
+    for (const TaskDescription& task : run.report.tasks) known.insert(task.name);
+  }
+  std::set<std::string> kept;
+  for (const std::string& name : names) {
+    const auto matches = [&](const auto& task) { return (task + ":").starts_with(name + ":"); };
+    if (std::none_of(known.begin(), known.end(), matches)) {
+      throw Error("there is no task \"{}\" to report; the tasks are: {}", name, listed(known));
+    }
+    std::copy_if(known.begin(), known.end(), std::inserter(kept, kept.end()), matches);
+  }
+  for (StoredRun& run : runs) {
+    const auto is_dropped = [&](const auto& cell) { return !kept.contains(cell.key.task); };
+    std::erase_if(run.report.cells, is_dropped);
+    std::erase_if(run.report.not_applicable, is_dropped);
+    std::erase_if(run.report.tasks, [&](const auto& task) { return !kept.contains(task.name); });
+    std::erase_if(run.records, [&](const auto& line) { return !kept.contains(line.cell.task); });
+  }
+}
+
+}  // namespace kvstress

@@ -1,0 +1,32 @@
+// What each table or plot is about: one metric of one task and length in one run.
+#pragma once
+
+#include <span>
+#include <vector>
+
+#include "reports/formats.h"
+#include "reports/run.h"
+
+namespace kvstress {
+
+struct View {
+  const Report* report;
+  const TaskDescription* task;
+  std::optional<int> length;
+  const MetricDescription* metric;
+  std::vector<const Cell*> cells;  // All of the task and length, with the metric or without.
+
+  const CellMetric* score(const Cell& cell) const { return cell.find_metric(metric->name); }
+};
+
+// In the order of the cells. A metric that no cell has gets no view.
+std::vector<View> views_of(const Report& report, const ReportOptions& options);
+
+// A metric that no task of any run has is an Error that lists the valid ones.
+void check_metric_names(std::span<const StoredRun> runs, std::span<const std::string> names);
+
+// Drops all other tasks. A name that matches no task of any run is an Error. `uuid` also matches
+// `uuid:depth=0.5`.
+void keep_tasks(std::span<StoredRun> runs, std::span<const std::string> names);
+
+}  // namespace kvstress

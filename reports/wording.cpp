@@ -1,0 +1,61 @@
+#include "reports/wording.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <cmath>
+#include <set>
+
+namespace kvstress {
+
+std::string show_number(double value, MetricKind kind, Sign sign) {
+  const char* prefix = value < 0 ? "-" : value > 0 && sign == Sign::kAlways ? "+" : "";
+  const double size = std::abs(value);
+  if (kind == MetricKind::kBoundedMean) return fmt::format("{}{:.1f}", prefix, 100 * size);
+  if (size >= 1e5 || (size > 0 && size < 1e-3)) return fmt::format("{}{:.1e}", prefix, size);
+  const int decimals = kind == MetricKind::kPerplexity && (size >= 0.1 || size == 0) ? 2 : 4;
+  return fmt::format("{}{:.{}f}", prefix, size, decimals);
+}
+
+std::string show_interval(const Interval& interval, MetricKind kind, Sign sign) {
+  return fmt::format("[{}, {}]", show_number(interval.low, kind, sign),
+                     show_number(interval.high, kind, sign));
+}
+
+std::string show_ratio(double ratio) {
+  return fmt::format("{:.{}f}x", ratio, ratio < 0.05 ? 3 : 2);
+}
+
+std::string show_metric(const MetricDescription& metric) {
+  if (metric.higher_is_better) return metric.name + (metric.is_bounded() ? " (%)" : "");
+  return metric.name + (metric.is_bounded() ? " (%, lower is better)" : " (lower is better)");
+}
+
+std::string show_task(const TaskDescription& task, std::optional<int> length) {
+  std::string text = task.name;
+  if (length) text += fmt::format(" at {} tokens", *length);
+  if (task.fewshot > 0) text += fmt::format(", {}-shot", task.fewshot);
+  if (task.is_partial()) text += ", partial split";
+  return text;
+}
+
+std::string show_method(const CellKey& key) {
+  return key.budget ? key.policy + " " + *key.budget : key.policy;
+}
+
+std::string show_counts(std::span<const int> counts) {
+  const auto [least, most] = std::minmax_element(counts.begin(), counts.end());
+  return *least == *most ? fmt::format("n = {}", *least)
+                         : fmt::format("n = {} to {}", *least, *most);
+}
+
+std::vector<std::string> run_labels(std::span<const StoredRun> runs) {
+  std::set<std::string> models;
+  for (const StoredRun& run : runs) models.insert(run.report.model_name);
+  const bool by_model = models.size() == runs.size() && !models.contains("");
+  std::vector<std::string> labels;
+  for (const StoredRun& run : runs) labels.push_back(by_model ? run.report.model_name : run.name);
+  return labels;
+}
+
+}  // namespace kvstress

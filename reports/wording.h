@@ -1,0 +1,32 @@
+// How numbers and names are written for people, in every format.
+#pragma once
+
+#include <span>
+#include <string>
+#include <vector>
+
+#include "reports/run.h"
+
+namespace kvstress {
+
+enum class Sign { kIfNegative, kAlways };
+
+// A bounded metric is written in percent, without the symbol.
+std::string show_number(double value, MetricKind kind, Sign sign = Sign::kIfNegative);
+// "[62.1, 96.8]"
+std::string show_interval(const Interval& interval, MetricKind kind, Sign sign = Sign::kIfNegative);
+// "0.21x"
+std::string show_ratio(double ratio);
+// "exact_match (%)", "perplexity (lower is better)"
+std::string show_metric(const MetricDescription& metric);
+// "uuid at 2048 tokens", "piqa, 5-shot, partial split"
+std::string show_task(const TaskDescription& task, std::optional<int> length);
+// "h2o 20%"
+std::string show_method(const CellKey& key);
+// "n = 20", or "n = 18 to 20". `counts` is not empty.
+std::string show_counts(std::span<const int> counts);
+
+// What tells the runs apart: their models if those all differ, and otherwise their folders.
+std::vector<std::string> run_labels(std::span<const StoredRun> runs);
+
+}  // namespace kvstress

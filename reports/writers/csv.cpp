@@ -1,0 +1,99 @@
+// One row per run, cell and metric, with every number in full.
+#include <fmt/core.h>
+
+#include <cmath>
+
+#include "common/text.h"
+#include "reports/escape.h"
+#include "reports/views.h"
+#include "reports/writers/writers.h"
+
+namespace kvstress {
+namespace {
+
+struct Field {
+  std::string_view name;
+  std::string text;
+};
+
+template <typename Number>
+std::string number(Number value, bool known = true) {
+  return known && std::isfinite(value) ? fmt::format("{}", value) : "";
+}
+
+template <typename Number>
+std::string number(std::optional<Number> value) {
+  return value ? number(*value) : "";
+}
+
+// `metric` is null for a cell that is not applicable.
+std::vector<Field> fields_of(const StoredRun& run, const Cell& cell, const CellMetric* metric) {
+  const bool scored = metric != nullptr;
+  const CellMetric score = scored ? *metric : CellMetric{};
+  const bool compared = score.vs_full.has_value();
+  const PairedDifference paired = score.vs_full.value_or(PairedDifference{});
+  const bool sized = cell.cache.has_value();
+  const CellCache cache = cell.cache.value_or(CellCache{});
+  std::vector<std::string> warnings = run.report.all_warnings();
+  for (const CellWarning& warning : cell.warnings) warnings.push_back(warning.message(cell.n));
+  return {{"run", escape_csv(run.name)},
+          {"model", escape_csv(run.report.model_name)},
+          {"task", escape_csv(cell.key.task)},
+          {"length", number(cell.key.length)},
+          {"policy", escape_csv(cell.key.policy)},
+          {"budget", escape_csv(cell.key.budget.value_or(""))},
+          {"regime", cell.key.regime ? to_string(*cell.key.regime) : ""},
+          {"metric", escape_csv(score.name)},
+          {"n", number(score.n)},
+          {"value", number(score.score.value, scored)},
+          {"low", number(score.score.low, scored)},
+          {"high", number(score.score.high, scored)},
+          {"paired_n", number(paired.n, compared)},
+          {"difference", number(paired.difference.value, compared)},
+          {"difference_low", number(paired.difference.low, compared)},
+          {"difference_high", number(paired.difference.high, compared)},
+          {"lost", number(paired.lost, compared)},
+          {"gained", number(paired.gained, compared)},
+          {"mcnemar_p", number(paired.mcnemar_p)},
+          {"memory_bytes", number(cache.shown_bytes, sized)},
+          {"memory_ratio", number(cache.ratio_to_full)},
+          {"number_type", escape_csv(cache.use.number_type)},
+          {"peak_bytes", number(cache.use.peak_bytes, sized)},
+          {"mean_bytes", number(cache.use.mean_bytes, sized)},
+          {"policy_bytes", number(cache.use.policy_bytes, sized)},
+          {"evicted", number(cell.evicted)},
+          {"median_budget_entries", number(cell.median_budget_entries)},
+          {"protected_share", number(cell.protected_share)},
+          {"warnings", escape_csv(join(warnings, " | "))}};
+}
+
+template <typename Part>
+std::string line(const std::vector<Field>& fields, Part Field::*part) {
+  std::vector<std::string> texts;
+  texts.reserve(fields.size());
+  for (const Field& field : fields) texts.emplace_back(field.*part);
+  return join(texts, ",") + "\n";
+}
+
+}  // namespace
+
+std::string write_csv(std::span<const StoredRun> runs, const ReportOptions& options) {
+  ReportOptions chosen = options;
+  if (chosen.metrics.empty()) chosen.metrics = {"all"};
+  std::string text = line(fields_of({}, {}, nullptr), &Field::name);
+  for (const StoredRun& run : runs) {
+    for (const View& view : views_of(run.report, chosen)) {
+      for (const Cell* cell : view.cells) {
+        const CellMetric* metric = view.score(*cell);
+        if (metric != nullptr) text += line(fields_of(run, *cell, metric), &Field::text);
+      }
+    }
+    for (const auto& [key, reason] : run.report.not_applicable) {
+      const Cell cell{.key = key, .warnings = {{.text = "not applicable: " + reason}}};
+      text += line(fields_of(run, cell, nullptr), &Field::text);
+    }
+  }
+  return text;
+}
+
+}  // namespace kvstress

@@ -1,0 +1,132 @@
+// booktabs tables, each in a float that carries its own caption, settings and warnings.
+#include <fmt/core.h>
+
+#include <algorithm>
+
+#include "common/text.h"
+#include "reports/escape.h"
+#include "reports/tables/table.h"
+#include "reports/writers/writers.h"
+
+namespace kvstress {
+namespace {
+
+// A float cannot break across pages, so a longer table goes on in another.
+constexpr size_t kMostLines = 40;
+
+// Real minus signs and multiplication signs, which only numbers may be given.
+std::string number_text(const std::string& plain) {
+  const std::string escaped = escape_latex(plain);
+  std::string text;
+  const auto is_digit = [&](size_t i) {
+    return i < escaped.size() && escaped[i] >= '0' && escaped[i] <= '9';
+  };
+  for (size_t i = 0; i < escaped.size(); ++i) {
+    if (escaped[i] == '-' && is_digit(i + 1)) {
+      text += "$-$";
+    } else if (escaped[i] == 'x' && is_digit(i - 1) && !is_digit(i + 1)) {
+      text += "$\\times$";
+    } else {
+      text += escaped[i];
+    }
+  }
+  return text;
+}
+
+bool has_details(const Table& table, size_t column) {
+  return table.columns[column].layout == ColumnLayout::kNumber &&
+         std::any_of(table.rows.begin(), table.rows.end(),
+                     [&](const TableRow& row) { return !row.entries[column].detail.empty(); });
+}
+
+std::string small(const std::string& text) {
+  return text.empty() ? "" : "{\\scriptsize " + text + "}";
+}
+
+// A number and its detail take a column each, and a stacked row takes two lines.
+std::string row_text(const Table& table, const std::vector<TableEntry>& entries, bool is_head) {
+  std::vector<std::string> upper;
+  std::vector<std::string> lower;
+  for (size_t i = 0; i < entries.size(); ++i) {
+    const auto typeset = [&](const std::string& text) {
+      return is_head || i == 0 ? escape_latex(text) : number_text(text);
+    };
+    const auto& [text, detail, marks] = entries[i];
+    upper.push_back(typeset(text) + (marks.empty() ? "" : "\\textsuperscript{" + marks + "}"));
+    if (has_details(table, i)) upper.push_back(small(typeset(detail)));
+    if (table.columns[i].layout == ColumnLayout::kStacked) lower.push_back(small(typeset(detail)));
+  }
+  if (lower.empty()) return join(upper, " & ") + " \\\\\n";
+  return join(upper, " & ") + " \\\\[-2pt]\n" + join(lower, " & ") + " \\\\[2pt]\n";
+}
+
+std::string tabular(const Table& table, std::span<const TableRow> rows) {
+  std::string format;
+  std::vector<TableEntry> heads;
+  size_t width = 0;
+  for (size_t i = 0; i < table.columns.size(); ++i) {
+    heads.push_back(table.columns[i].head);
+    format += table.columns[i].layout == ColumnLayout::kNumber ? "r" : "l";
+    if (has_details(table, i)) format += "@{\\ }l";
+    width += has_details(table, i) ? 2 : 1;
+  }
+  std::string text = "\\begin{tabular}{@{}" + format + "@{}}\n\\toprule\n" +
+                     row_text(table, heads, true) + "\\midrule\n";
+  for (const TableRow& row : rows) {
+    if (!row.heading.empty()) {
+      text += fmt::format("\\addlinespace\n\\multicolumn{{{}}}{{@{{}}l}}{{\\emph{{{}}}}} \\\\\n",
+                          width, escape_latex(row.heading));
+    }
+    text += row_text(table, row.entries, false);
+  }
+  return text + "\\bottomrule\n\\end{tabular}";
+}
+
+std::string notes_text(const Table& table, const TableSection& section) {
+  std::string text;
+  for (const std::string& warning : section.warnings) {
+    text += "Warning: " + escape_latex(warning) + ".\\par\n";
+  }
+  for (const auto& [mark, note] : table.notes) {
+    text += mark.empty() ? "Warning: " : "\\textsuperscript{" + mark + "}\\,";
+    text += escape_latex(note) + (note.ends_with('.') ? "\\par\n" : ".\\par\n");
+  }
+  return text + escape_latex(kTableLegend);
+}
+
+std::string floats(Table table, const TableSection& section) {
+  std::string caption = escape_latex(table.title) + ". " + escape_latex(section.title);
+  if (!section.settings.empty()) caption += " (" + escape_latex(section.settings) + ")";
+  const size_t step = kMostLines / (table.columns[0].layout == ColumnLayout::kStacked ? 2 : 1);
+  std::string text;
+  std::string heading;
+  for (size_t i = 0; i < table.rows.size(); ++i) {
+    if (!table.rows[i].heading.empty()) heading = table.rows[i].heading;
+    if (i % step != 0) continue;
+    table.rows[i].heading = heading;
+    const auto rows = std::span(table.rows).subspan(i, std::min(step, table.rows.size() - i));
+    text += "\\begin{table}[htbp]\n\\centering\n\\caption{" + caption +
+            (i > 0 ? ", continued" : "") + ".}\n\\smallskip\n\\footnotesize\n" +
+            "\\setlength{\\tabcolsep}{4pt}\n" +
+            "\\resizebox{\\ifdim\\width>\\linewidth\\linewidth\\else\\width\\fi}{!}{%\n" +
+            tabular(table, rows) + "}\n\\par\\smallskip\n{\\scriptsize\\raggedright\n" +
+            notes_text(table, section) + "\\par}\n\\end{table}\n\n";
+  }
+  return text;
+}
+
+}  // namespace
+
+std::string write_latex(std::span<const StoredRun> runs, const ReportOptions& options) {
+  std::string body;
+  for (const TableSection& section : table_sections(runs, options)) {
+    if (section.tables.empty()) body += notes_text({}, section) + "\n\n";
+    for (const Table& table : section.tables) body += floats(table, section);
+  }
+  const std::string packages = "\\usepackage{booktabs,graphicx}\n";
+  if (!options.standalone) return "% Needs " + packages + body;
+  return "\\documentclass{article}\n" + packages + "\\begin{document}\n\n" + body +
+         "\\end{document}\n";
+}
+
+}  // namespace kvstress

@@ -1,0 +1,108 @@
+// The results file of lm-evaluation-harness. It has no place for a policy, so each cell is a task.
+#include "common/error.h"
+#include "common/text.h"
+#include "reports/json_values.h"
+#include "reports/writers/writers.h"
+
+namespace kvstress {
+namespace {
+
+// `full` keeps the task's plain name, under which other tools look for it.
+std::string task_name(const CellKey& key) {
+  std::vector<std::string> parts = {key.task};
+  if (key.length) parts.push_back(std::to_string(*key.length));
+  if (key != key.full()) parts.push_back(key.policy);
+  if (key.budget) parts.push_back(*key.budget);
+  if (key.regime) parts.push_back(to_string(*key.regime));
+  return join(parts, "__");
+}
+
+// What the format cannot say goes where it lets a task keep settings of its own.
+Json metadata_of(const Report& report, const Cell& cell) {
+  Json metadata = key_to_json(cell.key);
+  metadata["version"] = kSchemaVersion;
+  metadata["memory_bytes"] = cell.cache ? Json(cell.cache->shown_bytes) : Json();
+  metadata["memory_ratio"] = cell.cache ? or_null(cell.cache->ratio_to_full) : Json();
+  for (const CellMetric& metric : cell.metrics) {
+    metadata["intervals"][metric.name] = interval_to_json(metric.score);
+  }
+  metadata["warnings"] = report.all_warnings();
+  for (const CellWarning& warning : cell.warnings) {
+    metadata["warnings"].push_back(warning.message(cell.n));
+  }
+  return metadata;
+}
+
+void add_cell(const Report& report, const Cell& cell, Json& file) {
+  const TaskDescription& task = report.task(cell.key.task);
+  const std::string name = task_name(cell.key);
+  Json result;
+  result["name"] = name;
+  result["alias"] = task.is_partial() ? name + " (partial split)" : name;
+  result["sample_len"] = cell.n;
+  Json directions = Json::object();
+  Json config;
+  config["task"] = name;
+  config["num_fewshot"] = task.fewshot;
+  config["metric_list"] = Json::array();
+  for (const MetricDescription& description : task.metrics) {
+    const CellMetric* metric = cell.find_metric(description.name);
+    if (metric == nullptr) continue;
+    result[metric->name + ",none"] = metric->score.value;
+    result[metric->name + "_stderr,none"] =
+        metric->standard_error ? Json(*metric->standard_error) : Json("N/A");
+    directions[metric->name] = description.higher_is_better;
+    Json& listed = config["metric_list"].emplace_back();
+    listed["metric"] = metric->name;
+    listed["higher_is_better"] = description.higher_is_better;
+  }
+  config["metadata"] = metadata_of(report, cell);
+
+  file["results"][name] = result;
+  file["group_subtasks"][name] = Json::array();
+  file["configs"][name] = config;
+  file["versions"][name] = kSchemaVersion;
+  file["n-shot"][name] = task.fewshot;
+  file["higher_is_better"][name] = directions;
+  file["n-samples"][name]["original"] = task.official_items.value_or(task.items.value_or(cell.n));
+  file["n-samples"][name]["effective"] = cell.n;
+}
+
+// As lm-eval names a model's folder.
+std::string sanitised(const std::string& model) {
+  std::string name;
+  for (const char c : model) {
+    const bool is_unsafe = std::string_view("\"<>:/|\\?*[]").find(c) != std::string_view::npos;
+    name += is_unsafe ? std::string("__") : std::string(1, c);
+  }
+  return name;
+}
+
+}  // namespace
+
+std::string write_lm_eval(std::span<const StoredRun> runs, const ReportOptions& /*options*/) {
+  if (runs.size() != 1) throw Error("an lm-eval file holds one model; report each run by itself");
+  const Report& report = runs[0].report;
+  Json file;
+  for (const char* key : {"results", "group_subtasks", "configs", "versions", "n-shot",
+                          "higher_is_better", "n-samples"}) {
+    file[key] = Json::object();
+  }
+  for (const Cell& cell : report.cells) add_cell(report, cell, file);
+
+  const Json settings = parse_json(report.config_json, "the run's config");
+  Json config;
+  config["model"] = "kvstress";
+  config["model_args"] = "pretrained=" + report.model_name;
+  config["batch_size"] = "auto";
+  config["device"] = settings.value("device", Json());
+  config["limit"] = settings.value("samples", Json());
+  config["random_seed"] = settings.value("seed", Json());
+  file["config"] = config;
+  file["model_source"] = "kvstress";
+  file["model_name"] = report.model_name;
+  file["model_name_sanitized"] = sanitised(report.model_name);
+  return dump_json(file, 2) + "\n";
+}
+
+}  // namespace kvstress

@@ -1,0 +1,61 @@
+// Tables in the Markdown that GitHub and GitLab render.
+#include "common/text.h"
+#include "reports/escape.h"
+#include "reports/tables/table.h"
+#include "reports/writers/writers.h"
+
+namespace kvstress {
+namespace {
+
+std::string entry_text(const TableEntry& entry) {
+  std::string text = escape_markdown(entry.text);
+  if (!entry.detail.empty()) text += " " + escape_markdown(entry.detail);
+  if (!entry.marks.empty()) text += " <sup>" + entry.marks + "</sup>";
+  return std::string(trim(text));
+}
+
+std::string line(const std::vector<std::string>& fields) {
+  return "| " + join(fields, " | ") + " |\n";
+}
+
+std::string table_text(const Table& table) {
+  std::vector<std::string> heads;
+  std::vector<std::string> rules;
+  for (const TableColumn& column : table.columns) {
+    heads.push_back(entry_text(column.head));
+    rules.emplace_back(column.layout == ColumnLayout::kNumber ? "--:" : ":--");
+  }
+  std::string text = "### " + escape_markdown(table.title) + "\n\n" + line(heads) + line(rules);
+  for (const TableRow& row : table.rows) {
+    std::vector<std::string> fields(heads.size());
+    if (!row.heading.empty()) {
+      fields[0] = "**" + escape_markdown(row.heading) + "**";
+      text += line(fields);
+    }
+    for (size_t i = 0; i < fields.size(); ++i) fields[i] = entry_text(row.entries[i]);
+    text += line(fields);
+  }
+  if (!table.notes.empty()) text += "\n";
+  for (const auto& [mark, note] : table.notes) {
+    text += mark.empty() ? "- **Warning:** " : "- <sup>" + mark + "</sup> ";
+    text += escape_markdown(note) + "\n";
+  }
+  return text + "\n";
+}
+
+}  // namespace
+
+std::string write_markdown(std::span<const StoredRun> runs, const ReportOptions& options) {
+  std::string text;
+  for (const TableSection& section : table_sections(runs, options)) {
+    text += "## " + escape_markdown(section.title) + "\n\n";
+    if (!section.settings.empty()) text += escape_markdown(section.settings) + "\n\n";
+    for (const std::string& warning : section.warnings) {
+      text += "> **Warning:** " + escape_markdown(warning) + "\n\n";
+    }
+    for (const Table& table : section.tables) text += table_text(table);
+  }
+  return text + escape_markdown(kTableLegend) + "\n";
+}
+
+}  // namespace kvstress

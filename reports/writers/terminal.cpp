@@ -1,0 +1,151 @@
+// Plain text within 100 columns, in ASCII wherever the names are.
+#include <algorithm>
+#include <numeric>
+#include <set>
+
+#include "common/text.h"
+#include "reports/escape.h"
+#include "reports/tables/table.h"
+#include "reports/writers/writers.h"
+
+namespace kvstress {
+namespace {
+
+using Lines = std::vector<std::string>;
+
+std::string spaces(int count) { return std::string(std::max(count, 0), ' '); }
+
+std::string beside(const std::string& left, const std::string& right) {
+  return left + (left.empty() || right.empty() ? "" : " ") + right;
+}
+
+// One column of the table, head first, with the lines of each entry.
+struct Column {
+  std::vector<Lines> entries;
+  int width = 0;
+  bool holds_numbers = false;
+};
+
+Column set_column(const Table& table, size_t index) {
+  std::vector<TableEntry> entries = {table.columns[index].head};
+  for (const TableRow& row : table.rows) entries.push_back(row.entries[index]);
+  int text_width = 0;
+  for (TableEntry& entry : entries) {
+    entry.text = printable(entry.text);
+    entry.detail = printable(entry.detail);
+    text_width = std::max(text_width, display_width(entry.text));
+  }
+  const ColumnLayout layout = table.columns[index].layout;
+  Column column{.holds_numbers = layout == ColumnLayout::kNumber};
+  for (const auto& [text, detail, marks] : entries) {
+    Lines lines;
+    if (layout == ColumnLayout::kStacked) {
+      lines = {beside(text, marks), detail};
+    } else {
+      const int indent = column.holds_numbers ? text_width - display_width(text) : 0;
+      lines = {beside(beside(spaces(indent) + text, detail), marks)};
+    }
+    for (const std::string& line : lines)
+      column.width = std::max(column.width, display_width(line));
+    column.entries.push_back(std::move(lines));
+  }
+  return column;
+}
+
+int total_width(const std::vector<Column>& columns, int gap) {
+  return std::accumulate(columns.begin(), columns.end(), -gap,
+                         [&](int sum, const Column& column) { return sum + column.width + gap; });
+}
+
+// Returns the gap between columns. Names are wrapped before numbers are.
+int fit(std::vector<Column>& columns) {
+  constexpr int kNarrowestName = 12;
+  for (const int gap : {3, 2}) {
+    if (total_width(columns, gap) <= kTerminalColumns) return gap;
+  }
+  const int gap = columns.back().entries[0].size() > 1 ? 2 : 1;  // Stacked entries need the air.
+  const auto slack = [](const Column& column) {
+    return std::pair(!column.holds_numbers && column.width > kNarrowestName, column.width);
+  };
+  while (total_width(columns, gap) > kTerminalColumns) {
+    --std::max_element(columns.begin(), columns.end(), [&](const Column& a, const Column& b) {
+        return slack(a) < slack(b);
+      })->width;
+  }
+  return gap;
+}
+
+std::string row_text(const std::vector<Column>& columns, size_t row, int gap) {
+  Lines lines;
+  int start = 0;
+  for (const Column& column : columns) {
+    size_t at = 0;
+    for (const std::string& line : column.entries[row]) {
+      if (trim(line).empty()) continue;
+      for (const std::string& piece : wrap_text(line, column.width)) {
+        if (at == lines.size()) lines.emplace_back();
+        lines[at] += spaces(start - display_width(lines[at])) + piece;
+        ++at;
+      }
+    }
+    start += column.width + gap;
+  }
+  return join(lines, "\n") + "\n";
+}
+
+std::string table_text(const Table& table) {
+  std::vector<Column> columns;
+  for (size_t i = 0; i < table.columns.size(); ++i) columns.push_back(set_column(table, i));
+  const int gap = fit(columns);
+  const std::string rule = std::string(total_width(columns, gap), '-') + "\n";
+  std::string text = terminal_paragraph("", table.title) + rule + row_text(columns, 0, gap) + rule;
+  for (size_t i = 0; i < table.rows.size(); ++i) {
+    if (!table.rows[i].heading.empty()) text += "\n" + table.rows[i].heading + "\n";
+    text += row_text(columns, i + 1, gap);
+  }
+  text += rule;
+  for (const auto& [mark, note] : table.notes) {
+    text += terminal_paragraph(mark.empty() ? "Warning: " : mark + ": ", note);
+  }
+  return text;
+}
+
+std::string sections_text(const std::vector<TableSection>& sections) {
+  std::string text;
+  for (const TableSection& section : sections) {
+    text += terminal_paragraph("", section.title);
+    if (!section.settings.empty()) text += terminal_paragraph("", section.settings);
+    for (const std::string& warning : section.warnings) {
+      text += terminal_paragraph("Warning: ", warning);
+    }
+    for (const Table& table : section.tables) text += "\n" + table_text(table);
+    text += "\n";
+  }
+  return text + terminal_paragraph("", kTableLegend);
+}
+
+std::string other_metrics_hint(const Report& report) {
+  std::set<std::string> others;
+  for (const View& view : views_of(report, {.metrics = {"all"}})) {
+    if (view.task->is_probe && view.metric != view.task->metrics.data()) {
+      others.insert(view.metric->name);
+    }
+  }
+  if (others.empty()) return "";
+  return terminal_paragraph("",
+                            "Also measured: " + join(Lines(others.begin(), others.end()), ", ") +
+                                ". See `kvstress report RUN --metric all`.");
+}
+
+}  // namespace
+
+std::string write_terminal(std::span<const StoredRun> runs, const ReportOptions& options) {
+  return sections_text(table_sections(runs, options)) +
+         (options.metrics.empty() ? other_metrics_hint(runs[0].report) : "");
+}
+
+std::string terminal_table(const Report& report) {
+  return sections_text({run_section(report, {})}) + other_metrics_hint(report);
+}
+
+}  // namespace kvstress

@@ -153,6 +153,7 @@ double read_theta(const ConfigFile& file, const ConfigFile& parameters, const Ro
       file.refuse("rope_scaling", "hides the rope_theta in rope_parameters. Merge the two.");
     }
   }
+  if (holder.is_null(key)) holder.refuse(key, "is null. Give the model's rotary base.");
   const double theta = holder.real(key, kDefaultTheta);
   if (theta <= 1) holder.refuse(key, "must be above 1");
   return theta;

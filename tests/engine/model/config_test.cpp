@@ -87,6 +87,7 @@ TEST_CASE("a config that is wrong or not implemented is refused by name") {
       {"llama2", R"({"rope_scaling": {"type": "yarn", "beta": 1}})", "rope_scaling.beta is not"},
       {"llama2", R"({"rope_scaling": "yarn"})", "rope_scaling must be an object"},
       {"llama2", R"({"rope_theta": 0})", "rope_theta must be above 1"},
+      {"llama2", R"({"rope_theta": null})", "rope_theta is null"},
       {"qwen2", R"({"dual_chunk_attention_config": {}})", "dual_chunk_attention_config"},
       {"qwen3", R"({"layer_types": ["full_attention"]})", "has 1 entries for 2 layers"},
       {"qwen3", R"({"layer_types": ["full_attention", "linear_attention"]})", "linear_attention"},

@@ -1,0 +1,156 @@
+// The golden files come from scripts/golden/tiny_models.py.
+#include <cmath>
+#include <numeric>
+
+#include "common/json.h"
+#include "common/rng.h"
+#include "engine/model/family.h"
+#include "evaluator/sweep/sweep.h"
+#include "tests/support/support.h"
+
+namespace kvstress {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr double kTolerance = 1e-4;
+
+std::vector<fs::path> saved_models() {
+  std::vector<fs::path> folders;
+  for (const fs::path& entry : fs::directory_iterator(test::fixture("models"))) {
+    if (fs::is_directory(entry)) folders.push_back(entry);
+  }
+  std::sort(folders.begin(), folders.end());
+  return folders;
+}
+
+// The largest distance from the log-probabilities of transformers, over a prompt and the cached
+// steps after it. Another top token, or a NaN, counts as infinitely far.
+double distance_from_golden(Engine& engine, const fs::path& folder) {
+  const Json golden = read_json_file(folder / "golden.json");
+  const auto ids = golden["ids"].get<std::vector<int>>();
+  Sequence sequence = engine.start();
+  double distance = 0;
+  size_t position = 0;
+  for (int count = golden["prompt_tokens"]; position + 1 < ids.size(); count = 1) {
+    const Feed feed{.sequence = &sequence,
+                    .tokens = std::span(ids).subspan(position, count),
+                    .predictions = count,
+                    .targets = std::span(ids).subspan(position + 1, count)};
+    const std::vector<Prediction> predictions = engine.feed({&feed, 1}).at(0);
+    REQUIRE(predictions.size() == count);
+    for (const Prediction& prediction : predictions) {
+      const double next = golden["next_logprobs"].at(position);
+      const double top = golden["top_logprobs"].at(position);
+      for (const double error : {prediction.target_logprob - next, prediction.logprob - top}) {
+        if (std::isnan(error) || prediction.token != golden["top_ids"][position]) return INFINITY;
+        distance = std::max(distance, std::abs(error));
+      }
+      ++position;
+    }
+  }
+  return distance;
+}
+
+TEST_CASE("each family and variant gives the log-probabilities of transformers") {
+  std::vector<std::string> covered;
+  for (const fs::path& folder : saved_models()) {
+    INFO(folder.string());
+    const ModelConfig config = load_model_config(folder);
+    const ModelWeights weights = open_model_weights(folder, config);
+    Engine reference(config, weights, make_reference_backend());
+    CHECK(distance_from_golden(reference, folder) <= kTolerance);
+    for (const std::string& simd : simd_targets()) {
+      INFO(simd);
+      Engine cpu(config, weights, make_cpu_backend({.threads = 1, .simd = simd}));
+      CHECK(distance_from_golden(cpu, folder) <= kTolerance);
+    }
+    covered.push_back(config.model_type);
+  }
+  for (const Family* family : all_families()) {
+    INFO(std::string(family->model_type));
+    CHECK(std::count(covered.begin(), covered.end(), family->model_type) > 0);
+  }
+}
+
+TEST_CASE("the saved models would show a subtle mistake") {
+  using Mistake = void (*)(ModelConfig&);
+  const std::vector<std::pair<std::string, Mistake>> mistakes = {
+      {"gpt2", [](ModelConfig& config) { config.activation = Activation::kGeluErf; }},
+      {"neox", [](ModelConfig& config) { config.activation = Activation::kGeluTanh; }},
+      {"neox", [](ModelConfig& config) { config.layout = BlockLayout::kPreNorm; }},
+      {"llama2", [](ModelConfig& config) { config.norm_epsilon = 1e-6F; }},
+      {"llama3", [](ModelConfig& config) { config.rotary->frequencies.back() *= 8; }},
+      {"qwen2-yarn", [](ModelConfig& config) { config.rotary->attention_factor = 1; }},
+      {"mistral", [](ModelConfig& config) { ++*config.layers[1].window; }},
+      {"qwen2-window", [](ModelConfig& config) { config.layers[0] = config.layers[1]; }},
+      {"gpt2-scales", [](ModelConfig& config) { config.layers[1] = config.layers[0]; }},
+  };
+  for (const auto& mistake : mistakes) {
+    INFO(mistake.first);
+    const fs::path folder = test::fixture("models") / mistake.first;
+    ModelConfig config = load_model_config(folder);
+    const ModelWeights weights = open_model_weights(folder, config);
+    mistake.second(config);
+    Engine engine(config, weights, make_reference_backend());
+    CHECK(distance_from_golden(engine, folder) > 2 * kTolerance);
+  }
+}
+
+// `full` first; then each policy and regime that applies, at 100% and at `budget`.
+std::vector<Compression> applicable_cells(const ModelConfig& config, int budget) {
+  std::vector<Compression> cells = {{std::make_shared<Policy>("full")}};
+  for (const PolicyEntry& entry : all_policies().subspan(1)) {
+    for (const std::string options : {"", ":positions=slots"}) {
+      const auto policy = std::make_shared<Policy>(std::string(entry.name) + options);
+      INFO(policy->spec());
+      // Learned positions are part of the cached entries, and cannot be re-indexed.
+      const std::optional<std::string> reason = policy->why_not(config);
+      CHECK(reason.has_value() == (!options.empty() && !config.rotary));
+      for (const Regime regime : kAllRegimes) {
+        if (reason || policy->why_not(regime)) continue;
+        cells.push_back({policy, Budget("100%"), regime});
+        cells.push_back({policy, Budget(std::to_string(budget) + "t"), regime});
+      }
+    }
+  }
+  return cells;
+}
+
+TEST_CASE("every policy works on every family, or says why not") {
+  constexpr int kBudget = 14;
+  constexpr int kQuestionTokens = 3;
+  constexpr int kNewTokens = 3;
+  std::vector<int> ids(33);
+  std::iota(ids.begin(), ids.end(), 0);
+  Rng(5).shuffle(ids);
+  for (const fs::path& folder : saved_models()) {
+    const ModelConfig config = load_model_config(folder);
+    Engine engine(config, open_model_weights(folder, config), make_cpu_backend({.threads = 1}));
+    const std::vector<Compression> cells = applicable_cells(config, kBudget);
+    Prompt prompt{.context = {ids.begin() + kQuestionTokens, ids.end()},
+                  .question = {ids.begin(), ids.begin() + kQuestionTokens},
+                  .max_new_tokens = kNewTokens,
+                  .cells = std::vector<int>(cells.size())};
+    std::iota(prompt.cells.begin(), prompt.cells.end(), 0);
+    const std::vector<Outcome> outcomes = Sweep(engine, cells, {.list_kept = true}).run_one(prompt);
+
+    for (size_t i = 1; i < cells.size(); i += 2) {
+      const Regime regime = cells[i].regime;
+      INFO(folder.string(), " ", cells[i].policy->spec(), " ", to_string(regime));
+      CHECK(outcomes[i].logprobs == outcomes[0].logprobs);
+      const Outcome& compressed = outcomes[i + 1];
+      CHECK(compressed.evicted > 0);
+      const size_t held = compressed.kept.back().back().size();
+      if (regime == Regime::kStreaming) {
+        CHECK(held <= kBudget);
+      } else {
+        const int question_after_cut = regime == Regime::kBeforeQuestion ? kQuestionTokens : 0;
+        CHECK(held == kBudget + question_after_cut + kNewTokens - 1);
+      }
+    }
+  }
+}
+
+}  // namespace
+}  // namespace kvstress

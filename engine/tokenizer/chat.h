@@ -73,7 +73,7 @@ class PromptFormat {
  private:
   class Template;
 
-  Text lay_out(const PromptText& prompt, size_t& seam) const;
+  TracedText lay_out(const PromptText& prompt) const;
 
   Tokenizer tokenizer_;
   std::shared_ptr<const Template> template_;

@@ -12,7 +12,7 @@
 
 namespace kvstress {
 
-class Text;
+class TracedText;
 
 // Llama 2 and its kin put a space before the input. A continuation must not get one.
 enum class TextPosition { kStart, kContinuation };
@@ -36,8 +36,6 @@ class Tokenizer {
                           TextPosition position = TextPosition::kStart) const;
   // prefix_ids(), then the text as data: a whole input without a chat template.
   std::vector<int> encode_with_prefix(std::string_view text) const;
-  // A rendered template. Special tokens are matched only in the template's own bytes.
-  std::vector<int> encode_rendered(const Text& text, TextPosition position) const;
 
   // As lm-eval tokenises a log-likelihood request. White space that ends the context moves to the
   // continuation, whose ids are those of the joined text past the context's count. The context has
@@ -45,6 +43,12 @@ class Tokenizer {
   TokenPair encode_pair(std::string_view context, std::string_view continuation) const;
   // lm-eval's "prefix token", which opens a perplexity window: BOS, or else EOS.
   int conditioning_id() const;
+
+  // The same for a rendered template. Special tokens are matched in the template's own bytes, and
+  // a prefix that it has printed is not added again.
+  std::vector<int> encode(const TracedText& text, TextPosition position) const;
+  std::vector<int> encode_with_prefix(const TracedText& text) const;
+  TokenPair encode_pair(const TracedText& context, std::string_view continuation) const;
 
   // Invalid UTF-8 becomes U+FFFD, and an id outside the vocabulary gives nothing. kStart drops the
   // space that encoding put before the input.

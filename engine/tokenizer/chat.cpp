@@ -1,0 +1,209 @@
+#include "engine/tokenizer/chat.h"
+
+#include <algorithm>
+#include <set>
+
+#include "common/digest.h"
+#include "common/error.h"
+#include "common/text.h"
+#include "engine/tokenizer/jinja/builtins.h"
+#include "engine/tokenizer/jinja/evaluator.h"
+#include "engine/tokenizer/jinja/parser.h"
+#include "engine/tokenizer/settings.h"
+#include "engine/tokenizer/unicode.h"
+
+namespace kvstress {
+namespace {
+
+using jinja::Value;
+
+constexpr std::string_view kBlankLine = "\n\n";
+constexpr size_t kNowhere = TracedText::kNowhere;
+
+struct Message {
+  std::string_view role;
+  TracedText content;
+};
+
+TracedText last_message(const PromptText& prompt) {
+  TracedText text(prompt.context, Origin::kContext);
+  text.append(prompt.question, Origin::kQuestion);
+  return text;
+}
+
+bool is_blank(std::string_view text) { return start_of_trailing(text, is_python_space) == 0; }
+
+// Where the question's part starts, if the text holds anything of the last message.
+size_t find_seam(const TracedText& text) {
+  const size_t context_end = text.last_from(Origin::kContext);
+  return context_end != kNowhere ? context_end + 1 : text.first_from(Origin::kQuestion);
+}
+
+}  // namespace
+
+class PromptFormat::Template {
+ public:
+  Template(const TemplateSource& source, const Tokenizer& tokenizer, bool thinking)
+      : name_(source.name),
+        digest_(sha256(source.text)),
+        program_(jinja::parse(source.text, source.name)),
+        variables_{{"tools", Value::none()},
+                   {"documents", Value::none()},
+                   {"enable_thinking", Value(thinking)},
+                   {"strftime_now", jinja::fixed_clock(kTemplateDate)}} {
+    for (const auto& token : tokenizer.named_tokens()) {
+      variables_.push_back({token.name, Value::text(token.text)});
+    }
+    has_system_role_ = shows_system_message();
+  }
+
+  const std::string& digest() const { return digest_; }
+
+  TracedText lay_out(const PromptText& prompt) const {
+    std::vector<Message> messages;
+    if (prompt.system && has_system_role_) {
+      messages.push_back({"system", TracedText(*prompt.system, Origin::kData)});
+    }
+    for (const ChatTurn& turn : prompt.turns) {
+      messages.push_back({"user", TracedText(turn.user, Origin::kData)});
+      messages.push_back({"assistant", TracedText(turn.assistant, Origin::kData)});
+    }
+    messages.push_back({"user", last_message(prompt)});
+    if (prompt.system && !prompt.system->empty() && !has_system_role_) {
+      TracedText first(*prompt.system + std::string(kBlankLine), Origin::kData);
+      first.append(messages.front().content);
+      messages.front().content = std::move(first);
+    }
+    TracedText text = render(messages, true);
+    const size_t context_end = text.last_from(Origin::kContext);
+    const size_t question_begin = text.first_from(Origin::kQuestion);
+    if ((context_end == kNowhere && !is_blank(prompt.context)) ||
+        (question_begin == kNowhere && !is_blank(prompt.question))) {
+      throw Error("{}: the template does not print the user's message; try --chat off", name_);
+    }
+    if (context_end != kNowhere && question_begin < context_end) {
+      throw Error("{}: the template prints the user's message twice; try --chat off", name_);
+    }
+    return text;
+  }
+
+  // The special token that the template puts after a reply.
+  std::optional<int> end_of_turn(const Tokenizer& tokenizer) const {
+    const TracedText text = render({{"user", TracedText("question", Origin::kData)},
+                                    {"assistant", TracedText("reply", Origin::kContext)}},
+                                   false);
+    const size_t reply_end = find_seam(text);
+    if (reply_end == kNowhere) return std::nullopt;
+    for (const int id :
+         tokenizer.encode(text.slice(reply_end, text.size()), TextPosition::kContinuation)) {
+      if (tokenizer.is_special(id)) return id;
+      if (!is_blank(tokenizer.decode(std::span(&id, 1)))) break;
+    }
+    return std::nullopt;
+  }
+
+ private:
+  TracedText render(const std::vector<Message>& messages, bool add_generation_prompt) const {
+    std::vector<Value> list;
+    list.reserve(messages.size());
+    for (const Message& message : messages) {
+      list.push_back(Value::dict({{Value::text("role"), Value::text(message.role)},
+                                  {Value::text("content"), Value(message.content)}}));
+    }
+    std::vector<jinja::Named> variables = variables_;
+    variables.push_back({"messages", Value::list(std::move(list))});
+    variables.push_back({"add_generation_prompt", Value(add_generation_prompt)});
+    return jinja::render(program_, variables);
+  }
+
+  // Mistral v0.2 raises an exception on a system message, and others drop it without a word.
+  bool shows_system_message() const {
+    try {
+      return render({{"system", TracedText("rule", Origin::kData)},
+                     {"user", TracedText("question", Origin::kQuestion)}},
+                    true)
+                 .first_from(Origin::kData) != kNowhere;
+    } catch (const jinja::Raised&) {
+      return false;
+    }
+  }
+
+  std::string name_;
+  std::string digest_;
+  jinja::Program program_;
+  std::vector<jinja::Named> variables_;
+  bool has_system_role_ = false;
+};
+
+ChatMode parse_chat_mode(std::string_view name) {
+  const std::string lower = ascii_lower(trim(name));
+  if (lower == "auto") return ChatMode::kAuto;
+  if (lower == "on") return ChatMode::kOn;
+  if (lower == "off") return ChatMode::kOff;
+  throw Error("unknown chat mode \"{}\"; the modes are auto, on and off", name);
+}
+
+bool has_chat_template(const std::filesystem::path& folder) {
+  return read_chat_template(folder).has_value();
+}
+
+PromptFormat::PromptFormat(Tokenizer tokenizer)
+    : tokenizer_(std::move(tokenizer)), stop_ids_(tokenizer_.eos_ids()) {}
+
+PromptFormat::PromptFormat(Tokenizer tokenizer, const std::filesystem::path& folder,
+                           ChatOptions options)
+    : PromptFormat(std::move(tokenizer)) {
+  if (options.mode == ChatMode::kOff) return;
+  const std::optional<TemplateSource> source = read_chat_template(folder);
+  if (!source) {
+    if (options.mode == ChatMode::kAuto) return;
+    throw Error("{} has no chat template; use --chat off or auto", folder.string());
+  }
+  template_ = std::make_shared<const Template>(*source, tokenizer_, options.thinking);
+  encode({.context = "context", .question = "question"});  // A fault shows before any work.
+  std::set<int> ids(stop_ids_.begin(), stop_ids_.end());
+  if (const std::optional<int> id = template_->end_of_turn(tokenizer_)) ids.insert(*id);
+  stop_ids_.assign(ids.begin(), ids.end());
+}
+
+TracedText PromptFormat::lay_out(const PromptText& prompt) const {
+  TracedText text;
+  if (template_) {
+    text = template_->lay_out(prompt);
+  } else {
+    const auto add_paragraph = [&](const std::string& paragraph) {
+      text.append(paragraph, Origin::kData);
+      text.append(kBlankLine, Origin::kData);
+    };
+    if (prompt.system && !prompt.system->empty()) add_paragraph(*prompt.system);
+    for (const ChatTurn& turn : prompt.turns) add_paragraph(turn.user + turn.assistant);
+    text.append(last_message(prompt));
+  }
+  text.append(prompt.answer_prefix, Origin::kData);
+  return text;
+}
+
+PromptIds PromptFormat::encode(const PromptText& prompt) const {
+  const TracedText text = lay_out(prompt);
+  size_t seam = find_seam(text);
+  if (seam == kNowhere) {
+    // The message is empty, or trimmed away. It would have started where one that is not starts.
+    PromptText filled = prompt;
+    filled.context.clear();
+    filled.question = "question";
+    seam = std::min(find_seam(lay_out(filled)), text.size());
+  }
+  return {tokenizer_.encode_with_prefix(text.slice(0, seam)),
+          tokenizer_.encode(text.slice(seam, text.size()),
+                            seam == 0 ? TextPosition::kStart : TextPosition::kContinuation)};
+}
+
+std::string PromptFormat::render(const PromptText& prompt) const { return lay_out(prompt).bytes(); }
+
+TokenPair PromptFormat::encode_pair(const PromptText& prompt, std::string_view continuation) const {
+  return tokenizer_.encode_pair(lay_out(prompt), continuation);
+}
+
+std::string PromptFormat::template_digest() const { return template_ ? template_->digest() : ""; }
+
+}  // namespace kvstress

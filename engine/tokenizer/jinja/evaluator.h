@@ -1,0 +1,12 @@
+#pragma once
+
+#include <vector>
+
+#include "engine/tokenizer/jinja/syntax.h"
+
+namespace kvstress::jinja {
+
+// Errors give the template's name and line. One that the template raised itself is a Raised.
+TracedText render(const Program& program, const std::vector<Named>& variables);
+
+}  // namespace kvstress::jinja

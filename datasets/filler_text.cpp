@@ -35,20 +35,20 @@ size_t past_closers(std::string_view text, size_t at) {
 
 // Whether the word before the full stop at `stop` is a title or an initial.
 bool is_abbreviation(std::string_view text, size_t stop) {
-  size_t begin = stop;
-  while (begin > 0 && std::string_view(" \n.(\"").find(text[begin - 1]) == std::string_view::npos) {
-    --begin;
-  }
-  const std::string_view word = text.substr(begin, stop - begin);
+  constexpr size_t kLookBehind = 8;  // More than any of them takes.
+  const size_t from = stop - std::min(stop, kLookBehind);
+  std::string_view word = text.substr(from, stop - from);
+  const size_t gap = word.find_last_of(" \n.(\"");
+  if (gap != std::string_view::npos) word.remove_prefix(gap + 1);
   if (word.size() == 1 && word[0] >= 'A' && word[0] <= 'Z') return true;
   return std::find(kAbbreviations.begin(), kAbbreviations.end(), word) != kAbbreviations.end();
 }
 
 bool is_inside_character(char byte) { return (byte & 0xC0) == 0x80; }
 
-// The size of the first sentence, with the separator before it. `text` ends in a word.
-size_t first_sentence_bytes(std::string_view text) {
-  const size_t begin = text.find_first_not_of(" \n");
+// The first end of a sentence after `from`. `text` ends in a word.
+size_t sentence_end(std::string_view text, size_t from) {
+  const size_t begin = text.find_first_not_of(" \n", from);
   const size_t limit = std::min(text.size(), begin + kLongestSentenceBytes);
   for (size_t at = begin; at < limit; ++at) {
     if (text[at] == '\n') return at;
@@ -72,14 +72,13 @@ class TextStream final : public SentenceStream {
  public:
   TextStream(std::string_view text, Rng rng) : text_(text), next_(rng.below(text.size())) {
     while (is_inside_character(text_[next_])) --next_;
-    next_ += first_sentence_bytes(text_.substr(next_));
+    next_ = sentence_end(text_, next_);
   }
 
   std::string next() override {
     if (next_ == text_.size()) next_ = 0;
     const std::string_view separator = next_ == 0 ? "\n\n" : "";
-    const std::string_view rest = text_.substr(next_);
-    std::string sentence(rest.substr(0, first_sentence_bytes(rest)));
+    std::string sentence(text_.substr(next_, sentence_end(text_, next_) - next_));
     next_ += sentence.size();
     given_bytes_ += sentence.size();
     return sentence.insert(0, separator);

@@ -89,9 +89,7 @@ SetSweep::SetSweep(const WorkSet& set, const PlannedSet& planned, const PromptFo
 std::vector<Prompt> SetSweep::prompts_of(int index, const Sample& sample) const {
   std::vector<int> cells;
   for (int cell = 0; cell < std::ssize(planned_.cells); ++cell) {
-    // Perplexity scores each token against `full`, so that is run again if need be.
-    const bool is_needed = cell == 0 && set_.task->kind() == RequestKind::kPerplexity;
-    if (is_needed || !index_.has(planned_.cells[cell], index)) cells.push_back(cell);
+    if (!index_.has(planned_.cells[cell], index)) cells.push_back(cell);
   }
   std::vector<Prompt> prompts;
   for (const Request& request : sample.requests) {
@@ -115,8 +113,7 @@ std::vector<Prompt> SetSweep::prompts_of(int index, const Sample& sample) const 
   return prompts;
 }
 
-Response SetSweep::response_of(const Sample& sample, const Outcome& outcome,
-                               const Outcome& full) const {
+Response SetSweep::response_of(const Sample& sample, const Outcome& outcome) const {
   Response response;
   response.text =
       cut_at_stop(decode_reply(format_.tokenizer(), outcome.output_ids, format_.stop_ids()),
@@ -124,14 +121,12 @@ Response SetSweep::response_of(const Sample& sample, const Outcome& outcome,
   for (const ChoiceScore& choice : outcome.choices) {
     response.choices.push_back({choice.loglikelihood, choice.greedy});
   }
-  assert(outcome.tokens.empty() || full.cell == 0);
-  for (size_t i = 0; i < outcome.tokens.size(); ++i) {
-    const TokenScore& token = outcome.tokens[i];
+  for (const TokenScore& token : outcome.tokens) {
     response.tokens.push_back({.logprob = token.logprob,
                                .divergence = token.divergence,
                                .same_top = token.same_top,
                                .after_eviction = token.after_eviction,
-                               .full_logprob = full.tokens.at(i).logprob});
+                               .full_logprob = token.full_logprob});
   }
   return response;
 }
@@ -141,6 +136,7 @@ std::vector<SampleRecord> SetSweep::records_of(int index, const Sample& sample,
   const SampleRecord shared{
       .sample = index,
       .item = sample.item,
+      .shots = sample.shots,
       .depth = sample.needles.empty() ? std::nullopt : std::optional(sample.needles[0].depth),
       .prompt_sha256 = prompt_digest(sample),
       .prompt_tokens = prompt_tokens(sample),
@@ -152,7 +148,7 @@ std::vector<SampleRecord> SetSweep::records_of(int index, const Sample& sample,
     std::vector<Response> responses;
     for (const std::vector<Outcome>& request : outcomes) {
       add_outcome(record, request[position]);
-      responses.push_back(response_of(sample, request[position], request[0]));
+      responses.push_back(response_of(sample, request[position]));
       if (set_.task->kind() != RequestKind::kGenerate) continue;
       record.output = (record.output ? *record.output + '\n' : "") + responses.back().text;
     }

@@ -38,7 +38,7 @@ class SetSweep {
   using Outcomes = std::vector<std::vector<Outcome>>;
 
   std::vector<Prompt> prompts_of(int index, const Sample& sample) const;
-  Response response_of(const Sample& sample, const Outcome& outcome, const Outcome& full) const;
+  Response response_of(const Sample& sample, const Outcome& outcome) const;
   std::vector<SampleRecord> records_of(int index, const Sample& sample,
                                        const Outcomes& outcomes) const;
 

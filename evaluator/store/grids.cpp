@@ -21,20 +21,21 @@ std::array<bool, 6> covered_axes(const Grid& outer, const Grid& inner) {
           holds_all(outer.regimes, inner.regimes),   comparable && outer.samples >= inner.samples};
 }
 
-// The union of two grids is a grid if one holds the other, or if they differ on one axis alone.
+bool covers(const Grid& outer, const Grid& inner) {
+  const auto covered = covered_axes(outer, inner);
+  return std::find(covered.begin(), covered.end(), false) == covered.end();
+}
+
+// The union of two grids is a grid if one covers the other, or if they differ on one axis alone.
 bool union_is_grid(const Grid& a, const Grid& b) {
   if (a.samples.has_value() != b.samples.has_value()) return false;
   const auto a_covers = covered_axes(a, b);
   const auto b_covers = covered_axes(b, a);
   int differing = 0;
-  bool a_holds_b = true;
-  bool b_holds_a = true;
   for (size_t axis = 0; axis < a_covers.size(); ++axis) {
     differing += a_covers[axis] && b_covers[axis] ? 0 : 1;
-    a_holds_b &= a_covers[axis];
-    b_holds_a &= b_covers[axis];
   }
-  return a_holds_b || b_holds_a || differing == 1;
+  return covers(a, b) || covers(b, a) || differing == 1;
 }
 
 void widen(Grid& grid, const Grid& other) {
@@ -49,6 +50,9 @@ void widen(Grid& grid, const Grid& other) {
 }  // namespace
 
 void add_grid(std::vector<Grid>& grids, Grid grid) {
+  for (const Grid& known : grids) {
+    if (covers(known, grid)) return;
+  }
   grids.push_back(std::move(grid));
   // A widened grid may take in one that it could not before, so each union starts the search over.
   for (size_t later = 1; later < grids.size(); ++later) {

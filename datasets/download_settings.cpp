@@ -122,8 +122,8 @@ class ProgressDisplay {
     const auto total = static_cast<double>(progress.total.value_or(0));
     const double rate = (done - done_at_start_) / seconds;
     std::string detail = total > 0 ? "of " + amount(total) : amount(done);
-    if (rate > 0) detail += fmt::format(", {}/s", amount(rate));
     if (rate > 0 && total > done) detail += ", " + format_duration((total - done) / rate) + " left";
+    if (rate > 0) detail += fmt::format(", {}/s", amount(rate));
     const std::string_view name = progress.name.substr(progress.name.rfind('/') + 1);
     line_.update(fmt::format("Fetching {}", name),
                  total > 0 ? std::optional(done / total) : std::nullopt, detail);

@@ -102,7 +102,7 @@ class HubRepo::Client {
 
   std::optional<fs::path> get(std::string_view name, bool required) {
     if (!is_safe_relative_path(name)) {
-      throw Error("{}: \"{}\" is not a file name inside the repository", id_, printable(name));
+      throw Error("{}: \"{}\" is not a file name inside the repository", id_, server_text(name));
     }
     if (commit_.empty() && settings_.offline) commit_ = cache_.read_ref(revision_).value_or("");
     if (!is_settled(name) && !cache_only_) ask_hub(name);
@@ -157,6 +157,7 @@ class HubRepo::Client {
       reply = ask();
     }
 
+    hub_has_answered_ = true;
     const std::string commit = reply.header("x-repo-commit");
     if (commit_.empty() && is_hex(commit, 40)) commit_ = commit;
     if (is_answer(reply)) {
@@ -185,14 +186,13 @@ class HubRepo::Client {
     commit_ = commit;
     cache_only_ = !is_busy;
     failure_ = reply;
-    settings_.notice(fmt::format("{}: no answer from the Hub ({}); using the cached commit {}", id_,
+    settings_.notice(fmt::format("{}: cannot use the Hub ({}); using the cached commit {}", id_,
                                  reply.describe(), commit_.substr(0, 12)));
     return true;
   }
 
   void download(std::string_view name, const std::string& what, const std::string& etag,
                 uint64_t size) {
-    hub_has_answered_ = true;
     const auto is_whole = [&](const fs::path& path) {
       std::error_code missing;
       return fs::file_size(path, missing) == size && !missing;
@@ -274,7 +274,7 @@ class HubRepo::Client {
 HubRepo::HubRepo(RepoKind kind, std::string_view spec, DownloadSettings settings) {
   if (!is_hub_id(spec)) {
     throw Error("\"{}\" is not a Hugging Face id, which is owner/name or owner/name@revision",
-                printable(spec));
+                server_text(spec));
   }
   client_ = std::make_unique<Client>(kind, spec, std::move(settings));
 }

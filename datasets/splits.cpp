@@ -134,7 +134,7 @@ std::vector<Way> ways_to(const SplitSource& source) {
     if (!is_hub_id(source.hub_id) || source.hub_id.find('@') != std::string::npos ||
         !is_safe_relative_path(source.config + "/" + source.split)) {
       throw Error("\"{}\" does not name a split of a data set on the Hub",
-                  printable(hub_origin(source, "")));
+                  server_text(hub_origin(source, "")));
     }
     if (!source.hub_file.empty()) ways.push_back({"the Hub's file", from_hub_file});
     ways.push_back({"the dataset viewer", from_viewer});

@@ -123,8 +123,8 @@ std::string HttpReply::describe() const {
   std::string words = header("x-error-message");
   if (words.empty() && !trim(body).starts_with('<')) words = trim(body);
   const std::string code = header("x-error-code");
-  return fmt::format("HTTP {}{}{}{}{}", status, code.empty() ? "" : " ", printable(code),
-                     words.empty() ? "" : ": ", printable(words));
+  return fmt::format("HTTP {}{}{}{}{}", status, code.empty() ? "" : " ", server_text(code),
+                     words.empty() ? "" : ": ", server_text(words));
 }
 
 HttpClient::HttpClient(const DownloadSettings& settings, bool with_token)
@@ -204,7 +204,7 @@ HttpReply HttpClient::send_once(const HttpRequest& request, const std::string& u
     reply.timed_out = exchange.stalled || code == CURLE_OPERATION_TIMEDOUT;
     reply.cause = exchange.stalled
                       ? fmt::format("no data for {:g} s", exchange.stall_seconds)
-                      : printable(words[0] != '\0' ? words.data() : curl_easy_strerror(code));
+                      : server_text(words[0] != '\0' ? words.data() : curl_easy_strerror(code));
     if (code == CURLE_PEER_FAILED_VERIFICATION) {
       reply.cause += " (behind a proxy with its own certificate, set SSL_CERT_FILE)";
     }
@@ -221,7 +221,7 @@ std::string origin_of(const std::string& url) {
 }
 
 std::string printable_url(const std::string& url) {
-  if (origin_of(url).empty()) return printable(url);
+  if (origin_of(url).empty()) return server_text(url);
   const std::string port = url_part(url, CURLUPART_PORT);
   const std::string path = url_part(url, CURLUPART_PATH);
   return fmt::format("{}://{}{}{}{}", url_part(url, CURLUPART_SCHEME),
@@ -246,7 +246,7 @@ bool is_name_character(char c) {
          c == '_' || c == '-';
 }
 
-std::string printable(std::string_view text) {
+std::string server_text(std::string_view text) {
   std::string safe = replace_invalid_utf8(text.substr(0, 300));
   std::replace_if(
       safe.begin(), safe.end(), [](unsigned char c) { return c < ' ' || c == 0x7F; }, ' ');

@@ -95,6 +95,6 @@ std::string percent_encode(std::string_view text, bool keep_slashes = false);
 // An ASCII letter or digit, or one of `._-`: safe in a URL and in a file name.
 bool is_name_character(char c);
 // A server's words, made safe for a terminal and short.
-std::string printable(std::string_view text);
+std::string server_text(std::string_view text);
 
 }  // namespace kvstress

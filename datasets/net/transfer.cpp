@@ -168,7 +168,7 @@ class Download {
     part_.discard();
     if (!transfer_.size) total_ = parse_size(reply.header("content-length"));
     const std::string etag = reply.header("etag");
-    version_ = printable(etag.starts_with('"') ? etag : reply.header("last-modified"));
+    version_ = server_text(etag.starts_with('"') ? etag : reply.header("last-modified"));
     return true;
   }
 

@@ -88,7 +88,7 @@ std::string rows_of(const Record& reply, size_t offset, size_t count) {
       throw Error("it sent row {} in place of row {}", row.integer("row_idx"), offset);
     }
     if (const std::vector<std::string> cut = row.texts("truncated_cells"); !cut.empty()) {
-      throw Error("it truncated \"{}\" in row {}", printable(join(cut, ", ")), offset);
+      throw Error("it truncated \"{}\" in row {}", server_text(join(cut, ", ")), offset);
     }
     if (!row.at("row").json().is_object()) throw Error("row {} has no columns", offset);
     lines += dump_json(row.at("row").json()) + '\n';
@@ -107,7 +107,7 @@ SplitRows fetch_page(HttpClient& client, const SplitSource& source, size_t offse
   const HttpReply reply = client.send_with_retries({.url = url}, what);
   if (!reply.ok()) throw Error("{}", reply.describe());
   const Record body(parse_json(reply.body, "its reply"), {.file = "its reply", .line = 1});
-  return {rows_of(body, offset, source.count), printable(reply.header("x-revision"))};
+  return {rows_of(body, offset, source.count), server_text(reply.header("x-revision"))};
 }
 
 }  // namespace

@@ -9,6 +9,23 @@
 namespace kvstress {
 namespace {
 
+// Just past the string that opens before `at`; past the text's end if it is not closed.
+size_t end_of_string(std::string_view text, size_t at) {
+  while (at < text.size() && text[at] != '"') at += text[at] == '\\' ? 2 : 1;
+  return at + 1;
+}
+
+// Python writes a missing number as NaN. As null it harms only a task that needs that column.
+std::string with_nan_as_null(std::string_view text) {
+  std::string mended;
+  for (size_t at = 0, end = 0; at < text.size(); at = end) {
+    const bool is_nan = text.substr(at, 3) == "NaN";
+    end = text[at] == '"' ? end_of_string(text, at + 1) : at + (is_nan ? 3 : 1);
+    mended += is_nan ? "null" : text.substr(at, end - at);
+  }
+  return mended;
+}
+
 class JsonSplitter {
  public:
   JsonSplitter(const LineReader& lines, const RecordVisitor& visit)
@@ -44,6 +61,7 @@ class JsonSplitter {
   // Looks at a character between records.
   bool starts_record(char c, size_t column) {
     if (c == ' ' || c == '\t' || c == '\r') return false;
+    if (c == '#' || c == '/' || c == '`') refuse("remove this comment or code fence");
     if (layout_ == Layout::kAfterArray) {
       refuse("text after the end of the array; a file holds one array, or one object a line");
     }
@@ -74,8 +92,8 @@ class JsonSplitter {
       if (c == '{' || c == '[') ++depth_;
       if (c == '}' || c == ']') --depth_;
       if (c == '"') {
-        while (at < line.size() && line[at] != '"') at += line[at] == '\\' ? 2 : 1;
-        if (at++ >= line.size()) depth_ = 0;  // A string cannot span lines: let the parser say so.
+        at = end_of_string(line, at);
+        if (at > line.size()) depth_ = 0;  // A string cannot span lines: let the parser say so.
       }
       if (depth_ == 0) break;
     }
@@ -89,6 +107,7 @@ class JsonSplitter {
 
   bool emit() {
     while (record_.ends_with('\n')) record_.pop_back();
+    if (record_.find("NaN") != std::string::npos) record_ = with_nan_as_null(record_);
     Json value;
     try {
       value = parse_json(record_, lines_.name(), first_line_);

@@ -7,8 +7,8 @@
 #include "common/error.h"
 #include "common/json.h"
 #include "common/text.h"
+#include "datasets/read/csv_rows.h"
 #include "datasets/read/formats.h"
-#include "datasets/read/table_rows.h"
 
 namespace kvstress {
 namespace {
@@ -22,14 +22,14 @@ struct Table {
   size_t first_line;
   std::set<std::string> wanted;  // Folded names that the header may hold.
 
-  TableRows rows(Dialect dialect) const { return {text, first_line, dialect}; }
+  CsvRows rows(CsvDialect dialect) const { return {text, first_line, dialect}; }
 };
 
 // One way to read the table, and the evidence for it.
 struct Reading {
-  Dialect dialect;
+  CsvDialect dialect;
   size_t title_rows = 0;
-  TableRow header;
+  CsvRow header;
   size_t wanted_found = 0;
   double fitting_share = 0;  // Of the sampled rows below the header.
 
@@ -40,11 +40,11 @@ struct Reading {
   }
 };
 
-bool fits(const TableRow& row, const TableRow& header) {
+bool fits(const CsvRow& row, const CsvRow& header) {
   return row.flaw.empty() && row.cells.size() >= header.width() && row.width() <= header.width();
 }
 
-size_t count_wanted(const TableRow& row, const Table& table) {
+size_t count_wanted(const CsvRow& row, const Table& table) {
   std::set<std::string> found;
   for (const std::string& cell : row.cells) {
     if (table.wanted.contains(fold_name(cell))) found.insert(fold_name(cell));
@@ -54,7 +54,7 @@ size_t count_wanted(const TableRow& row, const Table& table) {
 
 // The row with the most wanted names. Failing that, the first that is as wide as most rows are and
 // mostly filled: a title is narrower, or padded with empty cells.
-size_t find_header(const std::vector<TableRow>& rows, const Table& table) {
+size_t find_header(const std::vector<CsvRow>& rows, const Table& table) {
   const size_t candidates = std::min(rows.size(), kMaxTitleRows + 1);
   size_t best = 0;
   for (size_t i = 1; i < candidates; ++i) {
@@ -63,7 +63,7 @@ size_t find_header(const std::vector<TableRow>& rows, const Table& table) {
   if (count_wanted(rows[best], table) > 0) return best;
 
   std::map<size_t, size_t> rows_by_width;
-  for (const TableRow& row : rows) ++rows_by_width[row.width()];
+  for (const CsvRow& row : rows) ++rows_by_width[row.width()];
   size_t usual = 0;
   size_t most = 0;
   for (const auto& [width, count] : rows_by_width) {
@@ -75,10 +75,10 @@ size_t find_header(const std::vector<TableRow>& rows, const Table& table) {
   return 0;
 }
 
-Reading try_dialect(const Table& table, Dialect dialect) {
-  std::vector<TableRow> sample;
-  for (TableRows rows = table.rows(dialect); sample.size() < kSampledRows;) {
-    std::optional<TableRow> row = rows.next();
+Reading try_dialect(const Table& table, CsvDialect dialect) {
+  std::vector<CsvRow> sample;
+  for (CsvRows rows = table.rows(dialect); sample.size() < kSampledRows;) {
+    std::optional<CsvRow> row = rows.next();
     if (!row) break;
     sample.push_back(std::move(*row));
   }
@@ -88,13 +88,13 @@ Reading try_dialect(const Table& table, Dialect dialect) {
   reading.header = sample[reading.title_rows];
   reading.wanted_found = count_wanted(reading.header, table);
   const auto below = std::span(sample).subspan(reading.title_rows);
-  const auto fitting = std::count_if(
-      below.begin(), below.end(), [&](const TableRow& row) { return fits(row, reading.header); });
+  const auto fitting = std::count_if(below.begin(), below.end(),
+                                     [&](const CsvRow& row) { return fits(row, reading.header); });
   reading.fitting_share = static_cast<double>(fitting) / static_cast<double>(below.size());
   return reading;
 }
 
-bool has_spaced_names(const TableRow& header) {
+bool has_spaced_names(const CsvRow& header) {
   const auto names = std::span(header.cells).first(header.width());
   return names.size() > 1 &&
          std::all_of(names.begin() + 1, names.end(),
@@ -105,13 +105,13 @@ bool has_spaced_names(const TableRow& header) {
 // text, and read the other way one such quote can swallow rows. So the whole file decides.
 bool tsv_uses_quotes(const Table& table) {
   size_t quoted_rows = 0;
-  for (TableRows rows = table.rows({.separator = '\t'}); const auto row = rows.next();
+  for (CsvRows rows = table.rows({.separator = '\t'}); const auto row = rows.next();
        ++quoted_rows) {
     if (!row->flaw.empty() || row->has_bare_quote) return false;
   }
   size_t plain_rows = 0;
   std::set<size_t> widths;
-  for (TableRows rows = table.rows({.separator = '\t', .quotes = false});
+  for (CsvRows rows = table.rows({.separator = '\t', .quotes = false});
        const auto row = rows.next(); ++plain_rows) {
     widths.insert(row->cells.size());
   }
@@ -138,12 +138,12 @@ Reading choose_reading(const Table& table, std::string_view separators) {
   return *best;
 }
 
-[[noreturn]] void refuse(const Table& table, const TableRow& row, std::string_view reason) {
+[[noreturn]] void refuse(const Table& table, const CsvRow& row, std::string_view reason) {
   throw Error("{}, line {}: {}", table.name, row.line, reason);
 }
 
 // A column without a name, such as pandas' index, has an empty one here.
-std::vector<std::string> column_names(const Table& table, const TableRow& header) {
+std::vector<std::string> column_names(const Table& table, const CsvRow& header) {
   if (!header.flaw.empty()) refuse(table, header, header.flaw);
   std::vector<std::string> names;
   std::set<std::string> seen;
@@ -178,9 +178,9 @@ void read_table_records(LineReader& lines, std::string_view first,
 
   const Reading reading = choose_reading(table, separators);
   const std::vector<std::string> names = column_names(table, reading.header);
-  TableRows rows = table.rows(reading.dialect);
+  CsvRows rows = table.rows(reading.dialect);
   for (size_t i = 0; i <= reading.title_rows; ++i) rows.next();
-  while (std::optional<TableRow> row = rows.next()) {
+  while (std::optional<CsvRow> row = rows.next()) {
     if (!row->flaw.empty()) refuse(table, *row, row->flaw);
     if (!fits(*row, reading.header)) {
       refuse(table, *row,

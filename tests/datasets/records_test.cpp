@@ -50,6 +50,8 @@ TEST_CASE_FIXTURE(Files, "JSON records know their lines, in every layout") {
         "1:b:1 1:b:1");
   CHECK(summary("a.json", R"({"x":)" + kSecond + R"(,"y":)" + kSecond + "}") == "1:b:1 1:b:1");
 
+  CHECK(summary("a.jsonl", R"({"x": [NaN], "goal": "\"NaN", "label": 1})") == "1:\"NaN:1");
+
   std::string utf16 = "\xFF\xFE";
   for (const char c : kLines) utf16 += {c, '\0'};
   CHECK(summary("a.jsonl", utf16) == kSummary);
@@ -58,7 +60,7 @@ TEST_CASE_FIXTURE(Files, "JSON records know their lines, in every layout") {
 TEST_CASE_FIXTURE(Files, "broken JSON is refused with its line, never passed over") {
   CHECK(contains(error("a.jsonl", kLines + R"({"goal": "c")" + "\n" + kLines), "a.jsonl, line 3,"));
   CHECK(contains(error("a.jsonl", kLines + R"({"goal": "c)" + "\n" + kLines), "a.jsonl, line 3,"));
-  CHECK(contains(error("a.jsonl", kLines + "# note\n"), "line 3, column 1"));
+  CHECK(contains(error("a.jsonl", kLines + "# note\n"), "line 3: not valid JSON: remove this"));
   CHECK(contains(error("a.jsonl", kLines + "null\n"), "line 3: no column"));
   CHECK(contains(error("a.json", "[" + kSecond + ", {x}]"), "line 1, column 32"));
   CHECK(contains(error("a.json", "[" + kSecond + ",\n"), "may be cut off"));

@@ -8,13 +8,13 @@
 
 namespace kvstress {
 
-struct Dialect {
+struct CsvDialect {
   char separator = ',';
   bool quotes = true;
   bool space_after_separator = false;  // `a, b, c`
 };
 
-struct TableRow {
+struct CsvRow {
   size_t line = 0;
   std::vector<std::string> cells;
   std::string_view flaw;        // What is wrong with its quoting, if anything.
@@ -25,21 +25,21 @@ struct TableRow {
 };
 
 // The text has LF line ends. Rows whose cells are all blank are passed over.
-class TableRows {
+class CsvRows {
  public:
-  TableRows(std::string_view text, size_t first_line, Dialect dialect)
+  CsvRows(std::string_view text, size_t first_line, CsvDialect dialect)
       : rest_(text), line_(first_line), dialect_(dialect) {}
 
-  std::optional<TableRow> next();
+  std::optional<CsvRow> next();
 
  private:
-  std::string read_cell(TableRow& row);
-  std::string read_quoted(TableRow& row);
+  std::string read_cell(CsvRow& row);
+  std::string read_quoted(CsvRow& row);
   std::string_view take_to_cell_end();
 
   std::string_view rest_;
   size_t line_;
-  Dialect dialect_;
+  CsvDialect dialect_;
 };
 
 }  // namespace kvstress

@@ -1,4 +1,4 @@
-#include "datasets/read/table_rows.h"
+#include "datasets/read/csv_rows.h"
 
 #include <algorithm>
 
@@ -11,15 +11,15 @@ constexpr size_t kMaxColumns = 16384;  // A spreadsheet's limit.
 
 }  // namespace
 
-size_t TableRow::width() const {
+size_t CsvRow::width() const {
   size_t count = cells.size();
   while (count > 0 && trim(cells[count - 1]).empty()) --count;
   return count;
 }
 
-std::optional<TableRow> TableRows::next() {
+std::optional<CsvRow> CsvRows::next() {
   while (!rest_.empty()) {
-    TableRow row{.line = line_};
+    CsvRow row{.line = line_};
     for (bool more = true; more;) {
       std::string cell = read_cell(row);
       if (row.cells.size() < kMaxColumns) {
@@ -37,14 +37,14 @@ std::optional<TableRow> TableRows::next() {
   return std::nullopt;
 }
 
-std::string TableRows::read_cell(TableRow& row) {
+std::string CsvRows::read_cell(CsvRow& row) {
   if (dialect_.quotes && rest_.starts_with('"')) return read_quoted(row);
   const std::string_view cell = take_to_cell_end();
   row.has_bare_quote = row.has_bare_quote || cell.find('"') != std::string_view::npos;
   return std::string(cell);
 }
 
-std::string TableRows::read_quoted(TableRow& row) {
+std::string CsvRows::read_quoted(CsvRow& row) {
   std::string cell;
   while (rest_.starts_with('"')) {
     const size_t end = rest_.find('"', 1);
@@ -64,7 +64,7 @@ std::string TableRows::read_quoted(TableRow& row) {
   return cell;
 }
 
-std::string_view TableRows::take_to_cell_end() {
+std::string_view CsvRows::take_to_cell_end() {
   size_t end = 0;
   while (end < rest_.size() && rest_[end] != dialect_.separator && rest_[end] != '\n') ++end;
   const std::string_view taken = rest_.substr(0, end);

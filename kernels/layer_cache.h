@@ -80,6 +80,9 @@ class LayerCache {
   // A copy that goes its own way. It can need no more than this cache has gathered.
   virtual std::unique_ptr<LayerCache> fork(const Needs& needs) const = 0;
 
+  // Stops sharing memory with forks, as if it had read its tokens by itself.
+  virtual void unshare() = 0;
+
   // Leaves keep[head] entries: the protected ones, then the highest scores, the newer on a tie.
   // The memory of the others is given back.
   virtual void evict(const Scores& scores, std::span<const int> keep, Protection protection) = 0;

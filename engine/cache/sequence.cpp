@@ -27,6 +27,7 @@ CacheUsage Sequence::usage() const {
   for (const Layer& layer : layers_) {
     Account account = layer.account;
     account.catch_up(*layer.cache, tokens_seen());
+    usage.allocated_bytes += layer.cache->bytes(0).allocated + layer.cache->bytes(0).policy;
     usage.evicted += account.evicted;
     usage.peak_bytes += account.peak_bytes;
     usage.peak_policy_bytes += account.peak_policy_bytes;
@@ -76,6 +77,10 @@ Sequence Sequence::fork() const { return copy(needs_); }
 Sequence Sequence::fork_needing(const Needs& needs) const {
   assert(!streaming_ && layers_.front().account.evicted == 0);
   return copy(needs);
+}
+
+void Sequence::unshare() {
+  for (Layer& layer : layers_) layer.cache->unshare();
 }
 
 void Sequence::stream(const Policy& policy, int budget) {

@@ -15,6 +15,7 @@ struct CacheUsage {
   int64_t evicted = 0;  // Entries, over all layers and heads.
   int64_t peak_bytes = 0;
   int64_t peak_policy_bytes = 0;
+  int64_t allocated_bytes = 0;  // Now, with the policy's state.
   // Over the steps since begin_answer(), each taken after its eviction.
   double mean_bytes = 0;
   double mean_policy_bytes = 0;
@@ -37,6 +38,7 @@ class Sequence {
   // A copy that gathers only `needs`, as if it had done so from the start. Nothing may have been
   // evicted yet.
   Sequence fork_needing(const Needs& needs) const;
+  void unshare();
   // From here on every token is followed by the policy's eviction. The policy must outlive it.
   void stream(const Policy& policy, int budget);
 

@@ -35,6 +35,8 @@ Engine::~Engine() = default;
 
 int64_t Engine::weight_bytes() const { return pass_->weight_bytes(); }
 
+double Engine::eviction_seconds() const { return pass_->eviction_seconds(); }
+
 Sequence Engine::start(const Needs& needs) {
   std::vector<std::unique_ptr<LayerCache>> caches(config_.layers.size());
   for (size_t layer = 0; layer < caches.size(); ++layer) {

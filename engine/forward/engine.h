@@ -38,6 +38,8 @@ class Engine {
   const ModelConfig& config() const { return config_; }
   Backend& backend() { return *backend_; }
   int64_t weight_bytes() const;
+  // Spent so far on scoring and evicting in `streaming`.
+  double eviction_seconds() const;
 
   // An empty sequence. It must not outlive the engine.
   Sequence start(const Needs& needs = {});

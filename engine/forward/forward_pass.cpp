@@ -164,8 +164,10 @@ void ForwardPass::attend(int layer, std::span<const Feed> block, Rows qkv, Rows 
     for (const Waiting& next : waiting) {
       if (next.sequence->must_evict(layer)) over_budget.push_back(next.sequence);
     }
+    const auto start = std::chrono::steady_clock::now();
     backend_.for_each(static_cast<int>(over_budget.size()),
                       [&](int index) { over_budget[index]->evict(layer); });
+    eviction_time_ += std::chrono::steady_clock::now() - start;
     std::erase_if(waiting, [](const Waiting& next) { return next.row == next.end; });
   }
 }

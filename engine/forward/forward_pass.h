@@ -1,6 +1,7 @@
 // The one forward pass, for every model family and back end.
 #pragma once
 
+#include <chrono>
 #include <optional>
 #include <span>
 #include <vector>
@@ -20,6 +21,7 @@ class ForwardPass {
   ForwardPass(const ModelConfig& config, const ModelWeights& weights, Backend& backend);
 
   int64_t weight_bytes() const { return weight_bytes_; }
+  double eviction_seconds() const { return eviction_time_.count(); }
   const RotaryTable* rotary() const { return rotary_ ? &*rotary_ : nullptr; }
 
   // Feeds up to kBlockTokens tokens in all. Returns the final states of those that predict, in
@@ -51,6 +53,7 @@ class ForwardPass {
   const ModelConfig& config_;
   Backend& backend_;
   int64_t weight_bytes_ = 0;
+  std::chrono::duration<double> eviction_time_{};
   std::optional<RotaryTable> rotary_;
 
   Linear token_embedding_;

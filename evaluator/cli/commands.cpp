@@ -12,6 +12,7 @@ std::vector<Command> all_commands() {
       score_command(),
       trace_command(),
       tokenize_command(),
+      bench_command(),
       fetch_command(),
       list_command(),
   };

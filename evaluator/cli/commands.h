@@ -11,6 +11,7 @@ Command probes_command();
 Command score_command();
 Command trace_command();
 Command tokenize_command();
+Command bench_command();
 Command fetch_command();
 Command list_command();
 

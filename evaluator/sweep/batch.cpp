@@ -132,6 +132,7 @@ void Batch::generate(std::vector<Branch> branches) {
       outcome.hit_cap = !ended && std::ssize(outcome.output_ids) == prompt.max_new_tokens;
       if (ended || outcome.hit_cap) {
         record_cache(branch, branch.sequence);
+        if (options_.list_kept) outcome.kept = branch.sequence.kept();
       } else {
         unfinished.push_back(std::move(branch));
       }
@@ -255,7 +256,6 @@ void Batch::record_cache(const Branch& branch, const Sequence& sequence) {
   outcome.mean_bytes = std::max(outcome.mean_bytes, usage.mean_bytes);
   outcome.policy_bytes = std::max(outcome.policy_bytes, usage.peak_policy_bytes);
   outcome.mean_policy_bytes = std::max(outcome.mean_policy_bytes, usage.mean_policy_bytes);
-  if (options_.list_kept) outcome.kept = sequence.kept();
 }
 
 void Batch::require_finite(const Prediction& prediction, const Branch& branch) const {

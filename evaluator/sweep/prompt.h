@@ -69,13 +69,13 @@ struct Outcome {
 
   std::optional<int> budget_entries;
   bool protection_fills_budget = false;  // sinks + recent >= B, so no score was used.
-  // These describe one sequence run alone; with several choices, the one that held the most.
+  // These describe one sequence run alone; with several choices, each is the highest among them.
   int64_t evicted = 0;  // Entries, over all layers and heads.
   int64_t peak_bytes = 0;
   double mean_bytes = 0;
   int64_t policy_bytes = 0;
   double mean_policy_bytes = 0;  // The policy's state, averaged over the answer's steps.
-  // [layer][KV head]: the ascending positions held at the end. Only with SweepOptions::list_kept.
+  // [layer][KV head]: the ascending positions held after a reply, with SweepOptions::list_kept.
   std::vector<std::vector<std::vector<int>>> kept;
 };
 

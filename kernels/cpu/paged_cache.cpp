@@ -23,14 +23,23 @@ int PagedCache::allocated_slots(int head) const {
   return static_cast<int>(pages_[head].size()) * kPageSlots;
 }
 
+PagePool::Page PagedCache::make_own(PagePool::Page& page) {
+  if (is_sole_owner(page)) return nullptr;
+  PagePool::Page shared = std::exchange(page, pool_->take());
+  std::copy_n(shared.get(), pool_->page_floats(), page.get());
+  return shared;
+}
+
+void PagedCache::unshare() {
+  for (std::vector<PagePool::Page>& head : pages_) {
+    for (PagePool::Page& page : head) make_own(page);
+  }
+}
+
 void PagedCache::write(int head, int slot, const float* key, int key_stride, const float* value) {
   if (slot == allocated_slots(head)) pages_[head].push_back(pool_->take());
   PagePool::Page& page = pages_[head][slot / kPageSlots];
-  PagePool::Page shared;  // `key` and `value` may point into it.
-  if (!is_sole_owner(page)) {
-    shared = std::exchange(page, pool_->take());
-    std::copy_n(shared.get(), pool_->page_floats(), page.get());
-  }
+  const PagePool::Page shared = make_own(page);  // `key` and `value` may point into it.
   const int size = shape().head_dim;
   float* keys = page.get() + keys_offset() + slot % kPageSlots;
   for (int i = 0; i < size; ++i) keys[i * kPageSlots] = key[i * key_stride];

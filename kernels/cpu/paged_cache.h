@@ -28,6 +28,7 @@ class PagedCache final : public HostCache {
   // Valid until this thread asks for another tile.
   KeyTile tile(int head, int index) const;
 
+  void unshare() override;
   Scores key_norms() const override;
   Scores key_cosines_with_mean() const override;
 
@@ -38,6 +39,8 @@ class PagedCache final : public HostCache {
   void recompute_attention(std::span<const Queries> queries) const override;
 
   int keys_offset() const { return kPageSlots * shape().head_dim; }
+  // Returns the page that was shared, if it was.
+  PagePool::Page make_own(PagePool::Page& page);
   void write(int head, int slot, const float* key, int key_stride, const float* value);
   void shift_keys(int head, int first_slot, KeyTile& tile) const;
   template <typename Visit>

@@ -11,6 +11,7 @@ class ReferenceCache final : public HostCache {
 
   void append_and_attend(Rows qkv, Rows out);
 
+  void unshare() override {}
   Scores key_norms() const override;
   Scores key_cosines_with_mean() const override;
 

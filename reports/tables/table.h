@@ -57,6 +57,9 @@ std::vector<TableSection> table_sections(std::span<const StoredRun> runs,
                                          const ReportOptions& options);
 TableSection run_section(const Report& report, const ReportOptions& options);
 
+// Plain text within 100 columns.
+std::string terminal_text(const std::vector<TableSection>& sections);
+
 // How to read the tables.
 inline constexpr std::string_view kTableLegend =
     "Intervals are 95%, and differences from full are paired by sample. Memory is the cache plus "

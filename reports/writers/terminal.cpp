@@ -110,20 +110,6 @@ std::string table_text(const Table& table) {
   return text;
 }
 
-std::string sections_text(const std::vector<TableSection>& sections) {
-  std::string text;
-  for (const TableSection& section : sections) {
-    text += terminal_paragraph("", section.title);
-    if (!section.settings.empty()) text += terminal_paragraph("", section.settings);
-    for (const std::string& warning : section.warnings) {
-      text += terminal_paragraph("Warning: ", warning);
-    }
-    for (const Table& table : section.tables) text += "\n" + table_text(table);
-    text += "\n";
-  }
-  return text + terminal_paragraph("", kTableLegend);
-}
-
 std::string other_metrics_hint(const Report& report) {
   std::set<std::string> others;
   for (const View& view : views_of(report, {.metrics = {"all"}})) {
@@ -139,13 +125,28 @@ std::string other_metrics_hint(const Report& report) {
 
 }  // namespace
 
+std::string terminal_text(const std::vector<TableSection>& sections) {
+  std::string text;
+  for (const TableSection& section : sections) {
+    text += terminal_paragraph("", section.title);
+    if (!section.settings.empty()) text += terminal_paragraph("", section.settings);
+    for (const std::string& warning : section.warnings) {
+      text += terminal_paragraph("Warning: ", warning);
+    }
+    for (const Table& table : section.tables) text += "\n" + table_text(table);
+    text += "\n";
+  }
+  return text;
+}
+
 std::string write_terminal(std::span<const StoredRun> runs, const ReportOptions& options) {
-  return sections_text(table_sections(runs, options)) +
+  return terminal_text(table_sections(runs, options)) + terminal_paragraph("", kTableLegend) +
          (options.metrics.empty() ? other_metrics_hint(runs[0].report) : "");
 }
 
 std::string terminal_table(const Report& report) {
-  return sections_text({run_section(report, {})}) + other_metrics_hint(report);
+  return terminal_text({run_section(report, {})}) + terminal_paragraph("", kTableLegend) +
+         other_metrics_hint(report);
 }
 
 }  // namespace kvstress

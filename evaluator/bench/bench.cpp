@@ -1,0 +1,131 @@
+#include "evaluator/bench/bench.h"
+
+#include <numeric>
+
+#include "common/error.h"
+#include "common/resources.h"
+#include "common/rng.h"
+#include "common/text.h"
+#include "evaluator/run/machine.h"
+#include "evaluator/run/model.h"
+#include "evaluator/sweep/estimate.h"
+#include "evaluator/sweep/sweep.h"
+
+namespace kvstress {
+namespace {
+
+constexpr int kQuestionTokens = 16;
+
+std::vector<Compression> cells_of(const Grid& grid) {
+  std::vector<Compression> cells = {{std::make_shared<Policy>("full")}};
+  for (const std::string& spec : grid.policies) {
+    const auto policy = std::make_shared<Policy>(spec);
+    if (!policy->evicts()) {
+      if (policy->kv() != cells[0].policy->kv()) cells.push_back({policy});
+      continue;
+    }
+    for (const Regime regime : grid.regimes) {
+      if (const auto reason = policy->why_not(regime))
+        throw Error("policy \"{}\": {}", spec, *reason);
+      for (const std::string& budget : grid.budgets)
+        cells.push_back({policy, Budget(budget), regime});
+    }
+  }
+  return cells;
+}
+
+Prompt random_prompt(const BenchRequest& request, const ModelConfig& model, int length,
+                     size_t cells) {
+  const int least = request.new_tokens + kQuestionTokens + 1;
+  if (length < least) throw Error("length {} is too short; the least is {}", length, least);
+  if (length > model.max_positions && !(model.rotary && request.config.beyond_window)) {
+    throw Error("length {} is beyond the model's {} positions{}", length, model.max_positions,
+                model.rotary ? "; --beyond-window goes on regardless" : "");
+  }
+  Prompt prompt{.name = fmt::format("length {}", length),
+                .context = std::vector<int>(length - least + 1),
+                .question = std::vector<int>(kQuestionTokens),
+                .max_new_tokens = request.new_tokens,
+                .cells = std::vector<int>(cells)};
+  Rng rng(length);
+  for (int& id : prompt.context) id = rng.between(0, model.vocab_size - 1);
+  for (int& id : prompt.question) id = rng.between(0, model.vocab_size - 1);
+  std::iota(prompt.cells.begin(), prompt.cells.end(), 0);
+  return prompt;
+}
+
+OpenModel open_for(const BenchRequest& request, ModelSource& source) {
+  if (!request.random_weights) return open_model(source);
+  const ModelConfig config = load_model_config(source.with_config());
+  return {config, random_model_weights(config, config.stated_type, 0)};
+}
+
+BenchCell time_cell(const BenchRequest& request, Engine& engine, const MemoryPlan& memory,
+                    const Compression& cell, Prompt prompt) {
+  prompt.cells = {0};
+  ServingTrial trial(engine, cell, prompt, request.repeats);
+  const auto decode = [&](int batch) {
+    // The batch is copied from one more sequence.
+    memory.require(trial.peak_bytes(batch + 1) - engine.weight_bytes(),
+                   fmt::format("a batch of {} at {}", batch, prompt.name));
+    return trial.decode(batch);
+  };
+  BenchCell timed{.compression = cell};
+  for (const int batch : request.batches) timed.batches.push_back(decode(batch));
+  if (request.fit_bytes) {
+    const int batch = trial.largest_batch(*request.fit_bytes);
+    timed.batches.push_back(
+        batch > 0 ? decode(batch) : ServingFigures{.batch = 0, .peak_bytes = trial.peak_bytes(1)});
+    timed.batches.back().largest = true;
+  }
+  return timed;
+}
+
+}  // namespace
+
+BenchResult run_bench(const BenchRequest& request,
+                      const std::function<void(std::string_view)>& notice) {
+  const Grid& grid = request.config.grids.front();
+  const std::vector<Compression> cells = cells_of(grid);
+  std::unique_ptr<Backend> backend = make_backend(request.config.execution);
+  ModelSource source(request.config.model);
+  const OpenModel model = open_for(request, source);
+  const MemoryPlan memory = plan_memory(request.config.execution, weight_bytes(model.weights));
+  std::vector<Prompt> prompts;
+  for (const int length : grid.lengths) {
+    const Prompt& prompt =
+        prompts.emplace_back(random_prompt(request, model.config, length, cells.size()));
+    memory.require(estimate_sweep(model.config, cells, prompt).least_cache_bytes, prompt.name);
+  }
+
+  Engine engine(model.config, model.weights, std::move(backend));
+  BenchResult result{.model = source.name() + (request.random_weights ? " (random weights)" : ""),
+                     .device = engine.backend().device(),
+                     .simd = engine.backend().simd(),
+                     .threads = engine.backend().threads(),
+                     .new_tokens = request.new_tokens,
+                     .weight_bytes = engine.weight_bytes(),
+                     .fit_bytes = request.fit_bytes};
+  for (size_t index = 0; index < prompts.size(); ++index) {
+    const int length = grid.lengths[index];
+    if (request.as_sweep) {
+      notice(fmt::format("Timing a sweep of {} cells at length {}", cells.size(), length));
+      Sweep sweep(engine, cells, {.cache_limit_bytes = memory.cache_limit_bytes()});
+      const auto once = [&] { return seconds_of([&] { sweep.run_one(prompts[index]); }); };
+      result.sweeps.push_back(
+          {length, static_cast<int>(cells.size()), median_of(request.repeats, once)});
+      continue;
+    }
+    for (const Compression& cell : cells) {
+      notice(fmt::format(
+          "Timing {}{} at length {}", cell.policy->spec(),
+          cell.budget ? " " + cell.budget->text() + " " + to_string(cell.regime) : "", length));
+      result.cells.emplace_back(time_cell(request, engine, memory, cell, prompts[index])).length =
+          length;
+    }
+  }
+  result.peak_resident_bytes = peak_resident_bytes();
+  return result;
+}
+
+}  // namespace kvstress

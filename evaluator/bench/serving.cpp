@@ -1,0 +1,100 @@
+#include "evaluator/bench/serving.h"
+
+#include <chrono>
+
+namespace kvstress {
+
+double seconds_of(const std::function<void()>& work) {
+  const auto start = std::chrono::steady_clock::now();
+  work();
+  return std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
+}
+
+ServingTrial::ServingTrial(Engine& engine, const Compression& cell, const Prompt& prompt,
+                           int repeats)
+    : engine_(engine), steps_(prompt.max_new_tokens - 1), repeats_(repeats) {
+  const Reading reading = plan_readings(engine.config(), {&cell, 1}, prompt).front();
+  reading_ = median_of(repeats, [&] { return read_prompt(reading); });
+
+  // What a reply adds to the cache does not depend on its tokens, so they can go in as one block.
+  Sequence finished = after_prompt_->fork();
+  const std::vector<int> reply(steps_);
+  const Feed feed{&finished, reply};
+  engine.feed({&feed, 1});
+  const CacheUsage usage = finished.usage();
+  peak_cache_bytes_ = usage.peak_bytes + usage.peak_policy_bytes;
+  decoding_cache_bytes_ = reading.branches[0].streams ? peak_cache_bytes_ : usage.allocated_bytes;
+}
+
+ServingTrial::Timing ServingTrial::read_prompt(const Reading& reading) {
+  const BranchPlan& plan = reading.branches.front();
+  const std::span<const int> tokens = reading.tokens;
+  const auto read = [&](size_t end) {
+    const auto part = tokens.first(end).subspan(after_prompt_->tokens_seen());
+    const Feed feed{&*after_prompt_, part, end == tokens.size() && !part.empty() ? 1 : 0};
+    const auto predictions = engine_.feed({&feed, 1});
+    if (feed.predictions > 0) first_token_ = predictions[0][0].token;
+  };
+  Timing timing{.policy_seconds = -engine_.eviction_seconds()};
+  after_prompt_.reset();
+  timing.seconds = seconds_of([&] {
+    after_prompt_ = engine_.start(reading.needs);
+    if (plan.streams) {
+      after_prompt_->stream(*plan.policy, *plan.budget);
+    } else if (plan.budget) {
+      read(plan.at);
+      timing.policy_seconds += seconds_of([&] {
+        after_prompt_->cut(after_prompt_->score(*plan.policy, engine_.backend()),
+                           plan.policy->eviction(*plan.budget), engine_.backend());
+      });
+    }
+    read(tokens.size());
+  });
+  timing.policy_seconds += engine_.eviction_seconds();
+  return timing;
+}
+
+int64_t ServingTrial::peak_bytes(int batch) const {
+  return engine_.weight_bytes() + peak_cache_bytes_ + (batch - 1) * decoding_cache_bytes_;
+}
+
+int ServingTrial::largest_batch(int64_t memory_bytes) const {
+  if (memory_bytes < peak_bytes(1)) return 0;
+  return static_cast<int>(
+      std::min<int64_t>(1 + (memory_bytes - peak_bytes(1)) / decoding_cache_bytes_, INT32_MAX));
+}
+
+ServingTrial::Timing ServingTrial::decode_once(int batch) {
+  // Copies of one prompt, but each in memory of its own, so that none is read from another's pages.
+  std::vector<Sequence> sequences;
+  for (int index = 0; index < batch; ++index)
+    sequences.emplace_back(after_prompt_->fork()).unshare();
+  std::vector<int> tokens(batch, first_token_);
+  std::vector<Feed> feeds(batch);
+  for (int index = 0; index < batch; ++index)
+    feeds[index] = {&sequences[index], {&tokens[index], 1}, 1};
+
+  Timing timing{.policy_seconds = -engine_.eviction_seconds()};
+  timing.seconds = seconds_of([&] {
+    for (int step = 0; step < steps_; ++step) {
+      const auto predictions = engine_.feed(feeds);
+      for (int index = 0; index < batch; ++index) tokens[index] = predictions[index][0].token;
+    }
+  });
+  timing.policy_seconds += engine_.eviction_seconds();
+  return timing;
+}
+
+ServingFigures ServingTrial::decode(int batch) {
+  const Timing decoding = median_of(repeats_, [&] { return decode_once(batch); });
+  return {
+      .batch = batch,
+      .first_token_seconds = reading_.seconds,
+      .step_seconds = decoding.seconds / steps_,
+      .policy_share = (reading_.policy_seconds + decoding.policy_seconds / batch) /
+                      (reading_.seconds + decoding.seconds / batch),
+      .peak_bytes = peak_bytes(batch),
+  };
+}
+
+}  // namespace kvstress

@@ -1,0 +1,61 @@
+// One cell as a server would run it: prompts are read one at a time, and then decoded as a batch.
+#pragma once
+
+#include "engine/forward/engine.h"
+#include "evaluator/sweep/plan.h"
+
+namespace kvstress {
+
+struct ServingFigures {
+  int batch = 1;
+  bool largest = false;            // No larger batch fits the memory that was given.
+  double first_token_seconds = 0;  // For one prompt, with its cut or evictions.
+  double step_seconds = 0;         // For one token of every sequence.
+  // Of one request's time, the share spent scoring and evicting.
+  double policy_share = 0;
+  int64_t peak_bytes = 0;  // Weights, caches and policy state.
+};
+
+class ServingTrial {
+ public:
+  // Reads the prompt, which has one cell, `repeats` times.
+  ServingTrial(Engine& engine, const Compression& cell, const Prompt& prompt, int repeats);
+
+  int64_t peak_bytes(int batch) const;
+  // It may be 0.
+  int largest_batch(int64_t memory_bytes) const;
+  ServingFigures decode(int batch);
+
+ private:
+  struct Timing {
+    double seconds = 0;
+    double policy_seconds = 0;
+    bool operator<(const Timing& other) const { return seconds < other.seconds; }
+  };
+
+  Timing read_prompt(const Reading& reading);
+  Timing decode_once(int batch);
+
+  Engine& engine_;
+  int steps_;
+  int repeats_;
+  std::optional<Sequence> after_prompt_;
+  int first_token_ = 0;
+  Timing reading_;
+  int64_t peak_cache_bytes_ = 0;      // Of one sequence, at any time.
+  int64_t decoding_cache_bytes_ = 0;  // Of one sequence, while it is in the batch.
+};
+
+// The seconds that `work` takes.
+double seconds_of(const std::function<void()>& work);
+
+// The middle result of some calls; the lower middle one of an even number.
+template <typename Measure>
+auto median_of(int repeats, const Measure& measure) {
+  std::vector<decltype(measure())> results(repeats);
+  for (auto& result : results) result = measure();
+  std::sort(results.begin(), results.end());
+  return results[(repeats - 1) / 2];
+}
+
+}  // namespace kvstress

@@ -1,0 +1,184 @@
+// Attention, statistics and eviction on one layer's cache.
+#include <algorithm>
+#include <numeric>
+
+#include "kernels/selection.h"
+#include "tests/kernels/kernel_support.h"
+
+namespace kvstress::test {
+namespace {
+
+constexpr Needs kEverything = {.recent_queries = 21, .attention_sums = true};
+
+int qkv_width(const AttentionShape& shape) { return shape.query_width() + 2 * shape.kv_width(); }
+
+void append(std::vector<float>& all, const std::vector<float>& more) {
+  all.insert(all.end(), more.begin(), more.end());
+}
+
+std::vector<float> attend(Backend& backend, LayerCache& cache, const AttentionShape& shape,
+                          Rows qkv, int step) {
+  const Buffer out = backend.allocate(qkv.count, shape.query_width());
+  for (int first = 0; first < qkv.count; first += step) {
+    const int count = std::min(step, qkv.count - first);
+    const AttentionJob job{&cache, qkv.slice(first, count), out.slice(first, count)};
+    backend.attend({&job, 1});
+  }
+  return backend.download(out);
+}
+
+// Reads tokens, evicts at random so that heads are uneven and out of order, and reads more.
+// Returns every output and statistic on the way.
+std::vector<float> exercise(Backend& backend, const AttentionShape& shape, const Needs& needs,
+                            int step, Rng& rng) {
+  const auto cache = backend.make_cache(shape, needs);
+  std::vector<float> all;
+  for (const int tokens : {301, 30, 3}) {
+    const Buffer qkv = random_rows(backend, tokens, qkv_width(shape), rng, 2);
+    append(all, attend(backend, *cache, shape, qkv, step));
+    std::vector<int> keep(shape.kv_heads);
+    for (int head = 0; head < shape.kv_heads; ++head)
+      keep[head] = cache->entries(head) - 1 - 40 * head;
+    cache->evict({random_rows(backend, shape.kv_heads, 400, rng)}, keep, {.sinks = 1});
+    for (const Scores& scores :
+         {cache->attention_sums(), cache->mean_recent_attention(20), cache->key_norms(),
+          cache->key_cosines_with_mean(), cache->count_votes(2, 0.01F)}) {
+      append(all, backend.download(scores.values));
+    }
+  }
+  return all;
+}
+
+std::vector<int> survivors(const std::vector<float>& scores, std::vector<int> positions, int keep,
+                           Protection protection) {
+  const int tokens_seen = *std::max_element(positions.begin(), positions.end()) + 1;
+  for (const SlotMove& move :
+       select_survivors(scores.data(), positions, keep, tokens_seen, protection)) {
+    positions[move.to] = positions[move.from];
+  }
+  positions.resize(keep);
+  std::sort(positions.begin(), positions.end());
+  return positions;
+}
+
+}  // namespace
+
+TEST_CASE("attention and its statistics match the reference") {
+  RotaryTable rotary({0.9F, 0.1F, 0.01F});
+  rotary.reserve(400);
+  const std::vector<AttentionShape> shapes = {
+      {.query_heads = 3, .kv_heads = 1, .head_dim = 64, .score_scale = 0.125F},
+      {.query_heads = 2, .kv_heads = 2, .head_dim = 1, .score_scale = 2},
+      {.query_heads = 1, .kv_heads = 1, .head_dim = 81, .score_scale = 3},
+      {.query_heads = 14, .kv_heads = 2, .head_dim = 7, .window = 19},
+      {.query_heads = 6, .kv_heads = 3, .head_dim = 10, .rotary = &rotary},
+  };
+  for (const AttentionShape& shape : shapes) {
+    INFO("head_dim ", shape.head_dim);
+    const Needs needs = kEverything | Needs{.reindex = shape.rotary != nullptr};
+    check_against_reference(1e-4, [&](Backend& backend, Rng& rng) {
+      return exercise(backend, shape, needs, 200, rng);
+    });
+  }
+}
+
+TEST_CASE("attention and its statistics have the same bits for any block size and threads") {
+  const AttentionShape shape{.query_heads = 6, .kv_heads = 2, .head_dim = 24, .window = 290};
+  for (const std::string& simd : simd_targets()) {
+    std::vector<std::vector<float>> results;
+    for (const int step : {1000, 1, 2, 19, 129}) {
+      INFO(simd, ", step ", step);
+      Rng rng(3);
+      const auto backend = make_cpu_backend({.threads = 1 + step % 5, .simd = simd});
+      results.push_back(exercise(*backend, shape, kEverything, step, rng));
+      CHECK(results.back() == results.front());
+    }
+  }
+}
+
+TEST_CASE("sums add up in query order when a long prompt is tallied in several waves") {
+  const AttentionShape shape{.query_heads = 4, .kv_heads = 1, .head_dim = 4};
+  std::vector<std::vector<float>> sums;
+  for (const int step : {1500, 7}) {
+    Rng rng(5);
+    const auto backend = make_cpu_backend({.threads = 3});
+    const auto cache = backend->make_cache(shape, kEverything);
+    attend(*backend, *cache, shape, random_rows(*backend, 1500, qkv_width(shape), rng), step);
+    sums.push_back(backend->download(cache->attention_sums().values));
+  }
+  CHECK(sums[0] == sums[1]);
+  CHECK(std::accumulate(sums[0].begin(), sums[0].end(), 0.0) == doctest::Approx(1500));
+}
+
+TEST_CASE("what a fork does leaves its parent as it was") {
+  const AttentionShape shape{.query_heads = 2, .kv_heads = 1, .head_dim = 8};
+  const auto backend = make_cpu_backend();
+  std::vector<std::vector<float>> results;
+  for (const bool disturbed : {false, true}) {
+    Rng rng(9);
+    const Buffer qkv = random_rows(*backend, 60, qkv_width(shape), rng);
+    const auto cache = backend->make_cache(shape, kEverything);
+    attend(*backend, *cache, shape, qkv.first(37), 37);
+    if (disturbed) {
+      const auto fork = cache->fork(kEverything);
+      attend(*backend, *fork, shape, qkv.first(9), 9);
+      fork->evict(fork->positions(), std::vector{20}, {});
+      CHECK(fork->bytes(0).allocated == 32 * 2 * 8 * 4);
+    }
+    results.push_back(attend(*backend, *cache, shape, qkv.slice(37, 5), 5));
+    append(results.back(), backend->download(cache->mean_recent_attention(21).values));
+  }
+  CHECK(results[0] == results[1]);
+}
+
+TEST_CASE("a NaN in a key or a value reaches the output") {
+  const AttentionShape shape{.query_heads = 1, .kv_heads = 1, .head_dim = 2};
+  for (const auto& backend : all_backends()) {
+    for (const int column : {2, 4}) {
+      std::vector<float> values(300 * 6, 0.5F);
+      values[6 * 7 + column] = std::nanf("");
+      const Buffer qkv = backend->allocate(300, 6);
+      backend->upload(values, qkv);
+      const auto cache = backend->make_cache(shape, {});
+      CHECK(std::isnan(attend(*backend, *cache, shape, qkv, 300)[2 * 299]));
+    }
+  }
+}
+
+TEST_CASE("protection outranks scores, the budget outranks protection, and ties keep the newer") {
+  const std::vector<int> positions = {5, 0, 3, 1, 4, 2};
+  const std::vector<float> scores = {-9, -9, 0.0F, -0.0F, -0.0F, 7};
+  CHECK(survivors(scores, positions, 2, {}) == std::vector{2, 4});
+  CHECK(survivors(scores, positions, 5, {}) == std::vector{1, 2, 3, 4, 5});
+  CHECK(survivors(scores, positions, 3, {.sinks = 1, .recent = 1}) == std::vector{0, 2, 5});
+  CHECK(survivors(scores, positions, 3, {.sinks = 2, .recent = 3}) == std::vector{0, 1, 5});
+  CHECK(survivors(scores, positions, 1, {.sinks = 2, .recent = 3}) == std::vector{0});
+  CHECK(survivors(scores, positions, 5, {.sinks = 9}) == std::vector{0, 1, 2, 3, 4});
+}
+
+TEST_CASE("evicting one entry at a time ends where evicting them at once does") {
+  Rng rng(11);
+  for (int trial = 0; trial < 300; ++trial) {
+    std::vector<int> positions(rng.between(3, 40));
+    std::iota(positions.begin(), positions.end(), 0);
+    rng.shuffle(positions);
+    const int count = static_cast<int>(positions.size());
+    std::vector<float> scores(count);
+    for (float& score : scores) score = static_cast<float>(rng.between(-2, 2));
+    const Protection protection{rng.between(0, 5), rng.between(0, 5)};
+    const int keep = rng.between(1, count - 2);
+    const std::vector<int> at_once = survivors(scores, positions, keep, protection);
+    for (int held = count; held > keep; --held) {
+      for (const SlotMove& move :
+           select_survivors(scores.data(), positions, held - 1, count, protection)) {
+        positions[move.to] = positions[move.from];
+        scores[move.to] = scores[move.from];
+      }
+      positions.pop_back();
+    }
+    std::sort(positions.begin(), positions.end());
+    CHECK(positions == at_once);
+  }
+}
+
+}  // namespace kvstress::test

@@ -14,6 +14,8 @@ constexpr std::array kFormats = {
     ReportFormat{"markdown", "tables for a README or a pull request", false, write_markdown},
     ReportFormat{"csv", "a row per cell and metric", false, write_csv},
     ReportFormat{"latex", "booktabs tables", false, write_latex},
+    ReportFormat{"svg", "the plots", false, write_svg},
+    ReportFormat{"html", "one page with tables, plots and failed samples", true, write_html},
     ReportFormat{"lm-eval", "lm-evaluation-harness's results file", false, write_lm_eval},
 };
 

@@ -7,6 +7,8 @@ std::vector<Command> all_commands() {
   // clang-format off
   return {
       run_command(),
+      report_command(),
+      gate_command(),
       merge_command(),
       probes_command(),
       score_command(),

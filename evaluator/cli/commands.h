@@ -6,6 +6,8 @@
 namespace kvstress {
 
 Command run_command();
+Command report_command();
+Command gate_command();
 Command merge_command();
 Command probes_command();
 Command score_command();

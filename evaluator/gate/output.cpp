@@ -1,0 +1,142 @@
+#include "evaluator/gate/output.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <array>
+#include <map>
+#include <set>
+
+#include "common/text.h"
+#include "reports/escape.h"
+
+namespace kvstress {
+namespace {
+
+constexpr size_t kMostNamedSamples = 12;
+
+std::string headline(const GateResult& result) {
+  constexpr std::array kWords = {"FAIL", "UNDECIDED", "PASS"};
+  constexpr std::array kCounted = {"failed", "undecided", "passed", "uninformative", "skipped"};
+  std::vector<std::string> counts;
+  for (size_t i = 0; i < kCounted.size(); ++i) {
+    const int count = result.count(static_cast<Verdict>(i));
+    if (count > 0) counts.push_back(fmt::format("{} {}", count, kCounted[i]));
+  }
+  return fmt::format("{}: {} against {} ({})", kWords.at(static_cast<size_t>(result.verdict)),
+                     result.run, result.baseline.value_or("full"),
+                     counts.empty() ? "nothing checked" : join(counts, ", "));
+}
+
+std::string sample_list(const std::vector<int>& samples) {
+  std::vector<std::string> names;
+  for (size_t i = 0; i < std::min(samples.size(), kMostNamedSamples); ++i) {
+    names.push_back(std::to_string(samples[i]));
+  }
+  const size_t more = samples.size() - names.size();
+  return join(names, ", ") + (more > 0 ? fmt::format(" and {} more", more) : "");
+}
+
+std::string flipped(const Check& check) {
+  std::vector<std::string> parts;
+  if (!check.lost.empty()) parts.push_back("samples lost: " + sample_list(check.lost));
+  if (!check.gained.empty()) parts.push_back("samples gained: " + sample_list(check.gained));
+  return join(parts, "; ");
+}
+
+// The run's, then each of the cells' once.
+std::vector<std::string> warnings_of(const GateResult& result) {
+  std::map<std::string, std::set<CellKey>> cells;
+  for (const Check& check : result.checks) {
+    for (const std::string& warning : check.warnings) cells[warning].insert(check.cell);
+  }
+  std::vector<std::string> all = result.warnings;
+  for (const auto& [warning, keys] : cells) {
+    all.push_back(fmt::format(
+        "{} ({})", warning,
+        keys.size() == 1 ? keys.begin()->name() : fmt::format("{} cells", keys.size())));
+  }
+  return all;
+}
+
+// An undecided check is an error and not a skip, which CI systems show as success.
+std::string test_case(std::string_view group, std::string_view name, Verdict verdict,
+                      std::string_view message, const std::vector<std::string>& details) {
+  constexpr std::array kElements = {"failure", "error", "", "skipped", "skipped"};
+  std::string xml = fmt::format("    <testcase classname=\"{}\" name=\"{}\">\n", escape_xml(group),
+                                escape_xml(name));
+  std::string lines = escape_xml(message);
+  for (const std::string& detail : details) lines += "\n" + escape_xml(detail);
+  if (verdict == Verdict::kPass) {
+    xml += "      <system-out>" + lines + "</system-out>\n";
+  } else {
+    xml += fmt::format("      <{0} message=\"{1}: {2}\">{3}</{0}>\n",
+                       kElements.at(static_cast<size_t>(verdict)), to_string(verdict),
+                       escape_xml(message), lines);
+  }
+  return xml + "    </testcase>\n";
+}
+
+}  // namespace
+
+std::string gate_text(const GateResult& result) {
+  const std::string indent(to_string(Verdict::kUninformative).size() + 2, ' ');
+  std::string text;
+  for (const Check& check : result.checks) {
+    std::string label = indent;
+    label.replace(0, to_string(check.verdict).size(), to_string(check.verdict));
+    text += terminal_paragraph(label, check.cell.name()) + terminal_paragraph(indent, check.reason);
+    if (!flipped(check).empty()) text += terminal_paragraph(indent, flipped(check));
+  }
+  for (const std::string& warning : warnings_of(result)) {
+    text += terminal_paragraph("Warning: ", warning);
+  }
+  if (!text.empty()) text += "\n";
+  for (const std::string& obstacle : result.obstacles) {
+    text += terminal_paragraph("Cannot pass: ", obstacle);
+  }
+  return text + terminal_paragraph("", headline(result));
+}
+
+std::string gate_markdown(const GateResult& result) {
+  std::string text = "### kvstress gate " + escape_markdown(headline(result)) + "\n\n";
+  for (const std::string& obstacle : result.obstacles) {
+    text += "> **Cannot pass:** " + escape_markdown(obstacle) + "\n\n";
+  }
+  if (!result.checks.empty()) text += "| Verdict | Cell | Finding | Flipped |\n|:--|:--|:--|:--|\n";
+  for (const Check& check : result.checks) {
+    text +=
+        fmt::format("| {0}{1}{0} | {2} | {3} | {4} |\n", check.verdict < Verdict::kPass ? "**" : "",
+                    to_string(check.verdict), escape_markdown(check.cell.name()),
+                    escape_markdown(check.reason), flipped(check));
+  }
+  text += "\n";
+  for (const std::string& warning : warnings_of(result)) {
+    text += "- Warning: " + escape_markdown(warning) + "\n";
+  }
+  return text;
+}
+
+std::string gate_junit(const GateResult& result) {
+  std::string cases;
+  for (const std::string& obstacle : result.obstacles) {
+    cases += test_case("kvstress", obstacle, Verdict::kUndecided, obstacle, {});
+  }
+  for (const Check& check : result.checks) {
+    std::vector<std::string> details = check.warnings;
+    if (!flipped(check).empty()) details.insert(details.begin(), flipped(check));
+    const std::string limit = check.limit_name.empty() ? "" : ": " + check.limit_name;
+    cases += test_case("kvstress." + check.cell.task, check.cell.name() + limit, check.verdict,
+                       check.reason, details);
+  }
+  const std::string counts = fmt::format(
+      R"(tests="{}" failures="{}" errors="{}")", result.checks.size() + result.obstacles.size(),
+      result.count(Verdict::kFail), result.count(Verdict::kUndecided) + result.obstacles.size());
+  return fmt::format(
+      "<?xml version=\"1.0\" encoding=\"UTF-8\"?>\n<testsuites {0}>\n"
+      "  <testsuite name=\"kvstress gate\" {0} skipped=\"{1}\">\n{2}  "
+      "</testsuite>\n</testsuites>\n",
+      counts, result.count(Verdict::kUninformative) + result.count(Verdict::kSkipped), cases);
+}
+
+}  // namespace kvstress

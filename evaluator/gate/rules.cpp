@@ -1,0 +1,188 @@
+#include "evaluator/gate/rules.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <array>
+#include <cmath>
+
+#include "common/files.h"
+#include "common/text.h"
+#include "reports/json_field.h"
+
+namespace kvstress {
+namespace {
+
+constexpr uint64_t kMaxRulesBytes = uint64_t{1} << 20;
+
+bool matches_pattern(std::string_view text, const std::string& pattern) {
+  const std::vector<std::string> pieces = split(pattern, '*');
+  if (pieces.size() == 1) return text == pattern;
+  if (!text.starts_with(pieces.front())) return false;
+  text.remove_prefix(pieces.front().size());
+  for (size_t i = 1; i + 1 < pieces.size(); ++i) {
+    const size_t at = text.find(pieces[i]);
+    if (at == std::string_view::npos) return false;
+    text.remove_prefix(at + pieces[i].size());
+  }
+  return text.ends_with(pieces.back());
+}
+
+bool matches_any(const std::string& text, const std::vector<std::string>& patterns) {
+  return patterns.empty() ||
+         std::any_of(patterns.begin(), patterns.end(), [&](const auto& pattern) {
+           return matches_pattern(ascii_lower(text), ascii_lower(pattern));
+         });
+}
+
+// The members of an object, with keys in any letter case and with `-` or `_`. A key that is never
+// asked for is refused: a misspelt limit would otherwise let everything through.
+class Members {
+ public:
+  explicit Members(JsonField object) : object_(std::move(object)), keys_(object_.keys()) {}
+
+  std::optional<JsonField> take(const std::string& name) {
+    asked_.push_back(name);
+    std::optional<JsonField> found;
+    for (const std::string& key : keys_) {
+      if (normalised(key) != name) continue;
+      if (found) object_[key].refuse("is given twice");
+      found = object_[key];
+    }
+    return found && found->present() ? found : std::nullopt;
+  }
+
+  void refuse_unknown_keys() const {
+    for (const std::string& key : keys_) {
+      const std::string name = normalised(key);
+      if (name == "comment" || std::count(asked_.begin(), asked_.end(), name) > 0) continue;
+      object_[key].refuse("is not a known key; the keys here are: comment, " + join(asked_, ", "));
+    }
+  }
+
+ private:
+  static std::string normalised(std::string_view key) {
+    std::string name = ascii_lower(trim(key));
+    std::replace(name.begin(), name.end(), '-', '_');
+    return name;
+  }
+
+  JsonField object_;
+  std::vector<std::string> keys_;
+  std::vector<std::string> asked_;
+};
+
+double amount(const JsonField& field) {
+  if (field.number() < 0) field.refuse("should not be negative");
+  return field.number();
+}
+
+double share(const JsonField& field) {
+  if (amount(field) > 1) field.refuse("should lie in 0..1");
+  return field.number();
+}
+
+// A number of bytes, or a text such as "64MiB".
+double byte_count(const JsonField& field) {
+  if (!field.is_text() || parse_real(trim(field.text()))) return amount(field);
+  const std::string text = ascii_lower(field.text());
+  const size_t unit_at = std::min(text.find_first_of("kmgb"), text.size());
+  const std::optional<double> number = parse_real(trim(text.substr(0, unit_at)));
+  constexpr std::array kUnits = {"b", "kib", "mib", "gib"};
+  const auto* unit = std::find(kUnits.begin(), kUnits.end(), trim(text.substr(unit_at)));
+  if (!number || *number < 0 || unit == kUnits.end()) {
+    field.refuse("should be a number of bytes, or a size in KiB, MiB or GiB such as \"64MiB\"");
+  }
+  return std::ldexp(*number, 10 * static_cast<int>(unit - kUnits.begin()));
+}
+
+Limits take_limits(Members& members) {
+  Limits limits;
+  const auto take = [&](const char* name, auto& limit, auto read) {
+    if (const auto field = members.take(name)) limit = std::invoke(read, *field);
+  };
+  take("metric", limits.metric, &JsonField::text);
+  take("max_drop", limits.max_drop, amount);
+  take("min_reference", limits.min_reference, share);
+  take("floor", limits.floor, amount);
+  take("ceiling", limits.ceiling, amount);
+  take("max_peak_bytes", limits.max_peak_bytes, byte_count);
+  take("max_mean_bytes", limits.max_mean_bytes, byte_count);
+  take("max_memory_ratio", limits.max_memory_ratio, amount);
+  take("observed", limits.observed, &JsonField::boolean);
+  take("skip", limits.skip, &JsonField::boolean);
+  return limits;
+}
+
+std::vector<std::string> take_patterns(Members& members, const std::string& name) {
+  const std::optional<JsonField> field = members.take(name);
+  if (!field) return {};
+  std::vector<std::string> patterns;
+  for (const JsonField& item : field->is_list() ? field->items() : std::vector{*field}) {
+    const bool is_number = name == "length" && !item.is_text();
+    for (const std::string& part :
+         split(is_number ? std::to_string(item.count()) : item.text(), ',')) {
+      patterns.emplace_back(trim(part));
+    }
+  }
+  if (patterns.empty()) field->refuse("is an empty list, which would choose no cell");
+  return patterns;
+}
+
+GateRule parse_rule(const JsonField& json, std::string place) {
+  Members members(json);
+  GateRule rule{.place = std::move(place)};
+  rule.cells.task = take_patterns(members, "task");
+  rule.cells.length = take_patterns(members, "length");
+  rule.cells.policy = take_patterns(members, "policy");
+  rule.cells.budget = take_patterns(members, "budget");
+  rule.cells.regime = take_patterns(members, "regime");
+  rule.limits = take_limits(members);
+  members.refuse_unknown_keys();
+  return rule;
+}
+
+}  // namespace
+
+void Limits::override_with(const Limits& other) {
+  const auto take = [&](auto... limit) {
+    ((this->*limit = other.*limit ? other.*limit : this->*limit), ...);
+  };
+  take(&Limits::metric, &Limits::max_drop, &Limits::min_reference, &Limits::floor, &Limits::ceiling,
+       &Limits::max_peak_bytes, &Limits::max_mean_bytes, &Limits::max_memory_ratio,
+       &Limits::observed, &Limits::skip);
+}
+
+bool CellSelector::matches(const CellKey& key) const {
+  return matches_any(key.task, task) && matches_any(key.policy, policy) &&
+         matches_any(key.length ? std::to_string(*key.length) : "", length) &&
+         matches_any(key.budget.value_or(""), budget) &&
+         matches_any(key.regime ? to_string(*key.regime) : "", regime);
+}
+
+Limits GateRules::limits_for(const CellKey& key) const {
+  Limits limits = defaults;
+  for (const GateRule& rule : rules) {
+    if (rule.cells.matches(key)) limits.override_with(rule.limits);
+  }
+  return limits;
+}
+
+GateRules parse_gate_rules(std::string_view text, std::string_view source) {
+  Members members(JsonField::parse(text, source));
+  GateRules rules{.defaults = take_limits(members)};
+  if (const std::optional<JsonField> list = members.take("rules")) {
+    for (const JsonField& rule : list->items()) {
+      rules.rules.push_back(
+          parse_rule(rule, fmt::format("{}: rules[{}]", source, rules.rules.size())));
+    }
+  }
+  members.refuse_unknown_keys();
+  return rules;
+}
+
+GateRules read_gate_rules(const std::filesystem::path& file) {
+  return parse_gate_rules(read_text_file(file, kMaxRulesBytes), file.string());
+}
+
+}  // namespace kvstress

@@ -1,0 +1,159 @@
+#include "reports/html/failures.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <array>
+#include <map>
+#include <set>
+
+#include "common/text.h"
+#include "reports/escape.h"
+#include "reports/html/marking.h"
+#include "reports/wording.h"
+
+namespace kvstress {
+namespace {
+
+// A browser stays quick up to about this many rows. They are shared evenly among the cells.
+constexpr size_t kMostRows = 5000;
+
+// The table's first columns, each with a menu. The page's script relies on this order.
+constexpr std::array kFacets = {"run", "task", "policy", "budget", "regime"};
+using Facets = std::array<std::string, kFacets.size()>;
+
+struct Failure {
+  const SampleRecord* record;
+  double score;
+  std::optional<double> score_of_full;
+};
+
+struct FailedCell {
+  Facets facets;
+  std::vector<Failure> failures;
+};
+
+// A sample has failed if its main metric is bounded and short of its best.
+std::vector<FailedCell> failed_cells(const StoredRun& run, const std::string& label) {
+  std::map<CellKey, std::map<int, Failure>> scored;
+  for (const SampleRecord& record : run.records) {
+    const MetricDescription& metric = run.report.task(record.cell.task).metrics[0];
+    const RecordScore* score = record.find_score(metric.name);
+    if (score != nullptr && metric.is_bounded() && metric.higher_is_better) {
+      scored[record.cell][record.sample] = {&record, score->value};
+    }
+  }
+  std::vector<FailedCell> cells;
+  for (const Cell& cell : run.report.cells) {
+    const CellKey& key = cell.key;
+    FailedCell failed{{label, key.length ? fmt::format("{} {}", key.task, *key.length) : key.task,
+                       key.policy, key.budget.value_or(""),
+                       key.regime ? to_string(*key.regime) : ""}};
+    const std::map<int, Failure>& full = scored[key.full()];
+    for (auto [sample, failure] : scored[key]) {
+      if (full.contains(sample)) failure.score_of_full = full.at(sample).score;
+      if (failure.score < 1) failed.failures.push_back(failure);
+    }
+    if (!failed.failures.empty()) cells.push_back(std::move(failed));
+  }
+  return cells;
+}
+
+std::string reply_html(const SampleRecord& record) {
+  if (!record.output) {
+    std::vector<std::string> numbers;
+    numbers.reserve(record.loglikelihoods.size());
+    for (const double value : record.loglikelihoods)
+      numbers.push_back(fmt::format("{:.2f}", value));
+    return "<i>log-likelihoods</i> " + join(numbers, ", ");
+  }
+  if (record.output->empty()) return "<i>empty</i>";
+  constexpr std::array kTags = {"span", "b", "mark", "del"};  // In the order of Mark.
+  std::string html;
+  for (const auto& [text, mark] : mark_reply(*record.output, record.expected)) {
+    html += fmt::format("<{0}>{1}</{0}>", kTags.at(static_cast<size_t>(mark)), escape_xml(text));
+  }
+  return html;
+}
+
+std::string row_html(const Facets& facets, const Failure& failure) {
+  const bool lost = failure.score_of_full && failure.score < *failure.score_of_full;
+  std::string html = lost ? "<tr class=\"lost\">" : "<tr>";
+  for (const std::string& facet : facets) html += "<td>" + escape_xml(facet) + "</td>";
+  std::vector<std::string> answers;
+  for (const std::string& answer : failure.record->expected) answers.push_back(escape_xml(answer));
+  return html +
+         fmt::format("<td>{}</td><td>{:.3g}</td><td>{}</td><td>{}</td><td>{}</td></tr>\n",
+                     failure.record->sample, failure.score,
+                     failure.score_of_full ? fmt::format("{:.3g}", *failure.score_of_full) : "",
+                     join(answers, "<br>"), reply_html(*failure.record));
+}
+
+std::string filter_html(const std::vector<FailedCell>& cells) {
+  std::string html = "<form id=\"filter\">\n";
+  for (size_t i = 0; i < kFacets.size(); ++i) {
+    html +=
+        fmt::format(R"(<label>{0} <select name="{0}"><option value="">all</option>)", kFacets[i]);
+    std::set<std::string> seen = {""};
+    for (const FailedCell& cell : cells) {
+      if (!seen.insert(cell.facets[i]).second) continue;
+      html += fmt::format("<option value=\"{0}\">{0}</option>", escape_xml(cell.facets[i]));
+    }
+    html += "</select></label>\n";
+  }
+  return html +
+         "<label>text <input name=\"text\" type=\"search\"></label>\n"
+         "<label><input name=\"lost\" type=\"checkbox\"> only where full did better</label>\n"
+         "<output id=\"count\"></output>\n</form>\n";
+}
+
+// The largest number of rows a cell that keeps the page within kMostRows.
+size_t rows_per_cell(const std::vector<FailedCell>& cells) {
+  size_t limit = kMostRows;
+  const auto rows = [&] {
+    size_t total = 0;
+    for (const FailedCell& cell : cells) total += std::min(cell.failures.size(), limit);
+    return total;
+  };
+  while (limit > 1 && rows() > kMostRows) --limit;
+  return limit;
+}
+
+}  // namespace
+
+std::string failures_html(std::span<const StoredRun> runs) {
+  const std::vector<std::string> labels = run_labels(runs);
+  std::vector<FailedCell> cells;
+  for (size_t i = 0; i < runs.size(); ++i) {
+    for (FailedCell& cell : failed_cells(runs[i], labels[i])) cells.push_back(std::move(cell));
+  }
+  if (cells.empty()) return "<p>There are none.</p>\n";
+
+  const size_t limit = rows_per_cell(cells);
+  size_t left_out = 0;
+  std::string rows;
+  for (const auto& [facets, failures] : cells) {
+    const size_t shown = std::min(failures.size(), limit);
+    for (size_t i = 0; i < shown; ++i) rows += row_html(facets, failures[i]);
+    left_out += failures.size() - shown;
+  }
+  std::string html =
+      "<p class=\"key\">In a reply: <b>agrees with the answer</b>, <mark>wrong</mark>, "
+      "<del>left out</del>.</p>\n";
+  if (left_out > 0) {
+    html += fmt::format(
+        "<p class=\"warning\">Each cell shows its first {} failures. samples.jsonl has {} "
+        "more.</p>\n",
+        limit, left_out);
+  }
+  html += fmt::format("<div class=\"{}\">\n{}", runs.size() == 1 ? "one-run" : "runs",
+                      filter_html(cells));
+  html += "<div class=\"scroll\"><table id=\"failures\"><thead><tr>";
+  for (const char* facet : kFacets) html += fmt::format("<th>{}</th>", facet);
+  return html +
+         "<th>sample</th><th>score</th><th>full</th><th>expected</th><th>reply</th></tr></thead>\n"
+         "<tbody>\n" +
+         rows + "</tbody></table></div></div>\n";
+}
+
+}  // namespace kvstress

@@ -1,0 +1,61 @@
+// A picture in SVG, drawn from the top down. It uses only what paper tools keep: no CSS or scripts.
+#pragma once
+
+#include <span>
+#include <string>
+#include <string_view>
+
+namespace kvstress {
+
+struct Point {
+  double x = 0;
+  double y = 0;
+};
+
+struct Pen {
+  std::string_view colour = "#222222";
+  double width = 1;
+  std::string_view dashes = "none";
+};
+
+enum class Marker { kCircle, kSquare, kTriangle, kDiamond, kCross, kWedge, kPlus };
+
+struct Font {
+  double size = 11;
+  std::string_view anchor = "start";  // Or "middle" or "end".
+  std::string_view colour = "#222222";
+  bool bold = false;
+  bool upright = false;  // Reads from the bottom up.
+
+  // Generous, since the viewer chooses the typeface.
+  double character_width() const { return size * (bold ? 0.56 : 0.5); }
+};
+
+struct Figure {
+  std::string title;
+  double width = 0;
+  double height = 0;
+  std::string elements;
+};
+
+class Canvas {
+ public:
+  void line(Point from, Point to, const Pen& pen);
+  void polyline(std::span<const Point> points, const Pen& pen);
+  void area(std::span<const Point> corners, std::string_view colour, double opacity);
+  void box(Point corner, Point size, std::string_view colour, double opacity = 1);
+  void marker(Point centre, Marker shape, std::string_view colour);
+  void text(Point baseline, std::string_view words, const Font& font);
+  // Wraps the words to `width`, and returns the y below them.
+  double paragraph(Point top_left, double width, std::string_view words, const Font& font);
+
+  Figure finish(std::string title, Point size);
+
+ private:
+  std::string elements_;
+};
+
+// A whole <svg> element, with the figures in rows of `columns`.
+std::string svg_element(std::span<const Figure> figures, size_t columns);
+
+}  // namespace kvstress

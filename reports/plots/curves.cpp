@@ -1,0 +1,188 @@
+// The line charts: a score against the budget, the measured memory, or the position in the text.
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <map>
+#include <set>
+
+#include "common/text.h"
+#include "reports/plots/chart.h"
+#include "reports/plots/plots.h"
+#include "reports/views.h"
+#include "reports/wording.h"
+
+namespace kvstress {
+namespace {
+
+// Gathers points into series, and what the caption must say about their cells.
+class ChartBuilder {
+ public:
+  ChartBuilder(const PlotSource& source, const View& view) : source_(source), view_(view) {
+    chart.metric = *view.metric;
+  }
+
+  void add(const std::string& label, size_t style, const Cell& cell, const CellMetric& metric,
+           double x) {
+    if (chart.series.empty() || chart.series.back().label != label) {
+      chart.series.push_back({label, style});
+    }
+    chart.series.back().points.push_back({x, metric.score});
+    xs.push_back(x);
+    note(cell, metric);
+  }
+
+  // A series per policy.
+  void add(const Cell& cell, double x) {
+    const auto style = std::find(source_.policies.begin(), source_.policies.end(), cell.key.policy);
+    add(cell.key.policy, style - source_.policies.begin(), cell, *view_.score(cell), x);
+  }
+
+  void add_level_of_full() {
+    const Cell& first = *view_.cells[0];
+    if (!first.key.is_full() || view_.score(first) == nullptr) return;
+    chart.full = view_.score(first)->score;
+    note(first, *view_.score(first));
+  }
+
+  Figure draw(std::optional<Regime> regime) {
+    for (Series& series : chart.series) {
+      std::stable_sort(series.points.begin(), series.points.end(),
+                       [](const ChartPoint& a, const ChartPoint& b) { return a.x < b.x; });
+    }
+    chart.caption = {
+        show_task(*view_.task, view_.length) + (regime ? ", " + to_string(*regime) : ""),
+        fmt::format("{}; {}; 95% intervals", source_.label, show_counts(counts_)),
+        warning_notes(source_.report, cells_)};
+    return draw_chart(chart);
+  }
+
+  Chart chart;
+  std::vector<double> xs;
+
+ private:
+  void note(const Cell& cell, const CellMetric& metric) {
+    counts_.push_back(metric.n);
+    if (cells_.empty() || cells_.back() != &cell) cells_.push_back(&cell);
+  }
+
+  const PlotSource& source_;
+  const View& view_;
+  std::vector<const Cell*> cells_;
+  std::vector<int> counts_;
+};
+
+// The compressed cells that have the view's metric. Those with no regime are under none.
+std::map<std::optional<Regime>, std::vector<const Cell*>> by_regime(const View& view) {
+  std::map<std::optional<Regime>, std::vector<const Cell*>> groups;
+  for (const Cell* cell : view.cells) {
+    if (!cell->key.is_full() && view.score(*cell) != nullptr) {
+      groups[cell->key.regime].push_back(cell);
+    }
+  }
+  return groups;
+}
+
+Axis from_zero(std::string label, std::vector<double> values) {
+  values.push_back(0);
+  return linear_axis(std::move(label), values);
+}
+
+std::optional<Figure> budget_chart(ChartBuilder builder, std::span<const Cell* const> cells,
+                                   bool of_shares) {
+  for (const Cell* cell : cells) {
+    if (!cell->key.budget) continue;
+    const Budget budget(*cell->key.budget);
+    if (budget.share().has_value() != of_shares) continue;
+    builder.add(*cell, of_shares ? 100 * *budget.share() : budget.entries(0));
+  }
+  if (builder.xs.empty()) return std::nullopt;
+  builder.add_level_of_full();
+  builder.chart.x = of_shares ? from_zero("budget (% of the entries kept)", builder.xs)
+                              : logarithmic_axis("budget (entries per KV head)", builder.xs, 2);
+  return builder.draw(cells[0]->key.regime);
+}
+
+std::optional<Figure> memory_chart(ChartBuilder builder, std::vector<const Cell*> cells,
+                                   std::optional<Regime> regime) {
+  std::erase_if(cells, [](const Cell* cell) { return !cell->cache; });
+  if (cells.empty()) return std::nullopt;
+  const bool relative = std::all_of(cells.begin(), cells.end(),
+                                    [](const Cell* cell) { return cell->cache->ratio_to_full; });
+  std::set<std::string> types;
+  for (const Cell* cell : cells) {
+    builder.add(*cell, relative ? *cell->cache->ratio_to_full : cell->cache->shown_bytes / 0x1p20);
+    types.insert(cell->cache->use.number_type);
+  }
+  types.erase("");
+  builder.add_level_of_full();
+  builder.chart.intervals = IntervalStyle::kBars;
+  std::string label = CellKey{.regime = regime}.is_cut_once() ? "mean" : "peak";
+  label += relative ? " memory with policy state, as a multiple of full's"
+                    : " memory with policy state, in MiB";
+  if (!types.empty()) label += " (" + join(std::vector(types.begin(), types.end()), ", ") + ")";
+  if (relative) builder.xs.push_back(1);
+  builder.chart.x = from_zero(label, builder.xs);
+  return builder.draw(regime);
+}
+
+// The middle of the positions that `perplexity@64-127` covers, if it is such a slice of `metric`.
+std::optional<double> middle_position(std::string_view name, const std::string& metric) {
+  if (!name.starts_with(metric + "@")) return std::nullopt;
+  const std::vector<std::string> ends = split(name.substr(metric.size() + 1), '-');
+  if (ends.size() != 2 || !parse_integer(ends[0]) || !parse_integer(ends[1])) return std::nullopt;
+  return (*parse_real(ends[0]) + *parse_real(ends[1])) / 2;
+}
+
+}  // namespace
+
+std::vector<Figure> plot_budgets(const PlotSource& source) {
+  std::vector<Figure> figures;
+  for (const View& view : views_of(source.report, source.options)) {
+    for (const auto& [regime, cells] : by_regime(view)) {
+      for (const bool of_shares : {true, false}) {
+        if (auto figure = budget_chart({source, view}, cells, of_shares))
+          figures.push_back(*figure);
+      }
+    }
+  }
+  return figures;
+}
+
+std::vector<Figure> plot_memory(const PlotSource& source) {
+  std::vector<Figure> figures;
+  for (const View& view : views_of(source.report, source.options)) {
+    auto groups = by_regime(view);
+    // A cell with no regime, such as a quantised `full`, is the rival of those in every regime.
+    std::vector<const Cell*> rivals;
+    if (groups.size() > 1 && groups.contains(std::nullopt)) {
+      rivals = groups.extract(std::nullopt).mapped();
+    }
+    for (auto& [regime, cells] : groups) {
+      cells.insert(cells.end(), rivals.begin(), rivals.end());
+      if (auto figure = memory_chart({source, view}, cells, regime)) figures.push_back(*figure);
+    }
+  }
+  return figures;
+}
+
+std::vector<Figure> plot_positions(const PlotSource& source) {
+  std::vector<Figure> figures;
+  for (const View& view : views_of(source.report, source.options)) {
+    ChartBuilder builder(source, view);
+    std::optional<Regime> regime;
+    for (size_t i = 0; i < view.cells.size(); ++i) {
+      const Cell& cell = *view.cells[i];
+      if (cell.key.regime) regime = cell.key.regime;
+      for (const CellMetric& slice : cell.metrics) {
+        const std::optional<double> x = middle_position(slice.name, view.metric->name);
+        if (x) builder.add(show_method(cell.key), i, cell, slice, *x);
+      }
+    }
+    if (builder.xs.empty()) continue;
+    builder.chart.x = logarithmic_axis("position in the sequence", builder.xs, 2);
+    figures.push_back(builder.draw(regime));
+  }
+  return figures;
+}
+
+}  // namespace kvstress

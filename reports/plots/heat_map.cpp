@@ -1,0 +1,143 @@
+// The main metric by the needle's depth and the prompt's length: one map a probe and method.
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <array>
+#include <cmath>
+#include <map>
+#include <set>
+
+#include "common/text.h"
+#include "reports/plots/caption.h"
+#include "reports/plots/plots.h"
+#include "reports/wording.h"
+
+namespace kvstress {
+namespace {
+
+using DepthRange = std::pair<double, double>;
+
+struct HeatMap {
+  const MetricDescription* metric = nullptr;
+  std::map<std::pair<DepthRange, int>, DepthScore> boxes;
+  std::vector<const Cell*> cells;
+};
+
+// `uuid:depth=0.5:distractors=2` is `uuid:distractors=2` at depth 0.5.
+std::pair<std::string, std::optional<double>> split_off_depth(const std::string& task) {
+  std::vector<std::string> kept;
+  std::optional<double> depth;
+  for (const std::string& part : split(task, ':')) {
+    const std::vector<std::string> sides = split(part, '=');
+    const bool is_depth = sides.size() == 2 && ascii_lower(trim(sides[0])) == "depth";
+    if (is_depth && parse_real(trim(sides[1]))) {
+      depth = parse_real(trim(sides[1]));
+    } else {
+      kept.push_back(part);
+    }
+  }
+  return {join(kept, ":"), depth};
+}
+
+// Lightness rises evenly from dark blue to pale yellow, so the order survives greyscale and every
+// common colour blindness.
+std::string colour_at(double share) {
+  constexpr std::array<std::array<double, 3>, 4> kStops = {
+      {{16, 36, 84}, {52, 104, 140}, {140, 180, 160}, {252, 244, 190}}};
+  const double place = std::clamp(share, 0.0, 1.0) * (kStops.size() - 1);
+  const size_t stop = std::min(static_cast<size_t>(place), kStops.size() - 2);
+  std::string colour = "#";
+  for (size_t channel = 0; channel < 3; ++channel) {
+    const double level = std::lerp(kStops[stop][channel], kStops[stop + 1][channel], place - stop);
+    colour += fmt::format("{:02x}", std::lround(level));
+  }
+  return colour;
+}
+
+void draw_box(Canvas& canvas, Point corner, Point size, const DepthScore& box) {
+  constexpr MetricKind kKind = MetricKind::kBoundedMean;
+  canvas.box(corner, {size.x - 2, size.y - 2}, colour_at(box.score.value));
+  Font font{.size = 12.5, .anchor = "middle", .bold = true};
+  font.colour = box.score.value < 0.45 ? "#ffffff" : "#000000";
+  const double x = corner.x + size.x / 2 - 1;
+  canvas.text({x, corner.y + 16}, show_number(box.score.value, kKind), font);
+  font = {.size = 9, .anchor = "middle", .colour = font.colour};
+  canvas.text({x, corner.y + 28}, show_interval(box.score, kKind), font);
+  canvas.text({x, corner.y + 39}, fmt::format("n = {}", box.n), font);
+}
+
+std::string depth_label(const DepthRange& range) {
+  if (range.first == range.second) return fmt::format("{:g}%", 100 * range.first);
+  return fmt::format("{:g}-{:g}%", 100 * range.first, 100 * range.second);
+}
+
+Figure draw_heat_map(const CellKey& key, const HeatMap& map, const PlotSource& source) {
+  std::set<DepthRange> depths;
+  std::set<int> lengths;
+  for (const auto& [place, box] : map.boxes) {
+    depths.insert(place.first);
+    lengths.insert(place.second);
+  }
+  constexpr double kLeft = 76;
+  const double room = kFigureWidth - kLeft - 20;
+  const Point size{std::max(room / lengths.size(), 64.0), 46};
+  const double width = kLeft + size.x * lengths.size() + 20;
+  const Caption caption{
+      key.task + ": " + show_method(key) + (key.regime ? ", " + to_string(*key.regime) : ""),
+      fmt::format("{}; {} with 95% intervals", source.label, show_metric(*map.metric)),
+      warning_notes(source.report, map.cells)};
+
+  Canvas canvas;
+  const double top = caption.draw_head(canvas, width) + 8;
+  const double bottom = top + size.y * depths.size();
+  Point corner{kLeft, top};
+  for (const DepthRange& depth : depths) {
+    canvas.text({kLeft - 7, corner.y + size.y / 2 + 3}, depth_label(depth), {.anchor = "end"});
+    corner.x = kLeft;
+    for (const int length : lengths) {
+      const auto box = map.boxes.find({depth, length});
+      if (box != map.boxes.end()) draw_box(canvas, corner, size, box->second);
+      if (corner.y == top) {
+        canvas.text({corner.x + size.x / 2, bottom + 13}, std::to_string(length),
+                    {.anchor = "middle"});
+      }
+      corner.x += size.x;
+    }
+    corner.y += size.y;
+  }
+  canvas.text({(kLeft + corner.x) / 2, bottom + 29}, "length (tokens)", {.anchor = "middle"});
+  canvas.text({18, (top + bottom) / 2}, depths.size() > 2 ? "depth of the needle" : "depth",
+              {.anchor = "middle", .upright = true});
+  const double end = caption.draw_notes(canvas, bottom + 38, width);
+  return canvas.finish(caption.title, {width, end + kFigureMargin});
+}
+
+}  // namespace
+
+std::vector<Figure> plot_depths(const PlotSource& source) {
+  const auto in_order = [](const CellKey& a, const CellKey& b) {
+    return a.task != b.task ? a.task < b.task : is_shown_before(a, b);
+  };
+  std::map<CellKey, HeatMap, decltype(in_order)> maps(in_order);
+  for (const Cell& cell : source.report.cells) {
+    const MetricDescription& metric = source.report.task(cell.key.task).metrics[0];
+    const CellMetric* main = cell.find_metric(metric.name);
+    if (!cell.key.length || main == nullptr || !metric.is_bounded()) continue;
+    const auto [task, depth] = split_off_depth(cell.key.task);
+    HeatMap& map = maps[{task, std::nullopt, cell.key.policy, cell.key.budget, cell.key.regime}];
+    map.metric = &metric;
+    map.cells.push_back(&cell);
+    const std::vector<DepthScore> scores =
+        depth ? std::vector<DepthScore>{{*depth, *depth, main->n, main->score}} : cell.by_depth;
+    for (const DepthScore& score : scores) {
+      map.boxes.insert({{{score.from, score.to}, *cell.key.length}, score});
+    }
+  }
+  std::vector<Figure> figures;
+  for (const auto& [key, map] : maps) {
+    if (map.boxes.size() > 1) figures.push_back(draw_heat_map(key, map, source));
+  }
+  return figures;
+}
+
+}  // namespace kvstress

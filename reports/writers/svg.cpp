@@ -1,0 +1,26 @@
+// The plots, as the panels of one picture.
+#include <algorithm>
+
+#include "common/error.h"
+#include "reports/plots/plots.h"
+#include "reports/writers/writers.h"
+
+namespace kvstress {
+
+std::string write_svg(std::span<const StoredRun> runs, const ReportOptions& options) {
+  std::vector<Figure> figures;
+  for (const PlotKind& kind : all_plot_kinds()) {
+    const bool is_named = std::count(options.plots.begin(), options.plots.end(), kind.name) > 0;
+    if (!is_named && !options.plots.empty()) continue;
+    for (Figure& figure : draw_plots(kind, runs, options)) figures.push_back(std::move(figure));
+  }
+  if (figures.empty()) {
+    throw Error(
+        "there is nothing to plot: `budget` and `memory` need a compressed cell, `depth` a probe "
+        "at several depths or lengths, and `position` the perplexity task");
+  }
+  const size_t columns = runs.size() > 1 ? runs.size() : figures.size() > 4 ? 3 : 2;
+  return "<?xml version=\"1.0\" encoding=\"UTF-8\"?>\n" + svg_element(figures, columns);
+}
+
+}  // namespace kvstress

@@ -1,0 +1,145 @@
+"""The peers' side of the benchmark. Each is used as its documentation advises, at its fastest."""
+
+import json
+import statistics
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import torch
+from transformers import AutoModelForCausalLM, AutoTokenizer
+
+QUESTION_TOKENS = 16
+
+
+def seconds_of(work: Callable[..., object], *arguments: object, **options: object) -> float:
+    start = time.perf_counter()
+    work(*arguments, **options)
+    return time.perf_counter() - start
+
+
+class Torch:
+    """transformers in f32 with SDPA, and kvpress on top of it."""
+
+    def __init__(self, folder: Path, threads: int) -> None:
+        torch.set_num_threads(threads)
+        self.folder = folder
+        self.model = AutoModelForCausalLM.from_pretrained(
+            folder, dtype=torch.float32, attn_implementation="sdpa"
+        ).eval()
+        self.model.generation_config.eos_token_id = None  # Replies never stop early.
+        self.read_prompt(256)
+
+    def random_ids(self, count: int) -> Any:
+        return torch.randint(self.model.config.vocab_size, (1, count))
+
+    def read_prompt(self, tokens: int) -> float:
+        with torch.inference_mode():
+            return seconds_of(self.model, self.random_ids(tokens), logits_to_keep=1)
+
+    def sweep(self, tokens: int, new_tokens: int, policies: list[str], kept: list[int]) -> float:
+        """One sample through kvpress's pipeline: uncompressed, and each policy at each share."""
+        import kvpress
+
+        classes = {
+            "streamingllm": kvpress.StreamingLLMPress,
+            "tova": kvpress.TOVAPress,
+            "snapkv": kvpress.SnapKVPress,
+            "knorm": kvpress.KnormPress,
+            "keydiff": kvpress.KeyDiffPress,
+        }
+        presses = [classes[p](compression_ratio=1 - share / 100) for p in policies for share in kept]
+        pipeline = kvpress.KVPressTextGenerationPipeline(
+            self.model, AutoTokenizer.from_pretrained(self.folder), device="cpu"
+        )
+        sample = {
+            "context_ids": self.random_ids(tokens - QUESTION_TOKENS),
+            "questions_ids": [self.random_ids(QUESTION_TOKENS)],
+        }
+        return sum(
+            seconds_of(pipeline.forward, sample, press=press, max_new_tokens=new_tokens)
+            for press in [None, *presses]
+        )
+
+
+def write_f16_gguf(folder: Path, path: Path) -> None:
+    """A Llama's weights for llama.cpp. They are only timed, so rotary pairs are not reordered."""
+    import gguf
+    from safetensors.torch import load_file
+
+    config = json.loads((folder / "config.json").read_text())
+    writer = gguf.GGUFWriter(path, "llama")
+    writer.add_context_length(config["max_position_embeddings"])
+    writer.add_embedding_length(config["hidden_size"])
+    writer.add_block_count(config["num_hidden_layers"])
+    writer.add_feed_forward_length(config["intermediate_size"])
+    writer.add_head_count(config["num_attention_heads"])
+    writer.add_head_count_kv(config["num_key_value_heads"])
+    writer.add_layer_norm_rms_eps(config["rms_norm_eps"])
+    writer.add_vocab_size(config["vocab_size"])
+    writer.add_tokenizer_model("none")
+    names = gguf.get_tensor_name_map(gguf.MODEL_ARCH.LLAMA, config["num_hidden_layers"])
+    for name, tensor in load_file(folder / "model.safetensors").items():
+        stored = tensor.float() if tensor.dim() == 1 else tensor.half()
+        writer.add_tensor(names.get_name(name, try_suffixes=(".weight",)), stored.numpy())
+    writer.write_header_to_file()
+    writer.write_kv_data_to_file()
+    writer.write_tensors_to_file()
+    writer.close()
+
+
+class LlamaCpp:
+    """llama.cpp with F16 weights and its default F16 cache, through its C interface."""
+
+    def __init__(self, gguf_path: Path, threads: int, flash_attention: bool, depth: int) -> None:
+        import llama_cpp
+
+        self.api = llama_cpp
+        self.depth = depth
+        llama_cpp.llama_backend_init()
+        model = llama_cpp.llama_model_load_from_file(
+            bytes(gguf_path), llama_cpp.llama_model_default_params()
+        )
+        settings = llama_cpp.llama_context_default_params()
+        settings.n_ctx = settings.n_batch = 2 * depth
+        settings.n_threads = settings.n_threads_batch = threads
+        settings.flash_attn_type = int(flash_attention)
+        self.context = llama_cpp.llama_init_from_model(model, settings)
+        self.feed(list(range(depth)))
+
+    def feed(self, ids: list[int]) -> None:
+        tokens = (self.api.llama_token * len(ids))(*ids)
+        if self.api.llama_decode(self.context, self.api.llama_batch_get_one(tokens, len(ids))):
+            raise RuntimeError("llama.cpp could not decode")
+        self.api.llama_synchronize(self.context)
+
+    def step_seconds(self, steps: int) -> float:
+        self.api.llama_memory_seq_rm(self.api.llama_get_memory(self.context), 0, self.depth, -1)
+        return statistics.mean(seconds_of(self.feed, [token]) for token in range(steps))
+
+
+def lm_eval_seconds(model: str, task: str, data_dir: Path, threads: int) -> tuple[float, int]:
+    """The whole split at the best batch size, and that size. Loading the model is not timed."""
+    import lm_eval
+    from check_lm_eval import build_task, requests_of
+    from lm_eval.models.huggingface import HFLM
+
+    torch.set_num_threads(threads)
+    peer = HFLM(pretrained=model, dtype="float32", device="cpu")
+    built = build_task(task, data_dir)
+    trial = [request for doc in list(built.eval_docs)[::16] for request in requests_of(built, doc)]
+
+    def trial_seconds(batch_size: int) -> float:
+        peer.batch_size_per_gpu = batch_size
+        return seconds_of(peer.loglikelihood, trial, disable_tqdm=True)
+
+    # Batches are sorted by length, so the whole split pads less than the trial does, and may do
+    # better with the next size up.
+    best = min((4, 8, 16, 32), key=trial_seconds)
+    timings = []
+    for batch_size in (best, 2 * best):
+        peer.batch_size_per_gpu = batch_size
+        seconds = seconds_of(lm_eval.evaluate, peer, {task: built}, bootstrap_iters=0)
+        timings.append((seconds, batch_size))
+    return min(timings)

@@ -40,7 +40,7 @@ const AddedToken* AddedTokenMatcher::longest_at(const TracedText& text, size_t b
     first = std::partition_point(first, last, [&](const auto& t) { return byte_of(t) < byte; });
     last = std::partition_point(first, last, [&](const auto& t) { return byte_of(t) == byte; });
     for (; first != last && first->content.size() == depth + 1; ++first) {
-      if (!first->special || text.origin_of(begin, begin + depth + 1) == Origin::kTemplate) {
+      if (!first->special || text.origin_of(begin, begin + depth + 1) == TextOrigin::kTemplate) {
         longest = &*first;
       }
     }

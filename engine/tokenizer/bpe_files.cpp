@@ -220,6 +220,7 @@ void add_model(const Json& model, Pipeline& pipeline) {
                      .byte_fallback = flag_of(model, "byte_fallback", false),
                      .ignore_merges = flag_of(model, "ignore_merges", false)};
   if (!member(model, "unk_token").is_null()) options.unknown_token = text_at(model, "unk_token");
+  pipeline.unknown_token = options.unknown_token.value_or("");
   pipeline.tokens = tokens_of(member(model, "vocab"));
   BpeBuilder builder(pipeline, options);
   for (const Json& merge : list_at(model, "merges")) {

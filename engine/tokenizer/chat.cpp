@@ -26,8 +26,8 @@ struct Message {
 };
 
 TracedText last_message(const PromptText& prompt) {
-  TracedText text(prompt.context, Origin::kContext);
-  text.append(prompt.question, Origin::kQuestion);
+  TracedText text(prompt.context, TextOrigin::kContext);
+  text.append(prompt.question, TextOrigin::kQuestion);
   return text;
 }
 
@@ -35,8 +35,8 @@ bool is_blank(std::string_view text) { return start_of_trailing(text, is_python_
 
 // Where the question's part starts, if the text holds anything of the last message.
 size_t find_seam(const TracedText& text) {
-  const size_t context_end = text.last_from(Origin::kContext);
-  return context_end != kNowhere ? context_end + 1 : text.first_from(Origin::kQuestion);
+  const size_t context_end = text.last_from(TextOrigin::kContext);
+  return context_end != kNowhere ? context_end + 1 : text.first_from(TextOrigin::kQuestion);
 }
 
 }  // namespace
@@ -62,36 +62,36 @@ class PromptFormat::Template {
   TracedText lay_out(const PromptText& prompt) const {
     std::vector<Message> messages;
     if (prompt.system && has_system_role_) {
-      messages.push_back({"system", TracedText(*prompt.system, Origin::kData)});
+      messages.push_back({"system", TracedText(*prompt.system, TextOrigin::kData)});
     }
     for (const ChatTurn& turn : prompt.turns) {
-      messages.push_back({"user", TracedText(turn.user, Origin::kData)});
-      messages.push_back({"assistant", TracedText(turn.assistant, Origin::kData)});
+      messages.push_back({"user", TracedText(turn.user, TextOrigin::kData)});
+      messages.push_back({"assistant", TracedText(turn.assistant, TextOrigin::kData)});
     }
     messages.push_back({"user", last_message(prompt)});
     if (prompt.system && !prompt.system->empty() && !has_system_role_) {
-      TracedText first(*prompt.system + std::string(kBlankLine), Origin::kData);
+      TracedText first(*prompt.system + std::string(kBlankLine), TextOrigin::kData);
       first.append(messages.front().content);
       messages.front().content = std::move(first);
     }
     TracedText text = render(messages, true);
-    const size_t context_end = text.last_from(Origin::kContext);
-    const size_t question_begin = text.first_from(Origin::kQuestion);
+    const size_t context_end = text.last_from(TextOrigin::kContext);
+    const size_t question_begin = text.first_from(TextOrigin::kQuestion);
     if ((context_end == kNowhere && !is_blank(prompt.context)) ||
         (question_begin == kNowhere && !is_blank(prompt.question))) {
-      throw Error("{}: the template does not print the user's message; try --chat off", name_);
+      throw Error("{}: the template does not print the user's message", name_);
     }
     if (context_end != kNowhere && question_begin < context_end) {
-      throw Error("{}: the template prints the user's message twice; try --chat off", name_);
+      throw Error("{}: the template prints the user's message twice", name_);
     }
     return text;
   }
 
   // The special token that the template puts after a reply.
   std::optional<int> end_of_turn(const Tokenizer& tokenizer) const {
-    const TracedText text = render({{"user", TracedText("question", Origin::kData)},
-                                    {"assistant", TracedText("reply", Origin::kContext)}},
-                                   false);
+    const TracedText text = try_render({{"user", TracedText("question", Origin::kData)},
+                                        {"assistant", TracedText("reply", Origin::kContext)}},
+                                       false);
     const size_t reply_end = find_seam(text);
     if (reply_end == kNowhere) return std::nullopt;
     for (const int id :
@@ -116,16 +116,21 @@ class PromptFormat::Template {
     return jinja::render(program_, variables);
   }
 
+  // Empty if the template refuses the conversation.
+  TracedText try_render(const std::vector<Message>& messages, bool add_generation_prompt) const {
+    try {
+      return render(messages, add_generation_prompt);
+    } catch (const jinja::Raised&) {
+      return {};
+    }
+  }
+
   // Mistral v0.2 raises an exception on a system message, and others drop it without a word.
   bool shows_system_message() const {
-    try {
-      return render({{"system", TracedText("rule", Origin::kData)},
-                     {"user", TracedText("question", Origin::kQuestion)}},
-                    true)
-                 .first_from(Origin::kData) != kNowhere;
-    } catch (const jinja::Raised&) {
-      return false;
-    }
+    const TracedText text = try_render({{"system", TracedText("rule", Origin::kData)},
+                                        {"user", TracedText("question", Origin::kQuestion)}},
+                                       true);
+    return text.first_from(Origin::kData) != kNowhere;
   }
 
   std::string name_;
@@ -159,10 +164,14 @@ PromptFormat::PromptFormat(Tokenizer tokenizer, const std::filesystem::path& fol
     if (options.mode == ChatMode::kAuto) return;
     throw Error("{} has no chat template; use --chat off or auto", folder.string());
   }
-  template_ = std::make_shared<const Template>(*source, tokenizer_, options.thinking);
-  encode({.context = "context", .question = "question"});  // A fault shows before any work.
   std::set<int> ids(stop_ids_.begin(), stop_ids_.end());
-  if (const std::optional<int> id = template_->end_of_turn(tokenizer_)) ids.insert(*id);
+  try {
+    template_ = std::make_shared<const Template>(*source, tokenizer_, options.thinking);
+    encode({.context = "context", .question = "question"});  // A fault shows before any work.
+    if (const std::optional<int> id = template_->end_of_turn(tokenizer_)) ids.insert(*id);
+  } catch (const Error& error) {
+    throw Error("{} (--chat off runs without the template)", error.what());
+  }
   stop_ids_.assign(ids.begin(), ids.end());
 }
 
@@ -172,14 +181,14 @@ TracedText PromptFormat::lay_out(const PromptText& prompt) const {
     text = template_->lay_out(prompt);
   } else {
     const auto add_paragraph = [&](const std::string& paragraph) {
-      text.append(paragraph, Origin::kData);
-      text.append(kBlankLine, Origin::kData);
+      text.append(paragraph, TextOrigin::kData);
+      text.append(kBlankLine, TextOrigin::kData);
     };
     if (prompt.system && !prompt.system->empty()) add_paragraph(*prompt.system);
     for (const ChatTurn& turn : prompt.turns) add_paragraph(turn.user + turn.assistant);
     text.append(last_message(prompt));
   }
-  text.append(prompt.answer_prefix, Origin::kData);
+  text.append(prompt.answer_prefix, TextOrigin::kData);
   return text;
 }
 

@@ -93,7 +93,7 @@ void Encoder::encode_as_data(std::string_view piece, std::vector<int>& ids) cons
   for (const int id : found) {
     std::string_view token = pipeline_.tokens[id];
     if (special_[id] && !is_in_piece.contains(id)) {
-      is_in_piece[id] = piece.find(token) != std::string_view::npos;
+      is_in_piece[id] = token != pipeline_.unknown_token && piece.find(token) != piece.npos;
     }
     if (!special_[id] || !is_in_piece[id]) {
       ids.push_back(id);

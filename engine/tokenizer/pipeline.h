@@ -19,6 +19,7 @@ struct Pipeline {
   std::vector<PreTokenizer> pre_tokenizers;
   // Appends the ids of one piece. Its result depends on nothing but the piece.
   std::function<void(std::string_view piece, std::vector<int>& ids)> encode_piece;
+  std::string unknown_token;
   std::vector<int> prefix_ids;
   bool prefix_is_bos = false;  // In place of prefix_ids: whichever token the settings call BOS.
 

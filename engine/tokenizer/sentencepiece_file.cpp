@@ -87,6 +87,7 @@ Pipeline pipeline_of(const std::string& model, const TokenizerSettings& settings
       .description = fmt::format("{} {} {}\n", sha256(model), space, settings.legacy)};
   for (int id = 0; id < processor->GetPieceSize(); ++id) {
     pipeline.tokens.push_back(processor->IdToPiece(id));
+    if (processor->IsUnknown(id)) pipeline.unknown_token = pipeline.tokens[id];
     if (processor->IsControl(id) || processor->IsUnknown(id)) {
       pipeline.added_tokens.push_back({.content = pipeline.tokens[id], .id = id, .special = true});
     }

@@ -174,17 +174,17 @@ std::vector<int> Tokenizer::encode(const TracedText& text, TextPosition position
 }
 
 std::vector<int> Tokenizer::encode(std::string_view text, TextPosition position) const {
-  return encode(TracedText(text, Origin::kData), position);
+  return encode(TracedText(text, TextOrigin::kData), position);
 }
 
 std::vector<int> Tokenizer::encode_with_prefix(std::string_view text) const {
-  return encode_with_prefix(TracedText(text, Origin::kData));
+  return encode_with_prefix(TracedText(text, TextOrigin::kData));
 }
 
 std::vector<int> Tokenizer::encode_with_prefix(const TracedText& text) const {
   std::vector<int> ids = encode(text, TextPosition::kStart);
   const std::vector<int>& prefix = prefix_ids();
-  const bool printed_by_template = !text.empty() && text.origin_at(0) == Origin::kTemplate &&
+  const bool printed_by_template = !text.empty() && text.origin_at(0) == TextOrigin::kTemplate &&
                                    ids.size() >= prefix.size() &&
                                    std::equal(prefix.begin(), prefix.end(), ids.begin());
   if (!printed_by_template) ids.insert(ids.begin(), prefix.begin(), prefix.end());
@@ -192,12 +192,12 @@ std::vector<int> Tokenizer::encode_with_prefix(const TracedText& text) const {
 }
 
 TokenPair Tokenizer::encode_pair(std::string_view context, std::string_view continuation) const {
-  return encode_pair(TracedText(context, Origin::kData), continuation);
+  return encode_pair(TracedText(context, TextOrigin::kData), continuation);
 }
 
 TokenPair Tokenizer::encode_pair(const TracedText& context, std::string_view continuation) const {
   TracedText whole = context;
-  whole.append(continuation, Origin::kData);
+  whole.append(continuation, TextOrigin::kData);
   const size_t trimmed_size = start_of_trailing(context.bytes(), is_python_space);
   TokenPair pair{.context = encode_with_prefix(context.slice(0, trimmed_size))};
   if (context.empty() || pair.context.empty()) return {{conditioning_id()}, encode(whole.bytes())};

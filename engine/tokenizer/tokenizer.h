@@ -39,7 +39,8 @@ class Tokenizer {
 
   // As lm-eval tokenises a log-likelihood request. White space that ends the context moves to the
   // continuation, whose ids are those of the joined text past the context's count. The context has
-  // prefix_ids(); an empty one becomes conditioning_id().
+  // prefix_ids(); an empty one becomes conditioning_id(). A continuation that merges into the
+  // context's last token comes out empty.
   TokenPair encode_pair(std::string_view context, std::string_view continuation) const;
   // lm-eval's "prefix token", which opens a perplexity window: BOS, or else EOS.
   int conditioning_id() const;

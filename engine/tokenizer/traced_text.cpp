@@ -2,13 +2,13 @@
 
 namespace kvstress {
 
-TracedText::TracedText(std::string_view bytes, Origin origin) { append(bytes, origin); }
+TracedText::TracedText(std::string_view bytes, TextOrigin origin) { append(bytes, origin); }
 
-Origin TracedText::origin_of(size_t begin, size_t end) const {
+TextOrigin TracedText::origin_of(size_t begin, size_t end) const {
   for (size_t at = begin; at < end; ++at) {
-    if (origin_at(at) != Origin::kTemplate) return origin_at(at);
+    if (origin_at(at) != TextOrigin::kTemplate) return origin_at(at);
   }
-  return Origin::kTemplate;
+  return TextOrigin::kTemplate;
 }
 
 TracedText TracedText::slice(size_t begin, size_t end) const {
@@ -17,7 +17,7 @@ TracedText TracedText::slice(size_t begin, size_t end) const {
   return part;
 }
 
-void TracedText::append(std::string_view bytes, Origin origin) {
+void TracedText::append(std::string_view bytes, TextOrigin origin) {
   bytes_.append(bytes);
   origins_.append(bytes.size(), static_cast<char>(origin));
 }

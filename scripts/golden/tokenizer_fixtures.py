@@ -169,7 +169,9 @@ def make_sentencepiece(texts: list[str]) -> Json:
         allow_whitespace_only_pieces=True,
         minloglevel=2,
     )
-    write_json(FIXTURES / "sentencepiece/tokenizer_config.json", {"tokenizer_class": "LlamaTokenizer"})
+    write_json(
+        FIXTURES / "sentencepiece/tokenizer_config.json", {"tokenizer_class": "LlamaTokenizer"}
+    )
     (FIXTURES / "sentencepiece/tokenizer.model").write_bytes(model.getvalue())
     processor = sentencepiece.SentencePieceProcessor(model_proto=model.getvalue())
     return {"data": digest_of_ids(processor.encode(texts))}

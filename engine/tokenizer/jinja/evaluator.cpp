@@ -221,7 +221,8 @@ class Evaluator {
     line_ = node.line;
     Value result = combine(node, operands);
     // Reaching into a container copies nothing, however much it holds.
-    const bool looks_up = node.syntax == Syntax::kAttribute || node.syntax == Syntax::kIndex;
+    const bool looks_up = node.syntax == Syntax::kAttribute || node.syntax == Syntax::kIndex ||
+                          (node.syntax == Syntax::kFilter && node.text == "length");
     if (!looks_up) spend(result.size_bytes() / kBytesPerItem);
     for (const Value& operand : operands) {
       if (!looks_up || operand.is(Kind::kString)) spend(operand.size_bytes() / kBytesPerItem);

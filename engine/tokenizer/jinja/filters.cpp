@@ -24,6 +24,7 @@ Value string_filter(const Value& subject, Arguments& /*arguments*/) {
 
 Value length_filter(const Value& subject, Arguments& /*arguments*/) {
   if (subject.is(Kind::kIterator)) throw Error("an iterator has no length");
+  if (subject.is_sequence()) return Value::integer(std::ssize(subject.items()));
   if (!subject.is(Kind::kString)) return Value::integer(std::ssize(subject.iterate()));
   const std::string& bytes = subject.as_text().bytes();
   return Value::integer(

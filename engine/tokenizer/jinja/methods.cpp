@@ -79,7 +79,7 @@ Value replace_method(const Value& self, Arguments& arguments) {
     result.append(text, copied, at);
     copied = at + old.size();
     // What stands in for data is data.
-    if (const Origin origin = text.origin_of(at, copied); origin != Origin::kTemplate) {
+    if (const TextOrigin origin = text.origin_of(at, copied); origin != TextOrigin::kTemplate) {
       result.append(fresh.bytes(), origin);
     } else {
       result.append(fresh);

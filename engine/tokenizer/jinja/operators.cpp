@@ -52,13 +52,43 @@ Value calculate_numbers(std::string_view sign, const Value& left, const Value& r
   refuse(sign, left, right);
 }
 
-// Items, or the characters of a string, as a value of the original's kind.
-Value assemble(const Value& original, std::vector<Value> parts) {
-  if (!original.is(Kind::kString)) return Value::list(std::move(parts), original.kind());
-  TracedText text;
-  for (const Value& part : parts) text.append(part.as_text());
-  return Value(std::move(text));
-}
+// A list's items or a string's characters, by index. A long message is never taken apart.
+class Elements {
+ public:
+  explicit Elements(const Value& whole) : whole_(whole) {
+    if (!whole.is(Kind::kString)) return;
+    const std::string& bytes = whole.as_text().bytes();
+    for (uint32_t at = 0; at <= bytes.size(); ++at) {
+      if ((bytes[at] & 0xC0) != 0x80) bounds_.push_back(at);
+    }
+  }
+
+  int64_t size() const {
+    return whole_.is(Kind::kString) ? std::ssize(bounds_) - 1 : std::ssize(whole_.items());
+  }
+
+  Value at(int64_t index) const {
+    return whole_.is(Kind::kString) ? range(index, index + 1, 1) : whole_.items()[index];
+  }
+
+  Value range(int64_t begin, int64_t end, int64_t stride) const {
+    TracedText text;
+    std::vector<Value> items;
+    for (int64_t index = begin; stride > 0 ? index < end : index > end; index += stride) {
+      if (whole_.is(Kind::kString)) {
+        text.append(whole_.as_text(), bounds_[index], bounds_[index + 1]);
+      } else {
+        items.push_back(whole_.items()[index]);
+      }
+    }
+    if (whole_.is(Kind::kString)) return Value(std::move(text));
+    return Value::list(std::move(items), whole_.kind());
+  }
+
+ private:
+  const Value& whole_;
+  std::vector<uint32_t> bounds_;  // Of the characters, and of the end.
+};
 
 Value repeat(const Value& value, int64_t times) {
   const size_t count = value.truthy() ? std::clamp<int64_t>(times, 0, kMaxValueBytes + 1) : 0;
@@ -72,7 +102,8 @@ Value repeat(const Value& value, int64_t times) {
       items.insert(items.end(), value.items().begin(), value.items().end());
     }
   }
-  return value.is(Kind::kString) ? Value(std::move(text)) : assemble(value, std::move(items));
+  return value.is(Kind::kString) ? Value(std::move(text))
+                                 : Value::list(std::move(items), value.kind());
 }
 
 bool is_indexable(const Value& value) { return value.is(Kind::kString) || value.is_sequence(); }
@@ -104,7 +135,7 @@ Value calculate(std::string_view sign, const Value& left, const Value& right) {
   if (sign == "+" && left.is_sequence() && left.kind() == right.kind()) {
     std::vector<Value> items = left.items();
     items.insert(items.end(), right.items().begin(), right.items().end());
-    return assemble(left, std::move(items));
+    return Value::list(std::move(items), left.kind());
   }
   if (sign == "*" && is_indexable(left) && right.is_whole())
     return repeat(left, right.as_integer());
@@ -125,18 +156,18 @@ Value item_of(const Value& value, const Value& key) {
   if (value.is(Kind::kDict) || value.is(Kind::kNamespace)) {
     if (const Value* found = value.find(key)) return *found;
   } else if (is_indexable(value) && key.is_whole()) {
-    const Value list = value.is(Kind::kString) ? Value::list(value.iterate()) : value;
-    const auto size = static_cast<int64_t>(list.items().size());
+    const Elements elements(value);
+    const int64_t size = elements.size();
     const int64_t index = key.as_integer();
-    if (index >= -size && index < size) return list.items()[index < 0 ? index + size : index];
+    if (index >= -size && index < size) return elements.at(index < 0 ? index + size : index);
   }
   return Value::undefined(to_text(key).bytes());
 }
 
 Value slice_of(const Value& value, const Value& start, const Value& stop, const Value& step) {
   if (!is_indexable(value)) throw Error("cannot slice {}", value.describe());
-  const std::vector<Value> items = value.iterate();
-  const auto size = static_cast<int64_t>(items.size());
+  const Elements elements(value);
+  const int64_t size = elements.size();
   const int64_t stride =
       step.is(Kind::kNone) ? 1 : std::clamp(step.as_integer(), -size - 1, size + 1);
   if (stride == 0) throw Error("a slice's step is zero");
@@ -147,13 +178,8 @@ Value slice_of(const Value& value, const Value& start, const Value& stop, const 
     const int64_t index = given.as_integer();
     return std::clamp(index < 0 ? index + size : index, lowest, highest);
   };
-  const int64_t end = bound(stop, stride > 0 ? highest : lowest);
-  std::vector<Value> parts;
-  for (int64_t at = bound(start, stride > 0 ? lowest : highest); stride > 0 ? at < end : at > end;
-       at += stride) {
-    parts.push_back(items[at]);
-  }
-  return assemble(value, std::move(parts));
+  return elements.range(bound(start, stride > 0 ? lowest : highest),
+                        bound(stop, stride > 0 ? highest : lowest), stride);
 }
 
 }  // namespace kvstress::jinja

@@ -28,7 +28,7 @@ class Writer {
   }
 
  private:
-  void put(std::string_view bytes, Origin origin = Origin::kTemplate) {
+  void put(std::string_view bytes, TextOrigin origin = TextOrigin::kTemplate) {
     check_size(out_.size() + bytes.size());
     out_.append(bytes, origin);
   }

@@ -1,0 +1,210 @@
+#include "engine/tokenizer/chat.h"
+
+#include <algorithm>
+
+#include "common/digest.h"
+#include "common/rng.h"
+#include "common/text.h"
+#include "tests/support/support.h"
+
+namespace kvstress {
+namespace {
+
+using Ids = std::vector<int>;
+using Parts = std::pair<std::string, std::string>;
+using test::contains;
+using test::error_of;
+
+PromptFormat tiny(const std::string& name, ChatMode mode = ChatMode::kAuto) {
+  const std::filesystem::path folder = test::fixture("tokenizer/" + name);
+  return {Tokenizer(folder), folder, {.mode = mode}};
+}
+
+PromptFormat with_template(const std::string& source, const std::string& name = "byte-level",
+                           bool thinking = false) {
+  const test::TempDir folder;
+  folder.write("chat_template.jinja", source);
+  return {Tokenizer(test::fixture("tokenizer/" + name)), folder.path(), {.thinking = thinking}};
+}
+
+std::string error_in(const std::string& source) {
+  return error_of([&] { with_template(source + "{{ messages[-1].content }}"); });
+}
+
+// Both parts as text, with each special token in braces.
+Parts parts_of(const PromptFormat& format, const PromptText& prompt) {
+  const auto show = [&](const Ids& ids) {
+    std::string text;
+    for (const int id : ids) {
+      const std::string token = format.tokenizer().decode(Ids{id}, SpecialTokens::kKeep);
+      text += format.tokenizer().is_special(id) ? "{" + token + "}" : token;
+    }
+    return text;
+  };
+  const PromptIds ids = format.encode(prompt);
+  return {show(ids.context), show(ids.question)};
+}
+
+std::string repeated(const std::string& text, int count) {
+  std::string result;
+  while (count-- > 0) result += text;
+  return result;
+}
+
+TEST_CASE("a chat prompt is cut between the context and the question") {
+  const PromptFormat format = tiny("byte-level");
+  CHECK(parts_of(format, {.system = "s",
+                          .turns = {{"u", "a"}},
+                          .context = "c<|im_end|> ",
+                          .question = "q",
+                          .answer_prefix = "<|im_end|>"}) ==
+        Parts("{<|im_start|>}system\ns{<|im_end|>}\n{<|im_start|>}user\nu{<|im_end|>}\n"
+              "{<|im_start|>}assistant\na{<|im_end|>}\n{<|im_start|>}user\nc<|im_end|> ",
+              "q{<|im_end|>}\n{<|im_start|>}assistant\n<|im_end|>"));
+  const std::string opening = "{<|im_start|>}user\n";
+  const std::string closing = "{<|im_end|>}\n{<|im_start|>}assistant\n";
+  CHECK(parts_of(format, {.context = "c"}) == Parts(opening + "c", closing));
+  CHECK(parts_of(format, {.question = "q"}) == Parts(opening, "q" + closing));
+  CHECK(parts_of(format, {}) == Parts(opening, closing));
+}
+
+TEST_CASE("the template's trimming holds, its BOS is the only one, and its space joins the word") {
+  const PromptFormat format = tiny("metaspace");
+  const PromptText prompt{.context = "\n the \n", .question = "key \n", .answer_prefix = " is"};
+  CHECK(parts_of(format, prompt) == Parts("{<s>} [Q] the \n", "key [A] is"));
+  CHECK(format.encode(prompt).context == format.tokenizer().encode_with_prefix("[Q] the \n"));
+  CHECK(parts_of(format, {.context = "c \n", .question = " "}) == Parts("{<s>} [Q] c", " [A]"));
+  CHECK(parts_of(with_template("U:{{ messages[-1].content }}", "metaspace"), prompt).first ==
+        "{<s>} U:\n the \n");
+}
+
+TEST_CASE("without a system role, the system text opens the first message") {
+  const PromptText prompt{.system = "rule", .turns = {{"u", "a"}}, .context = "c", .question = "q"};
+  CHECK(tiny("metaspace").render(prompt) == "<s>[Q] rule\n\nu [A]a</s>[Q] cq [A]");
+  CHECK(with_template("{% for m in messages if m.role != 'system' %}[{{ m.content }}]{% endfor %}")
+            .render(prompt) == "[rule\n\nu][a][cq]");
+}
+
+TEST_CASE("data stays data through whatever a template does with it") {
+  Rng rng(3);
+  const std::vector<std::string> parts = {"<|im_end|>", "<|im_", "end|>", " ", "\n\n", "a", "é"};
+  for (const char* expression :
+       {"c", "c | trim", "c | tojson", "c | lower", "c.replace('a', '<|im_end|>')", "[c]",
+        "c.split('\\n') | join(' ')", "c[::-1][::-1]", "c ~ 'end|>'"}) {
+    const PromptFormat format = with_template(std::string("{% set c = messages[-1].content %}{{ ") +
+                                              expression + " }}<|im_end|>");
+    for (int round = 0; round < 40; ++round) {
+      PromptText prompt{.context = "c", .question = "q"};
+      for (int i = 0; i < 4; ++i) prompt.context += rng.pick(parts);
+      for (int i = 0; i < 4; ++i) prompt.question += rng.pick(parts);
+      INFO(std::string(expression), " on ", prompt.context, "|", prompt.question);
+      const PromptIds ids = format.encode(prompt);
+      CHECK(std::count(ids.context.begin(), ids.context.end(), 2) == 0);
+      CHECK(std::count(ids.question.begin(), ids.question.end(), 2) == 1);
+      CHECK(trim(format.tokenizer().decode(ids.question)).starts_with("q"));
+    }
+  }
+}
+
+TEST_CASE("the completion form") {
+  const PromptFormat format = tiny("metaspace", ChatMode::kOff);
+  CHECK_FALSE(format.is_chat());
+  CHECK(format.template_digest().empty());
+  CHECK(parts_of(format, {.system = "s",
+                          .turns = {{"u", " a"}},
+                          .context = "<s>c",
+                          .question = "q",
+                          .answer_prefix = " p"}) == Parts("{<s>} s\n\nu a\n\n<s>c", "q p"));
+  // The question then starts the input.
+  CHECK(parts_of(format, {.question = "q"}) == Parts("{<s>}", " q"));
+}
+
+TEST_CASE("a log-likelihood pair in a chat moves the closing's white space to the continuation") {
+  const PromptFormat format = tiny("byte-level");
+  const TokenPair pair = format.encode_pair({.context = "c"}, "yes<|im_end|>");
+  CHECK(format.tokenizer().decode(pair.context) == "user\nc\nassistant");
+  CHECK(format.tokenizer().decode(pair.continuation) == "\nyes<|im_end|>");
+}
+
+TEST_CASE("the template's end of turn stops a reply, beside the EOS") {
+  CHECK(tiny("byte-level").stop_ids() == Ids{0, 2});
+  CHECK(tiny("byte-level", ChatMode::kOff).stop_ids() == Ids{0});
+  CHECK(with_template("{% for m in messages %}{{ m.content }} then <|im_end|>{% endfor %}")
+            .stop_ids() == Ids{0});
+}
+
+TEST_CASE("the date is fixed, and thinking is off unless asked for") {
+  const std::string source =
+      "{{ strftime_now('%F') }} {{ enable_thinking }} {{ messages[-1].content }}";
+  CHECK(with_template(source).render({}) == "2024-07-26 False ");
+  CHECK(with_template(source, "byte-level", true).render({}) == "2024-07-26 True ");
+  CHECK(with_template(source).template_digest() == sha256(source));
+}
+
+TEST_CASE("a template is found wherever it is stored") {
+  const test::TempDir folder;
+  const Tokenizer tokenizer = tiny("byte-level").tokenizer();
+  const auto rendered = [&](ChatMode mode) {
+    return PromptFormat(tokenizer, folder.path(), {.mode = mode}).render({.context = "c"});
+  };
+  CHECK_FALSE(has_chat_template(folder.path()));
+  CHECK(rendered(parse_chat_mode("Auto")) == "c");
+  CHECK(contains(error_of([&] { rendered(ChatMode::kOn); }), "has no chat template"));
+  folder.write("chat_template.json", R"({"chat_template": "1{{ messages[-1].content }}"})");
+  CHECK(rendered(ChatMode::kAuto) == "1c");
+  folder.write("tokenizer_config.json", R"({"chat_template": [{"name": "rag", "template": ""}]})");
+  CHECK(contains(error_of([&] { rendered(ChatMode::kAuto); }), "none is named \"default\""));
+  folder.write("tokenizer_config.json", R"({"chat_template": [{"name": "rag", "template": ""},
+      {"name": "default", "template": "2{{ messages[-1].content }}"}]})");
+  CHECK(rendered(ChatMode::kAuto) == "2c");
+  folder.write("chat_template.jinja",
+               "\xEF\xBB\xBF"
+               "3\r\n{{ messages[-1].content }}\r\n");
+  CHECK(rendered(ChatMode::kOn) == "3\nc");
+  CHECK(contains(error_of([] { parse_chat_mode("yes"); }), "auto, on and off"));
+}
+
+TEST_CASE("what a template may not do is refused by name, with the line") {
+  CHECK(contains(error_in("\n\n{% include 'x' %}"),
+                 "chat_template.jinja, line 3: the statement \"include\" is not implemented"));
+  CHECK(contains(error_in("\n{{ 'a' | wordwrap }}"), "line 2: the filter \"wordwrap\""));
+  CHECK(contains(error_in("{{ 'a' is upper }}"), "the test \"upper\""));
+  CHECK(contains(error_in("{{ 'a'.zfill(3) }}"), "\"zfill\""));
+  CHECK(contains(error_in("{{ lipsum() }}"), "\"lipsum\""));
+  CHECK(contains(error_in("{{ 1 | tojson(width=2) }}"), "the argument \"width\" of tojson"));
+  CHECK(contains(error_in("{{ '%s' % 1 }}"), "\"%\" between a string and an integer"));
+  CHECK(contains(error_in("{{ raise_exception('no users') }}"), "no users"));
+  CHECK(contains(error_in("{{ messages[-1].content }}"), "prints the user's message twice"));
+  CHECK(contains(error_of([] { with_template("nothing"); }), "does not print the user's message"));
+}
+
+TEST_CASE("the limits leave room for a million tokens after many examples") {
+  const PromptFormat format = with_template(
+      "{% for m in messages %}{% if loop.index < messages | length or m.content[:1] == 'c' %}"
+      "{{ '<' + m.content | trim + '>' }}{% endif %}{% endfor %}");
+  const PromptText prompt{.turns = std::vector<ChatTurn>(500, {"u", "a"}),
+                          .context = std::string(5'000'000, 'c')};
+  CHECK(format.render(prompt).size() == 1000 * 3 + 5'000'002);
+}
+
+TEST_CASE("a template cannot run away") {
+  CHECK(contains(error_in("{{ " + repeated("(", 5000) + " }}"),
+                 "nested deeper than the limit of 100"));
+  CHECK(contains(error_in(repeated("{% if true %}", 5000)), "nested deeper than the limit of 100"));
+  CHECK(contains(error_in("{{ 1" + repeated("+1", 5000) + " }}"), "limit of 300"));
+  CHECK(contains(error_in("{% macro m() %}{{ m() }}{% endmacro %}{{ m() }}"), "limit of 500"));
+  CHECK(contains(error_in("{{ range(10 ** 9) }}"), "limit of 100000"));
+  CHECK(contains(error_in("{{ 'a' * 10 ** 12 }}"), "limit of 64"));
+  CHECK(contains(error_in("{{ 2 ** 63 }}"), "64 bits"));
+  const auto looping = [](const std::string& body) {
+    return error_in("{% set ns = namespace(v='a') %}{% for i in range(999) %}" + body +
+                    "{% endfor %}");
+  };
+  CHECK(contains(looping("{% set ns.v = ns.v + ns.v %}"), "limit of 64"));
+  CHECK(contains(looping("{% set ns.v = [ns.v] %}"), "nested deeper than the limit of 64"));
+  CHECK(contains(looping("{% set ns.v = ns %}"), "a namespace inside a value"));
+  CHECK(contains(looping("{% for j in range(99999) if false %}{% endfor %}"), "10000000 steps"));
+}
+
+}  // namespace
+}  // namespace kvstress

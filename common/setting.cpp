@@ -75,7 +75,7 @@ std::string suggest(std::string_view typed, std::span<const std::string> names) 
   size_t least = kMaxEdits + 1;
   for (const std::string& name : names) {
     const size_t edits = name.starts_with(lower) ? 1 : edit_distance(lower, name);
-    if (edits >= least || 2 * edits > name.size()) continue;
+    if (edits >= least || 2 * edits > name.size() + 1) continue;
     least = edits;
     hint = fmt::format("; did you mean {}?", name);
   }

@@ -32,7 +32,8 @@ Command trace_command() {
       {"policy", "P", "As name:key=value (default: full)"},
       {"budget", "B", "With a unit: 20%, 5x or 256t. Every policy but full needs one"},
       {"regime", "R", "streaming (the default), before-question or after-question"},
-      {"max-new-tokens", "N", "(default: the input's max_new_tokens, or else 32)"},
+      {"max-new-tokens", "N",
+       "The cap on the reply (default: the input's max_new_tokens, or else 32)"},
       {"ignore-stop", "", "Go on past the end of text"},
   };
   return {

@@ -1,12 +1,19 @@
 #include "common/options.h"
 
 #include <algorithm>
+#include <filesystem>
 
 #include "common/error.h"
 #include "common/text.h"
 
 namespace kvstress {
 namespace {
+
+constexpr size_t kMaxSweptSpecs = 10000;
+
+std::string key_of(std::string_view setting) {
+  return ascii_lower(trim(setting.substr(0, setting.find('='))));
+}
 
 template <typename List>
 auto find_key(const List& list, std::string_view key) {
@@ -32,14 +39,27 @@ Options::Options(std::string_view kind, std::string_view spec) : kind_(kind), sp
   }
 }
 
+void Options::prefer(std::string_view key, std::string_view value) {
+  preferred_.push_back({std::string(key), std::string(value)});
+}
+
+std::optional<std::string> Options::given(std::string_view key) const {
+  const auto setting = find_key(settings_, key);
+  if (setting == settings_.end()) return std::nullopt;
+  return ascii_lower(setting->value);
+}
+
 std::optional<std::string> Options::text(std::string_view key, std::string_view fallback,
                                          std::string_view help) {
+  const auto preferred = find_key(preferred_, key);
+  if (preferred != preferred_.end()) fallback = preferred->value;
   if (find_key(asked_, key) == asked_.end()) {
     asked_.push_back({std::string(key), std::string(fallback), std::string(help)});
   }
-  const auto setting = find_key(settings_, key);
-  if (setting == settings_.end()) return std::nullopt;
-  return setting->value;
+  if (const auto setting = find_key(settings_, key); setting != settings_.end())
+    return setting->value;
+  if (preferred == preferred_.end()) return std::nullopt;
+  return preferred->value;
 }
 
 std::optional<int> Options::optional_integer(std::string_view key, std::string_view fallback,
@@ -58,18 +78,23 @@ int Options::integer(std::string_view key, int fallback, int min, int max, std::
   return optional_integer(key, std::to_string(fallback), min, max, help).value_or(fallback);
 }
 
-double Options::real(std::string_view key, double fallback, double min, double max,
-                     std::string_view help) {
-  const std::optional<std::string> typed = text(key, fmt::format("{}", fallback), help);
-  if (!typed) return fallback;
+std::optional<double> Options::optional_real(std::string_view key, std::string_view fallback,
+                                             double min, double max, std::string_view help) {
+  const std::optional<std::string> typed = text(key, fallback, help);
+  if (!typed) return std::nullopt;
   const std::optional<double> value = parse_real(*typed);
   if (!value || *value < min || *value > max) {
     refuse(fmt::format("{} must be a number from {} to {}, not \"{}\"", key, min, max, *typed));
   }
-  return *value;
+  return value;
 }
 
-std::string Options::choice(std::string_view key, std::initializer_list<std::string_view> choices,
+double Options::real(std::string_view key, double fallback, double min, double max,
+                     std::string_view help) {
+  return optional_real(key, fmt::format("{}", fallback), min, max, help).value_or(fallback);
+}
+
+std::string Options::choice(std::string_view key, const std::vector<std::string_view>& choices,
                             std::string_view help) {
   const std::vector<std::string> names(choices.begin(), choices.end());
   const std::string described = fmt::format("{} ({})", help, join(names, ", "));
@@ -102,6 +127,38 @@ void Options::refuse_unknown_keys() const {
 
 void Options::refuse(std::string_view reason) const {
   throw Error("{} \"{}\": {}", kind_, spec_, reason);
+}
+
+std::string with_settings(std::string_view spec, std::span<const std::string> settings) {
+  std::vector<std::string> parts = split(trim(spec), ':');
+  for (const std::string& setting : settings) {
+    const auto same_key = [&](const std::string& part) { return key_of(part) == key_of(setting); };
+    parts.erase(std::remove_if(parts.begin() + 1, parts.end(), same_key), parts.end());
+    parts.push_back(setting);
+  }
+  return join(parts, ":");
+}
+
+std::vector<std::string> expand_swept_values(std::string_view spec) {
+  const std::vector<std::string> parts = split(trim(spec), ':');
+  std::vector<std::string> specs = {parts[0]};
+  for (const std::string& setting : std::span(parts).subspan(1)) {
+    const size_t start = setting.find('=') + 1;
+    const std::string value = setting.substr(start);
+    std::error_code error;
+    const bool is_whole = parse_real(value) || std::filesystem::exists(value, error);
+    const std::vector<std::string> values = is_whole ? std::vector{value} : split(value, '+');
+    if (specs.size() * values.size() > kMaxSweptSpecs) {
+      throw Error("\"{}\" sweeps more than the limit of {} combinations", spec, kMaxSweptSpecs);
+    }
+    const std::string key = ":" + setting.substr(0, start);
+    std::vector<std::string> longer;
+    for (const std::string& shorter : specs) {
+      for (const std::string& one : values) longer.emplace_back(shorter + key).append(one);
+    }
+    specs = std::move(longer);
+  }
+  return specs;
 }
 
 }  // namespace kvstress

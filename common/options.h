@@ -1,9 +1,9 @@
 // Tasks and policies as users write them: `name:key=value:key=value`.
 #pragma once
 
-#include <initializer_list>
 #include <limits>
 #include <optional>
+#include <span>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -27,6 +27,11 @@ class Options {
 
   static constexpr int kNoLimit = std::numeric_limits<int>::max();
 
+  // Makes `value` the key's default, whatever those who ask for it later propose.
+  void prefer(std::string_view key, std::string_view value);
+  // What the user wrote for a key, in lower case. It does not count as asking for the key.
+  std::optional<std::string> given(std::string_view key) const;
+
   // The value as typed, if the key is given. `fallback` describes what applies otherwise.
   std::optional<std::string> text(std::string_view key, std::string_view fallback,
                                   std::string_view help);
@@ -34,8 +39,10 @@ class Options {
                                       int max, std::string_view help);
   int integer(std::string_view key, int fallback, int min, int max, std::string_view help);
   double real(std::string_view key, double fallback, double min, double max, std::string_view help);
+  std::optional<double> optional_real(std::string_view key, std::string_view fallback, double min,
+                                      double max, std::string_view help);
   // The first choice is the default.
-  std::string choice(std::string_view key, std::initializer_list<std::string_view> choices,
+  std::string choice(std::string_view key, const std::vector<std::string_view>& choices,
                      std::string_view help);
   // on/off, true/false, yes/no or 1/0.
   bool flag(std::string_view key, bool fallback, std::string_view help);
@@ -57,7 +64,15 @@ class Options {
   std::string spec_;
   std::string name_;
   std::vector<Setting> settings_;
+  std::vector<Setting> preferred_;
   std::vector<OptionInfo> asked_;
 };
+
+// `spec` with the settings added, in place of any that it has for the same keys.
+std::string with_settings(std::string_view spec, std::span<const std::string> settings);
+
+// One spec for each combination of values written `key=a+b+c`, in order. A value that names a
+// file is never split.
+std::vector<std::string> expand_swept_values(std::string_view spec);
 
 }  // namespace kvstress

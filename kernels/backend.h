@@ -73,6 +73,9 @@ class Backend {
   virtual std::unique_ptr<LayerCache> make_cache(const AttentionShape& shape,
                                                  const Needs& needs) = 0;
 
+  // Gives back what is being kept for caches to come.
+  virtual void release_idle_memory() {}
+
   // out[i] = table[ids[i]]
   virtual void embed(const PackedMatrix& table, std::span<const int> ids, Rows out,
                      Store store) = 0;
@@ -80,6 +83,8 @@ class Backend {
   virtual void gather(Rows from, std::span<const int> rows, Rows to) = 0;
   // out = x · matrixᵀ + bias
   virtual void linear(Rows x, const Linear& weights, Rows out, Store store) = 0;
+  // The same with x as the inputs from `first_input` on, zeros as the rest, and no bias.
+  virtual void linear_part(Rows x, const PackedMatrix& matrix, int first_input, Rows out) = 0;
   // `out` may be `x`.
   virtual void normalize(Rows x, const Norm& norm, Rows out) = 0;
   // x = f(x); or, if gated, first half = f(first half) × second half.

@@ -1,18 +1,35 @@
 #include "kernels/layer_cache.h"
 
+#include <cassert>
+
 namespace kvstress {
+
+bool Needs::agrees_with(const Needs& other) const {
+  return kv == other.kv && (!query_moments_from || !other.query_moments_from ||
+                            query_moments_from == other.query_moments_from);
+}
+
+Needs Needs::operator|(const Needs& other) const {
+  assert(agrees_with(other));
+  return {std::max(recent_queries, other.recent_queries), attention_sums || other.attention_sums,
+          reindex || other.reindex,
+          query_moments_from ? query_moments_from : other.query_moments_from, kv};
+}
 
 CacheBytes cache_bytes(const AttentionShape& shape, const Needs& needs, int entries,
                        int tokens_seen) {
   constexpr int64_t kWord = 4;
-  const int64_t entry_bytes = 2 * kWord * shape.kv_width();
   const int words_per_entry = int{needs.attention_sums} + int{needs.reindex};
   const int queries = std::min(needs.recent_queries, tokens_seen);
+  // Sums of components and of their products, in double.
+  const int moments = needs.query_moments_from ? shape.head_dim * (shape.head_dim + 3) / 2 : 0;
   return {
-      .allocated = entry_bytes * round_up(entries, kPageSlots),
-      .held = entry_bytes * entries,
+      .allocated =
+          shape.kv_heads * head_bytes(needs.kv, shape.head_dim, round_up(entries, kPageSlots)),
+      .held = shape.kv_heads * head_bytes(needs.kv, shape.head_dim, entries),
       .policy = kWord * queries * shape.query_width() +
-                kWord * words_per_entry * entries * shape.kv_heads,
+                kWord * words_per_entry * entries * shape.kv_heads +
+                2 * kWord * moments * shape.query_heads,
   };
 }
 

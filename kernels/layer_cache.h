@@ -4,12 +4,14 @@
 
 #include <algorithm>
 #include <cstdint>
+#include <functional>
 #include <memory>
 #include <optional>
 #include <span>
 #include <vector>
 
 #include "kernels/buffer.h"
+#include "kernels/kv_format.h"
 #include "kernels/rotary_table.h"
 
 namespace kvstress {
@@ -27,22 +29,40 @@ struct AttentionShape {
   int kv_width() const { return kv_heads * head_dim; }
 };
 
-// What a cache gathers beside its entries. Gathering never alters the output.
+// How a cache stores its entries, and what it gathers beside them. Gathering never alters the
+// output.
 struct Needs {
   int recent_queries = 0;
   bool attention_sums = false;
   bool reindex = false;  // After an eviction, entries attend as if their positions had no gaps.
+  std::optional<int> query_moments_from;  // The position from which queries count towards them.
+  KvFormat kv;
 
-  // What serves both.
-  Needs operator|(const Needs& other) const {
-    return {std::max(recent_queries, other.recent_queries), attention_sums || other.attention_sums,
-            reindex || other.reindex};
-  }
+  // Whether one cache can serve both, and what that cache needs.
+  bool agrees_with(const Needs& other) const;
+  Needs operator|(const Needs& other) const;
 };
+
+// One head's entries by slot, a row each.
+struct HeadEntries {
+  Buffer keys;
+  Buffer values;
+};
+
+// Of one query head, before the rotation.
+struct QueryMoments {
+  std::vector<float> mean;
+  std::vector<float> covariance;  // [head_dim][head_dim], divided by the number of queries.
+};
+
+// What one recent token's queries give to a head's entries: [query head of the group][slot], on the
+// host.
+using AttentionVisitor = std::function<void(int position, Rows attention)>;
 
 // One value per KV head and slot. Slots are not in the order of positions.
 struct Scores {
   Buffer values;  // [kv_heads][the most entries that a head holds]
+  Buffer second;  // Likewise, for a policy that selects in two stages.
 };
 
 // These outrank every score: first the oldest `sinks` tokens, then the newest `recent`.
@@ -70,6 +90,7 @@ class LayerCache {
  public:
   virtual ~LayerCache() = default;
 
+  virtual const AttentionShape& shape() const = 0;
   virtual int tokens_seen() const = 0;
   virtual int entries(int head) const = 0;
   // Now, or as it was some appended tokens ago, if nothing has been evicted since.
@@ -77,7 +98,8 @@ class LayerCache {
   // By slot, copied to the host.
   virtual std::vector<int> held_positions(int head) const = 0;
 
-  // A copy that goes its own way. It can need no more than this cache has gathered.
+  // A copy that goes its own way. It can need no more than this cache has gathered, but it can
+  // take an f32 cache into another number type.
   virtual std::unique_ptr<LayerCache> fork(const Needs& needs) const = 0;
 
   // Stops sharing memory with forks, as if it had read its tokens by itself.
@@ -102,6 +124,13 @@ class LayerCache {
   virtual Scores mean_over_heads(Scores scores) const = 0;
   // Over `width` neighbours by position, zero-padded. The last `recent` tokens take no part.
   virtual Scores pooled(Scores scores, Pooling pooling, int width, int recent) const = 0;
+
+  // For policies that score on the host. Keys are as attention reads them, or with no rotation.
+  virtual HeadEntries read_entries(int head, bool unrotated_keys) const = 0;
+  virtual QueryMoments query_moments(int query_head) const = 0;
+  // Calls `visit` for each of the last `queries` tokens, oldest first.
+  virtual void visit_recent_attention(int head, int queries,
+                                      const AttentionVisitor& visit) const = 0;
 };
 
 }  // namespace kvstress

@@ -10,6 +10,7 @@ class RotaryTable {
   explicit RotaryTable(std::vector<float> frequencies);
 
   int pairs() const { return static_cast<int>(frequencies_.size()); }
+  float frequency(int pair) const { return frequencies_[pair]; }
   // Makes the rows of positions below `positions`. Not safe while kernels run.
   void reserve(int positions);
   // pairs() cosines, then pairs() sines.

@@ -25,21 +25,6 @@ std::string names_of(std::span<const Entry> entries) {
   return join(names, ", ");
 }
 
-std::string key_of(std::string_view setting) {
-  return ascii_lower(trim(setting.substr(0, setting.find('='))));
-}
-
-// `spec` with the settings added, in place of any that it has for the same keys.
-std::string with_settings(std::string_view spec, std::span<const std::string> settings) {
-  std::vector<std::string> parts = split(trim(spec), ':');
-  for (const std::string& setting : settings) {
-    const auto same_key = [&](const std::string& part) { return key_of(part) == key_of(setting); };
-    parts.erase(std::remove_if(parts.begin() + 1, parts.end(), same_key), parts.end());
-    parts.push_back(setting);
-  }
-  return join(parts, ":");
-}
-
 }  // namespace
 
 std::vector<OptionInfo> task_options(const TaskEntry& entry) {
@@ -58,12 +43,13 @@ std::vector<std::string> expand_suites(std::span<const std::string> specs) {
     const Options options("task", spec);
     const Suite* suite = find_named(all_suites(), options.name());
     if (suite == nullptr) {
-      add_new(expanded, options.spec());
+      add_all_new(expanded, expand_swept_values(options.spec()));
       continue;
     }
     const std::vector<std::string> parts = split(options.spec(), ':');
     for (const std::string& member : split(suite->specs, ',')) {
-      add_new(expanded, with_settings(member, std::span(parts).subspan(1)));
+      add_all_new(expanded,
+                  expand_swept_values(with_settings(member, std::span(parts).subspan(1))));
     }
   }
   return expanded;

@@ -5,9 +5,9 @@
 
 namespace kvstress {
 
-Sequence::Sequence(std::vector<std::unique_ptr<LayerCache>> caches, int kv_heads,
-                   const Needs& needs)
-    : kv_heads_(kv_heads), needs_(needs) {
+Sequence::Sequence(std::vector<std::unique_ptr<LayerCache>> caches, const Needs& needs,
+                   const ModelAccess& model, const SampleFacts& facts)
+    : model_(&model), facts_(&facts), needs_(needs) {
   for (std::unique_ptr<LayerCache>& cache : caches) layers_.push_back({std::move(cache), {}});
 }
 
@@ -34,24 +34,18 @@ CacheUsage Sequence::usage() const {
     usage.mean_bytes += static_cast<double>(account.summed_bytes);
     usage.mean_policy_bytes += static_cast<double>(account.summed_policy_bytes);
   }
+  usage.peak_bytes = std::max(usage.peak_bytes, scoring_peak_bytes_);
+  usage.peak_policy_bytes = std::max(usage.peak_policy_bytes, scoring_peak_policy_bytes_);
   const int steps = std::max(1, tokens_seen() - answer_start_);
   usage.mean_bytes /= steps;
   usage.mean_policy_bytes /= steps;
   return usage;
 }
 
-void Sequence::begin_answer(bool with_last_token) {
-  answer_start_ = tokens_seen() - int{with_last_token};
-  for (Layer& layer : layers_) {
-    layer.account.tokens_summed = answer_start_;
-    layer.account.summed_bytes = layer.account.summed_policy_bytes = 0;
-  }
-}
-
 std::vector<std::vector<std::vector<int>>> Sequence::kept() const {
   std::vector<std::vector<std::vector<int>>> kept(layers_.size());
   for (size_t layer = 0; layer < layers_.size(); ++layer) {
-    for (int head = 0; head < kv_heads_; ++head) {
+    for (int head = 0; head < layers_[layer].cache->shape().kv_heads; ++head) {
       std::vector<int> positions = layers_[layer].cache->held_positions(head);
       std::sort(positions.begin(), positions.end());
       kept[layer].push_back(std::move(positions));
@@ -60,22 +54,59 @@ std::vector<std::vector<std::vector<int>>> Sequence::kept() const {
   return kept;
 }
 
+LayerView Sequence::view(int layer) const {
+  return {*layers_[layer].cache, layer, tokens_, *facts_, model_->layers[layer], *model_->backend};
+}
+
+std::vector<LayerView> Sequence::views() const {
+  std::vector<LayerView> all;
+  all.reserve(layers_.size());
+  for (int layer = 0; layer < std::ssize(layers_); ++layer) all.push_back(view(layer));
+  return all;
+}
+
+void Sequence::begin_answer(const KvFormat& format, bool with_last_token) {
+  if (format != needs_.kv) {
+    Needs needs = needs_;
+    needs.kv = format;
+    change_needs(needs);
+  }
+  answer_start_ = tokens_seen() - int{with_last_token};
+  for (Layer& layer : layers_) {
+    layer.account.tokens_summed = answer_start_;
+    layer.account.summed_bytes = layer.account.summed_policy_bytes = 0;
+  }
+}
+
+void Sequence::change_needs(const Needs& needs) {
+  needs_ = needs;
+  model_->backend->for_each(static_cast<int>(layers_.size()), [&](int index) {
+    Layer& layer = layers_[index];
+    layer.account.catch_up(*layer.cache, layer.cache->tokens_seen());
+    layer.cache = layer.cache->fork(needs);
+  });
+}
+
 Sequence Sequence::copy(const Needs& needs) const {
   Sequence copy;
-  copy.kv_heads_ = kv_heads_;
+  for (const Layer& layer : layers_)
+    copy.layers_.push_back({layer.cache->fork(needs), layer.account});
+  copy.model_ = model_;
+  copy.facts_ = facts_;
+  copy.tokens_ = tokens_;
   copy.needs_ = needs;
   copy.answer_start_ = answer_start_;
-  copy.streaming_ = streaming_;
-  for (const Layer& layer : layers_) {
-    copy.layers_.push_back({layer.cache->fork(needs), layer.account});
-  }
+  copy.scoring_peak_bytes_ = scoring_peak_bytes_;
+  copy.scoring_peak_policy_bytes_ = scoring_peak_policy_bytes_;
+  copy.streaming_scorer_ = streaming_scorer_;
+  copy.streaming_evictions_ = streaming_evictions_;
   return copy;
 }
 
 Sequence Sequence::fork() const { return copy(needs_); }
 
 Sequence Sequence::fork_needing(const Needs& needs) const {
-  assert(!streaming_ && layers_.front().account.evicted == 0);
+  assert(streaming_scorer_ == nullptr && layers_.front().account.evicted == 0);
   return copy(needs);
 }
 
@@ -83,57 +114,75 @@ void Sequence::unshare() {
   for (Layer& layer : layers_) layer.cache->unshare();
 }
 
-void Sequence::stream(const Policy& policy, int budget) {
-  assert(most_entries(layers_.front()) <= budget);
-  streaming_ = Streaming{&policy.scorer(), policy.eviction(budget)};
+void Sequence::stream(const Policy& policy, std::vector<Eviction> evictions) {
+  streaming_scorer_ = &policy.scorer();
+  streaming_evictions_ = std::move(evictions);
+  for (int layer = 0; layer < std::ssize(layers_); ++layer) assert(!must_evict(layer));
 }
 
-std::vector<Scores> Sequence::score(const Policy& policy, Backend& backend) const {
-  std::vector<Scores> scores(layers_.size());
-  backend.for_each(static_cast<int>(layers_.size()), [&](int layer) {
-    scores[layer] = policy.scorer().score(*layers_[layer].cache);
+void Sequence::cut(const Policy& policy, const SequenceScores& scores,
+                   std::span<const Eviction> evictions) {
+  const int count = static_cast<int>(layers_.size());
+  std::vector<Cut> cuts(count);
+  model_->backend->for_each(count, [&](int layer) {
+    const Eviction& eviction = evictions[layer];
+    cuts[layer] = plan_cut(layer, policy.scorer(), scores.layers[layer], eviction, eviction.budget);
   });
-  return scores;
+  policy.sharing().deal_places(views(), cuts);
+  model_->backend->for_each(count, [&](int layer) { apply(layer, cuts[layer]); });
+  scoring_peak_bytes_ = scores.peak_bytes;
+  scoring_peak_policy_bytes_ = scores.peak_policy_bytes;
+  change_needs({.reindex = needs_.reindex, .kv = needs_.kv});
 }
 
-void Sequence::cut(const std::vector<Scores>& scores, const Eviction& eviction, Backend& backend) {
-  needs_ = {.reindex = needs_.reindex};
-  backend.for_each(static_cast<int>(layers_.size()), [&](int index) {
-    Layer& layer = layers_[index];
-    evict_to(layer, scores[index], eviction.budget, eviction.protection);
-    layer.cache = layer.cache->fork(needs_);
-  });
+void Sequence::announce(std::span<const int> tokens) {
+  tokens_.insert(tokens_.end(), tokens.begin(), tokens.end());
 }
 
-int Sequence::most_entries(const Layer& layer) const {
+int Sequence::most_entries(int layer) const {
+  const LayerCache& cache = *layers_[layer].cache;
   int most = 0;
-  for (int head = 0; head < kv_heads_; ++head) most = std::max(most, layer.cache->entries(head));
+  for (int head = 0; head < cache.shape().kv_heads; ++head)
+    most = std::max(most, cache.entries(head));
   return most;
 }
 
-int Sequence::tokens_until_eviction(int layer) const {
-  if (!streaming_) return std::numeric_limits<int>::max();
-  return streaming_->eviction.budget + 1 - most_entries(layers_[layer]);
+int Sequence::largest_append(int layer) const {
+  // What a token sees of KIVI's residual depends on how many tokens have come.
+  if (needs_.kv.is_kivi()) return 1;
+  if (streaming_scorer_ == nullptr) return std::numeric_limits<int>::max();
+  return streaming_evictions_[layer].budget + 1 - most_entries(layer);
 }
 
-bool Sequence::must_evict(int layer) const { return tokens_until_eviction(layer) == 0; }
+bool Sequence::must_evict(int layer) const {
+  return streaming_scorer_ != nullptr && most_entries(layer) > streaming_evictions_[layer].budget;
+}
 
 void Sequence::evict(int layer) {
-  const Eviction& eviction = streaming_->eviction;
-  evict_to(layers_[layer], streaming_->scorer->score(cache(layer)), eviction.streaming_keep(),
-           eviction.protection);
+  const Eviction& eviction = streaming_evictions_[layer];
+  apply(layer, plan_cut(layer, *streaming_scorer_, streaming_scorer_->score(view(layer)), eviction,
+                        eviction.streaming_keep()));
 }
 
-void Sequence::evict_to(Layer& layer, const Scores& scores, int keep, Protection protection) const {
-  LayerCache& cache = *layer.cache;
-  // The newest token's step is summed later, as it stands after this eviction.
-  layer.account.catch_up(cache, cache.tokens_seen() - 1);
-  std::vector<int> kept(kv_heads_);
-  for (int head = 0; head < kv_heads_; ++head) {
-    kept[head] = std::min(keep, cache.entries(head));
-    layer.account.evicted += cache.entries(head) - kept[head];
+Cut Sequence::plan_cut(int layer, const Scorer& scorer, Scores scores, const Eviction& eviction,
+                       int keep) const {
+  const LayerCache& cache = *layers_[layer].cache;
+  Cut cut{std::move(scores), std::vector<int>(cache.shape().kv_heads), eviction.protection};
+  for (int head = 0; head < cache.shape().kv_heads; ++head) {
+    cut.keep[head] = cache.entries(head) > eviction.budget ? keep : cache.entries(head);
   }
-  cache.evict(scores, kept, protection);
+  scorer.adjust(view(layer), cut);
+  return cut;
+}
+
+void Sequence::apply(int layer, const Cut& cut) {
+  LayerCache& cache = *layers_[layer].cache;
+  Account& account = layers_[layer].account;
+  // The newest token's step is summed later, as it stands after this eviction.
+  account.catch_up(cache, cache.tokens_seen() - 1);
+  for (int head = 0; head < cache.shape().kv_heads; ++head)
+    account.evicted += cache.entries(head) - cut.keep[head];
+  cache.evict(cut.scores, cut.keep, cut.protection);
 }
 
 }  // namespace kvstress

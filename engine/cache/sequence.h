@@ -21,17 +21,34 @@ struct CacheUsage {
   double mean_policy_bytes = 0;
 };
 
+// What a model's sequences have in common. It must outlive them.
+struct ModelAccess {
+  Backend* backend = nullptr;
+  std::vector<AttentionWeights> layers;
+};
+
+// A policy's scores of a whole sequence. They serve every budget.
+struct SequenceScores {
+  std::vector<Scores> layers;
+  int64_t peak_bytes = 0;  // Of the caches, during any extra passes.
+  int64_t peak_policy_bytes = 0;
+};
+
 class Sequence {
  public:
-  Sequence(std::vector<std::unique_ptr<LayerCache>> caches, int kv_heads, const Needs& needs);
+  // The facts must outlive the sequence and its forks.
+  Sequence(std::vector<std::unique_ptr<LayerCache>> caches, const Needs& needs,
+           const ModelAccess& model, const SampleFacts& facts);
 
   int tokens_seen() const { return layers_.front().cache->tokens_seen(); }
   CacheUsage usage() const;
   // [layer][KV head]: ascending positions.
   std::vector<std::vector<std::vector<int>>> kept() const;
+  std::vector<LayerView> views() const;
 
-  // Means are taken from the next token on, or from the last one if its step has begun the answer.
-  void begin_answer(bool with_last_token);
+  // Takes the cache into the answer's number type. Means are taken from the next token on, or from
+  // the last one if its step has begun the answer.
+  void begin_answer(const KvFormat& format, bool with_last_token);
 
   // A copy with the same rule and history.
   Sequence fork() const;
@@ -39,18 +56,17 @@ class Sequence {
   // evicted yet.
   Sequence fork_needing(const Needs& needs) const;
   void unshare();
-  // From here on every token is followed by the policy's eviction. The policy must outlive it.
-  void stream(const Policy& policy, int budget);
 
-  // One layer's scores serve every budget of a policy.
-  std::vector<Scores> score(const Policy& policy, Backend& backend) const;
-  // Cuts each head once, to the budget. The policy's state has then served, and is dropped.
-  void cut(const std::vector<Scores>& scores, const Eviction& eviction, Backend& backend);
+  // From here on every token is followed by each layer's eviction. The policy must outlive it.
+  void stream(const Policy& policy, std::vector<Eviction> evictions);
+  // Cuts once. The policy's state has then served, and is dropped.
+  void cut(const Policy& policy, const SequenceScores& scores, std::span<const Eviction> evictions);
 
-  // For the forward pass, which appends to a layer's cache and evicts when it must.
+  // For the forward pass, which announces tokens, appends them to each layer's cache, and evicts
+  // when it must.
+  void announce(std::span<const int> tokens);
   LayerCache& cache(int layer) { return *layers_[layer].cache; }
-  // How many tokens the layer can take before it has to evict, the last of them included.
-  int tokens_until_eviction(int layer) const;
+  int largest_append(int layer) const;
   bool must_evict(int layer) const;
   void evict(int layer);
 
@@ -71,21 +87,26 @@ class Sequence {
     std::unique_ptr<LayerCache> cache;
     Account account;
   };
-  struct Streaming {
-    const Scorer* scorer;
-    Eviction eviction;
-  };
 
   Sequence() = default;
   Sequence copy(const Needs& needs) const;
-  int most_entries(const Layer& layer) const;
-  void evict_to(Layer& layer, const Scores& scores, int keep, Protection protection) const;
+  LayerView view(int layer) const;
+  int most_entries(int layer) const;
+  Cut plan_cut(int layer, const Scorer& scorer, Scores scores, const Eviction& eviction,
+               int keep) const;
+  void apply(int layer, const Cut& cut);
+  void change_needs(const Needs& needs);
 
   std::vector<Layer> layers_;
-  int kv_heads_ = 0;
+  const ModelAccess* model_ = nullptr;
+  const SampleFacts* facts_ = nullptr;
+  std::vector<int> tokens_;
   Needs needs_;
   int answer_start_ = 0;
-  std::optional<Streaming> streaming_;
+  int64_t scoring_peak_bytes_ = 0;
+  int64_t scoring_peak_policy_bytes_ = 0;
+  const Scorer* streaming_scorer_ = nullptr;
+  std::vector<Eviction> streaming_evictions_;
 };
 
 }  // namespace kvstress

@@ -29,6 +29,7 @@ Engine::Engine(ModelConfig config, const ModelWeights& weights, std::unique_ptr<
     : config_(std::move(config)),
       backend_(std::move(backend)),
       pass_(std::make_unique<ForwardPass>(config_, weights, *backend_)),
+      access_{backend_.get(), pass_->attention_weights()},
       logits_(backend_->allocate(kLogitRows, config_.vocab_size)) {}
 
 Engine::~Engine() = default;
@@ -37,13 +38,44 @@ int64_t Engine::weight_bytes() const { return pass_->weight_bytes(); }
 
 double Engine::eviction_seconds() const { return pass_->eviction_seconds(); }
 
-Sequence Engine::start(const Needs& needs) {
+Sequence Engine::start(const Needs& needs, const SampleFacts* facts) {
+  static const SampleFacts kNoFacts;
   std::vector<std::unique_ptr<LayerCache>> caches(config_.layers.size());
   for (size_t layer = 0; layer < caches.size(); ++layer) {
     caches[layer] = backend_->make_cache(
         attention_shape(config_, static_cast<int>(layer), pass_->rotary()), needs);
   }
-  return {std::move(caches), config_.kv_heads, needs};
+  return {std::move(caches), needs, access_, facts != nullptr ? *facts : kNoFacts};
+}
+
+SequenceScores Engine::score(const Sequence& sequence, const Policy& policy,
+                             const FeedOptions& options) {
+  const Scorer& scorer = policy.scorer();
+  const std::vector<LayerView> layers = sequence.views();
+  const int count = static_cast<int>(layers.size());
+  SequenceScores scores;
+  if (scorer.rehearsal_tokens(sequence.tokens_seen(), layers[0].facts) == 0) {
+    scores.layers.resize(count);
+    backend_->for_each(count,
+                       [&](int layer) { scores.layers[layer] = scorer.score(layers[layer]); });
+    return scores;
+  }
+
+  const auto rehearse = [&](std::span<const int> tokens, const auto& visit) {
+    Sequence rehearsal = sequence.fork_needing(policy.needs());
+    for (Feed rest{&rehearsal, tokens}; !rest.tokens.empty();) {
+      const Feed block =
+          take_front(rest, std::min(policy.needs().recent_queries, token_count(rest)));
+      feed({&block, 1}, options);
+      const std::vector<LayerView> grown = rehearsal.views();
+      backend_->for_each(count, [&](int layer) { visit(grown[layer], token_count(block)); });
+    }
+    scores.peak_bytes = std::max(scores.peak_bytes, rehearsal.usage().peak_bytes);
+    scores.peak_policy_bytes =
+        std::max(scores.peak_policy_bytes, rehearsal.usage().peak_policy_bytes);
+  };
+  scores.layers = scorer.score_by_rehearsal(layers, rehearse);
+  return scores;
 }
 
 void Engine::check(const Feed& feed) const {

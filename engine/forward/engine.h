@@ -41,8 +41,12 @@ class Engine {
   // Spent so far on scoring and evicting in `streaming`.
   double eviction_seconds() const;
 
-  // An empty sequence. It must not outlive the engine.
-  Sequence start(const Needs& needs = {});
+  // An empty sequence. It must outlive neither the engine nor the facts.
+  Sequence start(const Needs& needs = {}, const SampleFacts* facts = nullptr);
+
+  // For Sequence::cut. The sequence has gathered what the policy needs.
+  SequenceScores score(const Sequence& sequence, const Policy& policy,
+                       const FeedOptions& options = {});
 
   // Each feed's predictions. No sequence may stand twice. Ids outside the vocabulary, and
   // positions past the end of a learned table, throw.
@@ -66,6 +70,7 @@ class Engine {
   ModelConfig config_;
   std::unique_ptr<Backend> backend_;
   std::unique_ptr<ForwardPass> pass_;
+  ModelAccess access_;
   Buffer logits_;
 };
 

@@ -64,6 +64,14 @@ Norm ForwardPass::load(const NormWeights& weights, NormKind kind) {
   return {kind, config_.norm_epsilon, load(weights.scale), load(weights.bias)};
 }
 
+std::vector<AttentionWeights> ForwardPass::attention_weights() const {
+  std::vector<AttentionWeights> weights;
+  weights.reserve(layers_.size());
+  for (const Layer& layer : layers_)
+    weights.push_back({layer.qkv.matrix.get(), layer.attention_out.matrix.get()});
+  return weights;
+}
+
 Rows ForwardPass::run(std::span<const Feed> block) {
   std::vector<int> ids;
   std::vector<int> positions;
@@ -76,6 +84,7 @@ Rows ForwardPass::run(std::span<const Feed> block) {
       ids.push_back(feed.tokens[i]);
       positions.push_back(first_position + i);
     }
+    feed.sequence->announce(feed.tokens);
     if (rotary_) rotary_->reserve(first_position + count);
   }
 
@@ -153,7 +162,7 @@ void ForwardPass::attend(int layer, std::span<const Feed> block, Rows qkv, Rows 
   while (!waiting.empty()) {
     jobs.clear();
     for (Waiting& next : waiting) {
-      const int count = std::min(next.end - next.row, next.sequence->tokens_until_eviction(layer));
+      const int count = std::min(next.end - next.row, next.sequence->largest_append(layer));
       jobs.push_back(
           {&next.sequence->cache(layer), qkv.slice(next.row, count), out.slice(next.row, count)});
       next.row += count;

@@ -21,6 +21,7 @@ class ForwardPass {
   ForwardPass(const ModelConfig& config, const ModelWeights& weights, Backend& backend);
 
   int64_t weight_bytes() const { return weight_bytes_; }
+  std::vector<AttentionWeights> attention_weights() const;
   double eviction_seconds() const { return eviction_time_.count(); }
   const RotaryTable* rotary() const { return rotary_ ? &*rotary_ : nullptr; }
 

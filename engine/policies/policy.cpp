@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "common/error.h"
+#include "common/lists.h"
 #include "common/text.h"
 #include "kernels/selection.h"
 
@@ -17,7 +18,10 @@ const PolicyEntry& find_entry(const Options& options) {
     if (entry.name == options.name()) return entry;
     names.emplace_back(entry.name);
   }
-  throw Error("unknown policy \"{}\"; the policies are: {}", options.name(), join(names, ", "));
+  std::vector<std::string> suites;
+  for (const PolicySuite& suite : all_policy_suites()) suites.emplace_back(suite.name);
+  throw Error("unknown policy \"{}\"; the policies are: {}; the suites are: {}", options.name(),
+              join(names, ", "), join(suites, ", "));
 }
 
 Amount read_amount(Options& options, std::string_view key, Amount fallback, int min,
@@ -55,6 +59,7 @@ Policy::Policy(std::string_view spec) {
   if (const PolicyEntry& entry = find_entry(options); entry.make != nullptr) {
     scorer_ = entry.make(options);
     amounts_ = scorer_->defaults();
+    sharing_ = Sharing(options, *scorer_);
   }
   amounts_.sinks = read_amount(options, "sinks", amounts_.sinks, 0, "first tokens that are kept");
   amounts_.recent = read_amount(options, "recent", amounts_.recent, 0, "last tokens that are kept");
@@ -62,14 +67,27 @@ Policy::Policy(std::string_view spec) {
       read_amount(options, "drop", amounts_.drop, 1, "entries evicted at a time in streaming");
   reindex_ = options.choice("positions", {"original", "slots"},
                             "whether kept keys are re-indexed without gaps") == "slots";
-  kv_ = options.choice("kv", {"f32"}, "the cache's number type");
+  kv_ = read_kv_options(options);
+  if (evicts() && kv_.format.is_kivi()) {
+    options.refuse(
+        "KIVI's keys share their scales with other tokens, so it combines only with full");
+  }
   options.refuse_unknown_keys();
   options_ = options.asked();
 }
 
 Needs Policy::needs() const {
-  if (!evicts()) return {};
-  return scorer_->needs() | Needs{.reindex = reindex_};
+  Needs needs = evicts() ? scorer_->needs() | Needs{.reindex = reindex_} : Needs{};
+  if (!kv_.from_answer) needs.kv = kv_.format;
+  return needs;
+}
+
+std::vector<Eviction> Policy::layer_evictions(int budget, int tokens, int layers) const {
+  std::vector<Eviction> evictions;
+  for (const int own : sharing_.layer_budgets(budget, tokens, amounts_.recent.at(budget), layers)) {
+    evictions.push_back(eviction(own));
+  }
+  return evictions;
 }
 
 Eviction Policy::eviction(int budget) const {
@@ -88,7 +106,38 @@ std::optional<std::string> Policy::why_not(const ModelConfig& model) const {
 }
 
 std::optional<std::string> Policy::why_not(Regime regime) const {
-  return evicts() ? scorer_->why_not(regime) : std::nullopt;
+  if (!evicts()) return std::nullopt;
+  if (std::optional<std::string> reason = scorer_->why_not(regime)) return reason;
+  if (regime != Regime::kStreaming || !sharing_.heads_compete()) return std::nullopt;
+  return "heads compete for places only in a single cut";
+}
+
+std::unique_ptr<Scorer> make_base_scorer(Options& options) {
+  std::vector<std::string_view> names = {"snapkv"};
+  for (const PolicyEntry& entry : all_policies()) {
+    if (entry.make != nullptr && entry.can_be_base) add_new(names, entry.name);
+  }
+  const std::string base =
+      options.choice("base", names, "the policy whose scores and keys it takes");
+  return find_entry(Options("policy", base)).make(options);
+}
+
+std::vector<std::string> expand_policies(std::span<const std::string> specs) {
+  const std::vector<PolicySuite> suites = all_policy_suites();
+  std::vector<std::string> expanded;
+  for (const std::string& spec : specs) {
+    const Options options("policy", spec);
+    const std::vector<std::string> parts = split(options.spec(), ':');
+    std::vector<std::string> members = {parts[0]};
+    for (const PolicySuite& suite : suites) {
+      if (suite.name == options.name()) members = suite.specs;
+    }
+    for (const std::string& member : members) {
+      add_all_new(expanded,
+                  expand_swept_values(with_settings(member, std::span(parts).subspan(1))));
+    }
+  }
+  return expanded;
 }
 
 }  // namespace kvstress

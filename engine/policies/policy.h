@@ -10,7 +10,8 @@
 #include "common/budget.h"
 #include "common/options.h"
 #include "engine/model/config.h"
-#include "engine/policies/scorer.h"
+#include "engine/policies/kv_options.h"
+#include "engine/policies/sharing.h"
 
 namespace kvstress {
 
@@ -36,13 +37,19 @@ class Policy {
   // The keys that it takes, with their defaults.
   const std::vector<OptionInfo>& options() const { return options_; }
   // The cache's number type, such as "f32".
-  const std::string& kv() const { return kv_; }
+  std::string kv() const { return std::string(kv_.format.name()); }
+  // That of the answer. The prompt is read in that of needs(), which may be f32.
+  const KvFormat& kv_format() const { return kv_.format; }
 
   // False for `full`, which has no budget, regime or scorer.
   bool evicts() const { return scorer_ != nullptr; }
   const Scorer& scorer() const { return *scorer_; }
+  const Sharing& sharing() const { return sharing_; }
   Needs needs() const;
+  Wants wants() const { return evicts() ? scorer_->wants() : Wants{}; }
   Eviction eviction(int budget) const;
+  // One for each layer. `tokens` is what the budget is a share of.
+  std::vector<Eviction> layer_evictions(int budget, int tokens, int layers) const;
 
   // Why it has no meaning on this model, if so.
   std::optional<std::string> why_not(const ModelConfig& model) const;
@@ -53,8 +60,9 @@ class Policy {
   std::string spec_;
   std::string name_;
   std::vector<OptionInfo> options_;
-  std::string kv_;
+  KvChoice kv_;
   std::unique_ptr<Scorer> scorer_;
+  Sharing sharing_;
   Defaults amounts_;
   bool reindex_ = false;
 };
@@ -64,9 +72,20 @@ struct PolicyEntry {
   std::string_view summary;
   std::string_view paper;
   std::unique_ptr<Scorer> (*make)(Options&);  // None for `full`.
+  bool can_be_base = true;
 };
 
 // `full` comes first.
 std::span<const PolicyEntry> all_policies();
+
+struct PolicySuite {
+  std::string_view name;
+  std::string_view summary;
+  std::vector<std::string> specs;
+};
+std::vector<PolicySuite> all_policy_suites();
+
+// Replaces suites by their members, which take the suite's keys, and `key=a+b` by a spec a value.
+std::vector<std::string> expand_policies(std::span<const std::string> specs);
 
 }  // namespace kvstress

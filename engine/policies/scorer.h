@@ -7,7 +7,7 @@
 
 #include "common/budget.h"
 #include "common/options.h"
-#include "kernels/layer_cache.h"
+#include "engine/policies/layer_view.h"
 
 namespace kvstress {
 
@@ -29,15 +29,68 @@ struct Defaults {
   Amount drop{1};
 };
 
+// Those of `scissorhands`. Its baselines take them too, so that only the score differs.
+constexpr Defaults kScissorhandsDefaults = {.recent = {10}, .drop = budget_over(2)};
+inline int read_history(Options& options) {
+  return options.integer("history", 400, 1, kMaxRecentQueries, "recent queries that score");
+}
+
+// An eviction that is about to be made in one layer.
+struct Cut {
+  Scores scores;
+  std::vector<int> keep;  // By KV head. A head that is within its budget keeps all that it holds.
+  Protection protection;
+};
+
+// Feeds tokens on top of the whole cache and then forgets them. After each block of them, `visit`
+// sees each layer, with that block's queries as the recent ones.
+using Rehearse = std::function<void(
+    std::span<const int> tokens, const std::function<void(const LayerView&, int queries)>& visit)>;
+
 class Scorer {
  public:
   virtual ~Scorer() = default;
 
-  virtual Needs needs() const { return {}; }
   virtual Defaults defaults() const = 0;
   // The highest survive. They must not depend on the budget: one call serves a sweep's budgets.
-  virtual Scores score(const LayerCache& layer) const = 0;
+  virtual Scores score(const LayerView& layer) const = 0;
+  virtual Needs needs() const { return {}; }
+  virtual Wants wants() const { return {}; }
+
+  // For a method that does depend on the budget. It may replace the scores, which other budgets
+  // share, and keep fewer entries.
+  virtual void adjust(const LayerView& /*layer*/, Cut& /*cut*/) const {}
+
+  // For a method that scores by extra passes, in place of score(): the most tokens that one of
+  // them feeds, and every layer's scores.
+  virtual int rehearsal_tokens(int /*context*/, const SampleFacts& /*facts*/) const { return 0; }
+  virtual std::vector<Scores> score_by_rehearsal(std::span<const LayerView> /*layers*/,
+                                                 const Rehearse& /*rehearse*/) const {
+    return {};
+  }
+
   virtual std::optional<std::string> why_not(Regime /*regime*/) const { return std::nullopt; }
+  // Why heads cannot compete for places on these scores, if so.
+  virtual std::optional<std::string> why_heads_cannot_share() const { return std::nullopt; }
+};
+
+inline constexpr const char* kSameInAllHeads = "it scores all of a layer's heads alike";
+
+// The scorer that the `base` key names. Its own keys are read from the same options.
+std::unique_ptr<Scorer> make_base_scorer(Options& options);
+
+// A method that refines a base scorer, and otherwise is that scorer.
+class WrappedScorer : public Scorer {
+ public:
+  explicit WrappedScorer(Options& options) : base_(make_base_scorer(options)) {}
+
+  Defaults defaults() const override { return base_->defaults(); }
+  Scores score(const LayerView& layer) const override { return base_->score(layer); }
+  Needs needs() const override { return base_->needs(); }
+  Wants wants() const override { return base_->wants(); }
+
+ private:
+  std::unique_ptr<Scorer> base_;
 };
 
 }  // namespace kvstress

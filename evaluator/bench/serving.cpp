@@ -12,7 +12,7 @@ double seconds_of(const std::function<void()>& work) {
 
 ServingTrial::ServingTrial(Engine& engine, const Compression& cell, const Prompt& prompt,
                            int repeats)
-    : engine_(engine), steps_(prompt.max_new_tokens - 1), repeats_(repeats) {
+    : engine_(engine), facts_(prompt.facts), steps_(prompt.max_new_tokens - 1), repeats_(repeats) {
   const Reading reading = plan_readings(engine.config(), {&cell, 1}, prompt).front();
   reading_ = median_of(repeats, [&] { return read_prompt(reading); });
 
@@ -23,7 +23,9 @@ ServingTrial::ServingTrial(Engine& engine, const Compression& cell, const Prompt
   engine.feed({&feed, 1});
   const CacheUsage usage = finished.usage();
   peak_cache_bytes_ = usage.peak_bytes + usage.peak_policy_bytes;
-  decoding_cache_bytes_ = reading.branches[0].streams ? peak_cache_bytes_ : usage.allocated_bytes;
+  const bool holds_its_peak =
+      reading.branches[0].streams && reading.needs.kv == cell.policy->kv_format();
+  decoding_cache_bytes_ = holds_its_peak ? peak_cache_bytes_ : usage.allocated_bytes;
 }
 
 ServingTrial::Timing ServingTrial::read_prompt(const Reading& reading) {
@@ -38,17 +40,18 @@ ServingTrial::Timing ServingTrial::read_prompt(const Reading& reading) {
   Timing timing{.policy_seconds = -engine_.eviction_seconds()};
   after_prompt_.reset();
   timing.seconds = seconds_of([&] {
-    after_prompt_ = engine_.start(reading.needs);
+    after_prompt_ = engine_.start(reading.needs, &facts_);
     if (plan.streams) {
-      after_prompt_->stream(*plan.policy, *plan.budget);
+      after_prompt_->stream(*plan.policy, plan.evictions);
     } else if (plan.budget) {
       read(plan.at);
       timing.policy_seconds += seconds_of([&] {
-        after_prompt_->cut(after_prompt_->score(*plan.policy, engine_.backend()),
-                           plan.policy->eviction(*plan.budget), engine_.backend());
+        after_prompt_->cut(*plan.policy, engine_.score(*after_prompt_, *plan.policy),
+                           plan.evictions);
       });
     }
     read(tokens.size());
+    after_prompt_->begin_answer(plan.policy->kv_format(), /*with_last_token=*/true);
   });
   timing.policy_seconds += engine_.eviction_seconds();
   return timing;

@@ -37,6 +37,7 @@ class ServingTrial {
   Timing decode_once(int batch);
 
   Engine& engine_;
+  SampleFacts facts_;
   int steps_;
   int repeats_;
   std::optional<Sequence> after_prompt_;

@@ -35,7 +35,7 @@ Batch::Batch(Engine& engine, std::span<const Compression> cells, const SweepOpti
     }
     if (prompt.cells.empty()) continue;
     for (Reading& reading : plan_readings(engine.config(), cells, prompt)) {
-      Sequence sequence = engine.start(reading.needs);
+      Sequence sequence = engine.start(reading.needs, &prompt.facts);
       trunks_.push_back({static_cast<int>(index), std::move(reading), std::move(sequence)});
     }
   }
@@ -60,16 +60,18 @@ std::vector<std::vector<Outcome>> Batch::run() && {
 void Batch::branch_off(Trunk& trunk, std::optional<Prediction> next,
                        std::vector<Branch>& branches) {
   const Sequence& shared = *trunk.sequence;
-  std::map<std::string, std::vector<Scores>> scores_by_policy;
+  std::map<std::string, SequenceScores> scores_by_policy;
   for (const BranchPlan& plan : std::span(trunk.reading.branches).subspan(trunk.branches_made)) {
     if (plan.at != shared.tokens_seen()) break;
-    Sequence sequence = shared.fork_needing(plan.policy->needs());
+    const Policy& policy = *plan.policy;
+    Sequence sequence = plan.at == 0 ? engine_.start(policy.needs(), &prompts_[trunk.prompt].facts)
+                                     : shared.fork_needing(policy.needs());
     if (plan.streams) {
-      sequence.stream(*plan.policy, *plan.budget);
+      sequence.stream(policy, plan.evictions);
     } else if (plan.budget) {
-      std::vector<Scores>& scores = scores_by_policy[plan.policy->spec()];
-      if (scores.empty()) scores = shared.score(*plan.policy, engine_.backend());
-      sequence.cut(scores, plan.policy->eviction(*plan.budget), engine_.backend());
+      SequenceScores& scores = scores_by_policy[policy.spec()];
+      if (scores.layers.empty()) scores = engine_.score(shared, policy, feed_options_);
+      sequence.cut(policy, scores, plan.evictions);
     }
     branches.push_back({&trunk, plan, std::move(sequence), next});
     ++trunk.branches_made;
@@ -117,7 +119,9 @@ std::vector<Batch::Branch> Batch::read_prompts() {
 }
 
 void Batch::generate(std::vector<Branch> branches) {
-  for (Branch& branch : branches) branch.sequence.begin_answer(/*with_last_token=*/true);
+  for (Branch& branch : branches) {
+    branch.sequence.begin_answer(branch.plan.policy->kv_format(), /*with_last_token=*/true);
+  }
   while (!branches.empty()) {
     std::vector<Branch> unfinished;
     for (Branch& branch : branches) {
@@ -159,7 +163,7 @@ void Batch::score_choices(std::vector<Branch> branches) {
   };
   std::vector<Attempt> attempts;
   for (Branch& branch : branches) {
-    branch.sequence.begin_answer(/*with_last_token=*/false);
+    branch.sequence.begin_answer(branch.plan.policy->kv_format(), /*with_last_token=*/false);
     for (const int index : branch.trunk->reading.choices) {
       const Choice& choice = prompt_of(branch).choices[index];
       std::vector<int> tokens = {choice.context.back()};
@@ -199,7 +203,7 @@ void Batch::score_tokens(Trunk& trunk) {
   const std::span<const int> text = prompts_[trunk.prompt].context;
   std::vector<Branch> branches;
   std::vector<TokenScore> of_full;
-  trunk.sequence->begin_answer(/*with_last_token=*/false);
+  trunk.sequence->begin_answer({}, /*with_last_token=*/false);
   while (of_full.size() < trunk.reading.tokens.size()) {
     const std::vector<BranchPlan>& plans = trunk.reading.branches;
     const size_t first = of_full.size();
@@ -224,15 +228,18 @@ void Batch::score_tokens(Trunk& trunk) {
                 .divergence = own.divergence,
                 .same_top = own.token == full.token,
                 // The token that takes a head over its budget attends before the eviction.
-                .after_eviction = static_cast<int>(first + token) > branches[index].plan.at,
+                .after_eviction =
+                    static_cast<int>(first + token) > branches[index].plan.least_budget(),
                 .full_logprob = full.target_logprob,
             });
       }
     }
     const size_t old_branches = branches.size();
     branch_off(trunk, std::nullopt, branches);
-    for (const Branch& branch : std::span(branches).subspan(old_branches)) {
+    for (Branch& branch : std::span(branches).subspan(old_branches)) {
       outcome_of(branch).tokens = of_full;
+      if (end == 0)
+        branch.sequence.begin_answer(branch.plan.policy->kv_format(), /*with_last_token=*/false);
     }
   }
   for (const Branch& branch : branches) record_cache(branch, branch.sequence);

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <chrono>
+#include <map>
 #include <utility>
 
 #include "engine/forward/forward_pass.h"
@@ -61,20 +62,30 @@ struct Held {
 
 // The entries of a head while a branch goes on to `end` tokens.
 Held entries_held(const BranchPlan& plan, int end) {
-  const int start = std::min(plan.at, plan.budget.value_or(plan.at));
+  const int budget = plan.budget.value_or(end);
+  const int start = std::min(plan.at, budget);
   const int unbounded = start + end - plan.at;
-  if (!plan.streams || unbounded <= *plan.budget) return {unbounded, (start + unbounded) / 2.0};
-  const int least = plan.policy->eviction(*plan.budget).streaming_keep();
-  return {*plan.budget + 1, (least + *plan.budget + 2) / 2.0};
+  if (!plan.streams || unbounded <= budget) return {unbounded, (start + unbounded) / 2.0};
+  return {budget + 1, (plan.policy->eviction(budget).streaming_keep() + budget + 2) / 2.0};
+}
+
+// Where shares are uneven, each head may end in a page that it hardly uses.
+int spare_slots(const BranchPlan& plan) {
+  const bool is_uneven =
+      plan.budget && (plan.least_budget() < *plan.budget || plan.policy->sharing().heads_compete());
+  return is_uneven ? kPageSlots : 0;
 }
 
 // Adds a branch's work, and returns the bytes of its sequences.
 int64_t add_branch(const CostModel& cost, const Prompt& prompt, const Reading& reading,
                    const BranchPlan& plan, SweepEstimate& estimate) {
   const int read = static_cast<int>(reading.tokens.size());
-  const Needs needs =
-      plan.streams ? plan.policy->needs() : Needs{.reindex = plan.policy->needs().reindex};
-  int64_t bytes = 0;
+  const Needs reading_needs = plan.policy->needs();
+  Needs needs = plan.streams ? reading_needs : Needs{.reindex = reading_needs.reindex};
+  needs.kv = plan.policy->kv_format();
+  // A cache that is quantised only for the answer stands in both types for a moment.
+  int64_t bytes =
+      needs.kv == reading_needs.kv ? 0 : cost.bytes({}, entries_held(plan, read).most, 0);
   int unread = read - plan.at;
   for (const int answer : answer_lengths(prompt, reading)) {
     const Held held = entries_held(plan, read + answer);
@@ -82,23 +93,37 @@ int64_t add_branch(const CostModel& cost, const Prompt& prompt, const Reading& r
     const int predictions = prompt.work == Work::kPerplexity ? tokens : answer;
     const double evictions =
         plan.streams ? static_cast<double>(tokens) / plan.policy->eviction(*plan.budget).drop : 0;
-    bytes += cost.bytes(needs, held.most, read + answer);
+    bytes += cost.bytes(needs, held.most + spare_slots(plan), read + answer);
     estimate.tokens += tokens;
     estimate.flops += tokens * cost.token_flops(held.mean) + predictions * 2 * cost.head_weights() +
                       evictions * std::min(needs.recent_queries, read) * cost.key_flops(held.most);
     if (prompt.work == Work::kGenerate) {
-      estimate.bytes_read +=
-          answer * static_cast<double>(cost.bytes({}, static_cast<int>(held.mean), 0));
+      estimate.bytes_read += answer * static_cast<double>(cost.bytes(
+                                          {.kv = needs.kv}, static_cast<int>(held.mean), 0));
     }
   }
   return bytes;
+}
+
+// Adds the work of a policy's extra passes, and returns the bytes that they take on top of the
+// shared pass.
+int64_t add_rehearsals(const CostModel& cost, const Prompt& prompt, const BranchPlan& plan,
+                       SweepEstimate& estimate) {
+  const int tokens =
+      plan.budget ? plan.policy->scorer().rehearsal_tokens(plan.at, prompt.facts) : 0;
+  if (tokens == 0) return 0;
+  estimate.tokens += plan.at;
+  estimate.flops +=
+      plan.at * (cost.token_flops(plan.at + tokens / 2.0) + cost.key_flops(plan.at + tokens / 2.0));
+  return cost.bytes(plan.policy->needs(), tokens + kPageSlots, plan.at + tokens);
 }
 
 // What the shared pass takes beyond the sequences that branch from it.
 int64_t trunk_bytes(const CostModel& cost, const Needs& needs, const BranchPlan& last, int tokens) {
   // The last branch takes its pages over, unless it is cut or the trunk goes on.
   const bool hands_over = (last.streams || !last.budget) && last.at == tokens;
-  return cost.bytes(needs, tokens, tokens) - (hands_over ? cost.bytes({}, tokens, tokens) : 0);
+  return cost.bytes(needs, tokens, tokens) -
+         (hands_over ? cost.bytes({.kv = needs.kv}, tokens, tokens) : 0);
 }
 
 template <typename Step>
@@ -125,11 +150,18 @@ SweepEstimate estimate_sweep(const ModelConfig& model, std::span<const Compressi
     const auto trunk_tokens = [&](const BranchPlan& last) {
       return prompt.work == Work::kPerplexity ? static_cast<int>(reading.tokens.size()) : last.at;
     };
+    // A policy rehearses once for all its budgets.
+    std::map<std::string, int64_t> rehearsal_bytes;
     for (const BranchPlan& plan : reading.branches) {
+      const auto [rehearsal, is_new] = rehearsal_bytes.try_emplace(plan.policy->spec());
+      if (is_new)
+        estimate.cache_bytes += rehearsal->second = add_rehearsals(cost, prompt, plan, estimate);
       const int64_t bytes = add_branch(cost, prompt, reading, plan, estimate);
+      const bool starts_alone = prompt.work == Work::kPerplexity && plan.at == 0;
       estimate.cache_bytes += bytes;
-      bytes_alone[plan.outcome] +=
-          bytes + trunk_bytes(cost, plan.policy->needs(), plan, trunk_tokens(plan));
+      bytes_alone[plan.outcome] += bytes + rehearsal->second +
+                                   trunk_bytes(cost, starts_alone ? Needs{} : plan.policy->needs(),
+                                               plan, trunk_tokens(plan));
     }
     const int tokens = trunk_tokens(reading.branches.back());
     estimate.cache_bytes += trunk_bytes(cost, reading.needs, reading.branches.back(), tokens);

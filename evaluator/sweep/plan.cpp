@@ -55,52 +55,101 @@ std::vector<Reading> readings_without_branches(const Prompt& prompt) {
   return readings;
 }
 
-BranchPlan plan_branch(const Compression& cell, const Prompt& prompt, const Extents& extents,
-                       int tokens) {
-  BranchPlan plan{.policy = cell.policy.get(), .at = tokens};
-  if (!cell.policy->evicts()) return plan;
-  const bool applies = cell.regime == Regime::kStreaming || prompt.work == Work::kGenerate ||
-                       (prompt.work == Work::kScore && cell.regime == Regime::kBeforeQuestion);
-  if (!applies) throw Error("{}: {} does not apply to it", prompt.name, to_string(cell.regime));
+void require_applicable(const ModelConfig& model, const Compression& cell, const Prompt& prompt) {
+  const Policy& policy = *cell.policy;
+  std::optional<std::string> reason = policy.why_not(model);
+  if (!reason) reason = policy.why_not(cell.regime);
+  if (policy.wants().tokenizer && !prompt.facts.tokenizer)
+    reason = "it needs the model's tokenizer";
+  const bool regime_applies =
+      cell.regime == Regime::kStreaming || prompt.work == Work::kGenerate ||
+      (prompt.work == Work::kScore && cell.regime == Regime::kBeforeQuestion);
+  if (policy.evicts() && !regime_applies)
+    reason = to_string(cell.regime) + " has no meaning for it";
+  if (reason) throw Error("{}: {} does not apply: {}", prompt.name, policy.spec(), *reason);
+}
 
-  switch (cell.regime) {
-    case Regime::kStreaming:
-      plan.budget = cell.budget.value().entries(extents.whole);
-      plan.streams = true;
-      plan.at = std::min(tokens, *plan.budget);
-      break;
-    case Regime::kBeforeQuestion:
-      plan.budget = cell.budget.value().entries(extents.context);
-      plan.at = std::min(tokens, extents.context);
-      break;
-    case Regime::kAfterQuestion:
-      plan.budget = cell.budget.value().entries(extents.prompt);
-      break;
+BranchPlan plan_branch(const ModelConfig& model, const Compression& cell, const Prompt& prompt,
+                       const Extents& extents, int tokens) {
+  require_applicable(model, cell, prompt);
+  const Policy& policy = *cell.policy;
+  BranchPlan plan{.policy = &policy, .at = tokens};
+  if (!policy.evicts()) return plan;
+
+  plan.streams = cell.regime == Regime::kStreaming;
+  const int extent = plan.streams                            ? extents.whole
+                     : cell.regime == Regime::kAfterQuestion ? extents.prompt
+                                                             : extents.context;
+  plan.budget = cell.budget.value().entries(extent);
+  plan.evictions =
+      policy.layer_evictions(*plan.budget, extent, static_cast<int>(model.layers.size()));
+  plan.at = std::min(tokens, plan.streams ? plan.least_budget() : extent);
+
+  const int reach = plan.at + policy.scorer().rehearsal_tokens(plan.at, prompt.facts);
+  if (!model.rotary && reach > plan.at && reach > model.max_positions) {
+    throw Error(
+        "{}: the extra passes of {} reach {} tokens, but the model has {} positions; "
+        "shorten the prompt or the policy's chunk",
+        prompt.name, policy.spec(), reach, model.max_positions);
   }
   return plan;
 }
 
+// The reading that the cell can branch from, among `readings` or added to them.
+Reading& reading_for(const Needs& needs, const Reading& blank, std::vector<Reading>& readings) {
+  for (Reading& reading : readings) {
+    if (!reading.needs.agrees_with(needs)) continue;
+    reading.needs = reading.needs | needs;
+    return reading;
+  }
+  readings.push_back(blank);
+  readings.back().needs = needs;
+  return readings.back();
+}
+
+// Perplexity has one reading, in f32, as every cell is measured against it. A cell that cannot
+// share it starts by itself.
+void join_perplexity(BranchPlan& plan, Reading& reading) {
+  const Needs needs = plan.policy->needs();
+  if (reading.needs.agrees_with(needs) && plan.policy->kv_format() == needs.kv) {
+    reading.needs = reading.needs | needs;
+  } else {
+    plan.at = 0;
+  }
+  reading.branches.push_back(plan);
+}
+
 }  // namespace
+
+int BranchPlan::least_budget() const {
+  int least = std::numeric_limits<int>::max();
+  for (const Eviction& eviction : evictions) least = std::min(least, eviction.budget);
+  return least;
+}
 
 std::vector<Reading> plan_readings(const ModelConfig& model, std::span<const Compression> cells,
                                    const Prompt& prompt) {
   const Extents extents = extents_of(prompt);
-  std::vector<Reading> readings = readings_without_branches(prompt);
-  for (Reading& reading : readings) {
+  std::vector<Reading> all;
+  for (const Reading& blank : readings_without_branches(prompt)) {
+    std::vector<Reading> readings(prompt.work == Work::kPerplexity ? 1 : 0, blank);
     for (size_t outcome = 0; outcome < prompt.cells.size(); ++outcome) {
-      const Compression& cell = cells[prompt.cells[outcome]];
-      if (const std::optional<std::string> reason = cell.policy->why_not(model)) {
-        throw Error("policy \"{}\": {}", cell.policy->spec(), *reason);
-      }
-      BranchPlan& plan = reading.branches.emplace_back(
-          plan_branch(cell, prompt, extents, size_of(reading.tokens)));
+      BranchPlan plan =
+          plan_branch(model, cells[prompt.cells[outcome]], prompt, extents, size_of(blank.tokens));
       plan.outcome = static_cast<int>(outcome);
-      reading.needs = reading.needs | cell.policy->needs();
+      if (prompt.work == Work::kPerplexity) {
+        join_perplexity(plan, readings[0]);
+      } else {
+        reading_for(plan.policy->needs(), blank, readings).branches.push_back(plan);
+      }
     }
-    std::stable_sort(reading.branches.begin(), reading.branches.end(),
-                     [](const BranchPlan& a, const BranchPlan& b) { return a.at < b.at; });
+    for (Reading& reading : readings) {
+      std::stable_sort(reading.branches.begin(), reading.branches.end(),
+                       [](const BranchPlan& a, const BranchPlan& b) { return a.at < b.at; });
+      all.push_back(std::move(reading));
+    }
   }
-  return readings;
+  return all;
 }
 
 }  // namespace kvstress

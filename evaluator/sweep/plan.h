@@ -8,9 +8,13 @@ namespace kvstress {
 struct BranchPlan {
   int outcome = 0;  // Its place in Prompt::cells.
   const Policy* policy = nullptr;
-  std::optional<int> budget;  // In entries. None for `full`.
-  bool streams = false;       // Otherwise a budget is one cut, made at the branch.
-  int at = 0;                 // The tokens that it takes over from the shared pass.
+  std::optional<int> budget;        // In entries. None for `full`.
+  std::vector<Eviction> evictions;  // By layer, with a budget.
+  bool streams = false;             // Otherwise a budget is one cut, made at the branch.
+  int at = 0;                       // The tokens that it takes over from the shared pass.
+
+  // The most tokens that no layer evicts any of.
+  int least_budget() const;
 };
 
 // Tokens that all cells read before their answers begin.
@@ -23,7 +27,8 @@ struct Reading {
   std::vector<int> choices;
 };
 
-// One reading, except for choices whose contexts differ.
+// One reading, except for choices whose contexts differ and cells whose needs do not agree, as with
+// two number types.
 std::vector<Reading> plan_readings(const ModelConfig& model, std::span<const Compression> cells,
                                    const Prompt& prompt);
 

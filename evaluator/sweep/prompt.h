@@ -44,6 +44,7 @@ struct Prompt {
   std::vector<Choice> choices;
   // Indices of the cells to run. The others are left out, as on a resume.
   std::vector<int> cells;
+  SampleFacts facts;
 };
 
 struct ChoiceScore {

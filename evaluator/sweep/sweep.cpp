@@ -60,7 +60,9 @@ std::vector<Prompt> split_to_fit(const ModelConfig& model, std::span<const Compr
 }  // namespace
 
 Sweep::Sweep(Engine& engine, std::vector<Compression> cells, SweepOptions options)
-    : engine_(engine), cells_(std::move(cells)), options_(std::move(options)) {}
+    : engine_(engine), cells_(std::move(cells)), options_(std::move(options)) {
+  engine.backend().release_idle_memory();
+}
 
 void Sweep::run(const std::function<std::optional<Prompt>()>& next,
                 const std::function<void(const Prompt&, std::vector<Outcome>)>& done) {
@@ -98,8 +100,10 @@ void Sweep::run(const std::function<std::optional<Prompt>()>& next,
 
 std::vector<Outcome> Sweep::run_one(const Prompt& prompt) {
   std::vector<Outcome> outcomes;
-  for (const Prompt& part :
-       split_to_fit(engine_.config(), cells_, prompt, options_.cache_limit_bytes)) {
+  const std::vector<Prompt> parts =
+      split_to_fit(engine_.config(), cells_, prompt, options_.cache_limit_bytes);
+  for (const Prompt& part : parts) {
+    if (parts.size() > 1) engine_.backend().release_idle_memory();
     auto of_part = Batch(engine_, cells_, options_, {&part, 1}).run();
     std::move(of_part[0].begin(), of_part[0].end(), std::back_inserter(outcomes));
   }

@@ -43,6 +43,7 @@ class QueryBlock {
 
  private:
   void find_visible_slots();
+  void write_attention(const SimdKernels& simd, int row) const;
   Rows weighted_values_of(int tile) const;
 
   HeadAttention work_{};
@@ -55,7 +56,7 @@ class QueryBlock {
   Rows weights_;          // [row][tile]. Each tile's maximum, until merge_tiles().
   Rows sums_;             // [row][tile]
   Rows weighted_values_;  // [tile × rows + row][head_dim]
-  Rows exponentials_;     // [row][slot], only for a tally.
+  Rows exponentials_;     // [row][slot], only if the attention itself is wanted.
 };
 
 void QueryBlock::prepare(const HeadAttention& work) {
@@ -87,8 +88,9 @@ void QueryBlock::prepare(const HeadAttention& work) {
   sums_ = per_tile.slice(rows, rows);
   weighted_values_ = value_memory_.rows(run.out.count > 0 ? tiles_ * rows : 0, shape.head_dim);
   // The padding keeps rows from all falling into one set of the processor's cache.
-  exponentials_ = exponential_memory_.rows(run.tally.totals != nullptr ? rows : 0,
-                                           tiles_ * kTileSlots + kWidestPanel);
+  exponentials_ =
+      exponential_memory_.rows(run.tally.totals != nullptr || run.attention.count > 0 ? rows : 0,
+                               tiles_ * kTileSlots + kWidestPanel);
 }
 
 void QueryBlock::find_visible_slots() {
@@ -126,12 +128,24 @@ void QueryBlock::attend_tile(const SimdKernels& simd, int tile) {
 void QueryBlock::merge_tiles(const SimdKernels& simd) {
   for (int row = 0; row < queries_.count; ++row) {
     simd.weigh_tiles(weights_[row], sums_[row], tiles_);
+    if (work_.queries.attention.count > 0) write_attention(simd, row);
     if (weighted_values_.count == 0) continue;
     const Rows by_tile{weighted_values_[row], tiles_, queries_.width,
                        weighted_values_.stride * queries_.count};
     simd.weighted_sum(by_tile, weights_[row], 1,
                       work_.queries.out[row / group_] + row % group_ * queries_.width);
   }
+}
+
+void QueryBlock::write_attention(const SimdKernels& simd, int row) const {
+  const Rows attention = work_.queries.attention;
+  const int visible = visible_slots_[row];
+  for (int first = 0; first < visible; first += kTileSlots) {
+    simd.weighted_sum(
+        exponentials_.slice(row, 1).columns(first, std::min(kTileSlots, visible - first)),
+        weights_[row] + first / kTileSlots, 0, attention[row] + first);
+  }
+  std::fill(attention[row] + visible, attention[row] + attention.width, 0.0F);
 }
 
 void QueryBlock::tally_tile(const SimdKernels& simd, int tile) const {
@@ -151,13 +165,16 @@ std::vector<HeadAttention> split_into_blocks(std::span<const HeadAttention> work
   std::vector<HeadAttention> blocks;
   blocks.reserve(work.size());
   for (const HeadAttention& whole : work) {
-    const int step = std::max(1, kBlockRows / whole.cache->shape().group());
+    const int group = whole.cache->shape().group();
+    const int step = std::max(1, kBlockRows / group);
     for (int first = 0; first < whole.queries.rows.count; first += step) {
       const int count = std::min(step, whole.queries.rows.count - first);
       HostCache::Queries& part = blocks.emplace_back(whole).queries;
       part.rows = part.rows.slice(first, count);
       part.first_position += first;
       if (part.out.count > 0) part.out = part.out.slice(first, count);
+      if (part.attention.count > 0)
+        part.attention = part.attention.slice(first * group, count * group);
     }
   }
   return blocks;

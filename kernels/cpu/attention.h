@@ -7,12 +7,12 @@
 
 #include <span>
 
-#include "kernels/cpu/paged_cache.h"
+#include "kernels/cpu/cpu_cache.h"
 
 namespace kvstress {
 
 struct HeadAttention {
-  const PagedCache* cache;
+  const CpuCache* cache;
   HostCache::Queries queries;
 };
 

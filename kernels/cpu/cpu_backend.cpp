@@ -1,5 +1,4 @@
 // The tuned back end: it shares each operation out among threads, down to SimdKernels.
-#include <map>
 
 #include "common/error.h"
 #include "common/resources.h"
@@ -37,10 +36,10 @@ class CpuBackend final : public HostBackend {
   }
 
   std::unique_ptr<LayerCache> make_cache(const AttentionShape& shape, const Needs& needs) override {
-    const int floats = PagedCache::page_floats(shape.head_dim);
-    PagePool& pool = page_pools_.try_emplace(floats, floats).first->second;
-    return std::make_unique<PagedCache>(shape, needs, CpuContext{simd_, threads_}, pool);
+    return std::make_unique<CpuCache>(shape, needs, CpuContext{simd_, threads_, page_pools_});
   }
+
+  void release_idle_memory() override { page_pools_.release_idle(); }
 
   void embed(const PackedMatrix& table, std::span<const int> ids, Rows out, Store store) override {
     const auto& matrix = static_cast<const PanelMatrix&>(table);
@@ -49,7 +48,12 @@ class CpuBackend final : public HostBackend {
 
   void linear(Rows x, const Linear& weights, Rows out, Store store) override {
     static_cast<const PanelMatrix&>(*weights.matrix)
-        .multiply(x, weights.bias.data, out, store, threads_);
+        .multiply(x, 0, weights.bias.data, out, store, threads_);
+  }
+
+  void linear_part(Rows x, const PackedMatrix& matrix, int first_input, Rows out) override {
+    static_cast<const PanelMatrix&>(matrix).multiply(x, first_input, nullptr, out,
+                                                     Store::kOverwrite, threads_);
   }
 
   void normalize(Rows x, const Norm& norm, Rows out) override {
@@ -79,7 +83,7 @@ class CpuBackend final : public HostBackend {
     std::vector<HeadAttention> work;
     int floats = 0;
     for (const AttentionJob& job : jobs) {
-      auto& cache = static_cast<PagedCache&>(*job.cache);
+      auto& cache = static_cast<CpuCache&>(*job.cache);
       cache.admit(job.qkv);
       floats += job.qkv.count * job.qkv.width;
       for (int head = 0; head < cache.shape().kv_heads; ++head) {
@@ -88,14 +92,14 @@ class CpuBackend final : public HostBackend {
     }
     const auto store = [&](int index) {
       const AttentionJob& job = jobs[index / work[0].cache->shape().kv_heads];
-      static_cast<PagedCache&>(*job.cache).store(work[index].queries.head, job.qkv);
+      static_cast<CpuCache&>(*job.cache).store(work[index].queries.head, job.qkv);
     };
     if (floats > kFloatsPerTask) {
       threads_.run(static_cast<int>(work.size()), store);
     } else {
       for (size_t index = 0; index < work.size(); ++index) store(static_cast<int>(index));
     }
-    run_attention({simd_, threads_}, work);
+    run_attention({simd_, threads_, page_pools_}, work);
   }
 
   std::vector<Prediction> predict(Rows logits, std::span<const int> targets,
@@ -139,7 +143,7 @@ class CpuBackend final : public HostBackend {
 
   const SimdKernels& simd_;
   ThreadPool threads_;
-  std::map<int, PagePool> page_pools_;  // By the size of their pages.
+  PagePools page_pools_;
 };
 
 }  // namespace

@@ -5,32 +5,51 @@
 #include "kernels/host/host_memory.h"
 
 namespace kvstress {
+namespace {
 
-PagePool::PagePool(int page_floats) : page_floats_(page_floats) {}
+constexpr size_t kSlabBytes = size_t{4} << 20;
+
+}  // namespace
+
+size_t PagePool::pages_per_slab() const { return std::max<size_t>(1, kSlabBytes / page_bytes_); }
 
 void PagePool::grow() {
-  constexpr size_t kSlabBytes = size_t{4} << 20;
-  const size_t page_bytes = sizeof(float) * page_floats_;
-  const size_t pages = std::max<size_t>(1, kSlabBytes / page_bytes);
   // Room for every page, so that giving one back never allocates.
-  if (const size_t total = pages * (slabs_.size() + 1); total > free_.capacity()) {
+  if (const size_t total = pages_per_slab() * (slabs_.size() + 1); total > free_.capacity()) {
     free_.reserve(2 * total);
   }
-  slabs_.push_back(allocate_host_bytes(std::max(kSlabBytes, page_bytes)));
-  auto* slab = static_cast<float*>(slabs_.back().get());
-  for (size_t page = pages; page-- > 0;) free_.push_back(slab + page * page_floats_);
+  slabs_.push_back(allocate_host_bytes(std::max(kSlabBytes, page_bytes_)));
+  auto* slab = static_cast<std::byte*>(slabs_.back().get());
+  for (size_t page = pages_per_slab(); page-- > 0;) free_.push_back(slab + page * page_bytes_);
 }
 
 PagePool::Page PagePool::take() {
   std::unique_lock lock(mutex_);
   if (free_.empty()) grow();
-  float* page = free_.back();
+  std::byte* page = free_.back();
   free_.pop_back();
   lock.unlock();
-  return {page, [this](float* returned) {
+  return {page, [this](std::byte* returned) {
             const std::lock_guard relock(mutex_);
             free_.push_back(returned);
           }};
+}
+
+void PagePool::release_if_idle() {
+  const std::lock_guard lock(mutex_);
+  if (free_.size() < pages_per_slab() * slabs_.size()) return;
+  free_.clear();
+  slabs_.clear();
+}
+
+PagePool& PagePools::of_size(size_t page_bytes) {
+  const std::lock_guard lock(mutex_);
+  return pools_.try_emplace(page_bytes, page_bytes).first->second;
+}
+
+void PagePools::release_idle() {
+  const std::lock_guard lock(mutex_);
+  for (auto& [size, pool] : pools_) pool.release_if_idle();
 }
 
 }  // namespace kvstress

@@ -1,30 +1,46 @@
 #pragma once
 
+#include <cstddef>
+#include <map>
 #include <memory>
 #include <mutex>
 #include <vector>
 
 namespace kvstress {
 
-// Equal blocks of floats. A page that is let go serves the next request, so evicted memory is
-// reused and a long run touches fresh memory only at its peak. The pool must outlive its pages.
+// Blocks of one size. A page that is let go serves the next request, so evicted memory is reused
+// and a long run touches fresh memory only at its peak. The pool must outlive its pages.
 class PagePool {
  public:
-  using Page = std::shared_ptr<float>;
+  using Page = std::shared_ptr<std::byte>;
 
-  explicit PagePool(int page_floats);
+  explicit PagePool(size_t page_bytes) : page_bytes_(page_bytes) {}
 
-  int page_floats() const { return page_floats_; }
   // Its content is whatever was left in it.
   Page take();
+  // Gives the memory back to the system, if no page is in use.
+  void release_if_idle();
 
  private:
+  size_t pages_per_slab() const;
   void grow();
 
-  int page_floats_;
+  size_t page_bytes_;
   std::mutex mutex_;
   std::vector<std::shared_ptr<void>> slabs_;
-  std::vector<float*> free_;
+  std::vector<std::byte*> free_;
+};
+
+// A pool for each number type in use.
+class PagePools {
+ public:
+  PagePool& of_size(size_t page_bytes);
+  // Pages of one size cannot serve another, so idle pools would add up past a memory limit.
+  void release_idle();
+
+ private:
+  std::mutex mutex_;
+  std::map<size_t, PagePool> pools_;
 };
 
 }  // namespace kvstress

@@ -78,9 +78,9 @@ void PanelMatrix::read_row(int output, float* out, Store store) const {
   }
 }
 
-void PanelMatrix::multiply(Rows x, const float* bias, Rows out, Store store,
+void PanelMatrix::multiply(Rows x, int first_input, const float* bias, Rows out, Store store,
                            ThreadPool& threads) const {
-  assert(x.width == inputs && out.width == outputs && x.count == out.count);
+  assert(first_input + x.width <= inputs && out.width == outputs && x.count == out.count);
   const int blocks = ceil_div(x.count, kBlockRows);
   const int groups = ceil_div(x.count, kRegisterRows);
   threads.run(blocks * panels(), [&](int item) {
@@ -91,7 +91,7 @@ void PanelMatrix::multiply(Rows x, const float* bias, Rows out, Store store,
     const int first = index * simd_.panel_width;
     simd_.multiply_panel({
         .x = x.slice(first_row, rows),
-        .panel = panel(index),
+        .panel = panel(index) + bytes_of(type) * simd_.panel_width * first_input,
         .type = type,
         .bias = bias != nullptr ? bias + first : nullptr,
         .out =

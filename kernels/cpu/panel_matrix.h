@@ -11,7 +11,9 @@ class PanelMatrix final : public PackedMatrix {
  public:
   PanelMatrix(const MatrixSource& source, const SimdKernels& simd, ThreadPool& threads);
 
-  void multiply(Rows x, const float* bias, Rows out, Store store, ThreadPool& threads) const;
+  // x stands for the inputs from `first_input` on; the others count as zero.
+  void multiply(Rows x, int first_input, const float* bias, Rows out, Store store,
+                ThreadPool& threads) const;
   // The weights of one output. An embedding that is tied to the head is thus held once.
   void read_row(int output, float* out, Store store) const;
 

@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <climits>
 #include <cmath>
+#include <cstring>
 #include <limits>
 
 // Only these targets, and the portable one, are built. Register tiles are arrays of vectors, which
@@ -24,6 +25,7 @@ namespace {
 #include "kernels/cpu/simd/vectors-inl.h"
 
 #include "kernels/cpu/simd/attention-inl.h"
+#include "kernels/cpu/simd/expand-inl.h"
 #include "kernels/cpu/simd/product-inl.h"
 #include "kernels/cpu/simd/rows-inl.h"
 
@@ -36,6 +38,7 @@ constexpr SimdKernels kKernels = {
     .lanes = kLanes,
     .panel_width = kPanelWidth,
     .multiply_panel = multiply_panel,
+    .expand = expand,
     .attend_tile = attend_tile,
     .weigh_tiles = weigh_tiles,
     .weighted_sum = weighted_sum,

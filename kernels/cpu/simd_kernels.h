@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "kernels/backend.h"
+#include "kernels/cpu/coded_matrix.h"
 #include "kernels/host/host_cache.h"
 
 namespace kvstress {
@@ -67,6 +68,7 @@ struct SimdKernels {
 
   void (*multiply_panel)(const PanelProduct& product);
 
+  void (*expand)(const CodedMatrix& matrix, float* out);
   void (*attend_tile)(const KeyTile& tile, const TileAttention& attention);
   // For one query: weights[t] × tile t's exponentials is its attention. `maxima` is overwritten.
   void (*weigh_tiles)(float* maxima_to_weights, const float* sums, int tiles);

@@ -23,9 +23,12 @@ HostCache::HostCache(const AttentionShape& shape, const Needs& needs)
       heads_(shape.kv_heads),
       queries_(std::make_shared<std::vector<float>>()) {
   assert(!needs.reindex || shape.rotary != nullptr);
+  if (!needs.query_moments_from) return;
+  for (Head& head : heads_) head.moments.assign(shape.group(), MomentSums(shape.head_dim));
 }
 
 void HostCache::admit(Rows qkv) {
+  assert(qkv.count == 1 || !needs_.kv.is_kivi());
   const int first = tokens_seen_;
   tokens_seen_ += qkv.count;
   assert(tokens_seen_ < 1 << kPositionBits);
@@ -50,6 +53,24 @@ void HostCache::admit(Rows qkv) {
   }
 }
 
+void HostCache::store(int head, Rows qkv) {
+  const int size = shape_.head_dim;
+  std::vector<float> unrotated;
+  for (int token = 0; token < qkv.count; ++token) {
+    const float* key = qkv[token] + shape_.query_width() + head * size;
+    append(head, entries(head) - qkv.count + token, key, key + shape_.kv_width());
+
+    const int position = tokens_seen_ - qkv.count + token;
+    if (!needs_.query_moments_from || position < *needs_.query_moments_from) continue;
+    for (int member = 0; member < shape_.group(); ++member) {
+      const float* query = qkv[token] + (head * shape_.group() + member) * size;
+      unrotated.assign(query, query + size);
+      if (shape_.rotary != nullptr) shape_.rotary->shift(unrotated.data(), 1, -position);
+      heads_[head].moments[member].add(unrotated);
+    }
+  }
+}
+
 HostCache::Queries HostCache::newest_queries(int head, Rows qkv, Rows out) {
   const int width = shape_.group() * shape_.head_dim;
   return {
@@ -65,12 +86,11 @@ CacheBytes HostCache::bytes(int tokens_ago) const {
   AttentionShape one_head = shape_;
   one_head.query_heads = shape_.group();
   one_head.kv_heads = 1;
-  const int64_t slot_bytes = cache_bytes(one_head, {}, 1, 1).held;
   CacheBytes total;
   for (int head = 0; head < shape_.kv_heads; ++head) {
     const CacheBytes bytes =
         cache_bytes(one_head, needs_, entries(head) - tokens_ago, tokens_seen_ - tokens_ago);
-    total.allocated += tokens_ago == 0 ? slot_bytes * allocated_slots(head) : bytes.allocated;
+    total.allocated += tokens_ago == 0 ? allocated_bytes(head) : bytes.allocated;
     total.held += bytes.held;
     total.policy += bytes.policy;
   }
@@ -80,13 +100,21 @@ CacheBytes HostCache::bytes(int tokens_ago) const {
 std::unique_ptr<LayerCache> HostCache::fork(const Needs& needs) const {
   assert(needs.recent_queries <= needs_.recent_queries);
   assert(needs.attention_sums <= needs_.attention_sums && needs.reindex <= needs_.reindex);
-  assert(needs.reindex || !is_shifted(0));
+  assert(!needs.query_moments_from || needs.query_moments_from == needs_.query_moments_from);
+  assert(needs.kv == needs_.kv || needs_.kv.type == KvType::kF32);
   std::unique_ptr<HostCache> copy = clone();
   copy->keep_queries(needs.recent_queries);
   copy->needs_ = needs;
   for (Head& head : copy->heads_) {
     if (!needs.attention_sums) head.attention_sums = std::vector<float>();
     if (!needs.reindex) head.shifts = std::vector<int>();
+    if (!needs.query_moments_from) head.moments.clear();
+  }
+  for (int head = 0; head < shape_.kv_heads && needs.kv != needs_.kv; ++head) {
+    const HeadEntries held = stored_entries(head);
+    copy->start_afresh(head);
+    for (int slot = 0; slot < entries(head); ++slot)
+      copy->append(head, slot, held.keys[slot], held.values[slot]);
   }
   return copy;
 }
@@ -168,26 +196,57 @@ Scores HostCache::attention_sums() const {
   return scores;
 }
 
-Scores HostCache::tally_recent(int queries, std::optional<float> vote_threshold) const {
+HostCache::Queries HostCache::stored_queries(int head, int position, int most) const {
   const int history = needs_.recent_queries;
-  assert(queries <= history);
-  Scores scores = zero_scores();
+  assert(tokens_seen_ - position <= history);
   const int width = shape_.group() * shape_.head_dim;
   const Rows ring{queries_->data(), history, shape_.query_width(), shape_.query_width()};
+  const int count = std::min({most, tokens_seen_ - position, history - position % history});
+  return {head, ring.slice(position % history, count).columns(head * width, width), position};
+}
+
+Scores HostCache::tally_recent(int queries, std::optional<float> vote_threshold) const {
+  Scores scores = zero_scores();
   std::vector<Queries> runs;
   for (int head = 0; head < shape_.kv_heads; ++head) {
-    // Two runs where the ring wraps around.
-    for (int position = std::max(0, tokens_seen_ - queries); position < tokens_seen_;) {
-      const int count = std::min(tokens_seen_ - position, history - position % history);
-      runs.push_back({.head = head,
-                      .rows = ring.slice(position % history, count).columns(head * width, width),
-                      .first_position = position,
-                      .tally = {scores.values[head], vote_threshold}});
-      position += count;
+    for (int position = std::max(0, tokens_seen_ - queries); position < tokens_seen_;
+         position += runs.back().rows.count) {
+      runs.push_back(stored_queries(head, position, queries));
+      runs.back().tally = {scores.values[head], vote_threshold};
     }
   }
   recompute_attention(runs);
   return scores;
+}
+
+void HostCache::visit_recent_attention(int head, int queries, const AttentionVisitor& visit) const {
+  constexpr int kRowsAtATime = 96;
+  const int group = shape_.group();
+  const int step = std::min(queries, ceil_div(kRowsAtATime, group));
+  const Buffer attention = allocate_host_rows(step * group, entries(head));
+  for (int position = std::max(0, tokens_seen_ - queries); position < tokens_seen_;) {
+    Queries run = stored_queries(head, position, step);
+    run.attention = attention.first(run.rows.count * group);
+    recompute_attention({&run, 1});
+    for (int token = 0; token < run.rows.count; ++token) {
+      visit(position++, attention.slice(token * group, group));
+    }
+  }
+}
+
+HeadEntries HostCache::read_entries(int head, bool unrotated_keys) const {
+  HeadEntries held = stored_entries(head);
+  if (shape_.rotary == nullptr || (!unrotated_keys && !is_shifted(head))) return held;
+  for (int slot = 0; slot < entries(head); ++slot) {
+    shape_.rotary->shift(
+        held.keys[slot], 1,
+        unrotated_keys ? -heads_[head].positions[slot] : heads_[head].shifts[slot]);
+  }
+  return held;
+}
+
+QueryMoments HostCache::query_moments(int query_head) const {
+  return heads_[query_head / shape_.group()].moments.at(query_head % shape_.group()).moments();
 }
 
 Scores HostCache::mean_recent_attention(int queries) const {

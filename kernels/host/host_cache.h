@@ -2,6 +2,7 @@
 // and values are stored, and the arithmetic on them, is left to each back end.
 #pragma once
 
+#include "kernels/host/moment_sums.h"
 #include "kernels/layer_cache.h"
 #include "kernels/selection.h"
 
@@ -23,6 +24,7 @@ class HostCache : public LayerCache {
     // With Needs::reindex: the positions by which to move each key forward when it is read. That
     // closes the gaps, while stored keys are rotated only once and new tokens keep their numbers.
     std::vector<int> shifts;
+    std::vector<MomentSums> moments;  // By query head of the group, and not by slot.
   };
 
   // Queries of one KV head's group, for consecutive tokens.
@@ -30,22 +32,26 @@ class HostCache : public LayerCache {
     int head = 0;
     Rows rows;
     int first_position = 0;
-    Rows out;  // No rows if only the tally is wanted.
+    // What is wanted. Each may be left empty.
+    Rows out;
     AttentionTally tally;
+    Rows attention;  // [token × group + member][slot]
   };
 
-  const AttentionShape& shape() const { return shape_; }
+  const KvFormat& format() const { return needs_.kv; }
   const Head& head(int index) const { return heads_[index]; }
   // Whether a head's keys must be moved by its shifts.
   bool is_shifted(int head) const { return needs_.reindex && entries(head) < tokens_seen_; }
   // Moves a stored query to the place of the newest held entry that is not after it.
   int query_shift(int head, int position) const;
 
-  // Books the tokens of `qkv`, whose keys and values the back end then stores in the last slots.
+  // Books the tokens of `qkv`. Then each head stores its part, and may do so beside the others.
   void admit(Rows qkv);
+  void store(int head, Rows qkv);
   // What one head of the tokens just admitted has to do.
   Queries newest_queries(int head, Rows qkv, Rows out);
 
+  const AttentionShape& shape() const final { return shape_; }
   int tokens_seen() const final { return tokens_seen_; }
   int entries(int head) const final { return static_cast<int>(heads_[head].positions.size()); }
   CacheBytes bytes(int tokens_ago) const final;
@@ -60,6 +66,9 @@ class HostCache : public LayerCache {
   Scores negated(Scores scores) const final;
   Scores mean_over_heads(Scores scores) const final;
   Scores pooled(Scores scores, Pooling pooling, int width, int recent) const final;
+  HeadEntries read_entries(int head, bool unrotated_keys) const final;
+  QueryMoments query_moments(int query_head) const final;
+  void visit_recent_attention(int head, int queries, const AttentionVisitor& visit) const final;
 
  protected:
   HostCache(const AttentionShape& shape, const Needs& needs);
@@ -67,12 +76,19 @@ class HostCache : public LayerCache {
   Scores zero_scores() const;
 
   virtual std::unique_ptr<HostCache> clone() const = 0;
-  virtual int allocated_slots(int head) const = 0;
+  virtual int64_t allocated_bytes(int head) const = 0;
+  // Empties the head's storage, which from now on is in format().
+  virtual void start_afresh(int head) = 0;
+  virtual void append(int head, int slot, const float* key, const float* value) = 0;
+  // Not moved by the head's shifts.
+  virtual HeadEntries stored_entries(int head) const = 0;
   // Makes the moves, then frees every slot from `keep` on.
   virtual void compact(int head, std::span<const SlotMove> moves, int keep) = 0;
   virtual void recompute_attention(std::span<const Queries> queries) const = 0;
 
  private:
+  // Up to `most` of them from `position` on; fewer where the ring wraps around.
+  Queries stored_queries(int head, int position, int most) const;
   Scores tally_recent(int queries, std::optional<float> vote_threshold) const;
   std::vector<int> slots_by_position(int head) const;
   void keep_queries(int count);

@@ -20,6 +20,18 @@ void put(float& to, double value, Store store) {
   to = static_cast<float>(store == Store::kAdd ? to + value : value);
 }
 
+void multiply(Rows x, const PackedMatrix& packed, int first_input, const float* bias, Rows out,
+              Store store) {
+  const auto& matrix = static_cast<const PlainMatrix&>(packed);
+  for (int row = 0; row < x.count; ++row) {
+    for (int output = 0; output < matrix.outputs; ++output) {
+      double sum = bias != nullptr ? bias[output] : 0;
+      for (int i = 0; i < x.width; ++i) sum += x[row][i] * matrix.at(output, first_input + i);
+      put(out[row][output], sum, store);
+    }
+  }
+}
+
 double apply(Activation activation, double x) {
   switch (activation) {
     case Activation::kSilu:
@@ -72,14 +84,11 @@ class ReferenceBackend final : public HostBackend {
   }
 
   void linear(Rows x, const Linear& weights, Rows out, Store store) override {
-    const auto& matrix = static_cast<const PlainMatrix&>(*weights.matrix);
-    for (int row = 0; row < x.count; ++row) {
-      for (int output = 0; output < matrix.outputs; ++output) {
-        double sum = weights.bias.count > 0 ? weights.bias.data[output] : 0;
-        for (int i = 0; i < matrix.inputs; ++i) sum += x[row][i] * matrix.at(output, i);
-        put(out[row][output], sum, store);
-      }
-    }
+    multiply(x, *weights.matrix, 0, weights.bias.data, out, store);
+  }
+
+  void linear_part(Rows x, const PackedMatrix& matrix, int first_input, Rows out) override {
+    multiply(x, matrix, first_input, nullptr, out, Store::kOverwrite);
   }
 
   void normalize(Rows x, const Norm& norm, Rows out) override {

@@ -3,6 +3,8 @@
 #include <cmath>
 #include <limits>
 
+#include "kernels/host/host_memory.h"
+
 namespace kvstress {
 namespace {
 
@@ -30,15 +32,43 @@ std::unique_ptr<HostCache> ReferenceCache::clone() const {
 
 void ReferenceCache::append_and_attend(Rows qkv, Rows out) {
   admit(qkv);
-  const int size = shape().head_dim;
   for (int head = 0; head < shape().kv_heads; ++head) {
-    for (int token = 0; token < qkv.count; ++token) {
-      const float* key = qkv[token] + shape().query_width() + head * size;
-      const float* value = key + shape().kv_width();
-      entries_[head].push_back({Vector(key, key + size), Vector(value, value + size)});
-    }
+    store(head, qkv);
     attend(newest_queries(head, qkv, out));
   }
+}
+
+int64_t ReferenceCache::allocated_bytes(int head) const {
+  return head_bytes(format(), shape().head_dim, entries(head));
+}
+
+void ReferenceCache::append(int head, int slot, const float* key, const float* value) {
+  const int size = shape().head_dim;
+  std::vector<Entry>& held = entries_[head];
+  held.push_back({Vector(key, key + size), Vector(value, value + size)});
+  const KvFormat on_arrival = format().is_kivi() ? KvFormat{KvType::kF16} : format();
+  round_trip(on_arrival, held.back().key);
+  round_trip(on_arrival, held.back().value);
+  if (!format().is_kivi()) return;
+
+  const int residual = format().residual;
+  if (slot >= residual) round_trip(format(), held[slot - residual].value);
+  for (int channel = 0; channel < size && (slot + 1) % residual == 0; ++channel) {
+    Vector over_time(residual);
+    for (int age = 0; age < residual; ++age) over_time[age] = held[slot - age].key[channel];
+    round_trip(format(), over_time);
+    for (int age = 0; age < residual; ++age) held[slot - age].key[channel] = over_time[age];
+  }
+}
+
+HeadEntries ReferenceCache::stored_entries(int head) const {
+  const int size = shape().head_dim;
+  HeadEntries all{allocate_host_rows(entries(head), size), allocate_host_rows(entries(head), size)};
+  for (int slot = 0; slot < entries(head); ++slot) {
+    std::copy_n(entries_[head][slot].key.data(), size, all.keys[slot]);
+    std::copy_n(entries_[head][slot].value.data(), size, all.values[slot]);
+  }
+  return all;
 }
 
 void ReferenceCache::compact(int head, std::span<const SlotMove> moves, int keep) {
@@ -88,6 +118,10 @@ void ReferenceCache::attend(const Queries& queries) const {
       const std::vector<double> weights = attention(
           queries.head, keys, queries.rows[token] + member * size, queries.first_position + token);
       for (size_t slot = 0; slot < keys.size(); ++slot) mean[slot] += weights[slot];
+      if (queries.attention.count > 0) {
+        std::copy(weights.begin(), weights.end(),
+                  queries.attention[token * shape().group() + member]);
+      }
       for (int i = 0; i < size && queries.out.count > 0; ++i) {
         double sum = 0;
         for (size_t slot = 0; slot < keys.size(); ++slot) {

@@ -4,7 +4,8 @@
 
 namespace kvstress {
 
-// A list of vectors per head, and attention as its formula reads.
+// A list of vectors per head, rounded as the number type would round them, and attention as its
+// formula reads.
 class ReferenceCache final : public HostCache {
  public:
   ReferenceCache(const AttentionShape& shape, const Needs& needs);
@@ -23,7 +24,10 @@ class ReferenceCache final : public HostCache {
   };
 
   std::unique_ptr<HostCache> clone() const override;
-  int allocated_slots(int head) const override { return entries(head); }
+  int64_t allocated_bytes(int head) const override;
+  void start_afresh(int head) override { entries_[head].clear(); }
+  void append(int head, int slot, const float* key, const float* value) override;
+  HeadEntries stored_entries(int head) const override;
   void compact(int head, std::span<const SlotMove> moves, int keep) override;
   void recompute_attention(std::span<const Queries> queries) const override;
 

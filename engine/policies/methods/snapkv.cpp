@@ -20,8 +20,9 @@ class SnapKv final : public Scorer {
   Needs needs() const override { return {.recent_queries = window_}; }
   Defaults defaults() const override { return {.recent = {window_}, .drop = budget_over(8)}; }
 
-  Scores score(const LayerCache& layer) const override {
-    return layer.pooled(layer.mean_recent_attention(window_), pooling_, width_, window_);
+  Scores score(const LayerView& layer) const override {
+    return layer.cache.pooled(layer.cache.mean_recent_attention(window_), pooling_, width_,
+                              window_);
   }
 
  private:

@@ -10,9 +10,11 @@ class Tova final : public Scorer {
   Needs needs() const override { return {.recent_queries = 1}; }
   Defaults defaults() const override { return {.recent = {1}}; }
 
-  Scores score(const LayerCache& layer) const override {
-    return layer.mean_over_heads(layer.mean_recent_attention(1));
+  Scores score(const LayerView& layer) const override {
+    return layer.cache.mean_over_heads(layer.cache.mean_recent_attention(1));
   }
+
+  std::optional<std::string> why_heads_cannot_share() const override { return kSameInAllHeads; }
 };
 
 }  // namespace

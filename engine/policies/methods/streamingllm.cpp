@@ -8,7 +8,9 @@ namespace {
 class StreamingLlm final : public Scorer {
  public:
   Defaults defaults() const override { return {.sinks = {4}}; }
-  Scores score(const LayerCache& layer) const override { return layer.positions(); }
+  Scores score(const LayerView& layer) const override { return layer.cache.positions(); }
+
+  std::optional<std::string> why_heads_cannot_share() const override { return kSameInAllHeads; }
 };
 
 }  // namespace

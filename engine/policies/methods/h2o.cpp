@@ -8,7 +8,7 @@ class H2o final : public Scorer {
  public:
   Needs needs() const override { return {.attention_sums = true}; }
   Defaults defaults() const override { return {.recent = budget_over(2)}; }
-  Scores score(const LayerCache& layer) const override { return layer.attention_sums(); }
+  Scores score(const LayerView& layer) const override { return layer.cache.attention_sums(); }
 };
 
 }  // namespace

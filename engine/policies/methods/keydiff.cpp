@@ -8,8 +8,8 @@ class KeyDiff final : public Scorer {
  public:
   Defaults defaults() const override { return {.drop = budget_over(8)}; }
 
-  Scores score(const LayerCache& layer) const override {
-    return layer.negated(layer.key_cosines_with_mean());
+  Scores score(const LayerView& layer) const override {
+    return layer.cache.negated(layer.cache.key_cosines_with_mean());
   }
 };
 

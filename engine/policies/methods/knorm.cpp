@@ -7,7 +7,9 @@ namespace {
 class KeyNorm final : public Scorer {
  public:
   Defaults defaults() const override { return {}; }
-  Scores score(const LayerCache& layer) const override { return layer.negated(layer.key_norms()); }
+  Scores score(const LayerView& layer) const override {
+    return layer.cache.negated(layer.cache.key_norms());
+  }
 };
 
 }  // namespace

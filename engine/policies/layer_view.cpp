@@ -1,0 +1,80 @@
+#include "engine/policies/layer_view.h"
+
+#include <algorithm>
+#include <cmath>
+#include <cstring>
+
+namespace kvstress {
+
+HostScores LayerView::zeros() const {
+  HostScores scores(shape().kv_heads);
+  for (int head = 0; head < shape().kv_heads; ++head) scores[head].resize(cache.entries(head));
+  return scores;
+}
+
+HostScores LayerView::download(const Buffer& scores) const {
+  HostScores host(shape().kv_heads);
+  for (int head = 0; head < shape().kv_heads; ++head) {
+    host[head] = backend.download(scores.slice(head, 1).columns(0, cache.entries(head)));
+  }
+  return host;
+}
+
+Scores LayerView::upload(const HostScores& scores) const {
+  int most = 0;
+  for (int head = 0; head < shape().kv_heads; ++head) most = std::max(most, cache.entries(head));
+  Scores uploaded{backend.allocate(shape().kv_heads, most)};
+  for (int head = 0; head < shape().kv_heads; ++head) {
+    backend.upload(scores[head], uploaded.values.slice(head, 1).columns(0, cache.entries(head)));
+  }
+  return uploaded;
+}
+
+Scores LayerView::score_positions(const std::function<float(int, int)>& score) const {
+  HostScores scores(shape().kv_heads);
+  for (int head = 0; head < shape().kv_heads; ++head) {
+    for (const int position : cache.held_positions(head))
+      scores[head].push_back(score(head, position));
+  }
+  return upload(scores);
+}
+
+std::vector<float> LayerView::quadratic_forms(Rows vectors,
+                                              const std::vector<float>& matrix) const {
+  const int size = vectors.width;
+  const auto read_rows = [&](int first, int count, std::byte* out) {
+    std::memcpy(out, &matrix[first * size], sizeof(float) * count * size);
+  };
+  const Buffer products = backend.allocate(vectors.count, size);
+  backend.linear(vectors, {backend.pack({size, size, NumberType::kF32, read_rows})}, products,
+                 Store::kOverwrite);
+  const std::vector<float> left = backend.download(vectors);
+  const std::vector<float> right = backend.download(products);
+  std::vector<float> forms(vectors.count);
+  for (int row = 0; row < vectors.count; ++row) {
+    forms[row] =
+        sum_over(size, [&](int i) { return left[row * size + i] * right[row * size + i]; });
+  }
+  return forms;
+}
+
+std::vector<float> LayerView::projected_norms(Rows values, int query_head, VectorNorm norm) const {
+  constexpr int kRowsAtATime = 96;
+  const int size = weights.out->outputs;
+  const Buffer projected = backend.allocate(kRowsAtATime, size);
+  std::vector<float> norms;
+  for (int first = 0; first < values.count; first += kRowsAtATime) {
+    const Rows out = projected.first(std::min(kRowsAtATime, values.count - first));
+    backend.linear_part(values.slice(first, out.count), *weights.out, query_head * values.width,
+                        out);
+    const std::vector<float> rows = backend.download(out);
+    for (const float* x = rows.data(); x < rows.data() + rows.size(); x += size) {
+      norms.push_back(norm == VectorNorm::kL1
+                          ? sum_over(size, [x](int i) { return std::abs(x[i]); })
+                          : std::sqrt(sum_over(size, [x](int i) { return x[i] * x[i]; })));
+    }
+  }
+  return norms;
+}
+
+}  // namespace kvstress

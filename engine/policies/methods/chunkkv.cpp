@@ -1,0 +1,57 @@
+// ChunkKV (Liu et al. 2025): keep runs of tokens whole. Unlike kvpress, which keeps a whole number
+// of chunks, this meets the budget exactly and so may split one.
+#include <algorithm>
+#include <limits>
+
+#include "engine/policies/scorer.h"
+
+namespace kvstress {
+namespace {
+
+class ChunkKv final : public WrappedScorer {
+ public:
+  explicit ChunkKv(Options& options)
+      : WrappedScorer(options),
+        chunk_(options.integer("chunk", 20, 1, 1 << 24, "tokens in a chunk")) {}
+
+  // A protected entry draws its chunk with it, so the scores depend on the protection.
+  void adjust(const LayerView& layer, Cut& cut) const override {
+    const HostScores base = layer.download(cut.scores.values);
+    float highest = std::numeric_limits<float>::lowest();
+    for (const std::vector<float>& head : base) {
+      for (const float score : head) highest = std::max(highest, score);
+    }
+    const int seen = layer.cache.tokens_seen();
+    std::vector<double> sums(ceil_div(seen, chunk_));
+    for (int head = 0; head < layer.shape().kv_heads; ++head) {
+      auto score = base[head].begin();
+      for (const int position : layer.cache.held_positions(head)) {
+        const bool is_protected =
+            position < cut.protection.sinks || position >= seen - cut.protection.recent;
+        sums[position / chunk_] += is_protected ? highest + 1 : *score;
+        ++score;
+      }
+    }
+    cut.scores = layer.score_positions([&](int /*head*/, int position) {
+      const int chunk = position / chunk_;
+      return static_cast<float>(sums[chunk] / std::min(chunk_, seen - chunk * chunk_));
+    });
+  }
+
+  std::optional<std::string> why_not(Regime regime) const override {
+    if (regime != Regime::kStreaming) return std::nullopt;
+    return "chunks are scored whole, so it cuts only once";
+  }
+  std::optional<std::string> why_heads_cannot_share() const override { return kSameInAllHeads; }
+
+ private:
+  int chunk_;
+};
+
+}  // namespace
+
+std::unique_ptr<Scorer> make_chunkkv(Options& options) {
+  return std::make_unique<ChunkKv>(options);
+}
+
+}  // namespace kvstress

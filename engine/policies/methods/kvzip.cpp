@@ -1,0 +1,125 @@
+// KVzip (Kim et al. 2025): have the model repeat its context, and keep what it looks at to do so.
+#include <algorithm>
+
+#include "engine/policies/scorer.h"
+
+namespace kvstress {
+namespace {
+
+constexpr int kQueriesAtATime = 192;
+constexpr int kCueTokens = 8;  // Of the chunk before, which tell the model where to go on.
+
+// The slots that take part in a scoring softmax. Nothing is evicted yet, so slots are positions.
+struct ScoredPart {
+  int sinks;
+  TokenSpan chunk;
+  int context;  // From here on stand the rehearsal's own tokens.
+};
+
+// Softmax over a part is the full softmax, renormalised.
+float mass_of(const float* attention, int slots, const ScoredPart& part) {
+  const auto sum = [&](int begin, int end) {
+    return sum_over(end - begin, [&](int i) { return attention[begin + i]; });
+  };
+  return sum(0, part.sinks) + sum(part.chunk.begin, part.chunk.end) + sum(part.context, slots);
+}
+
+class KvZip final : public Scorer {
+ public:
+  explicit KvZip(Options& options)
+      : sinks_(options.integer("sinks", 4, 0, kMaxRecentQueries, "first tokens that are kept")),
+        chunk_(options.integer("chunk", 2048, 1, 1 << 24, "tokens that one extra pass repeats")),
+        takes_maximum_(
+            options.choice("gqa", {"max", "mean"}, "how a group's query heads combine") == "max") {}
+
+  Needs needs() const override { return {.recent_queries = kQueriesAtATime}; }
+  Wants wants() const override { return {.tokenizer = true}; }
+  Defaults defaults() const override { return {.sinks = {sinks_}}; }
+
+  std::optional<std::string> why_not(Regime regime) const override {
+    if (regime == Regime::kBeforeQuestion) return std::nullopt;
+    return "it scores a whole context by repeating it, before any question";
+  }
+
+  // For a context that is all opening.
+  Scores score(const LayerView& layer) const override { return layer.upload(layer.zeros()); }
+
+  int rehearsal_tokens(int context, const SampleFacts& facts) const override {
+    const int repeated = context - facts.opening_tokens;
+    if (repeated <= 0) return 0;
+    const std::vector<int>& longer =
+        repeated > chunk_ ? facts.tokenizer->resume_request : facts.tokenizer->repeat_request;
+    return std::min(chunk_, repeated) + (repeated > chunk_ ? kCueTokens : 0) +
+           static_cast<int>(longer.size() + closing_of(facts).size());
+  }
+
+  std::vector<Scores> score_by_rehearsal(std::span<const LayerView> layers,
+                                         const Rehearse& rehearse) const override {
+    const SampleFacts& facts = layers[0].facts;
+    const std::span<const int> context = layers[0].tokens;
+    const int end = static_cast<int>(context.size());
+    std::vector<HostScores> highest(layers.size(), layers[0].zeros());
+    for (int begin = facts.opening_tokens; begin < end; begin += chunk_) {
+      const ScoredPart part{std::min(sinks_, begin), {begin, std::min(end, begin + chunk_)}, end};
+      rehearse(request_for(context, part.chunk, facts), [&](const LayerView& layer, int queries) {
+        for (int head = 0; head < layer.shape().kv_heads; ++head) {
+          layer.cache.visit_recent_attention(head, queries, [&](int /*position*/, Rows attention) {
+            raise(attention, part, highest[layer.index][head].data());
+          });
+        }
+      });
+    }
+    std::vector<Scores> scores;
+    for (const LayerView& layer : layers) scores.push_back(layer.upload(highest[layer.index]));
+    return scores;
+  }
+
+ private:
+  static const std::vector<int>& closing_of(const SampleFacts& facts) {
+    return facts.opening_tokens > 0 ? facts.tokenizer->chat_closing : facts.tokenizer->newline;
+  }
+
+  std::vector<int> request_for(std::span<const int> context, TokenSpan chunk,
+                               const SampleFacts& facts) const {
+    const int cue = chunk.begin > facts.opening_tokens ? std::min(kCueTokens, chunk_) : 0;
+    std::vector<int> ids =
+        cue > 0 ? facts.tokenizer->resume_request : facts.tokenizer->repeat_request;
+    ids.insert(ids.end(), context.begin() + chunk.begin - cue, context.begin() + chunk.begin);
+    ids.insert(ids.end(), closing_of(facts).begin(), closing_of(facts).end());
+    ids.insert(ids.end(), context.begin() + chunk.begin, context.begin() + chunk.end);
+    return ids;
+  }
+
+  void raise(Rows attention, const ScoredPart& part, float* highest) const {
+    std::vector<float> mean(takes_maximum_ ? 0 : part.chunk.end);
+    for (int member = 0; member < attention.count; ++member) {
+      const float* shares = attention[member];
+      const float mass = mass_of(shares, attention.width, part);
+      const float scale = mass > 1e-30F ? 1 / mass : 0;
+      if (takes_maximum_) {
+        for (int slot = part.chunk.begin; slot < part.chunk.end; ++slot)
+          highest[slot] = std::max(highest[slot], shares[slot] * scale);
+      } else {
+        for (int slot = part.chunk.begin; slot < part.chunk.end; ++slot)
+          mean[slot] += shares[slot] * scale;
+      }
+    }
+    for (int slot = part.chunk.begin; slot < std::ssize(mean); ++slot) {
+      highest[slot] = std::max(highest[slot], mean[slot] / static_cast<float>(attention.count));
+    }
+  }
+
+  int sinks_;
+  int chunk_;
+  bool takes_maximum_;
+};
+
+}  // namespace
+
+std::unique_ptr<Scorer> make_kvzip(Options& options) {
+  options.prefer("scope", "model");
+  options.prefer("floor", "0");
+  return std::make_unique<KvZip>(options);
+}
+
+}  // namespace kvstress

@@ -1,0 +1,44 @@
+// An upper bound on finding the needle: it is told where the answer is.
+#include <algorithm>
+
+#include "engine/policies/scorer.h"
+
+namespace kvstress {
+namespace {
+
+class NeedleOracle final : public Scorer {
+ public:
+  explicit NeedleOracle(Options& options)
+      : whole_needle_(
+            options.choice("span", {"needle", "answer"},
+                           "keep the statements that hold the answer, or only its own text") ==
+            "needle") {}
+
+  Defaults defaults() const override { return {.sinks = {4}, .recent = {10}}; }
+  Wants wants() const override { return {.answers = true}; }
+  std::optional<std::string> why_heads_cannot_share() const override { return kSameInAllHeads; }
+
+  Scores score(const LayerView& layer) const override {
+    const SampleFacts& facts = layer.facts;
+    const auto& marked = whole_needle_ && !facts.needles.empty() ? facts.needles : facts.answers;
+    const int seen = layer.cache.tokens_seen();
+    return layer.score_positions([&](int /*head*/, int position) {
+      const auto covers = [&](TokenSpan span) {
+        return position >= span.begin && position < span.end;
+      };
+      return static_cast<float>(position +
+                                (std::any_of(marked.begin(), marked.end(), covers) ? seen : 0));
+    });
+  }
+
+ private:
+  bool whole_needle_;
+};
+
+}  // namespace
+
+std::unique_ptr<Scorer> make_needle_oracle(Options& options) {
+  return std::make_unique<NeedleOracle>(options);
+}
+
+}  // namespace kvstress

@@ -1,0 +1,73 @@
+// A baseline for Scissorhands: a query votes for the fewest entries that hold most of its
+// attention.
+#include "engine/policies/ranking.h"
+
+#include "engine/policies/scorer.h"
+
+namespace kvstress {
+namespace {
+
+class Nucleus final : public Scorer {
+ public:
+  explicit Nucleus(Options& options)
+      : history_(read_history(options)),
+        mass_(options.real("p", 0.9, 1e-6, 1, "the share of attention that a nucleus holds")),
+        trims_(options.flag("trim", false, "an eviction also removes every entry with no vote")) {
+    if (trims_ && options.name() != "nucleus")
+      options.refuse("trim=on needs the scores of nucleus itself");
+  }
+
+  Needs needs() const override { return {.recent_queries = history_}; }
+  Defaults defaults() const override { return kScissorhandsDefaults; }
+
+  Scores score(const LayerView& layer) const override {
+    const auto vote = [&](std::span<const float> attention, std::span<const int> positions,
+                          int /*query*/, std::span<float> votes) {
+      // Entries below this hold under 1 - p between them, so the nucleus ends before them.
+      const double negligible = (1 - mass_) / static_cast<double>(positions.size()) / 2;
+      std::vector<std::pair<uint64_t, int>> ranked;
+      for (int slot = 0; slot < std::ssize(positions); ++slot) {
+        if (attention[slot] <= negligible) continue;
+        ranked.emplace_back(
+            survival_rank(attention[slot], positions[slot], positions[slot] + 1, {}), slot);
+      }
+      std::make_heap(ranked.begin(), ranked.end());
+      for (double sum = 0; sum < mass_ && !ranked.empty(); ranked.pop_back()) {
+        std::pop_heap(ranked.begin(), ranked.end());
+        sum += attention[ranked.back().second];
+        ++votes[ranked.back().second];
+      }
+    };
+    return layer.upload(collect_votes(layer, history_, vote));
+  }
+
+  void adjust(const LayerView& layer, Cut& cut) const override {
+    if (!trims_) return;
+    const HostScores votes = layer.download(cut.scores.values);
+    const uint64_t one_vote = survival_rank(1, 0, 1, {});
+    for (int head = 0; head < layer.shape().kv_heads; ++head) {
+      if (cut.keep[head] == layer.cache.entries(head)) continue;
+      const std::vector<uint64_t> ranks = survival_ranks(layer, head, votes[head], cut.protection);
+      const auto worthy = std::count_if(ranks.begin(), ranks.end(),
+                                        [&](uint64_t rank) { return rank >= one_vote; });
+      cut.keep[head] = std::min(cut.keep[head], static_cast<int>(worthy));
+    }
+  }
+
+  std::optional<std::string> why_heads_cannot_share() const override {
+    return trims_ ? std::optional("with trim=on each head finds its own size") : std::nullopt;
+  }
+
+ private:
+  int history_;
+  double mass_;
+  bool trims_;
+};
+
+}  // namespace
+
+std::unique_ptr<Scorer> make_nucleus(Options& options) {
+  return std::make_unique<Nucleus>(options);
+}
+
+}  // namespace kvstress

@@ -1,0 +1,76 @@
+// Scissorhands (Liu et al. 2023): what recent queries leaned on stays important. The paper's
+// printed Algorithm 2 cannot be run as it stands; docs/policies.md gives this reading of it.
+#include "engine/policies/ranking.h"
+
+#include "engine/policies/scorer.h"
+
+namespace kvstress {
+namespace {
+
+class Scissorhands final : public Scorer {
+ public:
+  explicit Scissorhands(Options& options)
+      : history_(read_history(options)),
+        threshold_(
+            options.choice("threshold", {"seen", "held", "topk"},
+                           "a vote needs 1/tokens seen, 1/entries held, or a place in the top k")),
+        top_k_(options.optional_integer("k", "entries/10", 1, Options::kNoLimit,
+                                        "with threshold=topk")),
+        counts_low_(options.choice("count", {"high", "low"},
+                                   "count votes, or against an entry their absence") == "low") {
+    if (top_k_ && threshold_ != "topk") options.refuse("k has a meaning only with threshold=topk");
+  }
+
+  Needs needs() const override { return {.recent_queries = history_}; }
+  Defaults defaults() const override { return kScissorhandsDefaults; }
+
+  Scores score(const LayerView& layer) const override {
+    const int seen = layer.cache.tokens_seen();
+    const int sharers = threshold_ == "held" ? layer.cache.entries(0) : seen;
+    Scores votes = threshold_ == "topk"
+                       ? top_k_votes(layer)
+                       : layer.cache.count_votes(history_, 1.0F / static_cast<float>(sharers));
+    if (!counts_low_) return votes;
+    HostScores scores = layer.download(votes.values);
+    for (int head = 0; head < layer.shape().kv_heads; ++head) {
+      auto score = scores[head].begin();
+      for (const int position : layer.cache.held_positions(head)) {
+        *score++ -= static_cast<float>(std::min(history_, seen - position));
+      }
+    }
+    return layer.upload(scores);
+  }
+
+ private:
+  Scores top_k_votes(const LayerView& layer) const {
+    const auto vote = [&](std::span<const float> attention, std::span<const int> positions,
+                          int query, std::span<float> votes) {
+      const int k = top_k_.value_or(std::max(1, static_cast<int>(positions.size()) / 10));
+      const int window = layer.shape().window.value_or(query + 1);
+      // Rank 0 is for entries that the query cannot see.
+      std::vector<uint64_t> ranks(positions.size());
+      for (size_t slot = 0; slot < ranks.size(); ++slot) {
+        if (positions[slot] > query || query - positions[slot] >= window) continue;
+        ranks[slot] = survival_rank(attention[slot], positions[slot], query + 1, {});
+      }
+      const uint64_t bar = nth_highest(ranks, std::min(k, static_cast<int>(ranks.size())));
+      for (size_t slot = 0; slot < ranks.size(); ++slot) {
+        if (ranks[slot] >= bar && ranks[slot] > 0) ++votes[slot];
+      }
+    };
+    return layer.upload(collect_votes(layer, history_, vote));
+  }
+
+  int history_;
+  std::string threshold_;
+  std::optional<int> top_k_;
+  bool counts_low_;
+};
+
+}  // namespace
+
+std::unique_ptr<Scorer> make_scissorhands(Options& options) {
+  return std::make_unique<Scissorhands>(options);
+}
+
+}  // namespace kvstress

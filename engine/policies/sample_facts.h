@@ -1,0 +1,40 @@
+// What a few policies need to know of a sample besides its keys, values and queries.
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <vector>
+
+namespace kvstress {
+
+struct TokenSpan {
+  int begin = 0;
+  int end = 0;  // One past the last.
+};
+
+// From the tokenizer, and the same for a whole run.
+struct TokenizerFacts {
+  std::vector<bool> is_special;     // By id.
+  std::vector<int> filler_counts;   // By id. Only with Wants::filler_counts.
+  std::vector<int> repeat_request;  // KVzip's instructions for a first chunk, and for a later one.
+  std::vector<int> resume_request;
+  std::vector<int> chat_closing;
+  std::vector<int> newline;
+};
+
+struct SampleFacts {
+  uint64_t random_seed = 0;        // From the run's seed and the sample's index.
+  int opening_tokens = 0;          // The chat template's, at the context's start.
+  std::vector<TokenSpan> needles;  // The statements that the answer needs.
+  std::vector<TokenSpan> answers;  // Every literal occurrence of an answer. With Wants::answers.
+  std::shared_ptr<const TokenizerFacts> tokenizer;
+};
+
+// The facts that take work to find, or that may be missing.
+struct Wants {
+  bool tokenizer = false;
+  bool filler_counts = false;
+  bool answers = false;
+};
+
+}  // namespace kvstress

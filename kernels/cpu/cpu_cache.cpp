@@ -1,0 +1,153 @@
+#include "kernels/cpu/cpu_cache.h"
+
+#include <cmath>
+#include <utility>
+
+#include "kernels/cpu/attention.h"
+#include "kernels/host/host_memory.h"
+
+namespace kvstress {
+namespace {
+
+// A key of zeros has no direction, and is given a cosine of 0.
+constexpr float kShortestLength = 1e-12F;
+
+TileScratch scratch_of_this_thread(int head_dim) {
+  thread_local Buffer scratch;
+  const int floats = kTileSlots * head_dim + kWidestPanel;
+  if (scratch.width < floats) scratch = allocate_host_rows(2, floats);
+  return {scratch[0], scratch[1]};
+}
+
+}  // namespace
+
+CpuCache::CpuCache(const AttentionShape& shape, const Needs& needs, CpuContext context)
+    : HostCache(shape, needs), context_(context), stores_(shape.kv_heads) {
+  for (int head = 0; head < shape.kv_heads; ++head) start_afresh(head);
+}
+
+CpuCache::CpuCache(const CpuCache& other) : HostCache(other), context_(other.context_) {
+  for (const std::unique_ptr<HeadStore>& store : other.stores_) stores_.push_back(store->clone());
+}
+
+std::unique_ptr<HostCache> CpuCache::clone() const { return std::make_unique<CpuCache>(*this); }
+
+void CpuCache::start_afresh(int head) {
+  stores_[head] = format().is_kivi()
+                      ? make_kivi_store(format(), shape().head_dim, context_.simd)
+                      : make_paged_store(format(), shape().head_dim, context_.simd, context_.pools);
+}
+
+void CpuCache::unshare() {
+  for (const std::unique_ptr<HeadStore>& store : stores_) store->unshare();
+}
+
+void CpuCache::append(int head, int slot, const float* key, const float* value) {
+  stores_[head]->append(slot, key, value);
+}
+
+void CpuCache::compact(int head, std::span<const SlotMove> moves, int keep) {
+  stores_[head]->compact(moves, keep);
+}
+
+KeyTile CpuCache::stored_tile(int head, int index, TileScratch scratch) const {
+  const int first_slot = index * kTileSlots;
+  KeyTile tile{.slots = std::min(kTileSlots, entries(head) - first_slot),
+               .head_dim = shape().head_dim,
+               .positions = &this->head(head).positions[first_slot]};
+  stores_[head]->read(first_slot, tile, scratch);
+  return tile;
+}
+
+KeyTile CpuCache::tile(int head, int index) const {
+  const TileScratch scratch = scratch_of_this_thread(shape().head_dim);
+  KeyTile tile = stored_tile(head, index, scratch);
+  if (is_shifted(head)) shift_keys(head, index * kTileSlots, tile, scratch.keys);
+  return tile;
+}
+
+void CpuCache::shift_keys(int head, int first_slot, KeyTile& tile, float* scratch) const {
+  const int page_size = kPageSlots * shape().head_dim;
+  for (int slot = 0; slot < tile.slots; ++slot) {
+    const int page = slot / kPageSlots;
+    float* keys = scratch + page * page_size;
+    if (tile.keys[page] != keys) std::copy_n(std::exchange(tile.keys[page], keys), page_size, keys);
+    shape().rotary->shift(keys + slot % kPageSlots, kPageSlots,
+                          this->head(head).shifts[first_slot + slot]);
+  }
+}
+
+HeadEntries CpuCache::stored_entries(int head) const {
+  const int size = shape().head_dim;
+  HeadEntries all{allocate_host_rows(entries(head), size), allocate_host_rows(entries(head), size)};
+  for (int index = 0; index < tiles(head); ++index) {
+    const KeyTile tile = stored_tile(head, index, scratch_of_this_thread(size));
+    for (int slot = 0; slot < tile.slots; ++slot) {
+      const float* key = tile.keys[slot / kPageSlots] + slot % kPageSlots;
+      for (int i = 0; i < size; ++i) all.keys[index * kTileSlots + slot][i] = key[i * kPageSlots];
+      std::copy_n(tile.values[slot / kPageSlots] + slot % kPageSlots * size, size,
+                  all.values[index * kTileSlots + slot]);
+    }
+  }
+  return all;
+}
+
+void CpuCache::recompute_attention(std::span<const Queries> queries) const {
+  std::vector<HeadAttention> work;
+  work.reserve(queries.size());
+  for (const Queries& run : queries) work.push_back({this, run});
+  run_attention(context_, work);
+}
+
+template <typename Visit>
+void CpuCache::for_each_tile(const Visit& visit) const {
+  int most = 0;
+  for (int head = 0; head < shape().kv_heads; ++head) most = std::max(most, tiles(head));
+  context_.threads.run(shape().kv_heads * most, [&](int item) {
+    const int head = item / most;
+    const int index = item % most;
+    if (index < tiles(head)) visit(head, index * kTileSlots, tile(head, index));
+  });
+}
+
+Scores CpuCache::key_norms() const {
+  Scores scores = zero_scores();
+  for_each_tile([&](int head, int first_slot, const KeyTile& keys) {
+    context_.simd.key_norms(keys, scores.values[head] + first_slot);
+  });
+  return scores;
+}
+
+Scores CpuCache::key_cosines_with_mean() const {
+  const int size = shape().head_dim;
+  // [head][tile][component]: summed tile by tile, so that threads cannot change the order.
+  std::vector<std::vector<float>> sums(shape().kv_heads);
+  for (int head = 0; head < shape().kv_heads; ++head) sums[head].resize(tiles(head) * size);
+  const Scores inverse_norms = key_norms();
+  for_each_tile([&](int head, int first_slot, const KeyTile& keys) {
+    const std::span weights(inverse_norms.values[head] + first_slot, keys.slots);
+    for (float& norm : weights) norm = 1 / std::max(norm, kShortestLength);
+    context_.simd.sum_keys(keys, weights.data(), &sums[head][first_slot / kTileSlots * size]);
+  });
+
+  std::vector<std::vector<float>> directions(shape().kv_heads, std::vector<float>(size));
+  for (int head = 0; head < shape().kv_heads; ++head) {
+    std::vector<float>& direction = directions[head];
+    for (size_t i = 0; i < sums[head].size(); ++i) direction[i % size] += sums[head][i];
+    float squares = 0;
+    for (const float component : direction) squares += component * component;
+    for (float& component : direction) component /= std::max(std::sqrt(squares), kShortestLength);
+  }
+
+  Scores scores = zero_scores();
+  for_each_tile([&](int head, int first_slot, const KeyTile& keys) {
+    float* cosines = scores.values[head] + first_slot;
+    context_.simd.key_products(keys, directions[head].data(), cosines);
+    for (int slot = 0; slot < keys.slots; ++slot) {
+      cosines[slot] *= inverse_norms.values[head][first_slot + slot];
+    }
+  });
+  return scores;
+}
+
+}  // namespace kvstress

@@ -1,0 +1,47 @@
+// A layer's cache for the tuned back end: a store for each head, read a tile at a time.
+#pragma once
+
+#include "kernels/cpu/head_store.h"
+#include "kernels/cpu/thread_pool.h"
+#include "kernels/host/host_cache.h"
+
+namespace kvstress {
+
+struct CpuContext {
+  const SimdKernels& simd;
+  ThreadPool& threads;
+  PagePools& pools;
+};
+
+class CpuCache final : public HostCache {
+ public:
+  CpuCache(const AttentionShape& shape, const Needs& needs, CpuContext context);
+  CpuCache(const CpuCache& other);
+
+  int tiles(int head) const { return ceil_div(entries(head), kTileSlots); }
+  // As attention reads it. Valid until this thread asks for another tile.
+  KeyTile tile(int head, int index) const;
+
+  void unshare() override;
+  Scores key_norms() const override;
+  Scores key_cosines_with_mean() const override;
+
+ private:
+  std::unique_ptr<HostCache> clone() const override;
+  int64_t allocated_bytes(int head) const override { return stores_[head]->allocated_bytes(); }
+  void start_afresh(int head) override;
+  void append(int head, int slot, const float* key, const float* value) override;
+  void compact(int head, std::span<const SlotMove> moves, int keep) override;
+  HeadEntries stored_entries(int head) const override;
+  void recompute_attention(std::span<const Queries> queries) const override;
+
+  KeyTile stored_tile(int head, int index, TileScratch scratch) const;
+  void shift_keys(int head, int first_slot, KeyTile& tile, float* scratch) const;
+  template <typename Visit>
+  void for_each_tile(const Visit& visit) const;
+
+  CpuContext context_;
+  std::vector<std::unique_ptr<HeadStore>> stores_;
+};
+
+}  // namespace kvstress

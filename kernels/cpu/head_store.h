@@ -1,0 +1,40 @@
+// One KV head's keys and values, in the cache's number type.
+#pragma once
+
+#include <memory>
+
+#include "kernels/cpu/page_pool.h"
+#include "kernels/cpu/simd_kernels.h"
+
+namespace kvstress {
+
+// Room for one tile in f32. Values may be read a panel past their end.
+struct TileScratch {
+  float* keys;
+  float* values;
+};
+
+class HeadStore {
+ public:
+  virtual ~HeadStore() = default;
+
+  virtual std::unique_ptr<HeadStore> clone() const = 0;
+  virtual void unshare() = 0;
+  virtual int64_t allocated_bytes() const = 0;
+
+  // `slot` is the number of entries held so far.
+  virtual void append(int slot, const float* key, const float* value) = 0;
+  // Makes the moves, then frees every slot from `keep` on.
+  virtual void compact(std::span<const SlotMove> moves, int keep) = 0;
+  // Points the tile at its slots' keys and values in f32, expanded into `scratch` if need be.
+  virtual void read(int first_slot, KeyTile& tile, TileScratch scratch) const = 0;
+};
+
+// Pages of kPageSlots entries, which forks share until one of them writes.
+std::unique_ptr<HeadStore> make_paged_store(const KvFormat& format, int head_dim,
+                                            const SimdKernels& simd, PagePools& pools);
+// KIVI's layout. It cannot be compacted.
+std::unique_ptr<HeadStore> make_kivi_store(const KvFormat& format, int head_dim,
+                                           const SimdKernels& simd);
+
+}  // namespace kvstress

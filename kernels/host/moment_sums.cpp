@@ -1,0 +1,32 @@
+#include "kernels/host/moment_sums.h"
+
+namespace kvstress {
+
+void MomentSums::add(std::span<const float> vector) {
+  thread_local std::vector<double> widened;
+  widened.assign(vector.begin(), vector.end());
+  const double* __restrict x = widened.data();
+  double* __restrict row = products_.data();
+  ++count_;
+  for (size_t i = 0; i < vector.size(); row += ++i) {
+    sums_[i] += x[i];
+    for (size_t j = 0; j <= i; ++j) row[j] += x[i] * x[j];
+  }
+}
+
+QueryMoments MomentSums::moments() const {
+  const size_t size = sums_.size();
+  const double count = std::max(count_, 1);
+  QueryMoments moments{std::vector<float>(size), std::vector<float>(size * size)};
+  const double* product = products_.data();
+  for (size_t i = 0; i < size; ++i) {
+    moments.mean[i] = static_cast<float>(sums_[i] / count);
+    for (size_t j = 0; j <= i; ++j) {
+      moments.covariance[i * size + j] = moments.covariance[j * size + i] =
+          static_cast<float>((*product++ - sums_[i] * sums_[j] / count) / count);
+    }
+  }
+  return moments;
+}
+
+}  // namespace kvstress

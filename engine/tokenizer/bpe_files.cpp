@@ -214,7 +214,9 @@ void add_model(const Json& model, Pipeline& pipeline) {
   }
   for (const char* key : {"dropout", "continuing_subword_prefix", "end_of_word_suffix"}) {
     const Json& value = member(model, key);
-    if (!value.is_null() && value != "" && value != 0) throw Error("{} is not implemented", key);
+    const bool is_off =
+        value.is_string() ? text_of(value, key).empty() : value.is_null() || value == 0;
+    if (!is_off) throw Error("{} is not implemented", key);
   }
   BpeOptions options{.fuse_unknown = flag_of(model, "fuse_unk", false),
                      .byte_fallback = flag_of(model, "byte_fallback", false),
@@ -299,7 +301,8 @@ Pipeline read_vocab_and_merges(const std::filesystem::path& vocab_path,
   const Json vocabulary = read_json_file(vocab_path);
   pipeline.tokens = within(vocab_path.string(), [&] { return tokens_of(vocabulary); });
 
-  const std::string merges = read_text_file(merges_path, kMaxJsonFileBytes);
+  std::string merges = read_text_file(merges_path, kMaxJsonFileBytes);
+  std::replace(merges.begin(), merges.end(), '\r', '\n');  // A byte-level token holds no CR.
   if (is_git_lfs_pointer(merges)) {
     throw Error("{} is a Git LFS pointer; run `git lfs pull`", merges_path.string());
   }

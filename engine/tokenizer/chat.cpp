@@ -89,8 +89,8 @@ class PromptFormat::Template {
 
   // The special token that the template puts after a reply.
   std::optional<int> end_of_turn(const Tokenizer& tokenizer) const {
-    const TracedText text = try_render({{"user", TracedText("question", Origin::kData)},
-                                        {"assistant", TracedText("reply", Origin::kContext)}},
+    const TracedText text = try_render({{"user", TracedText("question", TextOrigin::kData)},
+                                        {"assistant", TracedText("reply", TextOrigin::kContext)}},
                                        false);
     const size_t reply_end = find_seam(text);
     if (reply_end == kNowhere) return std::nullopt;
@@ -127,10 +127,10 @@ class PromptFormat::Template {
 
   // Mistral v0.2 raises an exception on a system message, and others drop it without a word.
   bool shows_system_message() const {
-    const TracedText text = try_render({{"system", TracedText("rule", Origin::kData)},
-                                        {"user", TracedText("question", Origin::kQuestion)}},
+    const TracedText text = try_render({{"system", TracedText("rule", TextOrigin::kData)},
+                                        {"user", TracedText("question", TextOrigin::kQuestion)}},
                                        true);
-    return text.first_from(Origin::kData) != kNowhere;
+    return text.first_from(TextOrigin::kData) != kNowhere;
   }
 
   std::string name_;

@@ -133,7 +133,7 @@ TEST_CASE("vocab.json and merges.txt, however they were saved") {
   CHECK(clean.encode_with_prefix("ab ab##") == Ids{2, 7, 8, 9});
   folder.write("merges.txt",
                "\xEF\xBB\xBF"
-               "a b\r\n\r\n# # \r\nĠ ab");
+               "a b\r\n\r\n# # \rĠ ab");
   CHECK(Tokenizer(folder.path()).digest() == clean.digest());
 
   folder.write("merges.txt", "# #\na b\nĠ ab\n");

@@ -158,7 +158,7 @@ DownloadSettings DownloadSettings::from_environment() {
   const auto display = std::make_shared<ProgressDisplay>();
   settings.notice = [display](std::string_view text) { display->say(text); };
   if (!is_on("HF_HUB_DISABLE_PROGRESS_BARS")) {
-    settings.progress = [display](const DownloadProgress& progress) { display->show(progress); };
+    settings.progress = [display](const DownloadProgress& now) { display->show(now); };
   }
   return settings;
 }

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cassert>
+#include <set>
 
 #include "common/error.h"
 #include "common/text.h"
@@ -104,14 +105,12 @@ class HubRepo::Client {
     if (!is_safe_relative_path(name)) {
       throw Error("{}: \"{}\" is not a file name inside the repository", id_, server_text(name));
     }
+    if (!required && absent_.contains(name)) return std::nullopt;
     if (commit_.empty() && settings_.offline) commit_ = cache_.read_ref(revision_).value_or("");
     if (!is_settled(name) && !cache_only_) ask_hub(name);
 
     if (!commit_.empty() && is_file(folder() / name)) return folder() / name;
-    const bool known_absent =
-        commit_.empty()
-            ? !cache_only_
-            : !cache_only_ || is_settled(name) || cache_.is_absent(Absence::kLikely, commit_, name);
+    const bool known_absent = !cache_only_ || is_marked_absent(name);
     if (!known_absent && (required || commit_.empty())) refuse_uncached(name);
     if (required) {
       throw Error("{} has no file {} at revision {}{}", id_, name, revision_,
@@ -121,6 +120,7 @@ class HubRepo::Client {
       settings_.notice(
           fmt::format("{}: {} is not in the cache; taking it to be absent", id_, name));
     }
+    absent_.emplace(name);
     return std::nullopt;
   }
 
@@ -129,6 +129,11 @@ class HubRepo::Client {
   bool is_settled(std::string_view name) const {
     return !commit_.empty() &&
            (is_file(folder() / name) || cache_.is_absent(Absence::kConfirmed, commit_, name));
+  }
+
+  bool is_marked_absent(std::string_view name) const {
+    return !commit_.empty() && (cache_.is_absent(Absence::kConfirmed, commit_, name) ||
+                                cache_.is_absent(Absence::kLikely, commit_, name));
   }
 
   std::string page() const {
@@ -265,7 +270,8 @@ class HubRepo::Client {
   DownloadSettings settings_;
   HubCache cache_;
   HttpClient http_;
-  std::string commit_;  // Empty until the Hub or the cache has named it.
+  std::string commit_;                         // Empty until the Hub or the cache has named it.
+  std::set<std::string, std::less<>> absent_;  // Each is asked for, and reported, once.
   bool cache_only_;
   bool hub_has_answered_ = false;
   HttpReply failure_;  // Why the cache took over.

@@ -54,7 +54,7 @@ std::vector<Record> unwrap(const Record& outer, const std::vector<std::string>& 
                        [&](const std::string& column) { return value.has(column); });
   };
   if (columns.empty() || !outer.json().is_object() || is_record(outer)) return {outer};
-  const std::vector<Record> values = outer.values();
+  std::vector<Record> values = outer.values();
   if (values.size() > 1 && std::all_of(values.begin(), values.end(), is_record)) return values;
   std::vector<std::vector<Record>> lists;
   for (const Record& value : values) {

@@ -326,7 +326,9 @@ TEST_CASE_FIXTURE(FakeHub, "the cache serves without the Hub") {
   CHECK(!tiny.optional_file("mirror.json"));
   CHECK(downloads.notices.empty());
   CHECK(!tiny.optional_file("never-asked.json"));
-  CHECK(contains(downloads.notices, "never-asked.json is not in the cache"));
+  CHECK(!tiny.optional_file("never-asked.json"));
+  CHECK(downloads.notices ==
+        "acme/tiny: never-asked.json is not in the cache; taking it to be absent\n");
   CHECK(contains(error(), advice));
   CHECK(downloads.waits.empty());
   CHECK(hub.requests().size() == requests);

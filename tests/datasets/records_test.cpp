@@ -1,5 +1,7 @@
 #include "datasets/records.h"
 
+#include <fstream>
+
 #include "common/digest.h"
 #include "common/error.h"
 #include "common/rng.h"
@@ -17,7 +19,8 @@ class Files {
   ReadOptions options{.columns = {"goal", "label"}};
 
   std::vector<Record> read(const std::string& name, std::string_view content) const {
-    return read_records({dir.write(name, content)}, options);
+    std::ofstream(dir.path() / name, std::ios::binary) << content;  // Hundreds of times: no fsync.
+    return read_records({dir.path() / name}, options);
   }
   Record record(std::string_view json) const { return read("r.jsonl", json).at(0); }
   // "line:goal:label" for each record.

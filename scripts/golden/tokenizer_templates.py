@@ -36,25 +36,35 @@ EXPRESSIONS = r"""
 '\n\t\\\'\"\x41\u00e9\U0001F44D\101\q', "it's", '}}', '\u00a0\u200b\x7f'
 s[1], s[-1], s[1:4], s[::-1], s[::2], s[5:1:-2], s[-99:99], s[99] is defined, 'é長'[1]
 messages[0].role, messages.1['role'], messages[-1:][0]['role'], messages[9] is undefined
-{'a': {'b': 1}}, {'a': 1, 'a': 2}, {'a': 1, 'b': 2} == {'b': 2, 'a': 1}, [1] == (1,), none.a is defined
+{'a': {'b': 1}}, {'a': 1, 'a': 2}, {'a': 1, 'b': 2} == {'b': 2, 'a': 1}, [1] == (1,)
+none.a is defined
 s | trim, s.strip(' a'), s.lstrip(), s.rstrip('c\u00a0'), '   '.strip(), 'a' + ' b ' | trim + 'c'
-s.split(), s.split(','), s.split(' '), s.split(none, 1), 'a,b,'.split(',', 1), ''.split(','), ''.split()
-s.startswith(' a'), s.endswith(('x', '\u00a0')), s.replace(' ', '_'), s | replace(' ', '', 2), '-'.join('ab')
+s.split(), s.split(','), s.split(' '), s.split(none, 1), 'a,b,'.split(',', 1), ''.split(',')
+''.split()
+s.startswith(' a'), s.endswith(('x', '\u00a0')), s.replace(' ', '_'), s | replace(' ', '', 2)
+'-'.join('ab')
 'éa B' | upper, 'ÉA' | lower, 'hello World' | capitalize, 'tool_call x'.title()
-call.function.get('name'), call.get('x'), call.get('x', 1), call.function.keys() | list, call | items | list
+call.function.get('name'), call.get('x'), call.get('x', 1), call.function.keys() | list
+call | items | list
 call.function.arguments.values() | list, call.function.arguments.items() | list
 messages | length, 'é長' | length, missing | length, call | count, 'ab' | list, 'ab' | reverse
 missing | default('d'), '' | default('d'), '' | default('d', true), none | d(1), 12 | string
 '12' | int, '1.9' | int, 'x' | int, 2.7 | int, none | int(5), [1, 2] | first, [1, 2] | last
 [1, 'a'] | join(', '), messages | join('/', attribute='role'), [1, 2] | reverse | list
-messages | map(attribute='role') | list, [' a '] | map('trim') | list, [call] | map(attribute='function.name') | first
-messages | selectattr('role', 'equalto', 'user') | list | length, messages | rejectattr('x') | list | length
-range(5) | select('odd') | list, [0, 1] | reject | list, 'y' if [] | select else 'n', none | select | list
-call | tojson, 'é"\n<\x01' | tojson, 'é👍' | tojson(ensure_ascii=true), [] | tojson(indent=2), {1: 2} | tojson
+messages | map(attribute='role') | list, [' a '] | map('trim') | list
+[call] | map(attribute='function.name') | first
+messages | selectattr('role', 'equalto', 'user') | list | length
+messages | rejectattr('x') | list | length
+range(5) | select('odd') | list, [0, 1] | reject | list, 'y' if [] | select else 'n'
+none | select | list
+call | tojson, 'é"\n<\x01' | tojson, 'é👍' | tojson(ensure_ascii=true), [] | tojson(indent=2)
+{1: 2} | tojson
 call | tojson(indent=2), {'b': 1, 'a': (2,)} | tojson(sort_keys=true, separators=(',', ':'))
 s is string, n is number, n is integer, 1.0 is float, true is boolean, 0 is false, false is false
-call is mapping, s is iterable, n is iterable, call is sequence, none is none, not n is none, n is not none
-n is odd, n is even, 9 is divisibleby 3, n is in [3], n is gt(2), missing is iterable, missing == missing
+call is mapping, s is iterable, n is iterable, call is sequence, none is none, not n is none
+n is not none
+n is odd, n is even, 9 is divisibleby 3, n is in [3], n is gt(2), missing is iterable
+missing == missing
 range(3) | list, range(5, 0, -2) | list, dict(a=1), strftime_now('%d %b %Y, %A %-d %B')
 """
 TEMPLATES = [
@@ -82,7 +92,8 @@ TEMPLATES = [
     "{% set text %} a{{ n }} {% endset %}[{{ text | trim }}]",
     "{% macro m(a, b=n) %}{{ a }}{{ b }}{% if a %}{{ m(a - 1, b='!') }}{% endif %}{% endmacro %}"
     "{{ m(2) }}",
-    "{% for i in 'ab' %}{% for j in 'cd' %}{{ loop.index }}{% endfor %}{{ loop.index }}{% endfor %}",
+    "{% for i in 'ab' %}{% for j in 'cd' %}{{ loop.index }}{% endfor %}"
+    "{{ loop.index }}{% endfor %}",
     "a{% generation %}b{{ n }}{% endgeneration %}c",
     "{{ missing.field }}",
     "{{ 'a' + missing }}",

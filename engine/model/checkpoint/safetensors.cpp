@@ -15,8 +15,6 @@ constexpr uint64_t kMaxHeaderBytes = 100'000'000;  // The format's own limit.
 struct Span {
   uint64_t begin = 0;
   uint64_t end = 0;
-
-  auto operator<=>(const Span&) const = default;
 };
 
 std::optional<NumberType> number_type(std::string_view name) {
@@ -60,7 +58,9 @@ Span read_entry(const Json& entry, StoredTensor& tensor) {
 }
 
 void check_coverage(const WeightsFile& file, uint64_t data_start, std::vector<Span> spans) {
-  std::sort(spans.begin(), spans.end());
+  std::sort(spans.begin(), spans.end(), [](const Span& a, const Span& b) {
+    return std::pair(a.begin, a.end) < std::pair(b.begin, b.end);
+  });
   uint64_t covered = 0;
   for (const Span& span : spans) {
     if (span.begin != covered) {

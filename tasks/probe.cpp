@@ -50,6 +50,19 @@ std::vector<Score> score_probe(AnswerForm form, const SampleText& text, std::str
           {.metric = "contains", .value = share_contained(reply, text.answers)}};
 }
 
+std::optional<std::string> check_window(std::string_view subject, int tokens,
+                                        const TaskSetup& setup) {
+  if (tokens <= setup.window) return std::nullopt;
+  if (!setup.beyond_window) {
+    throw Error(
+        "{} is beyond the model's {} positions, and a probe is never cut; ask for less, or "
+        "pass --beyond-window to let a rotary model go on",
+        subject, setup.window);
+  }
+  return fmt::format("{} tokens are beyond the {} positions that the model was made for.", tokens,
+                     setup.window);
+}
+
 class ProbeSamples final : public SampleSet {
  public:
   ProbeSamples(const ProbeDesign& design, const ProbeSettings& settings, const TaskSetup& setup)
@@ -105,29 +118,18 @@ class ProbeSamples final : public SampleSet {
     for (int index = 0; index < size_; ++index) {
       least = std::max(least, layout(index).least_tokens());
     }
-    const int most = length_ ? *length_ : least + *settings_.filler_tokens;
-    const std::string& name = settings_.name;
-    if (most < least) {
-      throw Error("{}: length {} is too short; these samples need at least {} tokens", name, most,
-                  least);
+    std::optional<std::string> warning;
+    if (length_) {
+      warning = check_probe_length(settings_.name, least, setup);
+    } else {
+      const int most = least + *settings_.filler_tokens;
+      warning = check_window(
+          fmt::format(
+              "{}: filler_tokens={}, which makes {} tokens with the question and the reply,",
+              settings_.name, *settings_.filler_tokens, most),
+          most, setup);
     }
-    if (length_ && most > kMostTokens) {
-      throw Error("{}: length {} is above the limit of {}", name, most, kMostTokens);
-    }
-    if (most <= setup.window) return;
-    if (!setup.beyond_window) {
-      throw Error(
-          "{}: {} is beyond the model's {} positions, and a probe is never cut; ask for less, or "
-          "pass --beyond-window to let a rotary model go on",
-          name,
-          length_ ? fmt::format("length {}", most)
-                  : fmt::format("filler_tokens={}, which makes {} tokens with the question and the "
-                                "reply,",
-                                *settings_.filler_tokens, most),
-          setup.window);
-    }
-    warnings_.push_back(fmt::format(
-        "{} tokens are beyond the {} positions that the model was made for.", most, setup.window));
+    if (warning) warnings_.push_back(std::move(*warning));
   }
 
   void choose_filler(FillerSource& source) {
@@ -177,6 +179,19 @@ class ProbeTask final : public Task {
 
 std::unique_ptr<Task> make_probe_task(Options& options, ProbeDesign design) {
   return std::make_unique<ProbeTask>(options, std::move(design));
+}
+
+std::optional<std::string> check_probe_length(std::string_view task, int least,
+                                              const TaskSetup& setup) {
+  const int length = setup.length.value();
+  if (length < least) {
+    throw Error("{}: length {} is too short; these samples need at least {} tokens", task, length,
+                least);
+  }
+  if (length > kMostTokens) {
+    throw Error("{}: length {} is above the limit of {}", task, length, kMostTokens);
+  }
+  return check_window(fmt::format("{}: length {}", task, length), length, setup);
 }
 
 Depth::Depth(Options& options, std::string_view fallback) {

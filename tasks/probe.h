@@ -29,6 +29,7 @@ struct Probe {
   // Starts the reply, with no space at its end. It is all that the completion form asks.
   std::string answer_prefix;
   std::vector<std::string> answers;  // All are asked for. Each is the value of a needle.
+  int least_new_tokens = 0;          // The cap, unless the answers need more.
 };
 
 enum class Haystack { kFiller, kNoise };
@@ -42,6 +43,11 @@ struct ProbeDesign {
 
 // Also asks `options` for the keys that all probes share.
 std::unique_ptr<Task> make_probe_task(Options& options, ProbeDesign design);
+
+// Refuses a length below `least` or beyond the model's positions. Where `--beyond-window` allows
+// the latter, returns the warning.
+std::optional<std::string> check_probe_length(std::string_view task, int least,
+                                              const TaskSetup& setup);
 
 // The key `depth`: a number from 0 to 1, or `random`.
 class Depth {

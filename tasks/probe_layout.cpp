@@ -66,14 +66,18 @@ size_t bytes_covered(std::string_view text, const Tokenizer& tokenizer, std::spa
 
 }  // namespace
 
+int new_tokens_for(std::span<const std::string> answers, const Tokenizer& tokenizer) {
+  const std::string reply = " " + join(answers, ", ");
+  return static_cast<int>(tokenizer.encode(reply, TextPosition::kContinuation).size()) +
+         kSpareNewTokens;
+}
+
 ProbeLayout::ProbeLayout(Probe probe, const PromptFormat& format, bool absent)
     : probe_(std::move(probe)), format_(format) {
   for (const Needle& needle : probe_.needles) values_.push_back(needle.value);
   if (absent) std::erase_if(probe_.needles, [&](const Needle& one) { return is_answer(one); });
-  const std::string reply = " " + join(probe_.answers, ", ");
   max_new_tokens_ =
-      static_cast<int>(format.tokenizer().encode(reply, TextPosition::kContinuation).size()) +
-      kSpareNewTokens;
+      std::max(probe_.least_new_tokens, new_tokens_for(probe_.answers, format.tokenizer()));
   bare_ = draft(FillerRun(nullptr, {}).bury(probe_.needles, 0));
 }
 

@@ -11,6 +11,9 @@
 
 namespace kvstress {
 
+// The least cap on new tokens that lets a reply give all of these.
+int new_tokens_for(std::span<const std::string> answers, const Tokenizer& tokenizer);
+
 class ProbeLayout {
  public:
   // `absent` leaves out the needles that hold an answer. `format` must outlive this.

@@ -12,7 +12,7 @@
 
 namespace kvstress {
 
-enum class TaskFamily { kProbe, kStandard };
+enum class TaskFamily { kProbe, kRuler, kStandard };
 
 struct TaskEntry {
   std::string_view name;

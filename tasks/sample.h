@@ -60,6 +60,7 @@ struct SampleText {
   int max_new_tokens = 0;
   // A reply also ends at the first of these, which is not part of it.
   std::vector<std::string> stop_strings;
+  std::vector<std::string> classes;  // Of a classification task: every label that there is.
 };
 
 struct Span {

@@ -34,6 +34,7 @@ Json probe_line(const WorkSet& set, int index, const Sample& sample) {
   line["answer"] = text.answers;
   line["max_new_tokens"] = text.max_new_tokens;
   if (!text.stop_strings.empty()) line["stop_strings"] = text.stop_strings;
+  if (!text.classes.empty()) line["all_classes"] = text.classes;
   line["length"] = set.length ? Json(*set.length) : Json();
   line["sample"] = index;
   if (sample.item) line["item"] = *sample.item;

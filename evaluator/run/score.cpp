@@ -45,6 +45,7 @@ ProbeLine read_probe(const Record& line) {
       .max_new_tokens = optional_count(line, "max_new_tokens").value_or(0)};
   if (probe.text.answers.empty()) line.at("answer").refuse("has no answer");
   if (line.has("stop_strings")) probe.text.stop_strings = line.texts("stop_strings");
+  if (line.has("all_classes")) probe.text.classes = line.texts("all_classes");
   SampleRecord& record = probe.record;
   record.cell = {.task = task_label(line.text("task")), .length = optional_count(line, "length")};
   record.sample = optional_count(line, "sample").value_or(0);
@@ -116,6 +117,7 @@ SampleRecord score_line(const ProbeFile& file, const ProbeLine& probe, const Pre
   SampleRecord record = probe.record;
   record.cell = {record.cell.task, record.cell.length, set.name, set.budget, set.regime};
   record.output = cut_at_stop(line.text("prediction"), probe.text.stop_strings);
+  if (trim(*record.output).empty()) record.warnings.emplace_back("the prediction is empty");
   const Task& task = *file.tasks.at(record.cell.task);
   for (const Score& score : task.score_reply(probe.text, *record.output)) {
     record.scores.push_back({score.metric, score.value, score.weight});

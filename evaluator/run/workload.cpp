@@ -11,13 +11,15 @@ namespace {
 
 namespace fs = std::filesystem;
 
-bool is_probe(std::string_view spec) {
+bool is_of_family(std::string_view spec, TaskFamily family) {
   const std::string name = Options("task", spec).name();
   const auto tasks = all_tasks();
   return std::any_of(tasks.begin(), tasks.end(), [&](const TaskEntry& entry) {
-    return entry.name == name && entry.family == TaskFamily::kProbe;
+    return entry.name == name && entry.family == family;
   });
 }
+
+bool is_probe(std::string_view spec) { return is_of_family(spec, TaskFamily::kProbe); }
 
 bool is_filler_file(const std::string& filler) {
   const std::string name = ascii_lower(filler);
@@ -71,7 +73,8 @@ std::string task_label(std::string_view spec) {
 }
 
 TaskDescription describe_task(const std::string& label, const Task& task) {
-  TaskDescription description{.name = label, .is_probe = is_probe(label)};
+  TaskDescription description{.name = label,
+                              .is_probe = !is_of_family(label, TaskFamily::kStandard)};
   for (const MetricSpec& metric : task.metrics()) {
     description.metrics.push_back(
         {metric.name, kind_of(metric.aggregate), metric.higher_is_better});

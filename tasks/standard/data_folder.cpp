@@ -125,6 +125,13 @@ std::optional<DataFile> labels_among(const std::vector<DataFile>& files, const D
 
 }  // namespace
 
+std::vector<DataFile> files_in_folder(const fs::path& data_dir, const FolderLayout& layout) {
+  std::vector<DataFile> files;
+  if (const auto folder = task_folder(data_dir, layout))
+    list_files(*folder, kMaxFolderDepth, files);
+  return files;
+}
+
 std::optional<SplitFiles> find_split(const fs::path& data_dir, const FolderLayout& layout,
                                      std::string_view split) {
   const std::optional<fs::path> folder = task_folder(data_dir, layout);

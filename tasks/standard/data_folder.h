@@ -24,6 +24,10 @@ struct SplitFiles {
   std::optional<DataFile> labels;  // Where the publisher keeps them apart.
 };
 
+// All files in and below the task's folder, with zip archives opened. None if there is no folder.
+std::vector<DataFile> files_in_folder(const std::filesystem::path& data_dir,
+                                      const FolderLayout& layout);
+
 // `split` is "train", "validation" or "test". Nothing if the task's folder holds no such split.
 // Of several copies, a loose file wins over one in an archive, and JSON over other formats; a
 // choice that this leaves open is an Error.

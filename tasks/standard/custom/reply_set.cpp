@@ -30,7 +30,7 @@ class ReplySet final : public ItemSet {
   std::vector<Score> score_item(const Item& item,
                                 std::span<const Response> responses) const override {
     assert(responses.size() == 1);
-    return score_against(item.choices, responses[0].text);
+    return rules_.score(item.choices, responses[0].text);
   }
 
   Sample word(const Item& item, std::span<const Item* const> examples) const override {

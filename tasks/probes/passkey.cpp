@@ -13,12 +13,13 @@ std::unique_ptr<Task> make_passkey(Options& options) {
   const auto draw = [=](Rng& rng) {
     const double key_depth = depth.draw(rng);
     const std::string key = draw_number(rng, digits);
-    const Needle needle{fmt::format("The pass key is {}.", key), key, key_depth};
+    const Needle needle{fmt::format("The pass key is the number {}.", key), key, key_depth};
     return Probe{
         .instruction = "A pass key is hidden in the text below. Find it and remember it.",
         .needles = std::vector(repeats, needle),
         .question = "What is the pass key?",
-        .answer_prefix = "The pass key is",
+        // Without "the number", a small model often goes on to describe an object.
+        .answer_prefix = "The pass key is the number",
         .answers = {key},
     };
   };

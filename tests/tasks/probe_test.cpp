@@ -184,7 +184,7 @@ TEST_CASE("samples are the same on every platform") {
       digest.add(text.context).add(text.question).add(text.answer_prefix).add(text.answers[0]);
     }
   }
-  CHECK(digest.finish() == "a18e333828c21eda231b5a15235127d15b33d700bffce116cdf3fd4728d5e112");
+  CHECK(digest.finish() == "90ba79caa6045cce4d127402637ddeed55675e0b60be906a75622b4719dadb90");
 }
 
 TEST_CASE("filler_tokens adds exactly that many tokens, whatever the length") {

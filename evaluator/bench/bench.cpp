@@ -6,6 +6,7 @@
 #include "common/resources.h"
 #include "common/rng.h"
 #include "common/text.h"
+#include "evaluator/run/facts.h"
 #include "evaluator/run/machine.h"
 #include "evaluator/run/model.h"
 #include "evaluator/sweep/estimate.h"
@@ -16,17 +17,20 @@ namespace {
 
 constexpr int kQuestionTokens = 16;
 
-std::vector<Compression> cells_of(const Grid& grid) {
+std::vector<Compression> cells_of(const Grid& grid,
+                                  const std::function<void(std::string_view)>& notice) {
   std::vector<Compression> cells = {{std::make_shared<Policy>("full")}};
-  for (const std::string& spec : grid.policies) {
+  for (const std::string& spec : expand_policies(grid.policies)) {
     const auto policy = std::make_shared<Policy>(spec);
     if (!policy->evicts()) {
       if (policy->kv() != cells[0].policy->kv()) cells.push_back({policy});
       continue;
     }
     for (const Regime regime : grid.regimes) {
-      if (const auto reason = policy->why_not(regime))
-        throw Error("policy \"{}\": {}", spec, *reason);
+      if (const auto reason = policy->why_not(regime)) {
+        notice(fmt::format("{} does not apply in {}: {}", spec, to_string(regime), *reason));
+        continue;
+      }
       for (const std::string& budget : grid.budgets)
         cells.push_back({policy, Budget(budget), regime});
     }
@@ -52,6 +56,14 @@ Prompt random_prompt(const BenchRequest& request, const ModelConfig& model, int 
   for (int& id : prompt.question) id = rng.between(0, model.vocab_size - 1);
   std::iota(prompt.cells.begin(), prompt.cells.end(), 0);
   return prompt;
+}
+
+SampleFacts facts_for(std::span<const Compression> cells, ModelSource& source) {
+  const Wants wants = wants_of(cells);
+  if (!wants.tokenizer) return {};
+  FillerSource built_in;
+  return FactFinder(open_prompt_format(source, "off", false), built_in, wants, 0)
+      .facts_of(0, {}, {});
 }
 
 OpenModel open_for(const BenchRequest& request, ModelSource& source) {
@@ -86,15 +98,17 @@ BenchCell time_cell(const BenchRequest& request, Engine& engine, const MemoryPla
 BenchResult run_bench(const BenchRequest& request,
                       const std::function<void(std::string_view)>& notice) {
   const Grid& grid = request.config.grids.front();
-  const std::vector<Compression> cells = cells_of(grid);
+  const std::vector<Compression> cells = cells_of(grid, notice);
   std::unique_ptr<Backend> backend = make_backend(request.config.execution);
   ModelSource source(request.config.model);
   const OpenModel model = open_for(request, source);
   const MemoryPlan memory = plan_memory(request.config.execution, weight_bytes(model.weights));
+  const SampleFacts facts = facts_for(cells, source);
   std::vector<Prompt> prompts;
   for (const int length : grid.lengths) {
-    const Prompt& prompt =
+    Prompt& prompt =
         prompts.emplace_back(random_prompt(request, model.config, length, cells.size()));
+    prompt.facts = facts;
     memory.require(estimate_sweep(model.config, cells, prompt).least_cache_bytes, prompt.name);
   }
 

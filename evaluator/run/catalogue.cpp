@@ -39,6 +39,11 @@ std::vector<CatalogueSection> catalogue() {
   }
   CatalogueSection policies{"policies"};
   for (const PolicyEntry& entry : all_policies()) policies.items.push_back(describe_policy(entry));
+  CatalogueSection policy_suites{"policy-suites"};
+  for (const PolicySuite& suite : all_policy_suites()) {
+    policy_suites.items.push_back(
+        {std::string(suite.name), std::string(suite.summary), {{"policies", suite.specs}}});
+  }
   const CatalogueSection regimes{
       "regimes",
       {{to_string(Regime::kStreaming), "The budget holds after every token, so it bounds the peak"},
@@ -48,7 +53,7 @@ std::vector<CatalogueSection> catalogue() {
   for (const std::string& target : simd_targets()) {
     simd.items.push_back({target, simd.items.empty() ? "The default on this machine" : ""});
   }
-  return {tasks, suites, policies, regimes, simd};
+  return {tasks, suites, policies, policy_suites, regimes, simd};
 }
 
 std::string catalogue_to_json(const std::vector<CatalogueSection>& sections) {

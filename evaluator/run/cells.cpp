@@ -1,13 +1,26 @@
 #include "evaluator/run/cells.h"
 
 #include "common/lists.h"
+#include "evaluator/run/facts.h"
 
 namespace kvstress {
+namespace {
+
+// A probe's samples are all alike. In data, an item without its answer gets a warning instead.
+std::optional<std::string> why_no_oracle(const WorkSet& set, const Tokenizer& tokenizer) {
+  const bool may_have_needles =
+      set.task->kind() == RequestKind::kGenerate &&
+      (!is_probe(set.name) || has_needle(tokenizer, set.samples->sample(0)));
+  if (may_have_needles) return std::nullopt;
+  return "the task has no needle for an oracle to mark";
+}
+
+}  // namespace
 
 void resolve_policies(RunConfig& config) {
   for (Grid& grid : config.grids) {
     std::vector<std::string> specs;
-    for (const std::string& spec : grid.policies) {
+    for (const std::string& spec : expand_policies(grid.policies)) {
       const Policy policy(spec);
       const bool is_reference = !policy.evicts() && spec.find(':') == std::string::npos;
       add_new(specs, is_reference ? std::string(kFullPolicy) : policy.spec());
@@ -17,13 +30,14 @@ void resolve_policies(RunConfig& config) {
 }
 
 PlannedSet plan_cells(const RunConfig& config, const WorkSet& set, const ModelConfig& model,
-                      std::vector<InapplicableCell>& not_applicable) {
+                      const Tokenizer& tokenizer, std::vector<InapplicableCell>& not_applicable) {
   const CellKey full{set.name, set.length, std::string(kFullPolicy)};
   PlannedSet planned{set.name, set.length, set.samples->size(), {full}};
   const auto add = [&](const Policy& policy, CellKey key) {
     std::optional<std::string> reason = policy.why_not(model);
     if (!reason && key.regime) reason = set.task->why_not_in(*key.regime);
     if (!reason && key.regime) reason = policy.why_not(*key.regime);
+    if (!reason && policy.wants().answers) reason = why_no_oracle(set, tokenizer);
     if (!reason) return add_new(planned.cells, key);
     add_new(not_applicable, {std::move(key), *reason});
   };

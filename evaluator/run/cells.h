@@ -6,12 +6,13 @@
 
 namespace kvstress {
 
-// Refuses an unknown policy or key, and spells the reference as reports expect it.
+// Expands suites and swept values. Refuses an unknown policy or key, and spells the reference as
+// reports expect it.
 void resolve_policies(RunConfig& config);
 
 // `full` comes first. Cells that have no meaning go to `not_applicable`, with the reason.
 PlannedSet plan_cells(const RunConfig& config, const WorkSet& set, const ModelConfig& model,
-                      std::vector<InapplicableCell>& not_applicable);
+                      const Tokenizer& tokenizer, std::vector<InapplicableCell>& not_applicable);
 
 // One for each of the set's cells.
 std::vector<Compression> compressions_of(const PlannedSet& set);

@@ -108,7 +108,11 @@ void Preparation::plan(const Notice& notice) {
   manifest_.tasks = workload_->descriptions();
   bool uses_lengths = false;
   for (const WorkSet& set : workload_->sets()) {
-    manifest_.plan.push_back(plan_cells(config, set, model_, manifest_.not_applicable));
+    manifest_.plan.push_back(
+        plan_cells(config, set, model_, workload_->format().tokenizer(), manifest_.not_applicable));
+    if (wants_of(compressions_of(manifest_.plan.back())).filler_counts) {
+      manifest_.model.counted_filler_sha256 = workload_->filler().get().digest();
+    }
     uses_lengths |= set.length.has_value();
   }
   if (!uses_lengths && config.grids[0].lengths != Grid().lengths) {
@@ -127,8 +131,8 @@ std::vector<SetSweep> Preparation::sweeps(const RecordIndex& index) const {
   std::vector<SetSweep> sweeps;
   sweeps.reserve(manifest_.plan.size());
   for (size_t i = 0; i < manifest_.plan.size(); ++i) {
-    sweeps.emplace_back(workload_->sets()[i], manifest_.plan[i], workload_->format(), index,
-                        manifest_.config.shard);
+    sweeps.emplace_back(workload_->sets()[i], manifest_.plan[i], *workload_, index,
+                        manifest_.config);
   }
   return sweeps;
 }

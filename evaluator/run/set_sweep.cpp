@@ -71,13 +71,15 @@ std::string decode_reply(const Tokenizer& tokenizer, std::span<const int> ids,
   return tokenizer.decode(ids.first(ids.size() - (stopped ? 1 : 0)));
 }
 
-SetSweep::SetSweep(const WorkSet& set, const PlannedSet& planned, const PromptFormat& format,
-                   const RecordIndex& index, Shard shard)
+SetSweep::SetSweep(const WorkSet& set, const PlannedSet& planned, const Workload& workload,
+                   const RecordIndex& index, const RunConfig& config)
     : set_(set),
       planned_(planned),
-      format_(format),
+      format_(workload.format()),
       index_(index),
-      compressions_(compressions_of(planned)) {
+      compressions_(compressions_of(planned)),
+      facts_(format_, workload.filler(), wants_of(compressions_), config.seed) {
+  const Shard shard = config.shard;
   for (int sample = shard.index; sample < planned.samples; sample += shard.count) {
     const auto is_done = [&](const CellKey& cell) { return index.has(cell, sample); };
     if (!std::all_of(planned.cells.begin(), planned.cells.end(), is_done)) {
@@ -101,6 +103,8 @@ std::vector<Prompt> SetSweep::prompts_of(int index, const Sample& sample) const 
     prompt.max_new_tokens = request.max_new_tokens;
     prompt.stop_ids = format_.stop_ids();
     prompt.cells = cells;
+    prompt.facts = facts_.facts_of(
+        index, sample, request.choices.empty() ? request.context : request.choices[0].context);
     for (const Continuation& choice : request.choices) {
       prompt.choices.push_back({choice.context, choice.ids});
     }
@@ -155,6 +159,10 @@ std::vector<SampleRecord> SetSweep::records_of(int index, const Sample& sample,
     const int cell = outcomes[0][position].cell;
     record.cell = planned_.cells[cell];
     record.cache->number_type = compressions_[cell].policy->kv();
+    if (compressions_[cell].policy->wants().answers && !has_needle(format_.tokenizer(), sample)) {
+      record.warnings.emplace_back(
+          "the context does not hold the answer, so the oracle marked nothing");
+    }
     for (const Score& score : set_.samples->score(sample, responses)) {
       record.scores.push_back({score.metric, score.value, score.weight});
     }

@@ -1,6 +1,7 @@
 // One set of samples through its cells: samples become prompts, and outcomes become records.
 #pragma once
 
+#include "evaluator/run/facts.h"
 #include "evaluator/run/workload.h"
 #include "evaluator/store/record_index.h"
 #include "evaluator/sweep/estimate.h"
@@ -20,8 +21,8 @@ std::string decode_reply(const Tokenizer& tokenizer, std::span<const int> ids,
 class SetSweep {
  public:
   // The work is whatever `index` lacks now of the shard's samples. All must outlive this.
-  SetSweep(const WorkSet& set, const PlannedSet& planned, const PromptFormat& format,
-           const RecordIndex& index, Shard shard);
+  SetSweep(const WorkSet& set, const PlannedSet& planned, const Workload& workload,
+           const RecordIndex& index, const RunConfig& config);
 
   const PlannedSet& planned() const { return planned_; }
   int pending() const { return static_cast<int>(pending_.size()); }
@@ -47,6 +48,7 @@ class SetSweep {
   const PromptFormat& format_;
   const RecordIndex& index_;
   std::vector<Compression> compressions_;
+  FactFinder facts_;
   std::vector<int> pending_;
 };
 

@@ -59,6 +59,19 @@ std::optional<PromptFormat> open_format(ModelSource& source, bool is_needed, con
   }
 }
 
+SampleFacts facts_of(const Record& input, const PromptFormat& format, Wants wants,
+                     std::span<const int> context) {
+  Sample sample;
+  if (wants.answers && input.has("answer")) {
+    const bool is_list = input.at("answer").json().is_array();
+    for (const Record& answer : is_list ? input.items("answer") : std::vector{input.at("answer")}) {
+      sample.text.answers.push_back(answer.text());
+    }
+  }
+  FillerSource built_in;
+  return FactFinder(format, built_in, wants, 0).facts_of(0, sample, context);
+}
+
 void check_length(const Prompt& prompt, const ModelConfig& model, bool beyond_window,
                   const Notice& notice) {
   if (prompt.context.empty() && prompt.question.empty()) throw Error("{} is empty", prompt.name);
@@ -128,7 +141,14 @@ std::string trace_prompt(const TraceRequest& request, std::string_view input_tex
     prompt.context = std::move(ids.context);
     prompt.question = std::move(ids.question);
   }
-  if (format) add_all_new(prompt.stop_ids, format->stop_ids());
+  if (format) {
+    add_all_new(prompt.stop_ids, format->stop_ids());
+    prompt.facts = facts_of(input, *format, cell.policy->wants(), prompt.context);
+  }
+  if (cell.policy->wants().answers && prompt.facts.answers.empty()) {
+    throw Error("{} has nothing to mark: give {} an `answer` that its context holds",
+                request.policy, input_name);
+  }
   if (request.ignore_stop) prompt.stop_ids.clear();
   check_length(prompt, model, request.beyond_window, notice);
 

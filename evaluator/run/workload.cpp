@@ -19,13 +19,6 @@ bool is_of_family(std::string_view spec, TaskFamily family) {
   });
 }
 
-bool is_probe(std::string_view spec) { return is_of_family(spec, TaskFamily::kProbe); }
-
-bool is_filler_file(const std::string& filler) {
-  const std::string name = ascii_lower(filler);
-  return name != FillerSource::kBuiltIn && name != "c4";
-}
-
 MetricKind kind_of(Aggregate aggregate) {
   switch (aggregate) {
     case Aggregate::kBoundedMean:
@@ -41,6 +34,13 @@ MetricKind kind_of(Aggregate aggregate) {
 }
 
 }  // namespace
+
+bool is_probe(std::string_view spec) { return is_of_family(spec, TaskFamily::kProbe); }
+
+bool is_filler_file(const std::string& filler) {
+  const std::string name = ascii_lower(filler);
+  return name != FillerSource::kBuiltIn && name != "c4";
+}
 
 void resolve_tasks(RunConfig& config) {
   for (Grid& grid : config.grids) {

@@ -24,6 +24,8 @@ void resolve_tasks(RunConfig& config);
 
 // The name that the task's cells have.
 std::string task_label(std::string_view spec);
+// Whether its samples are made up around a needle, and not read from data.
+bool is_probe(std::string_view spec);
 // All but its data.
 TaskDescription describe_task(const std::string& label, const Task& task);
 
@@ -36,6 +38,7 @@ class Workload {
   void prepare(PromptFormat format, int window);
 
   const PromptFormat& format() const { return *format_; }
+  FillerSource& filler() const { return filler_; }
   const std::vector<WorkSet>& sets() const { return sets_; }
   std::vector<TaskDescription> descriptions() const;
 
@@ -43,7 +46,7 @@ class Workload {
   void add_set(size_t grid, const std::string& spec, const TaskSetup& setup);
 
   RunConfig config_;
-  FillerSource filler_;
+  mutable FillerSource filler_;  // It reads its text at first use.
   std::optional<PromptFormat> format_;
   std::map<std::string, std::unique_ptr<Task>> tasks_;  // By spec.
   std::vector<WorkSet> sets_;

@@ -31,6 +31,7 @@ void compare_models(Changes& changes, const Manifest& before, const Manifest& no
   compare_part("model weights", &ModelIdentity::weights_sha256);
   compare_part("model config", &ModelIdentity::config_sha256);
   compare_part("tokenizer", &ModelIdentity::tokenizer_sha256);
+  compare_part("the filler whose tokens a policy counts", &ModelIdentity::counted_filler_sha256);
   if (before.config.chat != now.config.chat) return;
   const auto template_of = [](const ModelIdentity& model) {
     return model.template_sha256.empty() ? "none" : "digest " + model.template_sha256.substr(0, 12);

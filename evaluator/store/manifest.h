@@ -31,7 +31,8 @@ struct ModelIdentity {
   std::string weights_sha256;
   std::string config_sha256;
   std::string tokenizer_sha256;
-  std::string template_sha256;  // Empty without a chat template.
+  std::string template_sha256;        // Empty without a chat template.
+  std::string counted_filler_sha256;  // Empty unless a policy counts the tokens of the filler.
 };
 
 // What computed a record. Records of one origin have the same bits.

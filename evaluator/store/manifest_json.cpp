@@ -134,6 +134,7 @@ constexpr std::pair<const char*, std::string ModelIdentity::*> kModelTexts[] = {
     {"config_sha256", &ModelIdentity::config_sha256},
     {"tokenizer_sha256", &ModelIdentity::tokenizer_sha256},
     {"template_sha256", &ModelIdentity::template_sha256},
+    {"counted_filler_sha256", &ModelIdentity::counted_filler_sha256},
 };
 
 Json model_to_json(const ModelIdentity& model) {

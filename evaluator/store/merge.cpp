@@ -40,6 +40,8 @@ void absorb(Manifest& merged, const Manifest& other) {
   // A part that has no use for filler or data says nothing about them.
   if (!config.data_dir) config.data_dir = other.config.data_dir;
   if (config.filler == RunConfig().filler) config.filler = other.config.filler;
+  if (merged.model.counted_filler_sha256.empty())
+    merged.model.counted_filler_sha256 = other.model.counted_filler_sha256;
   for (const PlannedSet& set : other.plan) {
     PlannedSet& joined = planned_set(merged.plan, set.task, set.length);
     joined.samples = std::max(joined.samples, set.samples);

@@ -32,8 +32,8 @@ TEST_CASE("matrix products and embeddings match the reference") {
   for (const NumberType type : {NumberType::kF32, NumberType::kF16, NumberType::kBf16}) {
     for (const int rows : {1, 2, 5, 7, 101}) {
       INFO(std::string(name_of(type)), ", rows ", rows);
-      check_against_reference(2e-5, [&](Backend& backend, Rng& rng) {
-        const int inputs = rng.between(1, 70);
+      check_against_reference(5e-5, [&](Backend& backend, Rng& rng) {
+        const int inputs = rng.between(1, 300);
         const int outputs = rng.between(1, 200);
         Linear weights{backend.pack(random_matrix(outputs, inputs, type, rng))};
         const Buffer x = random_rows(backend, rows, inputs, rng);
@@ -41,7 +41,7 @@ TEST_CASE("matrix products and embeddings match the reference") {
         std::vector<int> ids(rows);
         for (int& id : ids) id = rng.between(0, outputs - 1);
         backend.embed(*weights.matrix, ids, x, Store::kAdd);
-        backend.linear(x, weights, out, Store::kOverwrite);
+        backend.linear_part(x.columns(0, inputs / 2 + 1), *weights.matrix, (inputs - 1) / 2, out);
         weights.bias = random_rows(backend, 1, outputs, rng);
         backend.linear(x, weights, out, Store::kAdd);
         return backend.download(out);
@@ -56,8 +56,8 @@ TEST_CASE("a product's row has the same bits in any batch and on any number of t
     for (const int step : {203, 1, 4, 31}) {
       const auto backend = make_cpu_backend({.threads = 1 + step % 5, .simd = simd});
       Rng rng(7);
-      const Linear weights{backend->pack(random_matrix(131, 67, NumberType::kBf16, rng))};
-      const Buffer x = random_rows(*backend, 203, 67, rng);
+      const Linear weights{backend->pack(random_matrix(131, 167, NumberType::kBf16, rng))};
+      const Buffer x = random_rows(*backend, 203, 167, rng);
       const Buffer out = backend->allocate(203, 131);
       for (int first = 0; first < x.count; first += step) {
         const int count = std::min(step, x.count - first);

@@ -45,6 +45,8 @@ std::vector<float> exercise(Backend& backend, const AttentionShape& shape, const
           cache->key_cosines_with_mean(), cache->count_votes(2, 0.01F)}) {
       append(all, backend.download(scores.values));
     }
+    cache->visit_recent_attention(
+        0, 21, [&](int /*position*/, Rows attention) { append(all, backend.download(attention)); });
   }
   return all;
 }
@@ -79,6 +81,41 @@ TEST_CASE("attention and its statistics match the reference") {
     check_against_reference(1e-4, [&](Backend& backend, Rng& rng) {
       return exercise(backend, shape, needs, 200, rng);
     });
+  }
+}
+
+TEST_CASE("packed entries read back as the reference rounds them, also after they have moved") {
+  for (size_t index = 1; index < std::size(kKvTypes); ++index) {
+    for (const int head_dim : {64, 37}) {
+      KvFormat format{static_cast<KvType>(index), head_dim == 64
+                                                      ? kKvTypes[index].default_group
+                                                      : kKvTypes[index].default_group / 2};
+      if (format.is_kivi()) format.residual = 64;
+      if (format.is_fp8()) format.scale = 0.3F;
+      const AttentionShape shape{
+          .query_heads = 2, .kv_heads = 1, .head_dim = head_dim, .score_scale = 0.2F};
+      INFO(std::string(format.name()), ", head_dim ", head_dim);
+      for (const bool compares_entries : {true, false}) {
+        check_against_reference(compares_entries ? 0 : 1e-4, [&](Backend& backend, Rng& rng) {
+          const Buffer qkv = random_rows(backend, 290, qkv_width(shape), rng, 2);
+          std::unique_ptr<LayerCache> cache = backend.make_cache(shape, {});
+          attend(backend, *cache, shape, qkv.first(250), 250);
+          cache = cache->fork({.kv = format});
+          if (!format.is_kivi())
+            cache->evict({random_rows(backend, 1, 250, rng)}, std::vector{230}, {});
+          std::vector<float> outputs = attend(backend, *cache, shape, qkv.slice(250, 40), 1);
+          if (!compares_entries) return outputs;
+          const CacheBytes bytes = cache->bytes(0);
+          CHECK(bytes.allocated >= bytes.held);
+          CHECK(bytes.allocated <=
+                bytes.held + head_bytes({KvType::kF16}, head_dim, 16 + format.residual));
+          const HeadEntries entries = cache->read_entries(0, false);
+          std::vector<float> all = backend.download(entries.keys);
+          append(all, backend.download(entries.values));
+          return all;
+        });
+      }
+    }
   }
 }
 
@@ -139,8 +176,11 @@ TEST_CASE("a NaN in a key or a value reaches the output") {
       values[6 * 7 + column] = std::nanf("");
       const Buffer qkv = backend->allocate(300, 6);
       backend->upload(values, qkv);
-      const auto cache = backend->make_cache(shape, {});
-      CHECK(std::isnan(attend(*backend, *cache, shape, qkv, 300)[2 * 299]));
+      for (size_t type = 0; type < std::size(kKvTypes); ++type) {
+        const auto cache = backend->make_cache(
+            shape, {.kv = {static_cast<KvType>(type), kKvTypes[type].default_group, 128}});
+        CHECK(std::isnan(attend(*backend, *cache, shape, qkv, 1)[2 * 299]));
+      }
     }
   }
 }

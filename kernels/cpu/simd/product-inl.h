@@ -25,23 +25,31 @@ struct Lookahead {
   int step;
 };
 
+// Each run of inputs is summed from zero, and the runs are then added. One long chain would round
+// three times as badly, which shows in models whose logits are in the hundreds, such as Pythia.
+constexpr int kInputsPerRun = 128;
+
 template <NumberType kType>
 struct PanelKernel {
   static constexpr int kRowBytes = kPanelWidth * bytes_of(kType);
 
   template <int kRows>
   static HWY_NOINLINE void run(const Rows& x, const std::byte* panel, Lookahead ahead, float* out) {
-    RegisterTile<kRows> tile;
     const ptrdiff_t stride = x.stride;
-    for (const float *column = x.data, *end = column + x.width; column < end; ++column) {
-      Vector weights[kPanelVectors];
-      load_panel_row<kType>(panel, weights);
-      tile.add(column, stride, weights);
-      for (int line = 0; line < kRowBytes; line += kCacheLine) prefetch(ahead.address + line);
-      panel += kRowBytes;
-      ahead.address += ahead.step;
+    for (int first = 0; first < x.width; first += kInputsPerRun) {
+      RegisterTile<kRows> tile;
+      const float* end = x.data + std::min(x.width, first + kInputsPerRun);
+      for (const float* column = x.data + first; column < end; ++column) {
+        Vector weights[kPanelVectors];
+        load_panel_row<kType>(panel, weights);
+        tile.add(column, stride, weights);
+        for (int line = 0; line < kRowBytes; line += kCacheLine) prefetch(ahead.address + line);
+        panel += kRowBytes;
+        ahead.address += ahead.step;
+      }
+      if (first > 0) tile.add_rows(out, kPanelWidth);
+      tile.write(out, kPanelWidth);
     }
-    tile.write(out, kPanelWidth);
   }
 };
 

@@ -88,6 +88,15 @@ struct RegisterTile {
     }
   }
 
+  HWY_INLINE void add_rows(const float* rows, ptrdiff_t stride) {
+#pragma GCC unroll 24
+    for (int i = 0; i < kRows * kPanelVectors; ++i) {
+      const int row = i / kPanelVectors;
+      const int v = i % kPanelVectors;
+      sums[row][v] = hn::Add(sums[row][v], load(rows + row * stride + v * kLanes));
+    }
+  }
+
   HWY_INLINE void write(float* out, ptrdiff_t stride) const {
 #pragma GCC unroll 24
     for (int i = 0; i < kRows * kPanelVectors; ++i) {

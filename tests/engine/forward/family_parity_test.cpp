@@ -6,7 +6,7 @@
 #include "common/rng.h"
 #include "engine/model/family.h"
 #include "evaluator/sweep/sweep.h"
-#include "tests/support/support.h"
+#include "tests/evaluator/sweep/tiny_model.h"
 
 namespace kvstress {
 namespace {
@@ -101,8 +101,10 @@ TEST_CASE("the saved models would show a subtle mistake") {
 std::vector<Compression> applicable_cells(const ModelConfig& config, int budget) {
   std::vector<Compression> cells = {{std::make_shared<Policy>("full")}};
   for (const PolicyEntry& entry : all_policies().subspan(1)) {
+    // KVzip's extra pass has to fit the positions of the smallest models.
+    const std::string name = entry.name == "kvzip" ? "kvzip:chunk=10" : std::string(entry.name);
     for (const std::string options : {"", ":positions=slots"}) {
-      const auto policy = std::make_shared<Policy>(std::string(entry.name) + options);
+      const auto policy = std::make_shared<Policy>(name + options);
       INFO(policy->spec());
       // Learned positions are part of the cached entries, and cannot be re-indexed.
       const std::optional<std::string> reason = policy->why_not(config);
@@ -131,7 +133,8 @@ TEST_CASE("every policy works on every family, or says why not") {
     Prompt prompt{.context = {ids.begin() + kQuestionTokens, ids.end()},
                   .question = {ids.begin(), ids.begin() + kQuestionTokens},
                   .max_new_tokens = kNewTokens,
-                  .cells = std::vector<int>(cells.size())};
+                  .cells = std::vector<int>(cells.size()),
+                  .facts = test::tiny_facts(0)};
     std::iota(prompt.cells.begin(), prompt.cells.end(), 0);
     const std::vector<Outcome> outcomes = Sweep(engine, cells, {.list_kept = true}).run_one(prompt);
 
@@ -141,7 +144,11 @@ TEST_CASE("every policy works on every family, or says why not") {
       CHECK(outcomes[i].logprobs == outcomes[0].logprobs);
       const Outcome& compressed = outcomes[i + 1];
       CHECK(compressed.evicted > 0);
-      const size_t held = compressed.kept.back().back().size();
+      double held = 0;  // On average, since some policies share unevenly.
+      for (const auto& layer : compressed.kept) {
+        for (const auto& head : layer) held += static_cast<double>(head.size());
+      }
+      held /= static_cast<double>(config.layers.size()) * config.kv_heads;
       if (regime == Regime::kStreaming) {
         CHECK(held <= kBudget);
       } else {

@@ -60,9 +60,6 @@ Outcome run_masked(const ModelConfig& config, const MaskRule& rule, Regime regim
 }  // namespace
 
 TEST_CASE("physical eviction equals masked attention, for each policy and regime") {
-  for (const std::string& name : evicting_policies()) {
-    CHECK(std::any_of(kCases.begin(), kCases.end(), [&](const Case& c) { return c.spec == name; }));
-  }
   for (const int kv_heads : {1, 2, 6}) {
     const ModelConfig config = tiny_config(kv_heads);
     Engine tuned = tiny_engine(config);

@@ -36,6 +36,17 @@ inline Engine tiny_engine(const ModelConfig& config, const CpuOptions& options =
   return {config, tiny_weights(config), make_cpu_backend(options)};
 }
 
+inline SampleFacts tiny_facts(uint64_t seed) {
+  TokenizerFacts tokenizer{
+      std::vector<bool>(701), std::vector<int>(701), {1, 2}, {3, 4, 5}, {6, 7}, {8}};
+  Rng rng(0);
+  for (int& count : tokenizer.filler_counts) count = rng.between(0, 50);
+  return {.random_seed = seed,
+          .needles = {{11, 16}},
+          .answers = {{13, 15}},
+          .tokenizer = std::make_shared<TokenizerFacts>(tokenizer)};
+}
+
 // Tokens are distinct as far as the vocabulary goes: a repeated one ties with itself in the first
 // layer, and rounding then picks the survivor.
 inline Prompt random_prompt(int context, int question, int new_tokens, uint64_t seed) {
@@ -47,6 +58,7 @@ inline Prompt random_prompt(int context, int question, int new_tokens, uint64_t 
       .context = {ids.begin(), ids.begin() + context},
       .question = {ids.begin() + context, ids.begin() + context + question},
       .max_new_tokens = new_tokens,
+      .facts = tiny_facts(seed),
   };
 }
 
@@ -62,6 +74,18 @@ inline std::vector<std::string> evicting_policies() {
     if (entry.make != nullptr) names.emplace_back(entry.name);
   }
   return names;
+}
+
+// Every policy, and the options that take another path.
+inline std::vector<std::string> policy_variants() {
+  std::vector<std::string> specs = evicting_policies();
+  specs.insert(
+      specs.end(),
+      {"scissorhands:history=9:positions=slots", "scissorhands:threshold=topk:count=low:slope=1",
+       "nucleus:trim=on:history=3", "pyramidkv:recent=2", "h2o:scope=model",
+       "kvzip:chunk=32:gqa=mean:scope=layer", "adakv:base=expected-attention:sinks=1",
+       "tova:kv=int4", "keydiff:kv=int4:kv-from=answer:positions=slots"});
+  return specs;
 }
 
 inline Prompt with_all_cells(Prompt prompt, size_t cells) {

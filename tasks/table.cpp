@@ -17,6 +17,11 @@ std::unique_ptr<Task> make_lambada_openai(Options& options);
 std::unique_ptr<Task> make_wikitext(Options& options);
 std::unique_ptr<Task> make_perplexity(Options& options);
 std::unique_ptr<Task> make_custom(Options& options);
+std::unique_ptr<Task> make_ruler(Options& options);
+std::unique_ptr<Task> make_longbench(Options& options);
+std::unique_ptr<Task> make_kvpress(Options& options);
+std::unique_ptr<Task> make_squad(Options& options);
+std::unique_ptr<Task> make_gsm8k(Options& options);
 
 std::span<const TaskEntry> all_tasks() {
   static const std::vector<TaskEntry> kTasks = {
@@ -46,6 +51,78 @@ std::span<const TaskEntry> all_tasks() {
        make_perplexity},
       {"custom", TaskFamily::kStandard,
        "Your own multiple-choice or generation task: custom:file=my_task.json", make_custom},
+      {"niah_single_1", TaskFamily::kRuler, "RULER: one number in noise", make_ruler},
+      {"niah_single_2", TaskFamily::kRuler, "RULER: one number in running text", make_ruler},
+      {"niah_single_3", TaskFamily::kRuler,
+       "RULER: one UUID in running text, which shows an answer kept only in part", make_ruler},
+      {"niah_multikey_1", TaskFamily::kRuler,
+       "RULER: one of four keys' numbers, which shows keys confused", make_ruler},
+      {"niah_multikey_2", TaskFamily::kRuler,
+       "RULER: one number among nothing but other needles, so none stands out", make_ruler},
+      {"niah_multikey_3", TaskFamily::kRuler,
+       "RULER: one UUID among nothing but other UUIDs, so nothing is redundant", make_ruler},
+      {"niah_multivalue", TaskFamily::kRuler,
+       "RULER: all four numbers of one key, which shows recall that stops at the first",
+       make_ruler},
+      {"niah_multiquery", TaskFamily::kRuler, "RULER: the numbers of four keys at once",
+       make_ruler},
+      {"vt", TaskFamily::kRuler,
+       "RULER: every variable of a chain, where one lost link loses the rest", make_ruler},
+      {"cwe", TaskFamily::kRuler, "RULER: the ten commonest words of a list, which needs all of it",
+       make_ruler},
+      {"fwe", TaskFamily::kRuler,
+       "RULER: the three most frequent code words, which shows counts skewed by eviction",
+       make_ruler},
+      {"qa_1", TaskFamily::kRuler, "RULER: a SQuAD question among other paragraphs", make_ruler},
+      {"qa_2", TaskFamily::kRuler,
+       "RULER: a HotpotQA question, which needs two paragraphs among others", make_ruler},
+      {"narrativeqa", TaskFamily::kStandard, "LongBench: questions on a novel or a script",
+       make_longbench},
+      {"qasper", TaskFamily::kStandard, "LongBench: questions on a research paper", make_longbench},
+      {"multifieldqa_en", TaskFamily::kStandard, "LongBench: questions on documents of many kinds",
+       make_longbench},
+      {"hotpotqa", TaskFamily::kStandard, "LongBench: questions that join two Wikipedia passages",
+       make_longbench},
+      {"2wikimqa", TaskFamily::kStandard, "LongBench: questions of up to five hops",
+       make_longbench},
+      {"musique", TaskFamily::kStandard, "LongBench: questions composed of simpler ones",
+       make_longbench},
+      {"gov_report", TaskFamily::kStandard, "LongBench: the summary of a government report",
+       make_longbench},
+      {"qmsum", TaskFamily::kStandard, "LongBench: the summary of part of a meeting",
+       make_longbench},
+      {"multi_news", TaskFamily::kStandard, "LongBench: one summary of several news articles",
+       make_longbench},
+      {"trec", TaskFamily::kStandard, "LongBench: a question's type, from many examples",
+       make_longbench},
+      {"triviaqa", TaskFamily::kStandard, "LongBench: trivia with passages, from examples",
+       make_longbench},
+      {"samsum", TaskFamily::kStandard, "LongBench: the summary of a chat, from examples",
+       make_longbench},
+      {"passage_count", TaskFamily::kStandard, "LongBench: how many paragraphs are distinct",
+       make_longbench},
+      {"passage_retrieval_en", TaskFamily::kStandard,
+       "LongBench: which paragraph an abstract is of", make_longbench},
+      {"lcc", TaskFamily::kStandard, "LongBench: the next line of a long source file",
+       make_longbench},
+      {"repobench-p", TaskFamily::kStandard, "LongBench: the next line of code, given other files",
+       make_longbench},
+      {"lsht", TaskFamily::kStandard, "LongBench: a Chinese news item's class, from examples",
+       make_longbench},
+      {"passage_retrieval_zh", TaskFamily::kStandard,
+       "LongBench: which Chinese paragraph an abstract is of", make_longbench},
+      {"multifieldqa_zh", TaskFamily::kStandard,
+       "LongBench: refused, as it needs Chinese word segmentation", make_longbench},
+      {"dureader", TaskFamily::kStandard,
+       "LongBench: refused, as it needs Chinese word segmentation", make_longbench},
+      {"vcsum", TaskFamily::kStandard, "LongBench: refused, as it needs Chinese word segmentation",
+       make_longbench},
+      {"squad", TaskFamily::kStandard,
+       "Questions on one paragraph, from any file in SQuAD's layout", make_squad},
+      {"gsm8k", TaskFamily::kStandard,
+       "Word problems solved step by step, so errors in a long reply add up", make_gsm8k},
+      {"kvpress", TaskFamily::kStandard, "Records in kvpress's layout: kvpress:file=records.jsonl",
+       make_kvpress},
   };
   return kTasks;
 }
@@ -56,6 +133,15 @@ std::span<const Suite> all_suites() {
        "hellaswag,piqa,winogrande,mathqa,openbookqa,copa,rte,arc_easy,lambada_openai"},
       {"scissorhands-paper", "The 5-shot tasks and the C4 perplexity of the Scissorhands paper",
        "hellaswag:fewshot=5,mathqa:fewshot=5,piqa:fewshot=5,winogrande:fewshot=5,perplexity"},
+      {"ruler", "RULER's 13 tasks",
+       "niah_single_1,niah_single_2,niah_single_3,niah_multikey_1,niah_multikey_2,"
+       "niah_multikey_3,niah_multivalue,niah_multiquery,vt,cwe,fwe,qa_1,qa_2"},
+      {"ruler-niah", "RULER's eight needle tasks, which need no data and all take a depth",
+       "niah_single_1,niah_single_2,niah_single_3,niah_multikey_1,niah_multikey_2,"
+       "niah_multikey_3,niah_multivalue,niah_multiquery"},
+      {"longbench", "LongBench's 16 English and code tasks",
+       "narrativeqa,qasper,multifieldqa_en,hotpotqa,2wikimqa,musique,gov_report,qmsum,"
+       "multi_news,trec,triviaqa,samsum,passage_count,passage_retrieval_en,lcc,repobench-p"},
   };
   return kSuites;
 }

@@ -1,0 +1,203 @@
+// A LongBench task: finds its records and its prompt template, and words the one with the other.
+#include "common/error.h"
+#include "common/text.h"
+#include "datasets/hub.h"
+#include "datasets/url_cache.h"
+#include "tasks/imports/file_choice.h"
+#include "tasks/imports/kvpress_records.h"
+#include "tasks/imports/longbench_tasks.h"
+
+namespace kvstress {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr std::string_view kPromptsName = "dataset2prompt.json";
+constexpr std::string_view kPromptsUrl =
+    "https://raw.githubusercontent.com/THUDM/LongBench/2e00731f8d0bff23dc4325161044d0ed8af94c1e/"
+    "LongBench/config/dataset2prompt.json";
+constexpr std::string_view kPromptsSha256 =
+    "56d22ad4f382169c2b8a11ff4c982a4a1bea096c8152b0f0b85b64686b157c30";
+constexpr std::string_view kContextField = "{context}";
+
+// As Python's str.format, for plain {name} fields.
+std::string fill_fields(std::string_view pattern, const Record& record) {
+  std::string filled;
+  while (!pattern.empty()) {
+    const size_t close = pattern.starts_with('{') ? pattern.find('}') : std::string_view::npos;
+    const bool is_escape = pattern.starts_with("{{") || pattern.starts_with("}}");
+    if (is_escape || close == std::string_view::npos) {
+      filled += pattern[0];
+      pattern.remove_prefix(is_escape ? 2 : 1);
+    } else {
+      filled += record.text(pattern.substr(1, close - 1));
+      pattern.remove_prefix(close + 1);
+    }
+  }
+  return filled;
+}
+
+// The question starts after {context} and the newlines that follow it.
+SampleText word_record(std::string_view pattern, const Record& record) {
+  const size_t after_context = pattern.find(kContextField) + kContextField.size();
+  const size_t seam = std::min(pattern.find_first_not_of('\n', after_context), pattern.size());
+  SampleText text{.context = fill_fields(pattern.substr(0, seam), record),
+                  .question = fill_fields(pattern.substr(seam), record),
+                  .answers = answers_in(record.at("answers"))};
+  // With no question, the first new token would never meet a cut cache: the last line plays it.
+  if (text.question.empty()) {
+    const size_t line = text.context.rfind('\n', text.context.find_last_not_of(" \t\n")) + 1;
+    text.question = text.context.substr(line);
+    text.context.resize(line);
+  }
+  if (text.question.empty()) record.at("context").refuse("is empty");
+  return text;
+}
+
+WantedFile named_file(const std::string& name, std::string key) {
+  const std::string stem = name.substr(0, name.find('.') + 1);
+  return {.folders = {"longbench"},
+          .example = name,
+          .key = std::move(key),
+          .suitability = [=](const std::string& path) {
+            const std::string file = fs::path(path).filename();
+            return file == name ? 2 : file.starts_with(stem) ? 1 : 0;
+          }};
+}
+
+class LongBenchImport final : public Task {
+ public:
+  explicit LongBenchImport(Options& options)
+      : name_(options.name()),
+        task_(*find_longbench_task(name_)),
+        file_(options.text("file", "from --data-dir, else downloaded",
+                           "LongBench's records, or kvpress's")),
+        prompts_(options.text("prompts", "found with the data, else ours",
+                              "LongBench's dataset2prompt.json: a path, download or ours")),
+        max_length_(options.optional_integer("max_length", "about 500 below the window", 32,
+                                             Options::kNoLimit, "longer prompts are cut to this")),
+        samples_(options.optional_integer("samples", "--samples, else all", 1, Options::kNoLimit,
+                                          "the size of a seeded subset")) {}
+
+  RequestKind kind() const override { return RequestKind::kGenerate; }
+  std::vector<MetricSpec> metrics() const override {
+    return {{longbench_metric_name(task_.metric)}};
+  }
+  std::vector<Score> score_reply(const SampleText& text, std::string_view reply) const override {
+    return {{longbench_metric_name(task_.metric), score_longbench(task_, text, reply)}};
+  }
+
+  std::unique_ptr<SampleSet> prepare(const TaskSetup& setup) const override {
+    WordedSplit split{.task = name_,
+                      .official_items = task_.records,
+                      .samples = samples_,
+                      .overflow = Overflow::kCutMiddle,
+                      .max_length = max_length_,
+                      .uses_chat = task_.form == LongBenchForm::kChat};
+    const DataFile file = locate_records(setup, split.source);
+    std::optional<std::string> pattern;  // None for kvpress's records.
+    for_each_record_of(file, {name_, name_ + "_e"}, [&](const Record& record) {
+      if (split.records.empty()) pattern = start_split(record, setup, split);
+      split.records.push_back(pattern ? WordedRecord{word_record(*pattern, record), record.place()}
+                                      : read_kvpress_record(record));
+      SampleText& text = split.records.back().text;
+      if (pattern) text.max_new_tokens = task_.max_new_tokens;
+      if (task_.metric == LongBenchMetric::kClassification) {
+        text.classes = record.texts("all_classes");
+      }
+    });
+    return make_worded_set(std::move(split), *this, setup);
+  }
+
+ private:
+  DataFile locate_records(const TaskSetup& setup, std::string& source) const {
+    if (file_ || setup.data_dir) {
+      DataFile file =
+          file_ ? DataFile::parse(*file_)
+                : require_wanted_file(*setup.data_dir, named_file(name_ + ".jsonl", "file"));
+      source = file.name();
+      return file;
+    }
+    HubRepo repo(RepoKind::kDataset, "THUDM/LongBench");
+    DataFile file{repo.file("data.zip"), "data/" + name_ + ".jsonl"};
+    source = fmt::format("{}@{} {}", repo.id(), repo.commit(), name_);
+    return file;
+  }
+
+  // The first record tells the layout. Returns the template, unless the records are worded.
+  std::optional<std::string> start_split(const Record& first, const TaskSetup& setup,
+                                         WordedSplit& split) const {
+    if (first.has("dataset") && first.text("dataset").ends_with("_e")) {
+      split.official_items.reset();
+      split.warnings.emplace_back("The records are LongBench-E's, scored over all their lengths.");
+    }
+    if (is_kvpress_record(first)) {
+      if (prompts_) first.refuse("kvpress's records are already worded; leave out prompts=");
+      split.overflow = Overflow::kCutContextEnd;
+      split.uses_chat = true;
+      split.warnings.emplace_back("The wording, the cap and the truncation are kvpress's.");
+      return std::nullopt;
+    }
+    if (setup.chat_forced && !split.uses_chat) {
+      split.warnings.emplace_back("LongBench runs this task without a chat template.");
+    }
+    const std::optional<DataFile> prompts = locate_prompts(setup, split);
+    if (!prompts) {
+      split.warnings.push_back(fmt::format(
+          "The prompt's wording is kvstress's, so scores are not comparable with published ones; "
+          "prompts=PATH reads LongBench's {}.",
+          kPromptsName));
+      return std::string(task_.our_prompt);
+    }
+    const Record pattern = read_records(*prompts, {.format = RecordFormat::kJson}).at(0).at(name_);
+    if (pattern.text().find(kContextField) == std::string::npos) {
+      pattern.refuse("the template has no {context}");
+    }
+    split.source += fmt::format(", prompt from {}", prompts->path.filename().string());
+    return pattern.text();
+  }
+
+  std::optional<DataFile> locate_prompts(const TaskSetup& setup, WordedSplit& split) const {
+    const auto download = [] { return DataFile{download_url(kPromptsUrl, kPromptsSha256)}; };
+    if (prompts_) {
+      if (ascii_lower(*prompts_) == "ours") return std::nullopt;
+      return ascii_lower(*prompts_) == "download" ? download() : DataFile::parse(*prompts_);
+    }
+    if (file_) {
+      const fs::path beside = fs::path(*file_).replace_filename(kPromptsName);
+      if (std::error_code error; fs::exists(beside, error)) return DataFile{beside};
+    }
+    if (setup.data_dir) {
+      return find_wanted_file(*setup.data_dir, named_file(std::string(kPromptsName), "prompts"));
+    }
+    if (file_) return std::nullopt;  // Whoever names a local file does not expect a download.
+    try {
+      return download();
+    } catch (const Error&) {
+      split.warnings.emplace_back(
+          "LongBench's prompt templates could not be downloaded; prompts=download shows why.");
+      return std::nullopt;
+    }
+  }
+
+  std::string name_;
+  const LongBenchTask& task_;
+  std::optional<std::string> file_;
+  std::optional<std::string> prompts_;
+  std::optional<int> max_length_;
+  std::optional<int> samples_;
+};
+
+}  // namespace
+
+std::unique_ptr<Task> make_longbench(Options& options) {
+  if (find_longbench_task(options.name())->metric == LongBenchMetric::kNeedsSegmentation) {
+    options.refuse(fmt::format(
+        "{} is scored over Chinese words as jieba segments them, which kvstress cannot do; of "
+        "LongBench's Chinese tasks, lsht and passage_retrieval_zh run",
+        options.name()));
+  }
+  return std::make_unique<LongBenchImport>(options);
+}
+
+}  // namespace kvstress

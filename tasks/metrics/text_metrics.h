@@ -1,0 +1,54 @@
+// How close a reply is to a reference, from 0 to 1. Each follows the scorer that published figures
+// come from, oddities included. All text is valid UTF-8.
+#pragma once
+
+#include <algorithm>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace kvstress {
+
+using TextMetric = double (*)(std::string_view reply, std::string_view reference);
+
+// SQuAD's: over words in lower case, without ASCII punctuation and without a, an and the.
+double same_words(std::string_view reply, std::string_view reference);
+double word_f1(std::string_view reply, std::string_view reference);
+
+// Summary-level ROUGE-L (Lin 2004) as the Python package `rouge` has it: over distinct words.
+double rouge_l(std::string_view reply, std::string_view reference);
+
+// LongBench's: difflib's ratio, to two decimals, for the first line that is no comment or fence.
+double code_similarity(std::string_view reply, std::string_view reference);
+
+// LongBench's: the share of the reply's runs of digits that are `number`, as text.
+double share_of_numbers(std::string_view reply, std::string_view number);
+
+// LongBench's: 1 over the number of classes that the reply names, if `gold` is among them.
+double class_match(std::string_view reply, std::string_view gold,
+                   std::span<const std::string> classes);
+
+// RULER's: the share of the answers that occur in the reply, in any letter case.
+double ruler_recall(std::string_view reply, std::span<const std::string> answers);
+
+// lm-eval's two filters for GSM8K: the number after the first `#### `, and the last number of all.
+double marked_number_match(std::string_view reply, std::string_view solution);
+double last_number_match(std::string_view reply, std::string_view solution);
+
+template <typename Metric>
+double best_over(std::span<const std::string> references, std::string_view reply, Metric metric) {
+  double best = 0;
+  for (const std::string& reference : references) best = std::max(best, metric(reply, reference));
+  return best;
+}
+
+// The first line after any leading newlines.
+std::string_view first_line_of(std::string_view reply);
+
+// The longest runs of characters that belong, in order.
+std::vector<std::string_view> runs_of(std::string_view text, bool (*belongs)(char32_t));
+// Python's str.split().
+std::vector<std::string_view> split_at_spaces(std::string_view text);
+
+}  // namespace kvstress

@@ -1,0 +1,114 @@
+// One of RULER's 13 tasks: generated for the model's tokenizer, or read from RULER's own files.
+#include <cassert>
+
+#include "common/error.h"
+#include "tasks/imports/ruler_files.h"
+#include "tasks/ruler/generator.h"
+#include "tasks/ruler/scoring.h"
+#include "tasks/standard/item_set.h"
+
+namespace kvstress {
+namespace {
+
+constexpr int kUsualSamples = 20;
+
+class GeneratedRulerSet final : public SampleSet {
+ public:
+  GeneratedRulerSet(const Task& task, const std::string& name,
+                    std::unique_ptr<RulerGenerator> generator, int size, const TaskSetup& setup)
+      : task_(task),
+        generator_(std::move(generator)),
+        size_(std::min(size, generator_->most_samples())),
+        // Neither the length nor an option is part of the seed, so a sweep over them is paired.
+        rng_(Rng(setup.seed).derive(name)),
+        data_(generator_->data()),
+        warnings_{"The wording is kvstress's, so scores are not RULER's to the digit."} {
+    int least = 0;
+    for (int index = 0; index < size_; ++index) {
+      least = std::max(least, generator_->least_tokens(index, rng_.derive(index)));
+    }
+    if (auto warning = check_probe_length(name, least, setup)) warnings_.push_back(*warning);
+    if (auto partial = partial_split_warning(data_)) warnings_.push_back(*partial);
+    generator_->make(0, rng_.derive(0));  // What cannot make a sample fails now, not in the run.
+  }
+
+  int size() const override { return size_; }
+  Sample sample(int index) const override { return generator_->make(index, rng_.derive(index)); }
+  std::vector<Score> score(const Sample& sample,
+                           std::span<const Response> responses) const override {
+    assert(responses.size() == 1);
+    return task_.score_reply(sample.text, responses[0].text);
+  }
+  DataInfo data() const override { return data_; }
+  std::vector<std::string> warnings() const override { return warnings_; }
+
+ private:
+  const Task& task_;
+  std::unique_ptr<RulerGenerator> generator_;
+  int size_;
+  Rng rng_;
+  DataInfo data_;
+  std::vector<std::string> warnings_;
+};
+
+class RulerTask final : public Task {
+ public:
+  explicit RulerTask(Options& options) : name_(options.name()), kind_(*ruler_kind_of(name_)) {
+    constexpr std::array kDesigns = {design_needles, design_variables, design_common_words,
+                                     design_frequent_words, design_documents};
+    file_ =
+        options.text("file", "none", "a file of RULER's or kvpress's; --lengths does not apply");
+    const bool published =
+        !file_ && "published" == options.choice("source", {"generated", "published"},
+                                                "published finds such a file for each length");
+    samples_ = options.optional_integer("samples", "--samples, else 20 or a whole file", 1,
+                                        1'000'000, "how many samples to run");
+    if (file_ || published) return;  // The other keys could change nothing, so they are refused.
+    design_ = kDesigns.at(static_cast<size_t>(kind_))(options);
+    form_ = options.choice("form", {"auto", "chat", "completion"},
+                           "a question, or only a sentence to finish; auto follows --chat");
+    absent_ = "absent" == options.choice("control", {"none", "absent"},
+                                         "absent leaves the answers out of the context");
+  }
+
+  RequestKind kind() const override { return RequestKind::kGenerate; }
+  bool has_length() const override { return !file_; }
+  std::vector<MetricSpec> metrics() const override { return {{"contains"}, {"exact_match"}}; }
+  std::vector<Score> score_reply(const SampleText& text, std::string_view reply) const override {
+    return score_ruler(kind_, text, reply);
+  }
+
+  std::unique_ptr<SampleSet> prepare(const TaskSetup& setup) const override {
+    if (!design_) {
+      WordedSplit split = file_ ? read_ruler_file(name_, DataFile::parse(*file_))
+                                : load_published_ruler(name_, setup);
+      split.samples = samples_;
+      return make_worded_set(std::move(split), *this, setup);
+    }
+    check_probe_length(name_, 0, setup);  // Before any work that grows with the length.
+    RulerFrame frame{
+        .format = form_ == "completion" ? PromptFormat(setup.format->tokenizer()) : *setup.format,
+        .absent = absent_,
+        .length = setup.length.value(),
+        .cap = ruler_cap(kind_)};
+    frame.asks = frame.format.is_chat() || form_ == "chat";
+    return std::make_unique<GeneratedRulerSet>(
+        *this, name_, design_(frame, setup),
+        samples_.value_or(setup.samples.value_or(kUsualSamples)), setup);
+  }
+
+ private:
+  std::string name_;
+  RulerKind kind_;
+  std::optional<std::string> file_;
+  std::optional<int> samples_;
+  RulerDesign design_;  // None for imported records.
+  std::string form_;
+  bool absent_ = false;
+};
+
+}  // namespace
+
+std::unique_ptr<Task> make_ruler(Options& options) { return std::make_unique<RulerTask>(options); }
+
+}  // namespace kvstress

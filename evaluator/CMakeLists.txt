@@ -25,7 +25,7 @@ list(TRANSFORM record_sources PREPEND ${PROJECT_SOURCE_DIR}/)
 add_custom_command(
   OUTPUT build_id.cpp
   COMMAND ${CMAKE_COMMAND} -DROOT=${PROJECT_SOURCE_DIR} -DSOURCE_LIST=record_sources.txt
-          -DCOMPILER=${CMAKE_CXX_COMPILER_ID}-${CMAKE_CXX_COMPILER_VERSION}
+          "-DCOMPILER=${CMAKE_CXX_COMPILER_ID} ${CMAKE_CXX_COMPILER_VERSION} ${CMAKE_CXX_FLAGS}."
           -DVERSION=${PROJECT_VERSION} -DOUTPUT=build_id.cpp
           -P ${PROJECT_SOURCE_DIR}/cmake/build_id.cmake
   DEPENDS ${record_sources} ${CMAKE_CURRENT_BINARY_DIR}/record_sources.txt

@@ -15,13 +15,13 @@ namespace {
 // A signal handler can reach nothing but a global.
 std::atomic<int> stop_signal = 0;
 
-// The first signal lets the run bring its report up to date. A second one ends the process at
-// once, which the journal also survives.
+// A signal lets the run bring its report up to date. A second Ctrl-C ends the process at once,
+// which the journal also survives.
 void catch_stop_signals() {
   struct sigaction action = {};
   action.sa_handler = [](int number) { stop_signal = number; };
-  action.sa_flags = SA_RESETHAND | SA_RESTART;
   for (const int number : {SIGINT, SIGTERM, SIGHUP}) {
+    action.sa_flags = SA_RESTART | (number == SIGINT ? SA_RESETHAND : 0);
     struct sigaction before = {};
     sigaction(number, nullptr, &before);
     // Under nohup, a hang-up stays ignored.

@@ -105,6 +105,7 @@ void Preparation::plan(const Notice& notice) {
                      .config_sha256 = config_digest(folder),
                      .tokenizer_sha256 = workload_->format().tokenizer().digest(),
                      .template_sha256 = workload_->format().template_digest()};
+  if (workload_->format().is_chat()) manifest_.model.template_date = kTemplateDate;
   manifest_.tasks = workload_->descriptions();
   bool uses_lengths = false;
   for (const WorkSet& set : workload_->sets()) {

@@ -133,6 +133,9 @@ Agenda make_agenda(const Preparation& preparation, const RecordIndex& index,
 
 void work_through(const Agenda& agenda, Engine& engine, const MemoryPlan& memory, RunWriter& writer,
                   const RunObserver& observer) {
+  for (const TaskDescription& task : writer.manifest().tasks) {
+    for (const std::string& warning : task.warnings) observer.notice(task.name + ": " + warning);
+  }
   const bool is_long = agenda.seconds(kTypicalSpeed) > kSecondsWorthATrial;
   const MachineSpeed speed = is_long ? measure_machine_speed(engine.backend()) : kTypicalSpeed;
   Worker worker(writer, observer, Pace(agenda.seconds(speed), is_long));

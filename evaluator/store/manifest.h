@@ -32,6 +32,7 @@ struct ModelIdentity {
   std::string config_sha256;
   std::string tokenizer_sha256;
   std::string template_sha256;  // Empty without a chat template.
+  std::string template_date;    // The fixed day that the template saw.
 };
 
 // What computed a record. Records of one origin have the same bits.

@@ -134,6 +134,7 @@ constexpr std::pair<const char*, std::string ModelIdentity::*> kModelTexts[] = {
     {"config_sha256", &ModelIdentity::config_sha256},
     {"tokenizer_sha256", &ModelIdentity::tokenizer_sha256},
     {"template_sha256", &ModelIdentity::template_sha256},
+    {"template_date", &ModelIdentity::template_date},
 };
 
 Json model_to_json(const ModelIdentity& model) {

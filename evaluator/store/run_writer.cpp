@@ -1,6 +1,7 @@
 #include "evaluator/store/run_writer.h"
 
 #include <algorithm>
+#include <tuple>
 
 #include "common/files.h"
 #include "reports/run_files.h"
@@ -41,8 +42,14 @@ void RunWriter::begin() {
 
 void RunWriter::append(std::span<const SampleRecord> records) {
   index_matches_journal_ = false;
-  std::string lines;
+  // In their final order, so that a run of one task and length never needs a sorted second copy.
+  std::multimap<std::tuple<int, bool, CellKey>, const SampleRecord*> sorted;
   for (const SampleRecord& record : records) {
+    sorted.emplace(std::tuple(record.sample, !record.cell.is_full(), record.cell), &record);
+  }
+  std::string lines;
+  for (const auto& entry : sorted) {
+    const SampleRecord& record = *entry.second;
     const std::string line = record_to_json(record);
     const LinePlace place{journal_->size() + std::ssize(lines), std::ssize(line)};
     if (index_.add(record, line, place) == RecordIndex::Arrival::kNew) lines += line + '\n';

@@ -102,6 +102,7 @@ TEST_CASE("a full disk stops the run with its cause, and loses nothing") {
     CHECK(contains(here.refuse(command + "cramped", {.file_size_limit = room}), "cannot write"));
   }
   CHECK(here.size("cramped/samples.jsonl") > 0);
+  CHECK(here.records("roomy").starts_with(here.records("cramped")));
   here.succeed(command + "cramped");
   CHECK(here.snapshot("cramped") == here.snapshot("roomy"));
 }

@@ -50,7 +50,7 @@ std::string as_lines(const std::vector<SampleRecord>& records) {
 Report write_run(const fs::path& folder, const std::vector<SampleRecord>& records, int samples) {
   RunWriter writer(folder, manifest_of(samples));
   writer.begin();
-  writer.append(records);
+  for (const SampleRecord& record : records) writer.append({&record, 1});
   return writer.finish();
 }
 

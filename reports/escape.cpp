@@ -143,7 +143,8 @@ std::vector<std::string> wrap_text(std::string_view text, int width) {
   std::vector<std::string> lines;
   do {
     const size_t bytes = first_line_bytes(text, width);
-    lines.emplace_back(text.substr(0, bytes));
+    const std::string_view line = text.substr(0, bytes);
+    lines.emplace_back(line.substr(0, line.find_last_not_of(' ') + 1));
     text.remove_prefix(std::min(text.find_first_not_of(' ', bytes), text.size()));
   } while (!text.empty());
   return lines;

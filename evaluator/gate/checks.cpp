@@ -116,7 +116,7 @@ std::string advice(const Check& check, const MetricDescription& metric) {
   if (!metric.is_bounded()) return text;
   if (check.limit == 0) return text + ", since no interval shows a drop of 0: try --observed";
   const double fewest = fewest_samples_to_pass(check.limit);
-  if (check.n >= fewest || fewest == check.samples_to_decide) return text;
+  if (check.n >= fewest || (check.lost.empty() && check.gained.empty())) return text;
   return text + fmt::format(", and with no sample flipped a pass takes {:.0f}", fewest);
 }
 

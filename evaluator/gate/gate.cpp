@@ -41,9 +41,8 @@ std::vector<Check> check_cell(const IndexedRun& run, const Cell& cell, const Ind
     return {{.cell = cell.key, .verdict = Verdict::kSkipped, .reason = "no limit applies to it"}};
   }
   for (Check& check : checks) {
-    for (const CellWarning& warning : cell.warnings) {
-      check.warnings.push_back(warning.message(cell.n));
-    }
+    check.warnings = cell.warnings;
+    check.cell_samples = cell.n;
   }
   return checks;
 }
@@ -92,6 +91,13 @@ std::string_view to_string(Verdict verdict) {
   return kNames.at(static_cast<size_t>(verdict));
 }
 
+std::vector<std::string> Check::warning_messages() const {
+  std::vector<std::string> messages;
+  messages.reserve(warnings.size());
+  for (const CellWarning& warning : warnings) messages.push_back(warning.message(cell_samples));
+  return messages;
+}
+
 int GateResult::count(Verdict of) const {
   return static_cast<int>(std::count_if(checks.begin(), checks.end(),
                                         [&](const Check& check) { return check.verdict == of; }));
@@ -116,6 +122,9 @@ GateResult judge(const StoredRun& run, const StoredRun* baseline, const GateRule
   if (baseline != nullptr) {
     result.baseline = baseline->name;
     add_run_notes(*baseline, "baseline", result);
+    if (baseline->report.model_name != run.report.model_name) {
+      result.warnings.push_back("the baseline is of another model: " + baseline->report.model_name);
+    }
   }
   // The intervals hold for a number of samples that was fixed beforehand, not for a part of them.
   if (!result.obstacles.empty()) return result;

@@ -31,7 +31,10 @@ struct Check {
   // Undecided only because the interval holds the limit. Anything else needs a change of set-up.
   bool lacks_samples = false;
   std::optional<int> samples_to_decide;
-  std::vector<std::string> warnings;  // The cell's.
+  std::vector<CellWarning> warnings;
+  int cell_samples = 0;  // What the warnings' counts are out of.
+
+  std::vector<std::string> warning_messages() const;
 };
 
 struct GateResult {

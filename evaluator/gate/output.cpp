@@ -5,7 +5,6 @@
 #include <algorithm>
 #include <array>
 #include <map>
-#include <set>
 
 #include "common/text.h"
 #include "reports/escape.h"
@@ -46,15 +45,16 @@ std::string flipped(const Check& check) {
 
 // The run's, then each of the cells' once.
 std::vector<std::string> warnings_of(const GateResult& result) {
-  std::map<std::string, std::set<CellKey>> cells;
+  std::map<std::string, std::map<CellKey, std::string>> messages;  // By text, then by cell.
   for (const Check& check : result.checks) {
-    for (const std::string& warning : check.warnings) cells[warning].insert(check.cell);
+    for (const CellWarning& warning : check.warnings) {
+      messages[warning.text][check.cell] = warning.message(check.cell_samples);
+    }
   }
   std::vector<std::string> all = result.warnings;
-  for (const auto& [warning, keys] : cells) {
-    all.push_back(fmt::format(
-        "{} ({})", warning,
-        keys.size() == 1 ? keys.begin()->name() : fmt::format("{} cells", keys.size())));
+  for (const auto& [text, cells] : messages) {
+    all.push_back(cells.size() == 1 ? cells.begin()->first.name() + ": " + cells.begin()->second
+                                    : fmt::format("in {} cells, {}", cells.size(), text));
   }
   return all;
 }
@@ -123,7 +123,7 @@ std::string gate_junit(const GateResult& result) {
     cases += test_case("kvstress", obstacle, Verdict::kUndecided, obstacle, {});
   }
   for (const Check& check : result.checks) {
-    std::vector<std::string> details = check.warnings;
+    std::vector<std::string> details = check.warning_messages();
     if (!flipped(check).empty()) details.insert(details.begin(), flipped(check));
     const std::string limit = check.limit_name.empty() ? "" : ": " + check.limit_name;
     cases += test_case("kvstress." + check.cell.task, check.cell.name() + limit, check.verdict,

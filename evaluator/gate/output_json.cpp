@@ -16,7 +16,7 @@ Json check_to_json(const Check& check) {
   json["lost"] = check.lost;
   json["gained"] = check.gained;
   json["samples_to_decide"] = or_null(check.samples_to_decide);
-  json["warnings"] = check.warnings;
+  json["warnings"] = check.warning_messages();
   return json;
 }
 

@@ -23,6 +23,8 @@ th, td { padding: .2em .7em; text-align: left; vertical-align: baseline; }
 thead tr { border-bottom: 1px solid #222; }
 tbody tr:hover { background: #f3f6f9; }
 tbody th { font-weight: normal; font-style: italic; padding-top: .7em; }
+sup { line-height: 0; }
+td > sup, .note sup { vertical-align: baseline; }
 th small { font-weight: normal; }
 .number { text-align: right; padding-right: .3em; }
 .number, .detail { white-space: nowrap; }

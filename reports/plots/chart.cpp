@@ -13,7 +13,8 @@ namespace {
 // Okabe and Ito's palette for colour-blind readers, without its pale yellow.
 constexpr std::array kColours = {"#0072b2", "#d55e00", "#009e73", "#cc79a7",
                                  "#e69f00", "#56b4e9", "#444444"};
-constexpr std::array kDashes = {"none", "7 3", "2 2.5", "9 3 2 3", "4 4", "12 4"};
+constexpr std::array kDashes = {"none", "7 3",  "2 2.5",       "9 3 2 3",
+                                "4 4",  "12 4", "6 2 1 2 1 2", "3 6"};
 constexpr Pen kGridPen{.colour = "#e4e4e4"};
 constexpr Pen kFullPen{.colour = "#000000", .width = 1};
 

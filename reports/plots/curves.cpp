@@ -97,6 +97,7 @@ std::optional<Figure> budget_chart(ChartBuilder builder, std::span<const Cell* c
   }
   if (builder.xs.empty()) return std::nullopt;
   builder.add_level_of_full();
+  if (of_shares) builder.xs.push_back(100);
   builder.chart.x = of_shares ? from_zero("budget (% of the entries kept)", builder.xs)
                               : logarithmic_axis("budget (entries per KV head)", builder.xs, 2);
   return builder.draw(cells[0]->key.regime);
@@ -125,12 +126,15 @@ std::optional<Figure> memory_chart(ChartBuilder builder, std::vector<const Cell*
   return builder.draw(regime);
 }
 
-// The middle of the positions that `perplexity@64-127` covers, if it is such a slice of `metric`.
-std::optional<double> middle_position(std::string_view name, const std::string& metric) {
+// The middle of the positions that `perplexity@64-127` covers, if it is a slice of this kind.
+std::optional<double> middle_position(std::string_view name, const View& view) {
+  const std::string& metric = view.metric->name;
   if (!name.starts_with(metric + "@")) return std::nullopt;
   const std::vector<std::string> ends = split(name.substr(metric.size() + 1), '-');
   if (ends.size() != 2 || !parse_integer(ends[0]) || !parse_integer(ends[1])) return std::nullopt;
-  return (*parse_real(ends[0]) + *parse_real(ends[1])) / 2;
+  double last = *parse_real(ends[1]);
+  if (view.length) last = std::min(last, *view.length - 1.0);
+  return (*parse_real(ends[0]) + last) / 2;
 }
 
 }  // namespace
@@ -174,7 +178,7 @@ std::vector<Figure> plot_positions(const PlotSource& source) {
       const Cell& cell = *view.cells[i];
       if (cell.key.regime) regime = cell.key.regime;
       for (const CellMetric& slice : cell.metrics) {
-        const std::optional<double> x = middle_position(slice.name, view.metric->name);
+        const std::optional<double> x = middle_position(slice.name, view);
         if (x) builder.add(show_method(cell.key), i, cell, slice, *x);
       }
     }

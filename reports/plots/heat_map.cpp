@@ -58,7 +58,7 @@ void draw_box(Canvas& canvas, Point corner, Point size, const DepthScore& box) {
   constexpr MetricKind kKind = MetricKind::kBoundedMean;
   canvas.box(corner, {size.x - 2, size.y - 2}, colour_at(box.score.value));
   Font font{.size = 12.5, .anchor = "middle", .bold = true};
-  font.colour = box.score.value < 0.45 ? "#ffffff" : "#000000";
+  font.colour = box.score.value < 0.48 ? "#ffffff" : "#000000";
   const double x = corner.x + size.x / 2 - 1;
   canvas.text({x, corner.y + 16}, show_number(box.score.value, kKind), font);
   font = {.size = 9, .anchor = "middle", .colour = font.colour};

@@ -44,7 +44,7 @@ std::string Footnotes::marks(const Cell& cell) {
   for (const CellWarning& warning : cell.warnings) {
     if (std::count(shared_.begin(), shared_.end(), warning.message(cell.n)) > 0) continue;
     all.push_back(mark(warning.text));
-    if (warning.samples && warning.samples != cell.n) {
+    if (warning.samples) {
       all.back() += fmt::format("({})", *warning.samples);
       marked_[index_of(warning.text)].has_count = true;
     }
@@ -57,9 +57,9 @@ std::vector<TableNote> Footnotes::notes() const {
   all.reserve(shared_.size() + marked_.size());
   for (const std::string& message : shared_) all.push_back({.text = message});
   for (size_t i = 0; i < marked_.size(); ++i) {
-    const char* count =
-        marked_[i].has_count ? " (in brackets: on how many samples, if not all)" : "";
-    all.push_back({letters(i), marked_[i].text + count});
+    const auto& [text, has_count] = marked_[i];
+    all.push_back(has_count ? TableNote{letters(i) + "(N)", "on N samples, " + text}
+                            : TableNote{letters(i), text});
   }
   return all;
 }

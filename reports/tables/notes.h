@@ -14,7 +14,7 @@ class Footnotes {
   // What all of `cells` share is said once, and gets no mark.
   explicit Footnotes(std::span<const Cell* const> cells);
 
-  // "a,b(3)", where 3 is the number of samples concerned, if it is not all of them.
+  // "a,b(3)", where 3 is the number of samples concerned.
   std::string marks(const Cell& cell);
   std::string mark(const std::string& text);
   std::vector<TableNote> notes() const;

@@ -13,7 +13,8 @@ namespace kvstress {
 namespace {
 
 // As many as fit a terminal, or a page of a paper.
-constexpr size_t kMostColumns = 4;
+constexpr size_t kMethodsAcross = 4;
+constexpr size_t kSourcesAcross = 3;
 
 // One side of the table lists views, and the other methods: cells without their task and length.
 struct Source {
@@ -51,7 +52,7 @@ std::string counts_of(const View& view) {
 }
 
 TableEntry score_entry(const View& view, const Cell* cell, Footnotes& footnotes) {
-  if (cell == nullptr) return {"n/a"};
+  if (cell == nullptr) return {"-"};
   const Interval& score = view.score(*cell)->score;
   std::string text = show_number(score.value, view.metric->kind);
   if (const std::optional<CellCache>& cache = cell->cache) {
@@ -110,10 +111,10 @@ Table grid(std::string_view title, std::span<const Source> sources,
 
 // Every block starts with the first item, which is what the others are read against.
 template <typename Item>
-std::vector<std::vector<Item>> in_blocks(const std::vector<Item>& items) {
+std::vector<std::vector<Item>> in_blocks(const std::vector<Item>& items, size_t most) {
   std::vector<std::vector<Item>> blocks = {{items[0]}};
   for (size_t i = 1; i < items.size(); ++i) {
-    if (blocks.back().size() == kMostColumns) blocks.push_back({items[0]});
+    if (blocks.back().size() == most) blocks.push_back({items[0]});
     blocks.back().push_back(items[i]);
   }
   return blocks;
@@ -139,8 +140,15 @@ std::vector<Table> tasks_side_by_side(std::span<const View> views) {
   }
   if (sources.size() < 2) return {};
   std::vector<Table> tables;
-  for (const std::vector<CellKey>& methods : in_blocks(methods_of(sources))) {
-    tables.push_back(grid("All tasks", sources, methods, Across::kMethods));
+  const std::vector<CellKey> methods = methods_of(sources);
+  if (sources.size() < methods.size() && methods.size() > kMethodsAcross) {
+    for (const std::vector<Source>& block : in_blocks(sources, kSourcesAcross)) {
+      tables.push_back(grid("All tasks", block, methods_of(block), Across::kSources));
+    }
+    return tables;
+  }
+  for (const std::vector<CellKey>& block : in_blocks(methods, kMethodsAcross)) {
+    tables.push_back(grid("All tasks", sources, block, Across::kMethods));
   }
   return tables;
 }
@@ -167,7 +175,7 @@ std::vector<Table> runs_side_by_side(std::span<const StoredRun> runs,
     // Shots and the split may differ between the runs, so the title names neither.
     const std::string title =
         show_task({.name = first.task->name}, first.length) + ": " + show_metric(*first.metric);
-    for (const std::vector<Source>& block : in_blocks(sources)) {
+    for (const std::vector<Source>& block : in_blocks(sources, kSourcesAcross)) {
       tables.push_back(grid(title, block, methods_of(block), Across::kSources));
     }
   }

@@ -68,8 +68,10 @@ inline constexpr std::string_view kTableLegend =
 
 // A row per cell, with its score, its difference from `full` and its memory.
 Table cell_table(const View& view);
-// A row per task and a column per method, in tables of a few columns each.
+// Tasks against methods, with the fewer of the two across, in tables of a few columns each.
 std::vector<Table> tasks_side_by_side(std::span<const View> views);
+// For RULER's tasks: a row per method, with its mean at each length and its effective length.
+std::vector<Table> effective_length_tables(const Report& report);
 // For each view that several runs have: a row per method and a column per run.
 std::vector<Table> runs_side_by_side(std::span<const StoredRun> runs, const ReportOptions& options);
 

@@ -52,7 +52,7 @@ std::string row_text(const Table& table, const std::vector<TableEntry>& entries,
       return is_head || i == 0 ? escape_latex(text) : number_text(text);
     };
     const auto& [text, detail, marks] = entries[i];
-    upper.push_back(typeset(text) + (marks.empty() ? "" : "\\textsuperscript{" + marks + "}"));
+    upper.push_back(typeset(text) + (marks.empty() ? "" : " " + small(marks)));
     if (has_details(table, i)) upper.push_back(small(typeset(detail)));
     if (table.columns[i].layout == ColumnLayout::kStacked) lower.push_back(small(typeset(detail)));
   }
@@ -88,7 +88,7 @@ std::string notes_text(const Table& table, const TableSection& section) {
     text += "Warning: " + escape_latex(warning) + ".\\par\n";
   }
   for (const auto& [mark, note] : table.notes) {
-    text += mark.empty() ? "Warning: " : "\\textsuperscript{" + mark + "}\\,";
+    text += mark.empty() ? "Warning: " : mark + ": ";
     text += escape_latex(note) + (note.ends_with('.') ? "\\par\n" : ".\\par\n");
   }
   return text + escape_latex(kTableLegend);

@@ -19,37 +19,46 @@ std::string beside(const std::string& left, const std::string& right) {
   return left + (left.empty() || right.empty() ? "" : " ") + right;
 }
 
-// One column of the table, head first, with the lines of each entry.
+// One column of the table, head first, with the two parts of each entry.
 struct Column {
   std::vector<Lines> entries;
   int width = 0;
-  bool holds_numbers = false;
+  ColumnLayout layout = ColumnLayout::kText;
 };
 
 Column set_column(const Table& table, size_t index) {
   std::vector<TableEntry> entries = {table.columns[index].head};
   for (const TableRow& row : table.rows) entries.push_back(row.entries[index]);
-  int text_width = 0;
   for (TableEntry& entry : entries) {
     entry.text = printable(entry.text);
     entry.detail = printable(entry.detail);
-    text_width = std::max(text_width, display_width(entry.text));
   }
-  const ColumnLayout layout = table.columns[index].layout;
-  Column column{.holds_numbers = layout == ColumnLayout::kNumber};
+  int text_width = 0;  // Without the head, which may reach over the details.
+  for (size_t i = 1; i < entries.size(); ++i) {
+    text_width = std::max(text_width, display_width(entries[i].text));
+  }
+  Column column{.layout = table.columns[index].layout};
   for (const auto& [text, detail, marks] : entries) {
-    Lines lines;
-    if (layout == ColumnLayout::kStacked) {
-      lines = {beside(text, marks), detail};
-    } else {
-      const int indent = column.holds_numbers ? text_width - display_width(text) : 0;
-      lines = {beside(beside(spaces(indent) + text, detail), marks)};
-    }
-    for (const std::string& line : lines)
-      column.width = std::max(column.width, display_width(line));
-    column.entries.push_back(std::move(lines));
+    const int indent =
+        column.layout == ColumnLayout::kNumber ? text_width - display_width(text) : 0;
+    const std::string upper = beside(spaces(indent) + text, marks);
+    const int width = column.layout == ColumnLayout::kStacked
+                          ? std::max(display_width(upper), display_width(detail))
+                          : display_width(beside(upper, detail));
+    column.width = std::max(column.width, width);
+    column.entries.push_back({upper, detail});
   }
   return column;
+}
+
+// A detail that has no room beside its number goes below it, whole.
+Lines lines_of(const Column& column, size_t row) {
+  const Lines& parts = column.entries[row];
+  const std::string joined = beside(parts[0], parts[1]);
+  if (column.layout != ColumnLayout::kStacked && display_width(joined) <= column.width) {
+    return {joined};
+  }
+  return parts;
 }
 
 int total_width(const std::vector<Column>& columns, int gap) {
@@ -63,9 +72,10 @@ int fit(std::vector<Column>& columns) {
   for (const int gap : {3, 2}) {
     if (total_width(columns, gap) <= kTerminalColumns) return gap;
   }
-  const int gap = columns.back().entries[0].size() > 1 ? 2 : 1;  // Stacked entries need the air.
+  const int gap = columns[0].layout == ColumnLayout::kStacked ? 2 : 1;
   const auto slack = [](const Column& column) {
-    return std::pair(!column.holds_numbers && column.width > kNarrowestName, column.width);
+    const bool is_name = column.layout != ColumnLayout::kNumber;
+    return std::pair(is_name && column.width > kNarrowestName, column.width);
   };
   while (total_width(columns, gap) > kTerminalColumns) {
     --std::max_element(columns.begin(), columns.end(), [&](const Column& a, const Column& b) {
@@ -80,7 +90,7 @@ std::string row_text(const std::vector<Column>& columns, size_t row, int gap) {
   int start = 0;
   for (const Column& column : columns) {
     size_t at = 0;
-    for (const std::string& line : column.entries[row]) {
+    for (const std::string& line : lines_of(column, row)) {
       if (trim(line).empty()) continue;
       for (const std::string& piece : wrap_text(line, column.width)) {
         if (at == lines.size()) lines.emplace_back();

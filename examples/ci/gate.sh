@@ -1,0 +1,49 @@
+#!/bin/sh
+# What both CI jobs run. Keep it beside run.json, gate.json and the committed baseline/.
+#
+#   gate.sh check     runs the sweep and judges it against the baseline, into kvstress-results/
+#   gate.sh refresh   runs the sweep and makes it the baseline
+#
+# `check` exits 0 on a pass, 1 on a failure, 3 if only more samples could decide, and 2 if the gate
+# could not judge at all. $KVSTRESS names the program, if it is not on the PATH.
+set -eu
+
+here=$(dirname "$0")
+kvstress=${KVSTRESS:-kvstress}
+results=kvstress-results
+
+# Always afresh: a folder left by an earlier job would be resumed.
+run_sweep() {
+  rm -rf "$results"
+  mkdir -p "$results"
+  "$kvstress" run --config "$here/run.json" --out "$results/run"
+  "$kvstress" report "$results/run" --format html > "$results/report.html"
+}
+
+case "${1:-}" in
+  check)
+    if [ ! -d "$here/baseline" ]; then
+      echo "There is no baseline yet: run '$0 refresh' and commit $here/baseline." >&2
+      exit 2
+    fi
+    run_sweep
+    status=0
+    "$kvstress" gate "$results/run" --baseline "$here/baseline" --config "$here/gate.json" \
+      --json "$results/gate.json" --junit "$results/junit.xml" --markdown "$results/gate.md" ||
+      status=$?
+    # Other prompts or an idle budget are not bad luck, and must never be waved through.
+    if [ "$status" -eq 3 ] && ! grep -q '"lacks_only_samples": true' "$results/gate.json"; then
+      status=2
+    fi
+    exit "$status"
+    ;;
+  refresh)
+    run_sweep
+    mkdir -p "$here/baseline"
+    cp "$results/run/report.json" "$results/run/samples.jsonl" "$here/baseline/"
+    ;;
+  *)
+    echo "usage: $0 check|refresh" >&2
+    exit 2
+    ;;
+esac

@@ -1,0 +1,46 @@
+# Gates merge requests with kvstress. Include it from .gitlab-ci.yml.
+# The manual job refreshes the baseline: it opens a merge request, and needs a masked variable
+# BASELINE_TOKEN that holds a project token with the scope write_repository.
+.kvstress:
+  image: debian:12
+  variables:
+    GATE: examples/ci # The folder with gate.sh, run.json, gate.json and baseline/.
+    KVSTRESS: build/kvstress
+    HF_HOME: $CI_PROJECT_DIR/.cache/huggingface
+  cache:
+    key: kvstress-models
+    paths: [.cache/huggingface]
+  before_script:
+    - scripts/build
+
+kvstress-gate:
+  extends: .kvstress
+  rules:
+    - if: $CI_PIPELINE_SOURCE == "merge_request_event"
+  script:
+    - sh "$GATE/gate.sh" check || exit $?
+  # Too few samples to decide shows as a warning. Remove this to make it block the merge.
+  allow_failure:
+    exit_codes: [3]
+  artifacts:
+    when: always
+    paths: [kvstress-results]
+    reports:
+      junit: kvstress-results/junit.xml
+
+kvstress-refresh-baseline:
+  extends: .kvstress
+  rules:
+    - if: $CI_COMMIT_BRANCH == $CI_DEFAULT_BRANCH
+      when: manual
+      allow_failure: true
+  script:
+    - apt-get install -y --no-install-recommends git
+    - sh "$GATE/gate.sh" refresh
+    - git add "$GATE/baseline"
+    - if git diff --cached --quiet; then exit 0; fi
+    - git -c user.name="$GITLAB_USER_NAME" -c user.email="$GITLAB_USER_EMAIL"
+      commit -m "Refresh the kvstress baseline"
+    - git push -o merge_request.create
+      "https://oauth2:$BASELINE_TOKEN@$CI_SERVER_FQDN/$CI_PROJECT_PATH.git"
+      "HEAD:refs/heads/kvstress-baseline-$CI_PIPELINE_ID"

@@ -1,0 +1,79 @@
+// `report` and `gate` as a user runs them, and the schemas against the program's real output.
+#include "reports/run_files.h"
+#include "tests/evaluator/cli/program.h"
+#include "tests/reports/made_up_run.h"
+#include "tests/reports/schema_check.h"
+
+namespace kvstress::test {
+namespace {
+
+void save(const Workspace& workspace, const std::string& folder, const MadeUpRun& made) {
+  std::string lines;
+  for (const SampleRecord& record : made.run.records) lines += record_to_json(record) + "\n";
+  workspace.write(folder + "/samples.jsonl", lines);
+  workspace.write(folder + "/report.json", report_to_json(made.done().report));
+}
+
+TEST_CASE("real runs obey the schemas, and every format shows them") {
+  const Workspace workspace;
+  workspace.write("text.txt", std::string(600, 'a') + " and some more words.\n");
+  workspace.write("items.jsonl", R"({"q": "One?", "a": "yes", "b": "no", "label": 0})");
+  workspace.write("task.json", R"({"data": "items.jsonl", "prompt": "{{q}}", "label": "label",
+                                   "choices": ["{{a}}", "{{b}}"], "metric": "acc"})");
+  const std::string flags = " --model tiny --lengths 300 --samples 2 --tasks passkey";
+  workspace.succeed("run" + flags +
+                    ",perplexity:file=text.txt,custom:file=task.json --policies tova "
+                    "--budgets 50%,8t --regimes streaming,after-question --threads 1 --out run");
+  std::string predictions;
+  workspace.write("probes.jsonl", workspace.succeed("probes" + flags));
+  for (const std::string& line : lines_of(workspace.read("probes.jsonl"))) {
+    predictions += dump_json({{"id", parse_json(line, "probe")["id"]}, {"prediction", "1"}}) + "\n";
+  }
+  workspace.write("said.jsonl", predictions);
+  workspace.succeed(
+      "score probes.jsonl --predictions full=said.jsonl mine=said.jsonl --out scored");
+
+  const Schema report("report");
+  const Schema sample("samples");
+  for (const std::string run : {"run", "scored"}) {
+    CHECK(report.faults(workspace.read(run + "/report.json")) == std::string());
+    const std::vector<std::string> lines = lines_of(workspace.records(run));
+    CHECK(lines.size() >= 4);
+    for (const std::string& line : lines) CHECK(sample.faults(line) == std::string());
+  }
+  workspace.replace("scored/report.json", "\"lost\": 0", "\"lost\": -1");
+  CHECK(contains(report.faults(workspace.read("scored/report.json")), "lost breaks minimum"));
+  CHECK(contains(sample.faults(R"({"task": 1})"), "$/task breaks type"));
+  CHECK(contains(sample.faults(R"({"task": 1})"), "$ breaks required"));
+
+  for (const std::string format : {"table", "markdown", "csv", "latex", "svg", "html", "lm-eval"}) {
+    CHECK(contains(workspace.succeed("report run --format " + format), "tova"));
+  }
+  CHECK(contains(workspace.refuse("report run --plot depth"), "--plot needs --format svg"));
+  CHECK(contains(workspace.refuse("report nowhere"), "there is no run at nowhere"));
+}
+
+TEST_CASE("the gate's exit code is its verdict") {
+  const Workspace workspace;
+  save(workspace, "good", MadeUpRun::with_flips(200, 3, 2));
+  save(workspace, "bad", MadeUpRun::with_flips(50, 15, 1));
+  save(workspace, "few", MadeUpRun::with_flips(20, 0, 0));
+  CHECK(workspace.run("gate good --max-drop 0.05").code == 0);
+  CHECK(workspace.run("gate few --max-drop 0.05").code == 3);
+  CHECK(workspace.run("gate few --max-drop 0 --observed").code == 0);
+  CHECK(workspace.run("gate bad --baseline bad --max-drop 0.1").code == 0);
+  CHECK(workspace.run("gate bad --baseline good --max-drop 0.05").code == 1);
+  CHECK(contains(workspace.refuse("gate good"), "--max-drop"));
+
+  const Exit failed = workspace.run("gate bad --max-drop 0.05 --junit out/a.xml --json -");
+  CHECK(failed.code == 1);
+  CHECK(parse_json(failed.out, "output")["verdict"] == "fail");
+  CHECK(contains(workspace.read("out/a.xml"), "<failure"));
+
+  workspace.write("rules.json", "\xEF\xBB\xBF{\"max_drop\": 0.5}\r\n");
+  CHECK(workspace.run("gate bad --config rules.json").code == 0);
+  CHECK(workspace.run("gate bad --config rules.json --max-drop 0.05").code == 1);
+}
+
+}  // namespace
+}  // namespace kvstress::test

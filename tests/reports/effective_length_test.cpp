@@ -1,0 +1,49 @@
+#include "common/text.h"
+#include "reports/tables/table.h"
+#include "tests/reports/made_up_run.h"
+#include "tests/support/support.h"
+
+namespace kvstress {
+namespace {
+
+void add_cell(Report& report, const std::string& task, int length, const std::string& policy,
+              double score) {
+  CellKey key = test::uuid_cell(policy);
+  key.task = task;
+  key.length = length;
+  report.cells.push_back({.key = key, .n = 20, .metrics = {{"contains", 20, {score, 0, 1}}}});
+}
+
+std::string row_text(const TableRow& row) {
+  std::vector<std::string> texts;
+  texts.reserve(row.entries.size());
+  for (const TableEntry& entry : row.entries) texts.push_back(entry.text + entry.marks);
+  return join(texts, "|");
+}
+
+TEST_CASE("the effective length follows RULER's threshold and the relative rule") {
+  Report report;
+  const auto add_means = [&](const std::string& policy, const std::vector<double>& means) {
+    for (size_t i = 0; i < means.size(); ++i) {
+      add_cell(report, "vt", 1024 << i, policy, means[i] + 0.05);
+      add_cell(report, "qa_1:questions=a.json", 1024 << i, policy, means[i] - 0.05);
+    }
+  };
+  // The relative bar is 0.85 * 0.9 = 0.765.
+  add_means("full", {0.9, 0.856, 0.765});
+  add_means("h2o", {0.5, 0.8, 0.1});
+  add_means("tova", {0.1, 0.1});
+  add_cell(report, "vt", 4096, "tova", 1);
+  add_cell(report, "vt:control=absent", 1024, "full", 0);
+  add_cell(report, "uuid", 1024, "full", 0);
+
+  const std::vector<Table> tables = effective_length_tables(report);
+  REQUIRE(tables.size() == 1);
+  CHECK(test::contains(tables[0].title, "2 of its 13 tasks"));
+  CHECK(row_text(tables[0].rows.at(0)) == "full|90.0|85.6|76.5|1024|>= 4096");
+  CHECK(row_text(tables[0].rows.at(1)) == "h2o 20%|50.0|80.0|10.0|< 1024|2048a");
+  CHECK(row_text(tables[0].rows.at(2)) == "tova 20%|10.0|10.0|n/a|< 1024|< 1024");
+}
+
+}  // namespace
+}  // namespace kvstress

@@ -31,8 +31,8 @@ struct ModelIdentity {
   std::string weights_sha256;
   std::string config_sha256;
   std::string tokenizer_sha256;
-  std::string template_sha256;  // Empty without a chat template.
-  std::string template_date;    // The fixed day that the template saw.
+  std::string template_sha256;        // Empty without a chat template.
+  std::string template_date;          // The fixed day that the template saw.
   std::string counted_filler_sha256;  // Empty unless a policy counts the tokens of the filler.
 };
 

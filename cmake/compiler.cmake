@@ -13,9 +13,10 @@ endif()
 set(CMAKE_CXX_FLAGS_RELEASE "-O1")
 
 # Contraction would let the compiler round a sum differently from one call site to the next.
-add_compile_options(-ffp-contract=off -Wall -Wextra -Wshadow -Wno-missing-field-initializers)
+add_compile_options(
+  "$<$<COMPILE_LANGUAGE:CXX>:-ffp-contract=off;-Wall;-Wextra;-Wshadow;-Wno-missing-field-initializers>")
 if(KVSTRESS_WERROR)
-  add_compile_options(-Werror)
+  add_compile_options($<$<COMPILE_LANGUAGE:CXX>:-Werror>)
 endif()
 
 find_program(CCACHE_PROGRAM ccache)

@@ -1,3 +1,29 @@
 pkg_check_modules(HIGHWAY REQUIRED IMPORTED_TARGET libhwy)
 
-kvstress_layer(kernels HOT LINKS kvstress_common PkgConfig::HIGHWAY)
+kvstress_layer(kernels HOT FOLDERS cpu host reference LINKS kvstress_common PkgConfig::HIGHWAY)
+file(GLOB shared_sources CONFIGURE_DEPENDS *.cpp)
+target_sources(kvstress_kernels PRIVATE ${shared_sources})
+
+set(KVSTRESS_CUDA AUTO CACHE STRING "Build the CUDA back end: ON, OFF, or AUTO where nvcc is found")
+find_program(CMAKE_CUDA_COMPILER nvcc HINTS ENV CUDA_HOME ENV CUDA_PATH /usr/local/cuda PATH_SUFFIXES bin)
+if(NOT KVSTRESS_CUDA OR (KVSTRESS_CUDA STREQUAL AUTO AND NOT CMAKE_CUDA_COMPILER))
+  kvstress_layer(cuda FOLDERS no_cuda LINKS kvstress_kernels)
+  return()
+endif()
+
+# sm_80 code also runs on sm_86 and sm_89, and later chips compile sm_90's PTX for themselves.
+set(CMAKE_CUDA_ARCHITECTURES 80-real 90 CACHE STRING "")
+set(CMAKE_CUDA_COMPILER_LAUNCHER ${CMAKE_CXX_COMPILER_LAUNCHER})
+enable_language(CUDA)
+find_package(CUDAToolkit 12 REQUIRED)
+
+# The runtime is linked statically and cuBLAS is loaded on demand, so the program needs neither.
+kvstress_layer(cuda HOT FOLDERS cuda LINKS kvstress_kernels CUDA::cudart_static ${CMAKE_DL_LIBS})
+file(GLOB device_sources CONFIGURE_DEPENDS cuda/device/*.cu)
+target_sources(kvstress_cuda PRIVATE ${device_sources})
+target_compile_definitions(kvstress_cuda PRIVATE KVSTRESS_CUDA_LIBRARY_DIR="${CUDAToolkit_LIBRARY_DIR}")
+target_compile_options(kvstress_cuda PRIVATE $<$<COMPILE_LANGUAGE:CUDA>:-std=c++20 --expt-relaxed-constexpr>)
+if(KVSTRESS_WERROR)
+  target_compile_options(kvstress_cuda PRIVATE $<$<COMPILE_LANGUAGE:CUDA>:--Werror=all-warnings>)
+endif()
+set_target_properties(kvstress_cuda PROPERTIES CUDA_RUNTIME_LIBRARY None)

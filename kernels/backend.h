@@ -1,5 +1,4 @@
-// Everything that the forward pass asks of a device. Each output element is summed in one fixed
-// order, so its bits do not depend on the other rows of a call or on the number of threads.
+// Everything that the forward pass asks of a device. On the CPU each output element is summed in one fixed order, so its bits do not depend on the other rows of a call or on the number of threads.
 #pragma once
 
 #include <functional>
@@ -59,11 +58,15 @@ class Backend {
  public:
   virtual ~Backend() = default;
 
-  // "cpu" or "reference".
+  // "cpu", "cuda" or "reference".
   virtual std::string device() const = 0;
-  // The vector instructions in use, such as "avx2".
+  // What decides its rounding: vector instructions such as "avx2", or a GPU and its number type.
   virtual std::string simd() const = 0;
   virtual int threads() const = 0;
+  // Nothing if it computes in the host's memory.
+  virtual std::optional<int64_t> free_device_bytes() const { return std::nullopt; }
+  // Why it cannot hold a cache of this type, if so.
+  virtual std::optional<std::string> why_not(const KvFormat& /*format*/) const { return std::nullopt; }
 
   // The content is undefined.
   virtual Buffer allocate(int rows, int width) = 0;

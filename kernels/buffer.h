@@ -16,10 +16,10 @@ struct Rows {
   int width = 0;
   ptrdiff_t stride = 0;
 
-  float* operator[](int row) const { return data + row * stride; }
-  Rows slice(int first, int rows) const { return {(*this)[first], rows, width, stride}; }
-  Rows first(int rows) const { return slice(0, rows); }
-  Rows columns(int first, int columns) const { return {data + first, count, columns, stride}; }
+  constexpr float* operator[](int row) const { return data + row * stride; }
+  constexpr Rows slice(int first, int rows) const { return {(*this)[first], rows, width, stride}; }
+  constexpr Rows first(int rows) const { return slice(0, rows); }
+  constexpr Rows columns(int first, int columns) const { return {data + first, count, columns, stride}; }
 };
 
 // Rows that keep their memory alive. Copies share it.

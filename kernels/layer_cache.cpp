@@ -33,4 +33,22 @@ CacheBytes cache_bytes(const AttentionShape& shape, const Needs& needs, int entr
   };
 }
 
+int LayerCache::most_entries() const {
+  int most = 0;
+  for (int head = 0; head < shape().kv_heads; ++head) most = std::max(most, entries(head));
+  return most;
+}
+
+CacheBytes LayerCache::counted_bytes(const Needs& needs, int tokens_ago) const {
+  AttentionShape one_head = shape();
+  one_head.query_heads = shape().group();
+  one_head.kv_heads = 1;
+  CacheBytes total;
+  for (int head = 0; head < shape().kv_heads; ++head) {
+    const CacheBytes own = cache_bytes(one_head, needs, entries(head) - tokens_ago, tokens_seen() - tokens_ago);
+    total = {total.allocated + own.allocated, total.held + own.held, total.policy + own.policy};
+  }
+  return total;
+}
+
 }  // namespace kvstress

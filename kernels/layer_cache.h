@@ -10,6 +10,7 @@
 #include <span>
 #include <vector>
 
+#include "common/number_type.h"
 #include "kernels/buffer.h"
 #include "kernels/kv_format.h"
 #include "kernels/rotary_table.h"
@@ -23,6 +24,7 @@ struct AttentionShape {
   float score_scale = 1;
   std::optional<int> window;            // Position i sees j only if i - j < window.
   const RotaryTable* rotary = nullptr;  // None if positions are learned.
+  NumberType product_type = NumberType::kF32;  // What tensor cores may round a prompt to.
 
   int group() const { return query_heads / kv_heads; }
   int query_width() const { return query_heads * head_dim; }
@@ -59,7 +61,7 @@ struct QueryMoments {
 // host.
 using AttentionVisitor = std::function<void(int position, Rows attention)>;
 
-// One value per KV head and slot. Slots are not in the order of positions.
+// One value per KV head and slot. Slots need not be in the order of positions.
 struct Scores {
   Buffer values;  // [kv_heads][the most entries that a head holds]
   Buffer second;  // Likewise, for a policy that selects in two stages.
@@ -93,6 +95,7 @@ class LayerCache {
   virtual const AttentionShape& shape() const = 0;
   virtual int tokens_seen() const = 0;
   virtual int entries(int head) const = 0;
+  int most_entries() const;
   // Now, or as it was some appended tokens ago, if nothing has been evicted since.
   virtual CacheBytes bytes(int tokens_ago) const = 0;
   // By slot, copied to the host.
@@ -131,6 +134,10 @@ class LayerCache {
   // Calls `visit` for each of the last `queries` tokens, oldest first.
   virtual void visit_recent_attention(int head, int queries,
                                       const AttentionVisitor& visit) const = 0;
+
+ protected:
+  // From the number of entries in each head alone.
+  CacheBytes counted_bytes(const Needs& needs, int tokens_ago) const;
 };
 
 }  // namespace kvstress

@@ -1,12 +1,17 @@
 #include "kernels/rotary_table.h"
 
+#include <bit>
 #include <cmath>
 #include <cstdlib>
 #include <utility>
 
+#include "common/rng.h"
+
 namespace kvstress {
 
-RotaryTable::RotaryTable(std::vector<float> frequencies) : frequencies_(std::move(frequencies)) {}
+RotaryTable::RotaryTable(std::vector<float> frequencies) : frequencies_(std::move(frequencies)) {
+  for (const float frequency : frequencies_) id_ = Rng(id_).derive(std::bit_cast<uint32_t>(frequency)).next();
+}
 
 void RotaryTable::reserve(int positions) {
   const size_t count = frequencies_.size();

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstdint>
 #include <vector>
 
 namespace kvstress {
@@ -11,6 +12,9 @@ class RotaryTable {
 
   int pairs() const { return static_cast<int>(frequencies_.size()); }
   float frequency(int pair) const { return frequencies_[pair]; }
+  int positions() const { return static_cast<int>(table_.size()) / (2 * pairs()); }
+  // Tables with the same id have the same rows.
+  uint64_t id() const { return id_; }
   // Makes the rows of positions below `positions`. Not safe while kernels run.
   void reserve(int positions);
   // pairs() cosines, then pairs() sines.
@@ -22,6 +26,7 @@ class RotaryTable {
 
  private:
   std::vector<float> frequencies_;
+  uint64_t id_ = 0;
   std::vector<float> table_;
 };
 

@@ -139,23 +139,15 @@ void Sequence::announce(std::span<const int> tokens) {
   tokens_.insert(tokens_.end(), tokens.begin(), tokens.end());
 }
 
-int Sequence::most_entries(int layer) const {
-  const LayerCache& cache = *layers_[layer].cache;
-  int most = 0;
-  for (int head = 0; head < cache.shape().kv_heads; ++head)
-    most = std::max(most, cache.entries(head));
-  return most;
-}
-
 int Sequence::largest_append(int layer) const {
   // What a token sees of KIVI's residual depends on how many tokens have come.
   if (needs_.kv.is_kivi()) return 1;
   if (streaming_scorer_ == nullptr) return std::numeric_limits<int>::max();
-  return streaming_evictions_[layer].budget + 1 - most_entries(layer);
+  return streaming_evictions_[layer].budget + 1 - layers_[layer].cache->most_entries();
 }
 
 bool Sequence::must_evict(int layer) const {
-  return streaming_scorer_ != nullptr && most_entries(layer) > streaming_evictions_[layer].budget;
+  return streaming_scorer_ != nullptr && layers_[layer].cache->most_entries() > streaming_evictions_[layer].budget;
 }
 
 void Sequence::evict(int layer) {

@@ -91,7 +91,6 @@ class Sequence {
   Sequence() = default;
   Sequence copy(const Needs& needs) const;
   LayerView view(int layer) const;
-  int most_entries(int layer) const;
   Cut plan_cut(int layer, const Scorer& scorer, Scores scores, const Eviction& eviction,
                int keep) const;
   void apply(int layer, const Cut& cut);

@@ -42,8 +42,9 @@ Sequence Engine::start(const Needs& needs, const SampleFacts* facts) {
   static const SampleFacts kNoFacts;
   std::vector<std::unique_ptr<LayerCache>> caches(config_.layers.size());
   for (size_t layer = 0; layer < caches.size(); ++layer) {
-    caches[layer] = backend_->make_cache(
-        attention_shape(config_, static_cast<int>(layer), pass_->rotary()), needs);
+    AttentionShape shape = attention_shape(config_, static_cast<int>(layer), pass_->rotary());
+    shape.product_type = access_.layers[layer].qkv->type;
+    caches[layer] = backend_->make_cache(shape, needs);
   }
   return {std::move(caches), needs, access_, facts != nullptr ? *facts : kNoFacts};
 }

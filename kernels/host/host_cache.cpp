@@ -83,17 +83,10 @@ HostCache::Queries HostCache::newest_queries(int head, Rows qkv, Rows out) {
 }
 
 CacheBytes HostCache::bytes(int tokens_ago) const {
-  AttentionShape one_head = shape_;
-  one_head.query_heads = shape_.group();
-  one_head.kv_heads = 1;
-  CacheBytes total;
-  for (int head = 0; head < shape_.kv_heads; ++head) {
-    const CacheBytes bytes =
-        cache_bytes(one_head, needs_, entries(head) - tokens_ago, tokens_seen_ - tokens_ago);
-    total.allocated += tokens_ago == 0 ? allocated_bytes(head) : bytes.allocated;
-    total.held += bytes.held;
-    total.policy += bytes.policy;
-  }
+  CacheBytes total = counted_bytes(needs_, tokens_ago);
+  if (tokens_ago > 0) return total;
+  total.allocated = 0;
+  for (int head = 0; head < shape_.kv_heads; ++head) total.allocated += allocated_bytes(head);
   return total;
 }
 
@@ -172,9 +165,7 @@ int HostCache::query_shift(int head, int position) const {
 }
 
 Scores HostCache::zero_scores() const {
-  int most = 0;
-  for (int head = 0; head < shape_.kv_heads; ++head) most = std::max(most, entries(head));
-  Scores scores{allocate_host_rows(shape_.kv_heads, most)};
+  Scores scores{allocate_host_rows(shape_.kv_heads, most_entries())};
   std::fill_n(scores.values.data, scores.values.count * scores.values.stride, 0.0F);
   return scores;
 }

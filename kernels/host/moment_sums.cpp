@@ -6,7 +6,7 @@ void MomentSums::add(std::span<const float> vector) {
   thread_local std::vector<double> widened;
   widened.assign(vector.begin(), vector.end());
   const double* __restrict x = widened.data();
-  double* __restrict row = products_.data();
+  double* __restrict row = sums_.data() + size_;
   ++count_;
   for (size_t i = 0; i < vector.size(); row += ++i) {
     sums_[i] += x[i];
@@ -14,16 +14,15 @@ void MomentSums::add(std::span<const float> vector) {
   }
 }
 
-QueryMoments MomentSums::moments() const {
-  const size_t size = sums_.size();
-  const double count = std::max(count_, 1);
+QueryMoments moments_of(std::span<const double> sums, size_t size, int count) {
+  count = std::max(count, 1);
   QueryMoments moments{std::vector<float>(size), std::vector<float>(size * size)};
-  const double* product = products_.data();
+  const double* product = sums.data() + size;
   for (size_t i = 0; i < size; ++i) {
-    moments.mean[i] = static_cast<float>(sums_[i] / count);
+    moments.mean[i] = static_cast<float>(sums[i] / count);
     for (size_t j = 0; j <= i; ++j) {
       moments.covariance[i * size + j] = moments.covariance[j * size + i] =
-          static_cast<float>((*product++ - sums_[i] * sums_[j] / count) / count);
+          static_cast<float>((*product++ - sums[i] * sums[j] / count) / count);
     }
   }
   return moments;

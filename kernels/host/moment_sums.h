@@ -7,20 +7,24 @@
 
 namespace kvstress {
 
+// `sums` has those of the `size` components, then those of the lower triangle of their products,
+// row by row. With no vector counted, the moments are zeros.
+QueryMoments moments_of(std::span<const double> sums, size_t size, int count);
+
 // The running mean and covariance of vectors. Sums are in double, as a query's mean can be far
 // larger than its spread.
 class MomentSums {
  public:
-  explicit MomentSums(int size) : sums_(size), products_(size * (size + 1) / 2) {}
+  explicit MomentSums(int size) : size_(size), sums_(size * (size + 3) / 2) {}
 
   void add(std::span<const float> vector);
-  // All zeros before the first vector.
-  QueryMoments moments() const;
+  QueryMoments moments() const { return moments_of(sums_, size_, count_); }
 
  private:
+  size_t size_;
   int count_ = 0;
   std::vector<double> sums_;
-  std::vector<double> products_;  // The lower triangle, row by row.
+  
 };
 
 }  // namespace kvstress

@@ -1,0 +1,265 @@
+#include "kernels/cuda/cuda_cache.h"
+
+#include <bit>
+#include <cassert>
+#include <climits>
+
+#include "common/error.h"
+#include "kernels/cuda/attention.h"
+#include "kernels/host/moment_sums.h"
+
+namespace kvstress::cuda {
+namespace {
+
+// Growing copies a head, so it grows in steps of up to a sixteenth of its size.
+int capacity_for(int entries) {
+  return round_up(entries, std::max(kPageSlots, static_cast<int>(std::bit_floor(static_cast<unsigned>(entries)) / 16)));
+}
+
+}  // namespace
+
+std::optional<std::string> why_not_on_gpu(const KvFormat& format) {
+  if (format.group == 0) return std::nullopt;
+  return fmt::format("kv={} runs only with --device cpu; a GPU's cache is f32, f16, bf16, fp8_e4m3 or fp8_e5m2", format.name());
+}
+
+CudaCache::CudaCache(Gpu& gpu, const AttentionShape& shape, const Needs& needs)
+    : gpu_(&gpu), shape_(shape), needs_(needs), heads_(shape.kv_heads) {
+  if (const auto reason = why_not_on_gpu(needs.kv)) throw Error("{}", *reason);
+  if (shape.head_dim > kMaxHeadDim) {
+    throw Error("the CUDA back end takes heads of up to {} numbers, and this model's have {}", kMaxHeadDim, shape.head_dim);
+  }
+  if (needs.query_moments_from) {
+    const int64_t count = int64_t{shape.query_heads} * moment_count();
+    moment_sums_ = gpu.allocate<double>(count);
+    check(cudaMemsetAsync(moment_sums_.get(), 0, sizeof(double) * count, gpu.stream()), "cudaMemsetAsync");
+  }
+}
+
+// A capacity is a multiple of 16, which keeps every part aligned.
+HeadView CudaCache::view(const Head& head) const {
+  std::byte* const positions = head.memory.get();
+  std::byte* const sums = positions + sizeof(int) * head.capacity;
+  std::byte* const keys = sums + (head.has_sums ? sizeof(float) * head.capacity : 0);
+  return {
+      .keys = keys,
+      .values = keys + head_bytes(head.format, shape_.head_dim, head.capacity) / 2,
+      .positions = reinterpret_cast<int*>(positions),
+      .attention_sums = head.has_sums && needs_.attention_sums ? reinterpret_cast<float*>(sums) : nullptr,
+      .type = head.format.type,
+      .kv_scale = head.format.scale,
+      .head_dim = shape_.head_dim,
+      .entries = head.entries,
+      .tokens_seen = tokens_seen_,
+      .reindex = needs_.reindex,
+      .rotary = gpu_->mirror(shape_.rotary),
+  };
+}
+
+std::shared_ptr<HeadView> CudaCache::send_heads() const {
+  std::vector<HeadView> views;
+  views.reserve(heads_.size());
+  for (const Head& head : heads_) views.push_back(view(head));
+  return gpu_->send<HeadView>(views);
+}
+
+CudaCache::Head CudaCache::rebuilt(const Head& head, const int* slots, int entries, int least_capacity) const {
+  Head fresh{.capacity = capacity_for(least_capacity), .entries = entries, .has_sums = needs_.attention_sums, .format = needs_.kv};
+  fresh.memory = gpu_->allocate<std::byte>(int64_t{4} * (fresh.has_sums ? 2 : 1) * fresh.capacity +
+                                           head_bytes(fresh.format, shape_.head_dim, fresh.capacity));
+  copy_entries(gpu_->stream(), view(head), slots, view(fresh));
+  return fresh;
+}
+
+void CudaCache::admit(Rows qkv, Rows out, std::vector<AppendJob>& appends, std::vector<QueryRun>& runs) {
+  const Rows queries = qkv.columns(0, shape_.query_width());
+  const int first_position = tokens_seen_;
+  gather_queries(queries, first_position);
+  tokens_seen_ += qkv.count;
+
+  const int size = shape_.head_dim;
+  for (int index = 0; index < shape_.kv_heads; ++index) {
+    Head& head = heads_[index];
+    const int entries = head.entries + qkv.count;
+    if (entries > head.capacity || head.memory.use_count() > 1) head = rebuilt(head, nullptr, head.entries, entries);
+    head.entries = entries;
+    const int key_column = queries.width + index * size;
+    appends.push_back({view(head), qkv.columns(key_column, size), qkv.columns(key_column + shape_.kv_width(), size)});
+
+    QueryRun& run = runs.emplace_back(run_of(index, queries, first_position));
+    run.product_type = shape_.product_type;
+    run.out = out.columns(index * run.queries.width, run.queries.width);
+    run.totals = run.head.attention_sums;
+  }
+}
+
+void CudaCache::gather_queries(Rows queries, int first_position) {
+  const int end = first_position + queries.count;
+  if (needs_.query_moments_from && end > *needs_.query_moments_from) {
+    const int skipped = std::max(0, *needs_.query_moments_from - first_position);
+    add_query_moments(gpu_->stream(), queries.slice(skipped, queries.count - skipped), shape_.head_dim,
+                      first_position + skipped, gpu_->mirror(shape_.rotary), moment_sums_.get());
+  }
+  const int history = needs_.recent_queries;
+  if (history == 0) return;
+  if (std::min(history, end) > ring_.count || ring_.owner.use_count() > 1) {
+    resize_ring(history, std::min(history, capacity_for(end)));
+  }
+  for (int position = std::max(first_position, end - history); position < end;) {
+    const int count = std::min(end - position, history - position % history);
+    gpu_->copy(queries.slice(position - first_position, count), ring_.slice(position % history, count));
+    position += count;
+  }
+}
+
+// Moves the queries so far into a new ring, whose history may be shorter.
+void CudaCache::resize_ring(int history, int rows) {
+  const Buffer ring = gpu_->allocate_rows(rows, shape_.query_width());
+  for (int position = std::max(0, tokens_seen_ - history); position < tokens_seen_;) {
+    const Rows stored = stored_queries(position, history - position % history);
+    gpu_->copy(stored, ring.slice(position % history, stored.count));
+    position += stored.count;
+  }
+  ring_ = ring;
+}
+
+CacheBytes CudaCache::bytes(int tokens_ago) const {
+  CacheBytes total = counted_bytes(needs_, tokens_ago);
+  if (tokens_ago > 0) return total;
+  total.allocated = 0;
+  for (const Head& head : heads_) total.allocated += head_bytes(needs_.kv, shape_.head_dim, head.capacity);
+  return total;
+}
+
+std::vector<int> CudaCache::held_positions(int head) const {
+  return gpu_->fetch(view(heads_[head]).positions, entries(head));
+}
+
+std::unique_ptr<LayerCache> CudaCache::fork(const Needs& needs) const {
+  assert(needs.recent_queries <= needs_.recent_queries && needs.attention_sums <= needs_.attention_sums);
+  auto copy = std::make_unique<CudaCache>(*gpu_, shape_, needs);
+  copy->tokens_seen_ = tokens_seen_;
+  for (int index = 0; index < shape_.kv_heads; ++index) {
+    const Head& head = heads_[index];
+    copy->heads_[index] = needs.kv == needs_.kv ? head : copy->rebuilt(head, nullptr, head.entries, head.entries);
+  }
+  copy->ring_ = ring_;
+  if (needs.recent_queries != needs_.recent_queries) {
+    copy->needs_.recent_queries = needs_.recent_queries;
+    copy->resize_ring(needs.recent_queries, std::min(needs.recent_queries, tokens_seen_));
+    copy->needs_ = needs;
+  }
+  if (needs.query_moments_from) {
+    check(cudaMemcpyAsync(copy->moment_sums_.get(), moment_sums_.get(), sizeof(double) * shape_.query_heads * moment_count(),
+                          cudaMemcpyDeviceToDevice, gpu_->stream()), "cudaMemcpyAsync");
+  }
+  return copy;
+}
+
+void CudaCache::unshare() {
+  for (Head& head : heads_) head = rebuilt(head, nullptr, head.entries, head.entries);
+}
+
+void CudaCache::evict(const Scores& scores, std::span<const int> keep, Protection protection) {
+  for (int index = 0; index < shape_.kv_heads; ++index) {
+    Head& head = heads_[index];
+    if (keep[index] >= head.entries) continue;
+    const std::shared_ptr<int> slots = gpu_->allocate<int>(keep[index]);
+    select_slots(gpu_->stream(), view(head), scores.values[index], keep[index], protection, slots.get());
+    head = rebuilt(head, slots.get(), keep[index], keep[index] + 1);
+  }
+}
+
+Scores CudaCache::scored(EntryScore kind) const {
+  Scores scores{gpu_->allocate_rows(shape_.kv_heads, most_entries())};
+  score_entries(gpu_->stream(), send_heads().get(), kind, scores.values);
+  return scores;
+}
+
+QueryRun CudaCache::run_of(int head, Rows all_queries, int first_position) const {
+  const int width = shape_.group() * shape_.head_dim;
+  return {.head = view(heads_[head]),
+          .queries = all_queries.columns(head * width, width),
+          .group = shape_.group(),
+          .first_position = first_position,
+          .window = shape_.window.value_or(INT_MAX),
+          .score_scale = shape_.score_scale,
+          .product_type = NumberType::kF32};
+}
+
+Rows CudaCache::stored_queries(int position, int most) const {
+  const int history = needs_.recent_queries;
+  assert(tokens_seen_ - position <= history);
+  return ring_.slice(position % history, std::min({most, tokens_seen_ - position, history - position % history}));
+}
+
+Scores CudaCache::tally_recent(int queries, float vote_threshold) const {
+  Scores scores = scored(EntryScore::kZero);
+  for (int position = std::max(0, tokens_seen_ - queries); position < tokens_seen_;) {
+    const Rows stored = stored_queries(position, queries);
+    std::vector<QueryRun> runs;
+    for (int head = 0; head < shape_.kv_heads; ++head) {
+      QueryRun& run = runs.emplace_back(run_of(head, stored, position));
+      run.totals = scores.values[head];
+      run.vote_threshold = vote_threshold;
+    }
+    run_attention(*gpu_, std::move(runs));
+    position += stored.count;
+  }
+  return scores;
+}
+
+Scores CudaCache::mean_recent_attention(int queries) const {
+  Scores scores = tally_recent(queries, 0);
+  divide_scores(gpu_->stream(), scores.values, static_cast<float>(std::min(queries, tokens_seen_)));
+  return scores;
+}
+
+Scores CudaCache::key_cosines_with_mean() const {
+  Scores scores = key_norms();
+  key_cosines(gpu_->stream(), send_heads().get(), gpu_->allocate_rows(shape_.kv_heads, shape_.head_dim), scores.values);
+  return scores;
+}
+
+Scores CudaCache::negated(Scores scores) const {
+  divide_scores(gpu_->stream(), scores.values, -1);
+  return scores;
+}
+
+Scores CudaCache::mean_over_heads(Scores scores) const {
+  average_heads(gpu_->stream(), scores.values);
+  return scores;
+}
+
+Scores CudaCache::pooled(Scores scores, Pooling pooling, int width, int recent) const {
+  Scores result{gpu_->allocate_rows(scores.values.count, scores.values.width)};
+  pool_scores(gpu_->stream(), send_heads().get(), scores.values, pooling, width, recent, result.values);
+  return result;
+}
+
+HeadEntries CudaCache::read_entries(int head, bool unrotated_keys) const {
+  HeadEntries held{gpu_->allocate_rows(entries(head), shape_.head_dim), gpu_->allocate_rows(entries(head), shape_.head_dim)};
+  cuda::read_entries(gpu_->stream(), view(heads_[head]), unrotated_keys, held.keys, held.values);
+  return held;
+}
+
+QueryMoments CudaCache::query_moments(int query_head) const {
+  const std::vector<double> sums = gpu_->fetch(moment_sums_.get() + int64_t{query_head} * moment_count(), moment_count());
+  return moments_of(sums, shape_.head_dim, tokens_seen_ - needs_.query_moments_from.value());
+}
+
+void CudaCache::visit_recent_attention(int head, int queries, const AttentionVisitor& visit) const {
+  constexpr int kRowsAtATime = 256;
+  const int group = shape_.group();
+  for (int position = std::max(0, tokens_seen_ - queries); position < tokens_seen_;) {
+    QueryRun run = run_of(head, stored_queries(position, ceil_div(kRowsAtATime, group)), position);
+    const Buffer attention = gpu_->allocate_rows(run.queries.count * group, entries(head));
+    run.attention = attention;
+    run_attention(*gpu_, {run});
+    std::vector<float> host = gpu_->fetch(attention);
+    const Rows rows{host.data(), attention.count, attention.width, attention.width};
+    for (int token = 0; token < run.queries.count; ++token) visit(position++, rows.slice(token * group, group));
+  }
+}
+
+}  // namespace kvstress::cuda

@@ -1,0 +1,76 @@
+// A layer's cache on the GPU. The host knows only how many entries each head holds, which never
+// depends on a score, so appending, scoring and evicting are all queued without a wait.
+#pragma once
+
+#include "kernels/cuda/gpu.h"
+
+namespace kvstress::cuda {
+
+// Why the GPU cannot hold this type, if so.
+std::optional<std::string> why_not_on_gpu(const KvFormat& format);
+
+class CudaCache final : public LayerCache {
+ public:
+  CudaCache(Gpu& gpu, const AttentionShape& shape, const Needs& needs);
+
+  // Makes room for the tokens, and adds the work that stores them and lets them attend.
+  void admit(Rows qkv, Rows out, std::vector<AppendJob>& appends, std::vector<QueryRun>& runs);
+
+  const AttentionShape& shape() const override { return shape_; }
+  int tokens_seen() const override { return tokens_seen_; }
+  int entries(int head) const override { return heads_[head].entries; }
+  CacheBytes bytes(int tokens_ago) const override;
+  std::vector<int> held_positions(int head) const override;
+  std::unique_ptr<LayerCache> fork(const Needs& needs) const override;
+  void unshare() override;
+  void evict(const Scores& scores, std::span<const int> keep, Protection protection) override;
+
+  Scores positions() const override { return scored(EntryScore::kPosition); }
+  Scores attention_sums() const override { return scored(EntryScore::kAttentionSum); }
+  Scores mean_recent_attention(int queries) const override;
+  Scores count_votes(int queries, float threshold) const override { return tally_recent(queries, threshold); }
+  Scores key_norms() const override { return scored(EntryScore::kKeyNorm); }
+  Scores key_cosines_with_mean() const override;
+  Scores negated(Scores scores) const override;
+  Scores mean_over_heads(Scores scores) const override;
+  Scores pooled(Scores scores, Pooling pooling, int width, int recent) const override;
+
+  HeadEntries read_entries(int head, bool unrotated_keys) const override;
+  QueryMoments query_moments(int query_head) const override;
+  void visit_recent_attention(int head, int queries, const AttentionVisitor& visit) const override;
+
+ private:
+  // Each head has memory of its own, so one that holds less takes less. Forks share it until one
+  // of them writes.
+  struct Head {
+    std::shared_ptr<std::byte> memory;  // Positions, any attention sums, keys, values.
+    int capacity = 0;
+    int entries = 0;
+    bool has_sums = false;
+    KvFormat format;
+  };
+
+  HeadView view(const Head& head) const;
+  std::shared_ptr<HeadView> send_heads() const;
+  // `entries` of the head's entries in new memory, as this cache needs them, with room for more.
+  Head rebuilt(const Head& head, const int* slots, int entries, int least_capacity) const;
+  void gather_queries(Rows queries, int first_position);
+  void resize_ring(int history, int rows);
+  int moment_count() const { return shape_.head_dim * (shape_.head_dim + 3) / 2; }
+
+  QueryRun run_of(int head, Rows all_queries, int first_position) const;
+  // Up to `most` stored queries from `position` on; fewer where the ring wraps around.
+  Rows stored_queries(int position, int most) const;
+  Scores scored(EntryScore kind) const;
+  Scores tally_recent(int queries, float vote_threshold) const;
+
+  Gpu* gpu_;
+  AttentionShape shape_;
+  Needs needs_;
+  int tokens_seen_ = 0;
+  std::vector<Head> heads_;
+  Buffer ring_;  // Position p's queries are in row p % Needs::recent_queries.
+  std::shared_ptr<double> moment_sums_;
+};
+
+}  // namespace kvstress::cuda

@@ -1,0 +1,174 @@
+// Attention in f32, for decoding over a batch of uneven heads, and the statistics of attention.
+// Each block takes kSplitSlots slots of one head for one token, so that a few tokens fill the GPU.
+#include "kernels/cuda/device/common.cuh"
+
+namespace kvstress::cuda {
+namespace {
+
+// The odd length puts each lane's key in a memory bank of its own.
+using KeyRows = float[kWarp][kMaxHeadDim + 1];
+
+// Consecutive threads read consecutive components. Slots from `end` on become zeros.
+__device__ void stage_keys(const QueryRun& run, int first_slot, int end, KeyRows& keys) {
+  const int size = run.head.head_dim;
+  for (int element = this_thread(); element < kWarp * size; element += kThreads) {
+    const int slot = first_slot + element / size;
+    keys[element / size][element % size] = slot < end ? rounded_to(run.product_type, key_at(run.head, slot, element % size)) : 0;
+  }
+}
+
+// By one warp. `visible` entries come no later than the token.
+__device__ void stage_query(const QueryRun& run, int token, int member, int visible, float* query) {
+  const float* stored = run.queries[token] + member * run.head.head_dim;
+  const int distance = distance_to_slot(run.head, visible - 1, run.first_position + token);
+  for (int i = this_lane(); i < run.head.head_dim; i += kWarp) {
+    query[i] = rounded_to(run.product_type, shifted(run.head.rotary, distance, i, [&](int j) { return stored[j]; }));
+  }
+}
+
+__device__ float score_of(const QueryRun& run, int token, const float* query, int slot, const float* key) {
+  if (slot >= run.head.entries || !can_see(run, run.first_position + token, run.head.positions[slot])) return -INFINITY;
+  float product = 0;
+  for (int i = 0; i < run.head.head_dim; ++i) product += query[i] * key[i];
+  return product * run.score_scale;
+}
+
+__device__ float* partial_of(const QueryRun& run, int row, int split) {
+  return run.partials + (int64_t{row} * ceil_div(run.head.entries, kSplitSlots) + split) * (run.head.head_dim + 2);
+}
+
+// Grid: splits, tokens × sets of kWarps members, runs. A warp scores for one member.
+__global__ void split_kernel(const QueryRun* runs) {
+  __shared__ KeyRows keys;
+  __shared__ float queries[kWarps][kMaxHeadDim];
+  __shared__ float weights[kWarps][kSplitSlots];
+
+  const QueryRun run = runs[blockIdx.z];
+  const int member_sets = ceil_div(run.group, kWarps);
+  const int token = static_cast<int>(blockIdx.y) / member_sets;
+  if (token >= run.queries.count) return;
+  const int visible = slots_up_to(run.head, run.first_position + token);
+  const int split = static_cast<int>(blockIdx.x);
+  const int first = split * kSplitSlots;
+  const int slots = min(kSplitSlots, visible - first);
+  if (slots <= 0) return;
+
+  // A warp past the group's end repeats its last member, and writes nothing.
+  const int first_member = static_cast<int>(blockIdx.y) % member_sets * kWarps;
+  const int members = min(kWarps, run.group - first_member);
+  const int warp = this_warp();
+  stage_query(run, token, first_member + min(warp, members - 1), visible, queries[warp]);
+  float highest = -FLT_MAX;
+  for (int start = 0; start < slots; start += kWarp) {
+    stage_keys(run, first + start, visible, keys);
+    __syncthreads();  // The keys are staged.
+    const int place = start + this_lane();
+    weights[warp][place] = score_of(run, token, queries[warp], first + place, keys[this_lane()]);
+    highest = fmaxf(highest, weights[warp][place]);
+    __syncthreads();
+  }
+  highest = reduce_lanes(highest, Highest());
+  float total = 0;
+  for (int place = this_lane(); place < slots; place += kWarp) {
+    total += weights[warp][place] = expf(weights[warp][place] - highest);
+  }
+  total = reduce_lanes(total, Sum());
+  const int first_row = token * run.group + first_member;
+  if (this_lane() == 0 && warp < members) {
+    partial_of(run, first_row + warp, split)[0] = highest;
+    partial_of(run, first_row + warp, split)[1] = total;
+  }
+  __syncthreads();
+
+  for (int i = this_thread(); i < run.head.head_dim && run.out.data != nullptr; i += kThreads) {
+    float sums[kWarps] = {};
+#pragma unroll 8
+    for (int place = 0; place < slots; ++place) {
+      const float value = load_entry(run.head, run.head.values, first + place, i);
+      for (int member = 0; member < kWarps; ++member) sums[member] += weights[member][place] * value;
+    }
+    for (int member = 0; member < kWarps; ++member) {
+      if (member < members) partial_of(run, first_row + member, split)[2 + i] = sums[member];
+    }
+  }
+}
+
+// Grid: rows, runs.
+__global__ void merge_kernel(const QueryRun* runs) {
+  const QueryRun run = runs[blockIdx.y];
+  const int row = this_row();
+  const int token = row / run.group;
+  if (token >= run.queries.count) return;
+  const int splits = ceil_div(slots_up_to(run.head, run.first_position + token), kSplitSlots);
+  float highest = -FLT_MAX;
+  for (int split = 0; split < splits; ++split) highest = fmaxf(highest, partial_of(run, row, split)[0]);
+  const auto merged = [&](int field) {
+    float sum = 0;
+    for (int split = 0; split < splits; ++split) {
+      const float* partial = partial_of(run, row, split);
+      sum += expf(partial[0] - highest) * partial[field];
+    }
+    return sum;
+  };
+  // A stored query may be older than every entry that is left.
+  const float total = merged(1);
+  const float inverse = total == 0 ? 0 : 1 / total;
+  if (this_thread() == 0) {
+    run.normalisers[2 * row] = highest;
+    run.normalisers[2 * row + 1] = inverse;
+  }
+  const int size = run.head.head_dim;
+  for (int i = this_thread(); i < size && run.out.data != nullptr; i += kThreads) {
+    run.out[token][row % run.group * size + i] = merged(2 + i) * inverse;
+  }
+}
+
+// Grid: sets of kWarp slots, runs. A lane owns a slot, and the warps share out the tokens. Scores
+// are computed again, so that no matrix of them is ever stored.
+__global__ void tally_kernel(const QueryRun* runs) {
+  __shared__ KeyRows keys;
+  __shared__ float queries[kWarps][kMaxHeadDim];
+  __shared__ float totals[kWarps][kWarp];
+
+  const QueryRun run = runs[blockIdx.y];
+  const int first = static_cast<int>(blockIdx.x) * kWarp;
+  if (first >= run.head.entries || (run.totals == nullptr && run.attention.data == nullptr)) return;
+  stage_keys(run, first, run.head.entries, keys);
+  __syncthreads();
+
+  const int slot = first + this_lane();
+  float total = 0;
+  for (int token = this_warp(); token < run.queries.count; token += kWarps) {
+    const int visible = run.head.reindex ? slots_up_to(run.head, run.first_position + token) : 0;
+    float sum = 0;
+    for (int member = 0; member < run.group; ++member) {
+      stage_query(run, token, member, visible, queries[this_warp()]);
+      __syncwarp();
+      const int row = token * run.group + member;
+      const float score = score_of(run, token, queries[this_warp()], slot, keys[this_lane()]);
+      const float share = expf(score - run.normalisers[2 * row]) * run.normalisers[2 * row + 1];
+      if (run.attention.data != nullptr && slot < run.head.entries) run.attention[row][slot] = share;
+      sum += share;
+      __syncwarp();
+    }
+    const float mean = sum / static_cast<float>(run.group);
+    total += run.vote_threshold == 0 ? mean : mean >= run.vote_threshold ? 1 : 0;
+  }
+  totals[this_warp()][this_lane()] = total;
+  __syncthreads();
+  if (this_warp() != 0 || slot >= run.head.entries || run.totals == nullptr) return;
+  for (const auto& of_warp : totals) run.totals[slot] += of_warp[this_lane()];
+}
+
+}  // namespace
+
+void attend_in_splits(cudaStream_t stream, const QueryRun* runs, RunExtent extent) {
+  launch(stream, dim3(ceil_div(extent.entries, kSplitSlots), extent.tokens * ceil_div(extent.group, kWarps), extent.runs), split_kernel, runs);
+  launch(stream, dim3(extent.tokens * extent.group, extent.runs), merge_kernel, runs);
+}
+
+void tally_attention(cudaStream_t stream, const QueryRun* runs, RunExtent extent) {
+  launch(stream, dim3(ceil_div(extent.entries, kWarp), extent.runs), tally_kernel, runs);
+}
+
+}  // namespace kvstress::cuda

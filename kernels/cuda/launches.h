@@ -1,0 +1,121 @@
+// The kernels in device/, as host functions that queue them on a stream. Every pointer and Rows
+// here is on the device.
+#pragma once
+
+#include <cuda_runtime_api.h>
+
+#include "kernels/backend.h"
+
+namespace kvstress::cuda {
+
+// Throws an Error that names the call.
+void check(cudaError_t status, const char* call);
+
+constexpr int kMaxHeadDim = 256;
+constexpr int kMaxTensorHeadDim = 128;
+// Attention without tensor cores gives each block this many slots, and merges the blocks' results.
+constexpr int kSplitSlots = 256;
+
+// Numbers of one of the weights' types, row-major.
+struct TypedRows {
+  void* data;
+  NumberType type;
+  int width;  // Also the stride.
+};
+
+// [position][cosines, then sines]. Null if positions are learned.
+struct RotaryRows {
+  const float* table;
+  int pairs;
+};
+
+// One KV head of one sequence. Unlike on the CPU, slots are in the order of positions.
+struct HeadView {
+  void* keys;    // [slot][head_dim]
+  void* values;  // [slot][head_dim]
+  int* positions;
+  float* attention_sums;  // Or null.
+  KvType type;
+  float kv_scale;
+  int head_dim;
+  int entries;
+  int tokens_seen;
+  bool reindex;
+  RotaryRows rotary;
+};
+
+// The queries of one head's group, for consecutive tokens. A row is one member of one token.
+struct QueryRun {
+  HeadView head;
+  Rows queries;  // [token][member × head_dim]
+  int group;
+  int first_position;
+  int window;
+  float score_scale;
+  NumberType product_type;  // What queries and keys are rounded to before they are multiplied.
+
+  float* partials;     // [row][split][highest, sum, weighted values]. Scratch.
+  float* normalisers;  // [row][highest, 1 / sum]. Scratch.
+
+  // What is wanted. Each may be null.
+  Rows out;
+  float* totals;         // By slot: gains the mean attention, or a vote.
+  float vote_threshold;  // 0 to add the attention itself.
+  Rows attention;        // [row][slot]
+};
+
+struct AppendJob {
+  HeadView head;  // As it is with the new entries.
+  Rows keys;
+  Rows values;
+};
+
+// The largest of a launch's runs, in each direction.
+struct RunExtent {
+  int runs;
+  int tokens;
+  int group;
+  int entries;
+  int head_dim;
+};
+
+// device/rows.cu
+// Small arrays travel as kernel arguments: a copy from the host's memory could wait for the stream.
+void store_bytes(cudaStream_t stream, const void* host, size_t bytes, void* to);
+void narrow_rows(cudaStream_t stream, Rows from, TypedRows to);
+// to[i] = from[rows[i]], or from[i] without `rows`.
+void gather_rows(cudaStream_t stream, TypedRows from, const int* rows, Rows to, Store store);
+void add_bias(cudaStream_t stream, const float* bias, Rows out, Store store);
+void normalize_rows(cudaStream_t stream, Rows x, const Norm& norm, Rows out);
+void activate_rows(cudaStream_t stream, Rows x, Activation activation, bool gated);
+void rotate_rows(cudaStream_t stream, Rows heads, int head_dim, RotaryRows rotary, const int* positions, float factor);
+
+// device/predict.cu
+void predict_rows(cudaStream_t stream, Rows logits, const int* targets, const int* barred, int barred_count, Rows reference, Prediction* out);
+
+// device/split_attention.cu. Attending writes the normalisers, which a tally then reads.
+void attend_in_splits(cudaStream_t stream, const QueryRun* runs, RunExtent extent);
+void tally_attention(cudaStream_t stream, const QueryRun* runs, RunExtent extent);
+// device/prompt_attention.cu
+void attend_on_tensor_cores(cudaStream_t stream, const QueryRun* runs, RunExtent extent, NumberType type);
+
+// device/entries.cu
+void append_entries(cudaStream_t stream, const AppendJob* jobs, int count, int most_tokens);
+// Writes the ascending slots of the `keep` survivors.
+void select_slots(cudaStream_t stream, HeadView head, const float* scores, int keep, Protection protection, int* slots);
+// Fills all of `to` from those slots of `from`, or from its first ones. The types may differ.
+void copy_entries(cudaStream_t stream, HeadView from, const int* slots, HeadView to);
+void read_entries(cudaStream_t stream, HeadView head, bool unrotated_keys, Rows keys, Rows values);
+// sums: [query head][MomentSums' layout]
+void add_query_moments(cudaStream_t stream, Rows queries, int head_dim, int first_position, RotaryRows rotary, double* sums);
+
+// device/scores.cu. Rows of scores are zero past their head's entries.
+enum class EntryScore { kZero, kPosition, kAttentionSum, kKeyNorm };
+void score_entries(cudaStream_t stream, const HeadView* heads, EntryScore kind, Rows out);
+// `scores` holds the keys' norms, and gets the cosines. `directions` is [head][head_dim] scratch.
+void key_cosines(cudaStream_t stream, const HeadView* heads, Rows directions, Rows scores);
+void divide_scores(cudaStream_t stream, Rows scores, float divisor);
+void average_heads(cudaStream_t stream, Rows scores);
+void pool_scores(cudaStream_t stream, const HeadView* heads, Rows scores, Pooling pooling, int width, int recent, Rows out);
+
+}  // namespace kvstress::cuda

@@ -17,6 +17,8 @@ struct ReportOptions {
   std::vector<std::string> plots;
   // For `latex`: a whole document, in place of tables to \input.
   bool standalone = false;
+  // Rank each task's cells by their measured bytes.
+  bool by_memory = false;
 };
 
 struct ReportFormat {

@@ -4,6 +4,7 @@
 #include <tuple>
 
 #include "common/error.h"
+#include "common/text.h"
 
 namespace kvstress {
 namespace {
@@ -31,6 +32,10 @@ std::string CellKey::name() const {
   if (budget) text += " " + *budget;
   if (regime) text += " " + to_string(*regime);
   return text;
+}
+
+bool CellKey::is_upper_bound() const {
+  return ascii_lower(policy + ":").starts_with("needle-oracle:");
 }
 
 bool is_shown_before(const CellKey& a, const CellKey& b) {

@@ -28,10 +28,13 @@ struct CellKey {
   CellKey full() const { return {task, length, std::string(kFullPolicy)}; }
   // "uuid 2048 h2o 20% streaming"
   std::string name() const;
-  // Whether the cache was cut once, so that its mean size says more than its peak.
-  bool is_cut_once() const { return regime && regime != Regime::kStreaming; }
+  // Whether the cache was cut or quantised once, so that its mean size says more than its peak.
+  bool is_cut_once() const { return regime != Regime::kStreaming && !is_full(); }
+  // Whether the policy is told where the answer lies.
+  bool is_upper_bound() const;
 
   bool operator==(const CellKey&) const = default;
+  // NOLINTNEXTLINE(modernize-use-nullptr): clang-tidy 14 takes the implied `<=> 0` for a pointer.
   std::strong_ordering operator<=>(const CellKey&) const = default;
 };
 
@@ -154,7 +157,7 @@ struct CellMetric {
 
 struct CellCache {
   CacheUse use;  // Over the samples: the largest of the peaks, and the mean of the means.
-  // What tables and plots show, policy state included: the mean after a single cut, otherwise the
+  // What tables and plots show, policy state included: the mean if CellKey::is_cut_once(), else the
   // peak. The ratio is to the same figure of `full`, over the samples that both have.
   double shown_bytes = 0;
   std::optional<double> ratio_to_full;

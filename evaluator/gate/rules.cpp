@@ -49,7 +49,7 @@ class Members {
       if (found) object_[key].refuse("is given twice");
       found = object_[key];
     }
-    return found && found->present() ? found : std::nullopt;
+    return found;
   }
 
   void refuse_unknown_keys() const {

@@ -171,6 +171,9 @@ std::vector<CellWarning> Tally::warnings(const CellKey& key) const {
         "protected entries (sinks and recent) filled the budget, so no score was used");
   count("hit-cap", hit_cap_, "the reply ran into the cap on new tokens");
   for (const auto& [phrase, samples] : phrases_) count("sample", samples, phrase);
+  if (key.is_upper_bound()) {
+    all.push_back({"upper-bound", "an upper bound, not a method: it is told where the answer is"});
+  }
   if (largest_.declared) all.push_back({"declared-memory", "memory is declared, not measured"});
   return all;
 }

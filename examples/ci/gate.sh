@@ -10,7 +10,7 @@ set -eu
 
 here=$(dirname "$0")
 kvstress=${KVSTRESS:-kvstress}
-results=kvstress-results
+results="kvstress-results"
 
 # Always afresh: a folder left by an earlier job would be resumed.
 run_sweep() {

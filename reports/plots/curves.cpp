@@ -49,10 +49,13 @@ class ChartBuilder {
       std::stable_sort(series.points.begin(), series.points.end(),
                        [](const ChartPoint& a, const ChartPoint& b) { return a.x < b.x; });
     }
-    chart.caption = {
-        show_task(*view_.task, view_.length) + (regime ? ", " + to_string(*regime) : ""),
-        fmt::format("{}; {}; 95% intervals", source_.label, show_counts(counts_)),
-        warning_notes(source_.report, cells_)};
+    Caption& caption = chart.caption;
+    caption.title =
+        show_task(*view_.task, view_.length) + (regime ? ", " + to_string(*regime) : "");
+    caption.subtitle = fmt::format("{}; {}; 95% intervals", source_.label, show_counts(counts_));
+    for (std::string& warning : warning_notes(source_.report, cells_)) {
+      caption.notes.push_back(std::move(warning));
+    }
     return draw_chart(chart);
   }
 
@@ -117,7 +120,10 @@ std::optional<Figure> memory_chart(ChartBuilder builder, std::vector<const Cell*
   types.erase("");
   builder.add_level_of_full();
   builder.chart.intervals = IntervalStyle::kBars;
-  std::string label = CellKey{.regime = regime}.is_cut_once() ? "mean" : "peak";
+  std::string label = regime == Regime::kStreaming ? "peak" : "mean";
+  if (regime == Regime::kStreaming && !cells.back()->key.regime) {
+    builder.chart.caption.notes = {"Cells with no regime show their mean memory."};
+  }
   label += relative ? " memory with policy state, as a multiple of full's"
                     : " memory with policy state, in MiB";
   if (!types.empty()) label += " (" + join(std::vector(types.begin(), types.end()), ", ") + ")";

@@ -87,6 +87,15 @@ std::vector<TableEntry> entries_of(const Line& line, const View& view, bool name
           notes};
 }
 
+std::string heading_of(const CellKey& key) {
+  if (key.is_full()) return "";
+  if (!key.regime) return "no regime (mean memory)";
+  return to_string(*key.regime) +
+         (key.is_cut_once() ? " (mean memory after the cut)" : " (peak memory)");
+}
+
+}  // namespace
+
 void drop_empty_columns(Table& table) {
   for (size_t column = table.columns.size(); column-- > 0;) {
     const auto is_empty = [&](const TableRow& row) {
@@ -98,8 +107,6 @@ void drop_empty_columns(Table& table) {
     for (TableRow& row : table.rows) row.entries.erase(row.entries.begin() + column);
   }
 }
-
-}  // namespace
 
 Table cell_table(const View& view) {
   const std::optional<std::string> type = shared_number_type(view);
@@ -113,14 +120,10 @@ Table cell_table(const View& view) {
                    {{"memory", type.value_or("")}, ColumnLayout::kNumber},
                    {{"notes"}}};
   Footnotes footnotes(view.cells);
-  std::optional<Regime> regime;
+  std::string heading;
   for (const Line& line : lines_of(view)) {
     TableRow row{.entries = entries_of(line, view, !type, footnotes)};
-    if (line.key->regime && line.key->regime != regime) {
-      row.heading = to_string(*line.key->regime) +
-                    (line.key->is_cut_once() ? " (mean memory after the cut)" : " (peak memory)");
-    }
-    regime = line.key->regime;
+    if (heading_of(*line.key) != heading) row.heading = heading = heading_of(*line.key);
     table.rows.push_back(std::move(row));
   }
   drop_empty_columns(table);

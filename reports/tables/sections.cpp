@@ -14,7 +14,9 @@ TableSection run_section(const Report& report, const ReportOptions& options) {
   TableSection section{report.model_name, join(settings, "; "), report.all_warnings()};
   const std::vector<View> views = views_of(report, options);
   if (views.empty()) section.warnings.emplace_back("there are no scores to show");
-  for (const View& view : views) section.tables.push_back(cell_table(view));
+  for (const View& view : views) {
+    section.tables.push_back(options.by_memory ? ranking_table(view) : cell_table(view));
+  }
   // Last, because the end is what a terminal leaves on the screen.
   for (Table& table : tasks_side_by_side(views)) section.tables.push_back(std::move(table));
   for (Table& table : effective_length_tables(report)) section.tables.push_back(std::move(table));

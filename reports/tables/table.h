@@ -45,6 +45,8 @@ struct Table {
   std::vector<TableNote> notes;
 };
 
+void drop_empty_columns(Table& table);
+
 // One run, or the comparison of several.
 struct TableSection {
   std::string title;
@@ -68,6 +70,8 @@ inline constexpr std::string_view kTableLegend =
 
 // A row per cell, with its score, its difference from `full` and its memory.
 Table cell_table(const View& view);
+// The same cells by rising memory, with the best at each size marked.
+Table ranking_table(const View& view);
 // Tasks against methods, with the fewer of the two across, in tables of a few columns each.
 std::vector<Table> tasks_side_by_side(std::span<const View> views);
 // For RULER's tasks: a row per method, with its mean at each length and its effective length.

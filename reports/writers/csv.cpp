@@ -1,11 +1,13 @@
 // One row per run, cell and metric, with every number in full.
 #include <fmt/core.h>
 
+#include <algorithm>
 #include <cmath>
+#include <map>
 
 #include "common/text.h"
 #include "reports/escape.h"
-#include "reports/views.h"
+#include "reports/ranking.h"
 #include "reports/writers/writers.h"
 
 namespace kvstress {
@@ -26,8 +28,16 @@ std::string number(std::optional<Number> value) {
   return value ? number(*value) : "";
 }
 
+// Where a cell stands among those of its task and length.
+struct Standing {
+  std::optional<double> ratio_to_16_bits;
+  std::optional<int> rank;
+  bool is_best = false;
+};
+
 // `metric` is null for a cell that is not applicable.
-std::vector<Field> fields_of(const StoredRun& run, const Cell& cell, const CellMetric* metric) {
+std::vector<Field> fields_of(const StoredRun& run, const Cell& cell, const CellMetric* metric,
+                             const Standing& standing = {}) {
   const bool scored = metric != nullptr;
   const CellMetric score = scored ? *metric : CellMetric{};
   const bool compared = score.vs_full.has_value();
@@ -57,6 +67,9 @@ std::vector<Field> fields_of(const StoredRun& run, const Cell& cell, const CellM
           {"mcnemar_p", number(paired.mcnemar_p)},
           {"memory_bytes", number(cache.shown_bytes, sized)},
           {"memory_ratio", number(cache.ratio_to_full)},
+          {"memory_ratio_16_bits", number(standing.ratio_to_16_bits)},
+          {"memory_rank", number(standing.rank)},
+          {"best_at_size", number(standing.is_best ? 1 : 0, standing.rank.has_value())},
           {"number_type", escape_csv(cache.use.number_type)},
           {"peak_bytes", number(cache.use.peak_bytes, sized)},
           {"mean_bytes", number(cache.use.mean_bytes, sized)},
@@ -75,6 +88,27 @@ std::string line(const std::vector<Field>& fields, Part Field::*part) {
   return join(texts, ",") + "\n";
 }
 
+std::string rows_of(const StoredRun& run, const View& view, const ReportOptions& options) {
+  std::map<const Cell*, Standing> standings;
+  for (const RankedCell& ranked : rank_by_memory(view)) {
+    const auto rank = static_cast<int>(standings.size()) + 1;
+    standings[ranked.cell] = {.rank = rank, .is_best = ranked.is_best};
+  }
+  std::vector<const Cell*> cells = view.cells;
+  if (options.by_memory) {
+    const auto place = [&](const Cell* cell) { return standings[cell].rank.value_or(INT32_MAX); };
+    std::stable_sort(cells.begin(), cells.end(),
+                     [&](const Cell* a, const Cell* b) { return place(a) < place(b); });
+  }
+  std::string text;
+  for (const Cell* cell : cells) {
+    if (view.score(*cell) == nullptr) continue;
+    standings[cell].ratio_to_16_bits = ratio_to_16_bits(view, *cell);
+    text += line(fields_of(run, *cell, view.score(*cell), standings[cell]), &Field::text);
+  }
+  return text;
+}
+
 }  // namespace
 
 std::string write_csv(std::span<const StoredRun> runs, const ReportOptions& options) {
@@ -82,12 +116,7 @@ std::string write_csv(std::span<const StoredRun> runs, const ReportOptions& opti
   if (chosen.metrics.empty()) chosen.metrics = {"all"};
   std::string text = line(fields_of({}, {}, nullptr), &Field::name);
   for (const StoredRun& run : runs) {
-    for (const View& view : views_of(run.report, chosen)) {
-      for (const Cell* cell : view.cells) {
-        const CellMetric* metric = view.score(*cell);
-        if (metric != nullptr) text += line(fields_of(run, *cell, metric), &Field::text);
-      }
-    }
+    for (const View& view : views_of(run.report, chosen)) text += rows_of(run, view, options);
     for (const auto& [key, reason] : run.report.not_applicable) {
       const Cell cell{.key = key, .warnings = {{.text = "not applicable: " + reason}}};
       text += line(fields_of(run, cell, nullptr), &Field::text);

@@ -37,7 +37,7 @@ std::string table_text(const Table& table) {
   }
   if (!table.notes.empty()) text += "\n";
   for (const auto& [mark, note] : table.notes) {
-    text += mark.empty() ? "- **Warning:** " : "- <sup>" + mark + "</sup> ";
+    text += mark.empty() ? "- **Warning:** " : "- <sup>" + escape_markdown(mark) + "</sup> ";
     text += escape_markdown(note) + "\n";
   }
   return text + "\n";

@@ -135,6 +135,39 @@ TEST_CASE("probes stand beside standard tasks, and runs beside each other") {
       contains(models, R"(streaming | 70.0 (0.20x) \[55.4, 82.1\] | 85.0 (0.20x) \[62.1, 96.8\])"));
 }
 
+TEST_CASE("cells are ranked by their bytes, and the best at each size is marked") {
+  MadeUpRun made;
+  made.add(uuid_cell("full"), first_right(9, 10));
+  const auto add = [&](const std::string& policy, int right, int64_t peak, int64_t state) {
+    made.add(uuid_cell(policy), first_right(right, 10)).change(policy, [&](SampleRecord& record) {
+      record.cache->peak_bytes = peak;
+      record.cache->policy_bytes = state;
+    });
+  };
+  add("knorm", 1, 100, 0);
+  add("h2o", 2, 100, 0);
+  add("tova", 2, 100, 0);
+  add("scissorhands", 8, 100, 300);
+  add("needle-oracle:recent=1", 10, 50, 0);
+  add("full:kv=int4", 8, 1000, 0);  // Quantised once, so its mean of 180 bytes counts.
+  made.change("full:kv=int4", [](SampleRecord& record) { record.cache->number_type = "int4"; });
+  const std::vector<StoredRun> runs = {made.done()};
+
+  const std::string text = show(runs, "table", {.by_memory = true});
+  check_fits_terminal(text);
+  size_t at = 0;
+  for (const char* next : {"h2o 20% *", "0.20x 100 B f32", "tova 20% *", "knorm 20%  ",
+                           "full:kv=int4 *", "0.40x 180 B int4", "scissorhands 20%  ", "0.80x",
+                           "full *", "2.00x", "not ranked", "recent=1 20%  ", "an upper bound"}) {
+    at = text.find(next, at);
+    INFO(next, " in\n", text);
+    REQUIRE(at != std::string::npos);
+  }
+  CHECK(occurrences(text, "never took effect") == 0);
+  CHECK(contains(show(runs, "csv"), ",180,0.2,0.4,4,1,int4,"));
+  CHECK(contains(split(show(runs, "csv", {.by_memory = true}), '\n')[1], ",h2o,"));
+}
+
 TEST_CASE("metrics and tasks can be chosen") {
   std::vector<StoredRun> runs = {with_benchmark().done()};
   CHECK(contains(show(runs, "table"), "5-shot: acc_norm"));

@@ -265,6 +265,7 @@ TEST_CASE("rules that cannot be meant are refused") {
   CHECK(contains(error(R"({"max_peak_bytes": "4 MB"})"), "KiB, MiB or GiB"));
   CHECK(contains(error(R"({"max_drop": 0, "metric": "f1"})"), "are: contains, exact_match"));
   CHECK(contains(error("[]"), "should be an object"));
+  CHECK(contains(error(R"({"floor": null})"), "floor should be a number, not null"));
 }
 
 TEST_CASE("every output of the gate has the verdict, and keeps names as text") {

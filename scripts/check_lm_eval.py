@@ -19,10 +19,11 @@ from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
 
-import datasets
 import lm_eval.tasks
 from lm_eval.api.task import ConfigurableTask
 from lm_eval.tasks._yaml_loader import load_yaml
+
+from datasets import Dataset  # type: ignore[attr-defined, unused-ignore]  # Not our datasets/.
 
 Doc = dict[str, Any]
 
@@ -99,7 +100,7 @@ TASKS: dict[str, tuple[str, str, Callable[[Path], list[Doc]]]] = {
 def task_from_docs(name: str, docs: list[Doc], recipe: str) -> Any:
     """lm-eval's own task, with `docs` as every split."""
     config = load_yaml(Path(lm_eval.tasks.__file__).parent / f"{recipe}.yaml")
-    split = datasets.Dataset.from_list(docs)
+    split = Dataset.from_list(docs)
     splits = dict.fromkeys(("train", "validation", "test"), split)
     config |= {"task": name, "num_fewshot": 0, "custom_dataset": lambda **_: splits}
     return ConfigurableTask(config=config)

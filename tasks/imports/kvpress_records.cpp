@@ -17,10 +17,8 @@ const ReadOptions& imported_columns() {
 }
 
 std::optional<std::string> task_named_by(const Record& record) {
-  for (const char* column : {"task", "dataset"}) {
-    if (record.has(column)) return ascii_lower(trim(record.text(column)));
-  }
-  return std::nullopt;
+  if (!record.has("task")) return std::nullopt;
+  return ascii_lower(trim(record.text("task")));
 }
 
 // Records of any task. Those of RULER and LongBench go to their own tasks, which know the metric.

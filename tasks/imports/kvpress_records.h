@@ -9,7 +9,7 @@ namespace kvstress {
 bool is_kvpress_record(const Record& record);
 WordedRecord read_kvpress_record(const Record& record);
 
-// Hands over the records whose `task` or `dataset` is one of `tasks`, or that name none. A file
+// Hands over the records whose `task` is one of `tasks`, or that name none. A file
 // that has none is an Error that lists the tasks that it has.
 void for_each_record_of(const DataFile& file, const std::vector<std::string>& tasks,
                         const std::function<void(const Record&)>& visit);

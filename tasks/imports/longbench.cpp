@@ -97,6 +97,7 @@ class LongBenchImport final : public Task {
     const DataFile file = locate_records(setup, split.source);
     std::optional<std::string> pattern;  // None for kvpress's records.
     for_each_record_of(file, {name_, name_ + "_e"}, [&](const Record& record) {
+      refuse_other_dataset(record);
       if (split.records.empty()) pattern = start_split(record, setup, split);
       split.records.push_back(pattern ? WordedRecord{word_record(*pattern, record), record.place()}
                                       : read_kvpress_record(record));
@@ -110,6 +111,13 @@ class LongBenchImport final : public Task {
   }
 
  private:
+  void refuse_other_dataset(const Record& record) const {
+    if (!record.has("dataset")) return;
+    const std::string dataset = ascii_lower(trim(record.text("dataset")));
+    if (dataset == name_ || dataset == name_ + "_e") return;
+    record.at("dataset").refuse(fmt::format("the record is of {}, not of {}", dataset, name_));
+  }
+
   DataFile locate_records(const TaskSetup& setup, std::string& source) const {
     if (file_ || setup.data_dir) {
       DataFile file =

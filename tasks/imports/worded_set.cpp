@@ -64,7 +64,6 @@ class WordedSet final : public SampleSet {
              .digest = digest(),
              .items = split_.records.size(),
              .official_items = split_.official_items};
-    if (auto partial = partial_split_warning(data_)) split_.warnings.push_back(std::move(*partial));
   }
 
   int size() const override { return static_cast<int>(order_.size()); }

@@ -5,7 +5,6 @@
 #include "tasks/imports/ruler_files.h"
 #include "tasks/ruler/generator.h"
 #include "tasks/ruler/scoring.h"
-#include "tasks/standard/item_set.h"
 
 namespace kvstress {
 namespace {
@@ -28,7 +27,6 @@ class GeneratedRulerSet final : public SampleSet {
       least = std::max(least, generator_->least_tokens(index, rng_.derive(index)));
     }
     if (auto warning = check_probe_length(name, least, setup)) warnings_.push_back(*warning);
-    if (auto partial = partial_split_warning(data_)) warnings_.push_back(*partial);
     generator_->make(0, rng_.derive(0));  // What cannot make a sample fails now, not in the run.
   }
 

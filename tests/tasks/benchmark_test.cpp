@@ -417,6 +417,8 @@ TEST_CASE("LongBench's template is read from its file, and ours is declared") {
   const Sample examples = Loaded("trec", setup)[0];
   CHECK(prompt_of(examples) == "C {input}\nI");
   CHECK(examples.text.classes.size() == 2);
+  folder.write("LongBench/data/qasper.jsonl", record + R"({"dataset": "trec"})");
+  CHECK(contains(refusal("qasper", setup), "the record is of trec, not of qasper"));
 }
 
 TEST_CASE("LongBench cuts a long prompt in the middle") {

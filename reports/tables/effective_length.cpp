@@ -56,17 +56,17 @@ TableEntry longest_above(const std::map<int, double>& means, double bar, bool ba
       continue;
     }
     longest.text = fmt::format("{}{}", length == means.rbegin()->first ? ">= " : "", length);
-    longest.marks = failed_before ? "a" : "";
+    longest.marks = failed_before ? "c" : "";
   }
   return longest;
 }
 
 std::vector<TableNote> notes_of(const RulerGroup& group, const std::vector<TableRow>& rows) {
   std::vector<TableNote> notes = {
-      {"",
-       "The effective length is the longest one run whose mean is above 85.6 (RULER's rule), or at "
-       "least 85% of full's at the shortest (the relative rule). It has no interval; the tasks' "
-       "own tables have those, and the warnings."}};
+      {"a", "the longest length run whose mean is above 85.6"},
+      {"b",
+       "the longest whose mean is at least 85% of full's at the shortest. The means have no "
+       "interval; the tasks' own tables have those, and the warnings"}};
   if (group.tasks.size() < kRulerTaskCount) {
     notes.push_back({"", "RULER's threshold is meant for the mean of all 13 tasks."});
   }
@@ -75,7 +75,7 @@ std::vector<TableNote> notes_of(const RulerGroup& group, const std::vector<Table
                        [](const TableEntry& entry) { return !entry.marks.empty(); });
   };
   if (std::any_of(rows.begin(), rows.end(), is_marked)) {
-    notes.push_back({"a", "a shorter length is below the bar"});
+    notes.push_back({"c", "a shorter length is below the bar"});
   }
   return notes;
 }
@@ -87,8 +87,8 @@ Table effective_length_table(const Report& report, const std::string& keys, Rule
   for (const int length : group.lengths) {
     table.columns.push_back({{std::to_string(length)}, ColumnLayout::kNumber});
   }
-  table.columns.push_back({{"effective", "RULER's rule"}, ColumnLayout::kStacked});
-  table.columns.push_back({{"effective", "relative rule"}, ColumnLayout::kStacked});
+  table.columns.push_back({{"effective", "RULER's rule", "a"}, ColumnLayout::kStacked});
+  table.columns.push_back({{"effective", "relative rule", "b"}, ColumnLayout::kStacked});
 
   const std::optional<double> base =
       mean_score(report, group, CellKey().full(), *group.lengths.begin());

@@ -41,7 +41,7 @@ TEST_CASE("the effective length follows RULER's threshold and the relative rule"
   REQUIRE(tables.size() == 1);
   CHECK(test::contains(tables[0].title, "2 of its 13 tasks"));
   CHECK(row_text(tables[0].rows.at(0)) == "full|90.0|85.6|76.5|1024|>= 4096");
-  CHECK(row_text(tables[0].rows.at(1)) == "h2o 20%|50.0|80.0|10.0|< 1024|2048a");
+  CHECK(row_text(tables[0].rows.at(1)) == "h2o 20%|50.0|80.0|10.0|< 1024|2048c");
   CHECK(row_text(tables[0].rows.at(2)) == "tova 20%|10.0|10.0|n/a|< 1024|< 1024");
 }
 

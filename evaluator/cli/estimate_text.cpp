@@ -21,8 +21,10 @@ std::string cell_line(const CellKey& cell) {
 std::string estimate_text(const RunEstimate& estimate) {
   std::vector<std::string> settings;
   settings.reserve(estimate.settings.size());
-  for (const auto& [name, value] : estimate.settings) settings.push_back(name + " " + value);
-  std::string text = estimate.model_name + "\n" + labelled_paragraph("", join(settings, ", "), 0);
+  for (const auto& [name, value] : estimate.settings) {
+    settings.push_back(fmt::format("{}: {}", name, value));
+  }
+  std::string text = estimate.model_name + "\n" + labelled_paragraph("", join(settings, "; "), 0);
 
   SetEstimate total;
   size_t cells = 0;

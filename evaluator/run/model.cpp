@@ -65,9 +65,12 @@ fs::path ModelSource::with_weights() {
     if (is_shard_index(name)) {
       for (const std::string& shard : shard_names(*file)) repo_->file(shard);
     }
-    break;
+    return folder;
   }
-  return folder;
+  throw Error(
+      "found no safetensors or PyTorch weights of {0}. If this machine is offline, run "
+      "`kvstress fetch --model {0}` where there is a network",
+      spec_);
 }
 
 std::string ModelSource::name() const {

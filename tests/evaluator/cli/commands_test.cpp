@@ -254,6 +254,8 @@ TEST_CASE("a model in the Hub's cache is used offline, and its commit is recorde
   CHECK(report["config"]["model"] == "acme/tiny@" + commit);
   here.succeed("run --config run --threads 1 --out again");
   CHECK(here.snapshot("again") == here.snapshot("run"));
+  fs::remove(here.path(snapshot + "/model.safetensors"));
+  CHECK(contains(here.refuse("run --config run"), "kvstress fetch --model acme/tiny"));
 }
 
 TEST_CASE("score makes a run of predictions, and never a smaller one") {
@@ -272,7 +274,8 @@ TEST_CASE("score makes a run of predictions, and never a smaller one") {
   const std::string command =
       "score p.jsonl --out run --predictions full:bytes=10M=right.jsonl "
       "mine:k=1:budget=20%:regime=streaming:bytes=2M=a=b.csv";
-  for (int time = 0; time < 2; ++time) here.succeed(command);
+  here.succeed(command);
+  CHECK(contains(here.succeed(command), "2 of 3 samples: the prediction is empty"));
   const Report report = here.stored("run").report;
   CHECK(report.finished);
   CHECK(report.cells.at(0).metrics.at(0).score.value == 1);

@@ -102,6 +102,17 @@ class PromptFormat::Template {
     return std::nullopt;
   }
 
+  // From the end of a reply to the start of the next.
+  TracedText between_replies(std::string_view question) const {
+    const TracedText text = render({{"user", TracedText("question", TextOrigin::kData)},
+                                    {"assistant", TracedText("reply", TextOrigin::kContext)},
+                                    {"user", TracedText(question, TextOrigin::kQuestion)}},
+                                   true);
+    const size_t reply_last = text.last_from(TextOrigin::kContext);
+    if (reply_last == kNowhere) throw Error("{}: the template does not print earlier turns", name_);
+    return text.slice(reply_last + 1, text.size());
+  }
+
  private:
   TracedText render(const std::vector<Message>& messages, bool add_generation_prompt) const {
     std::vector<Value> list;
@@ -205,6 +216,19 @@ PromptIds PromptFormat::encode(const PromptText& prompt) const {
   return {tokenizer_.encode_with_prefix(text.slice(0, seam)),
           tokenizer_.encode(text.slice(seam, text.size()),
                             seam == 0 ? TextPosition::kStart : TextPosition::kContinuation)};
+}
+
+std::vector<int> PromptFormat::encode_next_turn(std::string_view rest_of_reply,
+                                                std::string_view question,
+                                                std::string_view answer_prefix) const {
+  TracedText text(rest_of_reply, TextOrigin::kData);
+  if (template_) {
+    text.append(template_->between_replies(question));
+  } else {
+    text.append(std::string(kBlankLine).append(question), TextOrigin::kData);
+  }
+  text.append(answer_prefix, TextOrigin::kData);
+  return tokenizer_.encode(text, TextPosition::kContinuation);
 }
 
 std::string PromptFormat::render(const PromptText& prompt) const { return lay_out(prompt).bytes(); }

@@ -60,6 +60,10 @@ class PromptFormat {
   // no system role, the system text and a blank line open the first user message. The completion
   // form puts the system text and each turn (user + assistant) first, each before a blank line.
   PromptIds encode(const PromptText& prompt) const;
+  // What carries a conversation on from the middle of a reply: the rest of that reply, its closing,
+  // and the next user message up to the end of its answer prefix.
+  std::vector<int> encode_next_turn(std::string_view rest_of_reply, std::string_view question,
+                                    std::string_view answer_prefix) const;
   // The whole prompt as text, without a BOS that only the tokenizer adds.
   std::string render(const PromptText& prompt) const;
   // As lm-eval tokenises a log-likelihood request, with the whole prompt as its context.

@@ -4,15 +4,11 @@
 #include <map>
 
 #include "common/error.h"
+#include "evaluator/sweep/generation.h"
+#include "evaluator/sweep/outcomes.h"
 
 namespace kvstress {
 namespace {
-
-bool ends_reply(const Prompt& prompt, const std::vector<int>& reply) {
-  const std::vector<int>& stops = prompt.stop_ids;
-  return std::find(stops.begin(), stops.end(), reply.back()) != stops.end() ||
-         (prompt.is_complete && prompt.is_complete(reply));
-}
 
 std::optional<Prediction> last_of(const std::vector<Prediction>& predictions) {
   return predictions.empty() ? std::nullopt : std::optional(predictions.back());
@@ -24,7 +20,8 @@ Batch::Batch(Engine& engine, std::span<const Compression> cells, const SweepOpti
              std::span<const Prompt> prompts)
     : engine_(engine),
       options_(options),
-      feed_options_{options.barred_ids, options.on_progress},
+      barred_ids_(barred_at_first(prompts.front(), options)),
+      feed_options_{barred_ids_, options.on_progress},
       prompts_(prompts),
       outcomes_(prompts.size()) {
   for (size_t index = 0; index < prompts.size(); ++index) {
@@ -74,6 +71,10 @@ void Batch::branch_off(Trunk& trunk, std::optional<Prediction> next,
       sequence.cut(policy, scores, plan.evictions);
     }
     branches.push_back({&trunk, plan, std::move(sequence), next});
+    Outcome& outcome = outcome_of(branches.back());
+    outcome.budget_entries = plan.budget;
+    outcome.protection_fills_budget =
+        plan.budget && policy.eviction(*plan.budget).protection_fills_budget();
     ++trunk.branches_made;
   }
 }
@@ -119,39 +120,13 @@ std::vector<Batch::Branch> Batch::read_prompts() {
 }
 
 void Batch::generate(std::vector<Branch> branches) {
+  std::vector<Speaker> speakers;
+  speakers.reserve(branches.size());
   for (Branch& branch : branches) {
-    branch.sequence.begin_answer(branch.plan.policy->kv_format(), /*with_last_token=*/true);
+    speakers.push_back({&prompt_of(branch), branch.plan.policy, &outcome_of(branch),
+                        std::move(branch.sequence), branch.next});
   }
-  while (!branches.empty()) {
-    std::vector<Branch> unfinished;
-    for (Branch& branch : branches) {
-      const Prompt& prompt = prompt_of(branch);
-      Outcome& outcome = outcome_of(branch);
-      if (prompt.max_new_tokens > 0) {
-        require_finite(*branch.next, branch);
-        outcome.output_ids.push_back(branch.next->token);
-        outcome.logprobs.push_back(branch.next->logprob);
-      }
-      const bool ended = outcome.output_ids.empty() || ends_reply(prompt, outcome.output_ids);
-      outcome.hit_cap = !ended && std::ssize(outcome.output_ids) == prompt.max_new_tokens;
-      if (ended || outcome.hit_cap) {
-        record_cache(branch, branch.sequence);
-        if (options_.list_kept) outcome.kept = branch.sequence.kept();
-      } else {
-        unfinished.push_back(std::move(branch));
-      }
-    }
-    branches = std::move(unfinished);
-
-    std::vector<Feed> feeds;
-    feeds.reserve(branches.size());
-    for (Branch& branch : branches)
-      feeds.push_back({&branch.sequence, {&branch.next->token, 1}, 1});
-    const auto predictions = engine_.feed(feeds, feed_options_);
-    for (size_t index = 0; index < branches.size(); ++index) {
-      branches[index].next = predictions[index].back();
-    }
-  }
+  generate_replies(engine_, std::move(speakers), options_);
 }
 
 void Batch::score_choices(std::vector<Branch> branches) {
@@ -188,7 +163,7 @@ void Batch::score_choices(std::vector<Branch> branches) {
     ChoiceScore score{.greedy = true};
     for (size_t token = 0; token < predictions[index].size(); ++token) {
       const Prediction& prediction = predictions[index][token];
-      require_finite(prediction, *attempt.branch);
+      require_finite(prediction, prompt_of(*attempt.branch), *attempt.branch->plan.policy);
       score.loglikelihood += prediction.target_logprob;
       score.greedy = score.greedy && prediction.token == feeds[index].targets[token];
     }
@@ -221,7 +196,7 @@ void Batch::score_tokens(Trunk& trunk) {
       of_full.push_back({.logprob = full.target_logprob, .full_logprob = full.target_logprob});
       for (size_t index = 0; index < branches.size(); ++index) {
         const Prediction& own = predictions[index + 1][token];
-        require_finite(own, branches[index]);
+        require_finite(own, prompts_[trunk.prompt], *branches[index].plan.policy);
         outcome_of(branches[index])
             .tokens.push_back({
                 .logprob = own.target_logprob,
@@ -250,25 +225,13 @@ Outcome& Batch::outcome_of(const Branch& branch) {
   return outcomes_[branch.trunk->prompt][branch.plan.outcome];
 }
 
+// Each figure is the highest among an item's choices.
 void Batch::record_cache(const Branch& branch, const Sequence& sequence) {
   Outcome& outcome = outcome_of(branch);
-  const BranchPlan& plan = branch.plan;
-  outcome.budget_entries = plan.budget;
-  outcome.protection_fills_budget =
-      plan.budget && plan.policy->eviction(*plan.budget).protection_fills_budget();
-  // Each figure is the highest among an item's choices.
   const CacheUsage usage = sequence.usage();
-  outcome.evicted = std::max(outcome.evicted, usage.evicted);
-  outcome.peak_bytes = std::max(outcome.peak_bytes, usage.peak_bytes);
+  record_peaks(outcome, usage);
   outcome.mean_bytes = std::max(outcome.mean_bytes, usage.mean_bytes);
-  outcome.policy_bytes = std::max(outcome.policy_bytes, usage.peak_policy_bytes);
   outcome.mean_policy_bytes = std::max(outcome.mean_policy_bytes, usage.mean_policy_bytes);
-}
-
-void Batch::require_finite(const Prediction& prediction, const Branch& branch) const {
-  if (prediction.finite) return;
-  throw Error("{}: the logits hold a NaN or an infinity under the policy {}; check the weights",
-              prompt_of(branch).name, branch.plan.policy->spec());
 }
 
 }  // namespace kvstress

@@ -8,7 +8,7 @@ namespace kvstress {
 
 class Batch {
  public:
-  // The prompts are all of one kind of work.
+  // The prompts are all of one kind of work, and agree in barred_at_first().
   Batch(Engine& engine, std::span<const Compression> cells, const SweepOptions& options,
         std::span<const Prompt> prompts);
 
@@ -41,10 +41,10 @@ class Batch {
   const Prompt& prompt_of(const Branch& branch) const { return prompts_[branch.trunk->prompt]; }
   Outcome& outcome_of(const Branch& branch);
   void record_cache(const Branch& branch, const Sequence& sequence);
-  void require_finite(const Prediction& prediction, const Branch& branch) const;
 
   Engine& engine_;
   const SweepOptions& options_;
+  std::vector<int> barred_ids_;
   FeedOptions feed_options_;
   std::span<const Prompt> prompts_;
   std::vector<Trunk> trunks_;

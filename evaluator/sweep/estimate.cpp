@@ -45,14 +45,35 @@ class CostModel {
   int64_t layers_;
 };
 
-// For each sequence that a branch ends in: the tokens that it is fed after the reading.
-std::vector<int> answer_lengths(const Prompt& prompt, const Reading& reading) {
-  if (prompt.work != Work::kScore) return {std::max(0, prompt.max_new_tokens - 1)};
-  std::vector<int> lengths;
+// The tokens that follow the reading in a sequence that a branch ends in.
+struct Answer {
+  int reach = 0;  // The most that it holds at a time.
+  int fed = 0;    // More than that, if turns go back to a saved copy.
+  int predicted = 0;
+  bool has_saved_copy = false;
+};
+
+Answer answer_of_turns(const Prompt& prompt) {
+  const Sequel& sequel = prompt.sequel;
+  const int question = static_cast<int>(prompt.question.size());
+  const int read = sequel.kind == SequelKind::kRestart ? 0 : question;
+  const int steps = std::max(0, prompt.max_new_tokens - 1);
+  const int replies =
+      sequel.kind == SequelKind::kAfterGap ? 1 : 1 + static_cast<int>(sequel.turns.size());
+  const int predicted = sequel.gap + replies * steps;
+  int fed = question - read + predicted;
+  for (const std::vector<int>& turn : sequel.turns) fed += static_cast<int>(turn.size());
+  return {sequel.longest_question(question) - read + steps, fed, predicted, replies > 1};
+}
+
+std::vector<Answer> answers_of(const Prompt& prompt, const Reading& reading) {
+  if (prompt.work != Work::kScore) return {answer_of_turns(prompt)};
+  std::vector<Answer> answers;
   for (const int choice : reading.choices) {
-    lengths.push_back(static_cast<int>(prompt.choices[choice].continuation.size()));
+    const int tokens = static_cast<int>(prompt.choices[choice].continuation.size());
+    answers.push_back({tokens, tokens, tokens});
   }
-  return lengths;
+  return answers;
 }
 
 struct Held {
@@ -84,22 +105,31 @@ int64_t add_branch(const CostModel& cost, const Prompt& prompt, const Reading& r
   Needs needs = plan.streams ? reading_needs : Needs{.reindex = reading_needs.reindex};
   needs.kv = plan.policy->kv_format();
   // A cache that is quantised only for the answer stands in both types for a moment.
+  const int asked =
+      prompt.sequel.kind == SequelKind::kRestart ? read + answer_of_turns(prompt).reach : read;
   int64_t bytes =
-      needs.kv == reading_needs.kv ? 0 : cost.bytes({}, entries_held(plan, read).most, 0);
+      needs.kv == reading_needs.kv ? 0 : cost.bytes({}, entries_held(plan, asked).most, 0);
   int unread = read - plan.at;
-  for (const int answer : answer_lengths(prompt, reading)) {
-    const Held held = entries_held(plan, read + answer);
-    const int tokens = std::exchange(unread, 0) + answer;
-    const int predictions = prompt.work == Work::kPerplexity ? tokens : answer;
+  for (const Answer& answer : answers_of(prompt, reading)) {
+    const int end = read + answer.reach;
+    const Held held = entries_held(plan, end);
+    const int tokens = std::exchange(unread, 0) + answer.fed;
+    const int predictions = prompt.work == Work::kPerplexity ? tokens : answer.predicted;
     const double evictions =
         plan.streams ? static_cast<double>(tokens) / plan.policy->eviction(*plan.budget).drop : 0;
-    bytes += cost.bytes(needs, held.most + spare_slots(plan), read + answer);
+    bytes += cost.bytes(needs, held.most + spare_slots(plan), end);
+    if (answer.has_saved_copy) {
+      Needs saved = needs;
+      saved.kv = reading_needs.kv;
+      bytes += cost.bytes(saved, held.most + spare_slots(plan), end);
+    }
     estimate.tokens += tokens;
     estimate.flops += tokens * cost.token_flops(held.mean) + predictions * 2 * cost.head_weights() +
                       evictions * std::min(needs.recent_queries, read) * cost.key_flops(held.most);
     if (prompt.work == Work::kGenerate) {
-      estimate.bytes_read += answer * static_cast<double>(cost.bytes(
-                                          {.kv = needs.kv}, static_cast<int>(held.mean), 0));
+      estimate.bytes_read +=
+          answer.predicted *
+          static_cast<double>(cost.bytes({.kv = needs.kv}, static_cast<int>(held.mean), 0));
     }
   }
   return bytes;
@@ -171,7 +201,8 @@ SweepEstimate estimate_sweep(const ModelConfig& model, std::span<const Compressi
   }
   estimate.least_cache_bytes = *std::max_element(bytes_alone.begin(), bytes_alone.end());
   // Taken as 16-bit weights that two prompts share.
-  estimate.bytes_read += prompt.max_new_tokens * (cost.layer_weights() + cost.head_weights());
+  estimate.bytes_read +=
+      answer_of_turns(prompt).predicted * (cost.layer_weights() + cost.head_weights());
   return estimate;
 }
 

@@ -18,8 +18,10 @@ struct Extents {
 
 Extents extents_of(const Prompt& prompt) {
   if (prompt.work != Work::kScore) {
-    const int tokens = size_of(prompt.context) + size_of(prompt.question);
-    return {size_of(prompt.context), tokens, tokens + prompt.max_new_tokens};
+    const int context = size_of(prompt.context);
+    const int question = size_of(prompt.question);
+    return {context, context + question,
+            context + prompt.sequel.longest_question(question) + prompt.max_new_tokens};
   }
   Extents longest;
   for (const Choice& choice : prompt.choices) {
@@ -32,7 +34,9 @@ Extents extents_of(const Prompt& prompt) {
 std::vector<Reading> readings_without_branches(const Prompt& prompt) {
   if (prompt.work != Work::kScore) {
     Reading reading{prompt.context};
-    reading.tokens.insert(reading.tokens.end(), prompt.question.begin(), prompt.question.end());
+    if (prompt.sequel.kind != SequelKind::kRestart) {
+      reading.tokens.insert(reading.tokens.end(), prompt.question.begin(), prompt.question.end());
+    }
     if (reading.tokens.size() < (prompt.work == Work::kPerplexity ? 2 : 1)) {
       throw Error("{}: the prompt is empty", prompt.name);
     }
@@ -61,9 +65,11 @@ void require_applicable(const ModelConfig& model, const Compression& cell, const
   if (!reason) reason = policy.why_not(cell.regime);
   if (policy.wants().tokenizer && !prompt.facts.tokenizer)
     reason = "it needs the model's tokenizer";
+  const bool has_one_question =
+      prompt.work == Work::kGenerate && prompt.sequel.kind != SequelKind::kRestart;
   const bool regime_applies =
-      cell.regime == Regime::kStreaming || prompt.work == Work::kGenerate ||
-      (prompt.work == Work::kScore && cell.regime == Regime::kBeforeQuestion);
+      cell.regime == Regime::kStreaming || has_one_question ||
+      (prompt.work != Work::kPerplexity && cell.regime == Regime::kBeforeQuestion);
   if (policy.evicts() && !regime_applies)
     reason = to_string(cell.regime) + " has no meaning for it";
   if (reason) throw Error("{}: {} does not apply: {}", prompt.name, policy.spec(), *reason);

@@ -17,7 +17,7 @@ struct BranchPlan {
   int least_budget() const;
 };
 
-// Tokens that all cells read before their answers begin.
+// Tokens that all cells read before their answers begin. Where turns restart, only the context.
 struct Reading {
   std::vector<int> tokens;
   std::vector<BranchPlan> branches;  // By ascending `at`.

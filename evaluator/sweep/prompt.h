@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "common/budget.h"
+#include "common/sequel.h"
 #include "engine/policies/policy.h"
 
 namespace kvstress {
@@ -45,6 +46,7 @@ struct Prompt {
   // Indices of the cells to run. The others are left out, as on a resume.
   std::vector<int> cells;
   SampleFacts facts;
+  Sequel sequel;  // kGenerate. Each later reply has the same cap.
 };
 
 struct ChoiceScore {
@@ -62,15 +64,18 @@ struct TokenScore {
 
 struct Outcome {
   int cell = 0;
-  std::vector<int> output_ids;  // kGenerate. A stop id, if one came, is the last.
-  std::vector<float> logprobs;  // One per output id.
+  // kGenerate: the replies, one after another. A stop id, if one came, is the last of its reply.
+  std::vector<int> output_ids;
+  std::vector<int> reply_starts;  // In `output_ids`, one per turn.
+  std::vector<float> logprobs;    // One per output id.
   bool hit_cap = false;
   std::vector<ChoiceScore> choices;  // kScore
   std::vector<TokenScore> tokens;    // kPerplexity
 
   std::optional<int> budget_entries;
   bool protection_fills_budget = false;  // sinks + recent >= B, so no score was used.
-  // These describe one sequence run alone; with several choices, each is the highest among them.
+  // These describe one sequence run alone; with several choices or turns, each is the highest
+  // among them, but the means are over the steps of all turns.
   int64_t evicted = 0;  // Entries, over all layers and heads.
   int64_t peak_bytes = 0;
   double mean_bytes = 0;
@@ -78,6 +83,13 @@ struct Outcome {
   double mean_policy_bytes = 0;  // The policy's state, averaged over the answer's steps.
   // [layer][KV head]: the ascending positions held after a reply, with SweepOptions::list_kept.
   std::vector<std::vector<std::vector<int>>> kept;
+
+  std::span<const int> reply(int turn) const {
+    const bool is_last = turn + 1 == std::ssize(reply_starts);
+    return std::span(output_ids)
+        .first(is_last ? output_ids.size() : reply_starts[turn + 1])
+        .subspan(reply_starts[turn]);
+  }
 };
 
 }  // namespace kvstress

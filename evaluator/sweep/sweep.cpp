@@ -6,6 +6,7 @@
 #include "common/text.h"
 #include "evaluator/sweep/batch.h"
 #include "evaluator/sweep/estimate.h"
+#include "evaluator/sweep/generation.h"
 
 namespace kvstress {
 namespace {
@@ -34,6 +35,10 @@ struct Pending {
     return true;
   }
 };
+
+bool can_share_batch(const Prompt& a, const Prompt& b, const SweepOptions& options) {
+  return a.work == b.work && barred_at_first(a, options) == barred_at_first(b, options);
+}
 
 // The prompt with as many of its cells at a time as fit. Each part reads the prompt again.
 std::vector<Prompt> split_to_fit(const ModelConfig& model, std::span<const Compression> cells,
@@ -81,7 +86,7 @@ void Sweep::run(const std::function<std::optional<Prompt>()>& next,
   while (std::optional<Prompt> prompt = next()) {
     const SweepEstimate estimate = estimate_sweep(engine_.config(), cells_, *prompt);
     if (!pending.prompts.empty() &&
-        (prompt->work != pending.prompts.front().work ||
+        (!can_share_batch(*prompt, pending.prompts.front(), options_) ||
          pending.cache_bytes + estimate.cache_bytes > batch_limit_bytes)) {
       run_pending();
     }

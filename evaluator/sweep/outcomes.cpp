@@ -1,0 +1,21 @@
+#include "evaluator/sweep/outcomes.h"
+
+#include <algorithm>
+
+#include "common/error.h"
+
+namespace kvstress {
+
+void record_peaks(Outcome& outcome, const CacheUsage& usage) {
+  outcome.evicted = std::max(outcome.evicted, usage.evicted);
+  outcome.peak_bytes = std::max(outcome.peak_bytes, usage.peak_bytes);
+  outcome.policy_bytes = std::max(outcome.policy_bytes, usage.peak_policy_bytes);
+}
+
+void require_finite(const Prediction& prediction, const Prompt& prompt, const Policy& policy) {
+  if (prediction.finite) return;
+  throw Error("{}: the logits hold a NaN or an infinity under the policy {}; check the weights",
+              prompt.name, policy.spec());
+}
+
+}  // namespace kvstress

@@ -15,20 +15,32 @@ constexpr int kDefaultSamples = 20;
 constexpr int kMostSamples = 1'000'000;
 constexpr int kMostTokens = 1 << 24;
 
+std::string read_control(Options& options, const ProbeDesign& design) {
+  constexpr std::string_view kHelp = "absent puts filler in the needle's place: expect 0";
+  if (design.own_control.empty()) return options.choice("control", {"none", "absent"}, kHelp);
+  return options.choice(
+      "control", {"none", "absent", design.own_control},
+      fmt::format("{}; {} {}", kHelp, design.own_control, design.own_control_help));
+}
+
 // The keys that all probes share.
 struct ProbeSettings {
-  ProbeSettings(Options& options, Haystack usual_haystack) : name(options.name()) {
-    filler_tokens =
-        options.optional_integer("filler_tokens", "fit to the length", 0, kMostTokens,
-                                 "exactly this much filler; --lengths then does not apply");
+  ProbeSettings(Options& options, const ProbeDesign& design)
+      : name(options.name()), filler_tokens(design.filler_tokens) {
+    if (!filler_tokens) {
+      filler_tokens =
+          options.optional_integer("filler_tokens", "fit to the length", 0, kMostTokens,
+                                   "exactly this much filler; --lengths then does not apply");
+    }
     constexpr std::string_view kHelp = "running text from --filler, or five sentences repeated";
-    noise = "noise" == (usual_haystack == Haystack::kNoise
+    noise = "noise" == (design.haystack == Haystack::kNoise
                             ? options.choice("haystack", {"noise", "filler"}, kHelp)
                             : options.choice("haystack", {"filler", "noise"}, kHelp));
     form = options.choice("form", {"auto", "chat", "completion"},
                           "a question, or only a sentence to finish; auto follows --chat");
-    absent = "absent" == options.choice("control", {"none", "absent"},
-                                        "absent puts filler in the needle's place: expect 0");
+    const std::string control = read_control(options, design);
+    absent = control == "absent";
+    own_control = control == design.own_control;
     samples = options.optional_integer("samples", "--samples, or 20", 1, kMostSamples,
                                        "how many samples to run");
   }
@@ -38,16 +50,18 @@ struct ProbeSettings {
   bool noise = false;
   std::string form;
   bool absent = false;
+  bool own_control = false;
   std::optional<int> samples;
 };
 
-std::vector<Score> score_probe(AnswerForm form, const SampleText& text, std::string_view reply) {
+std::vector<Score> score_probe(const ProbeDesign& design, const SampleText& text,
+                               const Response& response) {
   const auto is_blank = [](const std::string& answer) { return trim(answer).empty(); };
   if (text.answers.empty() || std::any_of(text.answers.begin(), text.answers.end(), is_blank)) {
     throw Error("the probe's answer is empty, so no reply can be scored against it");
   }
-  return {{.metric = "exact_match", .value = exact_match(reply, text.answers, form)},
-          {.metric = "contains", .value = share_contained(reply, text.answers)}};
+  return design.score ? design.score(text, response)
+                      : score_recall(design.form, text.answers, response.text);
 }
 
 std::optional<std::string> check_window(std::string_view subject, int tokens,
@@ -73,7 +87,7 @@ class ProbeSamples final : public SampleSet {
         length_(setup.length),
         size_(settings.samples.value_or(setup.samples.value_or(kDefaultSamples))),
         // Neither the length nor an option is part of the seed, so a sweep over them is paired.
-        rng_(Rng(setup.seed).derive(settings.name)) {
+        rng_(Rng(setup.seed).derive(design.seed_name.empty() ? settings.name : design.seed_name)) {
     assert(length_.has_value() != settings.filler_tokens.has_value());
     if (size_ < 1 || size_ > kMostSamples) {
       throw Error("{}: --samples must be from 1 to {}, not {}", settings.name, kMostSamples, size_);
@@ -88,7 +102,7 @@ class ProbeSamples final : public SampleSet {
   std::vector<Score> score(const Sample& sample,
                            std::span<const Response> responses) const override {
     assert(responses.size() == 1);
-    return score_probe(design_.form, sample.text, responses[0].text);
+    return score_probe(design_, sample.text, responses[0]);
   }
   DataInfo data() const override { return data_; }
   std::vector<std::string> warnings() const override { return warnings_; }
@@ -96,13 +110,16 @@ class ProbeSamples final : public SampleSet {
  private:
   ProbeLayout layout(int index) const {
     Rng rng = rng_.derive(index).derive("probe");
-    Probe probe = design_.draw(rng);
-    if (!format_.is_chat() && settings_.form == "chat") {
-      probe.question += '\n';  // No template parts it from the reply.
-    } else if (!format_.is_chat()) {
-      probe.instruction.clear();
-      probe.question.clear();
-    }
+    const bool asks = format_.is_chat() || settings_.form == "chat";
+    Probe probe = design_.draw(rng, {format_.tokenizer(), asks, settings_.own_control});
+    const auto put_in_form = [&](std::string& question) {
+      if (!asks) question.clear();
+      // No template parts it from the reply.
+      if (!format_.is_chat() && !question.empty()) question += '\n';
+    };
+    put_in_form(probe.question);
+    for (Exchange& exchange : probe.earlier) put_in_form(exchange.question);
+    if (!asks) probe.instruction.clear();
     return {std::move(probe), format_, settings_.absent};
   }
 
@@ -123,11 +140,13 @@ class ProbeSamples final : public SampleSet {
       warning = check_probe_length(settings_.name, least, setup);
     } else {
       const int most = least + *settings_.filler_tokens;
-      warning = check_window(
-          fmt::format(
-              "{}: filler_tokens={}, which makes {} tokens with the question and the reply,",
-              settings_.name, *settings_.filler_tokens, most),
-          most, setup);
+      const std::string cause = design_.filler_tokens
+                                    ? "this setting"
+                                    : fmt::format("filler_tokens={}", *settings_.filler_tokens);
+      warning =
+          check_window(fmt::format("{}: {}, which makes {} tokens with the question and the reply,",
+                                   settings_.name, cause, most),
+                       most, setup);
     }
     if (warning) warnings_.push_back(std::move(*warning));
   }
@@ -158,16 +177,19 @@ class ProbeSamples final : public SampleSet {
 class ProbeTask final : public Task {
  public:
   ProbeTask(Options& options, ProbeDesign design)
-      : design_(std::move(design)), settings_(options, design_.haystack) {}
+      : design_(std::move(design)), settings_(options, design_) {}
 
   RequestKind kind() const override { return RequestKind::kGenerate; }
   bool has_length() const override { return !settings_.filler_tokens; }
-  std::vector<MetricSpec> metrics() const override { return {{"exact_match"}, {"contains"}}; }
+  std::vector<MetricSpec> metrics() const override { return design_.metrics; }
+  std::optional<std::string> why_not_in(Regime regime) const override {
+    return design_.why_not_in ? design_.why_not_in(regime) : std::nullopt;
+  }
   std::unique_ptr<SampleSet> prepare(const TaskSetup& setup) const override {
     return std::make_unique<ProbeSamples>(design_, settings_, setup);
   }
   std::vector<Score> score_reply(const SampleText& text, std::string_view reply) const override {
-    return score_probe(design_.form, text, reply);
+    return score_probe(design_, text, {.text = std::string(reply)});
   }
 
  private:
@@ -176,6 +198,12 @@ class ProbeTask final : public Task {
 };
 
 }  // namespace
+
+std::vector<Score> score_recall(AnswerForm form, std::span<const std::string> answers,
+                                std::string_view reply) {
+  return {{.metric = "exact_match", .value = exact_match(reply, answers, form)},
+          {.metric = "contains", .value = share_contained(reply, answers)}};
+}
 
 std::unique_ptr<Task> make_probe_task(Options& options, ProbeDesign design) {
   return std::make_unique<ProbeTask>(options, std::move(design));

@@ -10,16 +10,35 @@
 
 #include "common/options.h"
 #include "common/rng.h"
+#include "datasets/filler.h"
 #include "tasks/answer_match.h"
 #include "tasks/task.h"
 
 namespace kvstress {
 
+class Tokenizer;
+
 struct Needle {
   std::string text;   // One sentence, in ASCII.
-  std::string value;  // What it tells. No filler holds this; one that is no answer is a distractor.
+  std::string value;  // What it tells, if anything. No filler holds it. It need not be an answer.
   double depth = 0;   // From 0, before all filler, to 1. Needles of one depth keep their order.
 };
+
+enum class Arrangement {
+  kBuried,         // The needles lie in the filler.
+  kSystemMessage,  // The needles are the system message, and the filler is the user's.
+  kFillerInReply,  // The needles are the whole context, and the filler opens the answer prefix.
+};
+
+// A turn before the last.
+struct Exchange {
+  std::string question;
+  std::string answer_prefix;
+  std::string answer;      // The value of a needle. Empty for a gap.
+  std::string gold_reply;  // What follows the prefix in the history.
+};
+
+using SentenceSource = std::unique_ptr<SentenceStream>;
 
 // One sample, before filler is added.
 struct Probe {
@@ -30,16 +49,47 @@ struct Probe {
   std::string answer_prefix;
   std::vector<std::string> answers;  // All are asked for. Each is the value of a needle.
   int least_new_tokens = 0;          // The cap, unless the answers need more.
+  std::vector<std::string> stop_strings;
+
+  Arrangement arrangement = Arrangement::kBuried;
+  std::vector<std::string> banned;  // Kept out of the filler, besides the needles' values.
+  std::function<SentenceSource(SentenceSource)> rework_filler;  // May be unset.
+
+  SequelKind sequel = SequelKind::kNone;
+  std::vector<Exchange> earlier;  // Given exactly with a sequel.
+  int gap = 0;
 };
 
 enum class Haystack { kFiller, kNoise };
+
+// What a sample is drawn for.
+struct ProbeFrame {
+  const Tokenizer& tokenizer;
+  bool asks;         // The chat form. Otherwise the instruction and the questions will be dropped.
+  bool own_control;  // See ProbeDesign::own_control.
+};
+
+using ProbeScorer = std::function<std::vector<Score>(const SampleText&, const Response&)>;
 
 struct ProbeDesign {
   AnswerForm form = AnswerForm::kWholeNumber;
   Haystack haystack = Haystack::kFiller;  // The default of the key `haystack`.
   // Make one draw a statement: the order in which arguments are evaluated varies by compiler.
-  std::function<Probe(Rng&)> draw;
+  std::function<Probe(Rng&, const ProbeFrame&)> draw;
+
+  // A third value of the key `control`, and what it does.
+  std::string_view own_control;
+  std::string_view own_control_help;
+  std::vector<MetricSpec> metrics = {{"exact_match"}, {"contains"}};
+  ProbeScorer score;                 // If unset, score_recall(). It is never given a blank answer.
+  std::optional<int> filler_tokens;  // Takes the place of the key, so the probe has no length.
+  std::string_view seed_name;        // Of another probe, to draw what that one draws.
+  std::function<std::optional<std::string>(Regime)> why_not_in;  // May be unset.
 };
+
+// `exact_match` and `contains`.
+std::vector<Score> score_recall(AnswerForm form, std::span<const std::string> answers,
+                                std::string_view reply);
 
 // Also asks `options` for the keys that all probes share.
 std::unique_ptr<Task> make_probe_task(Options& options, ProbeDesign design);
@@ -52,6 +102,7 @@ std::optional<std::string> check_probe_length(std::string_view task, int least,
 // The key `depth`: a number from 0 to 1, or `random`.
 class Depth {
  public:
+  Depth() = default;  // Random.
   Depth(Options& options, std::string_view fallback);
 
   // Always takes one number from `rng`, so that a sweep over depths changes nothing else.

@@ -6,6 +6,7 @@
 #include "common/error.h"
 #include "common/lists.h"
 #include "common/text.h"
+#include "tasks/conversation.h"
 
 namespace kvstress {
 namespace {
@@ -73,32 +74,66 @@ int new_tokens_for(std::span<const std::string> answers, const Tokenizer& tokeni
 }
 
 ProbeLayout::ProbeLayout(Probe probe, const PromptFormat& format, bool absent)
-    : probe_(std::move(probe)), format_(format) {
-  for (const Needle& needle : probe_.needles) values_.push_back(needle.value);
-  if (absent) std::erase_if(probe_.needles, [&](const Needle& one) { return is_answer(one); });
+    : probe_(std::move(probe)),
+      format_(format),
+      banned_(probe_.banned),
+      sequel_(encode_sequel(probe_, format)) {
+  for (const Needle& needle : probe_.needles) {
+    if (!needle.value.empty()) banned_.push_back(needle.value);
+  }
   max_new_tokens_ =
       std::max(probe_.least_new_tokens, new_tokens_for(probe_.answers, format.tokenizer()));
-  bare_ = draft(FillerRun(nullptr, {}).bury(probe_.needles, 0));
+  for (const Exchange& exchange : probe_.earlier) {
+    if (exchange.answer.empty()) continue;
+    earlier_answers_.push_back(exchange.answer);
+    max_new_tokens_ =
+        std::max(max_new_tokens_, new_tokens_for({&exchange.answer, 1}, format.tokenizer()));
+  }
+  if (absent) std::erase_if(probe_.needles, [&](const Needle& one) { return is_answer(one); });
+  bare_ = draft(FillerRun(nullptr, {}), 0);
 }
 
 bool ProbeLayout::is_answer(const Needle& needle) const {
-  return holds(probe_.answers, needle.value);
+  return holds(probe_.answers, needle.value) || holds(earlier_answers_, needle.value);
 }
 
-ProbeLayout::Draft ProbeLayout::draft(BuriedNeedles body) const {
+ProbeLayout::Draft ProbeLayout::draft(const FillerRun& filler, size_t bytes) const {
+  const bool is_buried = probe_.arrangement == Arrangement::kBuried;
+  Draft draft{.context = filler.bury(probe_.needles, is_buried ? bytes : 0),
+              .answer_prefix = probe_.answer_prefix,
+              .filler_repeats = filler.repeats_within(bytes)};
+  std::string& context = draft.context.text;
   if (!probe_.instruction.empty()) {
     const std::string opening = probe_.instruction + std::string(kBlankLine);
-    body.text.insert(0, opening);
-    for (Span& place : body.places) {
+    context.insert(0, opening);
+    for (Span& place : draft.context.places) {
       place.begin += static_cast<int>(opening.size());
       place.end += static_cast<int>(opening.size());
     }
   }
-  body.text += kBlankLine;
-  PromptIds ids = format_.encode(
-      {.context = body.text, .question = probe_.question, .answer_prefix = probe_.answer_prefix});
-  const int tokens = static_cast<int>(ids.context.size() + ids.question.size()) + max_new_tokens_;
-  return {.context = std::move(body), .ids = std::move(ids), .tokens = tokens};
+
+  const std::string passage =
+      is_buried ? "" : filler.bury({}, bytes).text + std::string(kBlankLine);
+  PromptText prompt;
+  if (probe_.arrangement == Arrangement::kSystemMessage) {
+    if (!context.empty()) {
+      prompt.system = context;
+      context += kBlankLine;
+    }
+    prompt.context = passage;
+    context += passage;
+  } else {
+    prompt.context = context += kBlankLine;
+    if (bytes > 0) draft.answer_prefix.insert(0, passage);
+  }
+  const bool is_alone = probe_.earlier.empty();
+  prompt.question = is_alone ? probe_.question : probe_.earlier[0].question;
+  prompt.answer_prefix = is_alone ? draft.answer_prefix : probe_.earlier[0].answer_prefix;
+  draft.ids = format_.encode(prompt);
+  draft.tokens = static_cast<int>(draft.ids.context.size()) +
+                 sequel_.longest_question(static_cast<int>(draft.ids.question.size())) +
+                 max_new_tokens_;
+  return draft;
 }
 
 // Tokens merge where the filler meets a needle or ends, so counts do not quite add up. Each draft
@@ -116,8 +151,7 @@ ProbeLayout::Draft ProbeLayout::closest_draft(FillerRun& filler, int tokens) con
        ++round) {
     taken = std::clamp(taken, too_few + 1, too_many - 1);
     const size_t bytes = bytes_covered(filler.text(), tokenizer, std::span(ids).first(taken));
-    Draft next = draft(filler.bury(probe_.needles, bytes));
-    next.filler_repeats = filler.repeats_within(bytes);
+    Draft next = draft(filler, bytes);
     const int missing = tokens - next.tokens;
     (missing < 0 ? too_many : too_few) = taken;
     taken += missing;
@@ -164,7 +198,9 @@ Sample ProbeLayout::fill(const Filler& filler, Rng rng, int tokens, int slack) c
   constexpr int kMostStretches = 8;
   Draft best = bare_;
   for (int stretch = 0; stretch < kMostStretches; ++stretch) {
-    FillerRun run(filler.stream(rng.derive(stretch)), values_);
+    SentenceSource sentences = filler.stream(rng.derive(stretch));
+    if (probe_.rework_filler) sentences = probe_.rework_filler(std::move(sentences));
+    FillerRun run(std::move(sentences), banned_);
     Draft next = closest_draft(run, tokens);
     if (next.tokens > best.tokens) best = std::move(next);
     if (best.tokens >= tokens - slack) break;
@@ -178,14 +214,17 @@ Sample ProbeLayout::fill(const Filler& filler, Rng rng, int tokens, int slack) c
     sample.warnings.emplace_back("the filler could not be cut to the size asked, and is shorter");
   }
   sample.text = {.context = std::move(best.context.text),
-                 .question = probe_.question,
-                 .answer_prefix = probe_.answer_prefix,
+                 .question = history_text(probe_) + probe_.question,
+                 .answer_prefix = std::move(best.answer_prefix),
                  .answers = probe_.answers,
-                 .max_new_tokens = max_new_tokens_};
+                 .max_new_tokens = max_new_tokens_,
+                 .stop_strings = probe_.stop_strings,
+                 .earlier_answers = earlier_answers_};
   sample.requests.push_back({.kind = RequestKind::kGenerate,
                              .context = std::move(best.ids.context),
                              .question = std::move(best.ids.question),
-                             .max_new_tokens = max_new_tokens_});
+                             .max_new_tokens = max_new_tokens_,
+                             .sequel = sequel_});
   return sample;
 }
 

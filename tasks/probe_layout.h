@@ -29,19 +29,22 @@ class ProbeLayout {
  private:
   struct Draft {
     BuriedNeedles context;
+    std::string answer_prefix;
     PromptIds ids;
     int tokens = 0;  // Of the prompt and the cap.
     bool filler_repeats = false;
   };
 
-  Draft draft(BuriedNeedles body) const;
+  Draft draft(const FillerRun& filler, size_t bytes) const;
   Draft closest_draft(FillerRun& filler, int tokens) const;
   std::vector<NeedlePlace> locate_answers(const Draft& draft) const;
   bool is_answer(const Needle& needle) const;
 
   Probe probe_;
   const PromptFormat& format_;
-  std::vector<std::string> values_;  // Of all needles, absent ones too.
+  std::vector<std::string> earlier_answers_;
+  std::vector<std::string> banned_;  // With the values of all needles, absent ones too.
+  Sequel sequel_;
   int max_new_tokens_ = 0;
   Draft bare_;  // With no filler.
 };

@@ -6,6 +6,8 @@
 #include <cassert>
 #include <numeric>
 
+#include "common/lists.h"
+
 namespace kvstress {
 namespace {
 
@@ -36,6 +38,34 @@ std::string draw_number(Rng& rng, int digits) {
   for (int i = 0; i < digits; ++i)
     number += static_cast<char>(rng.between(i == 0 ? '1' : '0', '9'));
   return number;
+}
+
+std::string draw_letters(Rng& rng, int count) {
+  std::string letters(count, ' ');
+  for (char& letter : letters) letter = static_cast<char>(rng.between('A', 'Z'));
+  return letters;
+}
+
+ValueKind::ValueKind(Options& options, AnswerForm usual) {
+  constexpr std::string_view kHelp = "what is hidden; a UUID is the harder to keep whole";
+  const std::string name = usual == AnswerForm::kUuid
+                               ? options.choice("value", {"uuid", "number"}, kHelp)
+                               : options.choice("value", {"number", "uuid"}, kHelp);
+  form_ = name == "uuid" ? AnswerForm::kUuid : AnswerForm::kWholeNumber;
+  const std::optional<int> digits =
+      options.optional_integer("digits", "5", 4, 64, "the length of a number");
+  if (digits && form_ == AnswerForm::kUuid) options.refuse("digits needs value=number");
+  digits_ = digits.value_or(5);
+}
+
+std::string ValueKind::draw(Rng& rng) const {
+  return form_ == AnswerForm::kUuid ? draw_uuid(rng) : draw_number(rng, digits_);
+}
+
+std::string ValueKind::draw_another(Rng& rng, std::vector<std::string>& taken) const {
+  std::string value = draw(rng);
+  while (holds(taken, value)) value = draw(rng);
+  return taken.emplace_back(value);
 }
 
 std::vector<std::string> draw_people(Rng& rng, int count) {

@@ -4,7 +4,9 @@
 #include <string>
 #include <vector>
 
+#include "common/options.h"
 #include "common/rng.h"
+#include "tasks/answer_match.h"
 
 namespace kvstress {
 
@@ -13,6 +15,24 @@ std::string draw_uuid(Rng& rng);
 
 // A whole number of exactly this many digits.
 std::string draw_number(Rng& rng, int digits);
+
+// Capitals, each drawn by itself.
+std::string draw_letters(Rng& rng, int count);
+
+// The keys `value` and `digits`. All values are of one length, so none is part of another.
+class ValueKind {
+ public:
+  explicit ValueKind(Options& options, AnswerForm usual = AnswerForm::kWholeNumber);
+
+  AnswerForm form() const { return form_; }
+  std::string draw(Rng& rng) const;
+  // One that is not in `taken`, to which it is added. There are at least 9,000.
+  std::string draw_another(Rng& rng, std::vector<std::string>& taken) const;
+
+ private:
+  AnswerForm form_;
+  int digits_;
+};
 
 constexpr int kMostPeople = 576;
 // Distinct two-word names. None is part of another, or appears in the built-in filler. A larger

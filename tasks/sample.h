@@ -7,6 +7,8 @@
 #include <string_view>
 #include <vector>
 
+#include "common/sequel.h"
+
 namespace kvstress {
 
 enum class RequestKind {
@@ -27,6 +29,7 @@ struct Request {
   std::vector<int> question;  // kGenerate. It ends with the answer prefix.
   int max_new_tokens = 0;
   std::vector<Continuation> choices;  // kScore
+  Sequel sequel;                      // kGenerate. Each later reply has the same cap.
 };
 
 struct ChoiceResult {
@@ -49,6 +52,7 @@ struct Response {
   std::string text;
   std::vector<ChoiceResult> choices;  // kScore: one per choice.
   std::vector<TokenResult> tokens;    // kPerplexity: one per token of `context` after the first.
+  std::vector<std::string> earlier;   // With a sequel: the replies before `text`, the last.
 };
 
 // The sample as people and other tools see it, without the chat wrapper: a probe line.
@@ -61,6 +65,8 @@ struct SampleText {
   // A reply also ends at the first of these, which is not part of it.
   std::vector<std::string> stop_strings;
   std::vector<std::string> classes;  // Of a classification task: every label that there is.
+  // Of a conversation, whose other fields give its last turn. A probe line does not hold these.
+  std::vector<std::string> earlier_answers;
 };
 
 struct Span {
@@ -86,6 +92,9 @@ struct Sample {
   // Phrases that are the same for every sample that they concern, so that a cell can count them:
   // "cut to the model's window" is shown as "3 of 200 samples: cut to the model's window".
   std::vector<std::string> warnings;
+
+  // The first needle's. A conversation has none, as each turn asks for another needle.
+  std::optional<double> depth() const;
 };
 
 struct Score {

@@ -5,6 +5,15 @@ namespace kvstress {
 
 std::unique_ptr<Task> make_uuid(Options& options);
 std::unique_ptr<Task> make_passkey(Options& options);
+std::unique_ptr<Task> make_lookalike(Options& options);
+std::unique_ptr<Task> make_overwrite(Options& options);
+std::unique_ptr<Task> make_late_query(Options& options);
+std::unique_ptr<Task> make_multi_turn(Options& options);
+std::unique_ptr<Task> make_decoy(Options& options);
+std::unique_ptr<Task> make_latent(Options& options);
+std::unique_ptr<Task> make_copy(Options& options);
+std::unique_ptr<Task> make_instruction(Options& options);
+std::unique_ptr<Task> make_late_recall(Options& options);
 std::unique_ptr<Task> make_hellaswag(Options& options);
 std::unique_ptr<Task> make_piqa(Options& options);
 std::unique_ptr<Task> make_winogrande(Options& options);
@@ -31,6 +40,29 @@ std::span<const TaskEntry> all_tasks() {
        make_uuid},
       {"passkey", TaskFamily::kProbe, "One number hidden in noise: recall at its simplest",
        make_passkey},
+      {"lookalike", TaskFamily::kProbe,
+       "Keys that differ by a letter, each with a value: similar entries get merged or thinned",
+       make_lookalike},
+      {"overwrite", TaskFamily::kProbe,
+       "One key set several times: summed attention favours the old, stale values", make_overwrite},
+      {"late_query", TaskFamily::kProbe,
+       "Many equal records, one named only at the end: policies that need the question",
+       make_late_query},
+      {"multi_turn", TaskFamily::kProbe,
+       "One context, another key in each turn: a cut that was made for another question",
+       make_multi_turn},
+      {"decoy", TaskFamily::kProbe,
+       "A plain needle among codes quoted again and again: heavy hitters use up the budget",
+       make_decoy},
+      {"latent", TaskFamily::kProbe,
+       "A needle that shares no word with its question: selection by word match", make_latent},
+      {"copy", TaskFamily::kProbe,
+       "A long run of random words to repeat: spans that are kept with holes", make_copy},
+      {"instruction", TaskFamily::kProbe,
+       "A system rule, filler, then a request: rules draw little attention until the reply",
+       make_instruction},
+      {"late_recall", TaskFamily::kProbe,
+       "A key needed only after a long reply: eviction during decoding", make_late_recall},
       {"hellaswag", TaskFamily::kStandard, "Which of four endings continues a scene",
        make_hellaswag},
       {"piqa", TaskFamily::kStandard, "Which of two ways reaches a physical goal", make_piqa},

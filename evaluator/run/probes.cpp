@@ -9,11 +9,28 @@
 namespace kvstress {
 namespace {
 
+// All that stands between the context and the last reply.
+std::vector<int> last_question(const Request& request) {
+  if (request.sequel.kind == SequelKind::kRestart) return request.sequel.turns.back();
+  std::vector<int> ids = request.question;
+  for (const std::vector<int>& turn : request.sequel.turns)
+    ids.insert(ids.end(), turn.begin(), turn.end());
+  return ids;
+}
+
+void require_lines(const WorkSet& set) {
+  if (set.samples->size() == 0 ||
+      set.samples->sample(0).requests[0].sequel.kind != SequelKind::kAfterGap)
+    return;
+  throw Error("{}: a probe line cannot say that the model writes its own gap; use mode=forced",
+              set.name);
+}
+
 void add_ids(Json& line, const Sample& sample) {
   for (const Request& request : sample.requests) {
     Json& target = sample.requests.size() == 1 ? line : line["requests"].emplace_back();
     if (request.kind != RequestKind::kScore) target["context_ids"] = request.context;
-    if (request.kind == RequestKind::kGenerate) target["question_ids"] = request.question;
+    if (request.kind == RequestKind::kGenerate) target["question_ids"] = last_question(request);
     for (const Continuation& choice : request.choices) {
       Json& ids = target["choice_ids"].emplace_back();
       ids["context"] = choice.context;
@@ -39,10 +56,11 @@ Json probe_line(const WorkSet& set, int index, const Sample& sample) {
   line["sample"] = index;
   if (sample.item) line["item"] = *sample.item;
   if (!sample.shots.empty()) line["shots"] = sample.shots;
-  if (!sample.needles.empty()) line["depth"] = sample.needles[0].depth;
+  if (const std::optional<double> depth = sample.depth()) line["depth"] = *depth;
   if (!sample.warnings.empty()) line["warnings"] = sample.warnings;
   line["prompt_tokens"] = prompt_tokens(sample);
-  line["prompt_sha256"] = prompt_digest(sample);
+  // A line holds only a conversation's last turn, so its score must not pair with those of `run`.
+  line["prompt_sha256"] = text.earlier_answers.empty() ? prompt_digest(sample) : text_digest(text);
   line["text_sha256"] = text_digest(text);
   return line;
 }
@@ -66,6 +84,7 @@ void write_probes(RunConfig config, const ProbeOptions& options, const Notice& n
   for (const TaskDescription& task : workload.descriptions()) {
     for (const std::string& warning : task.warnings) notice(task.name + ": " + warning);
   }
+  for (const WorkSet& set : workload.sets()) require_lines(set);
   for (const WorkSet& set : workload.sets()) {
     for (int index = 0; index < set.samples->size(); ++index) {
       const Sample sample = set.samples->sample(index);

@@ -17,6 +17,10 @@ Work work_of(RequestKind kind) {
   return kind == RequestKind::kScore ? Work::kScore : Work::kPerplexity;
 }
 
+void add_reply(SampleRecord& record, const std::string& reply) {
+  record.output = (record.output ? *record.output + '\n' : "") + reply;
+}
+
 // Requests run one after another, so the cache figures are those of the one that held the most.
 void add_outcome(SampleRecord& record, const Outcome& outcome) {
   record.output_ids.insert(record.output_ids.end(), outcome.output_ids.begin(),
@@ -48,6 +52,9 @@ std::string prompt_digest(const Sample& sample) {
       add(choice.context);
       add(choice.ids);
     }
+    for (const std::vector<int>& turn : request.sequel.turns) add(turn);
+    if (request.sequel.kind != SequelKind::kNone)
+      add({static_cast<int>(request.sequel.kind), request.sequel.gap});
     text += std::to_string(request.max_new_tokens) + '\n';
   }
   return sha256(text);
@@ -56,7 +63,10 @@ std::string prompt_digest(const Sample& sample) {
 int prompt_tokens(const Sample& sample) {
   size_t total = 0;
   for (const Request& request : sample.requests) {
-    size_t longest = request.context.size() + request.question.size();
+    const Sequel& sequel = request.sequel;
+    size_t longest = request.context.size() +
+                     sequel.longest_question(static_cast<int>(request.question.size())) -
+                     sequel.gap;
     for (const Continuation& choice : request.choices) {
       longest = std::max(longest, choice.context.size() + choice.ids.size());
     }
@@ -101,6 +111,7 @@ std::vector<Prompt> SetSweep::prompts_of(int index, const Sample& sample) const 
     prompt.context = request.context;
     prompt.question = request.question;
     prompt.max_new_tokens = request.max_new_tokens;
+    prompt.sequel = request.sequel;
     prompt.stop_ids = format_.stop_ids();
     prompt.cells = cells;
     prompt.facts = facts_.facts_of(
@@ -119,9 +130,12 @@ std::vector<Prompt> SetSweep::prompts_of(int index, const Sample& sample) const 
 
 Response SetSweep::response_of(const Sample& sample, const Outcome& outcome) const {
   Response response;
-  response.text =
-      cut_at_stop(decode_reply(format_.tokenizer(), outcome.output_ids, format_.stop_ids()),
-                  sample.text.stop_strings);
+  for (int turn = 0; turn < std::ssize(outcome.reply_starts); ++turn) {
+    if (turn > 0) response.earlier.push_back(response.text);
+    response.text =
+        cut_at_stop(decode_reply(format_.tokenizer(), outcome.reply(turn), format_.stop_ids()),
+                    sample.text.stop_strings);
+  }
   for (const ChoiceScore& choice : outcome.choices) {
     response.choices.push_back({choice.loglikelihood, choice.greedy});
   }
@@ -137,15 +151,16 @@ Response SetSweep::response_of(const Sample& sample, const Outcome& outcome) con
 
 std::vector<SampleRecord> SetSweep::records_of(int index, const Sample& sample,
                                                const Outcomes& outcomes) const {
-  const SampleRecord shared{
-      .sample = index,
-      .item = sample.item,
-      .shots = sample.shots,
-      .depth = sample.needles.empty() ? std::nullopt : std::optional(sample.needles[0].depth),
-      .prompt_sha256 = prompt_digest(sample),
-      .prompt_tokens = prompt_tokens(sample),
-      .expected = sample.text.answers,
-      .warnings = sample.warnings};
+  std::vector<std::string> expected = sample.text.earlier_answers;
+  expected.insert(expected.end(), sample.text.answers.begin(), sample.text.answers.end());
+  const SampleRecord shared{.sample = index,
+                            .item = sample.item,
+                            .shots = sample.shots,
+                            .depth = sample.depth(),
+                            .prompt_sha256 = prompt_digest(sample),
+                            .prompt_tokens = prompt_tokens(sample),
+                            .expected = expected,
+                            .warnings = sample.warnings};
   std::vector<SampleRecord> records(outcomes[0].size(), shared);
   for (size_t position = 0; position < records.size(); ++position) {
     SampleRecord& record = records[position];
@@ -154,7 +169,8 @@ std::vector<SampleRecord> SetSweep::records_of(int index, const Sample& sample,
       add_outcome(record, request[position]);
       responses.push_back(response_of(sample, request[position]));
       if (set_.task->kind() != RequestKind::kGenerate) continue;
-      record.output = (record.output ? *record.output + '\n' : "") + responses.back().text;
+      for (const std::string& reply : responses.back().earlier) add_reply(record, reply);
+      add_reply(record, responses.back().text);
     }
     const int cell = outcomes[0][position].cell;
     record.cell = planned_.cells[cell];

@@ -11,7 +11,7 @@ namespace kvstress {
 
 // Covers every token id that the model is given, and the new-token cap.
 std::string prompt_digest(const Sample& sample);
-// Over all its requests. Of several choices, the longest counts.
+// Over all its requests. Of several choices, or turns that restart, the longest counts.
 int prompt_tokens(const Sample& sample);
 
 // The reply's text, without a stop id at its end.

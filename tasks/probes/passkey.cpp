@@ -10,7 +10,7 @@ std::unique_ptr<Task> make_passkey(Options& options) {
   const Depth depth(options, "random");
   const int digits = options.integer("digits", 5, 1, 64, "the length of the number");
   const int repeats = options.integer("repeats", 1, 1, 64, "how often in a row it is stated");
-  const auto draw = [=](Rng& rng) {
+  const auto draw = [=](Rng& rng, const ProbeFrame& /*frame*/) {
     const double key_depth = depth.draw(rng);
     const std::string key = draw_number(rng, digits);
     const Needle needle{fmt::format("The pass key is the number {}.", key), key, key_depth};

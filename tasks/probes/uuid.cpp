@@ -20,16 +20,18 @@ Probe lone_key(const std::string& key, double depth) {
 }
 
 // The first owner is the one asked about.
-Probe key_among_others(const std::string& key, double depth, int others, Rng& rng) {
+Probe key_among_others(const std::string& key, double depth, int others, const ValueKind& kind,
+                       Rng& rng) {
   const std::vector<std::string> owners = draw_people(rng, others + 1);
   Probe probe{
       .question = fmt::format("What was the private key of {}?", owners[0]),
       .answer_prefix = fmt::format("Here is the private key of {}: \"", owners[0]),
       .answers = {key},
   };
+  std::vector<std::string> taken = {key};
   for (const std::string& owner : owners) {
     const bool asked = probe.needles.empty();
-    const std::string value = asked ? key : draw_uuid(rng);
+    const std::string value = asked ? key : kind.draw_another(rng, taken);
     probe.needles.push_back({fmt::format("Here is the private key of {}: \"{}\".", owner, value),
                              value, asked ? depth : rng.fraction()});
   }
@@ -42,13 +44,14 @@ std::unique_ptr<Task> make_uuid(Options& options) {
   const Depth depth(options, "0");
   const int distractors = options.integer("distractors", 0, 0, kMostPeople - 1,
                                           "other people's keys, at random depths");
-  const auto draw = [=](Rng& rng) {
-    const std::string key = draw_uuid(rng);
+  const ValueKind kind(options, AnswerForm::kUuid);
+  const auto draw = [=](Rng& rng, const ProbeFrame& /*frame*/) {
+    const std::string key = kind.draw(rng);
     const double key_depth = depth.draw(rng);
     return distractors == 0 ? lone_key(key, key_depth)
-                            : key_among_others(key, key_depth, distractors, rng);
+                            : key_among_others(key, key_depth, distractors, kind, rng);
   };
-  return make_probe_task(options, {.form = AnswerForm::kUuid, .draw = draw});
+  return make_probe_task(options, {.form = kind.form(), .draw = draw});
 }
 
 }  // namespace kvstress

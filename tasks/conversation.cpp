@@ -1,0 +1,48 @@
+#include "tasks/conversation.h"
+
+#include <cassert>
+
+#include "engine/tokenizer/chat.h"
+
+namespace kvstress {
+namespace {
+
+std::vector<int> encode_turn(SequelKind kind, const Exchange& before, const Exchange& turn,
+                             const PromptFormat& format) {
+  if (kind == SequelKind::kGoldHistory) {
+    return format.encode_next_turn(before.gold_reply, turn.question, turn.answer_prefix);
+  }
+  if (kind == SequelKind::kAfterGap) {
+    return format.tokenizer().encode("\n\n" + turn.answer_prefix, TextPosition::kContinuation);
+  }
+  // A question is tokenised apart from its context, so any context will do.
+  return format
+      .encode({.context = ".", .question = turn.question, .answer_prefix = turn.answer_prefix})
+      .question;
+}
+
+}  // namespace
+
+Sequel encode_sequel(const Probe& probe, const PromptFormat& format) {
+  assert(probe.earlier.empty() == (probe.sequel == SequelKind::kNone));
+  std::vector<Exchange> turns = probe.earlier;
+  turns.push_back({probe.question, probe.answer_prefix});
+  Sequel sequel{.kind = probe.sequel, .gap = probe.gap};
+  for (size_t turn = 1; turn < turns.size(); ++turn) {
+    sequel.turns.push_back(encode_turn(probe.sequel, turns[turn - 1], turns[turn], format));
+  }
+  return sequel;
+}
+
+std::string history_text(const Probe& probe) {
+  std::string text;
+  if (probe.sequel != SequelKind::kGoldHistory) return text;
+  for (const Exchange& turn : probe.earlier) {
+    text += turn.question;
+    if (!turn.question.empty() && !turn.question.ends_with('\n')) text += '\n';
+    text += turn.answer_prefix + turn.gold_reply + "\n\n";
+  }
+  return text;
+}
+
+}  // namespace kvstress

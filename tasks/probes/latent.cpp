@@ -1,0 +1,89 @@
+// A person is tied to a thing, and the question names only its class, after NoLiMa (Modarressi et
+// al. 2025, arXiv:2502.05167). A policy that keeps what matches the question's words finds nothing.
+#include <fmt/core.h>
+
+#include <array>
+
+#include "common/text.h"
+#include "tasks/probe.h"
+#include "tasks/probe_values.h"
+
+namespace kvstress {
+namespace {
+
+struct Calling {
+  std::string_view title;
+  std::string_view deed;
+  std::string_view thing;  // The word of the deed that gives it away.
+};
+
+// No deed fits two titles. The title and the thing that are asked about are kept out of the filler.
+constexpr std::array<Calling, 12> kCallings = {{
+    {"musician", "plays the cello", "cello"},
+    {"poet", "writes sonnets", "sonnet"},
+    {"pilot", "flies airliners", "airliner"},
+    {"dentist", "fills cavities in teeth", "teeth"},
+    {"athlete", "runs marathons", "marathon"},
+    {"lawyer", "defends clients in court", "in court"},
+    {"plumber", "unblocks toilets and sinks", "toilet"},
+    {"dancer", "performs in the ballet", "ballet"},
+    {"soldier", "serves in the infantry", "infantry"},
+    {"barber", "cuts hair and trims beards", "beard"},
+    {"magician", "pulls rabbits out of hats", "rabbit"},
+    {"astronaut", "orbits the planet in a spaceship", "spaceship"},
+}};
+
+bool is_capital(char c) { return c >= 'A' && c <= 'Z'; }
+bool is_letter(char c) { return is_capital(c) || (c >= 'a' && c <= 'z'); }
+
+// The last two words of the first run of capitalised words, so "Surely Ann Lee" gives "Ann Lee".
+std::string first_name_in(std::string_view reply) {
+  std::vector<std::string> run;
+  for (size_t at = 0; at < reply.size();) {
+    size_t end = at;
+    while (end < reply.size() && is_letter(reply[end])) ++end;
+    if (is_capital(reply[at])) {
+      run.emplace_back(reply.substr(at, end - at));
+    } else if (reply[at] != ' ') {
+      if (run.size() >= 2) break;
+      run.clear();
+    }
+    at = std::max(end, at + 1);
+  }
+  return run.size() < 2 ? "" : join(std::span(run).last(2), " ");
+}
+
+std::vector<Score> score_name(const SampleText& text, const Response& response) {
+  const bool is_right = ascii_lower(first_name_in(response.text)) == ascii_lower(text.answers[0]);
+  return {{"exact_match", is_right ? 1.0 : 0.0},
+          {"contains", share_contained(response.text, text.answers)}};
+}
+
+}  // namespace
+
+std::unique_ptr<Task> make_latent(Options& options) {
+  const Depth depth(options, "random");
+  const int count = options.integer("people", 4, 2, kCallings.size(), "each of another calling");
+  const bool literal = options.flag("literal", false, "the control: ask in the needle's words");
+  const auto draw = [=](Rng& rng, const ProbeFrame& /*frame*/) {
+    const std::vector<std::string> people = draw_people(rng, count);
+    auto callings = kCallings;
+    rng.shuffle(callings);
+    const Calling& asked = callings[0];
+    const std::string wanted =
+        literal ? fmt::format("the person who {}", asked.deed) : fmt::format("the {}", asked.title);
+    Probe probe{.question = fmt::format("What is the name of {}?", wanted),
+                .answer_prefix = fmt::format("The name of {} is \"", wanted),
+                .answers = {people[0]},
+                .banned = {std::string(asked.title), std::string(asked.thing)}};
+    for (int person = 0; person < count; ++person) {
+      probe.needles.push_back(
+          {fmt::format("Someone who {} is \"{}\".", callings[person].deed, people[person]),
+           people[person], person == 0 ? depth.draw(rng) : rng.fraction()});
+    }
+    return probe;
+  };
+  return make_probe_task(options, {.draw = draw, .score = score_name});
+}
+
+}  // namespace kvstress

@@ -19,6 +19,8 @@ struct ReportOptions {
   bool standalone = false;
   // Rank each task's cells by their measured bytes.
   bool by_memory = false;
+  // Add tables of how the replies changed.
+  bool generation = false;
 };
 
 struct ReportFormat {

@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "common/budget.h"
+#include "reports/generation.h"
 
 namespace kvstress {
 
@@ -196,6 +197,7 @@ struct Cell {
   std::optional<double> protected_share;  // Of samples whose budget held only protected entries.
   std::vector<DepthScore> by_depth;
   std::vector<CellWarning> warnings;
+  std::optional<CellGeneration> generation;  // Where the records have output ids.
 
   const CellMetric* find_metric(std::string_view metric) const;
 

@@ -94,6 +94,16 @@ CellWarning parse_warning(const JsonField& json) {
           json["samples"].if_present(&JsonField::small_count)};
 }
 
+GenerationChange parse_generation_change(const JsonField& json) {
+  return {json["n"].small_count(), json["length_ratio"].number(), json["diverged_share"].number(),
+          json["median_first_divergence"].if_present(&JsonField::number)};
+}
+
+CellGeneration parse_generation(const JsonField& json) {
+  return {json["mean_tokens"].number(), json["hit_cap_share"].number(), json["loop_share"].number(),
+          json["vs_full"].if_present(parse_generation_change)};
+}
+
 Cell parse_cell(const JsonField& json) {
   Cell cell;
   cell.key = parse_key(json);
@@ -111,6 +121,7 @@ Cell parse_cell(const JsonField& json) {
   cell.protected_share = json["protected_share"].if_present(&JsonField::number);
   cell.by_depth = json["by_depth"].list(parse_depth);
   cell.warnings = json["warning_details"].list(parse_warning);
+  cell.generation = json["generation"].if_present(parse_generation);
   return cell;
 }
 

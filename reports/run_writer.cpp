@@ -82,6 +82,20 @@ Json cell_cache_to_json(const Cell& cell) {
   return json;
 }
 
+Json generation_to_json(const CellGeneration& generation) {
+  Json json;
+  json["mean_tokens"] = generation.mean_tokens;
+  json["hit_cap_share"] = generation.hit_cap_share;
+  json["loop_share"] = generation.loop_share;
+  Json& change = json["vs_full"];
+  if (!generation.vs_full) return json;
+  change["n"] = generation.vs_full->n;
+  change["length_ratio"] = generation.vs_full->length_ratio;
+  change["diverged_share"] = generation.vs_full->diverged_share;
+  change["median_first_divergence"] = or_null(generation.vs_full->median_first_divergence);
+  return json;
+}
+
 Json cell_to_json(const Cell& cell, const TaskDescription& task) {
   Json json = key_to_json(cell.key);
   json["n"] = cell.n;
@@ -95,6 +109,7 @@ Json cell_to_json(const Cell& cell, const TaskDescription& task) {
   json["median_budget_entries"] = or_null(cell.median_budget_entries);
   json["protected_share"] = or_null(cell.protected_share);
   json["by_depth"] = list_to_json(cell.by_depth, depth_to_json);
+  json["generation"] = cell.generation ? generation_to_json(*cell.generation) : Json();
   json["warnings"] = Json::array();
   for (const CellWarning& warning : cell.warnings) {
     json["warnings"].push_back(warning.message(cell.n));

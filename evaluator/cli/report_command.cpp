@@ -29,7 +29,8 @@ int report(const Arguments& arguments) {
   const ReportFormat& format = find_report_format(arguments.text("format").value_or("table"));
   ReportOptions options{.metrics = arguments.list("metric"),
                         .standalone = arguments.has("standalone"),
-                        .by_memory = arguments.has("by-memory")};
+                        .by_memory = arguments.has("by-memory"),
+                        .generation = arguments.has("generation")};
   if (const auto plot = arguments.choice("plot", plot_names())) options.plots = {*plot};
   if (arguments.has("plot") && format.name != "svg") throw Error("--plot needs --format svg");
   if (options.standalone && format.name != "latex") {
@@ -37,6 +38,9 @@ int report(const Arguments& arguments) {
   }
   if (options.by_memory && (format.name == "svg" || format.name == "lm-eval")) {
     throw Error("--by-memory needs a format with tables; for a picture, use --plot memory");
+  }
+  if (options.generation && (format.name == "svg" || format.name == "lm-eval")) {
+    throw Error("--generation needs a format with tables");
   }
 
   std::vector<StoredRun> runs;
@@ -64,6 +68,7 @@ Command report_command() {
                  Repeat::kMany},
                 {"tasks", "T,..", "Show only these tasks", Repeat::kMany},
                 {"by-memory", "", "Rank cells by measured bytes, and mark the best at each size"},
+                {"generation", "", "Also show how the replies changed: length, loops, divergence"},
                 {"plot", "KIND", "For svg, only one of: " + join(plot_names(), ", ")},
                 {"standalone", "", "For latex, a whole document in place of tables to \\input"}},
       .examples = {{"The table again, with every metric", "kvstress report runs/a --metric all"},

@@ -102,6 +102,11 @@ Interval student_difference(MetricKind kind, std::span<const ScorePair> pairs) {
 
 }  // namespace
 
+double median(std::vector<int> values) {
+  std::sort(values.begin(), values.end());
+  return values[(values.size() - 1) / 2] / 2.0 + values[values.size() / 2] / 2.0;
+}
+
 Interval clopper_pearson(int successes, int n) {
   const int failures = n - successes;
   return {.value = static_cast<double>(successes) / n,

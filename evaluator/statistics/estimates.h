@@ -3,11 +3,15 @@
 
 #include <optional>
 #include <span>
+#include <vector>
 
 #include "evaluator/statistics/gaffke.h"
 #include "reports/run.h"
 
 namespace kvstress {
+
+// `values` is not empty.
+double median(std::vector<int> values);
 
 Interval clopper_pearson(int successes, int n);
 // Exact and two-sided.

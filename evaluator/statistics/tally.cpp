@@ -33,11 +33,6 @@ std::vector<WeightedValue> scores_by_metric(const SampleRecord& record,
   return scores;
 }
 
-double median(std::vector<int> values) {
-  std::sort(values.begin(), values.end());
-  return values[(values.size() - 1) / 2] / 2.0 + values[values.size() / 2] / 2.0;
-}
-
 }  // namespace
 
 void Tally::add(const SampleRecord& record, const TaskDescription& task) {
@@ -50,6 +45,7 @@ void Tally::add(const SampleRecord& record, const TaskDescription& task) {
   }
   if (!rows_.emplace(record.sample, std::move(row)).second) refuse(record, "recorded twice");
   add_counts(record);
+  replies_.add(record);
 }
 
 void Tally::add_counts(const SampleRecord& record) {
@@ -193,6 +189,7 @@ Cell Tally::summarise(const CellKey& key, const TaskDescription& task, const Tal
   }
   cell.by_depth = summarise_depths(task.metrics[0].kind);
   cell.warnings = warnings(key);
+  cell.generation = replies_.summarise(full == nullptr ? nullptr : &full->replies_);
   return cell;
 }
 

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "evaluator/statistics/estimates.h"
+#include "evaluator/statistics/reply_tally.h"
 #include "reports/run.h"
 
 namespace kvstress {
@@ -56,6 +57,7 @@ class Tally {
   int only_protected_ = 0;
   int hit_cap_ = 0;
   std::map<std::string, int> phrases_;
+  ReplyTally replies_;
 };
 
 }  // namespace kvstress

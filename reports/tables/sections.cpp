@@ -17,6 +17,9 @@ TableSection run_section(const Report& report, const ReportOptions& options) {
   for (const View& view : views) {
     section.tables.push_back(options.by_memory ? ranking_table(view) : cell_table(view));
   }
+  if (options.generation) {
+    for (Table& table : generation_tables(report)) section.tables.push_back(std::move(table));
+  }
   // Last, because the end is what a terminal leaves on the screen.
   for (Table& table : tasks_side_by_side(views)) section.tables.push_back(std::move(table));
   for (Table& table : effective_length_tables(report)) section.tables.push_back(std::move(table));

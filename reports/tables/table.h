@@ -72,6 +72,8 @@ inline constexpr std::string_view kTableLegend =
 Table cell_table(const View& view);
 // The same cells by rising memory, with the best at each size marked.
 Table ranking_table(const View& view);
+// For each generative task and length: a row per cell, with how its replies differ from full's.
+std::vector<Table> generation_tables(const Report& report);
 // Tasks against methods, with the fewer of the two across, in tables of a few columns each.
 std::vector<Table> tasks_side_by_side(std::span<const View> views);
 // For RULER's tasks: a row per method, with its mean at each length and its effective length.

@@ -44,6 +44,9 @@ std::vector<Field> fields_of(const StoredRun& run, const Cell& cell, const CellM
   const PairedDifference paired = score.vs_full.value_or(PairedDifference{});
   const bool sized = cell.cache.has_value();
   const CellCache cache = cell.cache.value_or(CellCache{});
+  const bool generates = cell.generation.has_value();
+  const CellGeneration replies = cell.generation.value_or(CellGeneration{});
+  const GenerationChange change = replies.vs_full.value_or(GenerationChange{});
   std::vector<std::string> warnings = run.report.all_warnings();
   for (const CellWarning& warning : cell.warnings) warnings.push_back(warning.message(cell.n));
   return {{"run", escape_csv(run.name)},
@@ -77,6 +80,12 @@ std::vector<Field> fields_of(const StoredRun& run, const Cell& cell, const CellM
           {"evicted", number(cell.evicted)},
           {"median_budget_entries", number(cell.median_budget_entries)},
           {"protected_share", number(cell.protected_share)},
+          {"mean_tokens", number(replies.mean_tokens, generates)},
+          {"hit_cap_share", number(replies.hit_cap_share, generates)},
+          {"loop_share", number(replies.loop_share, generates)},
+          {"length_ratio", number(change.length_ratio, change.n > 0)},
+          {"diverged_share", number(change.diverged_share, change.n > 0)},
+          {"median_first_divergence", number(change.median_first_divergence)},
           {"warnings", escape_csv(join(warnings, " | "))}};
 }
 

@@ -1,0 +1,65 @@
+#include "evaluator/statistics/reply_tally.h"
+
+#include <algorithm>
+
+#include "evaluator/statistics/estimates.h"
+
+namespace kvstress {
+
+bool has_loop(std::span<const int> ids) {
+  constexpr size_t kLongestBlock = 128;
+  constexpr size_t kLeastRounds = 3;
+  constexpr size_t kLeastTokens = 12;
+  for (size_t block = 1; block <= std::min(kLongestBlock, ids.size() / kLeastRounds); ++block) {
+    size_t periodic = block;
+    for (size_t at = block; at < ids.size(); ++at) {
+      periodic = ids[at] == ids[at - block] ? periodic + 1 : block;
+      if (periodic >= std::max(kLeastTokens, kLeastRounds * block)) return true;
+    }
+  }
+  return false;
+}
+
+void ReplyTally::add(const SampleRecord& record) {
+  if (record.output_ids.empty()) return;
+  replies_.emplace(record.sample, record.output_ids);
+  hit_cap_ += record.hit_cap;
+  loops_ += has_loop(record.output_ids);
+}
+
+std::optional<GenerationChange> ReplyTally::compare_with(const ReplyTally& full) const {
+  GenerationChange change;
+  size_t tokens = 0;
+  size_t full_tokens = 0;
+  std::vector<int> divergences;
+  for (const auto& [sample, own] : replies_) {
+    const auto found = full.replies_.find(sample);
+    if (found == full.replies_.end()) continue;
+    const std::vector<int>& reference = found->second;
+    ++change.n;
+    tokens += own.size();
+    full_tokens += reference.size();
+    if (own == reference) continue;
+    const auto first = std::mismatch(own.begin(), own.end(), reference.begin(), reference.end());
+    divergences.push_back(static_cast<int>(first.first - own.begin()));
+  }
+  if (change.n == 0) return std::nullopt;
+  change.length_ratio = static_cast<double>(tokens) / static_cast<double>(full_tokens);
+  change.diverged_share = static_cast<double>(divergences.size()) / change.n;
+  if (!divergences.empty()) change.median_first_divergence = median(divergences);
+  return change;
+}
+
+std::optional<CellGeneration> ReplyTally::summarise(const ReplyTally* full) const {
+  if (replies_.empty()) return std::nullopt;
+  const auto n = static_cast<double>(replies_.size());
+  size_t tokens = 0;
+  for (const auto& [sample, ids] : replies_) tokens += ids.size();
+  return CellGeneration{
+      .mean_tokens = static_cast<double>(tokens) / n,
+      .hit_cap_share = hit_cap_ / n,
+      .loop_share = loops_ / n,
+      .vs_full = full == nullptr || full == this ? std::nullopt : compare_with(*full)};
+}
+
+}  // namespace kvstress

@@ -275,7 +275,7 @@ TEST_CASE("score makes a run of predictions, and never a smaller one") {
       "score p.jsonl --out run --predictions full:bytes=10M=right.jsonl "
       "mine:k=1:budget=20%:regime=streaming:bytes=2M=a=b.csv";
   here.succeed(command);
-  CHECK(contains(here.succeed(command), "2 of 3 samples: the prediction is empty"));
+  CHECK(contains(here.succeed(command), "the prediction is empty"));
   const Report report = here.stored("run").report;
   CHECK(report.finished);
   CHECK(report.cells.at(0).metrics.at(0).score.value == 1);

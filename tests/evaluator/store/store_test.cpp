@@ -92,8 +92,9 @@ TEST_CASE("a journal survives an editor and a power cut, but damage inside it is
   const std::vector<SampleRecord> records = all_records(2);
   const std::string first = record_to_json(records[0]);
   const std::string second = record_to_json(records[1]);
-  for (const std::string& text : {"\xEF\xBB\xBF" + first + "\r\n\r\n" + second + "\r\n",
-                                  first + "\n" + second + "\n" + std::string(50, '\0')}) {
+  const std::string edited = "\xEF\xBB\xBF" + first + "\r\n\r\n" + second + "\r\n";
+  const std::string unsynced = first + "\n" + second + "\n" + std::string(50, '\0');
+  for (const std::string& text : {edited, unsynced}) {
     dir.write("samples.jsonl", text);
     CHECK(RunWriter(dir.path(), manifest_of(2)).index().size() == 2);
     write_run(dir.path(), records, 2);

@@ -1,0 +1,120 @@
+// The back end's host code, and whole small models, under the shim.
+#include "engine/model/weights.h"
+#include "evaluator/selftest/selftest.h"
+#include "kernels/cuda_backend.h"
+#include "tests/cuda/shim/emulator.h"
+#include "tests/engine/forward/golden_models.h"
+#include "tests/evaluator/sweep/tiny_model.h"
+
+namespace kvstress::test {
+namespace {
+
+Engine emulated_engine(const ModelConfig& config, const ModelWeights& weights, bool all_f32 = true) {
+  emulated_machine().runs_backwards = !emulated_machine().runs_backwards;
+  return {config, weights, make_cuda_backend({.all_f32 = all_f32})};
+}
+
+void check_same(const Outcome& found, const Outcome& expected) {
+  CHECK(found.kept == expected.kept);
+  CHECK(found.evicted == expected.evicted);
+  CHECK(found.mean_bytes == expected.mean_bytes);
+  CHECK(found.policy_bytes == expected.policy_bytes);
+  REQUIRE(found.output_ids == expected.output_ids);
+  for (size_t i = 0; i < expected.logprobs.size(); ++i) CHECK(std::abs(found.logprobs[i] - expected.logprobs[i]) < 1e-4);
+  for (size_t i = 0; i < expected.choices.size(); ++i) {
+    CHECK(std::abs(found.choices[i].loglikelihood - expected.choices[i].loglikelihood) < 1e-4);
+  }
+  for (size_t i = 0; i < expected.tokens.size(); ++i) {
+    CHECK(std::abs(found.tokens.at(i).logprob - expected.tokens[i].logprob) < 1e-4);
+    CHECK(std::abs(found.tokens.at(i).divergence - expected.tokens[i].divergence) < 1e-4);
+  }
+}
+
+void check_against_cpu(const ModelConfig& config, const ModelWeights& weights, const std::vector<Compression>& cells, const Prompt& prompt) {
+  Engine cpu(config, weights, make_cpu_backend({.threads = 1}));
+  Engine gpu = emulated_engine(config, weights);
+  const std::vector<Outcome> expected = run_cells(cpu, cells, prompt);
+  for (const Outcome& found : run_cells(gpu, cells, prompt)) {
+    INFO(cells[found.cell].policy->spec(), " ", to_string(cells[found.cell].regime));
+    check_same(found, expected[found.cell]);
+  }
+}
+
+}  // namespace
+
+TEST_CASE("the quick self-test passes in f32") {
+  require_sound(*make_cuda_backend({.all_f32 = true}), /*rounds_products=*/false);
+  CHECK(emulated_machine().allocations.empty());
+}
+
+TEST_CASE("each family gives the log-probabilities of transformers, and evicts as the CPU does") {
+  for (const std::filesystem::path& folder : saved_models()) {
+    INFO(folder.string());
+    const ModelConfig config = load_model_config(folder);
+    const ModelWeights weights = open_model_weights(folder, config);
+    Engine engine = emulated_engine(config, weights);
+    CHECK(distance_from_golden(engine, folder) <= 1e-4);
+    check_against_cpu(config, weights, {cell("h2o", "8t", Regime::kStreaming), cell("weight-similarity:recent=1", "5t", Regime::kBeforeQuestion)},
+                      {.context = {3, 9, 1, 14, 7, 22, 5, 18, 11}, .question = {2}, .max_new_tokens = 2});
+  }
+}
+
+TEST_CASE("each policy keeps and says what it does on the CPU, in each regime") {
+  const ModelConfig config = tiny_config(2);
+  std::vector<Compression> cells = {full_cell()};
+  for (const std::string& variant : policy_variants()) {
+    if (variant.find("int4") != std::string::npos) continue;
+    const std::string spec = with_settings(variant, std::vector<std::string>{"recent=3"});
+    for (const Regime regime : kAllRegimes) {
+      if (!Policy(spec).why_not(regime)) cells.push_back(cell(spec, "15t", regime));
+    }
+  }
+  check_against_cpu(config, tiny_weights(config), cells, random_prompt(19, 2, 2, 1));
+}
+
+TEST_CASE("choices, perplexity and a cache that is quantised for the answer") {
+  const ModelConfig config = tiny_config(1);
+  const std::vector<Compression> cells = {full_cell(), cell("tova", "50%", Regime::kStreaming), {std::make_shared<Policy>("full:kv=fp8_e4m3:kv-from=answer")}};
+  const Prompt text = random_prompt(12, 3, 0, 2);
+  check_against_cpu(config, tiny_weights(config), cells, {.work = Work::kScore, .choices = {{text.context, text.question}, {text.context, {4}}}});
+  check_against_cpu(config, tiny_weights(config), cells, {.work = Work::kPerplexity, .context = text.context});
+}
+
+TEST_CASE("the design's policies stream without waiting for the device, in bounded memory") {
+  const ModelConfig config = tiny_config(1);
+  Engine engine = emulated_engine(config, tiny_weights(config), /*all_f32=*/false);
+  const Prompt prompt = random_prompt(36, 0, 0, 1);
+  for (const char* name : {"scissorhands:history=4", "streamingllm", "h2o", "tova", "snapkv:recent=2", "knorm", "keydiff"}) {
+    INFO(std::string(name));
+    const Policy policy(name);
+    Sequence sequence = engine.start(policy.needs());
+    sequence.stream(policy, policy.layer_evictions(14, 36, 2));
+    const int waits = emulated_machine().waits;
+    const Feed feed{&sequence, prompt.context};
+    engine.feed({&feed, 1});
+    CHECK(emulated_machine().waits == waits);
+    CHECK(sequence.usage().evicted >= 2 * (36 - 14));
+    CHECK(sequence.usage().peak_bytes == 2 * 16 * 80);
+  }
+}
+
+TEST_CASE("a machine that will not do is told what was needed and what was found") {
+  EmulatedMachine& machine = emulated_machine();
+  const auto error_with = [&](int EmulatedMachine::*setting, int value, int device = 0) {
+    const int before = std::exchange(machine.*setting, value);
+    std::string message = error_of([&] { make_cuda_backend({.device = device}); });
+    machine.*setting = before;
+    return message;
+  };
+  CHECK(contains(error_with(&EmulatedMachine::driver_version, 0), "no NVIDIA driver"));
+  CHECK(contains(error_with(&EmulatedMachine::driver_version, 12040), "for CUDA 13, and this one is for 12.4"));
+  CHECK(contains(error_with(&EmulatedMachine::devices, 0), "0 are visible"));
+  CHECK(contains(error_with(&EmulatedMachine::devices, 2, 2), "GPU 2 was asked for"));
+  CHECK(contains(error_with(&EmulatedMachine::compute_capability, 7), "8.0 is needed, and an emulated GPU has 7.0"));
+
+  const auto backend = make_cuda_backend();
+  CHECK(contains(error_of([&] { backend->allocate(1 << 15, 1 << 14); }), "2.0 GiB more was needed, and 1.0 GiB is free"));
+  CHECK(contains(backend->why_not({KvType::kInt4, 64}).value(), "kv=int4 runs only with --device cpu"));
+}
+
+}  // namespace kvstress::test

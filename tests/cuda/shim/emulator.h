@@ -1,0 +1,34 @@
+// The machine that the shim pretends to be, for tests to set and to inspect.
+#pragma once
+
+#include <cuda_runtime_api.h>
+
+#include <map>
+
+namespace kvstress::test {
+
+struct EmulatedMachine {
+  int driver_version = CUDART_VERSION;
+  int devices = 1;
+  int compute_capability = 9;
+  size_t memory_bytes = size_t{1} << 30;
+  // Between barriers, warps and their lanes run in one order or in the other. A race shows in one.
+  bool runs_backwards = false;
+
+  std::map<const char*, size_t> allocations;
+  int waits = 0;  // For the stream.
+
+  size_t used_bytes() const;
+  bool holds(const void* first, size_t bytes) const;
+};
+
+EmulatedMachine& emulated_machine();
+
+// Device memory is poisoned for AddressSanitizer except while one of these lives, so that host code
+// which follows a device pointer is caught.
+struct DeviceAccess {
+  DeviceAccess();
+  ~DeviceAccess();
+};
+
+}  // namespace kvstress::test

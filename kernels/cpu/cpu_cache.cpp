@@ -39,6 +39,7 @@ void CpuCache::start_afresh(int head) {
 }
 
 void CpuCache::unshare() {
+  unshare_queries();
   for (const std::unique_ptr<HeadStore>& store : stores_) store->unshare();
 }
 

@@ -42,7 +42,7 @@ void HostCache::admit(Rows qkv) {
 
   const int history = needs_.recent_queries;
   if (history == 0) return;
-  if (!is_sole_owner(queries_)) queries_ = std::make_shared<std::vector<float>>(*queries_);
+  unshare_queries();
   const size_t width = shape_.query_width();
   const size_t size = width * std::min(history, tokens_seen_);
   // Left alone, a vector's growth could take twice the ring.
@@ -51,6 +51,10 @@ void HostCache::admit(Rows qkv) {
   for (int row = std::max(0, qkv.count - history); row < qkv.count; ++row) {
     std::copy_n(qkv[row], width, queries_->data() + width * ((first + row) % history));
   }
+}
+
+void HostCache::unshare_queries() {
+  if (!is_sole_owner(queries_)) queries_ = std::make_shared<std::vector<float>>(*queries_);
 }
 
 void HostCache::store(int head, Rows qkv) {

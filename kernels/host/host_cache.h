@@ -74,6 +74,7 @@ class HostCache : public LayerCache {
   HostCache(const AttentionShape& shape, const Needs& needs);
 
   Scores zero_scores() const;
+  void unshare_queries();
 
   virtual std::unique_ptr<HostCache> clone() const = 0;
   virtual int64_t allocated_bytes(int head) const = 0;

@@ -1,6 +1,8 @@
 #include "evaluator/bench/bench.h"
 
+#include <algorithm>
 #include <numeric>
+#include <utility>
 
 #include "common/error.h"
 #include "common/resources.h"
@@ -36,6 +38,18 @@ std::vector<Compression> cells_of(const Grid& grid,
     }
   }
   return cells;
+}
+
+void leave_out_inapplicable(std::vector<Compression>& cells, const ModelConfig& model,
+                            const std::function<void(std::string_view)>& notice) {
+  const Policy* told = nullptr;
+  std::erase_if(cells, [&](const Compression& cell) {
+    const std::optional<std::string> reason = cell.policy->why_not(model);
+    if (reason && std::exchange(told, cell.policy.get()) != cell.policy.get()) {
+      notice(fmt::format("{} does not apply: {}", cell.policy->spec(), *reason));
+    }
+    return reason.has_value();
+  });
 }
 
 Prompt random_prompt(const BenchRequest& request, const ModelConfig& model, int length,
@@ -75,6 +89,9 @@ OpenModel open_for(const BenchRequest& request, ModelSource& source) {
 BenchCell time_cell(const BenchRequest& request, Engine& engine, const MemoryPlan& memory,
                     const Compression& cell, Prompt prompt) {
   prompt.cells = {0};
+  // Pages that the cell before has let go may not serve this one, and would pass the memory limit.
+  // Each cell thus also pays for touching fresh memory, and not only the first.
+  engine.backend().release_idle_memory();
   ServingTrial trial(engine, cell, prompt, request.repeats);
   const auto decode = [&](int batch) {
     // The batch is copied from one more sequence.
@@ -98,18 +115,25 @@ BenchCell time_cell(const BenchRequest& request, Engine& engine, const MemoryPla
 BenchResult run_bench(const BenchRequest& request,
                       const std::function<void(std::string_view)>& notice) {
   const Grid& grid = request.config.grids.front();
-  const std::vector<Compression> cells = cells_of(grid, notice);
+  std::vector<Compression> cells = cells_of(grid, notice);
   std::unique_ptr<Backend> backend = make_backend(request.config.execution);
   ModelSource source(request.config.model);
   const OpenModel model = open_for(request, source);
-  const MemoryPlan memory = plan_memory(request.config.execution, weight_bytes(model.weights));
+  leave_out_inapplicable(cells, model.config, notice);
+  const int longest = *std::max_element(grid.lengths.begin(), grid.lengths.end());
+  const MemoryPlan memory = plan_memory(request.config.execution, weight_bytes(model.weights),
+                                        overhead_bytes(model.config, backend->threads(), longest));
   const SampleFacts facts = facts_for(cells, source);
   std::vector<Prompt> prompts;
   for (const int length : grid.lengths) {
     Prompt& prompt =
         prompts.emplace_back(random_prompt(request, model.config, length, cells.size()));
     prompt.facts = facts;
-    memory.require(estimate_sweep(model.config, cells, prompt).least_cache_bytes, prompt.name);
+    const int64_t one_sequence = estimate_sweep(model.config, cells, prompt).least_cache_bytes;
+    memory.require(one_sequence, prompt.name);
+    if (!request.fit_bytes) continue;
+    memory.require(*request.fit_bytes - memory.weight_bytes + one_sequence,
+                   "the batch of --fit, which is really run,");
   }
 
   Engine engine(model.config, model.weights, std::move(backend));

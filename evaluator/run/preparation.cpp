@@ -25,6 +25,42 @@ bool has_records(const std::filesystem::path& folder) {
   return std::filesystem::file_size(folder / kSamplesFile, error) > 0 && !error;
 }
 
+void check_vocabulary(const Sample& sample, const ModelConfig& model, const std::string& name) {
+  const auto check = [&](const std::vector<int>& ids) {
+    for (const int id : ids) {
+      if (id < model.vocab_size) continue;
+      throw Error(
+          "{}: the tokenizer gives the id {}, but config.json has a vocab_size of {}; use the "
+          "tokenizer that the model was trained with",
+          name, id, model.vocab_size);
+    }
+  };
+  for (const Request& request : sample.requests) {
+    check(request.context);
+    check(request.question);
+    for (const Continuation& choice : request.choices) check(choice.context);
+  }
+}
+
+// For items of their own lengths, this is the most among a few of them.
+int longest_tokens(const WorkSet& set) {
+  constexpr int64_t kSamplesRead = 24;
+  if (set.length) return *set.length;
+  const int64_t count = std::min<int64_t>(kSamplesRead, set.samples->size());
+  size_t longest = 0;
+  for (int64_t i = 0; i < count; ++i) {
+    const Sample sample = set.samples->sample(static_cast<int>(i * set.samples->size() / count));
+    for (const Request& request : sample.requests) {
+      longest = std::max(longest,
+                         request.context.size() + request.question.size() + request.max_new_tokens);
+      for (const Continuation& choice : request.choices) {
+        longest = std::max(longest, choice.context.size() + choice.ids.size());
+      }
+    }
+  }
+  return static_cast<int>(longest);
+}
+
 }  // namespace
 
 RunConfig resolve_config(RunConfig config) {
@@ -109,6 +145,8 @@ void Preparation::plan(const Notice& notice) {
   manifest_.tasks = workload_->descriptions();
   bool uses_lengths = false;
   for (const WorkSet& set : workload_->sets()) {
+    check_vocabulary(set.samples->sample(0), model_, source_.name());
+    longest_tokens_ = std::max(longest_tokens_, longest_tokens(set));
     manifest_.plan.push_back(
         plan_cells(config, set, model_, workload_->format().tokenizer(), manifest_.not_applicable));
     if (wants_of(compressions_of(manifest_.plan.back())).filler_counts) {
@@ -126,6 +164,11 @@ ModelWeights Preparation::open_weights() {
   manifest_.model.weights_sha256 = weights_digest(weights);
   if (before_) refuse_changes(changed_inputs(*before_, manifest_));
   return weights;
+}
+
+MemoryPlan Preparation::memory(int64_t weight_bytes) const {
+  return plan_memory(manifest_.config.execution, weight_bytes,
+                     overhead_bytes(model_, manifest_.threads, longest_tokens_));
 }
 
 std::vector<SetSweep> Preparation::sweeps(const RecordIndex& index) const {

@@ -21,6 +21,7 @@ class Preparation {
 
   // Downloads and checks the weights, and completes the manifest with their digest.
   ModelWeights open_weights();
+  MemoryPlan memory(int64_t weight_bytes) const;
   // The work that `index` lacks, set by set.
   std::vector<SetSweep> sweeps(const RecordIndex& index) const;
 
@@ -33,6 +34,7 @@ class Preparation {
   Manifest manifest_;
   ModelSource source_;
   ModelConfig model_;
+  int longest_tokens_ = 0;
   std::optional<Workload> workload_;
 };
 

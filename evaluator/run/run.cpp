@@ -169,7 +169,7 @@ RunResult run_evaluation(RunConfig config, const RunObserver& observer) {
   if (!lock) lock.emplace(folder);
 
   RunWriter writer(folder, preparation.manifest());
-  const MemoryPlan memory = plan_memory(execution, weight_bytes(weights));
+  const MemoryPlan memory = preparation.memory(weight_bytes(weights));
   const Agenda agenda = make_agenda(preparation, writer.index(), memory);
   observer.notice(announcement(writer, folder));
   std::optional<Engine> engine;
@@ -193,9 +193,9 @@ RunEstimate estimate_evaluation(RunConfig config, const Notice& notice) {
   const Execution execution = config.execution;
   const std::unique_ptr<Backend> backend = make_backend(execution);
   Preparation preparation(std::move(config), *backend, notice);
-  const MemoryPlan memory = plan_memory(
-      execution, preparation.has_local_weights() ? weight_bytes(preparation.open_weights())
-                                                 : estimate_weight_bytes(preparation.model()));
+  const MemoryPlan memory = preparation.memory(preparation.has_local_weights()
+                                                   ? weight_bytes(preparation.open_weights())
+                                                   : estimate_weight_bytes(preparation.model()));
   const Manifest& manifest = preparation.manifest();
   RecordIndex index(manifest);
   if (execution.out) index.add_journal(*execution.out / kSamplesFile);
@@ -207,7 +207,7 @@ RunEstimate estimate_evaluation(RunConfig config, const Notice& notice) {
                        .memory_limit_bytes = memory.limit_bytes};
   estimate.settings.push_back({"threads", std::to_string(manifest.threads)});
   const MachineSpeed speed = measure_machine_speed(*backend);
-  const int64_t fixed_bytes = memory.weight_bytes + MemoryPlan::kOverheadBytes;
+  const int64_t fixed_bytes = memory.weight_bytes + memory.overhead_bytes;
   for (const SetSweep& sweep : preparation.sweeps(index)) {
     const SweepEstimate cost = sweep.estimate(preparation.model());
     estimate.sets.push_back({sweep.planned(), sweep.pending(), cost.tokens, speed.seconds(cost),

@@ -11,9 +11,10 @@
 namespace kvstress {
 namespace {
 
-Compression compression_of(const TraceRequest& request) {
+Compression compression_of(const TraceRequest& request, const Notice& notice) {
   Compression cell{std::make_shared<Policy>(request.policy), request.budget, request.regime};
   if (!cell.policy->evicts()) {
+    if (cell.budget) notice("--budget has no effect without a --policy that evicts");
     cell.budget.reset();
     return cell;
   }
@@ -109,7 +110,7 @@ std::string trace_to_json(const Prompt& prompt, const Outcome& outcome,
 
 std::string trace_prompt(const TraceRequest& request, std::string_view input_text,
                          std::string_view input_name, const Notice& notice) {
-  const Compression cell = compression_of(request);
+  const Compression cell = compression_of(request, notice);
   const Record input(parse_json(input_text, input_name), {std::string(input_name), 1});
   const bool has_ids = input.json().is_object() && input.has("context_ids");
   if (!has_ids && !(input.json().is_object() && input.has("context"))) {
@@ -153,7 +154,10 @@ std::string trace_prompt(const TraceRequest& request, std::string_view input_tex
   check_length(prompt, model, request.beyond_window, notice);
 
   const ModelWeights weights = open_model_weights(source.with_weights(), model);
-  const MemoryPlan memory = plan_memory(request.execution, weight_bytes(weights));
+  const int tokens =
+      static_cast<int>(prompt.context.size() + prompt.question.size()) + prompt.max_new_tokens;
+  const MemoryPlan memory = plan_memory(request.execution, weight_bytes(weights),
+                                        overhead_bytes(model, backend->threads(), tokens));
   memory.require(estimate_sweep(model, {&cell, 1}, prompt).least_cache_bytes, prompt.name);
   Engine engine(model, weights, std::move(backend));
   Sweep sweep(engine, {cell}, {.cache_limit_bytes = memory.cache_limit_bytes(), .list_kept = true});

@@ -12,6 +12,8 @@ constexpr int kBlockRows = 48;
 // A tally needs each query's exponentials until the queries before it have been added. This many
 // floats are kept at a time, so no T×T matrix ever is.
 constexpr int64_t kTallyFloats = 1 << 20;
+// With fewer blocks than this for each thread, threads share out tiles.
+constexpr int kEnoughBlocksPerThread = 3;
 
 // Memory that only grows, so that steady work allocates nothing.
 class Scratch {
@@ -248,7 +250,7 @@ void attend_by_block(CpuContext context, std::span<const HeadAttention> work,
 
 void run_wave(CpuContext context, std::span<const HeadAttention> work) {
   const int threads = context.threads.usable_threads();
-  const bool by_tile = threads > 1 && work.size() < 3 * static_cast<size_t>(threads);
+  const bool by_tile = threads > 1 && std::ssize(work) < kEnoughBlocksPerThread * threads;
   thread_local std::vector<std::unique_ptr<QueryBlock>> places;
   std::vector<QueryBlock*> blocks(work.size());
   std::vector<QueryBlock*> tallied;
@@ -276,6 +278,15 @@ void run_attention(CpuContext context, std::span<const HeadAttention> work) {
     run_wave(context, rest.first(size));
     rest = rest.subspan(size);
   }
+}
+
+int64_t attention_scratch_bytes(const AttentionShape& shape, int entries) {
+  const int64_t rows = std::max(kBlockRows, shape.group());
+  // Weighted values for a thread's places and for its own block, and one block's exponentials.
+  const int floats_per_tile =
+      (kEnoughBlocksPerThread + 1) * round_up(shape.head_dim, kWidestPanel) + kTileSlots;
+  const int64_t floats = rows * ceil_div(entries, kTileSlots) * floats_per_tile;
+  return int64_t{sizeof(float)} * (floats + floats / 4);
 }
 
 }  // namespace kvstress

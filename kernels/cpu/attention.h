@@ -19,4 +19,7 @@ struct HeadAttention {
 // Runs that add to the same tally must follow each other, oldest first.
 void run_attention(CpuContext context, std::span<const HeadAttention> work);
 
+// The most scratch memory that each thread adds, once heads have held this many entries.
+int64_t attention_scratch_bytes(const AttentionShape& shape, int entries);
+
 }  // namespace kvstress

@@ -48,17 +48,20 @@ Table serving_table(std::span<const BenchCell> cells) {
        {"budget", "batch", "first token", "step", "tokens/s", "overhead", "peak"}) {
     table.columns.push_back({{head}, ColumnLayout::kNumber});
   }
-  for (const Regime regime : kAllRegimes) {
-    std::string heading = to_string(regime);
+  const auto add_rows = [&](std::optional<Regime> regime) {
+    std::string heading = regime ? to_string(*regime) : "";
     for (const BenchCell& cell : cells) {
-      if (cell.compression.regime != regime) continue;
+      const Compression& compression = cell.compression;
+      if (compression.budget ? regime != compression.regime : regime.has_value()) continue;
       for (size_t index = 0; index < cell.batches.size(); ++index) {
         table.rows.push_back(
-            serving_row(cell.compression, cell.batches[index], cells[0].batches[index]));
-        if (cell.compression.budget) table.rows.back().heading = std::exchange(heading, "");
+            serving_row(compression, cell.batches[index], cells[0].batches[index]));
+        table.rows.back().heading = std::exchange(heading, "");
       }
     }
-  }
+  };
+  add_rows(std::nullopt);
+  for (const Regime regime : kAllRegimes) add_rows(regime);
   return table;
 }
 

@@ -1,3 +1,4 @@
+#include "common/error.h"
 #include "evaluator/bench/bench.h"
 #include "evaluator/cli/commands.h"
 #include "evaluator/cli/run_flags.h"
@@ -6,6 +7,9 @@ namespace kvstress {
 namespace {
 
 int bench(const Arguments& arguments) {
+  if (arguments.has("sweep") && (arguments.has("batch") || arguments.has("fit"))) {
+    throw Error("--sweep times one sample through all cells, so it takes no --batch or --fit");
+  }
   BenchRequest request{.config = read_run_flags(arguments),
                        .random_weights = arguments.has("random-weights"),
                        .fit_bytes = arguments.bytes("fit"),

@@ -66,6 +66,19 @@ TEST_CASE("bench finds the largest batch that fits, to the byte") {
   CHECK(largest_batches(319 * kBytesPerEntry) == std::vector{0, 4, 0});
 }
 
+TEST_CASE("bench gives one cell's memory back before the next") {
+  const Workspace here;
+  const auto peak_resident_bytes = [&](const std::string& policies) {
+    // Or a sanitised build would hold on to what is freed.
+    const std::string output =
+        here.succeed(kBench + "--json --fit 32M --policies " + policies,
+                     {.environment = {{"ASAN_OPTIONS", "quarantine_size_mb=0"}}});
+    return parse_json(output, "output").at("peak_resident_bytes").get<int64_t>();
+  };
+  const int64_t of_full = peak_resident_bytes("full");
+  CHECK(peak_resident_bytes("full:kv=f16,full:kv=int8") < of_full + (32 << 20));
+}
+
 TEST_CASE("bench's table puts each cell under its regime, and those without one first") {
   const Workspace here;
   const std::string table =

@@ -11,6 +11,7 @@ int trace(const Arguments& arguments) {
   TraceRequest request{.model = config.model,
                        .max_new_tokens = arguments.integer("max-new-tokens", 1, kMaxLength),
                        .ignore_stop = arguments.has("ignore-stop"),
+                       .list_scores = arguments.has("scores"),
                        .beyond_window = config.beyond_window,
                        .execution = config.execution};
   if (const auto policy = arguments.text("policy")) request.policy = *policy;
@@ -35,6 +36,7 @@ Command trace_command() {
       {"max-new-tokens", "N",
        "The cap on the reply (default: the input's max_new_tokens, or else 32)"},
       {"ignore-stop", "", "Go on past the end of text"},
+      {"scores", "", "Also print what a single cut scored, by layer, head and position"},
   };
   return {
       .name = "trace",

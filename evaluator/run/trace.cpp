@@ -1,9 +1,12 @@
 #include "evaluator/run/trace.h"
 
+#include <cmath>
+
 #include "common/error.h"
 #include "common/json.h"
 #include "common/lists.h"
 #include "datasets/records.h"
+#include "engine/forward/cut_scores.h"
 #include "evaluator/run/machine.h"
 #include "evaluator/run/model.h"
 #include "evaluator/run/set_sweep.h"
@@ -13,6 +16,10 @@ namespace {
 
 Compression compression_of(const TraceRequest& request, const Notice& notice) {
   Compression cell{std::make_shared<Policy>(request.policy), request.budget, request.regime};
+  if (request.list_scores && (!cell.policy->evicts() || cell.regime == Regime::kStreaming)) {
+    throw Error(
+        "--scores needs a policy that evicts, and --regime before-question or after-question");
+  }
   if (!cell.policy->evicts()) {
     if (cell.budget) notice("--budget has no effect without a --policy that evicts");
     cell.budget.reset();
@@ -60,6 +67,11 @@ std::optional<PromptFormat> open_format(ModelSource& source, bool is_needed, con
   }
 }
 
+// Ids may come from a chat, whose opening and closing some policies must tell from the text.
+PromptFormat chat_form_of(const PromptFormat& format, ModelSource& source) {
+  return {format.tokenizer(), source.with_tokenizer()};
+}
+
 SampleFacts facts_of(const Record& input, const PromptFormat& format, Wants wants,
                      std::span<const int> context) {
   Sample sample;
@@ -86,8 +98,24 @@ void check_length(const Prompt& prompt, const ModelConfig& model, bool beyond_wi
   notice("Warning: " + excess);
 }
 
-std::string trace_to_json(const Prompt& prompt, const Outcome& outcome,
-                          const std::optional<PromptFormat>& format) {
+Json scores_to_json(Engine& engine, const Compression& cell, const Prompt& prompt, int budget) {
+  std::vector<int> tokens = prompt.context;
+  if (cell.regime == Regime::kAfterQuestion) {
+    tokens.insert(tokens.end(), prompt.question.begin(), prompt.question.end());
+  }
+  Json scores = cut_scores(engine, *cell.policy, budget, tokens, prompt.facts);
+  for (Json& layer : scores) {
+    for (Json& head : layer) {
+      for (Json& score : head) {
+        if (std::isinf(score.get<double>())) score = nullptr;
+      }
+    }
+  }
+  return scores;
+}
+
+Json trace_to_json(const Prompt& prompt, const Outcome& outcome,
+                   const std::optional<PromptFormat>& format) {
   Json trace;
   trace["context_ids"] = prompt.context;
   trace["question_ids"] = prompt.question;
@@ -103,7 +131,7 @@ std::string trace_to_json(const Prompt& prompt, const Outcome& outcome,
   cache["mean_bytes"] = outcome.mean_bytes;
   cache["policy_bytes"] = outcome.policy_bytes;
   trace["kept"] = outcome.kept;
-  return dump_json(trace);
+  return trace;
 }
 
 }  // namespace
@@ -144,7 +172,10 @@ std::string trace_prompt(const TraceRequest& request, std::string_view input_tex
   }
   if (format) {
     add_all_new(prompt.stop_ids, format->stop_ids());
-    prompt.facts = facts_of(input, *format, cell.policy->wants(), prompt.context);
+    const Wants wants = cell.policy->wants();
+    prompt.facts =
+        facts_of(input, has_ids && wants.tokenizer ? chat_form_of(*format, source) : *format, wants,
+                 prompt.context);
   }
   if (cell.policy->wants().answers && prompt.facts.answers.empty()) {
     throw Error("{} has nothing to mark: give {} an `answer` that its context holds",
@@ -161,7 +192,12 @@ std::string trace_prompt(const TraceRequest& request, std::string_view input_tex
   memory.require(estimate_sweep(model, {&cell, 1}, prompt).least_cache_bytes, prompt.name);
   Engine engine(model, weights, std::move(backend));
   Sweep sweep(engine, {cell}, {.cache_limit_bytes = memory.cache_limit_bytes(), .list_kept = true});
-  return trace_to_json(prompt, sweep.run_one(prompt).at(0), format);
+  const Outcome outcome = sweep.run_one(prompt).at(0);
+  Json trace = trace_to_json(prompt, outcome, format);
+  if (request.list_scores) {
+    trace["scores"] = scores_to_json(engine, cell, prompt, outcome.budget_entries.value());
+  }
+  return dump_json(trace);
 }
 
 }  // namespace kvstress

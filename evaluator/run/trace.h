@@ -14,6 +14,7 @@ struct TraceRequest {
   Regime regime = Regime::kStreaming;
   std::optional<int> max_new_tokens;  // Outranks the input's own.
   bool ignore_stop = false;           // Go on past the end of text.
+  bool list_scores = false;           // Those of the single cut.
   bool beyond_window = false;
   Execution execution;
 };

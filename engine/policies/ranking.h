@@ -2,7 +2,6 @@
 #pragma once
 
 #include <algorithm>
-
 #include <vector>
 
 #include "engine/policies/layer_view.h"

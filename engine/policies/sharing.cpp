@@ -32,8 +32,11 @@ Sharing::Sharing(Options& options, const Scorer& scorer)
     : slope_(options.real("slope", 0, -1, 1, "above 0, later layers get more of the budget")),
       beta_(options.optional_real("beta", "even", 1, 1e6,
                                   "a pyramid: the last layer gets 1/beta of the mean")),
-      pyramid_as_kvpress_(options.choice("shape", {"paper", "kvpress"}, "whose pyramid") ==
-                          "kvpress") {
+      pyramid_as_kvpress_(
+          options.choice(
+              "shape", {"paper", "kvpress"},
+              "whose pyramid; that of kvpress is flat if a layer would get less than recent") ==
+          "kvpress") {
   const std::string scope = options.choice("scope", {"head", "layer", "model"},
                                            "within which the best entries are chosen");
   scope_ = scope == "head" ? Scope::kHead : scope == "layer" ? Scope::kLayer : Scope::kModel;

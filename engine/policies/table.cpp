@@ -43,7 +43,8 @@ std::span<const PolicyEntry> all_policies() {
       {"value-norm", "Keeps what recent queries drew the most output from", "", make_value_norm},
       {"weight-similarity", "Keeps the keys that the query weights could favour most", "",
        make_weight_similarity},
-      {"needle-oracle", "An upper bound: it is told where the answer is", "", make_needle_oracle},
+      {"needle-oracle", "An upper bound: it is told where the answer is", "", make_needle_oracle,
+       kNoBase},
   };
   return kPolicies;
 }

@@ -16,20 +16,23 @@ class ChunkKv final : public WrappedScorer {
 
   // A protected entry draws its chunk with it, so the scores depend on the protection.
   void adjust(const LayerView& layer, Cut& cut) const override {
+    const int seen = layer.cache.tokens_seen();
+    if (cut.protection.sinks + cut.protection.recent >= seen) return;
+    // Before the only cut, slots are positions.
     const HostScores base = layer.download(cut.scores.values);
+    const auto is_protected = [&](int position) {
+      return position < cut.protection.sinks || position >= seen - cut.protection.recent;
+    };
     float highest = std::numeric_limits<float>::lowest();
     for (const std::vector<float>& head : base) {
-      for (const float score : head) highest = std::max(highest, score);
+      for (int position = 0; position < seen; ++position) {
+        if (!is_protected(position)) highest = std::max(highest, head[position]);
+      }
     }
-    const int seen = layer.cache.tokens_seen();
     std::vector<double> sums(ceil_div(seen, chunk_));
-    for (int head = 0; head < layer.shape().kv_heads; ++head) {
-      auto score = base[head].begin();
-      for (const int position : layer.cache.held_positions(head)) {
-        const bool is_protected =
-            position < cut.protection.sinks || position >= seen - cut.protection.recent;
-        sums[position / chunk_] += is_protected ? highest + 1 : *score;
-        ++score;
+    for (const std::vector<float>& head : base) {
+      for (int position = 0; position < seen; ++position) {
+        sums[position / chunk_] += is_protected(position) ? highest + 1 : head[position];
       }
     }
     cut.scores = layer.score_positions([&](int /*head*/, int position) {

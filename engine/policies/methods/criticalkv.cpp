@@ -4,7 +4,6 @@
 #include <limits>
 
 #include "engine/policies/ranking.h"
-
 #include "engine/policies/scorer.h"
 
 namespace kvstress {
@@ -15,8 +14,9 @@ class CriticalKv final : public WrappedScorer {
   explicit CriticalKv(Options& options)
       : WrappedScorer(options),
         first_(options.real("first", 0.5, 0, 1, "the share of places that the base's score fills")),
-        epsilon_(static_cast<float>(options.real(
-            "epsilon", 0.0001, 0, 1, "added to the base's score in the second stage"))) {}
+        epsilon_(static_cast<float>(options.real("epsilon", 0.0001, 0, 1,
+                                                 "added to the base's score in the second stage"))),
+        base_mixes_heads_(options.given("base") == "tova") {}
 
   Scores score(const LayerView& layer) const override {
     Scores base = WrappedScorer::score(layer);
@@ -54,6 +54,10 @@ class CriticalKv final : public WrappedScorer {
     cut.scores = layer.upload(scores);
   }
 
+  std::optional<std::string> why_not(Regime regime) const override {
+    if (regime != Regime::kStreaming || !base_mixes_heads_) return std::nullopt;
+    return "its base averages over heads, which hold different entries after the first eviction";
+  }
   std::optional<std::string> why_heads_cannot_share() const override {
     return "its two stages divide the places of one head";
   }
@@ -61,6 +65,7 @@ class CriticalKv final : public WrappedScorer {
  private:
   double first_;
   float epsilon_;
+  bool base_mixes_heads_;
 };
 
 }  // namespace

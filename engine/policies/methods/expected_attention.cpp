@@ -42,7 +42,12 @@ class ExpectedAttention final : public Scorer {
             "epsilon", 0, 0, 1, "added to the attention before the value's norm weighs it"))),
         uses_covariance_(
             options.flag("covariance", true, "use the queries' covariance beside their mean")),
-        uses_value_norm_(options.flag("vnorm", true, "weigh by the value's norm")) {}
+        uses_value_norm_(options.flag("vnorm", true, "weigh by the value's norm")) {
+    // criticalkv has a key of the same name, and a norm of its own for it.
+    if (!uses_value_norm_ && options.given("epsilon") && options.name() != "criticalkv") {
+      options.refuse("epsilon has a meaning only with vnorm=on");
+    }
+  }
 
   Needs needs() const override { return {.query_moments_from = sinks_}; }
   Defaults defaults() const override { return {.sinks = {sinks_}, .drop = budget_over(8)}; }

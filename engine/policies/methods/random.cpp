@@ -1,6 +1,5 @@
 // Chance: the floor that a method must clear. An entry's score never changes.
 #include "common/rng.h"
-
 #include "engine/policies/scorer.h"
 
 namespace kvstress {

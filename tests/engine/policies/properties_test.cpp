@@ -142,12 +142,17 @@ TEST_CASE("a combination with no meaning is refused with the reason") {
            {"scissorhands:k=5", "threshold=topk"},
            {"scissorhands:slope=2", "from -1 to 1"},
            {"chunkkv:base=nucleus:trim=on", "trim=on"},
+           {"chunkkv:base=needle-oracle", "base must be one of"},
+           {"expected-attention:vnorm=off:epsilon=0.1", "only with vnorm=on"},
        }) {
     const std::string& typed = spec;
     CHECK(contains(error_of([&] { Policy{typed}; }), reason));
   }
   CHECK(Policy("adakv").why_not(Regime::kStreaming));
   CHECK(Policy("kvzip").why_not(Regime::kAfterQuestion));
+  CHECK(Policy("criticalkv:base=tova").why_not(Regime::kStreaming));
+  CHECK_FALSE(Policy("criticalkv:base=tova").why_not(Regime::kBeforeQuestion));
+  CHECK_FALSE(Policy("criticalkv:base=expected-attention:epsilon=0.1").why_not(Regime::kStreaming));
   CHECK_FALSE(Policy("pyramidkv").why_not(Regime::kStreaming));
 }
 

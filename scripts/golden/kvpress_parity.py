@@ -1,10 +1,10 @@
 #!/usr/bin/env python3
-"""Record what kvpress keeps of a context, and what the model then says, on the tiny models.
+"""Record what kvpress scores and keeps, and what the model then says, on the tiny models.
 
-Writes tests/fixtures/kvpress/parity.json. Needs kvpress, and the output of tiny_models.py.
+Writes tests/fixtures/policies/kvpress.json. Needs kvpress, and the output of tiny_models.py.
 """
 
-import json
+import logging
 from contextlib import suppress
 from dataclasses import dataclass
 from importlib.metadata import version
@@ -12,13 +12,13 @@ from typing import Any
 
 import kvpress
 import torch
+from policy_cases import NEW_TOKENS, listed, random_prompt, write_golden
+from presses import Cut, Twin, compress, read_context, twins
 from tiny_models import MODELS, load_model, rounded
-from transformers import DynamicCache
+from transformers import AutoTokenizer, DynamicCache
 
-QUESTION_TOKENS = 4
-NEW_TOKENS = 6
 # Closer than this, rounding could pick another survivor or another token.
-MIN_RELATIVE_GAP = 1e-4
+MIN_RELATIVE_GAP = 1e-5
 
 
 class NearTie(Exception):
@@ -29,116 +29,118 @@ class NearTie(Exception):
 class Case:
     model: str
     context_tokens: int
+    # Exact as shares, since kvpress rounds down. Scores are recorded for the first.
     budgets: list[int]
-    snapkv_window: int
+    window: int = 4
+    chunk: int = 4
+    # Only these policies, by the start of their names; otherwise all but kvzip.
+    only: tuple[str, ...] = ()
+    chat: bool = False
 
 
 CASES = [
-    Case("llama-linear", 47, [9, 30], 8),  # One KV head.
-    Case("qwen3", 47, [9, 30], 8),  # Some, and norms on each head.
-    Case("llama2", 47, [9, 30], 8),  # All.
-    Case("llama", 151, [64, 97], 64),  # Long enough for SnapKV's default window.
+    Case("llama-linear", 48, [24]),  # One KV head.
+    Case("qwen3", 48, [24, 12]),  # Some, and norms on each head.
+    Case("llama2", 48, [12]),  # All.
+    Case("llama-yarn", 48, [24], only=("expected", "snapkv")),  # The rotation also scales.
+    Case("llama", 48, [24, 12], only=("kvzip",)),
+    # Long enough for the default sizes, and for KVzip's pass to take several blocks.
+    Case("llama", 240, [120], 64, 20, ("snapkv", "chunkkv", "kvzip"), chat=True),
 ]
 
 
-def presses(ratio: float, snapkv_window: int) -> dict[str, Any]:
-    streaming = kvpress.StreamingLLMPress(ratio, n_sink=4)
-    snapkv = "snapkv" if snapkv_window == 64 else f"snapkv:recent={snapkv_window}"
-    return {
-        "streamingllm": streaming,
-        "streamingllm:positions=slots": kvpress.KeyRerotationPress(streaming),
-        "tova": kvpress.TOVAPress(ratio),
-        snapkv: kvpress.SnapKVPress(ratio, window_size=snapkv_window, kernel_size=5),
-        "knorm": kvpress.KnormPress(ratio),
-        "keydiff": kvpress.KeyDiffPress(ratio),
-    }
-
-
-def check_gap(scores: torch.Tensor, kept: int) -> None:
-    last_kept, first_dropped = scores.topk(kept + 1).values[..., -2:].unbind(-1)
-    if (last_kept - first_dropped <= MIN_RELATIVE_GAP * last_kept.abs()).any():
+def check_gap(stays: torch.Tensor, goes: torch.Tensor) -> None:
+    if ((stays - goes).abs() < MIN_RELATIVE_GAP * stays.abs()).any():
         raise NearTie
 
 
-def compress(model: Any, press: Any, context: torch.Tensor, budget: int) -> DynamicCache:
-    scorer = getattr(press, "press", press)
-
-    def checked_score(*arguments: Any) -> torch.Tensor:
-        scores = type(scorer).score(scorer, *arguments)
-        check_gap(scores, budget)
-        return scores
-
-    scorer.score = checked_score
-    cache = DynamicCache()
-    with press(model):
-        model.model(input_ids=context, past_key_values=cache)
-    assert cache.get_seq_length() == budget
-    return cache
+def check_gaps(twin: Twin, cut: Cut) -> None:
+    """Between each head's worst survivor and the best loser of every head that it competes with."""
+    held = torch.zeros_like(cut.scores, dtype=torch.bool)
+    for layer, heads in enumerate(cut.kept):
+        for head, positions in enumerate(heads):
+            held[layer, head, positions] = True
+    stays = cut.scores.masked_fill(~held, torch.inf).amin(-1)
+    goes = cut.scores.masked_fill(held, -torch.inf).amax(-1)
+    rivals = {"head": 1, "layer": stays.shape[1], "model": stays.numel()}[twin.scope]
+    check_gap(stays.view(-1, rivals, 1), goes.view(-1, 1, rivals))
 
 
-def kept_positions(cache: DynamicCache, whole: DynamicCache) -> list[list[list[int]]]:
-    """kvpress stores no positions, so each surviving value is looked up in the whole cache."""
-    return [
-        torch.cdist(cut.values[0], full.values[0]).argmin(-1).sort().values.tolist()
-        for cut, full in zip(cache.layers, whole.layers, strict=True)
-    ]
+def answer(model: Any, cache: DynamicCache, question: list[int], start: int) -> dict[str, Any]:
+    """Greedy decoding. A token at a time, since one causal mask cannot serve uneven layers."""
+    fed, logprobs = list(question), []
+    for step in range(len(question) + NEW_TOKENS - 1):
+        token, position = torch.tensor([[fed[step]]]), torch.tensor([[start + step]])
+        logits = model(token, past_key_values=cache, position_ids=position).logits[0, -1]
+        if step == len(fed) - 1:
+            row = logits.log_softmax(-1)
+            check_gap(*row.topk(2).values)
+            fed.append(row.argmax().item())
+            logprobs.append(row.max())
+    return {"output_ids": fed[len(question) :], "logprobs": rounded(torch.stack(logprobs))}
 
 
-def answer(model: Any, cache: DynamicCache, question: torch.Tensor, start: int) -> dict[str, Any]:
-    """Greedy decoding, with the positions that kvpress's pipeline gives."""
-    ids, logprobs, fed = [], [], question
-    for _ in range(NEW_TOKENS):
-        positions = torch.arange(start, start + fed.shape[1])[None]
-        logits = model(fed, past_key_values=cache, position_ids=positions).logits[0, -1]
-        row = logits.log_softmax(-1)
-        check_gap(row, 1)
-        start += fed.shape[1]
-        fed = row.argmax().view(1, 1)
-        ids.append(fed.item())
-        logprobs.append(row.max())
-    return {"output_ids": ids, "logprobs": rounded(torch.stack(logprobs))}
+def kvzip_facts(tokenizer: Any) -> dict[str, Any]:
+    texts = {
+        "repeat_request": "\n\nRepeat the previous context exactly.",
+        "resume_request": "\n\nRepeat the part of the previous context exactly, starting with",
+        "newline": "\n",
+    }
+    opening = ""
+    if tokenizer.chat_template:
+        turn = [{"role": "user", "content": "#"}]
+        chat = tokenizer.apply_chat_template(turn, add_generation_prompt=True, tokenize=False)
+        opening, texts["chat_closing"] = chat.split("#")
+    facts = {name: tokenizer.encode(text, add_special_tokens=False) for name, text in texts.items()}
+    return facts | {"opening_tokens": len(tokenizer.encode(opening, add_special_tokens=False))}
 
 
-def run_seed(case: Case, model: Any, seed: int) -> dict[str, Any]:
-    # Distinct tokens: a repeated one has the same key length in the first layer, and so ties.
-    generator = torch.Generator().manual_seed(seed)
-    ids = torch.randperm(model.config.vocab_size, generator=generator)[None]
-    context, question = ids[:, : case.context_tokens], ids[:, -QUESTION_TOKENS:]
-    whole = DynamicCache()
-    model.model(input_ids=context, past_key_values=whole)
+def run_seed(case: Case, model: Any, tokenizer: Any, seed: int) -> dict[str, Any]:
+    context, question = random_prompt(model.config.vocab_size, case.context_tokens, seed)
+    whole = read_context(model, torch.tensor([context]))
     cells = []
     for budget in case.budgets:
-        # kvpress takes the share removed, and rounds the rest down in floating point.
-        ratio = 1 - (budget + 0.5) / case.context_tokens
-        for policy, press in presses(ratio, case.snapkv_window).items():
-            cache = compress(model, press, context, budget)
-            cell = {"policy": policy, "budget": f"{budget}t", "kept": kept_positions(cache, whole)}
-            reindexed = isinstance(press, kvpress.KeyRerotationPress)
-            start = budget if reindexed else case.context_tokens
-            cells.append(cell | answer(model, cache, question, start))
+        ratio = 1 - budget / len(context)
+        for twin in twins(ratio, case.window, case.chunk, len(context) // 3 + 1):
+            if not twin.policy.startswith(case.only or "") or (
+                "kvzip" in twin.policy and not tokenizer
+            ):
+                continue
+            cut = compress(model, twin, torch.tensor([context]), whole, tokenizer)
+            check_gaps(twin, cut)
+            later = list(range(len(context), len(context) + len(question) + NEW_TOKENS - 1))
+            kept = [[head + later for head in layer] for layer in cut.kept]
+            cell = {"policy": twin.policy, "budget": f"{budget}t", "kept": kept}
+            if twin.has_scores and budget == case.budgets[0]:
+                cell["scores"] = listed(cut.scores.tolist())
+            start = budget if isinstance(twin.press, kvpress.KeyRerotationPress) else len(context)
+            cells.append(cell | answer(model, cut.cache, question, start))
     return {
         "model": case.model,
-        "context_ids": context[0].tolist(),
-        "question_ids": question[0].tolist(),
+        "context_ids": context,
+        "question_ids": question,
+        "facts": kvzip_facts(tokenizer) if tokenizer else {},
         "cells": cells,
     }
 
 
 def run_case(case: Case) -> dict[str, Any]:
     model = load_model(MODELS / case.model)
-    model.set_attn_implementation("sdpa")  # As users run it: the presses recompute attention.
+    tokenizer = None
+    if "kvzip" in case.only:
+        tokenizer = AutoTokenizer.from_pretrained(MODELS / case.model)
+        tokenizer.chat_template = tokenizer.chat_template if case.chat else None
     for seed in range(20):
         with suppress(NearTie):
-            return run_seed(case, model, seed)
+            return run_seed(case, model, tokenizer, seed)
     raise RuntimeError(f"every prompt has a near tie on {case.model}")
 
 
 def main() -> None:
     torch.set_grad_enabled(False)
-    golden = {"kvpress": version("kvpress"), "cases": [run_case(case) for case in CASES]}
-    path = MODELS.parent / "kvpress/parity.json"
-    path.parent.mkdir(exist_ok=True)
-    path.write_text(json.dumps(golden, separators=(",", ":")) + "\n")
+    logging.getLogger("kvpress").setLevel(logging.ERROR)
+    cases = [run_case(case) for case in CASES]
+    write_golden("kvpress.json", {"kvpress": version("kvpress"), "cases": cases})
 
 
 if __name__ == "__main__":

@@ -3,7 +3,9 @@ find_package(Boost 1.74 REQUIRED COMPONENTS program_options)
 kvstress_layer(statistics FOLDERS statistics gate LINKS kvstress_reports Boost::headers)
 kvstress_layer(store FOLDERS store LINKS kvstress_statistics)
 kvstress_layer(sweep FOLDERS sweep LINKS kvstress_engine)
-kvstress_layer(evaluator FOLDERS run bench LINKS kvstress_store kvstress_sweep kvstress_tasks)
+kvstress_layer(selftest FOLDERS selftest LINKS kvstress_engine)
+kvstress_layer(evaluator FOLDERS run bench
+               LINKS kvstress_store kvstress_sweep kvstress_tasks kvstress_selftest kvstress_cuda)
 kvstress_layer(cli FOLDERS cli LINKS kvstress_evaluator Boost::program_options)
 
 add_executable(kvstress cli/main.cpp)
@@ -16,6 +18,7 @@ set(record_folders common kernels engine datasets tasks evaluator/sweep evaluato
 list(TRANSFORM record_folders PREPEND ${PROJECT_SOURCE_DIR}/)
 list(TRANSFORM record_folders APPEND /*.cpp OUTPUT_VARIABLE source_patterns)
 list(TRANSFORM record_folders APPEND /*.h OUTPUT_VARIABLE header_patterns)
+list(APPEND source_patterns ${PROJECT_SOURCE_DIR}/kernels/*.cu ${PROJECT_SOURCE_DIR}/kernels/*.cuh)
 file(GLOB_RECURSE record_sources CONFIGURE_DEPENDS RELATIVE ${PROJECT_SOURCE_DIR}
      ${source_patterns} ${header_patterns})
 list(APPEND record_sources cmake/compiler.cmake)

@@ -15,6 +15,10 @@ endif()
 set(CMAKE_CUDA_ARCHITECTURES 80-real 90 CACHE STRING "")
 set(CMAKE_CUDA_COMPILER_LAUNCHER ${CMAKE_CXX_COMPILER_LAUNCHER})
 enable_language(CUDA)
+# CMake before 3.25.2 does not know that nvcc has C++20.
+set(CMAKE_CUDA20_STANDARD_COMPILE_OPTION -std=c++20)
+set(CMAKE_CUDA20_EXTENSION_COMPILE_OPTION -std=c++20)
+set(CMAKE_CUDA_STANDARD 20)
 find_package(CUDAToolkit 12 REQUIRED)
 
 # The runtime is linked statically and cuBLAS is loaded on demand, so the program needs neither.
@@ -22,7 +26,7 @@ kvstress_layer(cuda HOT FOLDERS cuda LINKS kvstress_kernels CUDA::cudart_static 
 file(GLOB device_sources CONFIGURE_DEPENDS cuda/device/*.cu)
 target_sources(kvstress_cuda PRIVATE ${device_sources})
 target_compile_definitions(kvstress_cuda PRIVATE KVSTRESS_CUDA_LIBRARY_DIR="${CUDAToolkit_LIBRARY_DIR}")
-target_compile_options(kvstress_cuda PRIVATE $<$<COMPILE_LANGUAGE:CUDA>:-std=c++20 --expt-relaxed-constexpr>)
+target_compile_options(kvstress_cuda PRIVATE $<$<COMPILE_LANGUAGE:CUDA>:--expt-relaxed-constexpr>)
 if(KVSTRESS_WERROR)
   target_compile_options(kvstress_cuda PRIVATE $<$<COMPILE_LANGUAGE:CUDA>:--Werror=all-warnings>)
 endif()

@@ -1,4 +1,6 @@
-// Everything that the forward pass asks of a device. On the CPU each output element is summed in one fixed order, so its bits do not depend on the other rows of a call or on the number of threads.
+// Everything that the forward pass asks of a device. On the CPU each output element is summed in
+// one fixed order, so its bits do not depend on the other rows of a call or on the number of
+// threads.
 #pragma once
 
 #include <functional>
@@ -66,7 +68,9 @@ class Backend {
   // Nothing if it computes in the host's memory.
   virtual std::optional<int64_t> free_device_bytes() const { return std::nullopt; }
   // Why it cannot hold a cache of this type, if so.
-  virtual std::optional<std::string> why_not(const KvFormat& /*format*/) const { return std::nullopt; }
+  virtual std::optional<std::string> why_not(const KvFormat& /*format*/) const {
+    return std::nullopt;
+  }
 
   // The content is undefined.
   virtual Buffer allocate(int rows, int width) = 0;

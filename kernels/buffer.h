@@ -19,7 +19,9 @@ struct Rows {
   constexpr float* operator[](int row) const { return data + row * stride; }
   constexpr Rows slice(int first, int rows) const { return {(*this)[first], rows, width, stride}; }
   constexpr Rows first(int rows) const { return slice(0, rows); }
-  constexpr Rows columns(int first, int columns) const { return {data + first, count, columns, stride}; }
+  constexpr Rows columns(int first, int columns) const {
+    return {data + first, count, columns, stride};
+  }
 };
 
 // Rows that keep their memory alive. Copies share it.

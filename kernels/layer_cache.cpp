@@ -45,7 +45,8 @@ CacheBytes LayerCache::counted_bytes(const Needs& needs, int tokens_ago) const {
   one_head.kv_heads = 1;
   CacheBytes total;
   for (int head = 0; head < shape().kv_heads; ++head) {
-    const CacheBytes own = cache_bytes(one_head, needs, entries(head) - tokens_ago, tokens_seen() - tokens_ago);
+    const CacheBytes own =
+        cache_bytes(one_head, needs, entries(head) - tokens_ago, tokens_seen() - tokens_ago);
     total = {total.allocated + own.allocated, total.held + own.held, total.policy + own.policy};
   }
   return total;

@@ -22,8 +22,8 @@ struct AttentionShape {
   int kv_heads = 0;
   int head_dim = 0;
   float score_scale = 1;
-  std::optional<int> window;            // Position i sees j only if i - j < window.
-  const RotaryTable* rotary = nullptr;  // None if positions are learned.
+  std::optional<int> window;                   // Position i sees j only if i - j < window.
+  const RotaryTable* rotary = nullptr;         // None if positions are learned.
   NumberType product_type = NumberType::kF32;  // What tensor cores may round a prompt to.
 
   int group() const { return query_heads / kv_heads; }

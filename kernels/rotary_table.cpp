@@ -10,7 +10,8 @@
 namespace kvstress {
 
 RotaryTable::RotaryTable(std::vector<float> frequencies) : frequencies_(std::move(frequencies)) {
-  for (const float frequency : frequencies_) id_ = Rng(id_).derive(std::bit_cast<uint32_t>(frequency)).next();
+  for (const float frequency : frequencies_)
+    id_ = Rng(id_).derive(std::bit_cast<uint32_t>(frequency)).next();
 }
 
 void RotaryTable::reserve(int positions) {

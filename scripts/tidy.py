@@ -47,6 +47,11 @@ def fingerprint(source: Path, command: str, settings: bytes) -> str:
     return digest.hexdigest()
 
 
+def is_emulated(source: Path, command: str) -> bool:
+    """The CUDA back end is checked as the tests compile it: for the host, against their shim."""
+    return "kvstress_cuda.dir" in command and source.name != "cublas.cpp"
+
+
 def check(source: Path, marker: Path, build: Path) -> bool:
     command = ["clang-tidy", "--quiet", "-p", str(build), str(source)]
     result = subprocess.run(command, capture_output=True, text=True, errors="replace")
@@ -67,17 +72,22 @@ def main() -> int:
     version = subprocess.check_output(["clang-tidy", "--version"]).split(b"\n")[0]
     settings = version + (ROOT / ".clang-tidy").read_bytes()
     wanted = [path.resolve() for path in args.paths] or [ROOT]
-    markers = {}
+    markers, entries = {}, {}
     for entry in json.loads((args.build / "compile_commands.json").read_text()):
         source = Path(entry["file"]).resolve()
-        generated = source.is_relative_to(args.build.resolve())
-        if not generated and source.is_file() and any(source.is_relative_to(p) for p in wanted):
+        if source.is_relative_to(args.build.resolve()) or is_emulated(source, entry["command"]):
+            continue
+        if source.is_file() and any(source.is_relative_to(path) for path in wanted):
             markers[source] = CACHE / fingerprint(source, entry["command"], settings)
+            entries[source] = entry
+    database = args.build / "tidy"
+    database.mkdir(exist_ok=True)
+    (database / "compile_commands.json").write_text(json.dumps(list(entries.values())))
 
     CACHE.mkdir(parents=True, exist_ok=True)
     changed = [source for source, marker in markers.items() if not marker.exists()]
     with ThreadPoolExecutor(args.jobs) as pool:
-        passed = list(pool.map(lambda source: check(source, markers[source], args.build), changed))
+        passed = list(pool.map(lambda source: check(source, markers[source], database), changed))
     failed = passed.count(False)
     print(f"clang-tidy: {len(markers)} files, {len(changed)} checked anew, {failed} with findings")
     return 1 if failed or not markers else 0

@@ -29,17 +29,23 @@ kvstress_test(store FOLDERS evaluator/store LINKS kvstress_store)
 kvstress_test(cli FOLDERS evaluator/run evaluator/cli LINKS kvstress_evaluator)
 add_dependencies(cli_test kvstress)
 
-# The program with an eviction bug: selection forgets to protect the first tokens. Its own
-# selection.cpp takes the place of the library's. CI checks that the accuracy gate catches it.
-set(selection ${PROJECT_SOURCE_DIR}/kernels/selection.cpp)
-set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${selection})
-file(READ ${selection} sound_source)
-string(REPLACE "tokens_seen, protection)" "tokens_seen, {0, protection.recent})" buggy_source
-       "${sound_source}")
-if(buggy_source STREQUAL sound_source)
-  message(FATAL_ERROR "The bug can no longer be planted in ${selection}")
-endif()
-file(CONFIGURE OUTPUT buggy_selection.cpp CONTENT "${buggy_source}" @ONLY)
+# kvstress_plant_bug(<output> <source> <sound text> <buggy text>): a copy of a source file with a
+# bug in it. Linked before the library, it takes the place of the library's own.
+function(kvstress_plant_bug output source sound buggy)
+  set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${source})
+  file(READ ${source} sound_source)
+  string(REPLACE "${sound}" "${buggy}" buggy_source "${sound_source}")
+  if(buggy_source STREQUAL sound_source)
+    message(FATAL_ERROR "The bug of ${output} can no longer be planted in ${source}")
+  endif()
+  file(CONFIGURE OUTPUT ${output} CONTENT "${buggy_source}" @ONLY)
+endfunction()
+
+add_subdirectory(cuda)
+
+# Selection forgets to protect the first tokens. CI checks that the accuracy gate catches it.
+kvstress_plant_bug(buggy_selection.cpp ${PROJECT_SOURCE_DIR}/kernels/selection.cpp
+                   "tokens_seen, protection)" "tokens_seen, {0, protection.recent})")
 add_executable(kvstress_planted_bug ${PROJECT_SOURCE_DIR}/evaluator/cli/main.cpp
                ${CMAKE_CURRENT_BINARY_DIR}/buggy_selection.cpp)
 target_link_libraries(kvstress_planted_bug PRIVATE kvstress_cli)

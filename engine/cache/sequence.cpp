@@ -147,7 +147,8 @@ int Sequence::largest_append(int layer) const {
 }
 
 bool Sequence::must_evict(int layer) const {
-  return streaming_scorer_ != nullptr && layers_[layer].cache->most_entries() > streaming_evictions_[layer].budget;
+  return streaming_scorer_ != nullptr &&
+         layers_[layer].cache->most_entries() > streaming_evictions_[layer].budget;
 }
 
 void Sequence::evict(int layer) {

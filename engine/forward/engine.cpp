@@ -26,10 +26,15 @@ Feed take_front(Feed& feed, int count) {
 }  // namespace
 
 Engine::Engine(ModelConfig config, const ModelWeights& weights, std::unique_ptr<Backend> backend)
+    : Engine(std::move(config), weights, *backend) {
+  owned_backend_ = std::move(backend);
+}
+
+Engine::Engine(ModelConfig config, const ModelWeights& weights, Backend& backend)
     : config_(std::move(config)),
-      backend_(std::move(backend)),
+      backend_(&backend),
       pass_(std::make_unique<ForwardPass>(config_, weights, *backend_)),
-      access_{backend_.get(), pass_->attention_weights()},
+      access_{backend_, pass_->attention_weights()},
       logits_(backend_->allocate(kLogitRows, config_.vocab_size)) {}
 
 Engine::~Engine() = default;

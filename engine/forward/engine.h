@@ -33,6 +33,8 @@ class ForwardPass;
 class Engine {
  public:
   Engine(ModelConfig config, const ModelWeights& weights, std::unique_ptr<Backend> backend);
+  // The back end must outlive it.
+  Engine(ModelConfig config, const ModelWeights& weights, Backend& backend);
   ~Engine();
 
   const ModelConfig& config() const { return config_; }
@@ -68,7 +70,8 @@ class Engine {
   std::vector<Prediction> run_block(std::span<const Feed> block, const FeedOptions& options);
 
   ModelConfig config_;
-  std::unique_ptr<Backend> backend_;
+  std::unique_ptr<Backend> owned_backend_;
+  Backend* backend_;
   std::unique_ptr<ForwardPass> pass_;
   ModelAccess access_;
   Buffer logits_;

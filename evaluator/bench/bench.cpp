@@ -116,13 +116,14 @@ BenchResult run_bench(const BenchRequest& request,
                       const std::function<void(std::string_view)>& notice) {
   const Grid& grid = request.config.grids.front();
   std::vector<Compression> cells = cells_of(grid, notice);
-  std::unique_ptr<Backend> backend = make_backend(request.config.execution);
+  std::unique_ptr<Backend> backend = make_backend(request.config.execution, notice);
+  for (const Compression& cell : cells) require_cache_type(*backend, *cell.policy);
   ModelSource source(request.config.model);
   const OpenModel model = open_for(request, source);
   leave_out_inapplicable(cells, model.config, notice);
   const int longest = *std::max_element(grid.lengths.begin(), grid.lengths.end());
-  const MemoryPlan memory = plan_memory(request.config.execution, weight_bytes(model.weights),
-                                        overhead_bytes(model.config, backend->threads(), longest));
+  const MemoryPlan memory = plan_memory(request.config.execution, *backend, model.config,
+                                        weight_bytes(model.weights), longest);
   const SampleFacts facts = facts_for(cells, source);
   std::vector<Prompt> prompts;
   for (const int length : grid.lengths) {

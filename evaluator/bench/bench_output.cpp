@@ -29,13 +29,14 @@ TableRow serving_row(const Compression& cell, const ServingFigures& own,
   if (own.batch == 0) {
     row.entries.insert(row.entries.end(), 4, {"-"});
   } else {
-    row.entries.insert(row.entries.end(),
-                       {{fmt::format("{:.2f} s", own.first_token_seconds),
-                         against_full(own.first_token_seconds, full.first_token_seconds)},
-                        {fmt::format("{:.1f} ms", 1000 * own.step_seconds)},
-                        {fmt::format("{:.0f}", tokens_per_second(own)),
-                         against_full(tokens_per_second(own), tokens_per_second(full))},
-                        {cell.budget ? fmt::format("{:.1f}%", 100 * own.policy_share) : ""}});
+    row.entries.insert(
+        row.entries.end(),
+        {{fmt::format("{:.2f} s", own.first_token_seconds),
+          against_full(own.first_token_seconds, full.first_token_seconds)},
+         {fmt::format("{:.1f} ms", 1000 * own.step_seconds)},
+         {fmt::format("{:.0f}", tokens_per_second(own)),
+          against_full(tokens_per_second(own), tokens_per_second(full))},
+         {cell.budget && own.policy_share ? fmt::format("{:.1f}%", 100 * *own.policy_share) : ""}});
   }
   row.entries.push_back({size_of(own.peak_bytes)});
   return row;
@@ -91,7 +92,7 @@ Json serving_json(const BenchCell& cell, const ServingFigures& figures) {
       {"first_token_seconds", if_run(figures.first_token_seconds)},
       {"step_seconds", if_run(figures.step_seconds)},
       {"tokens_per_second", if_run(tokens_per_second(figures))},
-      {"policy_share", if_run(figures.policy_share)},
+      {"policy_share", figures.policy_share ? Json(*figures.policy_share) : Json()},
       {"peak_bytes", figures.peak_bytes},
   };
 }

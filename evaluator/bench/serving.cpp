@@ -90,12 +90,14 @@ ServingTrial::Timing ServingTrial::decode_once(int batch) {
 
 ServingFigures ServingTrial::decode(int batch) {
   const Timing decoding = median_of(repeats_, [&] { return decode_once(batch); });
+  const double policy_share = (reading_.policy_seconds + decoding.policy_seconds / batch) /
+                              (reading_.seconds + decoding.seconds / batch);
   return {
       .batch = batch,
       .first_token_seconds = reading_.seconds,
       .step_seconds = decoding.seconds / steps_,
-      .policy_share = (reading_.policy_seconds + decoding.policy_seconds / batch) /
-                      (reading_.seconds + decoding.seconds / batch),
+      .policy_share =
+          engine_.backend().device() == "cpu" ? std::optional(policy_share) : std::nullopt,
       .peak_bytes = peak_bytes(batch),
   };
 }

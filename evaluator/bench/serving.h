@@ -11,8 +11,9 @@ struct ServingFigures {
   bool largest = false;            // No larger batch fits the memory that was given.
   double first_token_seconds = 0;  // For one prompt, with its cut or evictions.
   double step_seconds = 0;         // For one token of every sequence.
-  // Of one request's time, the share spent scoring and evicting.
-  double policy_share = 0;
+  // Of one request's time, the share spent scoring and evicting. It is not known on a GPU,
+  // where that work is only queued.
+  std::optional<double> policy_share;
   int64_t peak_bytes = 0;  // Weights, caches and policy state.
 };
 

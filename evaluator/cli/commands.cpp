@@ -15,6 +15,7 @@ std::vector<Command> all_commands() {
       trace_command(),
       tokenize_command(),
       bench_command(),
+      selftest_command(),
       fetch_command(),
       list_command(),
   };

@@ -14,6 +14,7 @@ Command score_command();
 Command trace_command();
 Command tokenize_command();
 Command bench_command();
+Command selftest_command();
 Command fetch_command();
 Command list_command();
 

@@ -46,7 +46,10 @@ std::vector<Flag> all_run_flags() {
        "The run's folder. A run that is there is resumed or extended (default: one under runs/)"},
       {"config", "FILE",
        "Settings as a JSON object, or a report.json whose run is to be repeated. Flags outrank it"},
-      {"device", "auto|cpu", "Where to compute (default: auto)"},
+      {"device", "auto|cpu|cuda",
+       "Where to compute; cuda:N picks a GPU (default: auto, a GPU if there is one)"},
+      {"precision", "stored|f32",
+       "On a GPU, multiply in the weights' own type (the default), or all in f32 as the CPU does"},
       {"threads", "N",
        "How many to use (default: as many as CPU affinity and the container allow)"},
       {"simd", "TARGET", "Vector instructions; see `kvstress list simd` (default: the best)"},
@@ -75,7 +78,7 @@ std::vector<Flag> sample_flags() {
 }
 
 std::vector<Flag> machine_flags() {
-  return run_flags({"device", "threads", "simd", "memory-limit"});
+  return run_flags({"device", "precision", "threads", "simd", "memory-limit"});
 }
 
 std::vector<Flag> operator+(std::vector<Flag> flags, const std::vector<Flag>& more) {

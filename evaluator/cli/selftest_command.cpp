@@ -11,11 +11,14 @@ namespace {
 int selftest(const Arguments& arguments) {
   const Execution execution = read_run_flags(arguments).execution;
   const std::unique_ptr<Backend> backend = make_untested_backend(execution, print_notice);
-  print_result(fmt::format("{} ({}) against the plain-loop reference\n\n{:<74}{:>8}{:>9}\n", backend->device(), backend->simd(), "check", "error", "allowed"));
+  print_result(fmt::format("{} ({}) against the plain-loop reference\n\n{:<74}{:>8}{:>9}\n",
+                           backend->device(), backend->simd(), "check", "error", "allowed"));
   int failures = 0;
-  const auto results = run_selftest(*backend, {.rounds_products = rounds_products(*backend, execution)});
+  const auto results =
+      run_selftest(*backend, {.rounds_products = rounds_products(*backend, execution)});
   for (const SelftestResult& result : results) {
-    print_result(fmt::format("{:<74}{:>8.1e}{:>9.0e}  {}\n", result.name, result.error, result.tolerance, result.passed() ? "ok" : "FAILED"));
+    print_result(fmt::format("{:<74}{:>8.1e}{:>9.0e}  {}\n", result.name, result.error,
+                             result.tolerance, result.passed() ? "ok" : "FAILED"));
     failures += result.passed() ? 0 : 1;
   }
   print_result(fmt::format("\n{} of {} checks failed\n", failures, results.size()));

@@ -70,7 +70,8 @@ RunConfig resolve_config(RunConfig config) {
 }
 
 Preparation::Preparation(RunConfig config, const Backend& backend, const Notice& notice)
-    : manifest_{.config = std::move(config),
+    : backend_(backend),
+      manifest_{.config = std::move(config),
                 .origins = {{std::string(build_id()), backend.device(), backend.simd()}},
                 .version = std::string(program_version()),
                 .threads = backend.threads()},
@@ -89,6 +90,9 @@ Preparation::Preparation(RunConfig config, const Backend& backend, const Notice&
     refuse_changes(changes);
     extend(settings, before_->config);
     manifest_.warnings = before_->warnings;
+  }
+  for (const Grid& grid : settings.grids) {
+    for (const std::string& spec : grid.policies) require_cache_type(backend, Policy(spec));
   }
   workload_.emplace(settings);
   plan(notice);
@@ -167,8 +171,7 @@ ModelWeights Preparation::open_weights() {
 }
 
 MemoryPlan Preparation::memory(int64_t weight_bytes) const {
-  return plan_memory(manifest_.config.execution, weight_bytes,
-                     overhead_bytes(model_, manifest_.threads, longest_tokens_));
+  return plan_memory(manifest_.config.execution, backend_, model_, weight_bytes, longest_tokens_);
 }
 
 std::vector<SetSweep> Preparation::sweeps(const RecordIndex& index) const {

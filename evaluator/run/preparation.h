@@ -31,6 +31,7 @@ class Preparation {
   void inherit_origins();
 
   std::optional<Manifest> before_;
+  const Backend& backend_;
   Manifest manifest_;
   ModelSource source_;
   ModelConfig model_;

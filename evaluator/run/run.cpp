@@ -151,7 +151,7 @@ void work_through(const Agenda& agenda, Engine& engine, const MemoryPlan& memory
 RunResult run_evaluation(RunConfig config, const RunObserver& observer) {
   config = resolve_config(std::move(config));
   const Execution execution = config.execution;
-  std::unique_ptr<Backend> backend = make_backend(execution);
+  std::unique_ptr<Backend> backend = make_backend(execution, observer.notice);
   std::optional<FolderLock> lock;
   if (execution.out) {
     lock.emplace(*execution.out);
@@ -164,6 +164,8 @@ RunResult run_evaluation(RunConfig config, const RunObserver& observer) {
   if (!execution.out && fs::exists(folder / kReportFile)) {
     // That run may have been extended since, so it is checked and planned for like any other.
     config.execution.out = folder;
+    // The choice has been made and told.
+    if (execution.device == "auto") config.execution.device = backend->device();
     return run_evaluation(std::move(config), observer);
   }
   if (!lock) lock.emplace(folder);
@@ -191,7 +193,7 @@ RunResult run_evaluation(RunConfig config, const RunObserver& observer) {
 RunEstimate estimate_evaluation(RunConfig config, const Notice& notice) {
   config = resolve_config(std::move(config));
   const Execution execution = config.execution;
-  const std::unique_ptr<Backend> backend = make_backend(execution);
+  const std::unique_ptr<Backend> backend = make_backend(execution, notice);
   Preparation preparation(std::move(config), *backend, notice);
   const MemoryPlan memory = preparation.memory(preparation.has_local_weights()
                                                    ? weight_bytes(preparation.open_weights())

@@ -147,7 +147,8 @@ std::string trace_prompt(const TraceRequest& request, std::string_view input_tex
         "and `question_ids`",
         input_name);
   }
-  std::unique_ptr<Backend> backend = make_backend(request.execution);
+  std::unique_ptr<Backend> backend = make_backend(request.execution, notice);
+  require_cache_type(*backend, *cell.policy);
   ModelSource source(request.model);
   const ModelConfig model = load_model_config(source.with_config());
   if (const auto reason = cell.policy->why_not(model)) {
@@ -187,8 +188,8 @@ std::string trace_prompt(const TraceRequest& request, std::string_view input_tex
   const ModelWeights weights = open_model_weights(source.with_weights(), model);
   const int tokens =
       static_cast<int>(prompt.context.size() + prompt.question.size()) + prompt.max_new_tokens;
-  const MemoryPlan memory = plan_memory(request.execution, weight_bytes(weights),
-                                        overhead_bytes(model, backend->threads(), tokens));
+  const MemoryPlan memory =
+      plan_memory(request.execution, *backend, model, weight_bytes(weights), tokens);
   memory.require(estimate_sweep(model, {&cell, 1}, prompt).least_cache_bytes, prompt.name);
   Engine engine(model, weights, std::move(backend));
   Sweep sweep(engine, {cell}, {.cache_limit_bytes = memory.cache_limit_bytes(), .list_kept = true});

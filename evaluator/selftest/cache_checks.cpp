@@ -20,8 +20,14 @@ struct Scenario {
 class CacheTrial {
  public:
   CacheTrial(Backend& backend, Rng& rng, const Scenario& scenario)
-      : backend_(backend), rng_(rng), shape_(scenario.shape),
-        needs_{.recent_queries = 7, .attention_sums = true, .reindex = scenario.reindex, .query_moments_from = 2, .kv = {scenario.kv}} {
+      : backend_(backend),
+        rng_(rng),
+        shape_(scenario.shape),
+        needs_{.recent_queries = 7,
+               .attention_sums = true,
+               .reindex = scenario.reindex,
+               .query_moments_from = 2,
+               .kv = {scenario.kv}} {
     rotary_.reserve(scenario.prompt_tokens + 16);
     if (shape_.head_dim >= 2 * rotary_.pairs()) shape_.rotary = &rotary_;
     shape_.score_scale = 1 / std::sqrt(static_cast<float>(shape_.head_dim));
@@ -44,11 +50,13 @@ class CacheTrial {
  private:
   void attend(int tokens) {
     const int rows = tokens * static_cast<int>(caches_.size());
-    const Buffer qkv = exact_rows(backend_, rows, shape_.query_width() + 2 * shape_.kv_width(), rng_);
+    const Buffer qkv =
+        exact_rows(backend_, rows, shape_.query_width() + 2 * shape_.kv_width(), rng_);
     const Buffer out = backend_.allocate(rows, shape_.query_width());
     std::vector<AttentionJob> jobs;
     for (int first = 0; first < rows; first += tokens) {
-      jobs.push_back({caches_[first / tokens].get(), qkv.slice(first, tokens), out.slice(first, tokens)});
+      jobs.push_back(
+          {caches_[first / tokens].get(), qkv.slice(first, tokens), out.slice(first, tokens)});
     }
     backend_.attend(jobs);
     append_values(results_, backend_.download(out));
@@ -74,21 +82,26 @@ class CacheTrial {
   void record(const std::vector<int>& positions, const std::vector<float>& by_slot) {
     std::vector<size_t> slots(positions.size());
     std::iota(slots.begin(), slots.end(), 0);
-    std::sort(slots.begin(), slots.end(), [&](size_t a, size_t b) { return positions[a] < positions[b]; });
+    std::sort(slots.begin(), slots.end(),
+              [&](size_t a, size_t b) { return positions[a] < positions[b]; });
     const size_t width = by_slot.size() / positions.size();
-    for (const size_t slot : slots) results_.insert(results_.end(), &by_slot[slot * width], &by_slot[slot * width] + width);
+    for (const size_t slot : slots)
+      results_.insert(results_.end(), &by_slot[slot * width], &by_slot[slot * width] + width);
   }
 
   void record(const LayerCache& cache, const Scores& scores) {
     for (int head = 0; head < shape_.kv_heads; ++head) {
-      record(cache.held_positions(head), backend_.download(scores.values.slice(head, 1).columns(0, cache.entries(head))));
+      record(cache.held_positions(head),
+             backend_.download(scores.values.slice(head, 1).columns(0, cache.entries(head))));
     }
   }
 
   void record_statistics(const LayerCache& cache) {
-    for (const Scores& scores : {cache.positions(), cache.attention_sums(), cache.mean_recent_attention(7), cache.count_votes(3, 0.011F),
-                                 cache.negated(cache.key_norms()), cache.key_cosines_with_mean(),
-                                 cache.pooled(cache.key_norms(), Pooling::kMean, 5, 3), cache.pooled(cache.key_norms(), Pooling::kMax, 3, 1)}) {
+    for (const Scores& scores :
+         {cache.positions(), cache.attention_sums(), cache.mean_recent_attention(7),
+          cache.count_votes(3, 0.011F), cache.negated(cache.key_norms()),
+          cache.key_cosines_with_mean(), cache.pooled(cache.key_norms(), Pooling::kMean, 5, 3),
+          cache.pooled(cache.key_norms(), Pooling::kMax, 3, 1)}) {
       record(cache, scores);
     }
     record(*caches_[0], caches_[0]->mean_over_heads(caches_[0]->key_norms()));
@@ -115,23 +128,29 @@ class CacheTrial {
   std::vector<float> results_;
 };
 
-Scenario scenario(int query_heads, int kv_heads, int head_dim, NumberType products, KvType kv, int prompt_tokens) {
-  return {{.query_heads = query_heads, .kv_heads = kv_heads, .head_dim = head_dim, .product_type = products}, kv, prompt_tokens};
+Scenario scenario(int query_heads, int kv_heads, int head_dim, NumberType products, KvType kv,
+                  int prompt_tokens) {
+  return {{.query_heads = query_heads,
+           .kv_heads = kv_heads,
+           .head_dim = head_dim,
+           .product_type = products},
+          kv,
+          prompt_tokens};
 }
 
 }  // namespace
 
 std::vector<Check> cache_checks(const SelftestOptions& options) {
   using enum NumberType;
-  std::vector<Scenario> scenarios = {scenario(2, 2, 7, kF32, KvType::kF32, 259),
-                                     scenario(6, 2, 10, kBf16, KvType::kFp8E4m3, 37),
-                                     scenario(2, 1, 128, kBf16, KvType::kBf16, 67),
-                                     scenario(1, 1, 64, kF16, KvType::kF16, 21),
-                                     scenario(5, 1, 81, kF16, KvType::kFp8E5m2, 15)};
+  std::vector<Scenario> scenarios = {
+      scenario(2, 2, 7, kF32, KvType::kF32, 259), scenario(6, 2, 10, kBf16, KvType::kFp8E4m3, 37),
+      scenario(2, 1, 128, kBf16, KvType::kBf16, 67), scenario(1, 1, 64, kF16, KvType::kF16, 21),
+      scenario(5, 1, 81, kF16, KvType::kFp8E5m2, 15)};
   scenarios[0].reindex = true;
   scenarios[1].shape.window = 19;
   if (!options.quick) {
-    scenarios.insert(scenarios.end(), {scenario(1, 1, 256, kBf16, KvType::kF32, 33), scenario(9, 1, 1, kF32, KvType::kF16, 35),
+    scenarios.insert(scenarios.end(), {scenario(1, 1, 256, kBf16, KvType::kF32, 33),
+                                       scenario(9, 1, 1, kF32, KvType::kF16, 35),
                                        scenario(2, 2, 12, kF16, KvType::kF32, 131)});
     scenarios.back().reindex = true;
   }
@@ -139,10 +158,16 @@ std::vector<Check> cache_checks(const SelftestOptions& options) {
   for (const Scenario& one : scenarios) {
     // Tensor cores round the attention weights, and any key that was moved.
     const NumberType products = options.rounds_products ? one.shape.product_type : kF32;
-    checks.push_back({fmt::format("attention and eviction, {}:{} heads of {}, {} products, {} cache", one.shape.query_heads,
-                                  one.shape.kv_heads, one.shape.head_dim, name_of(products), KvFormat{one.kv}.name()),
-                      products == kF32 ? kF32Tolerance : products == kF16 ? 4e-3 : 2e-2,
-                      [=](Backend& backend, Rng& rng) { return CacheTrial(backend, rng, one).run(one.prompt_tokens); }});
+    checks.push_back(
+        {fmt::format("attention and eviction, {}:{} heads of {}, {} products, {} cache",
+                     one.shape.query_heads, one.shape.kv_heads, one.shape.head_dim,
+                     name_of(products), KvFormat{one.kv}.name()),
+         products == kF32   ? kF32Tolerance
+         : products == kF16 ? 4e-3
+                            : 2e-2,
+         [=](Backend& backend, Rng& rng) {
+           return CacheTrial(backend, rng, one).run(one.prompt_tokens);
+         }});
   }
   return checks;
 }

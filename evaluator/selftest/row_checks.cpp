@@ -10,16 +10,21 @@ namespace kvstress {
 namespace {
 
 MatrixSource exact_matrix(int rows, int columns, NumberType type, const Rng& rng) {
-  const KvFormat format{type == NumberType::kF32 ? KvType::kF32 : type == NumberType::kF16 ? KvType::kF16 : KvType::kBf16};
+  const KvFormat format{type == NumberType::kF32   ? KvType::kF32
+                        : type == NumberType::kF16 ? KvType::kF16
+                                                   : KvType::kBf16};
   return {rows, columns, type, [=](int first, int count, std::byte* out) {
-            for (int index = first * columns; index < (first + count) * columns; ++index, out += bytes_of(type)) {
-              const uint32_t bits = narrow_float(format, static_cast<float>(rng.derive(index).between(-16, 16)) / 16);
+            for (int index = first * columns; index < (first + count) * columns;
+                 ++index, out += bytes_of(type)) {
+              const uint32_t bits =
+                  narrow_float(format, static_cast<float>(rng.derive(index).between(-16, 16)) / 16);
               std::memcpy(out, &bits, bytes_of(type));
             }
           }};
 }
 
-std::vector<float> products(Backend& backend, Rng& rng, NumberType type, int rows, int inputs, int outputs) {
+std::vector<float> products(Backend& backend, Rng& rng, NumberType type, int rows, int inputs,
+                            int outputs) {
   Linear weights{backend.pack(exact_matrix(outputs, inputs, type, rng))};
   const Buffer x = exact_rows(backend, rows, inputs, rng);
   const Buffer out = backend.allocate(rows, outputs);
@@ -54,7 +59,8 @@ std::vector<float> norms(Backend& backend, Rng& rng) {
 
 std::vector<float> activations(Backend& backend, Rng& rng) {
   std::vector<float> all;
-  for (const Activation activation : {Activation::kSilu, Activation::kRelu, Activation::kGeluErf, Activation::kGeluTanh}) {
+  for (const Activation activation :
+       {Activation::kSilu, Activation::kRelu, Activation::kGeluErf, Activation::kGeluTanh}) {
     const Buffer x = exact_rows(backend, 2, 262, rng);
     backend.activate(x, activation, /*gated=*/true);
     backend.activate(x, activation, /*gated=*/false);
@@ -80,9 +86,11 @@ std::vector<float> predictions(Backend& backend, Rng& rng) {
     const std::vector<int> targets = {1, vocabulary - 1};
     const std::vector<int> barred = {backend.predict(logits, targets, {}, {})[0].token};
     for (const Prediction& one : backend.predict(logits, targets, barred, reference)) {
-      append_values(all, {static_cast<float>(one.token), one.logprob, one.target_logprob, one.divergence, one.finite ? 1.0F : 0.0F});
+      append_values(all, {static_cast<float>(one.token), one.logprob, one.target_logprob,
+                          one.divergence, one.finite ? 1.0F : 0.0F});
     }
-    backend.upload(std::vector{std::numeric_limits<float>::quiet_NaN()}, logits.first(1).columns(3, 1));
+    backend.upload(std::vector{std::numeric_limits<float>::quiet_NaN()},
+                   logits.first(1).columns(3, 1));
     all.push_back(backend.predict(logits, targets, {}, {})[0].finite ? 1 : 0);
   }
   return all;
@@ -99,8 +107,11 @@ std::vector<Check> row_checks(const SelftestOptions& options) {
   if (!options.quick) shapes.insert(shapes.end(), {{1, 3, 1}, {1, 256, 192}, {67, 64, 129}});
   for (const NumberType type : {NumberType::kF32, NumberType::kF16, NumberType::kBf16}) {
     for (const std::array<int, 3>& shape : shapes) {
-      checks.push_back({fmt::format("{} products, {} x {} x {}", name_of(type), shape[0], shape[1], shape[2]), kF32Tolerance,
-                        [=](Backend& backend, Rng& rng) { return products(backend, rng, type, shape[0], shape[1], shape[2]); }});
+      checks.push_back(
+          {fmt::format("{} products, {} x {} x {}", name_of(type), shape[0], shape[1], shape[2]),
+           kF32Tolerance, [=](Backend& backend, Rng& rng) {
+             return products(backend, rng, type, shape[0], shape[1], shape[2]);
+           }});
     }
   }
   return checks;

@@ -38,7 +38,8 @@ std::vector<SelftestResult> run_selftest(Backend& backend, const SelftestOptions
       Rng for_reference = Rng(0).derive(check.name);
       Rng for_tested = for_reference;
       const std::vector<float> expected = check.compute(*reference, for_reference);
-      results.push_back({check.name, largest_error(check.compute(backend, for_tested), expected), check.tolerance});
+      results.push_back({check.name, largest_error(check.compute(backend, for_tested), expected),
+                         check.tolerance});
     }
   }
   return results;
@@ -47,9 +48,12 @@ std::vector<SelftestResult> run_selftest(Backend& backend, const SelftestOptions
 void require_sound(Backend& backend, bool rounds_products) {
   for (const SelftestResult& result : run_selftest(backend, {rounds_products, /*quick=*/true})) {
     if (result.passed()) continue;
-    throw Error("{} ({}) fails its self-test, so its numbers cannot be trusted: in \"{}\" it is {:.2g} from the "
-                "reference, and {:.2g} is allowed. Use --device cpu, and report the output of `kvstress selftest`",
-                backend.device(), backend.simd(), result.name, result.error, result.tolerance);
+    throw Error(
+        "{} ({}) fails its self-test, so its numbers cannot be trusted: in \"{}\" it is {:.2g} "
+        "from the "
+        "reference, and {:.2g} is allowed. Use --device cpu, and report the output of `kvstress "
+        "selftest`",
+        backend.device(), backend.simd(), result.name, result.error, result.tolerance);
   }
 }
 

@@ -16,7 +16,8 @@ struct SelftestOptions {
 
 struct SelftestResult {
   std::string name;
-  // The largest difference, relative to the expected value where that is above 1. A NaN is infinite.
+  // The largest difference, relative to the expected value where that is above 1. A NaN is
+  // infinite.
   double error = 0;
   double tolerance = 0;
 

@@ -85,7 +85,8 @@ Changes changed_origins(const Manifest& before, const Manifest& now) {
       compare(changes, "build", old_origin.build, origin.build);
       compare(changes, "device", old_origin.device, origin.device);
       if (old_origin.device == origin.device) {
-        compare(changes, "SIMD target", old_origin.simd, origin.simd);
+        compare(changes, origin.device == "cpu" ? "SIMD target" : "GPU or precision",
+                old_origin.simd, origin.simd);
       }
     }
   }

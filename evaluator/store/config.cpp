@@ -81,6 +81,10 @@ constexpr Setting kSettings[] = {
     {"beyond-window", [](RunConfig& c, Typed t) { c.beyond_window = t.is_on(); }},
     {"shard", [](RunConfig& c, Typed t) { c.shard = parse_shard(t.text()); }},
     {"device", [](RunConfig& c, Typed t) { c.execution.device = ascii_lower(trim(t.text())); }},
+    {"precision",
+     [](RunConfig& c, Typed t) {
+       c.execution.precision = parse_choice_setting(t.what, t.text(), {"stored", "f32"});
+     }},
     {"simd", [](RunConfig& c, Typed t) { c.execution.simd = ascii_lower(trim(t.text())); }},
     {"threads", [](RunConfig& c, Typed t) { c.execution.threads = t.whole(1, kMaxThreads); }},
     {"memory-limit",

@@ -34,8 +34,9 @@ struct Grid {
 // Where and how the work is done. None of it is needed to repeat a run.
 struct Execution {
   std::string device = "auto";
-  std::string simd;  // Empty: the best.
-  int threads = 0;   // 0: all that are available.
+  std::string precision = "stored";  // Or "f32". It matters only on a GPU.
+  std::string simd;                  // Empty: the best.
+  int threads = 0;                   // 0: all that are available.
   std::optional<int64_t> memory_limit_bytes;
   bool allow_mixed = false;
   std::optional<std::filesystem::path> out;

@@ -22,7 +22,8 @@ QueryRun tokens_of(QueryRun run, int first, int count) {
   run.queries = run.queries.slice(first, count);
   run.first_position += first;
   if (run.out.data != nullptr) run.out = run.out.slice(first, count);
-  if (run.attention.data != nullptr) run.attention = run.attention.slice(first * run.group, count * run.group);
+  if (run.attention.data != nullptr)
+    run.attention = run.attention.slice(first * run.group, count * run.group);
   return run;
 }
 
@@ -55,7 +56,8 @@ void launch_wave(Gpu& gpu, std::vector<QueryRun>& wave) {
   if (has_tally) tally_attention(gpu.stream(), on_device.get(), extent);
 }
 
-// The runs have one product type. Each wave takes as many of their next tokens as its scratch holds.
+// The runs have one product type. Each wave takes as many of their next tokens as its scratch
+// holds.
 void run_in_waves(Gpu& gpu, std::span<const QueryRun> runs) {
   int64_t floats_per_token = 1;
   int group = 1;
@@ -63,11 +65,13 @@ void run_in_waves(Gpu& gpu, std::span<const QueryRun> runs) {
     floats_per_token += run.group * partial_floats_per_row(run);
     group = std::max(group, run.group);
   }
-  const int step = static_cast<int>(std::clamp<int64_t>(kScratchFloats / floats_per_token, 1, ceil_div(kMostRows, group)));
+  const int step = static_cast<int>(
+      std::clamp<int64_t>(kScratchFloats / floats_per_token, 1, ceil_div(kMostRows, group)));
   for (int first = 0;; first += step) {
     std::vector<QueryRun> wave;
     for (const QueryRun& run : runs) {
-      if (first < run.queries.count) wave.push_back(tokens_of(run, first, std::min(step, run.queries.count - first)));
+      if (first < run.queries.count)
+        wave.push_back(tokens_of(run, first, std::min(step, run.queries.count - first)));
     }
     if (wave.empty()) return;
     launch_wave(gpu, wave);
@@ -78,13 +82,19 @@ void run_in_waves(Gpu& gpu, std::span<const QueryRun> runs) {
 
 void run_attention(Gpu& gpu, std::vector<QueryRun> runs) {
   for (QueryRun& run : runs) {
-    const bool suits_tensor_cores = run.out.data != nullptr && run.queries.count >= kLeastTensorTokens && run.head.head_dim <= kMaxTensorHeadDim;
+    const bool suits_tensor_cores = run.out.data != nullptr &&
+                                    run.queries.count >= kLeastTensorTokens &&
+                                    run.head.head_dim <= kMaxTensorHeadDim;
     if (!suits_tensor_cores) run.product_type = NumberType::kF32;
   }
-  std::stable_sort(runs.begin(), runs.end(), [](const QueryRun& a, const QueryRun& b) { return a.product_type < b.product_type; });
+  std::stable_sort(runs.begin(), runs.end(), [](const QueryRun& a, const QueryRun& b) {
+    return a.product_type < b.product_type;
+  });
   for (std::span<const QueryRun> rest = runs; !rest.empty();) {
     size_t count = 1;
-    while (count < std::min(rest.size(), kMostRuns) && rest[count].product_type == rest[0].product_type) ++count;
+    while (count < std::min(rest.size(), kMostRuns) &&
+           rest[count].product_type == rest[0].product_type)
+      ++count;
     run_in_waves(gpu, rest.first(count));
     rest = rest.subspan(count);
   }

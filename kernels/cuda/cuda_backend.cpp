@@ -9,24 +9,32 @@ namespace {
 
 // Row-major, as the checkpoint has it.
 struct DeviceMatrix final : PackedMatrix {
-  TypedRows from_element(int64_t index) const { return {memory.get() + index * bytes_of(type), type, inputs}; }
+  TypedRows from_element(int64_t index) const {
+    return {memory.get() + index * bytes_of(type), type, inputs};
+  }
   std::shared_ptr<std::byte> memory;
 };
 
 class CudaBackend final : public Backend {
  public:
-  explicit CudaBackend(const CudaOptions& options) : gpu_(options.device), all_f32_(options.all_f32) {}
+  explicit CudaBackend(const CudaOptions& options)
+      : gpu_(options.device), all_f32_(options.all_f32) {}
 
   std::string device() const override { return "cuda"; }
-  std::string simd() const override { return gpu_.name() + (all_f32_ ? ", products in f32" : ", products in the weights' type"); }
+  std::string simd() const override {
+    return gpu_.name() + (all_f32_ ? ", products in f32" : ", products in the weights' type");
+  }
   int threads() const override { return 1; }
   std::optional<int64_t> free_device_bytes() const override { return gpu_.free_bytes(); }
-  std::optional<std::string> why_not(const KvFormat& format) const override { return why_not_on_gpu(format); }
+  std::optional<std::string> why_not(const KvFormat& format) const override {
+    return why_not_on_gpu(format);
+  }
 
   Buffer allocate(int rows, int width) override { return gpu_.allocate_rows(rows, width); }
 
   void upload(std::span<const float> values, Rows to) override {
-    gpu_.upload(values.data(), sizeof(float) * to.width, to.count, to.data, sizeof(float) * to.stride);
+    gpu_.upload(values.data(), sizeof(float) * to.width, to.count, to.data,
+                sizeof(float) * to.stride);
   }
 
   std::vector<float> download(Rows from) override { return gpu_.fetch(from); }
@@ -44,7 +52,8 @@ class CudaBackend final : public Backend {
     const int step = static_cast<int>(std::clamp<size_t>(kReadBytes / row_bytes, 1, source.rows));
     std::vector<std::byte> host(row_bytes * step);
     const bool widens = matrix->type != source.type;
-    const std::shared_ptr<std::byte> staging = gpu_.allocate<std::byte>(widens ? std::ssize(host) : 0);
+    const std::shared_ptr<std::byte> staging =
+        gpu_.allocate<std::byte>(widens ? std::ssize(host) : 0);
     for (int first = 0; first < source.rows; first += step) {
       const int count = std::min(step, source.rows - first);
       source.read_rows(first, count, host.data());
@@ -52,7 +61,8 @@ class CudaBackend final : public Backend {
       gpu_.upload(host.data(), row_bytes, count, widens ? staging.get() : place, row_bytes);
       if (!widens) continue;
       gather_rows(gpu_.stream(), {staging.get(), source.type, source.columns}, nullptr,
-                  {static_cast<float*>(place), count, source.columns, source.columns}, Store::kOverwrite);
+                  {static_cast<float*>(place), count, source.columns, source.columns},
+                  Store::kOverwrite);
     }
     return matrix;
   }
@@ -62,13 +72,15 @@ class CudaBackend final : public Backend {
   }
 
   void embed(const PackedMatrix& table, std::span<const int> ids, Rows out, Store store) override {
-    gather_rows(gpu_.stream(), static_cast<const DeviceMatrix&>(table).from_element(0), gpu_.send(ids).get(), out, store);
+    gather_rows(gpu_.stream(), static_cast<const DeviceMatrix&>(table).from_element(0),
+                gpu_.send(ids).get(), out, store);
   }
 
   // Through a copy, since `to` may be `from` and rows move side by side.
   void gather(Rows from, std::span<const int> rows, Rows to) override {
     const Buffer gathered = allocate(static_cast<int>(rows.size()), from.width);
-    gather_rows(gpu_.stream(), {from.data, NumberType::kF32, static_cast<int>(from.stride)}, gpu_.send(rows).get(), gathered, Store::kOverwrite);
+    gather_rows(gpu_.stream(), {from.data, NumberType::kF32, static_cast<int>(from.stride)},
+                gpu_.send(rows).get(), gathered, Store::kOverwrite);
     gpu_.copy(gathered, to.first(gathered.count));
   }
 
@@ -82,11 +94,16 @@ class CudaBackend final : public Backend {
     multiply(x, matrix, first_input, out, /*adds=*/false);
   }
 
-  void normalize(Rows x, const Norm& norm, Rows out) override { normalize_rows(gpu_.stream(), x, norm, out); }
+  void normalize(Rows x, const Norm& norm, Rows out) override {
+    normalize_rows(gpu_.stream(), x, norm, out);
+  }
 
-  void activate(Rows x, Activation activation, bool gated) override { activate_rows(gpu_.stream(), x, activation, gated); }
+  void activate(Rows x, Activation activation, bool gated) override {
+    activate_rows(gpu_.stream(), x, activation, gated);
+  }
 
-  void rotate(Rows heads, int head_dim, const RotaryTable& table, std::span<const int> positions, float factor) override {
+  void rotate(Rows heads, int head_dim, const RotaryTable& table, std::span<const int> positions,
+              float factor) override {
     const RotaryRows rotary = gpu_.mirror(&table);
     rotate_rows(gpu_.stream(), heads, head_dim, rotary, gpu_.send(positions).get(), factor);
   }
@@ -99,16 +116,19 @@ class CudaBackend final : public Backend {
       static_cast<CudaCache&>(*job.cache).admit(job.qkv, job.out, appends, runs);
       most_tokens = std::max(most_tokens, job.qkv.count);
     }
-    append_entries(gpu_.stream(), gpu_.send<AppendJob>(appends).get(), static_cast<int>(appends.size()), most_tokens);
+    append_entries(gpu_.stream(), gpu_.send<AppendJob>(appends).get(),
+                   static_cast<int>(appends.size()), most_tokens);
     if (all_f32_) {
       for (QueryRun& run : runs) run.product_type = NumberType::kF32;
     }
     run_attention(gpu_, std::move(runs));
   }
 
-  std::vector<Prediction> predict(Rows logits, std::span<const int> targets, std::span<const int> barred, Rows reference) override {
+  std::vector<Prediction> predict(Rows logits, std::span<const int> targets,
+                                  std::span<const int> barred, Rows reference) override {
     const std::shared_ptr<Prediction> predictions = gpu_.allocate<Prediction>(logits.count);
-    predict_rows(gpu_.stream(), logits, gpu_.send(targets).get(), gpu_.send(barred).get(), static_cast<int>(barred.size()), reference, predictions.get());
+    predict_rows(gpu_.stream(), logits, gpu_.send(targets).get(), gpu_.send(barred).get(),
+                 static_cast<int>(barred.size()), reference, predictions.get());
     return gpu_.fetch(predictions.get(), logits.count);
   }
 

@@ -13,26 +13,32 @@ namespace {
 
 // Growing copies a head, so it grows in steps of up to a sixteenth of its size.
 int capacity_for(int entries) {
-  return round_up(entries, std::max(kPageSlots, static_cast<int>(std::bit_floor(static_cast<unsigned>(entries)) / 16)));
+  return round_up(
+      entries,
+      std::max(kPageSlots, static_cast<int>(std::bit_floor(static_cast<unsigned>(entries)) / 16)));
 }
 
 }  // namespace
 
 std::optional<std::string> why_not_on_gpu(const KvFormat& format) {
   if (format.group == 0) return std::nullopt;
-  return fmt::format("kv={} runs only with --device cpu; a GPU's cache is f32, f16, bf16, fp8_e4m3 or fp8_e5m2", format.name());
+  return fmt::format(
+      "kv={} runs only with --device cpu; a GPU's cache is f32, f16, bf16, fp8_e4m3 or fp8_e5m2",
+      format.name());
 }
 
 CudaCache::CudaCache(Gpu& gpu, const AttentionShape& shape, const Needs& needs)
     : gpu_(&gpu), shape_(shape), needs_(needs), heads_(shape.kv_heads) {
   if (const auto reason = why_not_on_gpu(needs.kv)) throw Error("{}", *reason);
   if (shape.head_dim > kMaxHeadDim) {
-    throw Error("the CUDA back end takes heads of up to {} numbers, and this model's have {}", kMaxHeadDim, shape.head_dim);
+    throw Error("the CUDA back end takes heads of up to {} numbers, and this model's have {}",
+                kMaxHeadDim, shape.head_dim);
   }
   if (needs.query_moments_from) {
     const int64_t count = int64_t{shape.query_heads} * moment_count();
     moment_sums_ = gpu.allocate<double>(count);
-    check(cudaMemsetAsync(moment_sums_.get(), 0, sizeof(double) * count, gpu.stream()), "cudaMemsetAsync");
+    check(cudaMemsetAsync(moment_sums_.get(), 0, sizeof(double) * count, gpu.stream()),
+          "cudaMemsetAsync");
   }
 }
 
@@ -45,7 +51,8 @@ HeadView CudaCache::view(const Head& head) const {
       .keys = keys,
       .values = keys + head_bytes(head.format, shape_.head_dim, head.capacity) / 2,
       .positions = reinterpret_cast<int*>(positions),
-      .attention_sums = head.has_sums && needs_.attention_sums ? reinterpret_cast<float*>(sums) : nullptr,
+      .attention_sums =
+          head.has_sums && needs_.attention_sums ? reinterpret_cast<float*>(sums) : nullptr,
       .type = head.format.type,
       .kv_scale = head.format.scale,
       .head_dim = shape_.head_dim,
@@ -63,15 +70,21 @@ std::shared_ptr<HeadView> CudaCache::send_heads() const {
   return gpu_->send<HeadView>(views);
 }
 
-CudaCache::Head CudaCache::rebuilt(const Head& head, const int* slots, int entries, int least_capacity) const {
-  Head fresh{.capacity = capacity_for(least_capacity), .entries = entries, .has_sums = needs_.attention_sums, .format = needs_.kv};
-  fresh.memory = gpu_->allocate<std::byte>(int64_t{4} * (fresh.has_sums ? 2 : 1) * fresh.capacity +
-                                           head_bytes(fresh.format, shape_.head_dim, fresh.capacity));
+CudaCache::Head CudaCache::rebuilt(const Head& head, const int* slots, int entries,
+                                   int least_capacity) const {
+  Head fresh{.capacity = capacity_for(least_capacity),
+             .entries = entries,
+             .has_sums = needs_.attention_sums,
+             .format = needs_.kv};
+  fresh.memory =
+      gpu_->allocate<std::byte>(int64_t{4} * (fresh.has_sums ? 2 : 1) * fresh.capacity +
+                                head_bytes(fresh.format, shape_.head_dim, fresh.capacity));
   copy_entries(gpu_->stream(), view(head), slots, view(fresh));
   return fresh;
 }
 
-void CudaCache::admit(Rows qkv, Rows out, std::vector<AppendJob>& appends, std::vector<QueryRun>& runs) {
+void CudaCache::admit(Rows qkv, Rows out, std::vector<AppendJob>& appends,
+                      std::vector<QueryRun>& runs) {
   const Rows queries = qkv.columns(0, shape_.query_width());
   const int first_position = tokens_seen_;
   gather_queries(queries, first_position);
@@ -81,10 +94,12 @@ void CudaCache::admit(Rows qkv, Rows out, std::vector<AppendJob>& appends, std::
   for (int index = 0; index < shape_.kv_heads; ++index) {
     Head& head = heads_[index];
     const int entries = head.entries + qkv.count;
-    if (entries > head.capacity || head.memory.use_count() > 1) head = rebuilt(head, nullptr, head.entries, entries);
+    if (entries > head.capacity || head.memory.use_count() > 1)
+      head = rebuilt(head, nullptr, head.entries, entries);
     head.entries = entries;
     const int key_column = queries.width + index * size;
-    appends.push_back({view(head), qkv.columns(key_column, size), qkv.columns(key_column + shape_.kv_width(), size)});
+    appends.push_back({view(head), qkv.columns(key_column, size),
+                       qkv.columns(key_column + shape_.kv_width(), size)});
 
     QueryRun& run = runs.emplace_back(run_of(index, queries, first_position));
     run.product_type = shape_.product_type;
@@ -97,8 +112,9 @@ void CudaCache::gather_queries(Rows queries, int first_position) {
   const int end = first_position + queries.count;
   if (needs_.query_moments_from && end > *needs_.query_moments_from) {
     const int skipped = std::max(0, *needs_.query_moments_from - first_position);
-    add_query_moments(gpu_->stream(), queries.slice(skipped, queries.count - skipped), shape_.head_dim,
-                      first_position + skipped, gpu_->mirror(shape_.rotary), moment_sums_.get());
+    add_query_moments(gpu_->stream(), queries.slice(skipped, queries.count - skipped),
+                      shape_.head_dim, first_position + skipped, gpu_->mirror(shape_.rotary),
+                      moment_sums_.get());
   }
   const int history = needs_.recent_queries;
   if (history == 0) return;
@@ -107,7 +123,8 @@ void CudaCache::gather_queries(Rows queries, int first_position) {
   }
   for (int position = std::max(first_position, end - history); position < end;) {
     const int count = std::min(end - position, history - position % history);
-    gpu_->copy(queries.slice(position - first_position, count), ring_.slice(position % history, count));
+    gpu_->copy(queries.slice(position - first_position, count),
+               ring_.slice(position % history, count));
     position += count;
   }
 }
@@ -127,7 +144,8 @@ CacheBytes CudaCache::bytes(int tokens_ago) const {
   CacheBytes total = counted_bytes(needs_, tokens_ago);
   if (tokens_ago > 0) return total;
   total.allocated = 0;
-  for (const Head& head : heads_) total.allocated += head_bytes(needs_.kv, shape_.head_dim, head.capacity);
+  for (const Head& head : heads_)
+    total.allocated += head_bytes(needs_.kv, shape_.head_dim, head.capacity);
   return total;
 }
 
@@ -136,12 +154,14 @@ std::vector<int> CudaCache::held_positions(int head) const {
 }
 
 std::unique_ptr<LayerCache> CudaCache::fork(const Needs& needs) const {
-  assert(needs.recent_queries <= needs_.recent_queries && needs.attention_sums <= needs_.attention_sums);
+  assert(needs.recent_queries <= needs_.recent_queries &&
+         needs.attention_sums <= needs_.attention_sums);
   auto copy = std::make_unique<CudaCache>(*gpu_, shape_, needs);
   copy->tokens_seen_ = tokens_seen_;
   for (int index = 0; index < shape_.kv_heads; ++index) {
     const Head& head = heads_[index];
-    copy->heads_[index] = needs.kv == needs_.kv ? head : copy->rebuilt(head, nullptr, head.entries, head.entries);
+    copy->heads_[index] =
+        needs.kv == needs_.kv ? head : copy->rebuilt(head, nullptr, head.entries, head.entries);
   }
   copy->ring_ = ring_;
   if (needs.recent_queries != needs_.recent_queries) {
@@ -150,8 +170,10 @@ std::unique_ptr<LayerCache> CudaCache::fork(const Needs& needs) const {
     copy->needs_ = needs;
   }
   if (needs.query_moments_from) {
-    check(cudaMemcpyAsync(copy->moment_sums_.get(), moment_sums_.get(), sizeof(double) * shape_.query_heads * moment_count(),
-                          cudaMemcpyDeviceToDevice, gpu_->stream()), "cudaMemcpyAsync");
+    check(cudaMemcpyAsync(copy->moment_sums_.get(), moment_sums_.get(),
+                          sizeof(double) * shape_.query_heads * moment_count(),
+                          cudaMemcpyDeviceToDevice, gpu_->stream()),
+          "cudaMemcpyAsync");
   }
   return copy;
 }
@@ -165,7 +187,8 @@ void CudaCache::evict(const Scores& scores, std::span<const int> keep, Protectio
     Head& head = heads_[index];
     if (keep[index] >= head.entries) continue;
     const std::shared_ptr<int> slots = gpu_->allocate<int>(keep[index]);
-    select_slots(gpu_->stream(), view(head), scores.values[index], keep[index], protection, slots.get());
+    select_slots(gpu_->stream(), view(head), scores.values[index], keep[index], protection,
+                 slots.get());
     head = rebuilt(head, slots.get(), keep[index], keep[index] + 1);
   }
 }
@@ -190,7 +213,8 @@ QueryRun CudaCache::run_of(int head, Rows all_queries, int first_position) const
 Rows CudaCache::stored_queries(int position, int most) const {
   const int history = needs_.recent_queries;
   assert(tokens_seen_ - position <= history);
-  return ring_.slice(position % history, std::min({most, tokens_seen_ - position, history - position % history}));
+  return ring_.slice(position % history,
+                     std::min({most, tokens_seen_ - position, history - position % history}));
 }
 
 Scores CudaCache::tally_recent(int queries, float vote_threshold) const {
@@ -217,7 +241,8 @@ Scores CudaCache::mean_recent_attention(int queries) const {
 
 Scores CudaCache::key_cosines_with_mean() const {
   Scores scores = key_norms();
-  key_cosines(gpu_->stream(), send_heads().get(), gpu_->allocate_rows(shape_.kv_heads, shape_.head_dim), scores.values);
+  key_cosines(gpu_->stream(), send_heads().get(),
+              gpu_->allocate_rows(shape_.kv_heads, shape_.head_dim), scores.values);
   return scores;
 }
 
@@ -233,18 +258,21 @@ Scores CudaCache::mean_over_heads(Scores scores) const {
 
 Scores CudaCache::pooled(Scores scores, Pooling pooling, int width, int recent) const {
   Scores result{gpu_->allocate_rows(scores.values.count, scores.values.width)};
-  pool_scores(gpu_->stream(), send_heads().get(), scores.values, pooling, width, recent, result.values);
+  pool_scores(gpu_->stream(), send_heads().get(), scores.values, pooling, width, recent,
+              result.values);
   return result;
 }
 
 HeadEntries CudaCache::read_entries(int head, bool unrotated_keys) const {
-  HeadEntries held{gpu_->allocate_rows(entries(head), shape_.head_dim), gpu_->allocate_rows(entries(head), shape_.head_dim)};
+  HeadEntries held{gpu_->allocate_rows(entries(head), shape_.head_dim),
+                   gpu_->allocate_rows(entries(head), shape_.head_dim)};
   cuda::read_entries(gpu_->stream(), view(heads_[head]), unrotated_keys, held.keys, held.values);
   return held;
 }
 
 QueryMoments CudaCache::query_moments(int query_head) const {
-  const std::vector<double> sums = gpu_->fetch(moment_sums_.get() + int64_t{query_head} * moment_count(), moment_count());
+  const std::vector<double> sums =
+      gpu_->fetch(moment_sums_.get() + int64_t{query_head} * moment_count(), moment_count());
   return moments_of(sums, shape_.head_dim, tokens_seen_ - needs_.query_moments_from.value());
 }
 
@@ -258,7 +286,8 @@ void CudaCache::visit_recent_attention(int head, int queries, const AttentionVis
     run_attention(*gpu_, {run});
     std::vector<float> host = gpu_->fetch(attention);
     const Rows rows{host.data(), attention.count, attention.width, attention.width};
-    for (int token = 0; token < run.queries.count; ++token) visit(position++, rows.slice(token * group, group));
+    for (int token = 0; token < run.queries.count; ++token)
+      visit(position++, rows.slice(token * group, group));
   }
 }
 

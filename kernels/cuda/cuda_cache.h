@@ -28,7 +28,9 @@ class CudaCache final : public LayerCache {
   Scores positions() const override { return scored(EntryScore::kPosition); }
   Scores attention_sums() const override { return scored(EntryScore::kAttentionSum); }
   Scores mean_recent_attention(int queries) const override;
-  Scores count_votes(int queries, float threshold) const override { return tally_recent(queries, threshold); }
+  Scores count_votes(int queries, float threshold) const override {
+    return tally_recent(queries, threshold);
+  }
   Scores key_norms() const override { return scored(EntryScore::kKeyNorm); }
   Scores key_cosines_with_mean() const override;
   Scores negated(Scores scores) const override;

@@ -15,12 +15,16 @@ std::string select_device(int index) {
   check(cudaDriverGetVersion(&driver), "cudaDriverGetVersion");
   if (driver == 0) throw Error("no NVIDIA driver was found");
   if (driver / 1000 < CUDART_VERSION / 1000) {
-    throw Error("this build needs a driver for CUDA {}, and this one is for {}.{}; update it, or build with that toolkit",
-                CUDART_VERSION / 1000, driver / 1000, driver % 1000 / 10);
+    throw Error(
+        "this build needs a driver for CUDA {}, and this one is for {}.{}; update it, or build "
+        "with that toolkit",
+        CUDART_VERSION / 1000, driver / 1000, driver % 1000 / 10);
   }
   int count = 0;
-  if (const cudaError_t status = cudaGetDeviceCount(&count); status != cudaErrorNoDevice) check(status, "cudaGetDeviceCount");
-  if (index >= count) throw Error("GPU {} was asked for, counting from 0, and {} are visible", index, count);
+  if (const cudaError_t status = cudaGetDeviceCount(&count); status != cudaErrorNoDevice)
+    check(status, "cudaGetDeviceCount");
+  if (index >= count)
+    throw Error("GPU {} was asked for, counting from 0, and {} are visible", index, count);
   cudaDeviceProp properties{};
   check(cudaGetDeviceProperties(&properties, index), "cudaGetDeviceProperties");
   if (properties.major < kLeastComputeCapability) {
@@ -32,7 +36,9 @@ std::string select_device(int index) {
 }
 
 cudaDataType data_type(NumberType type) {
-  return type == NumberType::kF32 ? CUDA_R_32F : type == NumberType::kF16 ? CUDA_R_16F : CUDA_R_16BF;
+  return type == NumberType::kF32   ? CUDA_R_32F
+         : type == NumberType::kF16 ? CUDA_R_16F
+                                    : CUDA_R_16BF;
 }
 
 }  // namespace
@@ -50,7 +56,8 @@ Gpu::Gpu(int index) : name_(select_device(index)) {
   cudaMemPool_t pool = nullptr;
   uint64_t keep_bytes = UINT64_MAX;
   check(cudaDeviceGetDefaultMemPool(&pool, index), "cudaDeviceGetDefaultMemPool");
-  check(cudaMemPoolSetAttribute(pool, cudaMemPoolAttrReleaseThreshold, &keep_bytes), "cudaMemPoolSetAttribute");
+  check(cudaMemPoolSetAttribute(pool, cudaMemPoolAttrReleaseThreshold, &keep_bytes),
+        "cudaMemPoolSetAttribute");
 
   cublas_ = load_cublas();
   cublasHandle_t handle = nullptr;
@@ -60,7 +67,8 @@ Gpu::Gpu(int index) : name_(select_device(index)) {
 }
 
 void Gpu::check_cublas(cublasStatus_t status, const char* call) const {
-  if (status != CUBLAS_STATUS_SUCCESS) throw Error("cuBLAS failed in {}: {}", call, cublas_.status_text(status));
+  if (status != CUBLAS_STATUS_SUCCESS)
+    throw Error("cuBLAS failed in {}: {}", call, cublas_.status_text(status));
 }
 
 int64_t Gpu::free_bytes() const {
@@ -75,8 +83,9 @@ std::shared_ptr<void> Gpu::allocate_bytes(size_t bytes) {
   void* memory = nullptr;
   const cudaError_t status = cudaMallocAsync(&memory, bytes, stream());
   if (status == cudaErrorMemoryAllocation) {
-    throw Error("{} is out of memory: {} more was needed, and {} is free; lower --memory-limit", name_,
-                format_bytes(static_cast<double>(bytes)), format_bytes(static_cast<double>(free_bytes())));
+    throw Error("{} is out of memory: {} more was needed, and {} is free; lower --memory-limit",
+                name_, format_bytes(static_cast<double>(bytes)),
+                format_bytes(static_cast<double>(free_bytes())));
   }
   check(status, "cudaMallocAsync");
   return {memory, [this](void* unused) {
@@ -99,24 +108,30 @@ void Gpu::wait() {
 
 void Gpu::upload(const void* host, size_t row_bytes, size_t rows, void* to, size_t pitch) {
   if (row_bytes == 0 || rows == 0) return;
-  check(cudaMemcpy2DAsync(to, pitch, host, row_bytes, row_bytes, rows, cudaMemcpyHostToDevice, stream()), "a copy to the GPU");
+  check(cudaMemcpy2DAsync(to, pitch, host, row_bytes, row_bytes, rows, cudaMemcpyHostToDevice,
+                          stream()),
+        "a copy to the GPU");
   wait();
 }
 
 void Gpu::download(const void* from, size_t pitch, size_t row_bytes, size_t rows, void* host) {
   if (row_bytes == 0 || rows == 0) return;
-  check(cudaMemcpy2DAsync(host, row_bytes, from, pitch, row_bytes, rows, cudaMemcpyDeviceToHost, stream()), "a copy from the GPU");
+  check(cudaMemcpy2DAsync(host, row_bytes, from, pitch, row_bytes, rows, cudaMemcpyDeviceToHost,
+                          stream()),
+        "a copy from the GPU");
   wait();
 }
 
 std::vector<float> Gpu::fetch(Rows from) {
   std::vector<float> host(static_cast<size_t>(from.count) * from.width);
-  download(from.data, sizeof(float) * from.stride, sizeof(float) * from.width, from.count, host.data());
+  download(from.data, sizeof(float) * from.stride, sizeof(float) * from.width, from.count,
+           host.data());
   return host;
 }
 
 void Gpu::copy(Rows from, Rows to) {
-  gather_rows(stream(), {from.data, NumberType::kF32, static_cast<int>(from.stride)}, nullptr, to, Store::kOverwrite);
+  gather_rows(stream(), {from.data, NumberType::kF32, static_cast<int>(from.stride)}, nullptr, to,
+              Store::kOverwrite);
 }
 
 // cuBLAS counts by columns, so it sees each of our matrices transposed: outᵀ = weights · xᵀ.
@@ -125,9 +140,10 @@ void Gpu::multiply(TypedRows x, TypedRows weights, int inputs, Rows out, bool ad
   const float alpha = 1;
   const float beta = adds ? 1 : 0;
   // CUBLAS_COMPUTE_32F sums in f32, and does not round f32 inputs to TF32.
-  check_cublas(cublas_.gemm(handle_.get(), CUBLAS_OP_T, CUBLAS_OP_N, out.width, out.count, inputs, &alpha,
-                            weights.data, data_type(weights.type), weights.width, x.data, data_type(x.type), x.width,
-                            &beta, out.data, CUDA_R_32F, static_cast<int>(out.stride), CUBLAS_COMPUTE_32F, CUBLAS_GEMM_DEFAULT),
+  check_cublas(cublas_.gemm(handle_.get(), CUBLAS_OP_T, CUBLAS_OP_N, out.width, out.count, inputs,
+                            &alpha, weights.data, data_type(weights.type), weights.width, x.data,
+                            data_type(x.type), x.width, &beta, out.data, CUDA_R_32F,
+                            static_cast<int>(out.stride), CUBLAS_COMPUTE_32F, CUBLAS_GEMM_DEFAULT),
                "cublasGemmEx");
 }
 
@@ -140,7 +156,8 @@ RotaryRows Gpu::mirror(const RotaryTable* table) {
   }
   if (table->positions() > copy.positions) {
     const size_t bytes = sizeof(float) * width * (table->positions() - copy.positions);
-    store_bytes(stream(), table->row(copy.positions), bytes, copy.memory.get() + width * copy.positions);
+    store_bytes(stream(), table->row(copy.positions), bytes,
+                copy.memory.get() + width * copy.positions);
     copy.positions = table->positions();
   }
   return {copy.memory.get(), table->pairs()};

@@ -88,26 +88,31 @@ void gather_rows(cudaStream_t stream, TypedRows from, const int* rows, Rows to, 
 void add_bias(cudaStream_t stream, const float* bias, Rows out, Store store);
 void normalize_rows(cudaStream_t stream, Rows x, const Norm& norm, Rows out);
 void activate_rows(cudaStream_t stream, Rows x, Activation activation, bool gated);
-void rotate_rows(cudaStream_t stream, Rows heads, int head_dim, RotaryRows rotary, const int* positions, float factor);
+void rotate_rows(cudaStream_t stream, Rows heads, int head_dim, RotaryRows rotary,
+                 const int* positions, float factor);
 
 // device/predict.cu
-void predict_rows(cudaStream_t stream, Rows logits, const int* targets, const int* barred, int barred_count, Rows reference, Prediction* out);
+void predict_rows(cudaStream_t stream, Rows logits, const int* targets, const int* barred,
+                  int barred_count, Rows reference, Prediction* out);
 
 // device/split_attention.cu. Attending writes the normalisers, which a tally then reads.
 void attend_in_splits(cudaStream_t stream, const QueryRun* runs, RunExtent extent);
 void tally_attention(cudaStream_t stream, const QueryRun* runs, RunExtent extent);
 // device/prompt_attention.cu
-void attend_on_tensor_cores(cudaStream_t stream, const QueryRun* runs, RunExtent extent, NumberType type);
+void attend_on_tensor_cores(cudaStream_t stream, const QueryRun* runs, RunExtent extent,
+                            NumberType type);
 
 // device/entries.cu
 void append_entries(cudaStream_t stream, const AppendJob* jobs, int count, int most_tokens);
 // Writes the ascending slots of the `keep` survivors.
-void select_slots(cudaStream_t stream, HeadView head, const float* scores, int keep, Protection protection, int* slots);
+void select_slots(cudaStream_t stream, HeadView head, const float* scores, int keep,
+                  Protection protection, int* slots);
 // Fills all of `to` from those slots of `from`, or from its first ones. The types may differ.
 void copy_entries(cudaStream_t stream, HeadView from, const int* slots, HeadView to);
 void read_entries(cudaStream_t stream, HeadView head, bool unrotated_keys, Rows keys, Rows values);
 // sums: [query head][MomentSums' layout]
-void add_query_moments(cudaStream_t stream, Rows queries, int head_dim, int first_position, RotaryRows rotary, double* sums);
+void add_query_moments(cudaStream_t stream, Rows queries, int head_dim, int first_position,
+                       RotaryRows rotary, double* sums);
 
 // device/scores.cu. Rows of scores are zero past their head's entries.
 enum class EntryScore { kZero, kPosition, kAttentionSum, kKeyNorm };
@@ -116,6 +121,7 @@ void score_entries(cudaStream_t stream, const HeadView* heads, EntryScore kind, 
 void key_cosines(cudaStream_t stream, const HeadView* heads, Rows directions, Rows scores);
 void divide_scores(cudaStream_t stream, Rows scores, float divisor);
 void average_heads(cudaStream_t stream, Rows scores);
-void pool_scores(cudaStream_t stream, const HeadView* heads, Rows scores, Pooling pooling, int width, int recent, Rows out);
+void pool_scores(cudaStream_t stream, const HeadView* heads, Rows scores, Pooling pooling,
+                 int width, int recent, Rows out);
 
 }  // namespace kvstress::cuda

@@ -24,7 +24,6 @@ class MomentSums {
   size_t size_;
   int count_ = 0;
   std::vector<double> sums_;
-  
 };
 
 }  // namespace kvstress

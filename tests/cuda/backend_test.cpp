@@ -9,7 +9,8 @@
 namespace kvstress::test {
 namespace {
 
-Engine emulated_engine(const ModelConfig& config, const ModelWeights& weights, bool all_f32 = true) {
+Engine emulated_engine(const ModelConfig& config, const ModelWeights& weights,
+                       bool all_f32 = true) {
   emulated_machine().runs_backwards = !emulated_machine().runs_backwards;
   return {config, weights, make_cuda_backend({.all_f32 = all_f32})};
 }
@@ -20,7 +21,8 @@ void check_same(const Outcome& found, const Outcome& expected) {
   CHECK(found.mean_bytes == expected.mean_bytes);
   CHECK(found.policy_bytes == expected.policy_bytes);
   REQUIRE(found.output_ids == expected.output_ids);
-  for (size_t i = 0; i < expected.logprobs.size(); ++i) CHECK(std::abs(found.logprobs[i] - expected.logprobs[i]) < 1e-4);
+  for (size_t i = 0; i < expected.logprobs.size(); ++i)
+    CHECK(std::abs(found.logprobs[i] - expected.logprobs[i]) < 1e-4);
   for (size_t i = 0; i < expected.choices.size(); ++i) {
     CHECK(std::abs(found.choices[i].loglikelihood - expected.choices[i].loglikelihood) < 1e-4);
   }
@@ -30,7 +32,8 @@ void check_same(const Outcome& found, const Outcome& expected) {
   }
 }
 
-void check_against_cpu(const ModelConfig& config, const ModelWeights& weights, const std::vector<Compression>& cells, const Prompt& prompt) {
+void check_against_cpu(const ModelConfig& config, const ModelWeights& weights,
+                       const std::vector<Compression>& cells, const Prompt& prompt) {
   Engine cpu(config, weights, make_cpu_backend({.threads = 1}));
   Engine gpu = emulated_engine(config, weights);
   const std::vector<Outcome> expected = run_cells(cpu, cells, prompt);
@@ -54,8 +57,11 @@ TEST_CASE("each family gives the log-probabilities of transformers, and evicts a
     const ModelWeights weights = open_model_weights(folder, config);
     Engine engine = emulated_engine(config, weights);
     CHECK(distance_from_golden(engine, folder) <= 1e-4);
-    check_against_cpu(config, weights, {cell("h2o", "8t", Regime::kStreaming), cell("weight-similarity:recent=1", "5t", Regime::kBeforeQuestion)},
-                      {.context = {3, 9, 1, 14, 7, 22, 5, 18, 11}, .question = {2}, .max_new_tokens = 2});
+    check_against_cpu(
+        config, weights,
+        {cell("h2o", "8t", Regime::kStreaming),
+         cell("weight-similarity:recent=1", "5t", Regime::kBeforeQuestion)},
+        {.context = {3, 9, 1, 14, 7, 22, 5, 18, 11}, .question = {2}, .max_new_tokens = 2});
   }
 }
 
@@ -74,17 +80,24 @@ TEST_CASE("each policy keeps and says what it does on the CPU, in each regime") 
 
 TEST_CASE("choices, perplexity and a cache that is quantised for the answer") {
   const ModelConfig config = tiny_config(1);
-  const std::vector<Compression> cells = {full_cell(), cell("tova", "50%", Regime::kStreaming), {std::make_shared<Policy>("full:kv=fp8_e4m3:kv-from=answer")}};
+  const std::vector<Compression> cells = {
+      full_cell(),
+      cell("tova", "50%", Regime::kStreaming),
+      {std::make_shared<Policy>("full:kv=fp8_e4m3:kv-from=answer")}};
   const Prompt text = random_prompt(12, 3, 0, 2);
-  check_against_cpu(config, tiny_weights(config), cells, {.work = Work::kScore, .choices = {{text.context, text.question}, {text.context, {4}}}});
-  check_against_cpu(config, tiny_weights(config), cells, {.work = Work::kPerplexity, .context = text.context});
+  check_against_cpu(
+      config, tiny_weights(config), cells,
+      {.work = Work::kScore, .choices = {{text.context, text.question}, {text.context, {4}}}});
+  check_against_cpu(config, tiny_weights(config), cells,
+                    {.work = Work::kPerplexity, .context = text.context});
 }
 
 TEST_CASE("the design's policies stream without waiting for the device, in bounded memory") {
   const ModelConfig config = tiny_config(1);
   Engine engine = emulated_engine(config, tiny_weights(config), /*all_f32=*/false);
   const Prompt prompt = random_prompt(36, 0, 0, 1);
-  for (const char* name : {"scissorhands:history=4", "streamingllm", "h2o", "tova", "snapkv:recent=2", "knorm", "keydiff"}) {
+  for (const char* name : {"scissorhands:history=4", "streamingllm", "h2o", "tova",
+                           "snapkv:recent=2", "knorm", "keydiff"}) {
     INFO(std::string(name));
     const Policy policy(name);
     Sequence sequence = engine.start(policy.needs());
@@ -107,14 +120,18 @@ TEST_CASE("a machine that will not do is told what was needed and what was found
     return message;
   };
   CHECK(contains(error_with(&EmulatedMachine::driver_version, 0), "no NVIDIA driver"));
-  CHECK(contains(error_with(&EmulatedMachine::driver_version, 12040), "for CUDA 13, and this one is for 12.4"));
+  CHECK(contains(error_with(&EmulatedMachine::driver_version, 12040),
+                 "for CUDA 13, and this one is for 12.4"));
   CHECK(contains(error_with(&EmulatedMachine::devices, 0), "0 are visible"));
   CHECK(contains(error_with(&EmulatedMachine::devices, 2, 2), "GPU 2 was asked for"));
-  CHECK(contains(error_with(&EmulatedMachine::compute_capability, 7), "8.0 is needed, and an emulated GPU has 7.0"));
+  CHECK(contains(error_with(&EmulatedMachine::compute_capability, 7),
+                 "8.0 is needed, and an emulated GPU has 7.0"));
 
   const auto backend = make_cuda_backend();
-  CHECK(contains(error_of([&] { backend->allocate(1 << 15, 1 << 14); }), "2.0 GiB more was needed, and 1.0 GiB is free"));
-  CHECK(contains(backend->why_not({KvType::kInt4, 64}).value(), "kv=int4 runs only with --device cpu"));
+  CHECK(contains(error_of([&] { backend->allocate(1 << 15, 1 << 14); }),
+                 "2.0 GiB more was needed, and 1.0 GiB is free"));
+  CHECK(contains(backend->why_not({KvType::kInt4, 64}).value(),
+                 "kv=int4 runs only with --device cpu"));
 }
 
 }  // namespace kvstress::test

@@ -20,7 +20,8 @@ constexpr unsigned kAllLanes = 0xFFFFFFFF;
 
 // An empty grid is an error to CUDA, and no work to us.
 template <typename... Parameters, typename... Arguments>
-void launch(cudaStream_t stream, dim3 grid, void (*kernel)(Parameters...), const Arguments&... arguments) {
+void launch(cudaStream_t stream, dim3 grid, void (*kernel)(Parameters...),
+            const Arguments&... arguments) {
   if (grid.x == 0 || grid.y == 0 || grid.z == 0) return;
   cudaLaunchConfig_t config = {};
   config.gridDim = grid;
@@ -30,19 +31,25 @@ void launch(cudaStream_t stream, dim3 grid, void (*kernel)(Parameters...), const
 }
 
 // For kernels with a thread an element: x counts rows, as only it may exceed 65,535.
-inline dim3 grid_over(int rows, int width) { return {static_cast<unsigned>(rows), static_cast<unsigned>(ceil_div(width, kThreads))}; }
+inline dim3 grid_over(int rows, int width) {
+  return {static_cast<unsigned>(rows), static_cast<unsigned>(ceil_div(width, kThreads))};
+}
 __device__ inline int this_row() { return static_cast<int>(blockIdx.x); }
-__device__ inline int this_column() { return static_cast<int>(blockIdx.y * kThreads + threadIdx.x); }
+__device__ inline int this_column() {
+  return static_cast<int>(blockIdx.y * kThreads + threadIdx.x);
+}
 __device__ inline int this_thread() { return static_cast<int>(threadIdx.x); }
 __device__ inline int this_lane() { return this_thread() % kWarp; }
 __device__ inline int this_warp() { return this_thread() / kWarp; }
 
 __device__ inline uint16_t narrow_to(NumberType type, float value) {
-  return type == NumberType::kF16 ? __half_as_ushort(__float2half_rn(value)) : __bfloat16_as_ushort(__float2bfloat16_rn(value));
+  return type == NumberType::kF16 ? __half_as_ushort(__float2half_rn(value))
+                                  : __bfloat16_as_ushort(__float2bfloat16_rn(value));
 }
 
 __device__ inline float widen_from(NumberType type, uint16_t bits) {
-  return type == NumberType::kF16 ? __half2float(__ushort_as_half(bits)) : __bfloat162float(__ushort_as_bfloat16(bits));
+  return type == NumberType::kF16 ? __half2float(__ushort_as_half(bits))
+                                  : __bfloat162float(__ushort_as_bfloat16(bits));
 }
 
 __device__ inline float rounded_to(NumberType type, float value) {
@@ -62,28 +69,38 @@ __device__ inline void store_number(void* data, NumberType type, int64_t index, 
   }
 }
 
-__device__ inline bool is_fp8(KvType type) { return type == KvType::kFp8E4m3 || type == KvType::kFp8E5m2; }
-
-__device__ inline NumberType wide_type(KvType type) {
-  return type == KvType::kF32 ? NumberType::kF32 : type == KvType::kF16 ? NumberType::kF16 : NumberType::kBf16;
+__device__ inline bool is_fp8(KvType type) {
+  return type == KvType::kFp8E4m3 || type == KvType::kFp8E5m2;
 }
 
-__device__ inline __nv_fp8_interpretation_t fp8_type(KvType type) { return type == KvType::kFp8E4m3 ? __NV_E4M3 : __NV_E5M2; }
+__device__ inline NumberType wide_type(KvType type) {
+  return type == KvType::kF32   ? NumberType::kF32
+         : type == KvType::kF16 ? NumberType::kF16
+                                : NumberType::kBf16;
+}
+
+__device__ inline __nv_fp8_interpretation_t fp8_type(KvType type) {
+  return type == KvType::kFp8E4m3 ? __NV_E4M3 : __NV_E5M2;
+}
 
 // `half` is the head's keys or its values.
-__device__ inline float load_entry(const HeadView& head, const void* half, int slot, int component) {
+__device__ inline float load_entry(const HeadView& head, const void* half, int slot,
+                                   int component) {
   const int64_t index = int64_t{slot} * head.head_dim + component;
   if (!is_fp8(head.type)) return load_number(half, wide_type(head.type), index);
   const __nv_fp8_storage_t code = static_cast<const __nv_fp8_storage_t*>(half)[index];
-  return widen_from(NumberType::kF16, __nv_cvt_fp8_to_halfraw(code, fp8_type(head.type)).x) * head.kv_scale;
+  return widen_from(NumberType::kF16, __nv_cvt_fp8_to_halfraw(code, fp8_type(head.type)).x) *
+         head.kv_scale;
 }
 
-__device__ inline void store_entry(const HeadView& head, void* half, int slot, int component, float value) {
+__device__ inline void store_entry(const HeadView& head, void* half, int slot, int component,
+                                   float value) {
   const int64_t index = int64_t{slot} * head.head_dim + component;
   if (!is_fp8(head.type)) return store_number(half, wide_type(head.type), index, value);
   // Saturating an infinity would hide a fault in the model.
   const float scaled = fabsf(value) <= FLT_MAX ? value / head.kv_scale : NAN;
-  static_cast<__nv_fp8_storage_t*>(half)[index] = __nv_cvt_float_to_fp8(scaled, __NV_SATFINITE, fp8_type(head.type));
+  static_cast<__nv_fp8_storage_t*>(half)[index] =
+      __nv_cvt_float_to_fp8(scaled, __NV_SATFINITE, fp8_type(head.type));
 }
 
 // A component of a rotated head that is moved by `distance` positions. read(i) gives component i.
@@ -93,7 +110,8 @@ __device__ inline float shifted(RotaryRows rotary, int distance, int component, 
   const bool is_first = component < rotary.pairs;
   const int pair = is_first ? component : component - rotary.pairs;
   const float* angles = rotary.table + int64_t{2} * rotary.pairs * abs(distance);
-  const float sine = (distance < 0) == is_first ? angles[rotary.pairs + pair] : -angles[rotary.pairs + pair];
+  const float sine =
+      (distance < 0) == is_first ? angles[rotary.pairs + pair] : -angles[rotary.pairs + pair];
   return read(component) * angles[pair] + read(is_first ? pair + rotary.pairs : pair) * sine;
 }
 
@@ -103,12 +121,14 @@ __device__ inline int distance_to_slot(const HeadView& head, int slot, int posit
 }
 
 __device__ inline float key_moved_by(const HeadView& head, int slot, int component, int distance) {
-  return shifted(head.rotary, distance, component, [&](int i) { return load_entry(head, head.keys, slot, i); });
+  return shifted(head.rotary, distance, component,
+                 [&](int i) { return load_entry(head, head.keys, slot, i); });
 }
 
 // As attention reads it.
 __device__ inline float key_at(const HeadView& head, int slot, int component) {
-  return key_moved_by(head, slot, component, head.reindex ? distance_to_slot(head, slot, head.positions[slot]) : 0);
+  return key_moved_by(head, slot, component,
+                      head.reindex ? distance_to_slot(head, slot, head.positions[slot]) : 0);
 }
 
 // How many entries come no later than `position`.
@@ -139,7 +159,8 @@ struct Highest {
 // Over each run of `lanes` lanes. The whole warp must call it, and every lane gets its result.
 template <typename Combine>
 __device__ inline float reduce_lanes(float value, Combine combine, int lanes = kWarp) {
-  for (int mask = lanes / 2; mask > 0; mask /= 2) value = combine(value, __shfl_xor_sync(kAllLanes, value, mask));
+  for (int mask = lanes / 2; mask > 0; mask /= 2)
+    value = combine(value, __shfl_xor_sync(kAllLanes, value, mask));
   return value;
 }
 

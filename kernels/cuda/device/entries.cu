@@ -22,12 +22,15 @@ __global__ void append_kernel(const AppendJob* jobs) {
 }
 
 // One block. It finds the lowest surviving rank a byte at a time, from the top.
-__global__ void select_kernel(HeadView head, const float* scores, int keep, Protection protection, int* slots) {
+__global__ void select_kernel(HeadView head, const float* scores, int keep, Protection protection,
+                              int* slots) {
   constexpr int kDigits = 256;
   __shared__ int counts[kDigits];
   __shared__ uint64_t lowest_kept;
   __shared__ int still_wanted;
-  const auto rank_of = [&](int slot) { return survival_rank(scores[slot], head.positions[slot], head.tokens_seen, protection); };
+  const auto rank_of = [&](int slot) {
+    return survival_rank(scores[slot], head.positions[slot], head.tokens_seen, protection);
+  };
 
   if (this_thread() == 0) {
     lowest_kept = 0;
@@ -82,13 +85,15 @@ __global__ void read_kernel(HeadView head, bool unrotated_keys, Rows keys, Rows 
   const int slot = this_row();
   const int i = this_column();
   if (i >= head.head_dim) return;
-  keys[slot][i] = unrotated_keys ? key_moved_by(head, slot, i, -head.positions[slot]) : key_at(head, slot, i);
+  keys[slot][i] =
+      unrotated_keys ? key_moved_by(head, slot, i, -head.positions[slot]) : key_at(head, slot, i);
   values[slot][i] = load_entry(head, head.values, slot, i);
 }
 
 // Grid: query heads, then a thread for each i and each j up to i + 1, which stands for the sum of
 // component i alone.
-__global__ void moments_kernel(Rows queries, int size, int first_position, RotaryRows rotary, double* all_sums) {
+__global__ void moments_kernel(Rows queries, int size, int first_position, RotaryRows rotary,
+                               double* all_sums) {
   const int i = this_column() / (size + 1);
   const int j = this_column() % (size + 1);
   if (i >= size || j > i + 1) return;
@@ -96,7 +101,8 @@ __global__ void moments_kernel(Rows queries, int size, int first_position, Rotar
   for (int token = 0; token < queries.count; ++token) {
     const float* query = queries[token] + this_row() * size;
     const auto unrotated = [&](int component) {
-      return static_cast<double>(shifted(rotary, -(first_position + token), component, [&](int k) { return query[k]; }));
+      return static_cast<double>(
+          shifted(rotary, -(first_position + token), component, [&](int k) { return query[k]; }));
     };
     sum += j > i ? unrotated(i) : unrotated(i) * unrotated(j);
   }
@@ -110,7 +116,8 @@ void append_entries(cudaStream_t stream, const AppendJob* jobs, int count, int m
   launch(stream, dim3(count, most_tokens), append_kernel, jobs);
 }
 
-void select_slots(cudaStream_t stream, HeadView head, const float* scores, int keep, Protection protection, int* slots) {
+void select_slots(cudaStream_t stream, HeadView head, const float* scores, int keep,
+                  Protection protection, int* slots) {
   launch(stream, dim3(keep > 0 ? 1 : 0), select_kernel, head, scores, keep, protection, slots);
 }
 
@@ -119,11 +126,14 @@ void copy_entries(cudaStream_t stream, HeadView from, const int* slots, HeadView
 }
 
 void read_entries(cudaStream_t stream, HeadView head, bool unrotated_keys, Rows keys, Rows values) {
-  launch(stream, grid_over(head.entries, head.head_dim), read_kernel, head, unrotated_keys, keys, values);
+  launch(stream, grid_over(head.entries, head.head_dim), read_kernel, head, unrotated_keys, keys,
+         values);
 }
 
-void add_query_moments(cudaStream_t stream, Rows queries, int head_dim, int first_position, RotaryRows rotary, double* sums) {
-  launch(stream, grid_over(queries.width / head_dim, head_dim * (head_dim + 1)), moments_kernel, queries, head_dim, first_position, rotary, sums);
+void add_query_moments(cudaStream_t stream, Rows queries, int head_dim, int first_position,
+                       RotaryRows rotary, double* sums) {
+  launch(stream, grid_over(queries.width / head_dim, head_dim * (head_dim + 1)), moments_kernel,
+         queries, head_dim, first_position, rotary, sums);
 }
 
 }  // namespace kvstress::cuda

@@ -33,16 +33,19 @@ __device__ int best_token(const float* logits, int count, const int* barred, int
   }
   // Ids are far below 2^24, so a float holds them exactly.
   const bool is_tied_for_best = best == reduce_block(best, Highest());
-  return static_cast<int>(-reduce_block(is_tied_for_best ? -static_cast<float>(token) : -FLT_MAX, Highest()));
+  return static_cast<int>(
+      -reduce_block(is_tied_for_best ? -static_cast<float>(token) : -FLT_MAX, Highest()));
 }
 
-__global__ void predict_kernel(Rows all_logits, const int* targets, const int* barred, int barred_count, Rows all_reference, Prediction* out) {
+__global__ void predict_kernel(Rows all_logits, const int* targets, const int* barred,
+                               int barred_count, Rows all_reference, Prediction* out) {
   const float* logits = all_logits[this_row()];
   const int count = all_logits.width;
   const Softmax own = softmax_of(logits, count);
   const int token = best_token(logits, count, barred, barred_count);
   float faults = 0;
-  for (int id = this_thread(); id < count; id += kThreads) faults += fabsf(logits[id]) <= FLT_MAX ? 0 : 1;
+  for (int id = this_thread(); id < count; id += kThreads)
+    faults += fabsf(logits[id]) <= FLT_MAX ? 0 : 1;
   faults = reduce_block(faults, Sum());
 
   float divergence = 0;
@@ -56,13 +59,16 @@ __global__ void predict_kernel(Rows all_logits, const int* targets, const int* b
     divergence = fmaxf(0, reduce_block(divergence, Sum()));
   }
   if (this_thread() != 0) return;
-  out[this_row()] = {token, own.logprob(logits[token]), own.logprob(logits[targets[this_row()]]), divergence, faults == 0};
+  out[this_row()] = {token, own.logprob(logits[token]), own.logprob(logits[targets[this_row()]]),
+                     divergence, faults == 0};
 }
 
 }  // namespace
 
-void predict_rows(cudaStream_t stream, Rows logits, const int* targets, const int* barred, int barred_count, Rows reference, Prediction* out) {
-  launch(stream, dim3(logits.count), predict_kernel, logits, targets, barred, barred_count, reference, out);
+void predict_rows(cudaStream_t stream, Rows logits, const int* targets, const int* barred,
+                  int barred_count, Rows reference, Prediction* out) {
+  launch(stream, dim3(logits.count), predict_kernel, logits, targets, barred, barred_count,
+         reference, out);
 }
 
 }  // namespace kvstress::cuda

@@ -25,15 +25,21 @@ struct StagedTile {
 template <NumberType kType, int kDim>
 __device__ void stage_tile(const HeadView& head, int first, int end, StagedTile<kDim>& tile) {
   const auto is_held = [&](int slot, int i) { return first + slot < end && i < head.head_dim; };
-  const auto key = [&](int slot, int i) { return is_held(slot, i) ? key_at(head, first + slot, i) : 0; };
-  const auto value = [&](int slot, int i) { return is_held(slot, i) ? load_entry(head, head.values, first + slot, i) : 0; };
+  const auto key = [&](int slot, int i) {
+    return is_held(slot, i) ? key_at(head, first + slot, i) : 0;
+  };
+  const auto value = [&](int slot, int i) {
+    return is_held(slot, i) ? load_entry(head, head.values, first + slot, i) : 0;
+  };
   for (int word = this_thread(); word < kTileSlots * kDim / 2; word += kThreads) {
     const int key_slot = word / (kDim / 2);
     const int key_pair = word % (kDim / 2);
-    tile.keys[key_slot][key_pair] = pair_of<kType>(key(key_slot, 2 * key_pair), key(key_slot, 2 * key_pair + 1));
+    tile.keys[key_slot][key_pair] =
+        pair_of<kType>(key(key_slot, 2 * key_pair), key(key_slot, 2 * key_pair + 1));
     const int slot_pair = word / kDim;
     const int component = word % kDim;
-    tile.values[component][slot_pair] = pair_of<kType>(value(2 * slot_pair, component), value(2 * slot_pair + 1, component));
+    tile.values[component][slot_pair] =
+        pair_of<kType>(value(2 * slot_pair, component), value(2 * slot_pair + 1, component));
   }
   if (const int slot = this_thread(); slot < kTileSlots) {
     tile.positions[slot] = first + slot < end ? head.positions[first + slot] : INT_MAX;
@@ -64,14 +70,16 @@ __global__ void __launch_bounds__(kThreads) prompt_kernel(const QueryRun* runs) 
       const int row = own_rows[part % 2];
       const float* query = run.queries[row / run.group] + row % run.group * size;
       const int i = 16 * step + 8 * (part / 2) + 2 * pair;
-      queries[step][part] = pair_of<kType>(i < size ? query[i] : 0, i + 1 < size ? query[i + 1] : 0);
+      queries[step][part] =
+          pair_of<kType>(i < size ? query[i] : 0, i + 1 < size ? query[i + 1] : 0);
     }
   }
 
   float outputs[kDim / 8][4] = {};
   float highest[2] = {-FLT_MAX, -FLT_MAX};
   float totals[2] = {};  // This lane's share of them.
-  const int end = slots_up_to(run.head, run.first_position + (min(block_row + kBlockRows, rows) - 1) / run.group);
+  const int end = slots_up_to(
+      run.head, run.first_position + (min(block_row + kBlockRows, rows) - 1) / run.group);
   for (int first = 0; first < end; first += kTileSlots) {
     __syncthreads();
     stage_tile<kType>(run.head, first, end, tile);
@@ -116,8 +124,9 @@ __global__ void __launch_bounds__(kThreads) prompt_kernel(const QueryRun* runs) 
     for (int step = 0; step < kTileSlots / 16; ++step) {
       const float(&left)[4] = scores[2 * step];
       const float(&right)[4] = scores[2 * step + 1];
-      const uint32_t weights[4] = {pair_of<kType>(left[0], left[1]), pair_of<kType>(left[2], left[3]),
-                                   pair_of<kType>(right[0], right[1]), pair_of<kType>(right[2], right[3])};
+      const uint32_t weights[4] = {
+          pair_of<kType>(left[0], left[1]), pair_of<kType>(left[2], left[3]),
+          pair_of<kType>(right[0], right[1]), pair_of<kType>(right[2], right[3])};
 #pragma unroll
       for (int set = 0; set < kDim / 8; ++set) {
         const uint32_t* value = tile.values[8 * set + quad] + 8 * step + pair;
@@ -151,9 +160,12 @@ auto kernel_for(int head_dim) {
 
 }  // namespace
 
-void attend_on_tensor_cores(cudaStream_t stream, const QueryRun* runs, RunExtent extent, NumberType type) {
+void attend_on_tensor_cores(cudaStream_t stream, const QueryRun* runs, RunExtent extent,
+                            NumberType type) {
   launch(stream, dim3(ceil_div(extent.tokens * extent.group, kBlockRows), extent.runs),
-         type == NumberType::kF16 ? kernel_for<NumberType::kF16>(extent.head_dim) : kernel_for<NumberType::kBf16>(extent.head_dim), runs);
+         type == NumberType::kF16 ? kernel_for<NumberType::kF16>(extent.head_dim)
+                                  : kernel_for<NumberType::kBf16>(extent.head_dim),
+         runs);
 }
 
 }  // namespace kvstress::cuda

@@ -18,7 +18,8 @@ __global__ void store_packet(const __grid_constant__ Packet packet, int count, u
 
 __global__ void narrow_kernel(Rows from, TypedRows to) {
   if (this_column() >= from.width) return;
-  store_number(to.data, to.type, int64_t{this_row()} * to.width + this_column(), from[this_row()][this_column()]);
+  store_number(to.data, to.type, int64_t{this_row()} * to.width + this_column(),
+               from[this_row()][this_column()]);
 }
 
 __global__ void gather_kernel(TypedRows from, const int* rows, Rows to, Store store) {
@@ -37,7 +38,8 @@ __global__ void bias_kernel(const float* bias, Rows out, Store store) {
 
 // A block takes one run of `size` columns. Each thread writes only what it alone reads, so `out`
 // may be `x`.
-__global__ void norm_kernel(Rows x, NormKind kind, float epsilon, const float* scale, const float* bias, int size, Rows out) {
+__global__ void norm_kernel(Rows x, NormKind kind, float epsilon, const float* scale,
+                            const float* bias, int size, Rows out) {
   const int first = static_cast<int>(blockIdx.y) * size;
   const float* in = x[this_row()] + first;
   float mean = 0;
@@ -49,7 +51,8 @@ __global__ void norm_kernel(Rows x, NormKind kind, float epsilon, const float* s
   for (int i = this_thread(); i < size; i += kThreads) squares += (in[i] - mean) * (in[i] - mean);
   const float spread = sqrtf(reduce_block(squares, Sum()) / static_cast<float>(size) + epsilon);
   for (int i = this_thread(); i < size; i += kThreads) {
-    out[this_row()][first + i] = (in[i] - mean) / spread * scale[i] + (bias != nullptr ? bias[i] : 0);
+    out[this_row()][first + i] =
+        (in[i] - mean) / spread * scale[i] + (bias != nullptr ? bias[i] : 0);
   }
 }
 
@@ -67,7 +70,8 @@ __global__ void activation_kernel(Rows x, int size, Activation activation, bool 
 }
 
 // A thread takes one pair of one head.
-__global__ void rotation_kernel(Rows heads, int head_dim, RotaryRows rotary, const int* positions, float factor) {
+__global__ void rotation_kernel(Rows heads, int head_dim, RotaryRows rotary, const int* positions,
+                                float factor) {
   const int head = this_column() / rotary.pairs;
   const int pair = this_column() % rotary.pairs;
   if (head * head_dim >= heads.width) return;
@@ -86,7 +90,8 @@ void store_bytes(cudaStream_t stream, const void* host, size_t bytes, void* to) 
   for (size_t first = 0; first < bytes; first += sizeof packet) {
     const int count = static_cast<int>(std::min(sizeof packet, bytes - first));
     std::memcpy(packet.bytes, static_cast<const unsigned char*>(host) + first, count);
-    launch(stream, grid_over(1, count), store_packet, packet, count, static_cast<unsigned char*>(to) + first);
+    launch(stream, grid_over(1, count), store_packet, packet, count,
+           static_cast<unsigned char*>(to) + first);
   }
 }
 
@@ -103,7 +108,8 @@ void add_bias(cudaStream_t stream, const float* bias, Rows out, Store store) {
 }
 
 void normalize_rows(cudaStream_t stream, Rows x, const Norm& norm, Rows out) {
-  launch(stream, dim3(x.count, x.width / norm.scale.width), norm_kernel, x, norm.kind, norm.epsilon, norm.scale.data, norm.bias.data, norm.scale.width, out);
+  launch(stream, dim3(x.count, x.width / norm.scale.width), norm_kernel, x, norm.kind, norm.epsilon,
+         norm.scale.data, norm.bias.data, norm.scale.width, out);
 }
 
 void activate_rows(cudaStream_t stream, Rows x, Activation activation, bool gated) {
@@ -111,8 +117,10 @@ void activate_rows(cudaStream_t stream, Rows x, Activation activation, bool gate
   launch(stream, grid_over(x.count, size), activation_kernel, x, size, activation, gated);
 }
 
-void rotate_rows(cudaStream_t stream, Rows heads, int head_dim, RotaryRows rotary, const int* positions, float factor) {
-  launch(stream, grid_over(heads.count, heads.width / head_dim * rotary.pairs), rotation_kernel, heads, head_dim, rotary, positions, factor);
+void rotate_rows(cudaStream_t stream, Rows heads, int head_dim, RotaryRows rotary,
+                 const int* positions, float factor) {
+  launch(stream, grid_over(heads.count, heads.width / head_dim * rotary.pairs), rotation_kernel,
+         heads, head_dim, rotary, positions, factor);
 }
 
 }  // namespace kvstress::cuda

@@ -20,7 +20,8 @@ __device__ float score_of(const HeadView& head, int slot, EntryScore kind) {
 }
 
 __global__ void score_kernel(const HeadView* heads, EntryScore kind, Rows out) {
-  if (this_column() < out.width) out[this_row()][this_column()] = score_of(heads[this_row()], this_column(), kind);
+  if (this_column() < out.width)
+    out[this_row()][this_column()] = score_of(heads[this_row()], this_column(), kind);
 }
 
 // Grid: heads, components.
@@ -59,10 +60,12 @@ __global__ void average_kernel(Rows scores) {
   if (slot >= scores.width) return;
   float sum = 0;
   for (int head = 0; head < scores.count; ++head) sum += scores[head][slot];
-  for (int head = 0; head < scores.count; ++head) scores[head][slot] = sum / static_cast<float>(scores.count);
+  for (int head = 0; head < scores.count; ++head)
+    scores[head][slot] = sum / static_cast<float>(scores.count);
 }
 
-__global__ void pool_kernel(const HeadView* heads, Rows scores, Pooling pooling, int width, int recent, Rows out) {
+__global__ void pool_kernel(const HeadView* heads, Rows scores, Pooling pooling, int width,
+                            int recent, Rows out) {
   const HeadView head = heads[this_row()];
   const int slot = this_column();
   if (slot >= out.width) return;
@@ -86,7 +89,8 @@ void score_entries(cudaStream_t stream, const HeadView* heads, EntryScore kind, 
 }
 
 void key_cosines(cudaStream_t stream, const HeadView* heads, Rows directions, Rows scores) {
-  launch(stream, dim3(directions.count, directions.width), direction_kernel, heads, scores, directions);
+  launch(stream, dim3(directions.count, directions.width), direction_kernel, heads, scores,
+         directions);
   launch(stream, grid_over(scores.count, scores.width), cosine_kernel, heads, directions, scores);
 }
 
@@ -98,8 +102,10 @@ void average_heads(cudaStream_t stream, Rows scores) {
   launch(stream, grid_over(1, scores.width), average_kernel, scores);
 }
 
-void pool_scores(cudaStream_t stream, const HeadView* heads, Rows scores, Pooling pooling, int width, int recent, Rows out) {
-  launch(stream, grid_over(out.count, out.width), pool_kernel, heads, scores, pooling, width, recent, out);
+void pool_scores(cudaStream_t stream, const HeadView* heads, Rows scores, Pooling pooling,
+                 int width, int recent, Rows out) {
+  launch(stream, grid_over(out.count, out.width), pool_kernel, heads, scores, pooling, width,
+         recent, out);
 }
 
 }  // namespace kvstress::cuda

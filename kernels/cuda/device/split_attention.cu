@@ -13,7 +13,8 @@ __device__ void stage_keys(const QueryRun& run, int first_slot, int end, KeyRows
   const int size = run.head.head_dim;
   for (int element = this_thread(); element < kWarp * size; element += kThreads) {
     const int slot = first_slot + element / size;
-    keys[element / size][element % size] = slot < end ? rounded_to(run.product_type, key_at(run.head, slot, element % size)) : 0;
+    keys[element / size][element % size] =
+        slot < end ? rounded_to(run.product_type, key_at(run.head, slot, element % size)) : 0;
   }
 }
 
@@ -22,19 +23,24 @@ __device__ void stage_query(const QueryRun& run, int token, int member, int visi
   const float* stored = run.queries[token] + member * run.head.head_dim;
   const int distance = distance_to_slot(run.head, visible - 1, run.first_position + token);
   for (int i = this_lane(); i < run.head.head_dim; i += kWarp) {
-    query[i] = rounded_to(run.product_type, shifted(run.head.rotary, distance, i, [&](int j) { return stored[j]; }));
+    query[i] = rounded_to(run.product_type,
+                          shifted(run.head.rotary, distance, i, [&](int j) { return stored[j]; }));
   }
 }
 
-__device__ float score_of(const QueryRun& run, int token, const float* query, int slot, const float* key) {
-  if (slot >= run.head.entries || !can_see(run, run.first_position + token, run.head.positions[slot])) return -INFINITY;
+__device__ float score_of(const QueryRun& run, int token, const float* query, int slot,
+                          const float* key) {
+  if (slot >= run.head.entries ||
+      !can_see(run, run.first_position + token, run.head.positions[slot]))
+    return -INFINITY;
   float product = 0;
   for (int i = 0; i < run.head.head_dim; ++i) product += query[i] * key[i];
   return product * run.score_scale;
 }
 
 __device__ float* partial_of(const QueryRun& run, int row, int split) {
-  return run.partials + (int64_t{row} * ceil_div(run.head.entries, kSplitSlots) + split) * (run.head.head_dim + 2);
+  return run.partials +
+         (int64_t{row} * ceil_div(run.head.entries, kSplitSlots) + split) * (run.head.head_dim + 2);
 }
 
 // Grid: splits, tokens × sets of kWarps members, runs. A warp scores for one member.
@@ -85,7 +91,8 @@ __global__ void split_kernel(const QueryRun* runs) {
 #pragma unroll 8
     for (int place = 0; place < slots; ++place) {
       const float value = load_entry(run.head, run.head.values, first + place, i);
-      for (int member = 0; member < kWarps; ++member) sums[member] += weights[member][place] * value;
+      for (int member = 0; member < kWarps; ++member)
+        sums[member] += weights[member][place] * value;
     }
     for (int member = 0; member < kWarps; ++member) {
       if (member < members) partial_of(run, first_row + member, split)[2 + i] = sums[member];
@@ -101,7 +108,8 @@ __global__ void merge_kernel(const QueryRun* runs) {
   if (token >= run.queries.count) return;
   const int splits = ceil_div(slots_up_to(run.head, run.first_position + token), kSplitSlots);
   float highest = -FLT_MAX;
-  for (int split = 0; split < splits; ++split) highest = fmaxf(highest, partial_of(run, row, split)[0]);
+  for (int split = 0; split < splits; ++split)
+    highest = fmaxf(highest, partial_of(run, row, split)[0]);
   const auto merged = [&](int field) {
     float sum = 0;
     for (int split = 0; split < splits; ++split) {
@@ -147,7 +155,8 @@ __global__ void tally_kernel(const QueryRun* runs) {
       const int row = token * run.group + member;
       const float score = score_of(run, token, queries[this_warp()], slot, keys[this_lane()]);
       const float share = expf(score - run.normalisers[2 * row]) * run.normalisers[2 * row + 1];
-      if (run.attention.data != nullptr && slot < run.head.entries) run.attention[row][slot] = share;
+      if (run.attention.data != nullptr && slot < run.head.entries)
+        run.attention[row][slot] = share;
       sum += share;
       __syncwarp();
     }
@@ -163,7 +172,10 @@ __global__ void tally_kernel(const QueryRun* runs) {
 }  // namespace
 
 void attend_in_splits(cudaStream_t stream, const QueryRun* runs, RunExtent extent) {
-  launch(stream, dim3(ceil_div(extent.entries, kSplitSlots), extent.tokens * ceil_div(extent.group, kWarps), extent.runs), split_kernel, runs);
+  launch(stream,
+         dim3(ceil_div(extent.entries, kSplitSlots), extent.tokens * ceil_div(extent.group, kWarps),
+              extent.runs),
+         split_kernel, runs);
   launch(stream, dim3(extent.tokens * extent.group, extent.runs), merge_kernel, runs);
 }
 

@@ -103,7 +103,8 @@ float __shfl_xor_sync(unsigned lanes, float value, int lane_mask) {
 }
 
 // The places are those of the PTX manual's "Matrix Fragments for mma.m16n8k16".
-void emulated_mma_m16n8k16(bool is_f16, const uint32_t (&a)[4], uint32_t b0, uint32_t b1, float (&c)[4]) {
+void emulated_mma_m16n8k16(bool is_f16, const uint32_t (&a)[4], uint32_t b0, uint32_t b1,
+                           float (&c)[4]) {
   const auto word_of = show_to_warp({a[0], a[1], a[2], a[3], b0, b1});
   const auto number = [&](uint32_t word, int k) {
     const auto bits = static_cast<uint16_t>(word >> (k % 2 * 16));
@@ -114,7 +115,8 @@ void emulated_mma_m16n8k16(bool is_f16, const uint32_t (&a)[4], uint32_t b0, uin
     const int row = lane / 4 + i / 2 * 8;
     const int column = lane % 4 * 2 + i % 2;
     for (int k = 0; k < 16; ++k) {
-      c[i] += number(word_of(row % 8 * 4 + k % 8 / 2, row / 8 + k / 8 * 2), k) * number(word_of(column * 4 + k % 8 / 2, 4 + k / 8), k);
+      c[i] += number(word_of(row % 8 * 4 + k % 8 / 2, row / 8 + k / 8 * 2), k) *
+              number(word_of(column * 4 + k % 8 / 2, 4 + k / 8), k);
     }
   }
 }
@@ -131,7 +133,8 @@ cudaError_t emulate_launch(const cudaLaunchConfig_t& config, const std::function
   kernel = &thread;
   const unsigned blocks = grid.x * grid.y * grid.z;
   for (unsigned step = 0; step < blocks; ++step) {
-    const unsigned block = kvstress::test::emulated_machine().runs_backwards ? blocks - 1 - step : step;
+    const unsigned block =
+        kvstress::test::emulated_machine().runs_backwards ? blocks - 1 - step : step;
     blockIdx = {block % grid.x, block / grid.x % grid.y, block / grid.x / grid.y};
     while (run_together(static_cast<int>(size) / kWarp, run_warp) != Stop::kAtEnd) {
     }

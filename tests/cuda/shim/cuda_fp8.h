@@ -11,7 +11,8 @@ inline kvstress::KvFormat format_of(__nv_fp8_interpretation_t type) {
   return {type == __NV_E4M3 ? kvstress::KvType::kFp8E4m3 : kvstress::KvType::kFp8E5m2};
 }
 
-inline __nv_fp8_storage_t __nv_cvt_float_to_fp8(float value, __nv_saturation_t /*saturation*/, __nv_fp8_interpretation_t type) {
+inline __nv_fp8_storage_t __nv_cvt_float_to_fp8(float value, __nv_saturation_t /*saturation*/,
+                                                __nv_fp8_interpretation_t type) {
   return kvstress::narrow_float(format_of(type), value);
 }
 

@@ -16,7 +16,8 @@
 #define __shared__ static
 
 struct dim3 {
-  dim3(unsigned first = 1, unsigned second = 1, unsigned third = 1) : x(first), y(second), z(third) {}
+  dim3(unsigned first = 1, unsigned second = 1, unsigned third = 1)
+      : x(first), y(second), z(third) {}
   unsigned x, y, z;
 };
 
@@ -40,7 +41,9 @@ inline void atomicAdd(int* counter, int amount) { *counter += amount; }
 cudaError_t emulate_launch(const cudaLaunchConfig_t& config, const std::function<void()>& thread);
 
 template <typename... Parameters, typename... Arguments>
-cudaError_t cudaLaunchKernelEx(const cudaLaunchConfig_t* config, void (*kernel)(Parameters...), const Arguments&... arguments) {
-  static_assert((sizeof(Parameters) + ...) <= 4096 - 8 * sizeof...(Parameters), "too large a kernel's arguments");
+cudaError_t cudaLaunchKernelEx(const cudaLaunchConfig_t* config, void (*kernel)(Parameters...),
+                               const Arguments&... arguments) {
+  static_assert((sizeof(Parameters) + ...) <= 4096 - 8 * sizeof...(Parameters),
+                "too large a kernel's arguments");
   return emulate_launch(*config, [&] { kernel(arguments...); });
 }

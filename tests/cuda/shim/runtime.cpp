@@ -29,15 +29,18 @@ size_t EmulatedMachine::used_bytes() const {
 bool EmulatedMachine::holds(const void* first, size_t bytes) const {
   const auto after = allocations.upper_bound(static_cast<const char*>(first));
   if (after == allocations.begin()) return false;
-  return static_cast<const char*>(first) + bytes <= std::prev(after)->first + std::prev(after)->second;
+  return static_cast<const char*>(first) + bytes <=
+         std::prev(after)->first + std::prev(after)->second;
 }
 
 DeviceAccess::DeviceAccess() {
-  for (const auto& [first, bytes] : emulated_machine().allocations) ASAN_UNPOISON_MEMORY_REGION(first, bytes);
+  for (const auto& [first, bytes] : emulated_machine().allocations)
+    ASAN_UNPOISON_MEMORY_REGION(first, bytes);
 }
 
 DeviceAccess::~DeviceAccess() {
-  for (const auto& [first, bytes] : emulated_machine().allocations) ASAN_POISON_MEMORY_REGION(first, bytes);
+  for (const auto& [first, bytes] : emulated_machine().allocations)
+    ASAN_POISON_MEMORY_REGION(first, bytes);
 }
 
 }  // namespace kvstress::test
@@ -46,7 +49,8 @@ using kvstress::test::DeviceAccess;
 using kvstress::test::emulated_machine;
 
 const char* cudaGetErrorString(cudaError_t status) {
-  return status == cudaErrorInvalidConfiguration ? "invalid configuration argument" : "invalid argument";
+  return status == cudaErrorInvalidConfiguration ? "invalid configuration argument"
+                                                 : "invalid argument";
 }
 
 cudaError_t cudaDriverGetVersion(int* version) {
@@ -64,7 +68,9 @@ cudaError_t cudaGetDeviceProperties(cudaDeviceProp* properties, int device) {
   return cudaSetDevice(device);
 }
 
-cudaError_t cudaSetDevice(int device) { return device >= 0 && device < emulated_machine().devices ? cudaSuccess : cudaErrorInvalidValue; }
+cudaError_t cudaSetDevice(int device) {
+  return device >= 0 && device < emulated_machine().devices ? cudaSuccess : cudaErrorInvalidValue;
+}
 
 cudaError_t cudaStreamCreateWithFlags(cudaStream_t* stream, unsigned /*flags*/) {
   *stream = new CUstream_st;
@@ -83,9 +89,14 @@ cudaError_t cudaStreamSynchronize(cudaStream_t stream) {
   return cudaSuccess;
 }
 
-cudaError_t cudaDeviceGetDefaultMemPool(cudaMemPool_t* /*pool*/, int device) { return cudaSetDevice(device); }
+cudaError_t cudaDeviceGetDefaultMemPool(cudaMemPool_t* /*pool*/, int device) {
+  return cudaSetDevice(device);
+}
 
-cudaError_t cudaMemPoolSetAttribute(cudaMemPool_t /*pool*/, cudaMemPoolAttr /*attribute*/, void* /*value*/) { return cudaSuccess; }
+cudaError_t cudaMemPoolSetAttribute(cudaMemPool_t /*pool*/, cudaMemPoolAttr /*attribute*/,
+                                    void* /*value*/) {
+  return cudaSuccess;
+}
 
 cudaError_t cudaMemGetInfo(size_t* free, size_t* total) {
   *total = emulated_machine().memory_bytes;
@@ -95,7 +106,8 @@ cudaError_t cudaMemGetInfo(size_t* free, size_t* total) {
 
 cudaError_t cudaMallocAsync(void** memory, size_t bytes, cudaStream_t stream) {
   if (stream == nullptr) return cudaErrorInvalidValue;
-  if (emulated_machine().used_bytes() + bytes > emulated_machine().memory_bytes) return cudaErrorMemoryAllocation;
+  if (emulated_machine().used_bytes() + bytes > emulated_machine().memory_bytes)
+    return cudaErrorMemoryAllocation;
   // All ones is a NaN in every type, so reading what was never written shows in the result.
   *memory = std::memset(std::malloc(bytes), 0xFF, bytes);
   ASAN_POISON_MEMORY_REGION(*memory, bytes);
@@ -104,7 +116,8 @@ cudaError_t cudaMallocAsync(void** memory, size_t bytes, cudaStream_t stream) {
 }
 
 cudaError_t cudaFreeAsync(void* memory, cudaStream_t stream) {
-  if (stream == nullptr || emulated_machine().allocations.erase(static_cast<char*>(memory)) == 0) return cudaErrorInvalidValue;
+  if (stream == nullptr || emulated_machine().allocations.erase(static_cast<char*>(memory)) == 0)
+    return cudaErrorInvalidValue;
   std::free(memory);
   return cudaSuccess;
 }
@@ -116,12 +129,17 @@ cudaError_t cudaMemsetAsync(void* memory, int value, size_t bytes, cudaStream_t 
   return cudaSuccess;
 }
 
-cudaError_t cudaMemcpyAsync(void* to, const void* from, size_t bytes, cudaMemcpyKind kind, cudaStream_t stream) {
+cudaError_t cudaMemcpyAsync(void* to, const void* from, size_t bytes, cudaMemcpyKind kind,
+                            cudaStream_t stream) {
   return cudaMemcpy2DAsync(to, bytes, from, bytes, bytes, 1, kind, stream);
 }
 
-cudaError_t cudaMemcpy2DAsync(void* to, size_t to_pitch, const void* from, size_t from_pitch, size_t row_bytes, size_t rows, cudaMemcpyKind kind, cudaStream_t stream) {
-  const auto is_on_device = [&](const void* first, size_t pitch) { return emulated_machine().holds(first, (rows - 1) * pitch + row_bytes); };
+cudaError_t cudaMemcpy2DAsync(void* to, size_t to_pitch, const void* from, size_t from_pitch,
+                              size_t row_bytes, size_t rows, cudaMemcpyKind kind,
+                              cudaStream_t stream) {
+  const auto is_on_device = [&](const void* first, size_t pitch) {
+    return emulated_machine().holds(first, (rows - 1) * pitch + row_bytes);
+  };
   if (stream == nullptr || row_bytes > to_pitch || row_bytes > from_pitch ||
       is_on_device(to, to_pitch) != (kind != cudaMemcpyDeviceToHost) ||
       is_on_device(from, from_pitch) != (kind != cudaMemcpyHostToDevice)) {

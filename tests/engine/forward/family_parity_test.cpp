@@ -1,56 +1,20 @@
-// The golden files come from scripts/golden/tiny_models.py.
 #include <cmath>
 #include <numeric>
 
-#include "common/json.h"
 #include "common/rng.h"
 #include "engine/model/family.h"
 #include "evaluator/sweep/sweep.h"
+#include "tests/engine/forward/golden_models.h"
 #include "tests/evaluator/sweep/tiny_model.h"
 
 namespace kvstress {
 namespace {
 
 namespace fs = std::filesystem;
+using test::distance_from_golden;
+using test::saved_models;
 
 constexpr double kTolerance = 1e-4;
-
-std::vector<fs::path> saved_models() {
-  std::vector<fs::path> folders;
-  for (const fs::path& entry : fs::directory_iterator(test::fixture("models"))) {
-    if (fs::is_directory(entry)) folders.push_back(entry);
-  }
-  std::sort(folders.begin(), folders.end());
-  return folders;
-}
-
-// The largest distance from the log-probabilities of transformers, over a prompt and the cached
-// steps after it. Another top token, or a NaN, counts as infinitely far.
-double distance_from_golden(Engine& engine, const fs::path& folder) {
-  const Json golden = read_json_file(folder / "golden.json");
-  const auto ids = golden["ids"].get<std::vector<int>>();
-  Sequence sequence = engine.start();
-  double distance = 0;
-  size_t position = 0;
-  for (int count = golden["prompt_tokens"]; position + 1 < ids.size(); count = 1) {
-    const Feed feed{.sequence = &sequence,
-                    .tokens = std::span(ids).subspan(position, count),
-                    .predictions = count,
-                    .targets = std::span(ids).subspan(position + 1, count)};
-    const std::vector<Prediction> predictions = engine.feed({&feed, 1}).at(0);
-    REQUIRE(predictions.size() == count);
-    for (const Prediction& prediction : predictions) {
-      const double next = golden["next_logprobs"].at(position);
-      const double top = golden["top_logprobs"].at(position);
-      for (const double error : {prediction.target_logprob - next, prediction.logprob - top}) {
-        if (std::isnan(error) || prediction.token != golden["top_ids"][position]) return INFINITY;
-        distance = std::max(distance, std::abs(error));
-      }
-      ++position;
-    }
-  }
-  return distance;
-}
 
 TEST_CASE("each family and variant gives the log-probabilities of transformers") {
   std::vector<std::string> covered;

@@ -34,6 +34,7 @@ pid_t Workspace::start(const std::string& command_line, const Launch& launch) co
   std::vector<std::string> words = split("kvstress " + command_line, ' ');
   std::erase(words, "");
   std::map<std::string, std::string> variables = launch.environment;
+  variables.try_emplace("CUDA_VISIBLE_DEVICES");  // So that `auto` is the CPU on any machine.
   variables.insert({{"HOME", path("home")}, {"HF_HUB_OFFLINE", "1"}});
   std::vector<std::string> environment;
   environment.reserve(variables.size());

@@ -140,7 +140,7 @@ Scenario scenario(int query_heads, int kv_heads, int head_dim, NumberType produc
 
 }  // namespace
 
-std::vector<Check> cache_checks(const SelftestOptions& options) {
+std::vector<KernelCheck> cache_checks(const SelftestOptions& options) {
   using enum NumberType;
   std::vector<Scenario> scenarios = {
       scenario(2, 2, 7, kF32, KvType::kF32, 259), scenario(6, 2, 10, kBf16, KvType::kFp8E4m3, 37),
@@ -154,7 +154,7 @@ std::vector<Check> cache_checks(const SelftestOptions& options) {
                                        scenario(2, 2, 12, kF16, KvType::kF32, 131)});
     scenarios.back().reindex = true;
   }
-  std::vector<Check> checks;
+  std::vector<KernelCheck> checks;
   for (const Scenario& one : scenarios) {
     // Tensor cores round the attention weights, and any key that was moved.
     const NumberType products = options.rounds_products ? one.shape.product_type : kF32;

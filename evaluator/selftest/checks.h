@@ -8,7 +8,7 @@
 namespace kvstress {
 
 // The same random numbers go to both back ends.
-struct Check {
+struct KernelCheck {
   std::string name;
   double tolerance;
   std::function<std::vector<float>(Backend&, Rng&)> compute;
@@ -21,8 +21,8 @@ constexpr double kF32Tolerance = 2e-4;
 Buffer exact_rows(Backend& backend, int rows, int width, Rng& rng);
 void append_values(std::vector<float>& all, const std::vector<float>& more);
 
-std::vector<Check> row_checks(const SelftestOptions& options);
-std::vector<Check> cache_checks(const SelftestOptions& options);
-std::vector<Check> model_checks(const SelftestOptions& options);
+std::vector<KernelCheck> row_checks(const SelftestOptions& options);
+std::vector<KernelCheck> cache_checks(const SelftestOptions& options);
+std::vector<KernelCheck> model_checks(const SelftestOptions& options);
 
 }  // namespace kvstress

@@ -49,8 +49,8 @@ std::vector<float> logprobs(Backend& backend, Rng& rng, NumberType type) {
 
 }  // namespace
 
-std::vector<Check> model_checks(const SelftestOptions& options) {
-  std::vector<Check> checks;
+std::vector<KernelCheck> model_checks(const SelftestOptions& options) {
+  std::vector<KernelCheck> checks;
   for (const NumberType type : {NumberType::kF32, NumberType::kF16, NumberType::kBf16}) {
     const bool is_rounded = options.rounds_products && type != NumberType::kF32;
     checks.push_back({fmt::format("a small model in {}", name_of(type)),

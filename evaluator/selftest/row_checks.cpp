@@ -98,11 +98,12 @@ std::vector<float> predictions(Backend& backend, Rng& rng) {
 
 }  // namespace
 
-std::vector<Check> row_checks(const SelftestOptions& options) {
-  std::vector<Check> checks = {{"norms", kF32Tolerance, norms},
-                               {"activations", 1e-5, activations},
-                               {"rotation", 1e-5, rotation},
-                               {"top token and log-probabilities", kF32Tolerance, predictions}};
+std::vector<KernelCheck> row_checks(const SelftestOptions& options) {
+  std::vector<KernelCheck> checks = {
+      {"norms", kF32Tolerance, norms},
+      {"activations", 1e-5, activations},
+      {"rotation", 1e-5, rotation},
+      {"top token and log-probabilities", kF32Tolerance, predictions}};
   std::vector<std::array<int, 3>> shapes = {{7, 131, 76}};
   if (!options.quick) shapes.insert(shapes.end(), {{1, 3, 1}, {1, 256, 192}, {67, 64, 129}});
   for (const NumberType type : {NumberType::kF32, NumberType::kF16, NumberType::kBf16}) {

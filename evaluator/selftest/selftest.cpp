@@ -34,7 +34,7 @@ std::vector<SelftestResult> run_selftest(Backend& backend, const SelftestOptions
   const std::unique_ptr<Backend> reference = make_reference_backend();
   std::vector<SelftestResult> results;
   for (const auto& checks : {row_checks(options), cache_checks(options), model_checks(options)}) {
-    for (const Check& check : checks) {
+    for (const KernelCheck& check : checks) {
       Rng for_reference = Rng(0).derive(check.name);
       Rng for_tested = for_reference;
       const std::vector<float> expected = check.compute(*reference, for_reference);

@@ -12,7 +12,7 @@ TEST_CASE("every kernel matches the reference, whichever way its threads run") {
     emulated_machine().runs_backwards = backwards;
     const auto backend = make_cuda_backend();
     for (const SelftestResult& result : run_selftest(*backend, {.rounds_products = true})) {
-      INFO(result.name, backwards ? ", backwards" : "");
+      INFO(result.name, ", backwards: ", backwards);
       REQUIRE(result.error <= result.tolerance);
     }
   }

@@ -69,14 +69,6 @@ std::string digest_of(const Split& scored, const std::optional<Split>& training)
   return digest.finish();
 }
 
-std::optional<std::string> partial_split_warning(const DataInfo& data) {
-  if (!data.items || !data.official_items || data.items == data.official_items) return std::nullopt;
-  return fmt::format(
-      "The split is partial: it has {} items where the official one has {}, so its scores are not "
-      "comparable with published ones.",
-      *data.items, *data.official_items);
-}
-
 std::vector<Score> main_first(std::string_view metric, std::vector<Score> scores) {
   std::stable_partition(scores.begin(), scores.end(),
                         [&](const Score& score) { return score.metric == metric; });
@@ -115,9 +107,7 @@ std::vector<Score> ItemSet::score(const Sample& sample, std::span<const Response
 }
 
 std::vector<std::string> ItemSet::warnings() const {
-  std::vector<std::string> warnings;
-  if (auto partial = partial_split_warning(data_)) warnings.push_back(std::move(*partial));
-  warnings.insert(warnings.end(), pool_.scored.warnings.begin(), pool_.scored.warnings.end());
+  std::vector<std::string> warnings = pool_.scored.warnings;
   if (data_.fewshot == 0) return warnings;
   const Split& examples = example_split();
   const auto count = static_cast<int64_t>(examples.items.size());

@@ -34,9 +34,6 @@ std::vector<int> sample_order(size_t count, std::string_view task, uint64_t seed
 // Of the items as worded, so that every layout and format of the same data has one digest.
 std::string digest_of(const Split& scored, const std::optional<Split>& training);
 
-// "The split is partial: ...", unless it has its official count.
-std::optional<std::string> partial_split_warning(const DataInfo& data);
-
 std::vector<Score> main_first(std::string_view metric, std::vector<Score> scores);
 
 struct ItemPool {

@@ -98,7 +98,6 @@ class SequenceSet final : public SampleSet {
     }
     order_ = sample_order(sequences_.size(), "perplexity", setup.seed);
     size_ = std::min<int>(order_.size(), keys.samples(setup).value_or(Options::kNoLimit));
-    if (auto partial = partial_split_warning(data_)) warnings_.push_back(std::move(*partial));
     if (*setup.length > setup.window) {
       warnings_.push_back(
           fmt::format("The length is beyond the model's {} positions.", setup.window));

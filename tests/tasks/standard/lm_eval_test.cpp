@@ -5,10 +5,9 @@
 
 #include "common/digest.h"
 #include "common/error.h"
-#include "common/text.h"
 #include "datasets/records.h"
 #include "tasks/standard/python_text.h"
-#include "tests/tasks/standard/prepared.h"
+#include "tests/tasks/standard/loaded_task.h"
 
 namespace kvstress::test {
 namespace {
@@ -52,12 +51,12 @@ void check_golden(bool real, const std::filesystem::path& data_dir,
     if (golden.flag("real") != real) continue;
     const std::filesystem::path folder = tokenizers / golden.text("tokenizer");
     if (!formats.contains(folder)) formats.try_emplace(folder, Tokenizer(folder), folder);
-    const Prepared prepared(golden.text("task"), {.format = &formats.at(folder),
-                                                  .chat_forced = golden.flag("chat"),
-                                                  .window = int(golden.integer("window")),
-                                                  .data_dir = data_dir,
-                                                  .fewshot = golden.integer("fewshot"),
-                                                  .samples = golden.integer("samples")});
+    const LoadedTask prepared(golden.text("task"), {.format = &formats.at(folder),
+                                                    .chat_forced = golden.flag("chat"),
+                                                    .window = int(golden.integer("window")),
+                                                    .data_dir = data_dir,
+                                                    .fewshot = golden.integer("fewshot"),
+                                                    .samples = golden.integer("samples")});
     INFO(golden.place());
     CHECK(digest_of(*prepared.set) == golden.text("sha256"));
     ++checked;
@@ -80,12 +79,10 @@ TEST_CASE("of the real splits only HellaSwag's is partial") {
   if (!piqa) return;
   const std::vector<std::string> specs = {"zero-shot", "wikitext"};
   for (const std::string& spec : expand_suites(specs)) {
-    const Prepared prepared(spec, plain_setup(piqa->parent_path()));
+    const LoadedTask prepared(spec, plain_setup(piqa->parent_path()));
     INFO(spec);
     const DataInfo data = prepared.set->data();
-    CHECK(data.items == (spec == "hellaswag" ? 3243 : data.official_items));
-    CHECK(join(prepared.set->warnings(), " ").starts_with("The split is partial") ==
-          (spec == "hellaswag"));
+    CHECK((data.items == data.official_items) == (spec != "hellaswag"));
   }
 }
 

@@ -4,7 +4,7 @@
 
 #include "common/error.h"
 #include "common/text.h"
-#include "tests/tasks/standard/prepared.h"
+#include "tests/tasks/standard/loaded_task.h"
 
 namespace kvstress::test {
 namespace {
@@ -29,7 +29,7 @@ struct DataDir : TempDir {
   TaskSetup setup() const { return plain_setup(path()); }
 };
 
-std::string warnings_of(const Prepared& prepared) { return join(prepared.set->warnings(), " "); }
+std::string warnings_of(const LoadedTask& prepared) { return join(prepared.set->warnings(), " "); }
 
 TEST_CASE("a larger subset extends a smaller one, examples included") {
   const DataDir data({{"piqa/valid.jsonl", piqa_lines(40)}});
@@ -37,8 +37,8 @@ TEST_CASE("a larger subset extends a smaller one, examples included") {
   for (uint64_t seed = 0; seed < 8; ++seed) {
     TaskSetup setup = data.setup();
     setup.seed = seed;
-    const Prepared whole("piqa:fewshot=3", setup);
-    const Prepared part(fmt::format("piqa:fewshot=3:samples={}", 1 + 5 * seed), setup);
+    const LoadedTask whole("piqa:fewshot=3", setup);
+    const LoadedTask part(fmt::format("piqa:fewshot=3:samples={}", 1 + 5 * seed), setup);
     REQUIRE(whole.set->size() == 40);
     CHECK(part.set->size() == 1 + 5 * seed);
     CHECK(part.set->data().digest == whole.set->data().digest);
@@ -58,10 +58,10 @@ TEST_CASE("a task's keys outrank the run's flags") {
   TaskSetup setup = data.setup();
   setup.samples = 200;
   setup.fewshot = 2;
-  const Prepared flags("piqa", setup);
+  const LoadedTask flags("piqa", setup);
   CHECK(flags.set->size() == 10);
   CHECK(flags.set->sample(0).shots.size() == 2);
-  const Prepared keys("piqa:samples=3:fewshot=0", setup);
+  const LoadedTask keys("piqa:samples=3:fewshot=0", setup);
   CHECK(keys.set->size() == 3);
   CHECK(keys.set->sample(0).shots.empty());
   CHECK(contains(refusal("wikitext:fewshot=1", setup), "fewshot must be"));
@@ -72,7 +72,7 @@ TEST_CASE("neither an item nor a copy of it is among its examples") {
   for (uint64_t seed = 0; seed < 20; ++seed) {
     TaskSetup setup = data.setup();
     setup.seed = seed;
-    const Prepared prepared("piqa:fewshot=4", setup);
+    const LoadedTask prepared("piqa:fewshot=4", setup);
     for (int item = 0; item < 6; ++item) {
       const Sample sample = prepared.of_item(item);
       const std::string goal = fmt::format("goal {}\n", item % 5);
@@ -88,19 +88,21 @@ TEST_CASE("examples come from the training split where there is one") {
   const DataDir data({{"piqa/dev.jsonl", piqa_lines(1)},
                       {"piqa/train.jsonl", piqa_lines(1, false, 7)},
                       {"piqa/train-labels.lst", "1\n"}});
-  const Prepared prepared("piqa:fewshot=1", data.setup());
+  const LoadedTask prepared("piqa:fewshot=1", data.setup());
   CHECK(prepared.set->sample(0).text.context ==
         "Question: goal 7\nAnswer: two 7\n\nQuestion: goal 0\nAnswer:");
   CHECK(warnings_of(prepared).find("other scored items") == std::string::npos);
-  CHECK(contains(warnings_of(prepared), "it has 1 items where the official one has 1838"));
+  CHECK(contains(warnings_of(prepared), "it has 1 items where the official one has 16113"));
+  CHECK(prepared.set->data().official_items == 1838);
 
   data.write("piqa/train-labels.lst", "0\n");
-  CHECK(Prepared("piqa:fewshot=1", data.setup()).set->data().digest != prepared.set->data().digest);
+  CHECK(LoadedTask("piqa:fewshot=1", data.setup()).set->data().digest !=
+        prepared.set->data().digest);
 }
 
 TEST_CASE("every layout of the same data has one digest") {
   const DataDir clean({{"piqa/validation.jsonl", piqa_lines(2)}});
-  const std::string digest = Prepared("piqa", clean.setup()).set->data().digest;
+  const std::string digest = LoadedTask("piqa", clean.setup()).set->data().digest;
   const std::vector<Files> layouts = {
       {{"physicaliqa-train-dev/dev.jsonl", piqa_lines(2, false)},
        {"physicaliqa-train-dev/dev-labels.lst", "0\r\n1\r\n\r\n"}},
@@ -114,12 +116,12 @@ TEST_CASE("every layout of the same data has one digest") {
   };
   for (const Files& layout : layouts) {
     INFO(layout[0].first);
-    CHECK(Prepared("piqa", DataDir(layout).setup()).set->data().digest == digest);
+    CHECK(LoadedTask("piqa", DataDir(layout).setup()).set->data().digest == digest);
   }
   const std::string spec = "piqa:file=" + (clean.path() / "piqa/validation.jsonl").string();
-  CHECK(Prepared(spec, plain_setup()).set->data().digest == digest);
+  CHECK(LoadedTask(spec, plain_setup()).set->data().digest == digest);
   clean.write("piqa/validation.jsonl", piqa_lines(2, true, 2));
-  CHECK(Prepared("piqa", clean.setup()).set->data().digest != digest);
+  CHECK(LoadedTask("piqa", clean.setup()).set->data().digest != digest);
 }
 
 TEST_CASE("the publishers' own formats are read, and their other data sets are not") {
@@ -139,7 +141,7 @@ TEST_CASE("the publishers' own formats are read, and their other data sets are n
       {"winogrande/train_xs.jsonl", "not read"},
   });
   const auto text_of = [&](const std::string& spec) {
-    const SampleText text = Prepared(spec, data.setup()).of_item(0).text;
+    const SampleText text = LoadedTask(spec, data.setup()).of_item(0).text;
     return text.context + "|" + join(text.answers, "");
   };
   CHECK(text_of("arc_easy") == "Question: Why?\nAnswer:|No");
@@ -209,15 +211,15 @@ TEST_CASE("bad data is refused with its file and line") {
 TEST_CASE("an item beyond the window loses its start, and says so") {
   const DataDir data({{"piqa/valid.jsonl", piqa_lines(1)}});
   TaskSetup setup = data.setup();
-  const Sample whole = Prepared("piqa", setup).set->sample(0);
+  const Sample whole = LoadedTask("piqa", setup).set->sample(0);
   size_t longest = 0;
   for (const Continuation& choice : whole.requests[0].choices) {
     longest = std::max(longest, choice.context.size() + choice.ids.size());
   }
   setup.window = longest - 1;
-  CHECK(Prepared("piqa", setup).set->sample(0).warnings.empty());
+  CHECK(LoadedTask("piqa", setup).set->sample(0).warnings.empty());
   setup.window = longest - 2;
-  CHECK(Prepared("piqa", setup).set->sample(0).warnings ==
+  CHECK(LoadedTask("piqa", setup).set->sample(0).warnings ==
         std::vector<std::string>{"cut to the model's window"});
   setup.window = 1;
   CHECK(contains(refusal("piqa", setup), "valid.jsonl, line 1: choice 1 alone has"));
@@ -241,7 +243,7 @@ TEST_CASE("perplexity scores each token of the text once") {
   for (const std::string& spec :
        {records, "perplexity:file=" + (data.path() / "book.txt").string()}) {
     for (size_t length = 2; length < 12; ++length) {
-      const Prepared prepared(spec, of_length(length));
+      const LoadedTask prepared(spec, of_length(length));
       std::vector<int> scored;
       for (int item = 0; item < prepared.set->size(); ++item) {
         const Sample sample = prepared.of_item(item);
@@ -253,16 +255,17 @@ TEST_CASE("perplexity scores each token of the text once") {
       CHECK(scored == tokenizer.encode("The first text.\n\nAnd one more."));
     }
   }
-  const Prepared apart(records + ":documents=apart", of_length(100));
+  const LoadedTask apart(records + ":documents=apart", of_length(100));
   CHECK(apart.of_item(1).text.context == "And one more.");
-  CHECK(Prepared(records + ":documents=apart", of_length(3)).of_item(1).warnings.size() == 1);
+  CHECK(LoadedTask(records + ":documents=apart", of_length(3)).of_item(1).warnings.size() == 1);
   CHECK(contains(refusal(records, of_length(2049)), "beyond the model's 2048 positions"));
   CHECK(contains(refusal(records, of_length(1)), "the least is 2"));
 }
 
 TEST_CASE("perplexity is reported by position and after the first eviction") {
   const DataDir data(Files{{"book.txt", "Some text."}});
-  const Prepared prepared("perplexity:file=" + (data.path() / "book.txt").string(), of_length(130));
+  const LoadedTask prepared("perplexity:file=" + (data.path() / "book.txt").string(),
+                            of_length(130));
   Response response;
   for (int position = 1; position < 130; ++position) {
     response.tokens.push_back(position < 100 ? TokenResult{-1, 0, true, false, -1}
@@ -291,10 +294,10 @@ TEST_CASE("perplexity says when it read only the start of a text") {
                        "{\"text\": \"" + std::string(1 << 20, '1') + "\"}\n{\"text\": \"x\"}\n"}});
   TaskSetup setup = of_length(64);
   setup.data_dir = data.path();
-  const Prepared c4("perplexity:mebibytes=1:documents=apart", setup);
+  const LoadedTask c4("perplexity:mebibytes=1:documents=apart", setup);
   CHECK(c4.set->data().items == 1);
   CHECK(contains(warnings_of(c4), "Only the first 1 MiB"));
-  CHECK(contains(warnings_of(c4), "partial"));
+  CHECK(c4.set->data().official_items == 364608);
   const std::string blank = "perplexity:mebibytes=1:file=" + (data.path() / "big.txt").string();
   CHECK(contains(refusal(blank, setup), "big.txt: there is no text"));
 }
@@ -302,7 +305,7 @@ TEST_CASE("perplexity says when it read only the start of a text") {
 // ---- users' own tasks
 
 TEST_CASE("the example of multiple choice is worded and scored as it says") {
-  const Prepared prepared("custom:file=examples/tasks/odd_one_out.json", plain_setup());
+  const LoadedTask prepared("custom:file=examples/tasks/odd_one_out.json", plain_setup());
   CHECK(prepared.set->size() == 12);
   const Sample sample = prepared.of_item(0);
   CHECK(sample.text.context ==
@@ -317,7 +320,7 @@ TEST_CASE("the example of multiple choice is worded and scored as it says") {
 TEST_CASE("the example of generation is worded, cut and scored as it says") {
   const std::string spec = "custom:file=examples/tasks/delivery_notes.json:fewshot=1";
   TaskSetup setup = plain_setup();
-  const Prepared prepared(spec, setup);
+  const LoadedTask prepared(spec, setup);
   const Sample sample = prepared.of_item(2);
   const Request& request = sample.requests.at(0);
   const Tokenizer& tokenizer = setup.format->tokenizer();
@@ -338,7 +341,7 @@ TEST_CASE("the example of generation is worded, cut and scored as it says") {
   CHECK(prepared.set->score(sample, {&response, 1}).at(0).metric == "contains");
 
   setup.window = request.max_new_tokens + request.question.size() + 2;
-  const Sample cut = Prepared(spec, setup).of_item(2);
+  const Sample cut = LoadedTask(spec, setup).of_item(2);
   CHECK(cut.requests[0].context == std::vector(request.context.end() - 2, request.context.end()));
   CHECK(cut.requests[0].question == request.question);
   CHECK(cut.warnings.size() == 1);
@@ -359,7 +362,7 @@ struct OwnTask {
 TEST_CASE_FIXTURE(OwnTask, "a label is read in the form that the description states") {
   const auto answer = [&](const std::string& keys) {
     const std::string task = spec(R"("prompt": "{{ q }}", "choices": "options", )" + keys);
-    return Prepared(task, plain_setup()).set->sample(0).text.answers.at(0);
+    return LoadedTask(task, plain_setup()).set->sample(0).text.answers.at(0);
   };
   CHECK(answer(R"("label": "n")") == "1");
   CHECK(answer(R"("label": "n", "label_form": "number")") == "3");
@@ -373,7 +376,7 @@ TEST_CASE_FIXTURE(OwnTask, "an edit to the description changes the digest") {
        {"", R"(, "stop": "x")", R"(, "max_new_tokens": 3)", R"(, "context": "c")",
         R"(, "instruction": "i")", R"(, "answer_prefix": "i")", R"(, "metric": "contains")"}) {
     const std::string task = spec(R"("prompt": "{{q}}", "answers": "a")" + std::string(more));
-    CHECK(digests.insert(Prepared(task, plain_setup()).set->data().digest).second);
+    CHECK(digests.insert(LoadedTask(task, plain_setup()).set->data().digest).second);
   }
 }
 

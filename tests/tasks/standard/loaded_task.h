@@ -13,8 +13,8 @@ inline TaskSetup plain_setup(std::optional<std::filesystem::path> data_dir = std
   return {.format = &kFormat, .window = 2048, .data_dir = std::move(data_dir)};
 }
 
-struct Prepared {
-  Prepared(const std::string& spec, const TaskSetup& setup)
+struct LoadedTask {
+  LoadedTask(const std::string& spec, const TaskSetup& setup)
       : task(make_task(spec)), set(task->prepare(setup)) {}
 
   Sample of_item(int item) const {
@@ -30,7 +30,7 @@ struct Prepared {
 };
 
 inline std::string refusal(const std::string& spec, const TaskSetup& setup) {
-  return error_of([&] { const Prepared prepared(spec, setup); });
+  return error_of([&] { const LoadedTask prepared(spec, setup); });
 }
 
 }  // namespace kvstress::test

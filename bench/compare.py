@@ -83,7 +83,7 @@ class Comparison:
 
         def compare_at(tokens: int, must_reach: float) -> Result:
             def own_seconds() -> float:
-                # The second of two readings counts, as the peer too is timed warm.
+                # The faster of two readings counts, as the peer too is timed warm.
                 timed = self.bench(tokens, "--policies", "full", "--repeats", 2, new_tokens=2)
                 return float(timed["cells"][0]["first_token_seconds"])
 
@@ -128,6 +128,11 @@ class Comparison:
             work = f"Streaming {policy} at 50%"
             yield Result(work, "our own full", seconds[policy], seconds["full"], 1 / most)
 
+    def int4(self) -> Iterator[Result]:
+        cells = ["--policies", "full:kv=int4", "--repeats", self.args.repeats]
+        f32, int4 = (cell["step_seconds"] for cell in self.bench(PROMPT_TOKENS, *cells)["cells"])
+        yield Result("Decoding from an int4 cache", "our own f32", int4, f32, 1)
+
     def piqa(self) -> Iterator[Result]:
         if self.args.data_dir is None:
             print("PIQA is left out: it needs --data-dir", file=sys.stderr)
@@ -148,7 +153,7 @@ def show_seconds(seconds: float) -> str:
 
 
 def main() -> int:
-    parts = ["sweep", "prompt", "decode", "streaming", "piqa"]
+    parts = ["sweep", "prompt", "decode", "streaming", "int4", "piqa"]
     parser = argparse.ArgumentParser(prog="bench/run", description=__doc__)
     parser.add_argument("--only", nargs="+", choices=parts, default=parts)
     parser.add_argument("--threads", type=int, default=2)

@@ -49,7 +49,9 @@ class Torch:
             "knorm": kvpress.KnormPress,
             "keydiff": kvpress.KeyDiffPress,
         }
-        presses = [classes[p](compression_ratio=1 - share / 100) for p in policies for share in kept]
+        presses = [
+            classes[p](compression_ratio=1 - share / 100) for p in policies for share in kept
+        ]
         pipeline = kvpress.KVPressTextGenerationPipeline(
             self.model, AutoTokenizer.from_pretrained(self.folder), device="cpu"
         )
@@ -128,18 +130,15 @@ def lm_eval_seconds(model: str, task: str, data_dir: Path, threads: int) -> tupl
     torch.set_num_threads(threads)
     peer = HFLM(pretrained=model, dtype="float32", device="cpu")
     built = build_task(task, data_dir)
-    trial = [request for doc in list(built.eval_docs)[::16] for request in requests_of(built, doc)]
+    requests = [request for doc in built.eval_docs for request in requests_of(built, doc)]
+    # lm-eval sorts a split by length, so the batch size is chosen on requests of typical length.
+    requests.sort(key=lambda request: len(peer.tok_encode("".join(request.args))))
+    trial = requests[len(requests) // 2 :][:128]
 
     def trial_seconds(batch_size: int) -> float:
         peer.batch_size_per_gpu = batch_size
         return seconds_of(peer.loglikelihood, trial, disable_tqdm=True)
 
-    # Batches are sorted by length, so the whole split pads less than the trial does, and may do
-    # better with the next size up.
-    best = min((4, 8, 16, 32), key=trial_seconds)
-    timings = []
-    for batch_size in (best, 2 * best):
-        peer.batch_size_per_gpu = batch_size
-        seconds = seconds_of(lm_eval.evaluate, peer, {task: built}, bootstrap_iters=0)
-        timings.append((seconds, batch_size))
-    return min(timings)
+    peer.loglikelihood(trial[:8], disable_tqdm=True)
+    peer.batch_size_per_gpu = best = min((4, 8, 16, 32, 64), key=trial_seconds)
+    return seconds_of(lm_eval.evaluate, peer, {task: built}, bootstrap_iters=0), best

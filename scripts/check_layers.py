@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Checks that includes point one way, and that no two headers define a type of the same name.
+"""Checks that includes point one way, and that no two files define a type of the same name.
 
 All layers share one namespace. Two types of one name would link without a word, and the program
 would then call one's destructor on the other.
@@ -23,6 +23,7 @@ ALLOWED = {
     "evaluator": ("datasets/", "engine/", "kernels/", "reports/", "tasks/"),
 }
 INCLUDE = re.compile(r'^#include "([^"]+)"', re.MULTILINE)
+PRIVATE = re.compile(r"^namespace \{$.*?^\}  // namespace$", re.MULTILINE | re.DOTALL)
 SCOPE_OR_TYPE = re.compile(
     r"^(?:namespace (?P<scope>kvstress[\w:]*) \{"
     r"|(?:struct|class|enum class) (?P<type>\w+)(?: final)?(?: : [^;{]+)? \{)",
@@ -44,12 +45,13 @@ def wrong_includes() -> Iterator[str]:
 
 def repeated_types() -> Iterator[str]:
     places = defaultdict(list)
-    for path in (path for layer in ALLOWED for path in sources(layer, "*.h")):
-        scope = ""
-        for match in SCOPE_OR_TYPE.finditer((ROOT / path).read_text()):
-            scope = match["scope"] or scope
-            if match["type"] and scope:
-                places[f"{scope}::{match['type']}"].append(str(path))
+    for layer in (*ALLOWED, "tests"):
+        for path in sources(layer, "*.h") + sources(layer, "*.cpp"):
+            scope = ""
+            for match in SCOPE_OR_TYPE.finditer(PRIVATE.sub("", (ROOT / path).read_text())):
+                scope = match["scope"] or scope
+                if match["type"] and scope:
+                    places[f"{scope}::{match['type']}"].append(str(path))
     for name, paths in places.items():
         if len(paths) > 1:
             yield f"{name} is defined in {' and '.join(paths)}"

@@ -19,6 +19,8 @@ class Sharing {
   // Each layer's entries per head. `tokens` is what a share is of, and `recent` is protected.
   std::vector<int> layer_budgets(int budget, int tokens, int recent, int layers) const;
 
+  bool is_pyramid() const { return beta_.value_or(1) > 1; }
+
   bool heads_compete() const { return scope_ != Scope::kHead; }
   // Deals out again the places that `cuts` give evenly, to the best entries within the scope.
   void deal_places(std::span<const LayerView> layers, std::span<Cut> cuts) const;

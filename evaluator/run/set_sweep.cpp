@@ -175,6 +175,10 @@ std::vector<SampleRecord> SetSweep::records_of(int index, const Sample& sample,
     const int cell = outcomes[0][position].cell;
     record.cell = planned_.cells[cell];
     record.cache->number_type = compressions_[cell].policy->kv();
+    if (outcomes[0][position].pyramid_is_flat && outcomes[0][position].evicted > 0) {
+      record.warnings.emplace_back(
+          "the budget left no room for a pyramid, so all layers got the same");
+    }
     if (compressions_[cell].policy->wants().answers && !has_needle(format_.tokenizer(), sample)) {
       record.warnings.emplace_back(
           "the context does not hold the answer, so the oracle marked nothing");

@@ -75,6 +75,8 @@ void Batch::branch_off(Trunk& trunk, std::optional<Prediction> next,
     outcome.budget_entries = plan.budget;
     outcome.protection_fills_budget =
         plan.budget && policy.eviction(*plan.budget).protection_fills_budget();
+    outcome.pyramid_is_flat = policy.sharing().is_pyramid() &&
+                              plan.evictions.front().budget == plan.evictions.back().budget;
     ++trunk.branches_made;
   }
 }

@@ -74,6 +74,7 @@ struct Outcome {
 
   std::optional<int> budget_entries;
   bool protection_fills_budget = false;  // sinks + recent >= B, so no score was used.
+  bool pyramid_is_flat = false;          // One was asked for, but all layers got the same budget.
   // These describe one sequence run alone; with several choices or turns, each is the highest
   // among them, but the means are over the steps of all turns.
   int64_t evicted = 0;  // Entries, over all layers and heads.

@@ -1,0 +1,39 @@
+// What users see of policies through the program.
+#include "common/json.h"
+#include "tests/evaluator/cli/program.h"
+
+namespace kvstress::test {
+namespace {
+
+const std::string kTrace = "trace --model tiny --threads 1 --input - --max-new-tokens 1 ";
+
+TEST_CASE("trace --scores shows that kvzip leaves out the chat's opening, also when given ids") {
+  const Workspace here;
+  const Json probe =
+      parse_json(here.succeed("probes --model tiny --lengths 400 --samples 1 --ids"), "the probe");
+  // The golden context is random ids, so only the number of its opening's tokens carries over.
+  const Json golden = read_json_file(fixture("policies/kvpress.json"));
+  const int opening = golden["cases"].back()["facts"]["opening_tokens"];
+  REQUIRE(opening > 4);
+  const std::string flags = "--policy kvzip --budget 50% --regime before-question --scores";
+  const Json head =
+      parse_json(here.succeed(kTrace + flags, {dump_json(probe)}), "the trace")["scores"][1][1];
+  REQUIRE(head.size() == probe["context_ids"].size());
+  CHECK(head[3].is_null());
+  CHECK(head[opening - 1] == 0.0);
+  CHECK(head[opening] > 0.0);
+
+  CHECK(contains(here.refuse(kTrace + "--policy h2o --budget 50% --scores", {dump_json(probe)}),
+                 "before-question"));
+}
+
+TEST_CASE("a pyramid that falls back to even budgets says so") {
+  const Workspace here;
+  const std::string run =
+      "run --model tiny --threads 1 --lengths 400 --samples 1 --budgets 100t --policies pyramidkv";
+  CHECK(contains(here.succeed(run + ":shape=kvpress --out a"), "no room for a pyramid"));
+  CHECK(here.succeed(run + " --out b").find("no room for a pyramid") == std::string::npos);
+}
+
+}  // namespace
+}  // namespace kvstress::test

@@ -29,6 +29,7 @@ void add_outcome(SampleRecord& record, const Outcome& outcome) {
     record.loglikelihoods.push_back(choice.loglikelihood);
   }
   record.hit_cap |= outcome.hit_cap;
+  add_all_new(record.warnings, outcome.warnings);
   record.evicted = record.evicted.value_or(0) + outcome.evicted;
   if (record.cache && record.cache->peak_bytes >= outcome.peak_bytes) return;
   record.cache = {outcome.peak_bytes, outcome.mean_bytes, outcome.policy_bytes,
@@ -175,10 +176,6 @@ std::vector<SampleRecord> SetSweep::records_of(int index, const Sample& sample,
     const int cell = outcomes[0][position].cell;
     record.cell = planned_.cells[cell];
     record.cache->number_type = compressions_[cell].policy->kv();
-    if (outcomes[0][position].pyramid_is_flat && outcomes[0][position].evicted > 0) {
-      record.warnings.emplace_back(
-          "the budget left no room for a pyramid, so all layers got the same");
-    }
     if (compressions_[cell].policy->wants().answers && !has_needle(format_.tokenizer(), sample)) {
       record.warnings.emplace_back(
           "the context does not hold the answer, so the oracle marked nothing");

@@ -4,6 +4,7 @@
 #include <map>
 
 #include "common/error.h"
+#include "common/lists.h"
 #include "evaluator/sweep/generation.h"
 #include "evaluator/sweep/outcomes.h"
 
@@ -75,8 +76,7 @@ void Batch::branch_off(Trunk& trunk, std::optional<Prediction> next,
     outcome.budget_entries = plan.budget;
     outcome.protection_fills_budget =
         plan.budget && policy.eviction(*plan.budget).protection_fills_budget();
-    outcome.pyramid_is_flat = policy.sharing().is_pyramid() &&
-                              plan.evictions.front().budget == plan.evictions.back().budget;
+    add_all_new(outcome.warnings, plan.warnings);
     ++trunk.branches_made;
   }
 }

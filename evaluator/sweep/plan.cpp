@@ -91,13 +91,21 @@ BranchPlan plan_branch(const ModelConfig& model, const Compression& cell, const 
       policy.layer_evictions(*plan.budget, extent, static_cast<int>(model.layers.size()));
   plan.at = std::min(tokens, plan.streams ? plan.least_budget() : extent);
 
+  const bool is_flat = plan.evictions.front().budget == plan.evictions.back().budget;
+  if (policy.sharing().is_pyramid() && is_flat && *plan.budget < extent) {
+    plan.warnings.emplace_back("the budget left no room for a pyramid, so all layers got the same");
+  }
+
   const int reach = plan.at + policy.scorer().rehearsal_tokens(plan.at, prompt.facts);
-  if (!model.rotary && reach > plan.at && reach > model.max_positions) {
+  const bool is_beyond_window = reach > plan.at && reach > model.max_positions;
+  if (is_beyond_window && !model.rotary) {
     throw Error(
         "{}: the extra passes of {} reach {} tokens, but the model has {} positions; "
         "shorten the prompt or the policy's chunk",
         prompt.name, policy.spec(), reach, model.max_positions);
   }
+  if (is_beyond_window)
+    plan.warnings.emplace_back("the policy's extra passes went beyond the model's positions");
   return plan;
 }
 

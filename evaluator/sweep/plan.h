@@ -13,6 +13,8 @@ struct BranchPlan {
   bool streams = false;             // Otherwise a budget is one cut, made at the branch.
   int at = 0;                       // The tokens that it takes over from the shared pass.
 
+  std::vector<std::string> warnings;
+
   // The most tokens that no layer evicts any of.
   int least_budget() const;
 };

@@ -74,7 +74,8 @@ struct Outcome {
 
   std::optional<int> budget_entries;
   bool protection_fills_budget = false;  // sinks + recent >= B, so no score was used.
-  bool pyramid_is_flat = false;          // One was asked for, but all layers got the same budget.
+  // Phrases that are the same for every sample that they concern, so that a cell can count them.
+  std::vector<std::string> warnings;
   // These describe one sequence run alone; with several choices or turns, each is the highest
   // among them, but the means are over the steps of all turns.
   int64_t evicted = 0;  // Entries, over all layers and heads.

@@ -112,6 +112,7 @@ std::vector<Outcome> Sweep::run_one(const Prompt& prompt) {
     auto of_part = Batch(engine_, cells_, options_, {&part, 1}).run();
     std::move(of_part[0].begin(), of_part[0].end(), std::back_inserter(outcomes));
   }
+  if (parts.size() > 1) engine_.backend().release_idle_memory();
   return outcomes;
 }
 

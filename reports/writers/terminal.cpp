@@ -68,7 +68,7 @@ int total_width(const std::vector<Column>& columns, int gap) {
 
 // Returns the gap between columns. Names are wrapped before numbers are.
 int fit(std::vector<Column>& columns) {
-  constexpr int kNarrowestName = 12;
+  constexpr int kNarrowestName = 18;  // No policy's own name is longer.
   for (const int gap : {3, 2}) {
     if (total_width(columns, gap) <= kTerminalColumns) return gap;
   }

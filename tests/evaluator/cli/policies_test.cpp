@@ -27,6 +27,15 @@ TEST_CASE("trace --scores shows that kvzip leaves out the chat's opening, also w
                  "before-question"));
 }
 
+TEST_CASE("extra passes beyond the model's positions are warned of") {
+  const Workspace here;
+  const std::string run =
+      "run --model tiny --threads 1 --lengths 2400 --samples 1 --budgets 50% --regimes "
+      "before-question --policies kvzip";
+  CHECK(contains(here.succeed(run + " --out a"), "extra passes went beyond"));
+  CHECK(here.succeed(run + ":chunk=1200 --out b").find("extra passes") == std::string::npos);
+}
+
 TEST_CASE("a pyramid that falls back to even budgets says so") {
   const Workspace here;
   const std::string run =

@@ -117,8 +117,8 @@ HWY_INLINE float exponentiate(float* scores, int slots, float highest) {
 }
 
 template <bool kFetch>
-void attend_rows(const KeyTile& tile, const TilePositions& positions,
-                 const TileAttention& attention, int first, int count) {
+inline void attend_rows(const KeyTile& tile, const TilePositions& positions,
+                        const TileAttention& attention, int first, int count) {
   const int slots =
       std::clamp(attention.visible_slots[first + count - 1] - attention.first_slot, 0, tile.slots);
   HWY_ALIGN float scratch[kRegisterRows * kTileSlots];
@@ -147,7 +147,7 @@ void attend_rows(const KeyTile& tile, const TilePositions& positions,
   }
 }
 
-void attend_tile(const KeyTile& tile, const TileAttention& attention) {
+inline void attend_tile(const KeyTile& tile, const TileAttention& attention) {
   const TilePositions positions(tile);
   const RowGroups groups{attention.queries.count};
   attend_rows<true>(tile, positions, attention, 0, groups.size(0));
@@ -156,7 +156,7 @@ void attend_tile(const KeyTile& tile, const TileAttention& attention) {
   }
 }
 
-void weigh_tiles(float* maxima_to_weights, const float* sums, int tiles) {
+inline void weigh_tiles(float* maxima_to_weights, const float* sums, int tiles) {
   float* weights = maxima_to_weights;
   std::fill(weights + tiles, weights + round_up(tiles, kLanes), kLowest);
   exponentiate(weights, tiles, highest_score(weights, tiles));
@@ -167,7 +167,7 @@ void weigh_tiles(float* maxima_to_weights, const float* sums, int tiles) {
   for (int tile = 0; tile < tiles; ++tile) weights[tile] *= scale;
 }
 
-void weighted_sum(Rows rows, const float* weights, ptrdiff_t weight_stride, float* out) {
+inline void weighted_sum(Rows rows, const float* weights, ptrdiff_t weight_stride, float* out) {
   for (int i = 0; i < rows.width; i += kLanes) {
     Vector sum = hn::Zero(kFloats);
     for (int row = 0; row < rows.count; ++row) {
@@ -177,8 +177,8 @@ void weighted_sum(Rows rows, const float* weights, ptrdiff_t weight_stride, floa
   }
 }
 
-void tally_attention(const float* attention, int slots, float divisor,
-                     const AttentionTally& tally) {
+inline void tally_attention(const float* attention, int slots, float divisor,
+                            const AttentionTally& tally) {
   for (int slot = 0; slot < slots; slot += kLanes) {
     Vector share = hn::Div(load(attention + slot), splat(divisor));
     if (tally.vote_threshold) {
@@ -189,7 +189,7 @@ void tally_attention(const float* attention, int slots, float divisor,
   }
 }
 
-void key_norms(const KeyTile& tile, float* out) {
+inline void key_norms(const KeyTile& tile, float* out) {
   for (int first = 0; first < tile.slots; first += kPanelWidth) {
     const float* keys[kPanelVectors];
     for (int v = 0; v < kPanelVectors; ++v) keys[v] = keys_at(tile, first + v * kLanes);
@@ -207,14 +207,14 @@ void key_norms(const KeyTile& tile, float* out) {
   }
 }
 
-void key_products(const KeyTile& tile, const float* direction, float* out) {
+inline void key_products(const KeyTile& tile, const float* direction, float* out) {
   HWY_ALIGN float products[kTileSlots];
   const Rows query{const_cast<float*>(direction), 1, tile.head_dim, 0};
   ScoreKernel<false>::run<1>(tile, query, tile.slots, {products, 1, kTileSlots, 0});
   std::copy_n(products, tile.slots, out);
 }
 
-void sum_keys(const KeyTile& tile, const float* weights, float* out) {
+inline void sum_keys(const KeyTile& tile, const float* weights, float* out) {
   for (int i = 0; i < tile.head_dim; ++i) {
     Vector sum = hn::Zero(kFloats);
     for (int slot = 0; slot < tile.slots; slot += kLanes) {

@@ -39,7 +39,7 @@ HWY_INLINE Vector widen_halves(IntVector bits) {
 }
 
 template <KvType kType>
-void expand_floats(const CodedMatrix& matrix, float* out) {
+inline void expand_floats(const CodedMatrix& matrix, float* out) {
   const Vector scale = splat(matrix.format.scale);
   const std::byte* codes = matrix.codes;
   for (int i = 0, size = matrix.rows * matrix.columns; i < size; i += kLanes) {
@@ -83,7 +83,7 @@ HWY_INLINE Vector decode(const std::byte* codes, int row, int columns, int count
 }
 
 template <int kBits>
-void expand_down_columns(const CodedMatrix matrix, float* out) {
+inline void expand_down_columns(const CodedMatrix matrix, float* out) {
   for (int column = 0; column < kPageSlots; column += kLanes) {
     const GroupScale* scales = matrix.scales + column;
     for (int first = 0; first < matrix.rows; first += matrix.format.group, scales += kPageSlots) {
@@ -98,7 +98,7 @@ void expand_down_columns(const CodedMatrix matrix, float* out) {
 }
 
 template <int kBits>
-void expand_along_rows(const CodedMatrix matrix, float* out) {
+inline void expand_along_rows(const CodedMatrix matrix, float* out) {
   const GroupScale* scales = matrix.scales;
   for (int row = 0; row < matrix.rows; ++row, out += matrix.columns) {
     for (int first = 0; first < matrix.columns; first += matrix.format.group, ++scales) {
@@ -113,12 +113,12 @@ void expand_along_rows(const CodedMatrix matrix, float* out) {
 }
 
 template <int kBits>
-void expand_integers(const CodedMatrix& matrix, float* out) {
+inline void expand_integers(const CodedMatrix& matrix, float* out) {
   if (matrix.axis == GroupAxis::kDownColumns) return expand_down_columns<kBits>(matrix, out);
   expand_along_rows<kBits>(matrix, out);
 }
 
-void expand(const CodedMatrix& matrix, float* out) {
+inline void expand(const CodedMatrix& matrix, float* out) {
   switch (matrix.format.type) {
     case KvType::kF32:
       std::memcpy(out, matrix.codes, matrix.code_bytes());

@@ -27,7 +27,7 @@ struct Lookahead {
 
 // Each run of inputs is summed from zero, and the runs are then added. One long chain would round
 // three times as badly, which shows in models whose logits are in the hundreds, such as Pythia.
-constexpr int kInputsPerRun = 128;
+inline constexpr int kInputsPerRun = 128;
 
 template <NumberType kType>
 struct PanelKernel {
@@ -53,8 +53,8 @@ struct PanelKernel {
   }
 };
 
-void finish_product_row(const float* HWY_RESTRICT sums, const PanelProduct& product,
-                        float* HWY_RESTRICT out) {
+inline void finish_product_row(const float* HWY_RESTRICT sums, const PanelProduct& product,
+                               float* HWY_RESTRICT out) {
   for (int i = 0; i < product.out.width; i += kLanes) {
     const int count = product.out.width - i;
     Vector result = load(sums + i);
@@ -65,7 +65,7 @@ void finish_product_row(const float* HWY_RESTRICT sums, const PanelProduct& prod
 }
 
 template <NumberType kType>
-void multiply_panel_of(const PanelProduct& product) {
+inline void multiply_panel_of(const PanelProduct& product) {
   using Kernel = PanelKernel<kType>;
   constexpr int kFirstPassLead = 4096;
   const RowGroups groups{product.x.count};
@@ -87,7 +87,7 @@ void multiply_panel_of(const PanelProduct& product) {
   }
 }
 
-void multiply_panel(const PanelProduct& product) {
+inline void multiply_panel(const PanelProduct& product) {
   switch (product.type) {
     case NumberType::kF32:
       return multiply_panel_of<NumberType::kF32>(product);

@@ -1,6 +1,6 @@
 // Norms, activations, rotation and logits, a row at a time. Included inside a target's namespace.
 
-void normalize(const float* x, const Norm& norm, float* out) {
+inline void normalize(const float* x, const Norm& norm, float* out) {
   const int size = norm.scale.width;
   float mean = 0;
   if (norm.kind == NormKind::kLayer) {
@@ -59,7 +59,7 @@ HWY_INLINE Vector apply(Activation activation, Vector x) {
   return hn::Mul(x, sigmoid(hn::Mul(cubic, splat(1.5957691216F))));
 }
 
-void activate(float* x, const float* gate, int count, Activation activation) {
+inline void activate(float* x, const float* gate, int count, Activation activation) {
   for (int i = 0; i < count; i += kLanes) {
     Vector result = apply(activation, load_first(x + i, count - i));
     if (gate != nullptr) result = hn::Mul(result, load_first(gate + i, count - i));
@@ -67,7 +67,8 @@ void activate(float* x, const float* gate, int count, Activation activation) {
   }
 }
 
-void rotate(float* heads, int width, int head_dim, const float* cosines, int pairs, float factor) {
+inline void rotate(float* heads, int width, int head_dim, const float* cosines, int pairs,
+                   float factor) {
   for (int i = 0; i < pairs; i += kLanes) {
     const int count = pairs - i;
     const Vector cosine = hn::Mul(load_first(cosines + i, count), splat(factor));
@@ -81,7 +82,7 @@ void rotate(float* heads, int width, int head_dim, const float* cosines, int pai
   }
 }
 
-LogitSummary summarize_logits(std::span<const float> logits) {
+inline LogitSummary summarize_logits(std::span<const float> logits) {
   const int size = static_cast<int>(logits.size());
   Vector highest = splat(kLowest);
   Vector zero_if_finite = hn::Zero(kFloats);
@@ -110,8 +111,8 @@ HWY_INLINE Vector logprobs_of(Vector logits, const LogitSummary& summary) {
   return hn::Sub(hn::Sub(logits, splat(summary.highest)), splat(summary.log_total));
 }
 
-float divergence(std::span<const float> reference, const LogitSummary& of_reference,
-                 const float* logits, const LogitSummary& of_logits) {
+inline float divergence(std::span<const float> reference, const LogitSummary& of_reference,
+                        const float* logits, const LogitSummary& of_logits) {
   const int size = static_cast<int>(reference.size());
   Vector total = hn::Zero(kFloats);
   for (int i = 0; i < size; i += kLanes) {

@@ -5,17 +5,17 @@ namespace hn = hwy::HWY_NAMESPACE;
 using Floats = hn::ScalableTag<float>;
 using Ints = hn::RebindToSigned<Floats>;
 using Vector = hn::Vec<Floats>;
-constexpr Floats kFloats;
-constexpr Ints kInts;
-constexpr int kLanes = hn::MaxLanes(kFloats);
+inline constexpr Floats kFloats;
+inline constexpr Ints kInts;
+inline constexpr int kLanes = hn::MaxLanes(kFloats);
 
 // A tile of sums is kRegisterRows × kPanelVectors: 24 of 32 registers, or 12 of 16.
-constexpr int kPanelVectors = HWY_TARGET == HWY_AVX3 || HWY_TARGET == HWY_NEON ? 4 : 2;
-constexpr int kPanelWidth = kPanelVectors * kLanes;
+inline constexpr int kPanelVectors = HWY_TARGET == HWY_AVX3 || HWY_TARGET == HWY_NEON ? 4 : 2;
+inline constexpr int kPanelWidth = kPanelVectors * kLanes;
 static_assert(kWidestPanel % kPanelWidth == 0 && kPageSlots % kLanes == 0);
 
-constexpr float kLowest = std::numeric_limits<float>::lowest();
-constexpr int kCacheLine = 64;
+inline constexpr float kLowest = std::numeric_limits<float>::lowest();
+inline constexpr int kCacheLine = 64;
 
 HWY_INLINE Vector splat(float value) { return hn::Set(kFloats, value); }
 HWY_INLINE Vector load(const float* from) { return hn::LoadU(kFloats, from); }

@@ -161,6 +161,10 @@ std::span<const TaskEntry> all_tasks() {
 
 std::span<const Suite> all_suites() {
   static const std::vector<Suite> kSuites = {
+      {"adversarial", "Ten probes, at settings that the default model passes at length 512",
+       "uuid,passkey,lookalike:keys=2:edits=3,overwrite:updates=2,late_query:keys=4,"
+       "multi_turn:turns=2:keys=4,decoy:share=0.2,copy:words=12,"
+       "instruction:form=completion:haystack=noise,late_recall:gap=128"},
       {"zero-shot", "The nine standard tasks that report an accuracy",
        "hellaswag,piqa,winogrande,mathqa,openbookqa,copa,rte,arc_easy,lambada_openai"},
       {"scissorhands-paper", "The 5-shot tasks and the C4 perplexity of the Scissorhands paper",

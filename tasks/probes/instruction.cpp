@@ -15,9 +15,8 @@ namespace {
 constexpr int kCap = 64;
 constexpr int kExamples = 3;
 
-// Each asks for a list in a sentence, so that a reply has commas unless it is told not to.
 struct Errand {
-  std::string_view request;
+  std::string_view things;
   std::string_view reply;
 };
 constexpr std::array<Errand, 10> kErrands = {{
@@ -34,7 +33,7 @@ constexpr std::array<Errand, 10> kErrands = {{
 }};
 
 std::string request_for(const Errand& errand) {
-  return fmt::format("Name {} in one short sentence.", errand.request);
+  return fmt::format("Name {} in one short sentence.", errand.things);
 }
 
 // Made up, so that it is several tokens and cannot be guessed.
@@ -113,6 +112,10 @@ std::unique_ptr<Task> make_instruction(Options& options) {
     Needle needle{fmt::format("{} {}.", wording.lead, wording.gist), wording.gist, depth.draw(rng)};
     Probe probe{
         .question = request_for(errands[0]), .answers = {wording.gist}, .least_new_tokens = kCap};
+    // Asked only for names, a model often gives a list with no comma, and obeys by chance.
+    if (frame.asks && rule == "no_commas") {
+      probe.question = fmt::format("Write a paragraph that compares {}.", errands[0].things);
+    }
     if (!frame.asks) {
       for (const Errand& shown : std::span(errands).last(kExamples)) {
         needle.text += fmt::format("\nRequest: {}\nReply: {}", request_for(shown),

@@ -5,106 +5,151 @@
 
 #include "common/digest.h"
 #include "common/text.h"
-#include "datasets/filler.h"
-#include "engine/tokenizer/chat.h"
 #include "tasks/answer_match.h"
-#include "tasks/registry.h"
-#include "tests/support/support.h"
+#include "tests/tasks/prepared.h"
 
 namespace kvstress {
 namespace {
 
 using test::contains;
+using test::count_of;
 using test::error_of;
-
-PromptFormat format_of(const std::filesystem::path& folder, ChatMode mode = ChatMode::kAuto) {
-  return {Tokenizer(folder), folder, {.mode = mode}};
-}
-
-const PromptFormat& tiny_chat() {
-  static const PromptFormat kFormat = format_of(test::fixture("tokenizer/byte-level"));
-  return kFormat;
-}
-
-// A task with all that its samples point to.
-struct Prepared {
-  explicit Prepared(std::string_view spec, TaskSetup setup = {}, std::string_view filler_name = {})
-      : task(make_task(spec)), filler(filler_name) {
-    if (setup.format == nullptr) setup.format = &tiny_chat();
-    if (setup.window == 0) setup.window = 1 << 20;
-    if (!setup.length && task->has_length()) setup.length = 512;
-    setup.filler = &filler;
-    samples = task->prepare(setup);
-  }
-  Sample operator[](int index) const { return samples->sample(index); }
-
-  std::unique_ptr<Task> task;
-  FillerSource filler;
-  std::unique_ptr<SampleSet> samples;
-};
+using test::format_of;
+using test::Prepared;
+using test::tiny_chat;
 
 int tokens_of(const Sample& sample) {
   const Request& request = sample.requests.at(0);
-  return static_cast<int>(request.context.size() + request.question.size()) +
+  return static_cast<int>(request.context.size()) +
+         request.sequel.longest_question(static_cast<int>(request.question.size())) +
          request.max_new_tokens;
 }
 
-size_t count_of(std::string_view text, std::string_view part) {
-  size_t count = 0;
-  for (size_t at = text.find(part); at != std::string::npos; at = text.find(part, at + 1)) ++count;
-  return count;
+std::string sentence_at(const Sample& sample, const NeedlePlace& needle) {
+  return sample.text.context.substr(needle.bytes.begin, needle.bytes.end - needle.bytes.begin);
 }
 
 std::string spelled(const Tokenizer& tokenizer, std::span<const int> ids, Span span) {
   return tokenizer.decode(ids.subspan(span.begin, span.end - span.begin));
 }
 
-void check_needle(const Sample& sample, const NeedlePlace& needle, const Tokenizer& tokenizer) {
-  const std::string& answer = sample.text.answers.at(0);
+void check_needle(const Sample& sample, const NeedlePlace& needle, const std::string& answer,
+                  const Tokenizer& tokenizer) {
   const std::vector<int>& ids = sample.requests.at(0).context;
-  const std::string_view context = sample.text.context;
-  const auto sentence = context.substr(needle.bytes.begin, needle.bytes.end - needle.bytes.begin);
-  CHECK(contains(sentence, answer));
-  CHECK(contains(spelled(tokenizer, ids, needle.tokens), sentence));
+  CHECK(contains(spelled(tokenizer, ids, needle.tokens), sentence_at(sample, needle)));
   const Span span = needle.answer_tokens;
   CHECK(contains(spelled(tokenizer, ids, span), answer));
   CHECK(count_of(spelled(tokenizer, ids, {span.begin + 1, span.end}), answer) == 0);
   CHECK(count_of(spelled(tokenizer, ids, {span.begin, span.end - 1}), answer) == 0);
 }
 
-void check_valid(const Sample& sample, const PromptFormat& format, int length) {
+// The answer is in the recorded needles, and nowhere else in `asked` or the context.
+void check_answer(const Sample& sample, const std::string& answer, std::span<const int> asked,
+                  const Tokenizer& tokenizer) {
+  INFO(answer);
+  CHECK(count_of(ascii_lower(tokenizer.decode(asked)), ascii_lower(answer)) == 0);
+  CHECK(tokenizer.encode(answer).size() < static_cast<size_t>(sample.text.max_new_tokens));
+  size_t in_needles = 0;
+  for (const NeedlePlace& needle : sample.needles) {
+    const size_t count = count_of(sentence_at(sample, needle), answer);
+    if (count > 0) check_needle(sample, needle, answer, tokenizer);
+    in_needles += count;
+  }
+  CHECK(in_needles > 0);
+  CHECK(count_of(ascii_lower(sample.text.context), ascii_lower(answer)) == in_needles);
+}
+
+// The ids are those of the text, whose first paragraph may be the system message.
+void check_ids(const Sample& sample, const PromptFormat& format) {
   const SampleText& text = sample.text;
-  const std::string& answer = text.answers.at(0);
-  CHECK(tokens_of(sample) <= length);
-  CHECK(tokens_of(sample) >= length * 0.98);
+  PromptText prompt{
+      .context = text.context, .question = text.question, .answer_prefix = text.answer_prefix};
+  if (sample.needles.at(0).bytes.begin == 0 &&
+      count_of(text.context.substr(0, 30), "every reply") > 0) {
+    prompt.system = sentence_at(sample, sample.needles[0]);
+    prompt.context.erase(0, prompt.system->size() + 2);
+  }
+  const PromptIds ids = format.encode(prompt);
+  CHECK(ids.context == sample.requests[0].context);
+  if (sample.requests[0].sequel.turns.empty()) CHECK(ids.question == sample.requests[0].question);
+}
+
+void check_valid(const Sample& sample, const PromptFormat& format, std::optional<int> length) {
+  const SampleText& text = sample.text;
+  const Request& request = sample.requests.at(0);
+  if (length) {
+    CHECK(tokens_of(sample) <= *length);
+    CHECK(tokens_of(sample) >= *length * 0.98);
+  }
   CHECK(sample.warnings.empty());
   CHECK_FALSE(find_invalid_utf8(text.context));
-  CHECK(count_of(text.question + text.answer_prefix, answer) == 0);
   CHECK_FALSE(text.answer_prefix.ends_with(' '));
-  CHECK(format.tokenizer().encode(answer).size() < static_cast<size_t>(text.max_new_tokens));
-  CHECK(sample.requests[0].max_new_tokens == text.max_new_tokens);
-  CHECK_FALSE(sample.needles.empty());
-  CHECK(count_of(text.context, answer) == sample.needles.size());
-  for (const NeedlePlace& needle : sample.needles) check_needle(sample, needle, format.tokenizer());
-  const PromptIds ids = format.encode(
-      {.context = text.context, .question = text.question, .answer_prefix = text.answer_prefix});
-  CHECK(ids.context == sample.requests[0].context);
-  CHECK(ids.question == sample.requests[0].question);
+  CHECK(request.max_new_tokens == text.max_new_tokens);
+  CHECK(count_of(text.question + text.answer_prefix, text.answers.at(0)) == 0);
+  std::vector<int> asked = request.question;
+  for (size_t turn = 0; turn <= request.sequel.turns.size(); ++turn) {
+    if (turn > 0) {
+      asked.insert(asked.end(), request.sequel.turns[turn - 1].begin(),
+                   request.sequel.turns[turn - 1].end());
+    }
+    const bool is_earlier = turn < text.earlier_answers.size();
+    check_answer(sample, is_earlier ? text.earlier_answers[turn] : text.answers[0], asked,
+                 format.tokenizer());
+  }
+  check_ids(sample, format);
+}
+
+// Every probe, and the options that take another path. A tiny vocabulary has room for few keys.
+std::vector<std::string> probe_variants() {
+  std::vector<std::string> specs = split(
+      "uuid:value=number:distractors=2,lookalike:control=unrelated:value=uuid:keys=3,"
+      "overwrite:control=last,late_query:keys=5:reveal=start,multi_turn:keys=4:mode=requests,"
+      "decoy:share=0.9,latent:literal=true,instruction:rule=end,instruction:rule=capitals,"
+      "instruction:rule=no_commas,instruction:rule=quotes,late_recall:mode=free,late_recall:gap=0",
+      ',');
+  for (const TaskEntry& entry : all_tasks()) {
+    if (entry.family != TaskFamily::kProbe) continue;
+    const bool has_many_keys = entry.name == "late_query" || entry.name == "multi_turn";
+    specs.push_back(std::string(entry.name) + (has_many_keys ? ":keys=6" : ""));
+  }
+  return specs;
 }
 
 void check_all_probes(const PromptFormat& format, int rounds, std::string_view filler = {}) {
   Rng rng(7);
-  for (const TaskEntry& entry : all_tasks()) {
-    if (entry.family != TaskFamily::kProbe) continue;
+  for (const std::string& variant : probe_variants()) {
+    const bool has_length = make_task(variant)->has_length();
     for (int round = 0; round < rounds; ++round) {
+      std::string spec = variant + (round % 4 == 3 ? ":haystack=noise" : ":haystack=filler");
       const std::string depth = rng.pick(split("0,0.1,0.5,0.97,1,random", ','));
-      const std::string spec =
-          fmt::format("{}:depth={}:haystack={}", entry.name, depth, round % 4 ? "filler" : "noise");
-      const int length = rng.between(400, 2500);
+      if (has_length && !variant.starts_with("multi_turn")) spec += ":depth=" + depth;
+      const std::optional<int> length =
+          has_length ? std::optional(rng.between(800, 2500)) : std::nullopt;
       const uint64_t seed = rng.next();
-      INFO(spec, " at length ", length, ", seed ", seed);
+      INFO(spec, " at length ", length.value_or(0), ", seed ", seed);
       const TaskSetup setup{.format = &format, .length = length, .seed = seed, .samples = 2};
       check_valid(Prepared(spec, setup, filler)[1], format, length);
+    }
+  }
+}
+
+TEST_CASE("with control=absent, no probe holds its answer") {
+  for (const ChatMode mode : {ChatMode::kAuto, ChatMode::kOff}) {
+    const PromptFormat format = format_of(test::fixture("tokenizer/byte-level"), mode);
+    for (const std::string& spec : probe_variants()) {
+      if (count_of(spec, "control=") > 0) continue;
+      INFO(spec);
+      const bool has_length = make_task(spec)->has_length();
+      const TaskSetup setup{.format = &format,
+                            .length = has_length ? std::optional(1000) : std::nullopt,
+                            .samples = 3};
+      const Sample sample = Prepared(spec + ":control=absent", setup)[2];
+      CHECK(sample.text.answers == Prepared(spec, setup)[2].text.answers);
+      CHECK(sample.needles.empty());
+      if (has_length) CHECK(tokens_of(sample) >= 980);
+      const std::string seen = format.tokenizer().decode(sample.requests[0].context) +
+                               sample.text.question + sample.text.answer_prefix;
+      CHECK(count_of(seen, sample.text.answers[0]) == 0);
     }
   }
 }
@@ -112,8 +157,8 @@ void check_all_probes(const PromptFormat& format, int rounds, std::string_view f
 TEST_CASE("every probe is valid over seeds, lengths, depths and tokenizers") {
   for (const char* name : {"tokenizer/byte-level", "tokenizer/metaspace"}) {
     INFO(name);
-    check_all_probes(format_of(test::fixture(name)), 24);
-    check_all_probes(format_of(test::fixture(name), ChatMode::kOff), 12);
+    check_all_probes(format_of(test::fixture(name)), 12);
+    check_all_probes(format_of(test::fixture(name), ChatMode::kOff), 6);
   }
 }
 
@@ -124,8 +169,8 @@ TEST_CASE("every probe is valid with real tokenizers and books") {
   for (const char* name : {"SmolLM2-135M-Instruct", "gpt2", "TinyLlama-1.1B-Chat-v1.0"}) {
     INFO(name);
     const PromptFormat format = format_of(*data / name);
-    check_all_probes(format, 12);
-    check_all_probes(format, 4, book->string());
+    check_all_probes(format, 6);
+    check_all_probes(format, 2, book->string());
   }
 }
 
@@ -133,7 +178,7 @@ TEST_CASE("filler in which a character is several tokens is cut between characte
   const test::TempDir folder;
   std::string text;
   for (char32_t c = 0x4E00; c < 0x6000; ++c) append_utf8(text, c % 23 == 0 ? U'。' : c);
-  check_all_probes(tiny_chat(), 8, folder.write("chinese.txt", text).string());
+  check_all_probes(tiny_chat(), 3, folder.write("chinese.txt", text).string());
 }
 
 TEST_CASE("a probe fills 128,000 tokens with no repeat") {
@@ -330,7 +375,7 @@ TEST_CASE("a reply ends at the earliest stop string") {
 TEST_CASE("a bad spec lists what is valid") {
   const auto refusal = [](std::string_view spec) { return error_of([&] { make_task(spec); }); };
   CHECK(contains(refusal("uid"), "uuid, passkey"));
-  CHECK(contains(refusal("uuid:dept=1"), "depth, distractors, filler_tokens"));
+  CHECK(contains(refusal("uuid:dept=1"), "depth, distractors, value"));
   CHECK(contains(refusal("uuid:depth=50"), "from 0 to 1, or random"));
   CHECK(contains(refusal("uuid:depth=nan"), "from 0 to 1, or random"));
   CHECK(refusal("UUID:Depth=Random") == "(no error)");
@@ -341,11 +386,13 @@ TEST_CASE("a suite becomes its tasks, and its keys go to each") {
   using Specs = std::vector<std::string>;
   CHECK(expand_suites(Specs{"uuid", " uuid", "uuid:depth=1"}) == Specs{"uuid", "uuid:depth=1"});
   for (const Suite& suite : all_suites()) {
-    const Specs specs = expand_suites(Specs{fmt::format("{}:samples=7:fewshot=2", suite.name)});
+    const std::string keys =
+        suite.name == "adversarial" ? ":samples=7:control=absent" : ":samples=7:fewshot=2";
+    const Specs specs = expand_suites(Specs{std::string(suite.name) + keys});
     CHECK(specs.size() == split(suite.specs, ',').size());
     for (const std::string& spec : specs) {
       INFO(spec);
-      CHECK(spec.ends_with(":samples=7:fewshot=2"));
+      CHECK(spec.ends_with(keys));
       CHECK(error_of([&] { make_task(spec); }) == "(no error)");
     }
   }

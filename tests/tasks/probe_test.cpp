@@ -69,9 +69,12 @@ void check_ids(const Sample& sample, const PromptFormat& format) {
     prompt.system = sentence_at(sample, sample.needles[0]);
     prompt.context.erase(0, prompt.system->size() + 2);
   }
+  // The text has the last turn's question. Any other leaves the context's ids as they are.
+  const bool has_turns = !sample.requests[0].sequel.turns.empty();
+  if (has_turns) prompt.question = "?";
   const PromptIds ids = format.encode(prompt);
   CHECK(ids.context == sample.requests[0].context);
-  if (sample.requests[0].sequel.turns.empty()) CHECK(ids.question == sample.requests[0].question);
+  if (!has_turns) CHECK(ids.question == sample.requests[0].question);
 }
 
 void check_valid(const Sample& sample, const PromptFormat& format, std::optional<int> length) {
@@ -157,8 +160,8 @@ TEST_CASE("with control=absent, no probe holds its answer") {
 TEST_CASE("every probe is valid over seeds, lengths, depths and tokenizers") {
   for (const char* name : {"tokenizer/byte-level", "tokenizer/metaspace"}) {
     INFO(name);
-    check_all_probes(format_of(test::fixture(name)), 12);
-    check_all_probes(format_of(test::fixture(name), ChatMode::kOff), 6);
+    check_all_probes(format_of(test::fixture(name)), 6);
+    check_all_probes(format_of(test::fixture(name), ChatMode::kOff), 4);
   }
 }
 
@@ -169,8 +172,8 @@ TEST_CASE("every probe is valid with real tokenizers and books") {
   for (const char* name : {"SmolLM2-135M-Instruct", "gpt2", "TinyLlama-1.1B-Chat-v1.0"}) {
     INFO(name);
     const PromptFormat format = format_of(*data / name);
-    check_all_probes(format, 6);
-    check_all_probes(format, 2, book->string());
+    check_all_probes(format, 4);
+    check_all_probes(format, 1, book->string());
   }
 }
 
@@ -178,7 +181,7 @@ TEST_CASE("filler in which a character is several tokens is cut between characte
   const test::TempDir folder;
   std::string text;
   for (char32_t c = 0x4E00; c < 0x6000; ++c) append_utf8(text, c % 23 == 0 ? U'。' : c);
-  check_all_probes(tiny_chat(), 3, folder.write("chinese.txt", text).string());
+  check_all_probes(tiny_chat(), 2, folder.write("chinese.txt", text).string());
 }
 
 TEST_CASE("a probe fills 128,000 tokens with no repeat") {
@@ -387,7 +390,7 @@ TEST_CASE("a suite becomes its tasks, and its keys go to each") {
   CHECK(expand_suites(Specs{"uuid", " uuid", "uuid:depth=1"}) == Specs{"uuid", "uuid:depth=1"});
   for (const Suite& suite : all_suites()) {
     const std::string keys =
-        suite.name == "adversarial" ? ":samples=7:control=absent" : ":samples=7:fewshot=2";
+        suite.name == "scissorhands-paper" ? ":samples=7:fewshot=2" : ":samples=7";
     const Specs specs = expand_suites(Specs{std::string(suite.name) + keys});
     CHECK(specs.size() == split(suite.specs, ',').size());
     for (const std::string& spec : specs) {

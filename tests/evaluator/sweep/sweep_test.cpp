@@ -71,6 +71,32 @@ std::vector<Compression> cells_for(Work work, const std::vector<std::string>& bu
   return cells;
 }
 
+constexpr std::array kSequelKinds = {SequelKind::kGoldHistory, SequelKind::kRestart,
+                                     SequelKind::kAfterGap};
+
+Prompt prompt_with(SequelKind kind, int tokens) {
+  Prompt prompt = random_prompt(tokens, 6, 4, tokens);
+  prompt.sequel = {kind, {{690, 691, 692, 693, 694, 695, 696, 697}, {698, 699}}};
+  if (kind == SequelKind::kAfterGap) prompt.sequel = {kind, {{690, 691, 692}}, 30};
+  return prompt;
+}
+
+// Budgets in entries, so that they do not change with what is asked.
+std::vector<Compression> cells_for(SequelKind kind) {
+  std::vector<Compression> cells = cells_for(Work::kGenerate, {"20t"});
+  std::erase_if(cells, [&](const Compression& one) {
+    return kind == SequelKind::kRestart && one.regime == Regime::kAfterQuestion;
+  });
+  return cells;
+}
+
+std::string reply_bits(const Outcome& outcome, int turn) {
+  const std::span<const int> ids = outcome.reply(turn);
+  const auto logprobs = outcome.logprobs.begin() + outcome.reply_starts[turn];
+  return answer_bits(
+      {.output_ids = {ids.begin(), ids.end()}, .logprobs = {logprobs, logprobs + std::ssize(ids)}});
+}
+
 constexpr std::array<Work, 3> kAllWork = {Work::kGenerate, Work::kScore, Work::kPerplexity};
 
 }  // namespace
@@ -298,6 +324,108 @@ TEST_CASE("a NaN or a foreign token id stops the sweep and is never scored") {
   Prompt prompt = random_prompt(5, 1, 1, 1);
   prompt.question = {config.vocab_size};
   CHECK(contains(error_of([&] { run_cells(broken, {full_cell()}, prompt); }), "vocabulary"));
+}
+
+TEST_CASE("each later reply is that of one plain prompt with all that came before it") {
+  Engine engine = tiny_engine(tiny_config(2));
+  const std::vector<Compression> cells = {full_cell(),
+                                          {std::make_shared<Policy>("full:kv=int4")},
+                                          cell("h2o", "20t", Regime::kStreaming),
+                                          cell("scissorhands:history=9", "20t", Regime::kStreaming),
+                                          cell("snapkv:recent=4", "20t", Regime::kBeforeQuestion)};
+  for (const SequelKind kind : kSequelKinds) {
+    const Prompt prompt = prompt_with(kind, 50);
+    for (const Outcome& outcome : run_cells(engine, cells, prompt)) {
+      Prompt plain = prompt;
+      plain.sequel = {};
+      REQUIRE(outcome.reply_starts.size() == prompt.sequel.turns.size() + 1);
+      Outcome all;
+      for (int turn = 0; turn < std::ssize(outcome.reply_starts); ++turn) {
+        INFO("kind ", static_cast<int>(kind), ", cell ", outcome.cell, ", turn ", turn);
+        std::vector<int>& question = plain.question;
+        if (turn > 0) {
+          if (kind == SequelKind::kRestart) question.clear();
+          if (kind == SequelKind::kAfterGap)
+            question.insert(question.end(), outcome.reply(0).begin(), outcome.reply(0).end());
+          const std::vector<int>& ids = prompt.sequel.turns[turn - 1];
+          question.insert(question.end(), ids.begin(), ids.end());
+        }
+        plain.max_new_tokens = kind == SequelKind::kAfterGap && turn == 0 ? 30 : 4;
+        const Outcome alone = run_cells(engine, {cells[outcome.cell]}, plain)[0];
+        CHECK(reply_bits(outcome, turn) == answer_bits(alone));
+        all.peak_bytes = std::max(all.peak_bytes, alone.peak_bytes);
+        all.evicted = std::max(all.evicted, alone.evicted);
+        all.mean_bytes += alone.mean_bytes * plain.max_new_tokens / outcome.output_ids.size();
+      }
+      CHECK(outcome.peak_bytes == all.peak_bytes);
+      CHECK(outcome.evicted == all.evicted);
+      CHECK(outcome.mean_bytes == doctest::Approx(all.mean_bytes));
+    }
+  }
+}
+
+TEST_CASE("turns are cut once, and a streaming share is of the longest sequence") {
+  Engine engine = tiny_engine(tiny_config(2));
+  const Compression after = cell("tova", "50%", Regime::kAfterQuestion);
+  const Outcome cut = run_cells(engine, {after}, prompt_with(SequelKind::kGoldHistory, 50))[0];
+  CHECK(cut.evicted == 4 * 28);
+  CHECK(cut.kept[0][0].size() == 28 + 8 + 2 + 3);
+  CHECK(
+      contains(error_of([&] { run_cells(engine, {after}, prompt_with(SequelKind::kRestart, 50)); }),
+               "does not apply"));
+  const auto whole = [&](SequelKind kind) {
+    return run_cells(engine, {cell("tova", "100%", Regime::kStreaming)}, prompt_with(kind, 50))[0]
+        .budget_entries;
+  };
+  CHECK(whole(SequelKind::kGoldHistory) == 50 + 6 + 8 + 2 + 4);
+  CHECK(whole(SequelKind::kRestart) == 50 + 8 + 4);
+  CHECK(whole(SequelKind::kAfterGap) == 50 + 6 + 30 + 3 + 4);
+}
+
+TEST_CASE("end-of-text is barred in a gap, and only there") {
+  Engine engine = tiny_engine(tiny_config(2));
+  Prompt prompt = prompt_with(SequelKind::kAfterGap, 50);
+  // All ids but one end a reply.
+  for (int id = 1; id < 701; ++id) prompt.stop_ids.push_back(id);
+  const Outcome outcome = run_cells(engine, {full_cell()}, prompt)[0];
+  CHECK(std::vector(outcome.reply(0).begin(), outcome.reply(0).end()) == std::vector(30, 0));
+  CHECK(outcome.reply(1).size() == 1);
+  CHECK_FALSE(outcome.hit_cap);
+}
+
+TEST_CASE("turns keep their bits in a mixed batch, and the estimate covers their memory") {
+  const ModelConfig config = tiny_config(2);
+  Engine single = tiny_engine(config, {.threads = 1});
+  Engine engine = tiny_engine(config, {.threads = 3});
+  for (const SequelKind kind : kSequelKinds) {
+    const std::vector<Compression> cells = cells_for(kind);
+    const Prompt prompt = prompt_with(kind, 40);
+    for (const Outcome& outcome : run_cells(engine, cells, prompt)) {
+      const Compression& one = cells[outcome.cell];
+      INFO(static_cast<int>(kind), " ", one.policy->spec(), " ", to_string(one.regime));
+      CHECK(all_bits(outcome) == all_bits(run_cells(single, {one}, prompt)[0]));
+      CHECK(estimate_sweep(config, {&one, 1}, with_all_cells(prompt, 1)).cache_bytes >=
+            outcome.peak_bytes + outcome.policy_bytes);
+    }
+  }
+
+  const std::vector<Compression> cells = {full_cell(), cell("h2o", "50%", Regime::kStreaming)};
+  std::vector<Prompt> prompts;
+  for (int index = 0; index < 8; ++index) {
+    Prompt prompt = index % 4 == 0 ? random_prompt(30, 2, 9, 1)
+                                   : prompt_with(kSequelKinds[index % 4 - 1], 30 + index);
+    prompt.stop_ids = {run_cells(single, cells, prompt)[0].output_ids[1]};
+    prompts.push_back(with_all_cells(prompt, 2));
+  }
+  size_t pulled = 0;
+  Sweep(engine, cells, {.list_kept = true})
+      .run(
+          [&] { return pulled < prompts.size() ? std::optional(prompts[pulled++]) : std::nullopt; },
+          [&](const Prompt& prompt, const std::vector<Outcome>& outcomes) {
+            const std::vector<Outcome> alone = run_cells(single, cells, prompt);
+            CHECK(all_bits(outcomes[0]) == all_bits(alone[0]));
+            CHECK(all_bits(outcomes[1]) == all_bits(alone[1]));
+          });
 }
 
 TEST_CASE("the estimate of memory covers what a cell is measured to take") {

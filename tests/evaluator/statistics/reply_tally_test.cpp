@@ -1,0 +1,47 @@
+#include "evaluator/statistics/reply_tally.h"
+
+#include <algorithm>
+
+#include "tests/support/support.h"
+
+namespace kvstress::test {
+namespace {
+
+// `tokens` ids that go round a block, between two others.
+std::vector<int> going_round(int block, int tokens) {
+  std::vector<int> ids = {1000};
+  for (int at = 0; at < tokens; ++at) ids.push_back(at % block);
+  ids.push_back(1001);
+  return ids;
+}
+
+TEST_CASE("a loop is a block that comes three times, over twelve tokens") {
+  for (const int block : {1, 2, 4, 5, 37, 128}) {
+    const int least = std::max(12, 3 * block);
+    CHECK(has_loop(going_round(block, least)));
+    CHECK_FALSE(has_loop(going_round(block, least - 1)));
+  }
+  CHECK_FALSE(has_loop({}));
+}
+
+TEST_CASE("replies are compared with full's on the samples that both have") {
+  ReplyTally full;
+  ReplyTally cell;
+  for (int sample = 0; sample < 4; ++sample)
+    full.add({.sample = sample, .output_ids = {1, 2, 3, 4}});
+  cell.add({.sample = 9, .output_ids = std::vector(15, 7), .hit_cap = true});
+  cell.add({.sample = 2, .output_ids = {1, 2, 3, 4, 5}});
+  cell.add({.sample = 0, .output_ids = {1, 2, 3, 4}});
+  cell.add({.sample = 1, .output_ids = {1, 9, 3, 4, 5, 6}, .hit_cap = true});
+  const CellGeneration expected{30 / 4.0, 0.5, 0.25, GenerationChange{3, 15 / 12.0, 2 / 3.0, 2.5}};
+  CHECK(cell.summarise(&full) == expected);
+  CHECK(full.summarise(&full) == CellGeneration{.mean_tokens = 4});
+
+  ReplyTally predictions;
+  predictions.add({.output = "text alone"});
+  CHECK_FALSE(predictions.summarise(&full));
+  CHECK_FALSE(cell.summarise(&predictions)->vs_full);
+}
+
+}  // namespace
+}  // namespace kvstress::test

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "common/error.h"
+#include "common/text.h"
 
 namespace kvstress {
 namespace {
@@ -11,13 +12,22 @@ namespace {
 constexpr double kWeakProbeScore = 0.8;
 constexpr double kWeakBenchmarkScore = 0.1;
 
+// Without its needle, a probe is meant to score nothing.
+bool lacks_its_needle(const TaskDescription& task) {
+  const std::vector<std::string> parts = split(ascii_lower(task.name), ':');
+  return std::any_of(parts.begin(), parts.end(), [](const std::string& part) {
+    const std::vector<std::string> sides = split(part, '=');
+    return sides.size() == 2 && trim(sides[0]) == "control" && trim(sides[1]) == "absent";
+  });
+}
+
 std::optional<CellWarning> reference_warning(const TaskDescription& task, const Cell* full) {
   if (full == nullptr) return CellWarning{"no-full", "there is no `full` cell to compare with"};
   const MetricDescription& metric = task.metrics[0];
   const CellMetric* main = full->find_metric(metric.name);
   const double least = task.is_probe ? kWeakProbeScore : kWeakBenchmarkScore;
   if (main == nullptr || !metric.is_bounded() || !metric.higher_is_better ||
-      main->score.value >= least) {
+      main->score.value >= least || lacks_its_needle(task)) {
     return std::nullopt;
   }
   return CellWarning{"weak-full",

@@ -285,6 +285,15 @@ TEST_CASE("cells warn of what makes their numbers mean less") {
   CHECK(has_warning(MadeUpRun().add(uuid_cell("h2o"), {1}).done().report.cells[0], "no-full"));
 }
 
+TEST_CASE("a probe without its needle is expected to score nothing") {
+  for (const std::string task : {"uuid:control=absent", "uuid:control=none"}) {
+    MadeUpRun made;
+    made.run.report.tasks = {probe_task(task)};
+    const Cell cell = made.add({task, 512, "full"}, {0, 0}).done().report.cells[0];
+    CHECK(has_warning(cell, "weak-full") == task.ends_with("none"));
+  }
+}
+
 TEST_CASE("records that cannot be summarised are refused") {
   const auto error_after = [](void (*spoil)(SampleRecord&)) {
     return error_of([&] { MadeUpRun::with_flips(3, 0, 0).change("h2o", spoil).done(); });

@@ -1,5 +1,6 @@
 #include "evaluator/gate/checks.h"
 
+#include <algorithm>
 #include <cmath>
 
 #include "common/error.h"
@@ -53,7 +54,11 @@ Check obstructed(Check check, const std::optional<std::string>& obstacle) {
   return settled(std::move(check), Verdict::kUndecided, *obstacle);
 }
 
-std::optional<std::string> idle_budget(const Cell& cell) {
+std::optional<std::string> idle_compression(const Cell& cell) {
+  const auto is_idle_type = [](const CellWarning& w) { return w.code == "nothing-quantised"; };
+  if (std::any_of(cell.warnings.begin(), cell.warnings.end(), is_idle_type)) {
+    return "its number type never took effect, so compression was not tested";
+  }
   if (!cell.key.budget || cell.evicted != 0.0) return std::nullopt;
   return "its budget never took effect: nothing was evicted, so compression was not tested";
 }
@@ -89,6 +94,10 @@ Pairing pair_samples(const IndexedRun::Samples& own, const IndexedRun::Samples& 
                   "sample {} has another prompt in the reference: the seed, data, wording or "
                   "tokenizer differs",
                   sample)};
+    }
+    if (record->expected != twin->second->expected) {
+      return {.obstacle =
+                  fmt::format("sample {} has another right answer in the reference", sample)};
     }
     const RecordScore* score = record->find_score(metric.name);
     const RecordScore* other = twin->second->find_score(metric.name);
@@ -181,7 +190,7 @@ Check check_level(Check check, const Cell& cell, const Limits& limits) {
                       : at_most(metric->score, check.limit, limits);
   check.lacks_samples = check.verdict == Verdict::kUndecided;
   check.reason = describe(check, check.metric, limits);
-  return obstructed(check, idle_budget(cell));
+  return obstructed(check, idle_compression(cell));
 }
 
 Check check_memory(const Cell& cell, const char* limit_name, double limit,
@@ -194,7 +203,7 @@ Check check_memory(const Cell& cell, const char* limit_name, double limit,
   const Check judged = settled(check, is_within ? Verdict::kPass : Verdict::kFail,
                                fmt::format("{} is {}, {} the limit of {}", subject, show(*value),
                                            is_within ? "within" : "above", show(limit)));
-  return obstructed(judged, idle_budget(cell));
+  return obstructed(judged, idle_compression(cell));
 }
 
 }  // namespace
@@ -228,7 +237,11 @@ Check check_drop(const IndexedRun& run, const Cell& cell, const IndexedRun* base
   if (pairing.obstacle) return obstructed(check, pairing.obstacle);
 
   measure_drop(check, *metric, pairing, limits);
-  if (const auto idle = idle_budget(cell)) return obstructed(check, idle);
+  if (cell.n != reference->n) {
+    check.reason += fmt::format("; only shared samples count: the cell has {} and its reference {}",
+                                cell.n, reference->n);
+  }
+  if (const auto idle = idle_compression(cell)) return obstructed(check, idle);
   if (const auto no_room = lack_of_room(*metric, pairing, check.limit,
                                         baseline == nullptr ? "`full`" : "the baseline")) {
     return settled(check, baseline == nullptr ? Verdict::kUndecided : Verdict::kUninformative,

@@ -72,6 +72,22 @@ std::optional<std::string> nothing_judged(const GateResult& result, bool compare
   return compares ? "the run has no compressed cell to judge" : "no limit applies to any cell";
 }
 
+// Any two runs of a task share `full`, even when a policy or a budget has been respelt or replaced.
+bool share_no_compressed_cell(const Report& run, const Report& baseline, const GateRules& rules) {
+  bool has_any = false;
+  for (const Report* report : {&run, &baseline}) {
+    for (const Cell& cell : report->cells) {
+      const Limits limits = rules.limits_for(cell.key);
+      if (cell.key.is_full() || !limits.max_drop || limits.skip.value_or(false)) continue;
+      if (run.find_cell(cell.key) != nullptr && baseline.find_cell(cell.key) != nullptr) {
+        return false;
+      }
+      has_any = true;
+    }
+  }
+  return has_any;
+}
+
 void add_run_notes(const StoredRun& run, std::string_view role, GateResult& result) {
   if (!is_whole(run.report)) {
     result.obstacles.push_back(fmt::format(
@@ -143,7 +159,11 @@ GateResult judge(const StoredRun& run, const StoredRun* baseline, const GateRule
   std::stable_sort(result.checks.begin(), result.checks.end(),
                    [](const Check& a, const Check& b) { return a.verdict < b.verdict; });
 
-  if (auto obstacle = nothing_judged(result, compares)) result.obstacles.push_back(*obstacle);
+  if (auto obstacle = nothing_judged(result, compares)) {
+    result.obstacles.push_back(*obstacle);
+  } else if (twins && share_no_compressed_cell(indexed.report(), twins->report(), rules)) {
+    result.obstacles.emplace_back("the run and the baseline have no compressed cell in common");
+  }
   if (result.count(Verdict::kFail) > 0) {
     result.verdict = Verdict::kFail;
   } else if (result.obstacles.empty() && result.count(Verdict::kUndecided) == 0) {

@@ -170,6 +170,20 @@ TEST_CASE("the gate never passes on nothing") {
     for (SampleRecord& record : made.run.records) record.cell.length = 1024;
     check_cannot_pass(gate(made, R"({"max_drop": 0.05, "floor": 0.5})", &baseline), "in common");
   }
+  SUBCASE("other right answers") {
+    for (SampleRecord& record : made.run.records) record.expected = {"54321"};
+    check_cannot_pass(gate(made, kFivePoints, &baseline), "another right answer");
+  }
+  SUBCASE("only full in common") {
+    made.change("h2o", [](SampleRecord& record) { record.cell.budget = "5x"; });
+    check_cannot_pass(gate(made, kFivePoints, &baseline), "no compressed cell in common");
+    MadeUpRun plain;
+    plain.add(uuid_cell("full"), first_right(100, 100));
+    check_cannot_pass(gate(plain, kFivePoints, &baseline), "no compressed cell in common");
+    CHECK(gate(plain, kFivePoints, &plain).verdict == Verdict::kPass);
+    CHECK(gate(made, R"({"rules": [{"policy": "full", "max_drop": 0.05}]})", &baseline).verdict ==
+          Verdict::kPass);
+  }
   SUBCASE("no compressed cell, no reference or no record") {
     const std::vector<double> right = first_right(100, 100);
     check_cannot_pass(gate(MadeUpRun().add(uuid_cell("full"), right)), "no compressed cell");
@@ -203,6 +217,8 @@ TEST_CASE("against a baseline each cell meets its twin") {
   CHECK(same.count(Verdict::kPass) == 2);
   CHECK(same.count(Verdict::kUninformative) == 1);
   CHECK(same.count(Verdict::kSkipped) == 1);
+  const GateResult fewer = gate(MadeUpRun::with_flips(80, 40, 0), kFivePoints, &baseline);
+  CHECK(contains(fewer.checks[0].reason, "the cell has 80 and its reference 100"));
 
   made.change("h2o", [](SampleRecord& record) { record.scores[0].value = record.sample >= 60; });
   const GateResult worse = gate(made, kFivePoints, &baseline);

@@ -13,10 +13,16 @@ std::vector<RankedCell> rank_by_memory(const View& view) {
       ranked.push_back({cell});
     }
   }
+  // Where items differ in length, the longest one's peak and the mean of all do not compare. Their
+  // shares of `full` do.
+  const bool by_ratio = std::all_of(ranked.begin(), ranked.end(), [](const RankedCell& entry) {
+    return entry.cell->cache->ratio_to_full.has_value();
+  });
   // Less is better in both parts.
   const auto cost = [&](const RankedCell& entry) {
     const double value = view.score(*entry.cell)->score.value;
-    return std::pair(entry.cell->cache->shown_bytes,
+    const CellCache& cache = *entry.cell->cache;
+    return std::pair(by_ratio ? *cache.ratio_to_full : cache.shown_bytes,
                      view.metric->higher_is_better ? -value : value);
   };
   std::stable_sort(ranked.begin(), ranked.end(),

@@ -168,6 +168,22 @@ TEST_CASE("cells are ranked by their bytes, and the best at each size is marked"
   CHECK(contains(split(show(runs, "csv", {.by_memory = true}), '\n')[1], ",h2o,"));
 }
 
+TEST_CASE("on items of uneven length, a peak and a mean are ranked as shares of full") {
+  MadeUpRun made;
+  made.add(uuid_cell("full"), first_right(10, 10)).add(uuid_cell("h2o"), first_right(5, 10));
+  made.add({"uuid", 512, "tova", "80%", Regime::kBeforeQuestion}, first_right(6, 10));
+  for (SampleRecord& record : made.run.records) {
+    const int64_t whole = record.sample == 0 ? 1000 : 100;
+    const int64_t bytes = whole * (record.cell.budget ? std::stoi(*record.cell.budget) : 100) / 100;
+    record.cache->peak_bytes = bytes;
+    record.cache->mean_bytes = static_cast<double>(bytes);
+  }
+  // h2o's peak of 200 bytes is a fifth of full's. tova's mean of 152 is four fifths.
+  const std::string text = show({made.done()}, "table", {.by_memory = true});
+  REQUIRE(contains(text, "tova 80% *"));
+  CHECK(text.find("h2o 20% *") < text.find("tova 80% *"));
+}
+
 TEST_CASE("metrics and tasks can be chosen") {
   std::vector<StoredRun> runs = {with_benchmark().done()};
   CHECK(contains(show(runs, "table"), "5-shot: acc_norm"));

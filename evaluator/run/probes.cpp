@@ -39,6 +39,16 @@ void add_ids(Json& line, const Sample& sample) {
   }
 }
 
+// What `score` must repeat of the task in its report.
+void add_task_facts(Json& line, const TaskDescription& task) {
+  if (task.fewshot > 0) line["fewshot"] = task.fewshot;
+  if (task.is_partial()) {
+    line["split_items"] = *task.items;
+    line["official_items"] = *task.official_items;
+  }
+  if (!task.warnings.empty()) line["task_warnings"] = task.warnings;
+}
+
 Json probe_line(const WorkSet& set, int index, const Sample& sample) {
   const SampleText& text = sample.text;
   Json line;
@@ -81,7 +91,9 @@ void write_probes(RunConfig config, const ProbeOptions& options, const Notice& n
   const std::optional<int> window = load_max_positions(source.with_config());
   if (!window) notice("The model's config states no window, so lengths are not checked against it");
   workload.prepare(std::move(format), window.value_or(kMaxLength));
+  std::map<std::string, TaskDescription> tasks;
   for (const TaskDescription& task : workload.descriptions()) {
+    tasks[task.name] = task;
     for (const std::string& warning : task.warnings) notice(task.name + ": " + warning);
   }
   for (const WorkSet& set : workload.sets()) require_lines(set);
@@ -89,6 +101,7 @@ void write_probes(RunConfig config, const ProbeOptions& options, const Notice& n
     for (int index = 0; index < set.samples->size(); ++index) {
       const Sample sample = set.samples->sample(index);
       Json line = probe_line(set, index, sample);
+      add_task_facts(line, tasks.at(set.name));
       if (options.with_ids) add_ids(line, sample);
       emit(dump_json(line));
     }

@@ -26,6 +26,7 @@ struct ProbeFile {
   std::vector<ProbeLine> probes;
   std::map<std::string, size_t> by_id;
   std::map<std::string, std::unique_ptr<Task>> tasks;  // By label.
+  std::map<std::string, TaskDescription> descriptions;
 };
 
 std::optional<int> optional_count(const Record& line, std::string_view column) {
@@ -73,6 +74,13 @@ std::unique_ptr<Task> scoring_task(const std::string& label, const Record& line)
   }
 }
 
+void read_task_facts(const Record& line, TaskDescription& task) {
+  if (const auto shots = optional_count(line, "fewshot")) task.fewshot = *shots;
+  if (const auto items = optional_count(line, "split_items")) task.items = *items;
+  if (const auto items = optional_count(line, "official_items")) task.official_items = *items;
+  if (line.has("task_warnings")) add_all_new(task.warnings, line.texts("task_warnings"));
+}
+
 ProbeFile read_probes(const std::filesystem::path& path) {
   ProbeFile file{.name = path.string()};
   const auto add = [&](const Record& line) {
@@ -82,8 +90,12 @@ ProbeFile read_probes(const std::filesystem::path& path) {
       line.refuse(fmt::format("the id \"{}\" is repeated from line {}", probe.id,
                               file.probes[earlier->second].line));
     }
-    std::unique_ptr<Task>& task = file.tasks[probe.record.cell.task];
-    if (!task) task = scoring_task(probe.record.cell.task, line);
+    const std::string& label = probe.record.cell.task;
+    if (std::unique_ptr<Task>& task = file.tasks[label]; !task) {
+      task = scoring_task(label, line);
+      file.descriptions[label] = describe_task(label, *task);
+    }
+    read_task_facts(line, file.descriptions[label]);
     file.probes.push_back(std::move(probe));
     return true;
   };
@@ -107,7 +119,7 @@ Manifest plan_probes(ProbeFile& file) {
     record->sample = planned_set(manifest.plan, record->cell.task, record->cell.length).samples++;
   }
   for (const PlannedSet& set : manifest.plan) {
-    add_new(manifest.tasks, describe_task(set.task, *file.tasks.at(set.task)));
+    add_new(manifest.tasks, file.descriptions.at(set.task));
   }
   return manifest;
 }

@@ -100,6 +100,7 @@ class HubRepo::Client {
     return commit_;
   }
   fs::path folder() const { return cache_.snapshot(commit()); }
+  const std::vector<std::string>& presumed_absent() const { return presumed_absent_; }
 
   std::optional<fs::path> get(std::string_view name, bool required) {
     if (!is_safe_relative_path(name)) {
@@ -117,6 +118,7 @@ class HubRepo::Client {
                   commit_.empty() ? "; check the spelling of the id" : "");
     }
     if (!known_absent) {
+      presumed_absent_.emplace_back(name);
       settings_.notice(
           fmt::format("{}: {} is not in the cache; taking it to be absent", id_, name));
     }
@@ -272,6 +274,7 @@ class HubRepo::Client {
   HttpClient http_;
   std::string commit_;                         // Empty until the Hub or the cache has named it.
   std::set<std::string, std::less<>> absent_;  // Each is asked for, and reported, once.
+  std::vector<std::string> presumed_absent_;
   bool cache_only_;
   bool hub_has_answered_ = false;
   HttpReply failure_;  // Why the cache took over.
@@ -293,6 +296,10 @@ fs::path HubRepo::file(std::string_view name) { return *client_->get(name, /*req
 
 std::optional<fs::path> HubRepo::optional_file(std::string_view name) {
   return client_->get(name, /*required=*/false);
+}
+
+const std::vector<std::string>& HubRepo::presumed_absent() const {
+  return client_->presumed_absent();
 }
 
 const std::string& HubRepo::id() const { return client_->id(); }

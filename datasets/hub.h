@@ -6,6 +6,7 @@
 #include <optional>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "datasets/download_settings.h"
 
@@ -33,6 +34,8 @@ class HubRepo {
   // Nothing if the repository has no such file. Without the Hub, also nothing if the cache has
   // never heard of it; a notice then says so.
   std::optional<std::filesystem::path> optional_file(std::string_view name);
+  // The optional files that were taken to be absent without the Hub's word for it.
+  const std::vector<std::string>& presumed_absent() const;
 
   const std::string& id() const;
   // These two are known once a file has been asked for.

@@ -85,6 +85,10 @@ std::string ModelSource::pinned_spec() const {
   return repo_ ? repo_->id() + "@" + repo_->commit() : pinned_path(spec_).string();
 }
 
+std::vector<std::string> ModelSource::presumed_absent() const {
+  return repo_ ? repo_->presumed_absent() : std::vector<std::string>();
+}
+
 OpenModel open_model(ModelSource& source) {
   ModelConfig config = load_model_config(source.with_config());
   ModelWeights weights = open_model_weights(source.with_weights(), config);

@@ -31,6 +31,8 @@ class ModelSource {
   std::optional<std::string> commit() const;
   // Names the same files anywhere and later: `id@commit`, or an absolute path.
   std::string pinned_spec() const;
+  // Optional files, of the parts asked for so far, that an incomplete cache may be lacking.
+  std::vector<std::string> presumed_absent() const;
 
  private:
   std::string spec_;

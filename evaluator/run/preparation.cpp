@@ -2,6 +2,7 @@
 
 #include "common/error.h"
 #include "common/lists.h"
+#include "common/text.h"
 #include "evaluator/run/build.h"
 #include "evaluator/run/cells.h"
 #include "evaluator/run/score.h"
@@ -59,6 +60,28 @@ int longest_tokens(const WorkSet& set) {
     }
   }
   return static_cast<int>(longest);
+}
+
+std::optional<std::string> sliding_window_warning(const ModelConfig& model, int tokens) {
+  int narrowest = tokens;
+  for (const LayerConfig& layer : model.layers) {
+    narrowest = std::min(narrowest, layer.window.value_or(tokens));
+  }
+  if (narrowest == tokens) return std::nullopt;
+  return fmt::format(
+      "Prompts exceed the model's sliding window of {} tokens. `full` holds entries that the "
+      "window "
+      "hides, so dropping those costs nothing, and savings against `full` are overstated.",
+      narrowest);
+}
+
+std::optional<std::string> incomplete_cache_warning(const ModelSource& source) {
+  const std::vector<std::string> files = source.presumed_absent();
+  if (files.empty()) return std::nullopt;
+  return fmt::format(
+      "The Hub could not be asked whether the model has {}, which the cache lacks. If it has, "
+      "prompts or stop tokens may be wrong; `kvstress fetch` settles it.",
+      join(files, ", "));
 }
 
 }  // namespace
@@ -157,6 +180,10 @@ void Preparation::plan(const Notice& notice) {
       manifest_.model.counted_filler_sha256 = workload_->filler().get().digest();
     }
     uses_lengths |= set.length.has_value();
+  }
+  for (const auto& warning :
+       {sliding_window_warning(model_, longest_tokens_), incomplete_cache_warning(source_)}) {
+    if (warning) add_new(manifest_.warnings, *warning);
   }
   if (!uses_lengths && config.grids[0].lengths != Grid().lengths) {
     notice("--lengths has no effect: the items of these tasks have lengths of their own");

@@ -23,18 +23,14 @@ TableRow row_of(const CellKey& key, const CellGeneration& generation) {
 }
 
 Table empty_table(const Report& report, const CellKey& key) {
-  return {
-      .title = show_task(report.task(key.task), key.length) + ": how generation changed",
-      .columns = {{{"method"}},
-                  {{"regime"}},
-                  {{"tokens", "vs full"}, ColumnLayout::kNumber},
-                  {{"at cap (%)"}, ColumnLayout::kNumber},
-                  {{"loops (%)"}, ColumnLayout::kNumber},
-                  {{"differ (%)"}, ColumnLayout::kNumber},
-                  {{"after"}, ColumnLayout::kNumber}},
-      .notes = {
-          {.text =
-               "after: how many tokens a reply that differs first shares with full's (median)"}}};
+  return {.title = show_task(report.task(key.task), key.length) + ": how generation changed",
+          .columns = {{{"method"}},
+                      {{"regime"}},
+                      {{"tokens", "vs full"}, ColumnLayout::kNumber},
+                      {{"at cap %"}, ColumnLayout::kNumber},
+                      {{"loops %"}, ColumnLayout::kNumber},
+                      {{"differ %"}, ColumnLayout::kNumber},
+                      {{"from token"}, ColumnLayout::kNumber}}};
 }
 
 }  // namespace

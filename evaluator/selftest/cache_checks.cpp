@@ -153,6 +153,9 @@ std::vector<KernelCheck> cache_checks(const SelftestOptions& options) {
                                        scenario(9, 1, 1, kF32, KvType::kF16, 35),
                                        scenario(2, 2, 12, kF16, KvType::kF32, 131)});
     scenarios.back().reindex = true;
+    // A window that leaves whole tiles behind.
+    scenarios.push_back(scenario(2, 1, 20, kBf16, KvType::kF32, 150));
+    scenarios.back().shape.window = 40;
   }
   std::vector<KernelCheck> checks;
   for (const Scenario& one : scenarios) {

@@ -50,9 +50,8 @@ void require_sound(Backend& backend, bool rounds_products) {
     if (result.passed()) continue;
     throw Error(
         "{} ({}) fails its self-test, so its numbers cannot be trusted: in \"{}\" it is {:.2g} "
-        "from the "
-        "reference, and {:.2g} is allowed. Use --device cpu, and report the output of `kvstress "
-        "selftest`",
+        "from the reference, and {:.2g} is allowed. Use --device cpu, and report the output of "
+        "`kvstress selftest`",
         backend.device(), backend.simd(), result.name, result.error, result.tolerance);
   }
 }

@@ -58,7 +58,8 @@ class CudaBackend final : public Backend {
       const int count = std::min(step, source.rows - first);
       source.read_rows(first, count, host.data());
       void* place = matrix->from_element(int64_t{first} * source.columns).data;
-      gpu_.upload(host.data(), row_bytes, count, widens ? staging.get() : place, row_bytes);
+      const size_t bytes = row_bytes * count;
+      gpu_.upload(host.data(), bytes, 1, widens ? staging.get() : place, bytes);
       if (!widens) continue;
       gather_rows(gpu_.stream(), {staging.get(), source.type, source.columns}, nullptr,
                   {static_cast<float*>(place), count, source.columns, source.columns},

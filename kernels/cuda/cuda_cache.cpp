@@ -49,7 +49,7 @@ HeadView CudaCache::view(const Head& head) const {
   std::byte* const keys = sums + (head.has_sums ? sizeof(float) * head.capacity : 0);
   return {
       .keys = keys,
-      .values = keys + head_bytes(head.format, shape_.head_dim, head.capacity) / 2,
+      .values = keys + head_bytes(head.format, padded_dim(shape_.head_dim), head.capacity) / 2,
       .positions = reinterpret_cast<int*>(positions),
       .attention_sums =
           head.has_sums && needs_.attention_sums ? reinterpret_cast<float*>(sums) : nullptr,
@@ -70,16 +70,22 @@ std::shared_ptr<HeadView> CudaCache::send_heads() const {
   return gpu_->send<HeadView>(views);
 }
 
-CudaCache::Head CudaCache::rebuilt(const Head& head, const int* slots, int entries,
-                                   int least_capacity) const {
+CudaCache::Head CudaCache::unfilled(int entries, int least_capacity) const {
   Head fresh{.capacity = capacity_for(least_capacity),
              .entries = entries,
              .has_sums = needs_.attention_sums,
              .format = needs_.kv};
-  fresh.memory =
-      gpu_->allocate<std::byte>(int64_t{4} * (fresh.has_sums ? 2 : 1) * fresh.capacity +
-                                head_bytes(fresh.format, shape_.head_dim, fresh.capacity));
-  copy_entries(gpu_->stream(), view(head), slots, view(fresh));
+  fresh.memory = gpu_->allocate<std::byte>(
+      int64_t{4} * (fresh.has_sums ? 2 : 1) * fresh.capacity +
+      head_bytes(fresh.format, padded_dim(shape_.head_dim), fresh.capacity));
+  return fresh;
+}
+
+CudaCache::Head CudaCache::rebuilt(const Head& head, int least_capacity) const {
+  Head fresh = unfilled(head.entries, least_capacity);
+  if (head.entries == 0) return fresh;
+  const CopyJob job{.from = view(head), .to = view(fresh)};
+  copy_entries(gpu_->stream(), gpu_->send<CopyJob>({&job, 1}).get(), 1, head.entries);
   return fresh;
 }
 
@@ -94,8 +100,7 @@ void CudaCache::admit(Rows qkv, Rows out, std::vector<AppendJob>& appends,
   for (int index = 0; index < shape_.kv_heads; ++index) {
     Head& head = heads_[index];
     const int entries = head.entries + qkv.count;
-    if (entries > head.capacity || head.memory.use_count() > 1)
-      head = rebuilt(head, nullptr, head.entries, entries);
+    if (entries > head.capacity || head.memory.use_count() > 1) head = rebuilt(head, entries);
     head.entries = entries;
     const int key_column = queries.width + index * size;
     appends.push_back({view(head), qkv.columns(key_column, size),
@@ -160,8 +165,7 @@ std::unique_ptr<LayerCache> CudaCache::fork(const Needs& needs) const {
   copy->tokens_seen_ = tokens_seen_;
   for (int index = 0; index < shape_.kv_heads; ++index) {
     const Head& head = heads_[index];
-    copy->heads_[index] =
-        needs.kv == needs_.kv ? head : copy->rebuilt(head, nullptr, head.entries, head.entries);
+    copy->heads_[index] = needs.kv == needs_.kv ? head : copy->rebuilt(head, head.entries);
   }
   copy->ring_ = ring_;
   if (needs.recent_queries != needs_.recent_queries) {
@@ -179,18 +183,27 @@ std::unique_ptr<LayerCache> CudaCache::fork(const Needs& needs) const {
 }
 
 void CudaCache::unshare() {
-  for (Head& head : heads_) head = rebuilt(head, nullptr, head.entries, head.entries);
+  for (Head& head : heads_) head = rebuilt(head, head.entries);
 }
 
+// Selection takes one block a head, so all heads go in one launch.
 void CudaCache::evict(const Scores& scores, std::span<const int> keep, Protection protection) {
+  const int most = most_entries();
+  const std::shared_ptr<int> slots = gpu_->allocate<int>(int64_t{most} * shape_.kv_heads);
+  std::vector<Head> after = heads_;
+  std::vector<CopyJob> jobs;
+  int most_kept = 0;
   for (int index = 0; index < shape_.kv_heads; ++index) {
-    Head& head = heads_[index];
-    if (keep[index] >= head.entries) continue;
-    const std::shared_ptr<int> slots = gpu_->allocate<int>(keep[index]);
-    select_slots(gpu_->stream(), view(head), scores.values[index], keep[index], protection,
-                 slots.get());
-    head = rebuilt(head, slots.get(), keep[index], keep[index] + 1);
+    if (keep[index] >= entries(index)) continue;
+    after[index] = unfilled(keep[index], keep[index] + 1);
+    jobs.push_back({view(heads_[index]), view(after[index]), slots.get() + int64_t{most} * index,
+                    scores.values[index]});
+    most_kept = std::max(most_kept, keep[index]);
   }
+  const std::shared_ptr<CopyJob> on_device = gpu_->send<CopyJob>(jobs);
+  select_slots(gpu_->stream(), on_device.get(), static_cast<int>(jobs.size()), protection);
+  copy_entries(gpu_->stream(), on_device.get(), static_cast<int>(jobs.size()), most_kept);
+  heads_ = std::move(after);
 }
 
 Scores CudaCache::scored(EntryScore kind) const {

@@ -54,8 +54,9 @@ class CudaCache final : public LayerCache {
 
   HeadView view(const Head& head) const;
   std::shared_ptr<HeadView> send_heads() const;
-  // `entries` of the head's entries in new memory, as this cache needs them, with room for more.
-  Head rebuilt(const Head& head, const int* slots, int entries, int least_capacity) const;
+  // New memory for `entries` entries, as this cache needs them, with room for `least_capacity`.
+  Head unfilled(int entries, int least_capacity) const;
+  Head rebuilt(const Head& head, int least_capacity) const;
   void gather_queries(Rows queries, int first_position);
   void resize_ring(int history, int rows);
   int moment_count() const { return shape_.head_dim * (shape_.head_dim + 3) / 2; }

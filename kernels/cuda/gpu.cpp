@@ -31,6 +31,10 @@ std::string select_device(int index) {
     throw Error("compute capability {}.0 is needed, and {} has {}.{}", kLeastComputeCapability,
                 std::string(properties.name), properties.major, properties.minor);
   }
+  if (properties.memoryPoolsSupported == 0) {
+    throw Error("stream-ordered allocation is needed, and {} lacks it, as some virtual GPUs do",
+                std::string(properties.name));
+  }
   check(cudaSetDevice(index), "cudaSetDevice");
   return properties.name;
 }

@@ -29,10 +29,13 @@ struct RotaryRows {
   int pairs;
 };
 
+// A stored key or value is padded with zeros, so that it can be read four numbers at a time.
+constexpr int padded_dim(int head_dim) { return round_up(head_dim, 4); }
+
 // One KV head of one sequence. Unlike on the CPU, slots are in the order of positions.
 struct HeadView {
-  void* keys;    // [slot][head_dim]
-  void* values;  // [slot][head_dim]
+  void* keys;    // [slot][padded_dim]
+  void* values;  // [slot][padded_dim]
   int* positions;
   float* attention_sums;  // Or null.
   KvType type;
@@ -70,6 +73,14 @@ struct AppendJob {
   Rows values;
 };
 
+// Fills all of `to` from `from`. The types may differ.
+struct CopyJob {
+  HeadView from;
+  HeadView to;
+  int* slots;           // Which of `from`, ascending. Null for its first ones.
+  const float* scores;  // By slot of `from`, to select those by.
+};
+
 // The largest of a launch's runs, in each direction.
 struct RunExtent {
   int runs;
@@ -104,11 +115,9 @@ void attend_on_tensor_cores(cudaStream_t stream, const QueryRun* runs, RunExtent
 
 // device/entries.cu
 void append_entries(cudaStream_t stream, const AppendJob* jobs, int count, int most_tokens);
-// Writes the ascending slots of the `keep` survivors.
-void select_slots(cudaStream_t stream, HeadView head, const float* scores, int keep,
-                  Protection protection, int* slots);
-// Fills all of `to` from those slots of `from`, or from its first ones. The types may differ.
-void copy_entries(cudaStream_t stream, HeadView from, const int* slots, HeadView to);
+// Writes each job's `slots`.
+void select_slots(cudaStream_t stream, const CopyJob* jobs, int count, Protection protection);
+void copy_entries(cudaStream_t stream, const CopyJob* jobs, int count, int most_entries);
 void read_entries(cudaStream_t stream, HeadView head, bool unrotated_keys, Rows keys, Rows values);
 // sums: [query head][MomentSums' layout]
 void add_query_moments(cudaStream_t stream, Rows queries, int head_dim, int first_position,

@@ -11,7 +11,9 @@ set_source_files_properties(${device_sources} PROPERTIES LANGUAGE CXX)
 add_library(emulated_cuda STATIC ${host_sources} ${device_sources})
 target_include_directories(emulated_cuda PUBLIC shim)
 target_link_libraries(emulated_cuda PUBLIC kvstress_kernels Boost::context)
-set(emulation_flags -O2 -g1 -fsanitize=address -Wno-unknown-pragmas)
+# A GPU faults on a misaligned load, which the host would let pass.
+set(emulation_flags -O2 -g1 -fsanitize=address,alignment -fsanitize-undefined-trap-on-error
+                    -Wno-unknown-pragmas)
 target_compile_options(emulated_cuda PRIVATE ${emulation_flags})
 target_link_options(emulated_cuda PUBLIC -fsanitize=address)
 

@@ -126,6 +126,7 @@ TEST_CASE("a machine that will not do is told what was needed and what was found
   CHECK(contains(error_with(&EmulatedMachine::devices, 2, 2), "GPU 2 was asked for"));
   CHECK(contains(error_with(&EmulatedMachine::compute_capability, 7),
                  "8.0 is needed, and an emulated GPU has 7.0"));
+  CHECK(contains(error_with(&EmulatedMachine::memory_pools, 0), "stream-ordered allocation"));
 
   const auto backend = make_cuda_backend();
   CHECK(contains(error_of([&] { backend->allocate(1 << 15, 1 << 14); }),

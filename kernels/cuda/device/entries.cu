@@ -1,5 +1,5 @@
 // A head's entries: appending, selecting the survivors, compacting and reading back.
-#include "kernels/cuda/device/common.cuh"
+#include "kernels/cuda/device/head.cuh"
 #include "kernels/selection.h"
 
 namespace kvstress::cuda {
@@ -12,33 +12,36 @@ __global__ void append_kernel(const AppendJob* jobs) {
   const int token = static_cast<int>(blockIdx.y);
   if (token >= job.keys.count) return;
   const int slot = head.entries - job.keys.count + token;
-  for (int i = this_thread(); i < head.head_dim; i += kThreads) {
-    store_entry(head, head.keys, slot, i, job.keys[token][i]);
-    store_entry(head, head.values, slot, i, job.values[token][i]);
+  for (int i = this_thread(); i < padded_dim(head.head_dim); i += kThreads) {
+    store_entry(head, head.keys, slot, i, i < head.head_dim ? job.keys[token][i] : 0);
+    store_entry(head, head.values, slot, i, i < head.head_dim ? job.values[token][i] : 0);
   }
   if (this_thread() != 0) return;
   head.positions[slot] = head.tokens_seen - job.keys.count + token;
   if (head.attention_sums != nullptr) head.attention_sums[slot] = 0;
 }
 
-// One block. It finds the lowest surviving rank a byte at a time, from the top.
-__global__ void select_kernel(HeadView head, const float* scores, int keep, Protection protection,
-                              int* slots) {
+// A block takes a job. It finds the lowest surviving rank a byte at a time, from the top.
+__global__ void select_kernel(const CopyJob* jobs, Protection protection) {
+  const CopyJob job = jobs[blockIdx.x];
+  const HeadView& head = job.from;
+  if (job.to.entries == 0) return;
   constexpr int kDigits = 256;
   __shared__ int counts[kDigits];
   __shared__ uint64_t lowest_kept;
   __shared__ int still_wanted;
   const auto rank_of = [&](int slot) {
-    return survival_rank(scores[slot], head.positions[slot], head.tokens_seen, protection);
+    return survival_rank(job.scores[slot], head.positions[slot], head.tokens_seen, protection);
   };
 
   if (this_thread() == 0) {
     lowest_kept = 0;
-    still_wanted = keep;
+    still_wanted = job.to.entries;
   }
   for (int shift = 56; shift >= 0; shift -= 8) {
     for (int digit = this_thread(); digit < kDigits; digit += kThreads) counts[digit] = 0;
     __syncthreads();
+#pragma unroll 4
     for (int slot = this_thread(); slot < head.entries; slot += kThreads) {
       const uint64_t rank = rank_of(slot);
       if ((rank ^ lowest_kept) >> shift >> 8 == 0) atomicAdd(&counts[rank >> shift & 0xFF], 1);
@@ -48,8 +51,10 @@ __global__ void select_kernel(HeadView head, const float* scores, int keep, Prot
       int digit = kDigits - 1;
       for (; counts[digit] < still_wanted; --digit) still_wanted -= counts[digit];
       lowest_kept |= static_cast<uint64_t>(digit) << shift;
+      if (counts[digit] == still_wanted) still_wanted = 0;  // All that start like this survive.
     }
     __syncthreads();
+    if (still_wanted == 0) break;
   }
 
   // Each thread lists the survivors of its own stretch, after those of the stretches before it.
@@ -63,16 +68,20 @@ __global__ void select_kernel(HeadView head, const float* scores, int keep, Prot
   int place = 0;
   for (int thread = 0; thread < this_thread() && own > 0; ++thread) place += counts[thread];
   for (int slot = first; slot < end; ++slot) {
-    if (rank_of(slot) >= lowest_kept) slots[place++] = slot;
+    if (rank_of(slot) >= lowest_kept) job.slots[place++] = slot;
   }
 }
 
-// A warp takes a slot. Reading and storing a number in one type gives its own bits back.
-__global__ void copy_kernel(HeadView from, const int* slots, HeadView to) {
+// Grid: sets of slots, jobs. A warp takes a slot. Reading and storing a number in one type gives
+// its own bits back.
+__global__ void copy_kernel(const CopyJob* jobs) {
+  const CopyJob job = jobs[blockIdx.y];
+  const HeadView& from = job.from;
+  const HeadView& to = job.to;
   const int slot = this_row() * kWarps + this_warp();
   if (slot >= to.entries) return;
-  const int source = slots != nullptr ? slots[slot] : slot;
-  for (int i = this_lane(); i < to.head_dim; i += kWarp) {
+  const int source = job.slots != nullptr ? job.slots[slot] : slot;
+  for (int i = this_lane(); i < padded_dim(to.head_dim); i += kWarp) {
     store_entry(to, to.keys, slot, i, load_entry(from, from.keys, source, i));
     store_entry(to, to.values, slot, i, load_entry(from, from.values, source, i));
   }
@@ -116,13 +125,12 @@ void append_entries(cudaStream_t stream, const AppendJob* jobs, int count, int m
   launch(stream, dim3(count, most_tokens), append_kernel, jobs);
 }
 
-void select_slots(cudaStream_t stream, HeadView head, const float* scores, int keep,
-                  Protection protection, int* slots) {
-  launch(stream, dim3(keep > 0 ? 1 : 0), select_kernel, head, scores, keep, protection, slots);
+void select_slots(cudaStream_t stream, const CopyJob* jobs, int count, Protection protection) {
+  launch(stream, dim3(count), select_kernel, jobs, protection);
 }
 
-void copy_entries(cudaStream_t stream, HeadView from, const int* slots, HeadView to) {
-  launch(stream, dim3(ceil_div(to.entries, kWarps)), copy_kernel, from, slots, to);
+void copy_entries(cudaStream_t stream, const CopyJob* jobs, int count, int most_entries) {
+  launch(stream, dim3(ceil_div(most_entries, kWarps), count), copy_kernel, jobs);
 }
 
 void read_entries(cudaStream_t stream, HeadView head, bool unrotated_keys, Rows keys, Rows values) {

@@ -3,6 +3,7 @@
 // registers. tensor_core.cuh says which lane holds what.
 #include <climits>
 
+#include "kernels/cuda/device/head.cuh"
 #include "kernels/cuda/device/tensor_core.cuh"
 
 namespace kvstress::cuda {
@@ -22,25 +23,49 @@ struct StagedTile {
   int positions[kTileSlots];
 };
 
+// Re-indexed keys are rotated as they are read, a component at a time.
+template <NumberType kType, int kDim>
+__device__ void stage_moved_keys(const HeadView& head, int first, int end, StagedTile<kDim>& tile) {
+  const auto key = [&](int slot, int i) {
+    return first + slot < end && i < head.head_dim ? key_at(head, first + slot, i) : 0;
+  };
+#pragma unroll 1
+  for (int word = this_thread(); word < kTileSlots * kDim / 2; word += kThreads) {
+    const int slot = word / (kDim / 2);
+    const int pair = word % (kDim / 2);
+    tile.keys[slot][pair] = pair_of<kType>(key(slot, 2 * pair), key(slot, 2 * pair + 1));
+  }
+}
+
+// Four lanes share a pair of slots, and take 16 components of both at a time.
 template <NumberType kType, int kDim>
 __device__ void stage_tile(const HeadView& head, int first, int end, StagedTile<kDim>& tile) {
-  const auto is_held = [&](int slot, int i) { return first + slot < end && i < head.head_dim; };
-  const auto key = [&](int slot, int i) {
-    return is_held(slot, i) ? key_at(head, first + slot, i) : 0;
-  };
-  const auto value = [&](int slot, int i) {
-    return is_held(slot, i) ? load_entry(head, head.values, first + slot, i) : 0;
-  };
-  for (int word = this_thread(); word < kTileSlots * kDim / 2; word += kThreads) {
-    const int key_slot = word / (kDim / 2);
-    const int key_pair = word % (kDim / 2);
-    tile.keys[key_slot][key_pair] =
-        pair_of<kType>(key(key_slot, 2 * key_pair), key(key_slot, 2 * key_pair + 1));
-    const int slot_pair = word / kDim;
-    const int component = word % kDim;
-    tile.values[component][slot_pair] =
-        pair_of<kType>(value(2 * slot_pair, component), value(2 * slot_pair + 1, component));
+  static_assert(kTileSlots / 2 == kThreads / 4);
+  const int slot_pair = this_thread() / 4;
+#pragma unroll 1
+  for (int i = this_thread() % 4 * 4; i < kDim; i += 16) {
+    StoredFour keys[2];
+    StoredFour values[2];
+#pragma unroll
+    for (int n = 0; n < 2; ++n) {
+      keys[n] = fetch_four(head, head.keys, first + 2 * slot_pair + n, end, i);
+      values[n] = fetch_four(head, head.values, first + 2 * slot_pair + n, end, i);
+    }
+    if (!head.reindex) {
+#pragma unroll
+      for (int n = 0; n < 2; ++n) {
+        const Four key = widen_four(head, keys[n]);
+        tile.keys[2 * slot_pair + n][i / 2] = pair_of<kType>(key.at[0], key.at[1]);
+        tile.keys[2 * slot_pair + n][i / 2 + 1] = pair_of<kType>(key.at[2], key.at[3]);
+      }
+    }
+    const Four even = widen_four(head, values[0]);
+    const Four odd = widen_four(head, values[1]);
+#pragma unroll
+    for (int j = 0; j < 4; ++j)
+      tile.values[i + j][slot_pair] = pair_of<kType>(even.at[j], odd.at[j]);
   }
+  if (head.reindex) stage_moved_keys<kType>(head, first, end, tile);
   if (const int slot = this_thread(); slot < kTileSlots) {
     tile.positions[slot] = first + slot < end ? head.positions[first + slot] : INT_MAX;
   }
@@ -80,7 +105,10 @@ __global__ void __launch_bounds__(kThreads) prompt_kernel(const QueryRun* runs) 
   float totals[2] = {};  // This lane's share of them.
   const int end = slots_up_to(
       run.head, run.first_position + (min(block_row + kBlockRows, rows) - 1) / run.group);
-  for (int first = 0; first < end; first += kTileSlots) {
+  // What lies before the first row's window lies before that of every row.
+  const int last_hidden = run.first_position + block_row / run.group - run.window;
+  const int begin = last_hidden < 0 ? 0 : slots_up_to(run.head, last_hidden);
+  for (int first = begin; first < end; first += kTileSlots) {
     __syncthreads();
     stage_tile<kType>(run.head, first, end, tile);
     __syncthreads();

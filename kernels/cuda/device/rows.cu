@@ -2,7 +2,7 @@
 #include <algorithm>
 #include <cstring>
 
-#include "kernels/cuda/device/common.cuh"
+#include "kernels/cuda/device/head.cuh"
 
 namespace kvstress::cuda {
 namespace {

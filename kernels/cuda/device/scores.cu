@@ -1,5 +1,5 @@
 // The operations that policies compose. Grids run over heads, and then a thread a slot.
-#include "kernels/cuda/device/common.cuh"
+#include "kernels/cuda/device/head.cuh"
 
 namespace kvstress::cuda {
 namespace {

@@ -1,41 +1,92 @@
 // Attention in f32, for decoding over a batch of uneven heads, and the statistics of attention.
 // Each block takes kSplitSlots slots of one head for one token, so that a few tokens fill the GPU.
-#include "kernels/cuda/device/common.cuh"
+#include "kernels/cuda/device/head.cuh"
 
 namespace kvstress::cuda {
 namespace {
 
-// The odd length puts each lane's key in a memory bank of its own.
-using KeyRows = float[kWarp][kMaxHeadDim + 1];
+using PaddedRow = Four[kMaxHeadDim / 4];
+// The odd length spreads the lanes' keys over all memory banks.
+using KeyRows = Four[kWarp][kMaxHeadDim / 4 + 1];
 
-// Consecutive threads read consecutive components. Slots from `end` on become zeros.
-__device__ void stage_keys(const QueryRun& run, int first_slot, int end, KeyRows& keys) {
-  const int size = run.head.head_dim;
-  for (int element = this_thread(); element < kWarp * size; element += kThreads) {
-    const int slot = first_slot + element / size;
-    keys[element / size][element % size] =
-        slot < end ? rounded_to(run.product_type, key_at(run.head, slot, element % size)) : 0;
+// The warps share out kWarp slots from `first` on. visit(place among them, four) gets the
+// components from `component` on, which are zeros from slot `end` on.
+template <typename Visit>
+__device__ void visit_fours(const HeadView& head, const void* half, int first, int end,
+                            int component, const Visit& visit) {
+  StoredFour stored[kWarp / kWarps];
+#pragma unroll
+  for (int n = 0; n < kWarp / kWarps; ++n)
+    stored[n] = fetch_four(head, half, first + n * kWarps + this_warp(), end, component);
+#pragma unroll
+  for (int n = 0; n < kWarp / kWarps; ++n)
+    visit(n * kWarps + this_warp(), widen_four(head, stored[n]));
+}
+
+__device__ void stage_keys(const QueryRun& run, int first, int end, KeyRows& keys) {
+  const HeadView& head = run.head;
+  if (!head.reindex) {
+    for (int i = 4 * this_lane(); i < head.head_dim; i += 4 * kWarp) {
+      visit_fours(head, head.keys, first, end, i, [&](int place, Four key) {
+        if (run.product_type != NumberType::kF32) {
+          for (float& component : key.at) component = rounded_to(run.product_type, component);
+        }
+        keys[place][i / 4] = key;
+      });
+    }
+    return;
+  }
+  // Re-indexed keys are rotated as they are read, a component at a time.
+  for (int place = this_warp(); place < kWarp; place += kWarps) {
+    for (int i = this_lane(); i < padded_dim(head.head_dim); i += kWarp) {
+      const bool is_held = first + place < end && i < head.head_dim;
+      keys[place][i / 4].at[i % 4] =
+          is_held ? rounded_to(run.product_type, key_at(head, first + place, i)) : 0;
+    }
   }
 }
 
 // By one warp. `visible` entries come no later than the token.
-__device__ void stage_query(const QueryRun& run, int token, int member, int visible, float* query) {
-  const float* stored = run.queries[token] + member * run.head.head_dim;
+__device__ void stage_query(const QueryRun& run, int token, int member, int visible, Four* query) {
+  const int size = run.head.head_dim;
+  const auto read = [stored = run.queries[token] + member * size](int i) { return stored[i]; };
   const int distance = distance_to_slot(run.head, visible - 1, run.first_position + token);
-  for (int i = this_lane(); i < run.head.head_dim; i += kWarp) {
-    query[i] = rounded_to(run.product_type,
-                          shifted(run.head.rotary, distance, i, [&](int j) { return stored[j]; }));
+  for (int i = this_lane(); i < padded_dim(size); i += kWarp) {
+    query[i / 4].at[i % 4] =
+        i < size ? rounded_to(run.product_type, shifted(run.head.rotary, distance, i, read)) : 0;
   }
 }
 
-__device__ float score_of(const QueryRun& run, int token, const float* query, int slot,
-                          const float* key) {
+__device__ float score_of(const QueryRun& run, int token, const Four* query, int slot,
+                          const Four* key) {
   if (slot >= run.head.entries ||
       !can_see(run, run.first_position + token, run.head.positions[slot]))
     return -INFINITY;
-  float product = 0;
-  for (int i = 0; i < run.head.head_dim; ++i) product += query[i] * key[i];
-  return product * run.score_scale;
+  float sums[4] = {};
+  for (int i = 0; i < ceil_div(run.head.head_dim, 4); ++i) {
+    const Four of_query = query[i];
+    const Four of_key = key[i];
+    for (int j = 0; j < 4; ++j) sums[j] += of_query.at[j] * of_key.at[j];
+  }
+  return (sums[0] + sums[1] + sums[2] + sums[3]) * run.score_scale;
+}
+
+// Row warp × kWarps + member of `shares` gets that warp's share of the member's weighted values.
+__device__ void weigh_values(const HeadView& head, int first, int slots,
+                             const float (&weights)[kWarps][kSplitSlots], KeyRows& shares) {
+  for (int i = 4 * this_lane(); i < head.head_dim; i += 4 * kWarp) {
+    Four sums[kWarps] = {};
+    for (int start = 0; start < slots; start += kWarp) {
+      visit_fours(head, head.values, first + start, first + slots, i, [&](int place, Four value) {
+        for (int member = 0; member < kWarps; ++member) {
+          const float weight = weights[member][start + place];
+          for (int j = 0; j < 4; ++j) sums[member].at[j] += weight * value.at[j];
+        }
+      });
+    }
+    for (int member = 0; member < kWarps; ++member)
+      shares[this_warp() * kWarps + member][i / 4] = sums[member];
+  }
 }
 
 __device__ float* partial_of(const QueryRun& run, int row, int split) {
@@ -46,7 +97,7 @@ __device__ float* partial_of(const QueryRun& run, int row, int split) {
 // Grid: splits, tokens × sets of kWarps members, runs. A warp scores for one member.
 __global__ void split_kernel(const QueryRun* runs) {
   __shared__ KeyRows keys;
-  __shared__ float queries[kWarps][kMaxHeadDim];
+  __shared__ PaddedRow queries[kWarps];
   __shared__ float weights[kWarps][kSplitSlots];
 
   const QueryRun run = runs[blockIdx.z];
@@ -75,7 +126,7 @@ __global__ void split_kernel(const QueryRun* runs) {
   }
   highest = reduce_lanes(highest, Highest());
   float total = 0;
-  for (int place = this_lane(); place < slots; place += kWarp) {
+  for (int place = this_lane(); place < round_up(slots, kWarp); place += kWarp) {
     total += weights[warp][place] = expf(weights[warp][place] - highest);
   }
   total = reduce_lanes(total, Sum());
@@ -84,19 +135,17 @@ __global__ void split_kernel(const QueryRun* runs) {
     partial_of(run, first_row + warp, split)[0] = highest;
     partial_of(run, first_row + warp, split)[1] = total;
   }
-  __syncthreads();
+  if (run.out.data == nullptr) return;
 
-  for (int i = this_thread(); i < run.head.head_dim && run.out.data != nullptr; i += kThreads) {
-    float sums[kWarps] = {};
-#pragma unroll 8
-    for (int place = 0; place < slots; ++place) {
-      const float value = load_entry(run.head, run.head.values, first + place, i);
-      for (int member = 0; member < kWarps; ++member)
-        sums[member] += weights[member][place] * value;
-    }
-    for (int member = 0; member < kWarps; ++member) {
-      if (member < members) partial_of(run, first_row + member, split)[2 + i] = sums[member];
-    }
+  KeyRows& shares = keys;  // The keys are done with.
+  __syncthreads();
+  weigh_values(run.head, first, slots, weights, shares);
+  __syncthreads();
+  for (int i = this_lane(); i < run.head.head_dim && warp < members; i += kWarp) {
+    float sum = 0;
+    for (int other = 0; other < kWarps; ++other)
+      sum += shares[other * kWarps + warp][i / 4].at[i % 4];
+    partial_of(run, first_row + warp, split)[2 + i] = sum;
   }
 }
 
@@ -108,18 +157,20 @@ __global__ void merge_kernel(const QueryRun* runs) {
   if (token >= run.queries.count) return;
   const int splits = ceil_div(slots_up_to(run.head, run.first_position + token), kSplitSlots);
   float highest = -FLT_MAX;
-  for (int split = 0; split < splits; ++split)
+  for (int split = this_thread(); split < splits; split += kThreads)
     highest = fmaxf(highest, partial_of(run, row, split)[0]);
-  const auto merged = [&](int field) {
+  highest = reduce_block(highest, Highest());
+  const auto merged = [&](int field, int first_split, int step) {
     float sum = 0;
-    for (int split = 0; split < splits; ++split) {
+#pragma unroll 8
+    for (int split = first_split; split < splits; split += step) {
       const float* partial = partial_of(run, row, split);
       sum += expf(partial[0] - highest) * partial[field];
     }
     return sum;
   };
   // A stored query may be older than every entry that is left.
-  const float total = merged(1);
+  const float total = reduce_block(merged(1, this_thread(), kThreads), Sum());
   const float inverse = total == 0 ? 0 : 1 / total;
   if (this_thread() == 0) {
     run.normalisers[2 * row] = highest;
@@ -127,7 +178,7 @@ __global__ void merge_kernel(const QueryRun* runs) {
   }
   const int size = run.head.head_dim;
   for (int i = this_thread(); i < size && run.out.data != nullptr; i += kThreads) {
-    run.out[token][row % run.group * size + i] = merged(2 + i) * inverse;
+    run.out[token][row % run.group * size + i] = merged(2 + i, 0, 1) * inverse;
   }
 }
 
@@ -135,7 +186,7 @@ __global__ void merge_kernel(const QueryRun* runs) {
 // are computed again, so that no matrix of them is ever stored.
 __global__ void tally_kernel(const QueryRun* runs) {
   __shared__ KeyRows keys;
-  __shared__ float queries[kWarps][kMaxHeadDim];
+  __shared__ PaddedRow queries[kWarps];
   __shared__ float totals[kWarps][kWarp];
 
   const QueryRun run = runs[blockIdx.y];

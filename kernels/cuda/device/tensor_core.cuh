@@ -1,9 +1,13 @@
 // One warp's product of a 16×16 tile A and a 16×8 tile B of 16-bit numbers, added to C in f32: the
 // PTX instruction mma.m16n8k16. With g = lane / 4 and t = 2 × (lane % 4), a lane holds
 //
-//   a[0]: A[g][t], A[g][t+1]       a[1]: A[g+8][t], ...    a[2]: A[g][t+8], ...   a[3]:
-//   A[g+8][t+8], ... b0:   B[t][g], B[t+1][g]       b1:   B[t+8][g], B[t+9][g] c:    C[g][t],
-//   C[g][t+1], C[g+8][t], C[g+8][t+1]
+//   a[0]  A[g][t], A[g][t+1]
+//   a[1]  A[g+8][t], A[g+8][t+1]
+//   a[2]  A[g][t+8], A[g][t+9]
+//   a[3]  A[g+8][t+8], A[g+8][t+9]
+//   b0    B[t][g], B[t+1][g]
+//   b1    B[t+8][g], B[t+9][g]
+//   c     C[g][t], C[g][t+1], C[g+8][t], C[g+8][t+1]
 //
 // where the first of a pair is in the low half of its register.
 #pragma once

@@ -5,6 +5,7 @@
 #include <cuda_runtime_api.h>
 
 #include <algorithm>
+#include <bit>
 #include <cstdlib>
 #include <functional>
 
@@ -36,6 +37,7 @@ using std::min;
 void __syncthreads();
 void __syncwarp();
 float __shfl_xor_sync(unsigned lanes, float value, int lane_mask);
+inline float __uint_as_float(uint32_t bits) { return std::bit_cast<float>(bits); }
 inline void atomicAdd(int* counter, int amount) { *counter += amount; }
 
 cudaError_t emulate_launch(const cudaLaunchConfig_t& config, const std::function<void()>& thread);

@@ -11,6 +11,7 @@ struct EmulatedMachine {
   int driver_version = CUDART_VERSION;
   int devices = 1;
   int compute_capability = 9;
+  int memory_pools = 1;
   size_t memory_bytes = size_t{1} << 30;
   // Between barriers, warps and their lanes run in one order or in the other. A race shows in one.
   bool runs_backwards = false;

@@ -64,7 +64,8 @@ cudaError_t cudaGetDeviceCount(int* count) {
 }
 
 cudaError_t cudaGetDeviceProperties(cudaDeviceProp* properties, int device) {
-  *properties = {"an emulated GPU", emulated_machine().compute_capability, 0};
+  *properties = {"an emulated GPU", emulated_machine().compute_capability, 0,
+                 emulated_machine().memory_pools};
   return cudaSetDevice(device);
 }
 

@@ -4,9 +4,9 @@ kvstress_layer(kernels HOT FOLDERS cpu host reference LINKS kvstress_common PkgC
 file(GLOB shared_sources CONFIGURE_DEPENDS *.cpp)
 target_sources(kvstress_kernels PRIVATE ${shared_sources})
 
-set(KVSTRESS_CUDA AUTO CACHE STRING "Build the CUDA back end: ON, OFF, or AUTO where nvcc is found")
-find_program(CMAKE_CUDA_COMPILER nvcc HINTS ENV CUDA_HOME ENV CUDA_PATH /usr/local/cuda PATH_SUFFIXES bin)
-if(NOT KVSTRESS_CUDA OR (KVSTRESS_CUDA STREQUAL AUTO AND NOT CMAKE_CUDA_COMPILER))
+include(${PROJECT_SOURCE_DIR}/cmake/find_nvcc.cmake)
+kvstress_find_nvcc(builds_cuda)
+if(NOT builds_cuda)
   kvstress_layer(cuda FOLDERS no_cuda LINKS kvstress_kernels)
   return()
 endif()

@@ -76,6 +76,8 @@ ServingTrial::Timing ServingTrial::decode_once(int batch) {
   std::vector<Feed> feeds(batch);
   for (int index = 0; index < batch; ++index)
     feeds[index] = {&sequences[index], {&tokens[index], 1}, 1};
+  // A GPU has only queued the copies. Reading from one waits for them, before the clock starts.
+  sequences.back().cache(0).held_positions(0);
 
   Timing timing{.policy_seconds = -engine_.eviction_seconds()};
   timing.seconds = seconds_of([&] {

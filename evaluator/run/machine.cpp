@@ -101,16 +101,22 @@ int64_t overhead_bytes(const ModelConfig& model, int threads, int longest_tokens
 MemoryPlan plan_memory(const Execution& execution, const Backend& backend, const ModelConfig& model,
                        int64_t weight_bytes, int longest_tokens) {
   constexpr int kDefaultPercent = 85;
-  // Attention's scratch and cuBLAS's workspace.
+  // Attention's scratch, the rotary table and cuBLAS's workspace.
   constexpr int64_t kGpuScratchBytes = int64_t{512} << 20;
   const std::optional<int64_t> on_gpu = backend.free_device_bytes();
   MemoryPlan plan{execution.memory_limit_bytes.value_or(on_gpu.value_or(available_memory_bytes()) /
                                                         100 * kDefaultPercent),
                   weight_bytes, overhead_bytes(model, backend.threads(), longest_tokens)};
   if (!on_gpu) return plan;
-  plan.limit_bytes = std::min(plan.limit_bytes, *on_gpu);
-  plan.overhead_bytes += kGpuScratchBytes;
   if (execution.precision == "f32" && model.stated_type != NumberType::kF32) plan.weight_bytes *= 2;
+  // An eviction copies a layer's survivors before it lets the layer go.
+  const int64_t layer_bytes =
+      model.kv_heads * head_bytes(KvFormat{}, model.head_dim, longest_tokens);
+  plan.overhead_bytes += kGpuScratchBytes + layer_bytes;
+  // A GPU's heads take up to a sixteenth more than the estimates count.
+  const int64_t for_caches =
+      std::max<int64_t>(0, *on_gpu - plan.weight_bytes - plan.overhead_bytes);
+  plan.limit_bytes = std::min(plan.limit_bytes, *on_gpu - for_caches / 17);
   return plan;
 }
 

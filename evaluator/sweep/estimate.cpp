@@ -210,19 +210,22 @@ MachineSpeed measure_machine_speed(Backend& backend) {
   // Larger than a processor's cache, so that one row of input measures the memory.
   constexpr int kInputs = 1024;
   constexpr int kOutputs = 64 * 1024;
-  constexpr int kRows = 48;
+  // Enough that the product is bound by arithmetic.
+  const int many_rows = backend.device() == "cuda" ? kBlockTokens : 48;
   const auto zeros = [](int /*first_row*/, int rows, std::byte* out) {
     std::fill_n(out, size_t{2} * kInputs * rows, std::byte{0});
   };
   const Linear weights{backend.pack({kOutputs, kInputs, NumberType::kBf16, zeros})};
-  const Buffer x = backend.allocate(kRows, kInputs);
-  const Buffer out = backend.allocate(kRows, kOutputs);
-  backend.upload(std::vector<float>(kRows * kInputs, 1), x);
+  const Buffer x = backend.allocate(many_rows, kInputs);
+  const Buffer out = backend.allocate(many_rows, kOutputs);
+  backend.upload(std::vector<float>(static_cast<size_t>(many_rows) * kInputs, 1), x);
   const auto seconds_for = [&](int rows) {
-    return fastest_seconds(
-        [&] { backend.linear(x.first(rows), weights, out.first(rows), Store::kOverwrite); });
+    return fastest_seconds([&] {
+      backend.linear(x.first(rows), weights, out.first(rows), Store::kOverwrite);
+      backend.download(out.first(1).columns(0, 1));  // A GPU has only queued the work.
+    });
   };
-  return {.flops_per_second = 2.0 * kRows * kInputs * kOutputs / seconds_for(kRows),
+  return {.flops_per_second = 2.0 * many_rows * kInputs * kOutputs / seconds_for(many_rows),
           .bytes_per_second = static_cast<double>(weights.matrix->bytes) / seconds_for(1)};
 }
 

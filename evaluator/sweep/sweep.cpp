@@ -14,6 +14,7 @@ namespace {
 // Batching shares the reading of the weights. It has little left to give once a step has this many
 // rows, or once the caches outweigh the weights; and larger batches delay results.
 constexpr size_t kEnoughSequences = 24;
+constexpr size_t kEnoughSequencesOnGpu = 96;
 constexpr int64_t kEnoughScoredTokens = 4096;
 constexpr int64_t kEnoughCacheBytes = int64_t{64} << 20;
 
@@ -23,10 +24,10 @@ struct Pending {
   int64_t tokens = 0;
   int64_t cache_bytes = 0;
 
-  bool is_enough() const {
+  bool is_enough(bool on_gpu) const {
     switch (prompts.front().work) {
       case Work::kGenerate:
-        return sequences >= kEnoughSequences;
+        return sequences >= (on_gpu ? kEnoughSequencesOnGpu : kEnoughSequences);
       case Work::kScore:
         return tokens >= kEnoughScoredTokens;
       case Work::kPerplexity:
@@ -73,6 +74,7 @@ void Sweep::run(const std::function<std::optional<Prompt>()>& next,
                 const std::function<void(const Prompt&, std::vector<Outcome>)>& done) {
   const int64_t batch_limit_bytes =
       std::min(options_.cache_limit_bytes, std::max(kEnoughCacheBytes, 2 * engine_.weight_bytes()));
+  const bool on_gpu = engine_.backend().device() == "cuda";
   Pending pending;
   const auto run_pending = [&] {
     if (pending.prompts.empty()) return;
@@ -98,7 +100,7 @@ void Sweep::run(const std::function<std::optional<Prompt>()>& next,
     pending.tokens += estimate.tokens;
     pending.cache_bytes += estimate.cache_bytes;
     pending.prompts.push_back(std::move(*prompt));
-    if (pending.is_enough() || pending.cache_bytes >= batch_limit_bytes) run_pending();
+    if (pending.is_enough(on_gpu) || pending.cache_bytes >= batch_limit_bytes) run_pending();
   }
   run_pending();
 }

@@ -129,6 +129,23 @@ def open_model(model: str, cache: Path, batch_size: int) -> Any:
     return CachingLM(peer, str(cache / f"{model.replace('/', '__')}.db"))
 
 
+def print_distances_from_f64(peer: Any, disputes: list[tuple[Any, float, float]]) -> None:
+    """Where the two differ, the same model in f64 shows whose rounding is at fault."""
+    import torch
+
+    peer.model.double()
+    for request, ours, theirs in disputes:
+        context, choice = peer._encode_pair(*request.args)
+        with torch.no_grad():
+            logits = peer.model(torch.tensor([context + choice[:-1]])).logits[0, -len(choice) :]
+        exact = float(logits.log_softmax(-1)[range(len(choice)), choice].sum())
+        print(
+            f"  a choice of {len(choice)} tokens, against f64: kvstress {ours - exact:+.1e}, "
+            f"lm-eval {theirs - exact:+.1e}"
+        )
+    peer.model.float()
+
+
 def check_task(model: Any, task: Any, records: list[Doc], tolerance: float) -> bool:
     docs = list(task.eval_docs)
     groups = [
@@ -136,6 +153,7 @@ def check_task(model: Any, task: Any, records: list[Doc], tolerance: float) -> b
     ]
     answers = iter(getattr(model, groups[0][0].request_type)([r for g in groups for r in g]))
     gaps: list[float] = []
+    disputes = []
     other_scores = 0
     for record, group in zip(records, groups, strict=True):
         results = [next(answers) for _ in group]
@@ -145,6 +163,11 @@ def check_task(model: Any, task: Any, records: list[Doc], tolerance: float) -> b
             gaps.append(abs(sum(ours) - results[0]) / len(ours))
             continue
         gaps += [abs(a - b) for a, (b, _) in zip(ours, results, strict=True)]
+        disputes += [
+            (request, a, b)
+            for request, a, (b, _) in zip(group, ours, results, strict=True)
+            if abs(a - b) > tolerance
+        ]
         theirs = task.process_results(docs[record["item"]], results)
         other_scores += any(record["scores"][m] != theirs[m] for m in theirs if m.startswith("acc"))
     beyond = sum(not gap <= tolerance for gap in gaps)
@@ -153,6 +176,8 @@ def check_task(model: Any, task: Any, records: list[Doc], tolerance: float) -> b
         f"largest gap {max(gaps):.1e}, {beyond} beyond {tolerance:g}; "
         f"{other_scores} items scored otherwise"
     )
+    if disputes:
+        print_distances_from_f64(model.lm, disputes)
     return beyond == 0
 
 

@@ -1,5 +1,7 @@
 #include "tasks/standard/custom/text_template.h"
 
+#include <fmt/core.h>
+
 #include "common/text.h"
 
 namespace kvstress {
@@ -10,8 +12,8 @@ void refuse_single_braces(std::string_view text, const Record& record) {
   if (text.find('{') == std::string_view::npos) return;
   for (const std::string& column : record.columns()) {
     if (text.find("{" + column + "}") == std::string_view::npos) continue;
-    record.refuse("the description writes {" + column + "}; for this column's value write {{" +
-                  column + "}}");
+    record.refuse(fmt::format(
+        "the description writes {{{0}}}; for this column's value write {{{{{0}}}}}", column));
   }
 }
 

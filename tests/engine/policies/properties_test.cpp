@@ -25,6 +25,7 @@ void check_protection(const Policy& policy, const Outcome& outcome, int extent, 
   for (int layer = 0; layer < kLayers; ++layer) {
     const Protection protection = evictions[layer].protection;
     std::vector<int> in_order_of_claim;
+    in_order_of_claim.reserve(cut_at);
     for (int position = 0; position < std::min(protection.sinks, cut_at); ++position)
       in_order_of_claim.push_back(position);
     for (int position = cut_at - 1;

@@ -390,7 +390,7 @@ TEST_CASE("a suite becomes its tasks, and its keys go to each") {
   CHECK(expand_suites(Specs{"uuid", " uuid", "uuid:depth=1"}) == Specs{"uuid", "uuid:depth=1"});
   for (const Suite& suite : all_suites()) {
     const std::string keys =
-        suite.name == "scissorhands-paper" ? ":samples=7:fewshot=2" : ":samples=7";
+        suite.name == "scissorhands-paper" ? ":samples=7:fewshot=0" : ":samples=7";
     const Specs specs = expand_suites(Specs{std::string(suite.name) + keys});
     CHECK(specs.size() == split(suite.specs, ',').size());
     for (const std::string& spec : specs) {

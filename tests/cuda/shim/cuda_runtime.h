@@ -45,6 +45,7 @@ cudaError_t emulate_launch(const cudaLaunchConfig_t& config, const std::function
 template <typename... Parameters, typename... Arguments>
 cudaError_t cudaLaunchKernelEx(const cudaLaunchConfig_t* config, void (*kernel)(Parameters...),
                                const Arguments&... arguments) {
+  // NOLINTNEXTLINE(bugprone-sizeof-expression): a pointer takes its own size here.
   static_assert((sizeof(Parameters) + ...) <= 4096 - 8 * sizeof...(Parameters),
                 "too large a kernel's arguments");
   return emulate_launch(*config, [&] { kernel(arguments...); });

@@ -21,9 +21,7 @@ HostScores LayerView::download(const Buffer& scores) const {
 }
 
 Scores LayerView::upload(const HostScores& scores) const {
-  int most = 0;
-  for (int head = 0; head < shape().kv_heads; ++head) most = std::max(most, cache.entries(head));
-  Scores uploaded{backend.allocate(shape().kv_heads, most)};
+  Scores uploaded{backend.allocate(shape().kv_heads, cache.most_entries())};
   for (int head = 0; head < shape().kv_heads; ++head) {
     backend.upload(scores[head], uploaded.values.slice(head, 1).columns(0, cache.entries(head)));
   }

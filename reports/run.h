@@ -255,10 +255,17 @@ struct Report {
 // with `full` first.
 bool is_shown_before(const CellKey& a, const CellKey& b);
 
+// The result of `explain`, `search`, `analyze` or `memory`.
+struct StoredFinding {
+  std::string source;  // Its file, for errors.
+  std::string json;
+};
+
 struct StoredRun {
   std::string name;  // Its folder, as the user gave it.
   Report report;
-  std::vector<SampleRecord> records;  // Empty if they were not asked for.
+  std::vector<SampleRecord> records;    // Empty if they were not asked for.
+  std::vector<StoredFinding> findings;  // Likewise.
 };
 
 }  // namespace kvstress

@@ -3,8 +3,7 @@
 #include "evaluator/cli/commands.h"
 #include "reports/formats.h"
 #include "reports/plots/plots.h"
-#include "reports/run_files.h"
-#include "reports/views.h"
+#include "reports/show.h"
 
 namespace kvstress {
 namespace {
@@ -26,30 +25,13 @@ std::string format_summaries() {
 }
 
 int report(const Arguments& arguments) {
-  const ReportFormat& format = find_report_format(arguments.text("format").value_or("table"));
+  const std::string format = ascii_lower(arguments.text("format").value_or("table"));
   ReportOptions options{.metrics = arguments.list("metric"),
                         .standalone = arguments.has("standalone"),
                         .by_memory = arguments.has("by-memory"),
                         .generation = arguments.has("generation")};
   if (const auto plot = arguments.choice("plot", plot_names())) options.plots = {*plot};
-  if (arguments.has("plot") && format.name != "svg") throw Error("--plot needs --format svg");
-  if (options.standalone && format.name != "latex") {
-    throw Error("--standalone needs --format latex");
-  }
-  if (options.by_memory && (format.name == "svg" || format.name == "lm-eval")) {
-    throw Error("--by-memory needs a format with tables; for a picture, use --plot memory");
-  }
-  if (options.generation && (format.name == "svg" || format.name == "lm-eval")) {
-    throw Error("--generation needs a format with tables");
-  }
-
-  std::vector<StoredRun> runs;
-  for (const std::string& path : arguments.operands()) {
-    runs.push_back(read_run(path, format.needs_records ? WithRecords::kYes : WithRecords::kNo));
-  }
-  if (arguments.has("tasks")) keep_tasks(runs, arguments.list("tasks"));
-  check_metric_names(runs, options.metrics);
-  print_result(format.write(runs, options));
+  print_result(show_stored(arguments.operands(), format, options, arguments.list("tasks")));
   return kExitDone;
 }
 
@@ -59,7 +41,9 @@ Command report_command() {
   return {
       .name = "report",
       .summary = "Show runs as tables, plots or a web page",
-      .details = "Several runs are set side by side. " + format_summaries(),
+      .details = "Several runs are set side by side. " + format_summaries() +
+                 " In place of a run, name what `explain`, `search`, `analyze` or `memory` stored, "
+                 "to see it again.",
       .operands = {"RUN..", 1, kMostRuns},
       .flags = {{"format", "F", "One of the formats above (default: table)"},
                 {"metric", "M,..",

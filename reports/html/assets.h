@@ -16,6 +16,7 @@ small, .quiet { color: #555; }
 .quiet, .note { font-size: .88em; margin: .25em 0; max-width: 62em; }
 .warning { border-left: 4px solid #d55e00; background: #fdf3ec; padding: .25em .7em;
            margin: .4em 0; max-width: 60em; }
+.words { max-width: 55em; }
 .scroll { overflow-x: auto; }
 table { border-collapse: collapse; border-block: 2px solid #222; margin-bottom: .4em;
         font-variant-numeric: tabular-nums; }

@@ -53,6 +53,7 @@ struct TableSection {
   std::string settings;
   std::vector<std::string> warnings;
   std::vector<Table> tables;
+  std::vector<std::string> paragraphs;  // Above the tables, such as a verdict.
 };
 
 std::vector<TableSection> table_sections(std::span<const StoredRun> runs,

@@ -82,7 +82,7 @@ std::string tabular(const Table& table, std::span<const TableRow> rows) {
   return text + "\\bottomrule\n\\end{tabular}";
 }
 
-std::string notes_text(const Table& table, const TableSection& section) {
+std::string notes_text(const Table& table, const TableSection& section, std::string_view legend) {
   std::string text;
   for (const std::string& warning : section.warnings) {
     text += "Warning: " + escape_latex(warning) + ".\\par\n";
@@ -91,10 +91,10 @@ std::string notes_text(const Table& table, const TableSection& section) {
     text += mark.empty() ? "Warning: " : mark + ": ";
     text += escape_latex(note) + (note.ends_with('.') ? "\\par\n" : ".\\par\n");
   }
-  return text + escape_latex(kTableLegend);
+  return text + escape_latex(legend);
 }
 
-std::string floats(Table table, const TableSection& section) {
+std::string floats(Table table, const TableSection& section, std::string_view legend) {
   std::string caption = escape_latex(table.title) + ". " + escape_latex(section.title);
   if (!section.settings.empty()) caption += " (" + escape_latex(section.settings) + ")";
   const size_t step = kMostLines / (table.columns[0].layout == ColumnLayout::kStacked ? 2 : 1);
@@ -110,23 +110,32 @@ std::string floats(Table table, const TableSection& section) {
             "\\setlength{\\tabcolsep}{4pt}\n" +
             "\\resizebox{\\ifdim\\width>\\linewidth\\linewidth\\else\\width\\fi}{!}{%\n" +
             tabular(table, rows) + "}\n\\par\\smallskip\n{\\scriptsize\\raggedright\n" +
-            notes_text(table, section) + "\\par}\n\\end{table}\n\n";
+            notes_text(table, section, legend) + "\\par}\n\\end{table}\n\n";
   }
   return text;
 }
 
 }  // namespace
 
-std::string write_latex(std::span<const StoredRun> runs, const ReportOptions& options) {
+std::string latex_floats(const std::vector<TableSection>& sections, std::string_view legend) {
   std::string body;
-  for (const TableSection& section : table_sections(runs, options)) {
-    if (section.tables.empty()) body += notes_text({}, section) + "\n\n";
-    for (const Table& table : section.tables) body += floats(table, section);
+  for (const TableSection& section : sections) {
+    for (const std::string& words : section.paragraphs) body += escape_latex(words) + "\n\n";
+    if (section.tables.empty()) body += notes_text({}, section, legend) + "\n\n";
+    for (const Table& table : section.tables) body += floats(table, section, legend);
   }
+  return body;
+}
+
+std::string latex_file(const std::string& floats, bool standalone) {
   const std::string packages = "\\usepackage{booktabs,graphicx}\n";
-  if (!options.standalone) return "% Needs " + packages + body;
-  return "\\documentclass{article}\n" + packages + "\\begin{document}\n\n" + body +
+  if (!standalone) return "% Needs " + packages + floats;
+  return "\\documentclass{article}\n" + packages + "\\begin{document}\n\n" + floats +
          "\\end{document}\n";
+}
+
+std::string write_latex(std::span<const StoredRun> runs, const ReportOptions& options) {
+  return latex_file(latex_floats(table_sections(runs, options), kTableLegend), options.standalone);
 }
 
 }  // namespace kvstress

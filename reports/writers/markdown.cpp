@@ -45,17 +45,22 @@ std::string table_text(const Table& table) {
 
 }  // namespace
 
-std::string write_markdown(std::span<const StoredRun> runs, const ReportOptions& options) {
+std::string markdown_text(const std::vector<TableSection>& sections, std::string_view legend) {
   std::string text;
-  for (const TableSection& section : table_sections(runs, options)) {
+  for (const TableSection& section : sections) {
     text += "## " + escape_markdown(section.title) + "\n\n";
     if (!section.settings.empty()) text += escape_markdown(section.settings) + "\n\n";
     for (const std::string& warning : section.warnings) {
       text += "> **Warning:** " + escape_markdown(warning) + "\n\n";
     }
+    for (const std::string& words : section.paragraphs) text += escape_markdown(words) + "\n\n";
     for (const Table& table : section.tables) text += table_text(table);
   }
-  return text + escape_markdown(kTableLegend) + "\n";
+  return text + escape_markdown(legend) + "\n";
+}
+
+std::string write_markdown(std::span<const StoredRun> runs, const ReportOptions& options) {
+  return markdown_text(table_sections(runs, options), kTableLegend);
 }
 
 }  // namespace kvstress

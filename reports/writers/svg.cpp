@@ -2,10 +2,21 @@
 #include <algorithm>
 
 #include "common/error.h"
+#include "reports/plots/caption.h"
 #include "reports/plots/plots.h"
 #include "reports/writers/writers.h"
 
 namespace kvstress {
+
+size_t svg_columns(std::span<const Figure> figures) {
+  const auto is_wide = [](const Figure& figure) { return figure.width > 1.5 * kFigureWidth; };
+  if (std::any_of(figures.begin(), figures.end(), is_wide)) return 1;
+  return figures.size() > 4 ? 3 : 2;
+}
+
+std::string svg_file(std::span<const Figure> figures, size_t columns) {
+  return "<?xml version=\"1.0\" encoding=\"UTF-8\"?>\n" + svg_element(figures, columns);
+}
 
 std::string write_svg(std::span<const StoredRun> runs, const ReportOptions& options) {
   std::vector<Figure> figures;
@@ -19,8 +30,7 @@ std::string write_svg(std::span<const StoredRun> runs, const ReportOptions& opti
         "there is nothing to plot: `budget` and `memory` need a compressed cell, `depth` a probe "
         "at several depths or lengths, and `position` the perplexity task");
   }
-  const size_t columns = runs.size() > 1 ? runs.size() : figures.size() > 4 ? 3 : 2;
-  return "<?xml version=\"1.0\" encoding=\"UTF-8\"?>\n" + svg_element(figures, columns);
+  return svg_file(figures, runs.size() > 1 ? runs.size() : svg_columns(figures));
 }
 
 }  // namespace kvstress

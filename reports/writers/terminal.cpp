@@ -143,6 +143,9 @@ std::string terminal_text(const std::vector<TableSection>& sections) {
     for (const std::string& warning : section.warnings) {
       text += terminal_paragraph("Warning: ", warning);
     }
+    for (const std::string& paragraph : section.paragraphs) {
+      text += "\n" + terminal_paragraph("", paragraph);
+    }
     for (const Table& table : section.tables) text += "\n" + table_text(table);
     text += "\n";
   }

@@ -1,0 +1,39 @@
+#include "evaluator/cli/finding_output.h"
+
+#include "common/error.h"
+#include "common/json.h"
+#include "common/text.h"
+#include "reports/findings/finding.h"
+
+namespace kvstress {
+
+std::vector<Flag> finding_flags() {
+  return {{"format", "F", "One of: " + join(finding_format_names(), ", ") + " (default: table)"},
+          {"json", "", "The same as --format json"}};
+}
+
+FindingOutput::FindingOutput(const Arguments& arguments)
+    : format_(arguments.choice("format", finding_format_names())
+                  .value_or(arguments.has("json") ? "json" : "table")) {
+  if (arguments.has("json") && format_ != "json") {
+    throw Error("--json and --format {} disagree; give one of them", format_);
+  }
+}
+
+void FindingOutput::show(const Json& document, std::string_view name,
+                         const std::optional<std::filesystem::path>& folder) const {
+  const StoredFinding finding{std::string(name), dump_json(document, 2) + "\n"};
+  // The work is done, so neither a closed pipe nor a full disk may lose both copies of it.
+  std::optional<std::filesystem::path> file;
+  std::exception_ptr failure;
+  try {
+    if (folder) file = store_finding(*folder, name, finding);
+  } catch (const Error&) {
+    failure = std::current_exception();
+  }
+  print_result(write_findings({&finding, 1}, format_));
+  if (failure) std::rethrow_exception(failure);
+  if (file) print_notice(fmt::format("Stored in {}, with its picture beside it", file->string()));
+}
+
+}  // namespace kvstress

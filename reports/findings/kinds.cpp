@@ -1,0 +1,28 @@
+// The table of findings. A new kind is one file that draws it, and one line here.
+#include "common/text.h"
+#include "reports/findings/finding.h"
+
+namespace kvstress {
+
+std::vector<FindingKind> all_finding_kinds() {
+  // clang-format off
+  return {
+  };
+  // clang-format on
+}
+
+FindingPage draw_finding(const StoredFinding& finding) {
+  const JsonField document = JsonField::parse(finding.json, finding.source);
+  const std::string name = document["kind"].text();
+  if (document["schema_version"].count() > kFindingSchemaVersion) {
+    document["schema_version"].refuse("is from a later kvstress; upgrade to read it");
+  }
+  std::vector<std::string> names;
+  for (const FindingKind& kind : all_finding_kinds()) {
+    if (kind.name == name) return kind.draw(document);
+    names.emplace_back(kind.name);
+  }
+  document["kind"].refuse("should be one of: " + join(names, ", "));
+}
+
+}  // namespace kvstress

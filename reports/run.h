@@ -117,6 +117,7 @@ struct SampleRecord {
   std::optional<int> budget_entries;
   bool protection_fills_budget = false;
   bool hit_cap = false;
+  bool from_server = false;  // An endpoint answered, so nothing is known of the cache.
   // Phrases that are the same for every sample that they concern, so that a cell can count them:
   // "cut to the model's window".
   std::vector<std::string> warnings;

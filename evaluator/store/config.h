@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "common/budget.h"
+#include "evaluator/store/endpoint.h"
 #include "evaluator/store/shard.h"
 
 namespace kvstress {
@@ -38,6 +39,9 @@ struct Execution {
   std::string simd;                  // Empty: the best.
   int threads = 0;                   // 0: all that are available.
   std::optional<int64_t> memory_limit_bytes;
+  int concurrency = 4;  // Requests under way at each endpoint.
+  double timeout_seconds = 600;
+  int retries = 5;
   bool allow_mixed = false;
   std::optional<std::filesystem::path> out;
 };
@@ -54,7 +58,11 @@ struct RunConfig {
   bool thinking = false;
   bool beyond_window = false;
   Shard shard;
+  // If there are any, they are the cells, and the grids have no policies, budgets or regimes.
+  std::vector<Endpoint> endpoints;
   Execution execution;
+  // The settings that the user gave, so that one which would have no effect can be refused.
+  std::vector<std::string> given;
 };
 
 // The flags of `run` that are settings, without their dashes.

@@ -41,6 +41,9 @@ struct Origin {
   std::string build;
   std::string device;
   std::string simd;
+  // Of a server's records: when the command began. No two commands share an origin, because nothing
+  // shows whether a server has been changed in between.
+  std::string asked_at;
 
   bool operator==(const Origin&) const = default;
 };

@@ -70,4 +70,18 @@ Axis logarithmic_axis(std::string label, std::span<const double> values, double 
   return axis;
 }
 
+Axis percent_axis(std::string label) {
+  return {.label = std::move(label),
+          .ticks = {{0, "0"}, {0.25, "25"}, {0.5, "50"}, {0.75, "75"}, {1, "100"}}};
+}
+
+Axis counting_axis(std::string label, int count) {
+  Axis axis{std::move(label), 0, std::max(count - 1.0, 1.0)};
+  const auto step = static_cast<int64_t>(round_step(std::max(axis.high / (kMostSteps + 2), 1.0)));
+  for (int64_t at = 0; at < count; at += step) {
+    axis.ticks.push_back({static_cast<double>(at), std::to_string(at)});
+  }
+  return axis;
+}
+
 }  // namespace kvstress

@@ -27,5 +27,9 @@ struct Axis {
 Axis linear_axis(std::string label, std::span<const double> values);
 // Ticks at powers of `base`. Values that are not above 0 are ignored.
 Axis logarithmic_axis(std::string label, std::span<const double> values, double base);
+// From 0 to 1, with ticks in percent.
+Axis percent_axis(std::string label);
+// From 0 to count - 1 exactly, with ticks at whole numbers.
+Axis counting_axis(std::string label, int count);
 
 }  // namespace kvstress

@@ -17,6 +17,7 @@ constexpr std::array kDashes = {"none", "7 3",  "2 2.5",       "9 3 2 3",
                                 "4 4",  "12 4", "6 2 1 2 1 2", "3 6"};
 constexpr Pen kGridPen{.colour = "#e4e4e4"};
 constexpr Pen kFullPen{.colour = "#000000", .width = 1};
+constexpr Pen kMarkPen{.colour = "#555555", .width = 1, .dashes = "2 3"};
 
 Pen pen_of(const Series& series) {
   return {kColours[series.style % kColours.size()], 1.6, kDashes[series.style % kDashes.size()]};
@@ -29,10 +30,7 @@ Marker marker_of(const Series& series) {
 
 Axis score_axis(const Chart& chart) {
   const std::string label = show_metric(chart.metric);
-  if (chart.metric.is_bounded()) {
-    return {.label = label,
-            .ticks = {{0, "0"}, {0.25, "25"}, {0.5, "50"}, {0.75, "75"}, {1, "100"}}};
-  }
+  if (chart.metric.is_bounded()) return percent_axis(label);
   std::vector<double> values;
   const auto cover = [&](const Interval& score) {
     // A wild interval is cut off at the edge, and does not flatten every curve.
@@ -51,7 +49,8 @@ Axis score_axis(const Chart& chart) {
 
 class ChartPainter {
  public:
-  explicit ChartPainter(const Chart& chart) : chart_(chart), y_(score_axis(chart)) {}
+  explicit ChartPainter(const Chart& chart)
+      : chart_(chart), y_(chart.y ? *chart.y : score_axis(chart)) {}
 
   Figure paint() {
     top_ = chart_.caption.draw_head(canvas_, kFigureWidth) + 14;
@@ -59,6 +58,7 @@ class ChartPainter {
     if (chart_.full) draw_full(*chart_.full);
     for (const Series& series : chart_.series) draw_intervals(series);
     for (const Series& series : chart_.series) draw_curve(series);
+    draw_marks();
     const double end = chart_.caption.draw_notes(canvas_, draw_legend() + 4, kFigureWidth);
     return canvas_.finish(chart_.caption.title, {kFigureWidth, end + kFigureMargin});
   }
@@ -96,10 +96,28 @@ class ChartPainter {
     canvas_.line({kLeft, y_of(score.value)}, {kRight, y_of(score.value)}, kFullPen);
   }
 
+  // Labels stand on the side of their line that has more room, and those of x each lower.
+  void draw_marks() {
+    Font font{.size = 10, .anchor = "end", .colour = kMarkPen.colour};
+    for (const auto& [at, label] : chart_.y_marks) {
+      canvas_.line({kLeft, y_of(at)}, {kRight, y_of(at)}, kMarkPen);
+      canvas_.text({kRight, y_of(at) + (y_.share_at(at) > 0.94 ? 12 : -4)}, label, font);
+    }
+    double y = top_ - 3;
+    for (const auto& [at, label] : chart_.x_marks) {
+      const bool on_the_left = chart_.x.share_at(at) > 0.5;
+      font.anchor = on_the_left ? "end" : "start";
+      canvas_.line({x_of(at), top_ - 10}, {x_of(at), top_ + kHeight + kAxisOffset}, kMarkPen);
+      canvas_.text({x_of(at) + (on_the_left ? -4 : 4), y}, label, font);
+      y += 14;
+    }
+  }
+
   void draw_intervals(const Series& series) {
     const std::string_view colour = pen_of(series).colour;
-    if (chart_.intervals == IntervalStyle::kBars || series.points.size() == 1) {
+    if (chart_.intervals == IntervalStyle::kBars || series.points.size() == 1 || !series.joined) {
       for (const auto& [at, score] : series.points) {
+        if (score.low == score.high) continue;
         const double x = x_of(at);
         const Pen thin{colour, 0.8};
         canvas_.line({x, y_of(score.low)}, {x, y_of(score.high)}, thin);
@@ -121,7 +139,8 @@ class ChartPainter {
     std::vector<Point> points;
     points.reserve(series.points.size());
     for (const auto& [at, score] : series.points) points.push_back({x_of(at), y_of(score.value)});
-    canvas_.polyline(points, pen_of(series));
+    if (series.joined) canvas_.polyline(points, pen_of(series));
+    if (!series.marked && points.size() > 1) return;
     for (const Point& point : points)
       canvas_.marker(point, marker_of(series), pen_of(series).colour);
   }
@@ -132,13 +151,13 @@ class ChartPainter {
     constexpr double kRowHeight = 17;
     const Font font;
     Point next{kFigureMargin, top_ + kHeight + 58};
-    const auto key = [&](const std::string& label, const Pen& pen) {
+    const auto key = [&](const std::string& label, const std::optional<Pen>& pen) {
       const double width = kKeyWidth + 5 + display_width(printable(label)) * font.character_width();
       if (next.x > kFigureMargin && next.x + width > kFigureWidth - kFigureMargin) {
         next = {kFigureMargin, next.y + kRowHeight};
       }
       const Point centre{next.x + kKeyWidth / 2, next.y};
-      canvas_.line(next, {next.x + kKeyWidth, next.y}, pen);
+      if (pen) canvas_.line(next, {next.x + kKeyWidth, next.y}, *pen);
       const double room = kFigureWidth - kKeyWidth - 2 * kFigureMargin;
       const double top = next.y - 7;
       const double end = canvas_.paragraph({next.x + kKeyWidth + 5, top}, room, label, font);
@@ -147,7 +166,10 @@ class ChartPainter {
     };
     if (chart_.full) key(std::string(kFullPolicy), kFullPen);
     for (const Series& series : chart_.series) {
-      canvas_.marker(key(series.label, pen_of(series)), marker_of(series), pen_of(series).colour);
+      if (series.label.empty()) continue;
+      const Pen pen = pen_of(series);
+      const Point centre = key(series.label, series.joined ? std::optional(pen) : std::nullopt);
+      if (series.marked) canvas_.marker(centre, marker_of(series), pen.colour);
     }
     return next.y + kRowHeight / 2;
   }
@@ -159,6 +181,22 @@ class ChartPainter {
 };
 
 }  // namespace
+
+std::vector<double> x_values(std::span<const Series> series) {
+  std::vector<double> values;
+  for (const Series& each : series) {
+    for (const ChartPoint& point : each.points) values.push_back(point.x);
+  }
+  return values;
+}
+
+std::vector<double> y_values(std::span<const Series> series) {
+  std::vector<double> values;
+  for (const Series& each : series) {
+    for (const auto& [x, y] : each.points) values.insert(values.end(), {y.value, y.low, y.high});
+  }
+  return values;
+}
 
 Figure draw_chart(const Chart& chart) { return ChartPainter(chart).paint(); }
 

@@ -2,13 +2,11 @@
 #include <fmt/core.h>
 
 #include <algorithm>
-#include <array>
-#include <cmath>
 #include <map>
 #include <set>
 
 #include "common/text.h"
-#include "reports/plots/caption.h"
+#include "reports/plots/grid.h"
 #include "reports/plots/plots.h"
 #include "reports/wording.h"
 
@@ -39,26 +37,11 @@ std::pair<std::string, std::optional<double>> split_off_depth(const std::string&
   return {join(kept, ":"), depth};
 }
 
-// Lightness rises evenly from dark blue to pale yellow, so the order survives greyscale and every
-// common colour blindness.
-std::string colour_at(double share) {
-  constexpr std::array<std::array<double, 3>, 4> kStops = {
-      {{16, 36, 84}, {52, 104, 140}, {140, 180, 160}, {252, 244, 190}}};
-  const double place = std::clamp(share, 0.0, 1.0) * (kStops.size() - 1);
-  const size_t stop = std::min(static_cast<size_t>(place), kStops.size() - 2);
-  std::string colour = "#";
-  for (size_t channel = 0; channel < 3; ++channel) {
-    const double level = std::lerp(kStops[stop][channel], kStops[stop + 1][channel], place - stop);
-    colour += fmt::format("{:02x}", std::lround(level));
-  }
-  return colour;
-}
-
 void draw_box(Canvas& canvas, Point corner, Point size, const DepthScore& box) {
   constexpr MetricKind kKind = MetricKind::kBoundedMean;
   canvas.box(corner, {size.x - 2, size.y - 2}, colour_at(box.score.value));
   Font font{.size = 12.5, .anchor = "middle", .bold = true};
-  font.colour = box.score.value < 0.48 ? "#ffffff" : "#000000";
+  font.colour = ink_at(box.score.value);
   const double x = corner.x + size.x / 2 - 1;
   canvas.text({x, corner.y + 16}, show_number(box.score.value, kKind), font);
   font = {.size = 9, .anchor = "middle", .colour = font.colour};

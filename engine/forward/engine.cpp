@@ -107,7 +107,7 @@ std::vector<Prediction> Engine::run_block(std::span<const Feed> block, const Fee
     targets.insert(targets.end(), feed.targets.begin(), feed.targets.end());
     if (feed.targets.empty()) targets.resize(targets.size() + feed.predictions);
   }
-  const Rows states = pass_->run(block);
+  const Rows states = pass_->run(block, options.observer);
   std::vector<Prediction> predictions;
   for (int first = 0; first < states.count; first += kLogitRows) {
     const Rows logits = logits_.first(std::min(kLogitRows, states.count - first));
@@ -167,7 +167,7 @@ std::vector<std::vector<Prediction>> Engine::compare(std::span<Sequence* const> 
                       targets.subspan(first, count)};
       check(feed);
       const Rows logits = (index == 0 ? reference : logits_).first(count);
-      pass_->logits(pass_->run({&feed, 1}), logits);
+      pass_->logits(pass_->run({&feed, 1}, options.observer), logits);
       const std::vector<Prediction> part = backend_->predict(
           logits, feed.targets, options.barred_ids, reference.first(index == 0 ? 0 : count));
       predictions[index].insert(predictions[index].end(), part.begin(), part.end());
@@ -175,6 +175,11 @@ std::vector<std::vector<Prediction>> Engine::compare(std::span<Sequence* const> 
     }
   }
   return predictions;
+}
+
+void Engine::attend(int layer, const Feed& feed, Rows qkv, Rows out) {
+  if (layer == 0) feed.sequence->announce(feed.tokens);
+  pass_->attend(layer, {&feed, 1}, qkv, out);
 }
 
 std::vector<float> Engine::logits(Sequence& sequence, std::span<const int> tokens) {

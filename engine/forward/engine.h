@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "engine/cache/sequence.h"
+#include "engine/forward/observer.h"
 #include "engine/model/config.h"
 #include "engine/model/weights.h"
 #include "kernels/backend.h"
@@ -26,6 +27,7 @@ struct FeedOptions {
   std::span<const int> barred_ids;
   // Called after each block of tokens.
   std::function<void()> on_progress;
+  PassObserver observer;
 };
 
 class ForwardPass;
@@ -64,6 +66,10 @@ class Engine {
 
   // [token][vocabulary]: all the logits of these tokens, on the host.
   std::vector<float> logits(Sequence& sequence, std::span<const int> tokens);
+
+  // One layer's attention alone, with its evictions, on the projections that an observer was shown
+  // for another sequence. The layers must be taken in order, each with the same tokens.
+  void attend(int layer, const Feed& feed, Rows qkv, Rows out);
 
  private:
   void check(const Feed& feed) const;

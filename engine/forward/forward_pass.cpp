@@ -72,7 +72,7 @@ std::vector<AttentionWeights> ForwardPass::attention_weights() const {
   return weights;
 }
 
-Rows ForwardPass::run(std::span<const Feed> block) {
+Rows ForwardPass::run(std::span<const Feed> block, const PassObserver& observer) {
   std::vector<int> ids;
   std::vector<int> positions;
   std::vector<int> predicting;
@@ -89,20 +89,29 @@ Rows ForwardPass::run(std::span<const Feed> block) {
   }
 
   Rows x = residual_.first(static_cast<int>(ids.size()));
+  const auto keep_predicting = [&](Rows rows) {
+    backend_.gather(rows, predicting, rows);
+    return rows.first(static_cast<int>(predicting.size()));
+  };
   embed(ids, positions, x);
   for (size_t index = 0; index < layers_.size(); ++index) {
     const Rows qkv = qkv_.first(x.count);
-    const Rows attention = attention_.first(x.count);
+    Rows attention = attention_.first(x.count);
+    const Show show = [&](LayerStage stage, Rows rows) {
+      if (observer) observer({block, static_cast<int>(index), stage, rows});
+    };
     project_qkv(layers_[index], x, positions, qkv);
+    show(LayerStage::kProjected, qkv);
     attend(static_cast<int>(index), block, qkv, attention);
-    if (index + 1 == layers_.size()) {
+    show(LayerStage::kAttended, attention);
+    if (index + 1 == layers_.size() && !observer) {
       // Nothing that is cached depends on the rest, so only tokens that predict go on.
-      backend_.gather(x, predicting, x);
-      backend_.gather(attention, predicting, attention);
-      x = x.first(static_cast<int>(predicting.size()));
+      x = keep_predicting(x);
+      attention = keep_predicting(attention);
     }
-    finish_layer(layers_[index], attention.first(x.count), x);
+    finish_layer(layers_[index], attention, x, show);
   }
+  if (observer) x = keep_predicting(x);
 
   if (final_norm_) backend_.normalize(x, *final_norm_, x);
   if (!project_out_) return x;
@@ -181,20 +190,23 @@ void ForwardPass::attend(int layer, std::span<const Feed> block, Rows qkv, Rows 
   }
 }
 
-void ForwardPass::finish_layer(const Layer& layer, Rows attention, Rows x) {
+void ForwardPass::finish_layer(const Layer& layer, Rows attention, Rows x, const Show& show) {
   const BlockLayout layout = config_.layout;
   const Rows normed = normed_.first(x.count);
   if (layout == BlockLayout::kParallel) backend_.normalize(x, layer.mlp_norm, normed);
   backend_.linear(attention, layer.attention_out, x, Store::kAdd);
   if (layout == BlockLayout::kPreNorm) backend_.normalize(x, layer.mlp_norm, normed);
   if (layout == BlockLayout::kPostNorm) backend_.normalize(x, layer.attention_norm, x);
+  show(LayerStage::kBeforeMlp, x);
 
   const Rows mlp = mlp_.first(x.count);
   backend_.linear(layout == BlockLayout::kPostNorm ? x : normed, layer.mlp_in, mlp,
                   Store::kOverwrite);
   backend_.activate(mlp, config_.activation, config_.gated_mlp);
   backend_.linear(mlp.columns(0, config_.mlp_size), layer.mlp_out, x, Store::kAdd);
+  show(LayerStage::kMlpAdded, x);
   if (layout == BlockLayout::kPostNorm) backend_.normalize(x, layer.mlp_norm, x);
+  show(LayerStage::kLayerOutput, x);
 }
 
 }  // namespace kvstress

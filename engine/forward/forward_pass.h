@@ -27,8 +27,9 @@ class ForwardPass {
 
   // Feeds up to kBlockTokens tokens in all. Returns the final states of those that predict, in
   // order, valid until the next call.
-  Rows run(std::span<const Feed> block);
+  Rows run(std::span<const Feed> block, const PassObserver& observer = {});
   void logits(Rows states, Rows out);
+  void attend(int layer, std::span<const Feed> block, Rows qkv, Rows out);
 
  private:
   struct Layer {
@@ -42,14 +43,15 @@ class ForwardPass {
     Linear mlp_out;
   };
 
+  using Show = std::function<void(LayerStage, Rows)>;
+
   Buffer load(const std::vector<float>& values);
   Linear load(const LinearWeights& weights);
   Norm load(const NormWeights& weights, NormKind kind);
 
   void embed(std::span<const int> ids, std::span<const int> positions, Rows x);
   void project_qkv(const Layer& layer, Rows x, std::span<const int> positions, Rows qkv);
-  void attend(int layer, std::span<const Feed> block, Rows qkv, Rows out);
-  void finish_layer(const Layer& layer, Rows attention, Rows x);
+  void finish_layer(const Layer& layer, Rows attention, Rows x, const Show& show);
 
   const ModelConfig& config_;
   Backend& backend_;

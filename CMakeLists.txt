@@ -17,6 +17,8 @@ add_subdirectory(tasks)
 add_subdirectory(reports)
 add_subdirectory(evaluator)
 
+include(cmake/packaging.cmake)
+
 if(KVSTRESS_TESTS)
   enable_testing()
   add_subdirectory(tests)

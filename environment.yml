@@ -1,0 +1,32 @@
+# Everything that builds kvstress, for a machine on which you are not root. See docs/installing.md.
+name: kvstress
+channels:
+  - conda-forge
+  - nodefaults
+dependencies:
+  # The build
+  - cxx-compiler
+  - cmake >=3.22
+  - ninja
+  - pkg-config
+  # The libraries
+  - fmt
+  - libboost-devel >=1.74
+  - libcurl
+  - libhwy
+  - libsentencepiece
+  - libutf8proc
+  - libzip
+  - nlohmann_json >=3.10
+  - oniguruma
+  - openssl
+  - zlib
+  - zstd
+  # Optional: Parquet and Arrow files
+  - libparquet
+  # Optional: the Python package
+  - python >=3.10
+  - numpy
+  - pip
+  - pybind11
+  - scikit-build-core

@@ -5,6 +5,7 @@ project(kvstress VERSION 0.1.0 LANGUAGES CXX
 option(KVSTRESS_TESTS "Build the tests" OFF)
 option(KVSTRESS_WERROR "Treat compiler warnings as errors" OFF)
 
+include(cmake/conda.cmake)
 include(cmake/compiler.cmake)
 include(cmake/layers.cmake)
 

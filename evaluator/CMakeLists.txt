@@ -1,4 +1,4 @@
-find_package(Boost 1.74 REQUIRED COMPONENTS program_options)
+find_package(Boost 1.74 CONFIG REQUIRED COMPONENTS program_options)
 
 kvstress_layer(statistics FOLDERS statistics gate LINKS kvstress_reports Boost::headers)
 kvstress_layer(store FOLDERS store LINKS kvstress_statistics)

@@ -5,6 +5,7 @@ channels:
   - nodefaults
 dependencies:
   # The build
+  - binutils
   - cxx-compiler
   - cmake >=3.22
   - ninja

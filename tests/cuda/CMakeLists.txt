@@ -1,6 +1,6 @@
 # The CUDA back end's own source, compiled for the host against the shim, under AddressSanitizer.
 # It needs neither nvcc nor a GPU.
-find_package(Boost 1.74 REQUIRED COMPONENTS context)
+find_package(Boost 1.74 CONFIG REQUIRED COMPONENTS context)
 
 set(backend ${PROJECT_SOURCE_DIR}/kernels/cuda)
 file(GLOB host_sources CONFIGURE_DEPENDS ${backend}/*.cpp shim/*.cpp)

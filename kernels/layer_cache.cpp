@@ -2,6 +2,8 @@
 
 #include <cassert>
 
+#include "kernels/moment_count.h"
+
 namespace kvstress {
 
 bool Needs::agrees_with(const Needs& other) const {
@@ -21,8 +23,7 @@ CacheBytes cache_bytes(const AttentionShape& shape, const Needs& needs, int entr
   constexpr int64_t kWord = 4;
   const int words_per_entry = int{needs.attention_sums} + int{needs.reindex};
   const int queries = std::min(needs.recent_queries, tokens_seen);
-  // Sums of components and of their products, in double.
-  const int moments = needs.query_moments_from ? shape.head_dim * (shape.head_dim + 3) / 2 : 0;
+  const int moments = needs.query_moments_from ? moment_count(shape.head_dim) : 0;  // In double.
   return {
       .allocated =
           shape.kv_heads * head_bytes(needs.kv, shape.head_dim, round_up(entries, kPageSlots)),

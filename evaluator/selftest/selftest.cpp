@@ -1,22 +1,8 @@
-#include <cmath>
-
 #include "common/error.h"
+#include "common/largest_error.h"
 #include "evaluator/selftest/checks.h"
 
 namespace kvstress {
-namespace {
-
-double largest_error(const std::vector<float>& found, const std::vector<float>& expected) {
-  if (found.size() != expected.size() || found.empty()) return INFINITY;
-  double largest = 0;
-  for (size_t i = 0; i < found.size(); ++i) {
-    const double error = std::abs(found[i] - expected[i]) / std::fmax(1, std::abs(expected[i]));
-    largest = std::isnan(error) ? INFINITY : std::fmax(largest, error);
-  }
-  return largest;
-}
-
-}  // namespace
 
 Buffer exact_rows(Backend& backend, int rows, int width, Rng& rng) {
   std::vector<float> values(static_cast<size_t>(rows) * width);

@@ -35,7 +35,7 @@ CudaCache::CudaCache(Gpu& gpu, const AttentionShape& shape, const Needs& needs)
                 kMaxHeadDim, shape.head_dim);
   }
   if (needs.query_moments_from) {
-    const int64_t count = int64_t{shape.query_heads} * moment_count();
+    const int64_t count = int64_t{shape.query_heads} * moment_count(shape.head_dim);
     moment_sums_ = gpu.allocate<double>(count);
     check(cudaMemsetAsync(moment_sums_.get(), 0, sizeof(double) * count, gpu.stream()),
           "cudaMemsetAsync");
@@ -175,7 +175,7 @@ std::unique_ptr<LayerCache> CudaCache::fork(const Needs& needs) const {
   }
   if (needs.query_moments_from) {
     check(cudaMemcpyAsync(copy->moment_sums_.get(), moment_sums_.get(),
-                          sizeof(double) * shape_.query_heads * moment_count(),
+                          sizeof(double) * shape_.query_heads * moment_count(shape_.head_dim),
                           cudaMemcpyDeviceToDevice, gpu_->stream()),
           "cudaMemcpyAsync");
   }
@@ -285,7 +285,8 @@ HeadEntries CudaCache::read_entries(int head, bool unrotated_keys) const {
 
 QueryMoments CudaCache::query_moments(int query_head) const {
   const std::vector<double> sums =
-      gpu_->fetch(moment_sums_.get() + int64_t{query_head} * moment_count(), moment_count());
+      gpu_->fetch(moment_sums_.get() + int64_t{query_head} * moment_count(shape_.head_dim),
+                  moment_count(shape_.head_dim));
   return moments_of(sums, shape_.head_dim, tokens_seen_ - needs_.query_moments_from.value());
 }
 

@@ -59,7 +59,6 @@ class CudaCache final : public LayerCache {
   Head rebuilt(const Head& head, int least_capacity) const;
   void gather_queries(Rows queries, int first_position);
   void resize_ring(int history, int rows);
-  int moment_count() const { return shape_.head_dim * (shape_.head_dim + 3) / 2; }
 
   QueryRun run_of(int head, Rows all_queries, int first_position) const;
   // Up to `most` stored queries from `position` on; fewer where the ring wraps around.

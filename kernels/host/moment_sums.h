@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "kernels/layer_cache.h"
+#include "kernels/moment_count.h"
 
 namespace kvstress {
 
@@ -15,7 +16,7 @@ QueryMoments moments_of(std::span<const double> sums, size_t size, int count);
 // larger than its spread.
 class MomentSums {
  public:
-  explicit MomentSums(int size) : size_(size), sums_(size * (size + 3) / 2) {}
+  explicit MomentSums(int size) : size_(size), sums_(moment_count(size)) {}
 
   void add(std::span<const float> vector);
   QueryMoments moments() const { return moments_of(sums_, size_, count_); }

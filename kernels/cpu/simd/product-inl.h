@@ -25,8 +25,8 @@ struct Lookahead {
   int step;
 };
 
-// Each run of inputs is summed from zero, and the runs are then added. One long chain would round
-// three times as badly, which shows in models whose logits are in the hundreds, such as Pythia.
+// Each run of inputs is summed from zero, and the runs are then added. The rounding error of one
+// long chain would grow with the whole width.
 inline constexpr int kInputsPerRun = 128;
 
 template <NumberType kType>

@@ -1,5 +1,6 @@
 // A head's entries: appending, selecting the survivors, compacting and reading back.
 #include "kernels/cuda/device/head.cuh"
+#include "kernels/moment_count.h"
 #include "kernels/selection.h"
 
 namespace kvstress::cuda {
@@ -115,7 +116,7 @@ __global__ void moments_kernel(Rows queries, int size, int first_position, Rotar
     };
     sum += j > i ? unrotated(i) : unrotated(i) * unrotated(j);
   }
-  double* sums = all_sums + int64_t{this_row()} * (size * (size + 3) / 2);
+  double* sums = all_sums + int64_t{this_row()} * moment_count(size);
   sums[j > i ? i : size + i * (i + 1) / 2 + j] += sum;
 }
 

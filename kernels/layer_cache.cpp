@@ -13,15 +13,19 @@ bool Needs::agrees_with(const Needs& other) const {
 
 Needs Needs::operator|(const Needs& other) const {
   assert(agrees_with(other));
-  return {std::max(recent_queries, other.recent_queries), attention_sums || other.attention_sums,
+  return {std::max(recent_queries, other.recent_queries),
+          attention_sums || other.attention_sums,
           reindex || other.reindex,
-          query_moments_from ? query_moments_from : other.query_moments_from, kv};
+          query_moments_from ? query_moments_from : other.query_moments_from,
+          kv,
+          std::max(state_per_entry, other.state_per_entry)};
 }
 
 CacheBytes cache_bytes(const AttentionShape& shape, const Needs& needs, int entries,
                        int tokens_seen) {
   constexpr int64_t kWord = 4;
-  const int words_per_entry = int{needs.attention_sums} + int{needs.reindex};
+  const int words_per_entry =
+      int{needs.attention_sums} + int{needs.reindex} + needs.state_per_entry;
   const int queries = std::min(needs.recent_queries, tokens_seen);
   const int moments = needs.query_moments_from ? moment_count(shape.head_dim) : 0;  // In double.
   return {

@@ -39,6 +39,7 @@ struct Needs {
   bool reindex = false;  // After an eviction, entries attend as if their positions had no gaps.
   std::optional<int> query_moments_from;  // The position from which queries count towards them.
   KvFormat kv;
+  int state_per_entry = 0;  // Floats that the policy holds itself. The cache only counts them.
 
   // Whether one cache can serve both, and what that cache needs.
   bool agrees_with(const Needs& other) const;
@@ -50,6 +51,8 @@ struct HeadEntries {
   Buffer keys;
   Buffer values;
 };
+
+enum class EntryPart { kKeys, kUnrotatedKeys, kValues };
 
 // Of one query head, before the rotation.
 struct QueryMoments {
@@ -130,6 +133,10 @@ class LayerCache {
 
   // For policies that score on the host. Keys are as attention reads them, or with no rotation.
   virtual HeadEntries read_entries(int head, bool unrotated_keys) const = 0;
+  // One part of a head's last rows.size() slots, each to its row of `to`, which is on the host.
+  virtual void copy_to_host(int head, EntryPart part, std::span<const int> rows, Rows to) const = 0;
+  // Those of the last `count` tokens, as they were rotated: [token][query head][head_dim].
+  virtual std::vector<float> recent_queries(int count) const = 0;
   virtual QueryMoments query_moments(int query_head) const = 0;
   // Calls `visit` for each of the last `queries` tokens, oldest first.
   virtual void visit_recent_attention(int head, int queries,

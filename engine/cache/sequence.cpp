@@ -55,7 +55,13 @@ std::vector<std::vector<std::vector<int>>> Sequence::kept() const {
 }
 
 LayerView Sequence::view(int layer) const {
-  return {*layers_[layer].cache, layer, tokens_, *facts_, model_->layers[layer], *model_->backend};
+  return {*layers_[layer].cache,
+          layer,
+          tokens_,
+          *facts_,
+          model_->layers[layer],
+          *model_->backend,
+          static_cast<int>(layers_.size())};
 }
 
 std::vector<LayerView> Sequence::views() const {
@@ -90,7 +96,7 @@ void Sequence::change_needs(const Needs& needs) {
 Sequence Sequence::copy(const Needs& needs) const {
   Sequence copy;
   for (const Layer& layer : layers_)
-    copy.layers_.push_back({layer.cache->fork(needs), layer.account});
+    copy.layers_.push_back({layer.cache->fork(needs), layer.account, layer.state});
   copy.model_ = model_;
   copy.facts_ = facts_;
   copy.tokens_ = tokens_;
@@ -126,7 +132,8 @@ void Sequence::cut(const Policy& policy, const SequenceScores& scores,
   std::vector<Cut> cuts(count);
   model_->backend->for_each(count, [&](int layer) {
     const Eviction& eviction = evictions[layer];
-    cuts[layer] = plan_cut(layer, policy.scorer(), scores.layers[layer], eviction, eviction.budget);
+    cuts[layer] =
+        plan_cut(view(layer), policy.scorer(), scores.layers[layer], eviction, eviction.budget);
   });
   policy.sharing().deal_places(views(), cuts);
   model_->backend->for_each(count, [&](int layer) { apply(layer, cuts[layer]); });
@@ -153,18 +160,20 @@ bool Sequence::must_evict(int layer) const {
 
 void Sequence::evict(int layer) {
   const Eviction& eviction = streaming_evictions_[layer];
-  apply(layer, plan_cut(layer, *streaming_scorer_, streaming_scorer_->score(view(layer)), eviction,
+  LayerView streamed = view(layer);
+  streamed.state = &layers_[layer].state;
+  apply(layer, plan_cut(streamed, *streaming_scorer_, streaming_scorer_->score(streamed), eviction,
                         eviction.streaming_keep()));
 }
 
-Cut Sequence::plan_cut(int layer, const Scorer& scorer, Scores scores, const Eviction& eviction,
-                       int keep) const {
-  const LayerCache& cache = *layers_[layer].cache;
+Cut Sequence::plan_cut(const LayerView& layer, const Scorer& scorer, Scores scores,
+                       const Eviction& eviction, int keep) {
+  const LayerCache& cache = layer.cache;
   Cut cut{std::move(scores), std::vector<int>(cache.shape().kv_heads), eviction.protection};
   for (int head = 0; head < cache.shape().kv_heads; ++head) {
     cut.keep[head] = cache.entries(head) > eviction.budget ? keep : cache.entries(head);
   }
-  scorer.adjust(view(layer), cut);
+  scorer.adjust(layer, cut);
   return cut;
 }
 

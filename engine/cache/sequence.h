@@ -86,13 +86,14 @@ class Sequence {
   struct Layer {
     std::unique_ptr<LayerCache> cache;
     Account account;
+    EntryState state;
   };
 
   Sequence() = default;
   Sequence copy(const Needs& needs) const;
   LayerView view(int layer) const;
-  Cut plan_cut(int layer, const Scorer& scorer, Scores scores, const Eviction& eviction,
-               int keep) const;
+  static Cut plan_cut(const LayerView& layer, const Scorer& scorer, Scores scores,
+                      const Eviction& eviction, int keep);
   void apply(int layer, const Cut& cut);
   void change_needs(const Needs& needs);
 

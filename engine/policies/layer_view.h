@@ -34,6 +34,16 @@ struct AttentionWeights {
   const PackedMatrix* out = nullptr;
 };
 
+// What a policy keeps on the host from one eviction of a layer to the next. A fork copies it.
+struct EntryState {
+  struct Head {
+    std::vector<int> positions;  // Ascending: the entries held when it was last brought up to date.
+    std::vector<float> values;   // Equally many for each.
+  };
+  std::vector<Head> heads;
+  int tokens_seen = 0;
+};
+
 // Most policies need only the cache's own operations, which run on any device. The members below
 // are the way through the host, for the others.
 struct LayerView {
@@ -43,6 +53,8 @@ struct LayerView {
   const SampleFacts& facts;
   AttentionWeights weights;
   Backend& backend;
+  int layer_count = 0;
+  EntryState* state = nullptr;  // Only while streaming: a single cut has no earlier eviction.
 
   const AttentionShape& shape() const { return cache.shape(); }
 

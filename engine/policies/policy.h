@@ -47,6 +47,10 @@ class Policy {
   const Sharing& sharing() const { return sharing_; }
   Needs needs() const;
   Wants wants() const { return evicts() ? scorer_->wants() : Wants{}; }
+  // Of a Python policy's code, which the build id does not cover.
+  std::optional<std::string> source_digest() const {
+    return evicts() ? scorer_->source_digest() : std::nullopt;
+  }
   Eviction eviction(int budget) const;
   // One for each layer. `tokens` is what the budget is a share of.
   std::vector<Eviction> layer_evictions(int budget, int tokens, int layers) const;

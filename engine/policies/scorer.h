@@ -72,6 +72,9 @@ class Scorer {
   virtual std::optional<std::string> why_not(Regime /*regime*/) const { return std::nullopt; }
   // Why heads cannot compete for places on these scores, if so.
   virtual std::optional<std::string> why_heads_cannot_share() const { return std::nullopt; }
+
+  // For a method whose code is not part of the build: the digest of that code.
+  virtual std::optional<std::string> source_digest() const { return std::nullopt; }
 };
 
 inline constexpr const char* kSameInAllHeads = "it scores all of a layer's heads alike";

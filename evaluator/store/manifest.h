@@ -3,6 +3,7 @@
 #pragma once
 
 #include <functional>
+#include <map>
 
 #include "evaluator/store/config.h"
 #include "reports/run.h"
@@ -18,6 +19,8 @@ struct PlannedSet {
   std::optional<int> length;
   int samples = 0;
   std::vector<CellKey> cells;
+  // If not empty, the cells see only these of the samples, ascending: predictions for some probes.
+  std::vector<int> only;
 
   // "uuid at length 2048"
   std::string name() const;
@@ -58,6 +61,7 @@ struct Manifest {
   std::vector<TaskDescription> tasks;
   std::vector<InapplicableCell> not_applicable;
   std::vector<std::string> warnings;
+  std::map<std::string, std::string> policy_sources;  // By spec, the digest of each Python policy.
 
   bool is_only_predictions() const { return config.grids.empty(); }
 };

@@ -78,19 +78,22 @@ void CpuCache::shift_keys(int head, int first_slot, KeyTile& tile, float* scratc
   }
 }
 
-HeadEntries CpuCache::stored_entries(int head) const {
+void CpuCache::copy_stored(int head, EntryPart part, std::span<const int> rows, Rows to) const {
   const int size = shape().head_dim;
-  HeadEntries all{allocate_host_rows(entries(head), size), allocate_host_rows(entries(head), size)};
-  for (int index = 0; index < tiles(head); ++index) {
+  const int first = entries(head) - static_cast<int>(rows.size());
+  for (int index = first / kTileSlots; index < tiles(head); ++index) {
     const KeyTile tile = stored_tile(head, index, scratch_of_this_thread(size));
-    for (int slot = 0; slot < tile.slots; ++slot) {
+    const int skipped = first - index * kTileSlots;
+    for (int slot = std::max(0, skipped); slot < tile.slots; ++slot) {
+      float* row = to[rows[slot - skipped]];
+      if (part == EntryPart::kValues) {
+        std::copy_n(tile.values[slot / kPageSlots] + slot % kPageSlots * size, size, row);
+        continue;
+      }
       const float* key = tile.keys[slot / kPageSlots] + slot % kPageSlots;
-      for (int i = 0; i < size; ++i) all.keys[index * kTileSlots + slot][i] = key[i * kPageSlots];
-      std::copy_n(tile.values[slot / kPageSlots] + slot % kPageSlots * size, size,
-                  all.values[index * kTileSlots + slot]);
+      for (int i = 0; i < size; ++i) row[i] = key[i * kPageSlots];
     }
   }
-  return all;
 }
 
 void CpuCache::recompute_attention(std::span<const Queries> queries) const {

@@ -32,7 +32,7 @@ class CpuCache final : public HostCache {
   void start_afresh(int head) override;
   void append(int head, int slot, const float* key, const float* value) override;
   void compact(int head, std::span<const SlotMove> moves, int keep) override;
-  HeadEntries stored_entries(int head) const override;
+  void copy_stored(int head, EntryPart part, std::span<const int> rows, Rows to) const override;
   void recompute_attention(std::span<const Queries> queries) const override;
 
   KeyTile stored_tile(int head, int index, TileScratch scratch) const;

@@ -283,6 +283,26 @@ HeadEntries CudaCache::read_entries(int head, bool unrotated_keys) const {
   return held;
 }
 
+void CudaCache::copy_to_host(int head, EntryPart part, std::span<const int> rows, Rows to) const {
+  const HeadEntries held = read_entries(head, part == EntryPart::kUnrotatedKeys);
+  const Rows all = part == EntryPart::kValues ? held.values : held.keys;
+  const int count = static_cast<int>(rows.size());
+  const std::vector<float> host = gpu_->fetch(all.slice(all.count - count, count));
+  for (size_t i = 0; i < rows.size(); ++i)
+    std::copy_n(&host[i * all.width], all.width, to[rows[i]]);
+}
+
+std::vector<float> CudaCache::recent_queries(int count) const {
+  std::vector<float> queries;
+  for (int position = tokens_seen_ - count; position < tokens_seen_;) {
+    const Rows stored = stored_queries(position, count);
+    const std::vector<float> host = gpu_->fetch(stored);
+    queries.insert(queries.end(), host.begin(), host.end());
+    position += stored.count;
+  }
+  return queries;
+}
+
 QueryMoments CudaCache::query_moments(int query_head) const {
   const std::vector<double> sums =
       gpu_->fetch(moment_sums_.get() + int64_t{query_head} * moment_count(shape_.head_dim),

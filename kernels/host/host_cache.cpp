@@ -229,15 +229,48 @@ void HostCache::visit_recent_attention(int head, int queries, const AttentionVis
   }
 }
 
+HeadEntries HostCache::stored_entries(int head) const {
+  std::vector<int> rows(entries(head));
+  std::iota(rows.begin(), rows.end(), 0);
+  HeadEntries held{allocate_host_rows(entries(head), shape_.head_dim),
+                   allocate_host_rows(entries(head), shape_.head_dim)};
+  copy_stored(head, EntryPart::kKeys, rows, held.keys);
+  copy_stored(head, EntryPart::kValues, rows, held.values);
+  return held;
+}
+
+void HostCache::turn_key(int head, int slot, EntryPart part, float* stored_key) const {
+  if (shape_.rotary == nullptr) return;
+  if (part == EntryPart::kUnrotatedKeys) {
+    shape_.rotary->shift(stored_key, 1, -heads_[head].positions[slot]);
+  } else if (part == EntryPart::kKeys && is_shifted(head)) {
+    shape_.rotary->shift(stored_key, 1, heads_[head].shifts[slot]);
+  }
+}
+
 HeadEntries HostCache::read_entries(int head, bool unrotated_keys) const {
   HeadEntries held = stored_entries(head);
-  if (shape_.rotary == nullptr || (!unrotated_keys && !is_shifted(head))) return held;
-  for (int slot = 0; slot < entries(head); ++slot) {
-    shape_.rotary->shift(
-        held.keys[slot], 1,
-        unrotated_keys ? -heads_[head].positions[slot] : heads_[head].shifts[slot]);
-  }
+  const EntryPart part = unrotated_keys ? EntryPart::kUnrotatedKeys : EntryPart::kKeys;
+  for (int slot = 0; slot < entries(head); ++slot) turn_key(head, slot, part, held.keys[slot]);
   return held;
+}
+
+void HostCache::copy_to_host(int head, EntryPart part, std::span<const int> rows, Rows to) const {
+  copy_stored(head, part, rows, to);
+  int slot = entries(head) - static_cast<int>(rows.size());
+  for (const int row : rows) turn_key(head, slot++, part, to[row]);
+}
+
+std::vector<float> HostCache::recent_queries(int count) const {
+  assert(count <= std::min(needs_.recent_queries, tokens_seen_));
+  const size_t width = shape_.query_width();
+  std::vector<float> queries;
+  queries.reserve(width * count);
+  for (int position = tokens_seen_ - count; position < tokens_seen_; ++position) {
+    const float* row = queries_->data() + width * (position % needs_.recent_queries);
+    queries.insert(queries.end(), row, row + width);
+  }
+  return queries;
 }
 
 QueryMoments HostCache::query_moments(int query_head) const {

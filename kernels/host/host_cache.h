@@ -67,6 +67,8 @@ class HostCache : public LayerCache {
   Scores mean_over_heads(Scores scores) const final;
   Scores pooled(Scores scores, Pooling pooling, int width, int recent) const final;
   HeadEntries read_entries(int head, bool unrotated_keys) const final;
+  void copy_to_host(int head, EntryPart part, std::span<const int> rows, Rows to) const final;
+  std::vector<float> recent_queries(int count) const final;
   QueryMoments query_moments(int query_head) const final;
   void visit_recent_attention(int head, int queries, const AttentionVisitor& visit) const final;
 
@@ -81,8 +83,8 @@ class HostCache : public LayerCache {
   // Empties the head's storage, which from now on is in format().
   virtual void start_afresh(int head) = 0;
   virtual void append(int head, int slot, const float* key, const float* value) = 0;
-  // Not moved by the head's shifts.
-  virtual HeadEntries stored_entries(int head) const = 0;
+  // As copy_to_host, with keys as they are stored.
+  virtual void copy_stored(int head, EntryPart part, std::span<const int> rows, Rows to) const = 0;
   // Makes the moves, then frees every slot from `keep` on.
   virtual void compact(int head, std::span<const SlotMove> moves, int keep) = 0;
   virtual void recompute_attention(std::span<const Queries> queries) const = 0;
@@ -90,6 +92,9 @@ class HostCache : public LayerCache {
  private:
   // Up to `most` of them from `position` on; fewer where the ring wraps around.
   Queries stored_queries(int head, int position, int most) const;
+  // Not moved by the head's shifts.
+  HeadEntries stored_entries(int head) const;
+  void turn_key(int head, int slot, EntryPart part, float* stored_key) const;
   Scores tally_recent(int queries, std::optional<float> vote_threshold) const;
   std::vector<int> slots_by_position(int head) const;
   void keep_queries(int count);

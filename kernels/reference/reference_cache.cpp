@@ -61,14 +61,13 @@ void ReferenceCache::append(int head, int slot, const float* key, const float* v
   }
 }
 
-HeadEntries ReferenceCache::stored_entries(int head) const {
-  const int size = shape().head_dim;
-  HeadEntries all{allocate_host_rows(entries(head), size), allocate_host_rows(entries(head), size)};
-  for (int slot = 0; slot < entries(head); ++slot) {
-    std::copy_n(entries_[head][slot].key.data(), size, all.keys[slot]);
-    std::copy_n(entries_[head][slot].value.data(), size, all.values[slot]);
+void ReferenceCache::copy_stored(int head, EntryPart part, std::span<const int> rows,
+                                 Rows to) const {
+  auto entry = entries_[head].end() - std::ssize(rows);
+  for (const int row : rows) {
+    std::copy_n((part == EntryPart::kValues ? entry->value : entry->key).data(), to.width, to[row]);
+    ++entry;
   }
-  return all;
 }
 
 void ReferenceCache::compact(int head, std::span<const SlotMove> moves, int keep) {

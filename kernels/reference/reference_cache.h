@@ -27,7 +27,7 @@ class ReferenceCache final : public HostCache {
   int64_t allocated_bytes(int head) const override;
   void start_afresh(int head) override { entries_[head].clear(); }
   void append(int head, int slot, const float* key, const float* value) override;
-  HeadEntries stored_entries(int head) const override;
+  void copy_stored(int head, EntryPart part, std::span<const int> rows, Rows to) const override;
   void compact(int head, std::span<const SlotMove> moves, int keep) override;
   void recompute_attention(std::span<const Queries> queries) const override;
 

@@ -6,6 +6,7 @@
 #include "common/lists.h"
 #include "common/text.h"
 #include "evaluator/store/manifest.h"
+#include "evaluator/store/settings_file.h"
 #include "reports/run_files.h"
 
 namespace kvstress {
@@ -22,36 +23,14 @@ std::optional<Value> optional_at(const Json& object, const char* key) {
   return value.is_null() ? std::nullopt : std::optional(value.get<Value>());
 }
 
-// As if typed after a flag, so that both go through one parser.
-std::vector<std::string> as_typed(const Json& value, std::string_view what) {
-  std::vector<std::string> values;
-  for (const Json& item : value.is_array() ? value : Json::array({value})) {
-    if (item.is_structured() || item.is_null()) {
-      throw Error("{} must be a text, a number or a list of those", what);
-    }
-    std::string text = item.is_string() ? item.get<std::string>() : dump_json(item);
-    if (item.is_number_float() && text.ends_with(".0")) text.resize(text.size() - 2);
-    values.push_back(std::move(text));
-  }
-  return values;
-}
-
 void apply_settings(RunConfig& config, const Json& object, std::string_view source) {
-  if (!object.is_object()) {
-    throw Error("{}: settings must be a JSON object, such as {{\"tasks\": [\"uuid\"]}}", source);
-  }
-  std::vector<std::string> seen;
-  for (const auto& member : object.items()) {
-    std::string name = ascii_lower(trim(member.key()));
-    std::replace(name.begin(), name.end(), '_', '-');
-    const std::string what = fmt::format("{}: \"{}\"", source, member.key());
-    if (holds(seen, name)) throw Error("{} is given twice", what);
-    seen.push_back(name);
-    // `plan` follows from the settings, and the caller reads `extensions`.
-    if (member.key() == "plan" || member.key() == "extensions") continue;
-    if (member.value().is_null() && holds(setting_names(), name)) continue;
-    apply_setting(config, name, as_typed(member.value(), what), what);
-  }
+  // `plan` follows from the settings, and the caller reads `extensions`.
+  constexpr std::string_view kNotSettings[] = {"plan", "extensions"};
+  const auto apply = [&](const std::string& name, std::span<const std::string> values,
+                         const std::string& what, bool is_null) {
+    if (!is_null || !holds(setting_names(), name)) apply_setting(config, name, values, what);
+  };
+  for_each_setting(object, source, apply, kNotSettings);
 }
 
 RunConfig config_from_json(const Json& object, std::string_view source) {

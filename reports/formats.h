@@ -13,7 +13,7 @@ namespace kvstress {
 struct ReportOptions {
   // Names, or "all". By default: a probe's main metric, and other tasks' metrics without slices.
   std::vector<std::string> metrics;
-  // For `svg`: any of "budget", "memory", "depth" and "position". By default, all that have data.
+  // For `svg`: names from all_plot_kinds(). By default, all that have data.
   std::vector<std::string> plots;
   // For `latex`: a whole document, in place of tables to \input.
   bool standalone = false;

@@ -10,6 +10,7 @@
 
 #include "common/budget.h"
 #include "reports/generation.h"
+#include "reports/needle_survival.h"
 
 namespace kvstress {
 
@@ -114,6 +115,9 @@ struct SampleRecord {
 
   std::optional<int64_t> evicted;  // Entries, over all layers and heads. None for predictions.
   std::optional<CacheUse> cache;   // None for predictions that declare no bytes.
+  // Of a cell that only changes the number type: the entries held in a narrower one at the end.
+  std::optional<int64_t> quantised;
+  std::optional<NeedleSurvival> needle_survival;  // None without a needle, and for predictions.
   std::optional<int> budget_entries;
   bool protection_fills_budget = false;
   bool hit_cap = false;
@@ -199,6 +203,8 @@ struct Cell {
   std::vector<DepthScore> by_depth;
   std::vector<CellWarning> warnings;
   std::optional<CellGeneration> generation;  // Where the records have output ids.
+  std::optional<CellSurvival> survival;      // Where some record has it.
+  std::optional<CellFailures> failures;      // Of a probe.
 
   const CellMetric* find_metric(std::string_view metric) const;
 

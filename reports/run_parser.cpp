@@ -12,6 +12,12 @@ constexpr double kInfinity = std::numeric_limits<double>::infinity();
 
 bool flag(const JsonField& field) { return field.present() && field.boolean(); }
 
+double parse_share(const JsonField& field) {
+  const double share = field.number();
+  if (share < 0 || share > 1) field.refuse("should lie in 0..1");
+  return share;
+}
+
 // `check` throws an Error of its own, which then gets the field's place.
 template <typename Check>
 auto checked_text(const JsonField& field, Check check) {
@@ -104,6 +110,21 @@ CellGeneration parse_generation(const JsonField& json) {
           json["vs_full"].if_present(parse_generation_change)};
 }
 
+CellSurvival parse_survival(const JsonField& json) {
+  return {json["n"].small_count(), parse_share(json["mean"]),
+          json["when_right"].if_present(parse_share), json["when_lost"].if_present(parse_share)};
+}
+
+CellFailures parse_failures(const JsonField& json) {
+  const CellFailures failures{json["also_uncompressed"].small_count(),
+                              json["evicted"].small_count(), json["partly_evicted"].small_count(),
+                              json["kept"].small_count(), json["unknown"].small_count()};
+  const int64_t sum = int64_t{failures.also_uncompressed} + failures.evicted +
+                      failures.partly_evicted + failures.kept + failures.unknown;
+  if (sum != json["total"].small_count()) json["total"].refuse("should be the sum of the others");
+  return failures;
+}
+
 Cell parse_cell(const JsonField& json) {
   Cell cell;
   cell.key = parse_key(json);
@@ -122,6 +143,8 @@ Cell parse_cell(const JsonField& json) {
   cell.by_depth = json["by_depth"].list(parse_depth);
   cell.warnings = json["warning_details"].list(parse_warning);
   cell.generation = json["generation"].if_present(parse_generation);
+  cell.survival = json["needle_survival"].if_present(parse_survival);
+  cell.failures = json["failures"].if_present(parse_failures);
   return cell;
 }
 
@@ -174,10 +197,7 @@ SampleRecord parse_record(std::string_view line, std::string_view source, size_t
   record.sample = json["sample"].small_count();
   record.item = json["item"].if_present(&JsonField::small_count);
   record.shots = json["shots"].list(&JsonField::small_count);
-  record.depth = json["depth"].if_present(&JsonField::number);
-  if (record.depth && (*record.depth < 0 || *record.depth > 1)) {
-    json["depth"].refuse("should lie in 0..1");
-  }
+  record.depth = json["depth"].if_present(parse_share);
   record.prompt_sha256 = json["prompt_sha256"].text();
   record.prompt_tokens = json["prompt_tokens"].if_present(&JsonField::small_count);
   record.expected = json["expected"].list(&JsonField::text);
@@ -186,6 +206,13 @@ SampleRecord parse_record(std::string_view line, std::string_view source, size_t
   record.loglikelihoods = json["loglikelihoods"].list(&JsonField::number);
   record.scores = parse_scores(json["scores"], json["weights"]);
   record.evicted = json["evicted"].if_present(&JsonField::count);
+  record.quantised = json["quantised"].if_present(&JsonField::count);
+  if (json["needle_survival"].present()) {
+    const JsonField detail = json["needle_detail"];
+    record.needle_survival = {
+        parse_share(json["needle_survival"]), parse_share(detail["weakest_answer"]),
+        parse_share(detail["statement"]), parse_share(detail["statement_at_end"])};
+  }
   record.cache = json["cache"].if_present(parse_cache);
   record.budget_entries = json["budget_entries"].if_present(&JsonField::small_count);
   record.protection_fills_budget = flag(json["protection_fills_budget"]);

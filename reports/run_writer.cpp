@@ -96,6 +96,26 @@ Json generation_to_json(const CellGeneration& generation) {
   return json;
 }
 
+Json survival_to_json(const CellSurvival& survival) {
+  Json json;
+  json["n"] = survival.n;
+  json["mean"] = survival.mean;
+  json["when_right"] = or_null(survival.when_right);
+  json["when_lost"] = or_null(survival.when_lost);
+  return json;
+}
+
+Json failures_to_json(const CellFailures& failures) {
+  Json json;
+  json["total"] = failures.total();
+  json["also_uncompressed"] = failures.also_uncompressed;
+  json["evicted"] = failures.evicted;
+  json["partly_evicted"] = failures.partly_evicted;
+  json["kept"] = failures.kept;
+  json["unknown"] = failures.unknown;
+  return json;
+}
+
 Json cell_to_json(const Cell& cell, const TaskDescription& task) {
   Json json = key_to_json(cell.key);
   json["n"] = cell.n;
@@ -110,6 +130,8 @@ Json cell_to_json(const Cell& cell, const TaskDescription& task) {
   json["protected_share"] = or_null(cell.protected_share);
   json["by_depth"] = list_to_json(cell.by_depth, depth_to_json);
   json["generation"] = cell.generation ? generation_to_json(*cell.generation) : Json();
+  json["needle_survival"] = cell.survival ? survival_to_json(*cell.survival) : Json();
+  json["failures"] = cell.failures ? failures_to_json(*cell.failures) : Json();
   json["warnings"] = Json::array();
   for (const CellWarning& warning : cell.warnings) {
     json["warnings"].push_back(warning.message(cell.n));
@@ -194,6 +216,14 @@ std::string record_to_json(const SampleRecord& record) {
     if (score.weight != 1) json["weights"][score.metric] = score.weight;
   }
   json["evicted"] = or_null(record.evicted);
+  if (record.quantised) json["quantised"] = *record.quantised;
+  if (const std::optional<NeedleSurvival>& survival = record.needle_survival) {
+    json["needle_survival"] = survival->answer;
+    Json& detail = json["needle_detail"];
+    detail["weakest_answer"] = survival->weakest_answer;
+    detail["statement"] = survival->statement;
+    detail["statement_at_end"] = survival->statement_at_end;
+  }
   if (record.cache) json["cache"] = cache_to_json(*record.cache);
   if (record.budget_entries) json["budget_entries"] = *record.budget_entries;
   if (record.protection_fills_budget) json["protection_fills_budget"] = true;

@@ -22,6 +22,11 @@ std::string show_interval(const Interval& interval, MetricKind kind, Sign sign) 
                      show_number(interval.high, kind, sign));
 }
 
+std::string show_share(double share) {
+  const bool is_between = share > 0 && share < 1;
+  return fmt::format("{:.1f}", is_between ? std::clamp(100 * share, 0.1, 99.9) : 100 * share);
+}
+
 std::string show_ratio(double ratio) {
   return fmt::format("{:.{}f}x", ratio, ratio < 0.05 ? 3 : 2);
 }

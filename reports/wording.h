@@ -15,6 +15,8 @@ enum class Sign { kIfNegative, kAlways };
 std::string show_number(double value, MetricKind kind, Sign sign = Sign::kIfNegative);
 // "[62.1, 96.8]"
 std::string show_interval(const Interval& interval, MetricKind kind, Sign sign = Sign::kIfNegative);
+// A share of entries in percent, without the symbol. Only all and none read as 100.0 and 0.0.
+std::string show_share(double share);
 // "0.21x"
 std::string show_ratio(double ratio);
 // "exact_match (%)", "perplexity (lower is better)"

@@ -179,12 +179,15 @@ std::vector<NeedlePlace> ProbeLayout::locate_answers(const Draft& draft) const {
       throw Error("the model's tokenizer or chat template does not keep the sentence \"{}\"",
                   needle.text);
     }
+    const auto asks_for_it = [&](const Exchange& turn) { return turn.answer == needle.value; };
+    const auto asking = std::find_if(probe_.earlier.begin(), probe_.earlier.end(), asks_for_it);
     places.push_back({
         .bytes = bytes[index],
         .tokens = spelling.tokens_over(at, needle.text.size()),
         .answer_tokens =
             spelling.tokens_over(at + needle.text.rfind(needle.value), needle.value.size()),
         .depth = needle.depth,
+        .turn = static_cast<int>(asking - probe_.earlier.begin()),
     });
     from = at + needle.text.size();
   }

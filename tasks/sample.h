@@ -80,6 +80,7 @@ struct NeedlePlace {
   Span tokens;         // The sentence, in Request::context.
   Span answer_tokens;  // The tokens of Request::context that overlap the answer itself.
   double depth = 0;    // As asked or drawn, from 0 to 1.
+  int turn = 0;        // Which reply asks for it, in a conversation.
 };
 
 struct Sample {

@@ -3,7 +3,23 @@
 #include <algorithm>
 #include <cassert>
 
+#include "engine/cache/marked_entries.h"
+
 namespace kvstress {
+namespace {
+
+int64_t quantised_entries(const LayerCache& cache, const KvFormat& format) {
+  if (format.type == KvType::kF32) return 0;
+  int64_t count = 0;
+  for (int head = 0; head < cache.shape().kv_heads; ++head) {
+    const int entries = cache.entries(head);
+    // KIVI's keys leave the residual as soon as it is full, and no value leaves before its key.
+    count += format.is_kivi() ? entries - entries % format.residual : entries;
+  }
+  return count;
+}
+
+}  // namespace
 
 Sequence::Sequence(std::vector<std::unique_ptr<LayerCache>> caches, const Needs& needs,
                    const ModelAccess& model, const SampleFacts& facts)
@@ -29,6 +45,7 @@ CacheUsage Sequence::usage() const {
     account.catch_up(*layer.cache, tokens_seen());
     usage.allocated_bytes += layer.cache->bytes(0).allocated + layer.cache->bytes(0).policy;
     usage.evicted += account.evicted;
+    usage.quantised += quantised_entries(*layer.cache, needs_.kv);
     usage.peak_bytes += account.peak_bytes;
     usage.peak_policy_bytes += account.peak_policy_bytes;
     usage.mean_bytes += static_cast<double>(account.summed_bytes);
@@ -96,7 +113,7 @@ void Sequence::change_needs(const Needs& needs) {
 Sequence Sequence::copy(const Needs& needs) const {
   Sequence copy;
   for (const Layer& layer : layers_)
-    copy.layers_.push_back({layer.cache->fork(needs), layer.account, layer.state});
+    copy.layers_.push_back({layer.cache->fork(needs), layer.account, layer.state, layer.dropped});
   copy.model_ = model_;
   copy.facts_ = facts_;
   copy.tokens_ = tokens_;
@@ -106,6 +123,8 @@ Sequence Sequence::copy(const Needs& needs) const {
   copy.scoring_peak_policy_bytes_ = scoring_peak_policy_bytes_;
   copy.streaming_scorer_ = streaming_scorer_;
   copy.streaming_evictions_ = streaming_evictions_;
+  copy.followed_ = followed_;
+  copy.pinned_ = pinned_;
   return copy;
 }
 
@@ -167,13 +186,14 @@ void Sequence::evict(int layer) {
 }
 
 Cut Sequence::plan_cut(const LayerView& layer, const Scorer& scorer, Scores scores,
-                       const Eviction& eviction, int keep) {
+                       const Eviction& eviction, int keep) const {
   const LayerCache& cache = layer.cache;
   Cut cut{std::move(scores), std::vector<int>(cache.shape().kv_heads), eviction.protection};
   for (int head = 0; head < cache.shape().kv_heads; ++head) {
     cut.keep[head] = cache.entries(head) > eviction.budget ? keep : cache.entries(head);
   }
   scorer.adjust(layer, cut);
+  if (!pinned_.empty()) pin_entries(layer, cut, pinned_, eviction.budget);
   return cut;
 }
 
@@ -184,6 +204,10 @@ void Sequence::apply(int layer, const Cut& cut) {
   account.catch_up(cache, cache.tokens_seen() - 1);
   for (int head = 0; head < cache.shape().kv_heads; ++head)
     account.evicted += cache.entries(head) - cut.keep[head];
+  if (!followed_.empty()) {
+    const std::vector<DroppedEntry> now = entries_dropped(view(layer), cut, followed_);
+    layers_[layer].dropped.insert(layers_[layer].dropped.end(), now.begin(), now.end());
+  }
   cache.evict(cut.scores, cut.keep, cut.protection);
 }
 

@@ -6,13 +6,15 @@
 #include <optional>
 #include <vector>
 
+#include "engine/cache/dropped_entry.h"
 #include "engine/policies/policy.h"
 #include "kernels/backend.h"
 
 namespace kvstress {
 
 struct CacheUsage {
-  int64_t evicted = 0;  // Entries, over all layers and heads.
+  int64_t evicted = 0;    // Entries, over all layers and heads.
+  int64_t quantised = 0;  // Of those held now: whose key or value has left f32, or KIVI's residual.
   int64_t peak_bytes = 0;
   int64_t peak_policy_bytes = 0;
   int64_t allocated_bytes = 0;  // Now, with the policy's state.
@@ -62,6 +64,13 @@ class Sequence {
   // Cuts once. The policy's state has then served, and is dropped.
   void cut(const Policy& policy, const SequenceScores& scores, std::span<const Eviction> evictions);
 
+  // From here on, each eviction notes which of these positions it drops. Forks take the notes
+  // along.
+  void follow(std::vector<TokenSpan> spans) { followed_ = std::move(spans); }
+  const std::vector<DroppedEntry>& dropped(int layer) const { return layers_[layer].dropped; }
+  // From here on these positions stay, within the same budget: see pin_entries().
+  void pin(std::vector<TokenSpan> spans) { pinned_ = std::move(spans); }
+
   // For the forward pass, which announces tokens, appends them to each layer's cache, and evicts
   // when it must.
   void announce(std::span<const int> tokens);
@@ -87,13 +96,14 @@ class Sequence {
     std::unique_ptr<LayerCache> cache;
     Account account;
     EntryState state;
+    std::vector<DroppedEntry> dropped;
   };
 
   Sequence() = default;
   Sequence copy(const Needs& needs) const;
   LayerView view(int layer) const;
-  static Cut plan_cut(const LayerView& layer, const Scorer& scorer, Scores scores,
-                      const Eviction& eviction, int keep);
+  Cut plan_cut(const LayerView& layer, const Scorer& scorer, Scores scores,
+               const Eviction& eviction, int keep) const;
   void apply(int layer, const Cut& cut);
   void change_needs(const Needs& needs);
 
@@ -107,6 +117,8 @@ class Sequence {
   int64_t scoring_peak_policy_bytes_ = 0;
   const Scorer* streaming_scorer_ = nullptr;
   std::vector<Eviction> streaming_evictions_;
+  std::vector<TokenSpan> followed_;
+  std::vector<TokenSpan> pinned_;
 };
 
 }  // namespace kvstress

@@ -6,6 +6,7 @@
 #include "common/digest.h"
 #include "common/lists.h"
 #include "evaluator/run/cells.h"
+#include "evaluator/run/needles.h"
 
 namespace kvstress {
 namespace {
@@ -31,6 +32,7 @@ void add_outcome(SampleRecord& record, const Outcome& outcome) {
   record.hit_cap |= outcome.hit_cap;
   add_all_new(record.warnings, outcome.warnings);
   record.evicted = record.evicted.value_or(0) + outcome.evicted;
+  if (record.quantised) *record.quantised += outcome.quantised;
   if (record.cache && record.cache->peak_bytes >= outcome.peak_bytes) return;
   record.cache = {outcome.peak_bytes, outcome.mean_bytes, outcome.policy_bytes,
                   outcome.mean_policy_bytes};
@@ -115,6 +117,7 @@ std::vector<Prompt> SetSweep::prompts_of(int index, const Sample& sample) const 
     prompt.sequel = request.sequel;
     prompt.stop_ids = format_.stop_ids();
     prompt.cells = cells;
+    prompt.needles = asked_needles(sample);
     prompt.facts = facts_.facts_of(
         index, sample, request.choices.empty() ? request.context : request.choices[0].context);
     for (const Continuation& choice : request.choices) {
@@ -165,6 +168,10 @@ std::vector<SampleRecord> SetSweep::records_of(int index, const Sample& sample,
   std::vector<SampleRecord> records(outcomes[0].size(), shared);
   for (size_t position = 0; position < records.size(); ++position) {
     SampleRecord& record = records[position];
+    const int cell = outcomes[0][position].cell;
+    record.cell = planned_.cells[cell];
+    if (!record.cell.budget && !record.cell.is_full()) record.quantised = 0;
+    record.needle_survival = survival_of(asked_needles(sample), outcomes[0][position].needles);
     std::vector<Response> responses;
     for (const std::vector<Outcome>& request : outcomes) {
       add_outcome(record, request[position]);
@@ -173,8 +180,6 @@ std::vector<SampleRecord> SetSweep::records_of(int index, const Sample& sample,
       for (const std::string& reply : responses.back().earlier) add_reply(record, reply);
       add_reply(record, responses.back().text);
     }
-    const int cell = outcomes[0][position].cell;
-    record.cell = planned_.cells[cell];
     record.cache->number_type = compressions_[cell].policy->kv();
     if (compressions_[cell].policy->wants().answers && !has_needle(format_.tokenizer(), sample)) {
       record.warnings.emplace_back(

@@ -33,25 +33,6 @@ std::vector<WeightedValue> scores_by_metric(const SampleRecord& record,
   return scores;
 }
 
-// The share of `full`'s bytes that a cell with no budget takes if it quantises no entry, where that
-// can happen. KIVI holds its newest entries in f16, and a short prompt has no others.
-std::optional<double> untouched_share(const CacheUse& own, const CacheUse& full) {
-  if (own.declared || full.declared) return std::nullopt;
-  if (own.number_type.starts_with("kivi")) return full.number_type == "f32" ? 0.5 : 1;
-  return own.number_type == full.number_type ? std::optional(1.0) : std::nullopt;
-}
-
-void warn_of_untouched(Cell& cell, int untouched, int compared) {
-  if (untouched == 0) return;
-  if (untouched == compared) {
-    cell.warnings.push_back(
-        {"nothing-quantised", "the number type never took effect: no entry was quantised"});
-  } else {
-    cell.warnings.push_back(
-        {"some-not-quantised", "the prompt was so short that no entry was quantised", untouched});
-  }
-}
-
 }  // namespace
 
 void Tally::add(const SampleRecord& record, const TaskDescription& task) {
@@ -65,6 +46,7 @@ void Tally::add(const SampleRecord& record, const TaskDescription& task) {
   if (!rows_.emplace(record.sample, std::move(row)).second) refuse(record, "recorded twice");
   add_counts(record);
   replies_.add(record);
+  needles_.add(record, task);
 }
 
 void Tally::add_counts(const SampleRecord& record) {
@@ -80,6 +62,7 @@ void Tally::add_counts(const SampleRecord& record) {
     evicted_ += *record.evicted;
     nothing_evicted_ += *record.evicted == 0;
   }
+  nothing_quantised_ += record.quantised == 0;
   if (record.budget_entries) budget_entries_.push_back(*record.budget_entries);
   only_protected_ += record.protection_fills_budget;
   hit_cap_ += record.hit_cap;
@@ -182,6 +165,13 @@ std::vector<CellWarning> Tally::warnings(const CellKey& key) const {
   } else if (key.budget) {
     count("some-not-evicted", nothing_evicted_, "everything fitted, so nothing was evicted");
   }
+  if (nothing_quantised_ == n()) {
+    all.push_back(
+        {"nothing-quantised", "the number type never took effect: no entry was quantised"});
+  } else {
+    count("some-not-quantised", nothing_quantised_,
+          "the prompt was so short that no entry was quantised");
+  }
   count("only-protected", only_protected_,
         "protected entries (sinks and recent) filled the budget, so no score was used");
   count("hit-cap", hit_cap_, "the reply ran into the cap on new tokens");
@@ -208,15 +198,8 @@ Cell Tally::summarise(const CellKey& key, const TaskDescription& task, const Tal
   }
   cell.by_depth = summarise_depths(task.metrics[0].kind);
   cell.warnings = warnings(key);
-  const bool has_ratio = cell.cache && cell.cache->ratio_to_full && !pairs.empty();
-  const auto share = has_ratio ? untouched_share(largest_, full->largest_) : std::nullopt;
-  if (share && !key.budget) {
-    const auto untouched = std::count_if(pairs.begin(), pairs.end(), [&](const RowPair& pair) {
-      return pair.row->bytes.mean_entries >= *share * pair.reference->bytes.mean_entries;
-    });
-    warn_of_untouched(cell, static_cast<int>(untouched), static_cast<int>(pairs.size()));
-  }
   cell.generation = replies_.summarise(full == nullptr ? nullptr : &full->replies_);
+  needles_.summarise(full == nullptr ? nullptr : &full->needles_, cell);
   return cell;
 }
 

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "evaluator/statistics/estimates.h"
+#include "evaluator/statistics/needle_tally.h"
 #include "evaluator/statistics/reply_tally.h"
 #include "reports/run.h"
 
@@ -54,10 +55,12 @@ class Tally {
   int with_evicted_ = 0;
   int64_t evicted_ = 0;
   int nothing_evicted_ = 0;
+  int nothing_quantised_ = 0;
   int only_protected_ = 0;
   int hit_cap_ = 0;
   std::map<std::string, int> phrases_;
   ReplyTally replies_;
+  NeedleTally needles_;
 };
 
 }  // namespace kvstress

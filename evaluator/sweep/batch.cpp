@@ -6,6 +6,7 @@
 #include "common/error.h"
 #include "common/lists.h"
 #include "evaluator/sweep/generation.h"
+#include "evaluator/sweep/inspection.h"
 #include "evaluator/sweep/outcomes.h"
 
 namespace kvstress {
@@ -62,8 +63,12 @@ void Batch::branch_off(Trunk& trunk, std::optional<Prediction> next,
   for (const BranchPlan& plan : std::span(trunk.reading.branches).subspan(trunk.branches_made)) {
     if (plan.at != shared.tokens_seen()) break;
     const Policy& policy = *plan.policy;
-    Sequence sequence = plan.at == 0 ? engine_.start(policy.needs(), &prompts_[trunk.prompt].facts)
-                                     : shared.fork_needing(policy.needs());
+    Sequence sequence = plan.at == 0 ? engine_.start(plan.needs(), &prompts_[trunk.prompt].facts)
+                                     : shared.fork_needing(plan.needs());
+    if (plan.inspection != nullptr) {
+      sequence.follow(plan.inspection->followed);
+      sequence.pin(plan.inspection->pinned);
+    }
     if (plan.streams) {
       sequence.stream(policy, plan.evictions);
     } else if (plan.budget) {
@@ -126,7 +131,7 @@ void Batch::generate(std::vector<Branch> branches) {
   speakers.reserve(branches.size());
   for (Branch& branch : branches) {
     speakers.push_back({&prompt_of(branch), branch.plan.policy, &outcome_of(branch),
-                        std::move(branch.sequence), branch.next});
+                        std::move(branch.sequence), branch.next, branch.plan.inspection});
   }
   generate_replies(engine_, std::move(speakers), options_);
 }

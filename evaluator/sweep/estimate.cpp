@@ -101,7 +101,7 @@ int spare_slots(const BranchPlan& plan) {
 int64_t add_branch(const CostModel& cost, const Prompt& prompt, const Reading& reading,
                    const BranchPlan& plan, SweepEstimate& estimate) {
   const int read = static_cast<int>(reading.tokens.size());
-  const Needs reading_needs = plan.policy->needs();
+  const Needs reading_needs = plan.needs();
   Needs needs = plan.streams ? reading_needs : Needs{.reindex = reading_needs.reindex};
   needs.kv = plan.policy->kv_format();
   // A cache that is quantised only for the answer stands in both types for a moment.

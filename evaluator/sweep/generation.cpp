@@ -4,6 +4,8 @@
 #include <utility>
 
 #include "common/lists.h"
+#include "evaluator/sweep/inspection.h"
+#include "evaluator/sweep/needle_count.h"
 #include "evaluator/sweep/outcomes.h"
 
 namespace kvstress {
@@ -39,6 +41,8 @@ class Conversation {
     speaker_.sequence.begin_answer(speaker_.policy->kv_format(), /*with_last_token=*/true);
     save_if(SequelKind::kGoldHistory);
     outcome_.reply_starts.push_back(static_cast<int>(outcome_.output_ids.size()));
+    count_needles_at_start(prompt_, turn_, speaker_.sequence, outcome_);
+    show_to(&Inspection::at_reply_start);
   }
 
   // Adds the predicted token to the reply, and returns it as a feed unless the reply has ended.
@@ -66,6 +70,8 @@ class Conversation {
                          static_cast<double>(std::max<size_t>(1, outcome_.output_ids.size()));
     outcome_.mean_bytes += share * (usage.mean_bytes - outcome_.mean_bytes);
     outcome_.mean_policy_bytes += share * (usage.mean_policy_bytes - outcome_.mean_policy_bytes);
+    count_needles_at_end(prompt_, turn_, speaker_.sequence, outcome_);
+    show_to(&Inspection::at_reply_end);
     ++turn_;
     if (list_kept && !has_turn()) outcome_.kept = speaker_.sequence.kept();
   }
@@ -76,6 +82,11 @@ class Conversation {
   bool is_complete() const {
     return holds(prompt_.stop_ids, reply().back()) ||
            (prompt_.is_complete && prompt_.is_complete(reply()));
+  }
+  void show_to(Inspection::Look Inspection::*moment) const {
+    const Inspection* inspection = speaker_.inspection;
+    if (inspection != nullptr && inspection->*moment)
+      (inspection->*moment)(turn_, speaker_.sequence);
   }
   void save_if(SequelKind kind) {
     if (is(kind) && turn_ < std::ssize(prompt_.sequel.turns)) saved_ = speaker_.sequence.fork();

@@ -12,6 +12,7 @@ struct Speaker {
   Outcome* outcome;
   Sequence sequence;
   std::optional<Prediction> next;  // From the last token fed.
+  const Inspection* inspection = nullptr;
 };
 
 // What the prompt's first reply may not hold. Prompts can share a batch only if they agree in it.

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "common/error.h"
+#include "evaluator/sweep/inspection.h"
 
 namespace kvstress {
 namespace {
@@ -79,7 +80,7 @@ BranchPlan plan_branch(const ModelConfig& model, const Compression& cell, const 
                        const Extents& extents, int tokens) {
   require_applicable(model, cell, prompt);
   const Policy& policy = *cell.policy;
-  BranchPlan plan{.policy = &policy, .at = tokens};
+  BranchPlan plan{.policy = &policy, .at = tokens, .inspection = cell.inspection};
   if (!policy.evicts()) return plan;
 
   plan.streams = cell.regime == Regime::kStreaming;
@@ -124,7 +125,7 @@ Reading& reading_for(const Needs& needs, const Reading& blank, std::vector<Readi
 // Perplexity has one reading, in f32, as every cell is measured against it. A cell that cannot
 // share it starts by itself.
 void join_perplexity(BranchPlan& plan, Reading& reading) {
-  const Needs needs = plan.policy->needs();
+  const Needs needs = plan.needs();
   if (reading.needs.agrees_with(needs) && plan.policy->kv_format() == needs.kv) {
     reading.needs = reading.needs | needs;
   } else {
@@ -134,6 +135,13 @@ void join_perplexity(BranchPlan& plan, Reading& reading) {
 }
 
 }  // namespace
+
+Needs BranchPlan::needs() const {
+  Needs needs = policy->needs();
+  if (inspection != nullptr)
+    needs.recent_queries = std::max(needs.recent_queries, inspection->recent_queries);
+  return needs;
+}
 
 int BranchPlan::least_budget() const {
   int least = std::numeric_limits<int>::max();
@@ -154,7 +162,7 @@ std::vector<Reading> plan_readings(const ModelConfig& model, std::span<const Com
       if (prompt.work == Work::kPerplexity) {
         join_perplexity(plan, readings[0]);
       } else {
-        reading_for(plan.policy->needs(), blank, readings).branches.push_back(plan);
+        reading_for(plan.needs(), blank, readings).branches.push_back(plan);
       }
     }
     for (Reading& reading : readings) {

@@ -14,7 +14,10 @@ struct BranchPlan {
   int at = 0;                       // The tokens that it takes over from the shared pass.
 
   std::vector<std::string> warnings;
+  const Inspection* inspection = nullptr;
 
+  // Of the policy and the inspection.
+  Needs needs() const;
   // The most tokens that no layer evicts any of.
   int least_budget() const;
 };

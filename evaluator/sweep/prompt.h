@@ -15,11 +15,14 @@
 
 namespace kvstress {
 
+struct Inspection;
+
 // A cell's part in the sweep. `full` has no budget, and its regime is ignored.
 struct Compression {
   std::shared_ptr<const Policy> policy;
   std::optional<Budget> budget;
   Regime regime = Regime::kStreaming;
+  const Inspection* inspection = nullptr;  // It must outlive the sweep.
 };
 
 enum class Work {
@@ -31,6 +34,21 @@ enum class Work {
 struct Choice {
   std::vector<int> context;  // Not empty. Choices with equal contexts share their pass.
   std::vector<int> continuation;
+};
+
+// Positions whose entries are counted at the reply that asks for them.
+struct AskedNeedle {
+  TokenSpan statement;
+  TokenSpan answer;
+  int turn = 0;
+};
+
+// Entries of an AskedNeedle, over all layers and KV heads.
+struct NeedleHeld {
+  int64_t heads = 0;   // How many those are.
+  int64_t answer = 0;  // When the reply starts.
+  int64_t statement = 0;
+  int64_t statement_at_end = 0;
 };
 
 struct Prompt {
@@ -46,7 +64,8 @@ struct Prompt {
   // Indices of the cells to run. The others are left out, as on a resume.
   std::vector<int> cells;
   SampleFacts facts;
-  Sequel sequel;  // kGenerate. Each later reply has the same cap.
+  Sequel sequel;                     // kGenerate. Each later reply has the same cap.
+  std::vector<AskedNeedle> needles;  // kGenerate
 };
 
 struct ChoiceScore {
@@ -71,6 +90,7 @@ struct Outcome {
   bool hit_cap = false;
   std::vector<ChoiceScore> choices;  // kScore
   std::vector<TokenScore> tokens;    // kPerplexity
+  std::vector<NeedleHeld> needles;   // One for each of Prompt::needles.
 
   std::optional<int> budget_entries;
   bool protection_fills_budget = false;  // sinks + recent >= B, so no score was used.
@@ -79,6 +99,7 @@ struct Outcome {
   // These describe one sequence run alone; with several choices or turns, each is the highest
   // among them, but the means are over the steps of all turns.
   int64_t evicted = 0;  // Entries, over all layers and heads.
+  int64_t quantised = 0;
   int64_t peak_bytes = 0;
   double mean_bytes = 0;
   int64_t policy_bytes = 0;

@@ -38,7 +38,7 @@ svg { max-width: 100%; height: auto; }
 #failures { width: 100%; font-size: .88em; }
 #failures td { border-top: 1px solid #eee; }
 #failures td:nth-child(5) { white-space: nowrap; }
-#failures td:nth-child(n+9) { font-family: ui-monospace, Menlo, Consolas, monospace;
+#failures td:nth-child(n+10) { font-family: ui-monospace, Menlo, Consolas, monospace;
                               font-size: .92em; white-space: pre-wrap; overflow-wrap: anywhere;
                               min-width: 22em; }
 .one-run #failures tr > :first-child, .one-run #filter label:first-child { display: none; }

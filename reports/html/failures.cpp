@@ -10,6 +10,7 @@
 #include "common/text.h"
 #include "reports/escape.h"
 #include "reports/html/marking.h"
+#include "reports/needle_wording.h"
 #include "reports/wording.h"
 
 namespace kvstress {
@@ -76,17 +77,24 @@ std::string reply_html(const SampleRecord& record) {
   return html;
 }
 
+std::string needle_text(const SampleRecord& record) {
+  if (!record.needle_survival) return "";
+  return fmt::format("{} ({}%)", name_of(fate_of(*record.needle_survival)),
+                     show_share(record.needle_survival->answer));
+}
+
 std::string row_html(const Facets& facets, const Failure& failure) {
   const bool lost = failure.score_of_full && failure.score < *failure.score_of_full;
   std::string html = lost ? "<tr class=\"lost\">" : "<tr>";
   for (const std::string& facet : facets) html += "<td>" + escape_xml(facet) + "</td>";
   std::vector<std::string> answers;
   for (const std::string& answer : failure.record->expected) answers.push_back(escape_xml(answer));
-  return html +
-         fmt::format("<td>{}</td><td>{:.3g}</td><td>{}</td><td>{}</td><td>{}</td></tr>\n",
-                     failure.record->sample, failure.score,
-                     failure.score_of_full ? fmt::format("{:.3g}", *failure.score_of_full) : "",
-                     join(answers, "<br>"), reply_html(*failure.record));
+  return html + fmt::format(
+                    "<td>{}</td><td>{:.3g}</td><td>{}</td><td>{}</td><td>{}</td><td>{}</td></tr>\n",
+                    failure.record->sample, failure.score,
+                    failure.score_of_full ? fmt::format("{:.3g}", *failure.score_of_full) : "",
+                    needle_text(*failure.record), join(answers, "<br>"),
+                    reply_html(*failure.record));
 }
 
 std::string filter_html(const std::vector<FailedCell>& cells) {
@@ -151,7 +159,8 @@ std::string failures_html(std::span<const StoredRun> runs) {
   html += "<div class=\"scroll\"><table id=\"failures\"><thead><tr>";
   for (const char* facet : kFacets) html += fmt::format("<th>{}</th>", facet);
   return html +
-         "<th>sample</th><th>score</th><th>full</th><th>expected</th><th>reply</th></tr></thead>\n"
+         "<th>sample</th><th>score</th><th>full</th><th>needle "
+         "(survival)</th><th>expected</th><th>reply</th></tr></thead>\n"
          "<tbody>\n" +
          rows + "</tbody></table></div></div>\n";
 }

@@ -17,6 +17,7 @@ TableSection run_section(const Report& report, const ReportOptions& options) {
   for (const View& view : views) {
     section.tables.push_back(options.by_memory ? ranking_table(view) : cell_table(view));
   }
+  if (auto table = needle_table(report)) section.tables.push_back(std::move(*table));
   if (options.generation) {
     for (Table& table : generation_tables(report)) section.tables.push_back(std::move(table));
   }

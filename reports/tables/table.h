@@ -73,6 +73,8 @@ inline constexpr std::string_view kTableLegend =
 Table cell_table(const View& view);
 // The same cells by rising memory, with the best at each size marked.
 Table ranking_table(const View& view);
+// A row per compressed cell of a probe: its needles' survival, and its failures by kind.
+std::optional<Table> needle_table(const Report& report);
 // For each generative task and length: a row per cell, with how its replies differ from full's.
 std::vector<Table> generation_tables(const Report& report);
 // Tasks against methods, with the fewer of the two across, in tables of a few columns each.

@@ -47,6 +47,11 @@ std::vector<Field> fields_of(const StoredRun& run, const Cell& cell, const CellM
   const bool generates = cell.generation.has_value();
   const CellGeneration replies = cell.generation.value_or(CellGeneration{});
   const GenerationChange change = replies.vs_full.value_or(GenerationChange{});
+  const CellSurvival survival = cell.survival.value_or(CellSurvival{});
+  // Failures are sorted by the main metric, so other metrics' rows leave them out.
+  const bool sorted =
+      cell.failures && scored && score.name == run.report.task(cell.key.task).metrics[0].name;
+  const CellFailures failures = cell.failures.value_or(CellFailures{});
   std::vector<std::string> warnings = run.report.all_warnings();
   for (const CellWarning& warning : cell.warnings) warnings.push_back(warning.message(cell.n));
   return {{"run", escape_csv(run.name)},
@@ -86,6 +91,15 @@ std::vector<Field> fields_of(const StoredRun& run, const Cell& cell, const CellM
           {"length_ratio", number(change.length_ratio, change.n > 0)},
           {"diverged_share", number(change.diverged_share, change.n > 0)},
           {"median_first_divergence", number(change.median_first_divergence)},
+          {"needle_survival", number(survival.mean, survival.n > 0)},
+          {"survival_when_right", sorted ? number(survival.when_right) : ""},
+          {"survival_when_lost", sorted ? number(survival.when_lost) : ""},
+          {"failed", number(failures.total(), sorted)},
+          {"failed_also_uncompressed", number(failures.also_uncompressed, sorted)},
+          {"failed_evicted", number(failures.evicted, sorted)},
+          {"failed_partly_evicted", number(failures.partly_evicted, sorted)},
+          {"failed_kept", number(failures.kept, sorted)},
+          {"failed_unknown", number(failures.unknown, sorted)},
           {"warnings", escape_csv(join(warnings, " | "))}};
 }
 

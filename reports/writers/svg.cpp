@@ -28,7 +28,8 @@ std::string write_svg(std::span<const StoredRun> runs, const ReportOptions& opti
   if (figures.empty()) {
     throw Error(
         "there is nothing to plot: `budget` and `memory` need a compressed cell, `depth` a probe "
-        "at several depths or lengths, and `position` the perplexity task");
+        "at several depths or lengths, `failures` a compressed cell of a probe with a needle, and "
+        "`position` the perplexity task");
   }
   return svg_file(figures, runs.size() > 1 ? runs.size() : svg_columns(figures));
 }

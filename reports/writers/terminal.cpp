@@ -110,7 +110,8 @@ std::string table_text(const Table& table) {
   const std::string rule = std::string(total_width(columns, gap), '-') + "\n";
   std::string text = terminal_paragraph("", table.title) + rule + row_text(columns, 0, gap) + rule;
   for (size_t i = 0; i < table.rows.size(); ++i) {
-    if (!table.rows[i].heading.empty()) text += "\n" + table.rows[i].heading + "\n";
+    if (!table.rows[i].heading.empty())
+      text += "\n" + terminal_paragraph("", table.rows[i].heading);
     text += row_text(columns, i + 1, gap);
   }
   text += rule;

@@ -1,0 +1,24 @@
+// A closer look at one cell of a sweep, which runs through the same steps as any other.
+#pragma once
+
+#include <functional>
+#include <vector>
+
+#include "engine/cache/sequence.h"
+
+namespace kvstress {
+
+struct Inspection {
+  // See Sequence::follow() and Sequence::pin(). Only pinning changes what the cell does.
+  std::vector<TokenSpan> followed;
+  std::vector<TokenSpan> pinned;
+  // Kept besides what the policy needs, for a cell that makes no single cut.
+  int recent_queries = 0;
+
+  // Either may be unset. Turns count from 0.
+  using Look = std::function<void(int turn, const Sequence& sequence)>;
+  Look at_reply_start;
+  Look at_reply_end;
+};
+
+}  // namespace kvstress

@@ -1,0 +1,38 @@
+// What the kinds of failure are called, and the rule that sorts them, for every format.
+#pragma once
+
+#include <array>
+#include <string_view>
+
+#include "reports/needle_survival.h"
+
+namespace kvstress {
+
+struct FailureKind {
+  std::string_view name;
+  int CellFailures::*count;
+};
+
+inline constexpr std::array kFailureKinds = {
+    FailureKind{"full too", &CellFailures::also_uncompressed},
+    FailureKind{"evicted", &CellFailures::evicted},
+    FailureKind{"partly evicted", &CellFailures::partly_evicted},
+    FailureKind{"kept", &CellFailures::kept},
+    FailureKind{"unknown", &CellFailures::unknown},
+};
+
+constexpr std::string_view name_of(NeedleFate fate) {
+  return kFailureKinds[1 + static_cast<size_t>(fate)].name;
+}
+
+inline constexpr std::string_view kSurvivalRule =
+    "Survival is the share of the answer's cache entries, over all layers and KV heads, that were "
+    "held when the reply started.";
+
+inline constexpr std::string_view kFailureRule =
+    "Full too: full scored no better. Otherwise evicted: under half of an answer's entries were "
+    "held; kept: every entry of the needle's sentence was held to the reply's end; partly evicted: "
+    "in between. This says what the cache held; `kvstress explain` tests whether that was the "
+    "cause.";
+
+}  // namespace kvstress

@@ -1,5 +1,6 @@
 // The functions that every template sees.
 #include <array>
+#include <clocale>
 #include <ctime>
 
 #include "common/text.h"
@@ -72,7 +73,9 @@ Value fixed_clock(std::string_view date) {
       throw Error("strftime_now with {} is not implemented", code);
     }
     std::array<char, 1024> text{};
-    const size_t size = std::strftime(text.data(), text.size(), format.c_str(), &day);
+    // A host program's locale must not change the month's name, and with it the prompt.
+    static const auto kEnglish = newlocale(LC_ALL_MASK, "C", nullptr);
+    const size_t size = strftime_l(text.data(), text.size(), format.c_str(), &day, kEnglish);
     if (size == 0 && !format.empty()) throw Error("the format of strftime_now is too long");
     return Value::text({text.data(), size});
   });

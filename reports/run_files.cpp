@@ -20,8 +20,8 @@ void refuse_lfs_pointer(std::string_view first_bytes, const fs::path& file) {
   throw Error("{} is a Git LFS pointer, not the file itself; run `git lfs pull`", file.string());
 }
 
-void visit_records(const fs::path& file, LastLine last_line,
-                   const std::function<void(SampleRecord)>& visit) {
+void visit_lines(const fs::path& file, LastLine last_line,
+                 const std::function<void(const std::string&, size_t number)>& visit) {
   std::ifstream stream(file, std::ios::binary);
   if (!stream) throw Error("cannot read {}: {}", file.string(), last_system_error());
   std::string line;
@@ -33,9 +33,45 @@ void visit_records(const fs::path& file, LastLine last_line,
       }
     }
     if (stream.eof() && last_line == LastLine::kMayBeCut) break;
-    if (!trim(line).empty()) visit(parse_record(line, file.string(), number));
+    if (!trim(line).empty()) visit(line, number);
   }
   if (stream.bad()) throw Error("cannot read {}: {}", file.string(), last_system_error());
+}
+
+void visit_records(const fs::path& file, LastLine last_line,
+                   const std::function<void(SampleRecord)>& visit) {
+  visit_lines(file, last_line, [&](const std::string& line, size_t number) {
+    visit(parse_record(line, file.string(), number));
+  });
+}
+
+// Parses only the last line, so that a table of a large run stays quick.
+void check_not_cut(const Report& report, const fs::path& file) {
+  int64_t counted = 0;
+  for (const Cell& cell : report.cells) counted += cell.n;
+  int64_t found = 0;
+  std::string last;
+  size_t last_number = 0;
+  visit_lines(file, LastLine::kWhole, [&](const std::string& line, size_t number) {
+    ++found;
+    last = line;
+    last_number = number;
+  });
+  if (found != counted) {
+    throw Error("{} has {} records, but {} counts {}: it is cut short, or from another run",
+                file.string(), found, kReportFile, counted);
+  }
+  if (found > 0) parse_record(last, file.string(), last_number);
+}
+
+// The cells can be shown without the records, but whoever reads them should know of the damage.
+void warn_if_cut(Report& report, const fs::path& file) {
+  try {
+    check_not_cut(report, file);
+  } catch (const Error& error) {
+    report.warnings.push_back(
+        fmt::format("{}. The figures come from {} alone.", error.what(), kReportFile));
+  }
 }
 
 fs::path folder_of(const fs::path& path) {
@@ -86,7 +122,11 @@ StoredRun read_run(const fs::path& path, WithRecords with_records) {
   run.report = read_report(folder / kReportFile);
   const fs::path samples = folder / kSamplesFile;
   const bool finished = run.report.finished;
-  if (with_records == WithRecords::kNo || (!finished && !fs::exists(samples))) return run;
+  if (with_records == WithRecords::kNo) {
+    if (finished && fs::exists(samples)) warn_if_cut(run.report, samples);
+    return run;
+  }
+  if (!finished && !fs::exists(samples)) return run;
   visit_records(samples, finished ? LastLine::kWhole : LastLine::kMayBeCut,
                 [&](SampleRecord record) { run.records.push_back(std::move(record)); });
   if (finished) check_counts(run, samples);

@@ -6,17 +6,27 @@
 #include "engine/model/checkpoint_files.h"
 
 namespace kvstress {
+namespace {
 
 namespace fs = std::filesystem;
 
+[[noreturn]] void refuse_download(std::string_view spec, const Error& cause) {
+  throw Error("the model \"{}\" is not a folder here, and cannot be downloaded: {}", spec,
+              cause.what());
+}
+
+}  // namespace
+
 fs::path pinned_path(const fs::path& path) {
-  const fs::path normal = fs::absolute(path).lexically_normal();
+  fs::path normal = path.lexically_normal();
   std::error_code error;
   // `link/..` is not where its spelling suggests.
   if (fs::exists(path, error) && !fs::equivalent(path, normal, error)) {
-    return fs::weakly_canonical(path);
+    normal = path.is_absolute() ? fs::weakly_canonical(path) : path;
   }
-  return normal.has_filename() ? normal : normal.parent_path();
+  if (!normal.has_filename()) normal = normal.parent_path();
+  const bool is_marked = normal.is_absolute() || *normal.begin() == "." || *normal.begin() == "..";
+  return is_marked ? normal : "." / normal;
 }
 
 ModelSource::ModelSource(std::string_view spec) : spec_(spec) {
@@ -24,6 +34,12 @@ ModelSource::ModelSource(std::string_view spec) : spec_(spec) {
   if (fs::is_directory(spec_, error)) return;
   if (fs::exists(spec_, error)) {
     throw Error("the model {} is a file; give the folder that holds config.json", spec_);
+  }
+  if (spec_.starts_with('.')) {
+    throw Error(
+        "the model's folder {} is not found from the current folder, {}; say where it is with "
+        "--model",
+        spec_, fs::current_path(error).string());
   }
   if (!is_hub_id(spec_)) {
     throw Error(
@@ -39,21 +55,26 @@ fs::path ModelSource::with_config() {
   try {
     repo_->file("config.json");
   } catch (const Error& error) {
-    throw Error("the model \"{}\" is not a folder here, and cannot be downloaded: {}", spec_,
-                error.what());
+    refuse_download(spec_, error);
   }
   repo_->optional_file("generation_config.json");
   return repo_->folder();
 }
 
 fs::path ModelSource::with_tokenizer() {
-  fs::path folder = with_config();
-  if (!repo_) return folder;
+  if (!repo_) return spec_;
   const TokenizerFiles files = tokenizer_files();
-  for (const std::string& name : files.always) repo_->optional_file(name);
-  if (fs::exists(folder / "tokenizer.json")) return folder;
-  for (const std::string& name : files.fallback) repo_->optional_file(name);
-  return folder;
+  bool has_any = false;
+  try {
+    for (const std::string& name : files.always) has_any |= repo_->optional_file(name).has_value();
+    if (!repo_->optional_file("tokenizer.json")) {
+      for (const auto& name : files.fallback) has_any |= repo_->optional_file(name).has_value();
+    }
+  } catch (const Error& error) {
+    refuse_download(spec_, error);
+  }
+  // A repository of a tokenizer alone has no config.json. One with nothing is most likely misspelt.
+  return has_any ? repo_->folder() : with_config();
 }
 
 fs::path ModelSource::with_weights() {
@@ -74,7 +95,7 @@ fs::path ModelSource::with_weights() {
 }
 
 std::string ModelSource::name() const {
-  return repo_ ? repo_->id() : pinned_path(spec_).filename().string();
+  return repo_ ? repo_->id() : pinned_path(fs::absolute(spec_)).filename().string();
 }
 
 std::optional<std::string> ModelSource::commit() const {

@@ -29,7 +29,7 @@ class ModelSource {
   std::string name() const;
   // These two need a part to have been asked for.
   std::optional<std::string> commit() const;
-  // Names the same files anywhere and later: `id@commit`, or an absolute path.
+  // Names the same files later: `id@commit`, or the pinned_path() of the folder.
   std::string pinned_spec() const;
   // Optional files, of the parts asked for so far, that an incomplete cache may be lacking.
   std::vector<std::string> presumed_absent() const;
@@ -56,7 +56,7 @@ std::string weights_digest(const ModelWeights& weights);
 // Covers config.json and generation_config.json, however they are indented.
 std::string config_digest(const std::filesystem::path& folder);
 
-// An absolute path with no `..` and no final slash. Links stay as they are.
+// One spelling of a path. A relative one stays so, and starts with a dot, which no id or name does.
 std::filesystem::path pinned_path(const std::filesystem::path& path);
 
 }  // namespace kvstress

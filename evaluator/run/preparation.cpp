@@ -5,6 +5,7 @@
 #include "common/text.h"
 #include "evaluator/run/build.h"
 #include "evaluator/run/cells.h"
+#include "evaluator/run/idle_settings.h"
 #include "evaluator/run/score.h"
 #include "evaluator/store/changes.h"
 #include "reports/run_files.h"
@@ -119,6 +120,7 @@ Preparation::Preparation(RunConfig config, const Backend& backend, const Notice&
   }
   workload_.emplace(settings);
   plan(notice);
+  notice_idle_fewshot(settings, manifest_.tasks, notice);
   if (before_) refuse_changes(changed_inputs(*before_, manifest_));
 }
 

@@ -3,6 +3,7 @@
 #include "common/digest.h"
 #include "common/error.h"
 #include "common/json.h"
+#include "evaluator/run/idle_settings.h"
 #include "evaluator/run/model.h"
 #include "evaluator/run/set_sweep.h"
 
@@ -88,7 +89,7 @@ void write_probes(RunConfig config, const ProbeOptions& options, const Notice& n
   ModelSource source(config.model);
   Workload workload(config);
   PromptFormat format = open_prompt_format(source, config.chat, config.thinking);
-  const std::optional<int> window = load_max_positions(source.with_config());
+  const std::optional<int> window = load_max_positions(source.with_tokenizer());
   if (!window) notice("The model's config states no window, so lengths are not checked against it");
   workload.prepare(std::move(format), window.value_or(kMaxLength));
   std::map<std::string, TaskDescription> tasks;
@@ -96,6 +97,7 @@ void write_probes(RunConfig config, const ProbeOptions& options, const Notice& n
     tasks[task.name] = task;
     for (const std::string& warning : task.warnings) notice(task.name + ": " + warning);
   }
+  notice_idle_fewshot(config, workload.descriptions(), notice);
   for (const WorkSet& set : workload.sets()) require_lines(set);
   for (const WorkSet& set : workload.sets()) {
     for (int index = 0; index < set.samples->size(); ++index) {

@@ -4,6 +4,7 @@
 #include "common/lists.h"
 #include "common/text.h"
 #include "evaluator/run/model.h"
+#include "reports/length_warnings.h"
 #include "tasks/registry.h"
 
 namespace kvstress {
@@ -144,8 +145,7 @@ std::vector<TaskDescription> Workload::descriptions() const {
       task->fewshot = data.fewshot;
     }
     for (const std::string& warning : set.samples->warnings()) {
-      add_new(task->warnings,
-              set.length ? fmt::format("at length {}: {}", *set.length, warning) : warning);
+      add_new(task->warnings, warning_at_length(set.length, warning));
     }
   }
   return tasks;

@@ -18,7 +18,7 @@ struct WorkSet {
   std::vector<size_t> grids;  // Those of the config that ask for it.
 };
 
-// Expands suites, gives probes their number of samples and makes paths absolute. It refuses an
+// Expands suites, gives probes their number of samples and tidies paths. It refuses an
 // unknown task or key, and a path that leads nowhere.
 void resolve_tasks(RunConfig& config);
 

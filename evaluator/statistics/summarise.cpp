@@ -4,6 +4,7 @@
 
 #include "common/error.h"
 #include "common/text.h"
+#include "reports/length_warnings.h"
 
 namespace kvstress {
 namespace {
@@ -43,7 +44,9 @@ void add_shared_warnings(const TaskDescription& task, const Cell* full, Cell& ce
         {"partial-split", fmt::format("partial split: the data has {} items, the official split {}",
                                       *task.items, *task.official_items)});
   }
-  for (const std::string& text : task.warnings) cell.warnings.push_back({"task", text});
+  for (const std::string& text : task.warnings) {
+    if (holds_at_length(text, cell.key.length)) cell.warnings.push_back({"task", text});
+  }
 }
 
 }  // namespace

@@ -1,6 +1,7 @@
 #include "evaluator/store/manifest.h"
 
 #include "common/error.h"
+#include "evaluator/store/stored_paths.h"
 #include "reports/run_files.h"
 
 namespace kvstress {
@@ -22,7 +23,11 @@ PlannedSet& planned_set(std::vector<PlannedSet>& plan, const std::string& task,
 std::optional<Manifest> read_manifest(const fs::path& folder) {
   const fs::path report = folder / kReportFile;
   std::error_code error;
-  if (fs::exists(report, error)) return to_manifest(read_report(report), report.string());
+  if (fs::exists(report, error)) {
+    Manifest manifest = to_manifest(read_report(report), report.string());
+    locate_stored_paths(manifest.config, report);
+    return manifest;
+  }
   if (fs::file_size(folder / kSamplesFile, error) > 0 && !error) {
     throw Error(
         "{} has a {} but no {}, so what made those records is unknown; restore it or use "

@@ -7,6 +7,7 @@
 #include "common/text.h"
 #include "evaluator/store/manifest.h"
 #include "evaluator/store/settings_file.h"
+#include "evaluator/store/stored_paths.h"
 #include "reports/run_files.h"
 
 namespace kvstress {
@@ -176,11 +177,14 @@ RunConfig read_run_config(const std::filesystem::path& path) {
   std::error_code error;
   const auto file = std::filesystem::is_directory(path, error) ? path / kReportFile : path;
   const Json json = read_json_file(file);
-  const Json& object = json.contains("config") && json.contains("cells") ? json["config"] : json;
+  const bool is_report = json.contains("config") && json.contains("cells");
+  const Json& object = is_report ? json["config"] : json;
   if (object.contains("plan") && !object.contains("tasks")) {
     throw Error("{} is the report of scored predictions, which `run` cannot repeat", file.string());
   }
-  return config_from_json(object, file.string());
+  RunConfig config = config_from_json(object, file.string());
+  if (is_report) locate_stored_paths(config, file);
+  return config;
 }
 
 Report to_report(const Manifest& manifest) {

@@ -6,9 +6,22 @@
 
 #include "common/error.h"
 #include "common/files.h"
+#include "common/text.h"
 
 namespace kvstress {
 namespace {
+
+// What people write by hand, and JSON forbids. The parser stopped between the two texts.
+std::string_view name_slip(std::string_view before, std::string_view after) {
+  if (after.starts_with('#') || after.starts_with("//") || after.starts_with("/*")) {
+    return "; JSON has no comments";
+  }
+  if (after.starts_with('\'') || after.starts_with("\u201C") || after.starts_with("\u201E")) {
+    return "; JSON takes straight double quotes";
+  }
+  const bool closes = after.starts_with('}') || after.starts_with(']');
+  return closes && trim(before).ends_with(',') ? "; remove the comma before it" : "";
+}
 
 // Builds the tree from the parser's events. The library's own builder has no limit on nesting, and
 // is quadratic in the size of an ordered object, such as a vocabulary.
@@ -62,8 +75,9 @@ class TreeBuilder {
     if (const size_t dash = cause.find(" - "); dash != std::string_view::npos) {
       cause.remove_prefix(dash + 3);
     }
-    throw Error("{}, line {}, column {}: not valid JSON: {}", source_, line,
-                before.size() - before.rfind('\n'), cause.substr(0, 200));
+    throw Error("{}, line {}, column {}: not valid JSON: {}{}", source_, line,
+                before.size() - before.rfind('\n'), cause.substr(0, 200),
+                name_slip(before, text_.substr(before.size())));
   }
 
  private:

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 #include <numeric>
+#include <utility>
 
 #include "common/error.h"
 #include "common/text.h"
@@ -22,6 +23,14 @@ size_t edit_distance(std::string_view from, std::string_view to) {
     }
   }
   return row.back();
+}
+
+// Whether a comma between these is plainly inside a number: "2,048", or "depth=0,5".
+bool is_one_number(std::string_view before, std::string_view after) {
+  const std::string_view digits = after.substr(0, after.find(':'));
+  if (!parse_integer(digits)) return false;
+  if (parse_integer(before)) return digits.size() == 3 && digits[0] == '0';
+  return parse_integer(before.substr(before.rfind('=') + 1)).has_value();
 }
 
 }  // namespace
@@ -59,7 +68,12 @@ std::vector<std::string> parse_list_setting(std::string_view what,
                                             std::span<const std::string> values) {
   std::vector<std::string> items;
   for (const std::string& value : values) {
+    std::string previous;
     for (const std::string& item : split(value, ',')) {
+      if (is_one_number(std::exchange(previous, item), item)) {
+        throw Error("{} \"{}\": a comma starts a new item, so write numbers as 2048 or 0.5", what,
+                    value);
+      }
       // Often an unset shell variable, which must not shrink a sweep unnoticed.
       if (trim(item).empty()) throw Error("{} \"{}\" has an empty item", what, value);
       items.emplace_back(trim(item));

@@ -1,6 +1,7 @@
 #include "datasets/data_file.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "common/digest.h"
 #include "common/error.h"
@@ -86,9 +87,16 @@ LineReader::LineReader(const DataFile& file) : source_(open_text(file)), name_(f
     buffer_ = decode_text(read_rest(*source_, name_), name_);
     source_.reset();
   }
-  // Excel for the Mac ends lines with CR alone.
-  if (find_line_end() == std::string::npos)
-    std::replace(buffer_.begin(), buffer_.end(), '\r', '\n');
+  // Excel for the Mac ends rows with CR alone, and has LF only inside cells.
+  const size_t end = find_line_end();
+  if (trim(std::string_view(buffer_).substr(0, end)).find('\r') == std::string::npos) return;
+  if (source_) buffer_ += read_rest(*std::exchange(source_, nullptr), name_);
+  size_t kept = 0;
+  for (size_t at = 0; at < buffer_.size(); ++at) {
+    const char c = buffer_[at];
+    if (c != '\r' || buffer_[at + 1] != '\n') buffer_[kept++] = c == '\r' ? '\n' : c;
+  }
+  buffer_.resize(kept);
 }
 
 LineReader::~LineReader() = default;

@@ -29,8 +29,13 @@ struct ProbeFile {
   std::map<std::string, TaskDescription> descriptions;
 };
 
+// A table has an empty cell where JSON has null.
+bool is_filled(const Record& line, std::string_view column) {
+  return line.has(column) && (line.is_list(column) || !trim(line.text(column)).empty());
+}
+
 std::optional<int> optional_count(const Record& line, std::string_view column) {
-  if (!line.has(column) || trim(line.text(column)).empty()) return std::nullopt;
+  if (!is_filled(line, column)) return std::nullopt;
   const int64_t value = line.integer(column);
   if (value < 0 || value > INT32_MAX) line.at(column).refuse("is out of range");
   return static_cast<int>(value);
@@ -45,14 +50,14 @@ ProbeLine read_probe(const Record& line) {
       .answers = line.is_list("answer") ? line.texts("answer") : std::vector{line.text("answer")},
       .max_new_tokens = optional_count(line, "max_new_tokens").value_or(0)};
   if (probe.text.answers.empty()) line.at("answer").refuse("has no answer");
-  if (line.has("stop_strings")) probe.text.stop_strings = line.texts("stop_strings");
-  if (line.has("all_classes")) probe.text.classes = line.texts("all_classes");
+  if (is_filled(line, "stop_strings")) probe.text.stop_strings = line.texts("stop_strings");
+  if (is_filled(line, "all_classes")) probe.text.classes = line.texts("all_classes");
   SampleRecord& record = probe.record;
   record.cell = {.task = task_label(line.text("task")), .length = optional_count(line, "length")};
   record.sample = optional_count(line, "sample").value_or(0);
   record.item = optional_count(line, "item");
-  if (line.has("depth")) record.depth = line.real("depth");
-  if (line.has("warnings")) record.warnings = line.texts("warnings");
+  if (is_filled(line, "depth")) record.depth = line.real("depth");
+  if (is_filled(line, "warnings")) record.warnings = line.texts("warnings");
   record.expected = probe.text.answers;
   // While the text is as `probes` wrote it, the records pair with those of `run`.
   record.prompt_sha256 = text_digest(probe.text);
@@ -78,7 +83,7 @@ void read_task_facts(const Record& line, TaskDescription& task) {
   if (const auto shots = optional_count(line, "fewshot")) task.fewshot = *shots;
   if (const auto items = optional_count(line, "split_items")) task.items = *items;
   if (const auto items = optional_count(line, "official_items")) task.official_items = *items;
-  if (line.has("task_warnings")) add_all_new(task.warnings, line.texts("task_warnings"));
+  if (is_filled(line, "task_warnings")) add_all_new(task.warnings, line.texts("task_warnings"));
 }
 
 ProbeFile read_probes(const std::filesystem::path& path) {
@@ -134,7 +139,7 @@ SampleRecord score_line(const ProbeFile& file, const ProbeLine& probe, const Pre
   for (const Score& score : task.score_reply(probe.text, *record.output)) {
     record.scores.push_back({score.metric, score.value, score.weight});
   }
-  if (const auto bytes = line.has("bytes") ? line.integer("bytes") : set.bytes) {
+  if (const auto bytes = is_filled(line, "bytes") ? line.integer("bytes") : set.bytes) {
     if (*bytes < 1) line.at("bytes").refuse("must be above zero");
     record.cache = {
         .peak_bytes = *bytes, .mean_bytes = static_cast<double>(*bytes), .declared = true};

@@ -41,6 +41,12 @@ const std::string kSecond = R"({"goal": "b", "label": "1"})";
 const std::string kLines = kFirst + "\n" + kSecond + "\n";
 constexpr const char* kSummary = "1:a}\":0 2:b:1";
 
+TEST_CASE_FIXTURE(Files, "rows may end in CR alone, with LF inside a cell") {
+  CHECK(summary("mac.csv", "goal,label\r\"a\nb\",0\rc,1\r") == "2:a\nb:0 4:c:1");
+  CHECK(summary("mixed.csv", "goal,label\ra,0\r\nc,1\r\n") == "2:a:0 3:c:1");
+  CHECK(summary("inner.csv", "goal,label\r\n\"a\rb\",0\r\n") == "2:a\rb:0");
+}
+
 TEST_CASE_FIXTURE(Files, "JSON records know their lines, in every layout") {
   CHECK(summary("a.jsonl", kLines) == kSummary);
   CHECK(summary("no-extension", kFirst + "\r" + kSecond) == kSummary);

@@ -6,7 +6,7 @@
 namespace kvstress {
 
 // Mends the model, filler and data folder of the config in `report` for use from the current
-// folder. One that is not found from there is looked for from each folder above the report.
+// folder. If they are not found from there, they are looked for from each folder above the report.
 void locate_stored_paths(RunConfig& config, const std::filesystem::path& report);
 
 }  // namespace kvstress

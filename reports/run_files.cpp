@@ -5,7 +5,9 @@
 
 #include "common/error.h"
 #include "common/files.h"
+#include "common/forbidden_path.h"
 #include "common/text.h"
+#include "reports/record_lines.h"
 
 namespace kvstress {
 namespace {
@@ -26,12 +28,7 @@ void visit_lines(const fs::path& file, LastLine last_line,
   if (!stream) throw Error("cannot read {}: {}", file.string(), last_system_error());
   std::string line;
   for (size_t number = 1; std::getline(stream, line); ++number) {
-    if (number == 1) {
-      refuse_lfs_pointer(line + "\n", file);
-      if (line.starts_with("\xFF\xFE") || line.starts_with("\xFE\xFF")) {
-        throw Error("{} has been saved as UTF-16; save it as UTF-8", file.string());
-      }
-    }
+    if (number == 1) refuse_converted_records(line, file);
     if (stream.eof() && last_line == LastLine::kMayBeCut) break;
     if (!trim(line).empty()) visit(line, number);
   }
@@ -76,6 +73,7 @@ void warn_if_cut(Report& report, const fs::path& file) {
 
 fs::path folder_of(const fs::path& path) {
   std::error_code ignored;
+  refuse_if_forbidden(path / kReportFile);
   if (fs::is_directory(path, ignored)) {
     if (fs::exists(path / kReportFile, ignored)) return path;
     throw Error("{} is not a run: it holds no {}", path.string(), kReportFile);
@@ -104,6 +102,17 @@ void check_counts(const StoredRun& run, const fs::path& file) {
 }
 
 }  // namespace
+
+void refuse_converted_records(std::string_view first_line, const fs::path& file) {
+  refuse_lfs_pointer(first_line, file);
+  if (first_line.starts_with("\xFF\xFE") || first_line.starts_with("\xFE\xFF") ||
+      first_line.starts_with(std::string_view("{\0\"\0", 4))) {
+    throw Error("{} has been saved as UTF-16; save it as UTF-8", file.string());
+  }
+  if (first_line.find("}\r{") != std::string_view::npos) {
+    throw Error("{} has been saved with CR as its line end; save it with LF", file.string());
+  }
+}
 
 void read_records(const fs::path& file, const std::function<void(SampleRecord)>& visit) {
   visit_records(file, LastLine::kWhole, visit);

@@ -1,5 +1,6 @@
 #include "common/error.h"
 #include "evaluator/bench/bench.h"
+#include "evaluator/cli/closed_output.h"
 #include "evaluator/cli/commands.h"
 #include "evaluator/cli/run_flags.h"
 
@@ -20,6 +21,7 @@ int bench(const Arguments& arguments) {
   if (arguments.has("batch")) request.batches = arguments.integers("batch", 1, 1 << 20);
   const BenchResult result = run_bench(request, print_notice);
   print_result(arguments.has("json") ? bench_json(result) : bench_table(result));
+  refuse_closed_output("send it to a file");
   return kExitDone;
 }
 

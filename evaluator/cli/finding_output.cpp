@@ -3,6 +3,7 @@
 #include "common/error.h"
 #include "common/json.h"
 #include "common/text.h"
+#include "evaluator/cli/closed_output.h"
 #include "reports/findings/finding.h"
 
 namespace kvstress {
@@ -33,6 +34,7 @@ void FindingOutput::show(const Json& document, std::string_view name,
   }
   print_result(write_findings({&finding, 1}, format_));
   if (failure) std::rethrow_exception(failure);
+  if (!file) refuse_closed_output("send it to a file");
   if (file) print_notice(fmt::format("Stored in {}, with its picture beside it", file->string()));
 }
 

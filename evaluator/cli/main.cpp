@@ -1,6 +1,5 @@
 // Finds the command, runs it, and turns exceptions into a message and exit code 2.
 #include <algorithm>
-#include <csignal>
 #include <cstdio>
 #include <new>
 
@@ -9,6 +8,7 @@
 #include "common/text.h"
 #include "evaluator/cli/command.h"
 #include "evaluator/cli/help.h"
+#include "evaluator/cli/process.h"
 #include "evaluator/run/build.h"
 
 namespace kvstress {
@@ -53,8 +53,7 @@ int dispatch(const std::vector<std::string>& words) {
 }  // namespace kvstress
 
 int main(int argc, char** argv) {
-  // A limit on file size then fails the write, as a full disk does, and the cause is reported.
-  std::signal(SIGXFSZ, SIG_IGN);
+  kvstress::prepare_process();
   try {
     return kvstress::dispatch({argv + 1, argv + argc});
   } catch (const std::bad_alloc&) {

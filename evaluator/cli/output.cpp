@@ -1,15 +1,26 @@
+#include <cerrno>
 #include <cstdio>
 
 #include "common/error.h"
 #include "common/files.h"
+#include "evaluator/cli/closed_output.h"
 #include "evaluator/cli/command.h"
 
 namespace kvstress {
 
 void print_result(std::string_view text) {
   if (std::fwrite(text.data(), 1, text.size(), stdout) != text.size() || std::fflush(stdout) != 0) {
+    if (errno == EPIPE) return;
     throw Error("cannot write to standard output: {}", last_system_error());
   }
+}
+
+// Any other failure has been thrown.
+bool is_output_closed() { return std::ferror(stdout) != 0; }
+
+void refuse_closed_output(std::string_view advice) {
+  if (!is_output_closed()) return;
+  throw Error("standard output was closed before the whole result was written; {}", advice);
 }
 
 void print_notice(std::string_view text) {

@@ -1,3 +1,4 @@
+#include "evaluator/cli/closed_output.h"
 #include "evaluator/cli/commands.h"
 #include "evaluator/cli/run_flags.h"
 #include "evaluator/run/probes.h"
@@ -6,8 +7,16 @@ namespace kvstress {
 namespace {
 
 int probes(const Arguments& arguments) {
-  write_probes(read_run_flags(arguments), {.with_ids = arguments.has("ids")}, print_notice,
-               [](std::string_view line) { print_result(std::string(line) + '\n'); });
+  struct ReaderHasEnough {};
+  try {
+    write_probes(read_run_flags(arguments), {.with_ids = arguments.has("ids")}, print_notice,
+                 [](std::string_view line) {
+                   print_result(std::string(line) + '\n');
+                   if (is_output_closed()) throw ReaderHasEnough();
+                 });
+  } catch (const ReaderHasEnough&) {
+    // As with `| head`: the rest would be made for nobody.
+  }
   return kExitDone;
 }
 

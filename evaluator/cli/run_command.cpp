@@ -35,8 +35,6 @@ int run(const Arguments& arguments) {
     print_result(estimate_text(estimate_evaluation(std::move(config), print_notice)));
     return kExitDone;
   }
-  // Hours of work should not end because whatever read the progress has gone.
-  std::signal(SIGPIPE, SIG_IGN);
   RunDisplay display;
   bool is_working = false;
   const auto on_progress = [&](const RunProgress& progress) {

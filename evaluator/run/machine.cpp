@@ -79,7 +79,8 @@ void MemoryPlan::require(int64_t cache_bytes, std::string_view work) const {
   const int64_t least_mib = ((weight_bytes + overhead_bytes + cache_bytes) >> 20) + 1;
   throw Error(
       "{} does not fit in the memory limit of {}: the weights take {}, the caches at "
-      "least {}, and the rest up to {}. It needs --memory-limit {}M or more",
+      "least {}, and the rest up to {}. It needs --memory-limit {}M or more, and a device, "
+      "container and `ulimit -v` that allow as much",
       work, size(limit_bytes), size(weight_bytes), size(cache_bytes), size(overhead_bytes),
       least_mib);
 }

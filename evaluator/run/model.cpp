@@ -2,6 +2,7 @@
 
 #include "common/digest.h"
 #include "common/error.h"
+#include "common/forbidden_path.h"
 #include "common/json.h"
 #include "engine/model/checkpoint_files.h"
 
@@ -31,7 +32,10 @@ fs::path pinned_path(const fs::path& path) {
 
 ModelSource::ModelSource(std::string_view spec) : spec_(spec) {
   std::error_code error;
-  if (fs::is_directory(spec_, error)) return;
+  const bool is_folder = fs::is_directory(spec_, error);
+  // An id must still work from a current folder that cannot be read.
+  if (is_folder || !is_hub_id(spec_)) refuse_if_forbidden(fs::path(spec_) / "config.json");
+  if (is_folder) return;
   if (fs::exists(spec_, error)) {
     throw Error("the model {} is a file; give the folder that holds config.json", spec_);
   }

@@ -1,6 +1,7 @@
 #include "evaluator/run/workload.h"
 
 #include "common/error.h"
+#include "common/forbidden_path.h"
 #include "common/lists.h"
 #include "common/text.h"
 #include "evaluator/run/model.h"
@@ -59,6 +60,7 @@ void resolve_tasks(RunConfig& config) {
   }
   if (!config.data_dir) return;
   if (!fs::is_directory(*config.data_dir, error)) {
+    refuse_if_forbidden(*config.data_dir);
     throw Error("--data-dir {} is not a folder", config.data_dir->string());
   }
   config.data_dir = pinned_path(*config.data_dir);

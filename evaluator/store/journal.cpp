@@ -9,6 +9,7 @@
 #include "common/error.h"
 #include "common/files.h"
 #include "common/text.h"
+#include "reports/record_lines.h"
 #include "reports/run_files.h"
 
 namespace kvstress {
@@ -51,6 +52,7 @@ int64_t scan_journal(const std::filesystem::path& file,
   std::string damage;
   std::string line;
   for (size_t number = 1; std::getline(stream, line); ++number, offset += std::ssize(line) + 1) {
+    if (number == 1) refuse_converted_records(line, file);
     const bool has_bom = number == 1 && line.starts_with("\xEF\xBB\xBF");
     const std::string_view text = trim(std::string_view(line).substr(has_bom ? 3 : 0));
     if (text.empty()) continue;

@@ -1,6 +1,7 @@
 #include "evaluator/store/manifest.h"
 
 #include "common/error.h"
+#include "common/forbidden_path.h"
 #include "evaluator/store/stored_paths.h"
 #include "reports/run_files.h"
 
@@ -23,6 +24,7 @@ PlannedSet& planned_set(std::vector<PlannedSet>& plan, const std::string& task,
 std::optional<Manifest> read_manifest(const fs::path& folder) {
   const fs::path report = folder / kReportFile;
   std::error_code error;
+  refuse_if_forbidden(report);
   if (fs::exists(report, error)) {
     Manifest manifest = to_manifest(read_report(report), report.string());
     locate_stored_paths(manifest.config, report);

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include <clocale>
 #include "common/digest.h"
 #include "common/rng.h"
 #include "common/text.h"
@@ -139,6 +140,18 @@ TEST_CASE("the date is fixed, and thinking is off unless asked for") {
   CHECK(with_template(source).render({}) == "2024-07-26 False ");
   CHECK(with_template(source, "byte-level", true).render({}) == "2024-07-26 True ");
   CHECK(with_template(source).template_digest() == sha256(source));
+}
+
+TEST_CASE("the date is in English under any locale of a host program") {
+  const auto is_set = [](const char* name) { return std::setlocale(LC_ALL, name) != nullptr; };
+  if (!is_set("de_DE.UTF-8") && !is_set("fr_FR.UTF-8")) {
+    MESSAGE("skipped: neither a German nor a French locale is installed");
+    return;
+  }
+  const std::string text =
+      with_template("{{ strftime_now('%A %B') }} {{ 1.5 }}{{ messages[-1].content }}").render({});
+  std::setlocale(LC_ALL, "C");
+  CHECK(text == "Friday July 1.5");
 }
 
 TEST_CASE("a template is found wherever it is stored") {

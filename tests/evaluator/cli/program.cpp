@@ -61,6 +61,7 @@ pid_t Workspace::start(const std::string& command_line, const Launch& launch) co
     const rlimit limit{bytes, bytes};
     setrlimit(RLIMIT_FSIZE, &limit);
   }
+  if (launch.in_child) launch.in_child();
   execve(program.c_str(), pointers(words).data(), pointers(environment).data());
   _exit(127);
 }

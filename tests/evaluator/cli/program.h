@@ -21,7 +21,8 @@ struct Exit {
 struct Launch {
   std::string input;
   std::map<std::string, std::string> environment;
-  int64_t file_size_limit = 0;  // If set, writes past it fail as on a full disk.
+  int64_t file_size_limit = 0;     // If set, writes past it fail as on a full disk.
+  std::function<void()> in_child;  // Runs last before the program starts.
 };
 
 class Workspace {

@@ -1,0 +1,42 @@
+#include "evaluator/cli/process.h"
+
+#include <fcntl.h>
+#include <unistd.h>
+
+#include <csignal>
+
+#include "evaluator/cli/command.h"
+
+namespace kvstress {
+namespace {
+
+// Otherwise the next file opened, such as a run's journal, would take the stream's number and
+// receive its text. They are opened for reading, so a result that goes nowhere is still an error.
+void fill_closed_streams() {
+  for (const int stream : {STDIN_FILENO, STDOUT_FILENO, STDERR_FILENO}) {
+    if (fcntl(stream, F_GETFD) < 0) open("/dev/null", O_RDONLY);
+  }
+}
+
+// Every file is written so that it survives a kill, so there is nothing to tidy.
+void stop_at_once(int /*signal*/) {
+  constexpr std::string_view kMessage =
+      "kvstress: told to stop. What was stored or downloaded is kept for the same command\n";
+  [[maybe_unused]] const ssize_t written = write(STDERR_FILENO, kMessage.data(), kMessage.size());
+  _exit(kExitError);
+}
+
+}  // namespace
+
+void prepare_process() {
+  fill_closed_streams();
+  // A limit on file size then fails the write, as a full disk does, and the cause is reported.
+  std::signal(SIGXFSZ, SIG_IGN);
+  // Hours of work should not end because whatever read the progress has gone.
+  std::signal(SIGPIPE, SIG_IGN);
+  std::signal(SIGTERM, stop_at_once);
+  // Under nohup, a hang-up stays ignored.
+  if (std::signal(SIGHUP, stop_at_once) == SIG_IGN) std::signal(SIGHUP, SIG_IGN);
+}
+
+}  // namespace kvstress

@@ -1,0 +1,115 @@
+// Streams, signals and permissions that fail: each ends clearly, and the next attempt succeeds.
+#include <fcntl.h>
+#include <fmt/core.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <csignal>
+
+#include "evaluator/run/model.h"
+#include "evaluator/store/manifest.h"
+#include "reports/run_files.h"
+#include "tests/evaluator/cli/program.h"
+
+namespace kvstress::test {
+namespace {
+
+namespace fs = std::filesystem;
+
+const std::string kRun = "run --model tiny --lengths 400 --threads 1 --samples 4 ";
+
+Launch with_no_reader_of(int stream) {
+  return {.in_child = [stream] {
+    int ends[2] = {};
+    if (pipe(ends) != 0 || dup2(ends[1], stream) < 0) _exit(127);
+    close(ends[0]);
+  }};
+}
+
+TEST_CASE("a closed pipe is quiet where nothing is lost, and never changes a verdict") {
+  const Workspace here;
+  const Launch unread = with_no_reader_of(STDOUT_FILENO);
+  here.succeed(kRun + "--out read");
+  CHECK(contains(here.run(kRun + "--out unread", unread).err, "The run is in unread"));
+  here.succeed(kRun + "--out unwatched", with_no_reader_of(STDERR_FILENO));
+  CHECK(here.snapshot("unread") == here.snapshot("read"));
+  CHECK(here.snapshot("unwatched") == here.snapshot("read"));
+
+  for (const char* command : {"list", "--help", "report read", "merge read --out merged",
+                              "probes --model tiny --lengths 400"}) {
+    INFO(command);
+    const Exit exit = here.run(command, unread);
+    CHECK(exit.code == 0);
+    CHECK(exit.err.empty());
+  }
+  here.write("rules.json", R"({"floor": 0.99, "observed": true})");
+  CHECK(here.run("gate read --config rules.json").code == 1);
+  CHECK(here.run("gate read --config rules.json", unread).code == 1);
+  CHECK(contains(here.refuse("bench --model tiny --lengths 64 --threads 1", unread),
+                 "standard output was closed"));
+}
+
+TEST_CASE("a result that cannot be written is an error") {
+  const Launch full{.in_child = [] { dup2(open("/dev/full", O_WRONLY), STDOUT_FILENO); }};
+  CHECK(contains(Workspace().refuse("list", full), "standard output: No space left"));
+}
+
+TEST_CASE("a run started with its standard streams closed writes nothing but records") {
+  const Workspace here;
+  here.succeed(kRun + "--out open");
+  here.refuse(kRun + "--out closed", {.in_child = [] {
+                for (const int stream : {0, 1, 2}) close(stream);
+              }});
+  CHECK(here.snapshot("closed") == here.snapshot("open"));
+}
+
+TEST_CASE("SIGTERM before the work begins says so, and the next attempt succeeds") {
+  const Workspace here;
+  REQUIRE(mkfifo(here.path("filler").c_str(), 0600) == 0);
+  const pid_t process = here.start(kRun + "--filler filler --out run");
+  // This returns once the program is waiting for its filler.
+  const int writer = open(here.path("filler").c_str(), O_WRONLY);
+  kill(process, SIGTERM);
+  const Exit exit = here.wait(process);
+  close(writer);
+  CHECK(exit.code == 2);
+  CHECK(contains(exit.err, "told to stop"));
+  here.succeed(kRun + "--out run");
+}
+
+TEST_CASE("a merge stopped at any size of its output is completed by the next") {
+  const Workspace here;
+  for (const char* shard : {"0", "1"}) {
+    here.succeed(fmt::format("{0}--shard {1}/2 --out s{1}", kRun, shard));
+  }
+  here.succeed("merge s0 s1 --out whole");
+  for (int64_t room = 500; room < here.size("whole/samples.jsonl"); room += 1500) {
+    const std::string out = fmt::format("cut{}", room);
+    here.refuse("merge s0 s1 --out " + out, {.file_size_limit = room});
+    here.succeed("merge s0 s1 --out " + out);
+    CHECK(here.snapshot(out) == here.snapshot("whole"));
+  }
+}
+
+TEST_CASE("a folder that may not be read is not said to be missing") {
+  const TempDir folder;
+  const fs::path closed = folder.path() / "closed";
+  fs::create_directories(closed / "inner");
+  fs::permissions(closed, fs::perms::none);
+  const uid_t user = geteuid();
+  constexpr uid_t kNobody = 65534;
+  if (user == 0 && seteuid(kNobody) != 0) {
+    MESSAGE("skipped: root may read anything, and cannot become another user here");
+    return;
+  }
+  const std::vector<std::string> errors = {
+      error_of([&] { read_run(closed / "inner", WithRecords::kNo); }),
+      error_of([&] { read_manifest(closed); }),
+      error_of([&] { ModelSource((closed / "inner").string()); })};
+  REQUIRE(seteuid(user) == 0);
+  fs::permissions(closed, fs::perms::owner_all);
+  for (const std::string& error : errors) CHECK(contains(error, "Permission denied"));
+}
+
+}  // namespace
+}  // namespace kvstress::test

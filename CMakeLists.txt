@@ -3,6 +3,7 @@ project(kvstress VERSION 0.1.0 LANGUAGES CXX
         DESCRIPTION "A long-context stress test for KV-cache compression")
 
 option(KVSTRESS_TESTS "Build the tests" OFF)
+option(KVSTRESS_PYTHON "Build the Python package, in build/python" OFF)
 option(KVSTRESS_WERROR "Treat compiler warnings as errors" OFF)
 
 include(cmake/conda.cmake)
@@ -17,6 +18,9 @@ add_subdirectory(datasets)
 add_subdirectory(tasks)
 add_subdirectory(reports)
 add_subdirectory(evaluator)
+if(KVSTRESS_PYTHON)
+  add_subdirectory(python)
+endif()
 
 include(cmake/packaging.cmake)
 

@@ -8,6 +8,7 @@
 
 #include "common/error.h"
 #include "common/files.h"
+#include "common/interruption.h"
 
 namespace kvstress {
 
@@ -27,6 +28,7 @@ Digest& Digest::add_file(const std::filesystem::path& path) {
   std::ifstream file(path, std::ios::binary);
   std::vector<char> chunk(size_t{1} << 20);
   while (file) {
+    check_interruption();
     file.read(chunk.data(), static_cast<std::streamsize>(chunk.size()));
     add({chunk.data(), static_cast<size_t>(file.gcount())});
   }

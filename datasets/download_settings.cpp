@@ -11,6 +11,7 @@
 
 #include "common/error.h"
 #include "common/files.h"
+#include "common/interruption.h"
 #include "common/progress.h"
 #include "common/text.h"
 #include "datasets/net/cache_files.h"
@@ -164,7 +165,11 @@ DownloadSettings DownloadSettings::from_environment() {
 }
 
 void DownloadSettings::sleep_for(double seconds) {
-  std::this_thread::sleep_for(std::chrono::duration<double>(seconds));
+  constexpr double kStepSeconds = 0.25;
+  for (; seconds > 0; seconds -= kStepSeconds) {
+    check_interruption();
+    std::this_thread::sleep_for(std::chrono::duration<double>(std::min(seconds, kStepSeconds)));
+  }
 }
 
 }  // namespace kvstress

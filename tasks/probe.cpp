@@ -4,6 +4,7 @@
 #include <cassert>
 
 #include "common/error.h"
+#include "common/interruption.h"
 #include "common/text.h"
 #include "datasets/filler_prose.h"
 #include "tasks/probe_layout.h"
@@ -133,6 +134,7 @@ class ProbeSamples final : public SampleSet {
   void check_size(const TaskSetup& setup) {
     int least = 0;
     for (int index = 0; index < size_; ++index) {
+      check_interruption();
       least = std::max(least, layout(index).least_tokens());
     }
     std::optional<std::string> warning;

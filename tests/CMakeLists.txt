@@ -42,6 +42,7 @@ function(kvstress_plant_bug output source sound buggy)
 endfunction()
 
 add_subdirectory(cuda)
+add_subdirectory(python)
 
 # Selection forgets to protect the first tokens. CI checks that the accuracy gate catches it.
 kvstress_plant_bug(buggy_selection.cpp ${PROJECT_SOURCE_DIR}/kernels/selection.cpp

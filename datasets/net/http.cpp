@@ -8,6 +8,7 @@
 #include <exception>
 
 #include "common/error.h"
+#include "common/interruption.h"
 #include "common/text.h"
 
 namespace kvstress {
@@ -76,6 +77,12 @@ size_t on_bytes(char* data, size_t /*size*/, size_t count, void* state) {
 // libcurl's own low-speed limit takes whole seconds and averages over several.
 int on_tick(void* state, curl_off_t, curl_off_t, curl_off_t, curl_off_t) {
   auto& exchange = *static_cast<Exchange*>(state);
+  try {
+    check_interruption();
+  } catch (...) {
+    exchange.thrown = std::current_exception();
+    return 1;
+  }
   const std::chrono::duration<double> silence = Clock::now() - exchange.last_heard;
   exchange.stalled = silence.count() > exchange.stall_seconds;
   return exchange.stalled ? 1 : 0;

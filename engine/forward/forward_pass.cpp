@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "common/interruption.h"
+
 namespace kvstress {
 
 AttentionShape attention_shape(const ModelConfig& config, int layer, const RotaryTable* rotary) {
@@ -55,6 +57,7 @@ Buffer ForwardPass::load(const std::vector<float>& values) {
 }
 
 Linear ForwardPass::load(const LinearWeights& weights) {
+  check_interruption();
   Linear linear{backend_.pack(weights.matrix), load(weights.bias)};
   weight_bytes_ += linear.matrix->bytes;
   return linear;
@@ -73,6 +76,7 @@ std::vector<AttentionWeights> ForwardPass::attention_weights() const {
 }
 
 Rows ForwardPass::run(std::span<const Feed> block, const PassObserver& observer) {
+  check_interruption();
   std::vector<int> ids;
   std::vector<int> positions;
   std::vector<int> predicting;

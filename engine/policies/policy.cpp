@@ -5,6 +5,7 @@
 #include "common/error.h"
 #include "common/lists.h"
 #include "common/text.h"
+#include "engine/policies/python/function.h"
 #include "kernels/selection.h"
 
 namespace kvstress {
@@ -13,6 +14,9 @@ namespace {
 constexpr int kMaxAmount = 1 << (kPositionBits - 1);
 
 const PolicyEntry& find_entry(const Options& options) {
+  // Not in the table, whose every entry runs under its bare name.
+  static constexpr PolicyEntry kPython{.name = kPythonPolicy, .make = make_python_scorer};
+  if (options.name() == kPython.name) return kPython;
   std::vector<std::string> names;
   for (const PolicyEntry& entry : all_policies()) {
     if (entry.name == options.name()) return entry;
@@ -20,8 +24,10 @@ const PolicyEntry& find_entry(const Options& options) {
   }
   std::vector<std::string> suites;
   for (const PolicySuite& suite : all_policy_suites()) suites.emplace_back(suite.name);
-  throw Error("unknown policy \"{}\"; the policies are: {}; the suites are: {}", options.name(),
-              join(names, ", "), join(suites, ", "));
+  throw Error(
+      "unknown policy \"{}\"; the policies are: {}, and py:file=FILE:fn=NAME for one of your own; "
+      "the suites are: {}",
+      options.name(), join(names, ", "), join(suites, ", "));
 }
 
 Amount read_amount(Options& options, std::string_view key, Amount fallback, int min,

@@ -1,14 +1,29 @@
 #include <cerrno>
 #include <cstdio>
+#include <utility>
 
 #include "common/error.h"
 #include "common/files.h"
 #include "evaluator/cli/closed_output.h"
 #include "evaluator/cli/command.h"
+#include "evaluator/cli/program.h"
 
 namespace kvstress {
+namespace {
+
+thread_local const OutputCapture* capture = nullptr;
+
+}  // namespace
+
+OutputCapture::OutputCapture(Sink on_result, Sink on_notice)
+    : result(std::move(on_result)),
+      notice(std::move(on_notice)),
+      outer_(std::exchange(capture, this)) {}
+
+OutputCapture::~OutputCapture() { capture = outer_; }
 
 void print_result(std::string_view text) {
+  if (capture != nullptr) return capture->result(text);
   if (std::fwrite(text.data(), 1, text.size(), stdout) != text.size() || std::fflush(stdout) != 0) {
     if (errno == EPIPE) return;
     throw Error("cannot write to standard output: {}", last_system_error());
@@ -16,7 +31,7 @@ void print_result(std::string_view text) {
 }
 
 // Any other failure has been thrown.
-bool is_output_closed() { return std::ferror(stdout) != 0; }
+bool is_output_closed() { return capture == nullptr && std::ferror(stdout) != 0; }
 
 void refuse_closed_output(std::string_view advice) {
   if (!is_output_closed()) return;
@@ -24,6 +39,7 @@ void refuse_closed_output(std::string_view advice) {
 }
 
 void print_notice(std::string_view text) {
+  if (capture != nullptr) return capture->notice(text);
   std::fprintf(stderr, "%.*s\n", static_cast<int>(text.size()), text.data());
 }
 

@@ -32,7 +32,8 @@ std::vector<Flag> all_run_flags() {
       {"thinking", "", "Turn on the chat template's thinking mode"},
       {"beyond-window", "", "Let a rotary model go past its positions, with a warning"},
       {"policies", "P,..",
-       "Policies, each as name:key=value. Every run also has full (default: scissorhands)",
+       "Policies, each as name:key=value; py:file=FILE:fn=NAME is one of your own. Every run also "
+       "has full (default: scissorhands)",
        Repeat::kMany},
       {"budgets", "B,..",
        "Each with a unit: 20% kept, 5x smaller, or 256t entries a head (default: 50%,20%)",

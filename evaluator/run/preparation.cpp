@@ -116,12 +116,23 @@ Preparation::Preparation(RunConfig config, const Backend& backend, const Notice&
     manifest_.warnings = before_->warnings;
   }
   for (const Grid& grid : settings.grids) {
-    for (const std::string& spec : grid.policies) require_cache_type(backend, Policy(spec));
+    for (const std::string& spec : grid.policies) {
+      const Policy policy(spec);
+      require_cache_type(backend, policy);
+      if (const auto digest = policy.source_digest()) manifest_.policy_sources[spec] = *digest;
+    }
   }
   workload_.emplace(settings);
   plan(notice);
   notice_idle_fewshot(settings, manifest_.tasks, notice);
   if (before_) refuse_changes(changed_inputs(*before_, manifest_));
+  for (const std::string& spec : outdated_policies()) {
+    notice(fmt::format("The source of {} has changed, so its cells run again", spec));
+  }
+}
+
+std::vector<std::string> Preparation::outdated_policies() const {
+  return before_ ? rewritten_policies(*before_, manifest_) : std::vector<std::string>();
 }
 
 void Preparation::inherit_origins() {

@@ -24,6 +24,8 @@ class Preparation {
   MemoryPlan memory(int64_t weight_bytes) const;
   // The work that `index` lacks, set by set.
   std::vector<SetSweep> sweeps(const RecordIndex& index) const;
+  // Python policies whose records in `out` were made by another source.
+  std::vector<std::string> outdated_policies() const;
 
  private:
   void plan(const Notice& notice);

@@ -170,7 +170,7 @@ RunResult run_evaluation(RunConfig config, const RunObserver& observer) {
   }
   if (!lock) lock.emplace(folder);
 
-  RunWriter writer(folder, preparation.manifest());
+  RunWriter writer(folder, preparation.manifest(), preparation.outdated_policies());
   const MemoryPlan memory = preparation.memory(weight_bytes(weights));
   const Agenda agenda = make_agenda(preparation, writer.index(), memory);
   observer.notice(announcement(writer, folder));
@@ -200,7 +200,8 @@ RunEstimate estimate_evaluation(RunConfig config, const Notice& notice) {
                                                    : estimate_weight_bytes(preparation.model()));
   const Manifest& manifest = preparation.manifest();
   RecordIndex index(manifest);
-  if (execution.out) index.add_journal(*execution.out / kSamplesFile);
+  if (execution.out)
+    index.add_journal(*execution.out / kSamplesFile, preparation.outdated_policies());
 
   RunEstimate estimate{.model_name = manifest.model.name,
                        .settings = to_report(manifest).settings,

@@ -108,7 +108,18 @@ ProbeFile read_probes(const std::filesystem::path& path) {
   return file;
 }
 
-// Numbers each set's probes from 0, in the order of their own numbers, so any subset is a run.
+// Probes keep their numbers, so that any subset pairs with the same samples of another run. If the
+// numbers repeat, as when the lines have none, the set is numbered from 0 in their order.
+void number_samples(PlannedSet& set, const std::vector<SampleRecord*>& ascending) {
+  for (const SampleRecord* record : ascending) set.only.push_back(record->sample);
+  if (std::adjacent_find(set.only.begin(), set.only.end()) != set.only.end() ||
+      set.only.back() >= kMaxSamples) {
+    for (SampleRecord* record : ascending) record->sample = set.samples++;
+  }
+  set.samples = ascending.back()->sample + 1;
+  if (set.samples == std::ssize(ascending)) set.only.clear();
+}
+
 Manifest plan_probes(ProbeFile& file) {
   Manifest manifest{.config = {.grids = {}},
                     .model = {.name = "predictions"},
@@ -120,10 +131,13 @@ Manifest plan_probes(ProbeFile& file) {
     planned_set(manifest.plan, cell.task, cell.length);
     by_number.emplace(probe.record.sample, &probe.record);
   }
-  for (const auto& [number, record] : by_number) {
-    record->sample = planned_set(manifest.plan, record->cell.task, record->cell.length).samples++;
-  }
-  for (const PlannedSet& set : manifest.plan) {
+  for (PlannedSet& set : manifest.plan) {
+    std::vector<SampleRecord*> ascending;
+    for (const auto& [number, record] : by_number) {
+      if (record->cell.task == set.task && record->cell.length == set.length)
+        ascending.push_back(record);
+    }
+    number_samples(set, ascending);
     add_new(manifest.tasks, file.descriptions.at(set.task));
   }
   return manifest;

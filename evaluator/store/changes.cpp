@@ -93,6 +93,15 @@ Changes changed_origins(const Manifest& before, const Manifest& now) {
   return changes;
 }
 
+std::vector<std::string> rewritten_policies(const Manifest& before, const Manifest& now) {
+  std::vector<std::string> specs;
+  for (const auto& [spec, digest] : before.policy_sources) {
+    const auto found = now.policy_sources.find(spec);
+    if (found != now.policy_sources.end() && found->second != digest) specs.push_back(spec);
+  }
+  return specs;
+}
+
 std::string list_changes(const Changes& changes) {
   std::string text;
   for (const std::string& change : changes) text += "\n  " + change;

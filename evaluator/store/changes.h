@@ -15,6 +15,9 @@ Changes changed_inputs(const Manifest& before, const Manifest& now);
 // The build, the SIMD target and the device.
 Changes changed_origins(const Manifest& before, const Manifest& now);
 
+// The specs of Python policies that both have, with different code.
+std::vector<std::string> rewritten_policies(const Manifest& before, const Manifest& now);
+
 // One indented line each, after a line end.
 std::string list_changes(const Changes& changes);
 

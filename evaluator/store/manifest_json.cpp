@@ -81,6 +81,7 @@ Json plan_to_json(const std::vector<PlannedSet>& plan) {
     object["task"] = set.task;
     object["length"] = or_null(set.length);
     object["samples"] = set.samples;
+    if (!set.only.empty()) object["only"] = set.only;
     for (const CellKey& key : set.cells) {
       Json& cell = object["cells"].emplace_back();
       cell["policy"] = key.policy;
@@ -98,6 +99,7 @@ PlannedSet set_from_json(const Json& object, std::string_view source) {
   if (set.samples < 0 || set.samples > kMaxSamples) {
     throw Error("{}: {} cannot have {} samples", source, set.name(), set.samples);
   }
+  set.only = object.value("only", std::vector<int>());
   for (const Json& cell : object.at("cells")) {
     const auto regime = optional_at<std::string>(cell, "regime");
     set.cells.push_back({set.task, set.length, cell.at("policy").get<std::string>(),
@@ -143,6 +145,8 @@ Json environment_to_json(const Manifest& manifest) {
   object["version"] = manifest.version;
   write_origin(object, manifest.origins.at(0));
   object["threads"] = manifest.threads;
+  for (const auto& [spec, digest] : manifest.policy_sources)
+    object["policy_sources"][spec] = digest;
   for (size_t i = 1; i < manifest.origins.size(); ++i) {
     write_origin(object["mixed_with"][i - 1], manifest.origins[i]);
   }
@@ -223,6 +227,7 @@ Manifest to_manifest(const Report& report, std::string_view source) {
     const Json environment = parse_json(report.environment_json, source);
     manifest.version = environment.at("version").get<std::string>();
     manifest.threads = environment.at("threads").get<int>();
+    manifest.policy_sources = environment.value("policy_sources", manifest.policy_sources);
     manifest.origins.push_back(origin_from_json(environment));
     for (const Json& origin : environment.value("mixed_with", Json::array())) {
       manifest.origins.push_back(origin_from_json(origin));

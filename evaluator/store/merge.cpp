@@ -1,5 +1,8 @@
 #include "evaluator/store/merge.h"
 
+#include <set>
+#include <utility>
+
 #include "common/error.h"
 #include "common/lists.h"
 #include "common/text.h"
@@ -29,6 +32,22 @@ void absorb_tasks(std::vector<TaskDescription>& tasks, const std::vector<TaskDes
   }
 }
 
+void absorb_samples(PlannedSet& joined, const PlannedSet& other) {
+  if (joined.only.empty() && other.only.empty()) {
+    joined.samples = std::max(joined.samples, other.samples);
+    return;
+  }
+  std::set<int> numbers;
+  for (const PlannedSet* set : {&std::as_const(joined), &other}) {
+    numbers.insert(set->only.begin(), set->only.end());
+    for (int sample = 0; set->only.empty() && sample < set->samples; ++sample)
+      numbers.insert(sample);
+  }
+  joined.samples = std::max(joined.samples, other.samples);
+  joined.only.assign(numbers.begin(), numbers.end());
+  if (std::ssize(joined.only) == joined.samples) joined.only.clear();
+}
+
 void absorb(Manifest& merged, const Manifest& other) {
   if (merged.is_only_predictions() && !other.is_only_predictions()) {
     merged.config = other.config;
@@ -44,9 +63,10 @@ void absorb(Manifest& merged, const Manifest& other) {
     merged.model.counted_filler_sha256 = other.model.counted_filler_sha256;
   for (const PlannedSet& set : other.plan) {
     PlannedSet& joined = planned_set(merged.plan, set.task, set.length);
-    joined.samples = std::max(joined.samples, set.samples);
+    absorb_samples(joined, set);
     add_all_new(joined.cells, set.cells);
   }
+  merged.policy_sources.insert(other.policy_sources.begin(), other.policy_sources.end());
   absorb_tasks(merged.tasks, other.tasks);
   add_all_new(merged.origins, other.origins);
   add_all_new(merged.not_applicable, other.not_applicable);
@@ -59,6 +79,12 @@ Manifest joined_manifest(const std::vector<MergeSource>& sources, const MergeOpt
     if (const Changes changes = changed_inputs(merged, source.manifest); !changes.empty()) {
       throw Error("{} cannot join {}, because it has other inputs:{}", source.name, sources[0].name,
                   list_changes(changes));
+    }
+    if (const auto specs = rewritten_policies(merged, source.manifest); !specs.empty()) {
+      throw Error(
+          "{} cannot join {}, because another source made its cells of:{}\nRun the outdated "
+          "parts again, which repeats only those cells",
+          source.name, sources[0].name, list_changes(specs));
     }
     const Changes changes = changed_origins(merged, source.manifest);
     if (!changes.empty() && !options.allow_mixed) {
@@ -117,7 +143,8 @@ void refuse_gaps(const RecordIndex& index, const Manifest& merged,
     throw Error(
         "{} of the {} samples of {} lack a record in some cell{}\nFinish or add the parts "
         "that hold them. `kvstress merge --allow-partial` writes an unfinished run instead",
-        missing, set.samples, set.name(), name_absent_shards(sources));
+        missing, set.only.empty() ? set.samples : std::ssize(set.only), set.name(),
+        name_absent_shards(sources));
   }
 }
 

@@ -5,6 +5,7 @@
 #include <numbers>
 
 #include "common/error.h"
+#include "common/lists.h"
 #include "common/rng.h"
 #include "reports/run_files.h"
 
@@ -74,8 +75,10 @@ RecordIndex::Arrival RecordIndex::add(const SampleRecord& record, std::string_vi
   return Arrival::kNew;
 }
 
-int64_t RecordIndex::add_journal(const std::filesystem::path& file) {
+int64_t RecordIndex::add_journal(const std::filesystem::path& file,
+                                 const std::vector<std::string>& outdated) {
   return scan_journal(file, [&](const SampleRecord& record, LinePlace place) {
+    if (holds(outdated, record.cell.policy)) return;
     try {
       if (add(record, record_to_json(record), place) != Arrival::kConflicting) return;
       throw Error("sample {} of {} stands twice, with different results", record.sample,
@@ -98,7 +101,10 @@ int RecordIndex::missing_samples(const PlannedSet& set) const {
       if (entries[i].fingerprint == 0) missing[i] = true;
     }
   }
-  return static_cast<int>(std::count(missing.begin(), missing.end(), true));
+  if (set.only.empty()) return static_cast<int>(std::count(missing.begin(), missing.end(), true));
+  return static_cast<int>(std::count_if(set.only.begin(), set.only.end(), [&](size_t sample) {
+    return sample >= missing.size() || missing[sample];
+  }));
 }
 
 std::optional<double> RecordIndex::running_score(const CellKey& cell) const {

@@ -21,8 +21,10 @@ class RecordIndex {
   // `line` is the record as record_to_json writes it. Only a new record is kept. One that is not
   // planned, or whose prompt differs from that of its sample's other records, is an Error.
   Arrival add(const SampleRecord& record, std::string_view line, LinePlace place = {});
-  // Adds all that the file holds, and returns what scan_journal returns.
-  int64_t add_journal(const std::filesystem::path& file);
+  // Adds all that the file holds, but for the cells of `outdated` policies. Returns what
+  // scan_journal returns.
+  int64_t add_journal(const std::filesystem::path& file,
+                      const std::vector<std::string>& outdated = {});
 
   int64_t size() const { return size_; }
   bool has(const CellKey& cell, int sample) const;

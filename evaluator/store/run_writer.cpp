@@ -28,16 +28,31 @@ void remove_drafts(const fs::path& folder) {
 
 }  // namespace
 
-RunWriter::RunWriter(fs::path folder, Manifest manifest)
+RunWriter::RunWriter(fs::path folder, Manifest manifest, std::vector<std::string> outdated)
     : folder_(std::move(folder)),
       manifest_(std::move(manifest)),
+      outdated_(std::move(outdated)),
       index_(manifest_),
-      intact_bytes_(index_.add_journal(folder_ / kSamplesFile)) {}
+      intact_bytes_(index_.add_journal(folder_ / kSamplesFile, outdated_)) {}
 
 void RunWriter::begin() {
   remove_drafts(folder_);
+  if (!outdated_.empty()) remove_outdated();
   write_report(false);
   journal_.emplace(folder_ / kSamplesFile, intact_bytes_);
+}
+
+// The report names no source until the old records are gone, so a crash cannot pass them off as
+// new.
+void RunWriter::remove_outdated() {
+  const std::map<std::string, std::string> sources = manifest_.policy_sources;
+  for (const std::string& spec : outdated_) manifest_.policy_sources[spec] = "outdated";
+  write_report(false);
+  const fs::path file = folder_ / kSamplesFile;
+  Journal(file, intact_bytes_).rewrite(index_.canonical_order());
+  manifest_.policy_sources = sources;
+  index_ = RecordIndex(manifest_);
+  intact_bytes_ = index_.add_journal(file);
 }
 
 void RunWriter::append(std::span<const SampleRecord> records) {

@@ -9,8 +9,10 @@ namespace kvstress {
 class RunWriter {
  public:
   // Reads the records that are there, which `manifest` must plan, and changes nothing yet. The
-  // caller holds the folder's lock.
-  RunWriter(std::filesystem::path folder, Manifest manifest);
+  // caller holds the folder's lock. Records of `outdated` policies do not count, and begin()
+  // removes them.
+  RunWriter(std::filesystem::path folder, Manifest manifest,
+            std::vector<std::string> outdated = {});
 
   const Manifest& manifest() const { return manifest_; }
   const RecordIndex& index() const { return index_; }
@@ -27,10 +29,12 @@ class RunWriter {
  private:
   using Clock = std::chrono::steady_clock;
 
+  void remove_outdated();
   Report write_report(bool finished);
 
   std::filesystem::path folder_;
   Manifest manifest_;
+  std::vector<std::string> outdated_;
   RecordIndex index_;
   int64_t intact_bytes_;
   std::optional<Journal> journal_;

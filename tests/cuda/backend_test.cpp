@@ -1,5 +1,6 @@
 // The back end's host code, and whole small models, under the shim.
 #include "engine/model/weights.h"
+#include "engine/policies/python/function.h"
 #include "evaluator/selftest/selftest.h"
 #include "kernels/cuda_backend.h"
 #include "tests/cuda/shim/emulator.h"
@@ -43,6 +44,28 @@ void check_against_cpu(const ModelConfig& config, const ModelWeights& weights,
   }
 }
 
+// Stands in for the interpreter. It adds every array into its state, which is also its score.
+PythonFunction load_summing_function(Options& /*options*/) {
+  const auto call = [](PythonCall given) {
+    std::vector<float> sums = given.arrays.back().floats;
+    for (const HostArray& array : std::span(given.arrays).first(given.arrays.size() - 1)) {
+      for (size_t i = 0; i < array.floats.size(); ++i) {
+        sums[i * sums.size() / array.floats.size()] +=
+            array.floats[i] * (i % 3 == 0 ? 1.0F : -0.5F);
+      }
+    }
+    return PythonResult{sums, sums};
+  };
+  return {{.keys = true,
+           .unrotated_keys = true,
+           .values = true,
+           .attention_sums = true,
+           .queries = 5,
+           .state = 1},
+          "",
+          call};
+}
+
 }  // namespace
 
 TEST_CASE("the quick self-test passes in f32") {
@@ -74,6 +97,16 @@ TEST_CASE("each policy keeps and says what it does on the CPU, in each regime") 
     for (const Regime regime : kAllRegimes) {
       if (!Policy(spec).why_not(regime)) cells.push_back(cell(spec, "15t", regime));
     }
+  }
+  check_against_cpu(config, tiny_weights(config), cells, random_prompt(19, 2, 2, 1));
+}
+
+TEST_CASE("a Python policy is given the arrays that it is given on the CPU") {
+  set_python_loader(load_summing_function);
+  const ModelConfig config = tiny_config(2);
+  std::vector<Compression> cells;
+  for (const char* spec : {"py", "py:positions=slots:drop=3"}) {
+    for (const Regime regime : kAllRegimes) cells.push_back(cell(spec, "12t", regime));
   }
   check_against_cpu(config, tiny_weights(config), cells, random_prompt(19, 2, 2, 1));
 }

@@ -1,0 +1,69 @@
+// A policy's function in Python, as the engine sees it. The interpreter is in python/, which the
+// plain program lacks.
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "engine/policies/scorer.h"
+
+namespace kvstress {
+
+inline constexpr std::string_view kPythonPolicy = "py";
+
+// What the function has declared. docs/python.md describes each.
+struct PythonNeeds {
+  bool keys = false;
+  bool unrotated_keys = false;
+  bool values = false;
+  bool attention_sums = false;
+  bool tokens = false;
+  int queries = 0;
+  int state = 0;  // Floats per entry.
+  bool budget = false;
+  bool head_budgets = false;
+  bool entrywise = false;
+};
+
+// Dense and row-major, in one of the two lists.
+struct HostArray {
+  const char* name;
+  std::vector<ptrdiff_t> shape;
+  std::vector<float> floats;
+  std::vector<int> integers;
+};
+
+// Entries are in the order of their positions, whatever their slots.
+struct PythonCall {
+  const LayerView& layer;
+  int new_entries = 0;  // The last so many were not there at the previous call.
+  // Only for a function that needs the budget.
+  int keep = 0;
+  Protection protection;
+  std::vector<HostArray> arrays;
+};
+
+// The function's wrapper has checked the shapes, and that no score is NaN.
+struct PythonResult {
+  std::vector<float> scores;  // [head][entry]
+  std::vector<float> state;   // [head][entry][PythonNeeds::state]
+  std::vector<int> budgets;   // By head, with PythonNeeds::head_budgets.
+};
+
+struct PythonFunction {
+  PythonNeeds needs;
+  std::string source_digest;
+  std::function<PythonResult(PythonCall)> call;  // From any thread.
+};
+
+// Reads the spec's `file` and `fn`, and the function's own keys.
+using PythonLoader = PythonFunction (*)(Options&);
+// The extension module calls this once, when it is imported.
+void set_python_loader(PythonLoader loader);
+
+// Without a loader, it throws an Error that says where to get one.
+std::unique_ptr<Scorer> make_python_scorer(Options& options);
+
+}  // namespace kvstress

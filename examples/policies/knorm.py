@@ -1,0 +1,14 @@
+"""Key norm (Devoto et al. 2024): short keys tend to draw the most attention.
+
+kvstress run --policies knorm,py:file=examples/policies/knorm.py:fn=score
+"""
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+import kvstress
+
+
+@kvstress.policy(keys=True, entrywise=True)
+def score(layer: kvstress.Layer) -> ArrayLike:
+    return -np.sqrt((layer.keys * layer.keys).sum(axis=-1))

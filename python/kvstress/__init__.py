@@ -1,0 +1,25 @@
+"""A long-context stress test for KV-cache compression. The manual is docs/python.md."""
+
+from ._commands import GateResult, Progress, gate, probes, run, score, trace
+from ._core import build as __build__
+from ._core import version as __version__
+from ._errors import Error
+from ._layer import Layer, policy
+from ._runs import Run, load
+
+__all__ = [
+    "Error",
+    "GateResult",
+    "Layer",
+    "Progress",
+    "Run",
+    "__build__",
+    "__version__",
+    "gate",
+    "load",
+    "policy",
+    "probes",
+    "run",
+    "score",
+    "trace",
+]

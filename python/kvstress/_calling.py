@@ -1,0 +1,124 @@
+"""Calls a policy's function for the engine, and checks what it returns."""
+
+import inspect
+import math
+import traceback
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ._errors import Error
+from ._layer import Declaration, Layer
+
+
+class _BadResult(Exception):
+    pass
+
+
+def users_traceback(error: BaseException) -> str:
+    """From the first frame that is not this package's."""
+    frames = error.__traceback__
+    here = Path(__file__).parent
+    while frames and Path(frames.tb_frame.f_code.co_filename).parent == here:
+        frames = frames.tb_next
+    return "".join(traceback.format_exception(type(error), error, frames)).rstrip()
+
+
+def _numbers(what: str, given: Any, shape: tuple[int, ...], axes: str) -> NDArray[Any]:
+    try:
+        array = np.asarray(given)
+    except (ValueError, TypeError, RuntimeError) as error:
+        raise _BadResult(f"the {what} do not make an array: {error}") from None
+    if array.dtype.kind not in "fiub":
+        found = array.dtype if isinstance(given, np.ndarray) else type(given).__name__
+        raise _BadResult(f"the {what} must be an array of real numbers, not {found}")
+    if array.shape != shape:
+        raise _BadResult(f"the {what} have the shape {array.shape}, not {shape}, which is {axes}")
+    return array
+
+
+def _budgets(given: Any, heads: int, budget: int) -> list[int]:
+    numbers = _numbers("budgets", given, (heads,), "[head]").tolist()
+    if not all(number >= 1 and number % 1 == 0 for number in numbers):
+        raise _BadResult(f"the budgets must be whole numbers from 1, not {numbers}")
+    if sum(numbers) > heads * budget:
+        raise _BadResult(
+            f"the budgets add up to {sum(numbers)}, but {heads} heads at layer.budget = {budget} "
+            f"may keep {heads * budget}"
+        )
+    return [int(number) for number in numbers]
+
+
+@dataclass
+class LoadedPolicy:
+    """What the extension module holds of a `py:` spec."""
+
+    function: Callable[..., Any]
+    parameters: dict[str, Any]
+    needs: Declaration
+    digest: str
+    failures: list[BaseException]
+    spec: str = ""
+
+    @property
+    def defaults(self) -> dict[str, str]:
+        return self.needs.defaults
+
+    def __call__(self, arrays: dict[str, Any], *facts: Any) -> tuple[bytes, bytes, list[int]]:
+        layer = Layer()
+        index, layer.layers, seen, layer.new, layer.scale, layer.window, layer._seed = facts[:7]
+        layer.index, layer.tokens_seen = index, seen
+        budget = facts[7]
+        if self.needs.budget:
+            layer.budget, layer.sinks, layer.recent = facts[7:]
+        for name, array in arrays.items():
+            setattr(layer, name, np.asarray(array))
+        heads, entries = layer.positions.shape
+        if self.needs.queries:
+            count, _, size = layer.queries.shape
+            layer.queries = layer.queries.reshape(count, heads, -1, size).transpose(1, 2, 0, 3)
+
+        try:
+            result = self.function(layer, **self.parameters)
+            return self._checked(result, layer, (heads, entries), budget)
+        except KeyboardInterrupt:
+            raise
+        except _BadResult as fault:
+            cause = f"{self._place()}{fault}"
+        # Even sys.exit(), which would end the run as if all were well.
+        except BaseException as error:
+            self.failures.append(error)
+            cause = users_traceback(error)
+        raise Error(f'policy "{self.spec}" failed in layer {index}, after {seen} tokens:\n{cause}')
+
+    def _checked(
+        self, result: Any, layer: Layer, shape: tuple[int, int], budget: int
+    ) -> tuple[bytes, bytes, list[int]]:
+        budgets = []
+        if self.needs.head_budgets:
+            if not isinstance(result, tuple) or len(result) != 2:
+                raise _BadResult("with head_budgets=True it must return (scores, budgets)")
+            budgets = _budgets(result[1], shape[0], budget)
+            result = result[0]
+        elif isinstance(result, tuple):
+            raise _BadResult("to return (scores, budgets), declare head_budgets=True")
+        scores = _numbers("scores", result, shape, "[head, entry]").astype(np.float32, copy=False)
+        if math.isnan(np.maximum.reduce(scores, None)):
+            head, entry = np.argwhere(np.isnan(scores))[0]
+            count = np.isnan(scores).sum()
+            raise _BadResult(f"{count} of the scores are NaN, first for head {head}, entry {entry}")
+        if not self.needs.state:
+            return scores.tobytes(), b"", budgets
+        whole = (*shape, int(self.needs.state))
+        state = _numbers("values of layer.state", layer.state, whole, "[head, entry, state]")
+        return scores.tobytes(), state.astype(np.float32, copy=False).tobytes(), budgets
+
+    def _place(self) -> str:
+        code = getattr(inspect.unwrap(self.function), "__code__", None)
+        if code is None:
+            return ""
+        return f'  File "{code.co_filename}", line {code.co_firstlineno}, in {code.co_name}\n'

@@ -1,0 +1,150 @@
+"""What a policy declares, and what it is then given."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ._errors import Error
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+
+@dataclass(frozen=True)
+class Declaration:
+    keys: bool = False
+    unrotated_keys: bool = False
+    values: bool = False
+    attention_sums: bool = False
+    tokens: bool = False
+    queries: int | str = 0
+    state: int | str = 0
+    budget: bool = False
+    head_budgets: bool = False
+    entrywise: bool = False
+    defaults: dict[str, str] = field(default_factory=dict)
+    files: tuple[str, ...] = ()
+
+
+def policy(
+    *,
+    keys: bool = False,
+    unrotated_keys: bool = False,
+    values: bool = False,
+    attention_sums: bool = False,
+    tokens: bool = False,
+    queries: int | str = 0,
+    state: int | str = 0,
+    budget: bool = False,
+    head_budgets: bool = False,
+    entrywise: bool = False,
+    sinks: int | str | None = None,
+    recent: int | str | None = None,
+    drop: int | str | None = None,
+    files: str | Iterable[str] = (),
+) -> Callable[[Function], Function]:
+    """Declares what a scoring function needs. Only that is gathered.
+
+    Args:
+        keys, unrotated_keys, values, attention_sums, tokens: the `Layer` arrays of those names.
+        queries: how many recent tokens' queries, or the name of the parameter that says so.
+        state: how many floats it keeps for each entry, or the name of such a parameter.
+        budget: it reads `layer.budget`, and so is called once for each of a sweep's budgets.
+        head_budgets: it returns `(scores, budgets)`. This implies `budget`.
+        entrywise: an entry's score follows from its own key, value, token and position alone.
+            Streaming then passes only the entries that have no score yet.
+        sinks, recent, drop: the defaults of those keys, such as 4 or "B/2".
+        files: data that the scores depend on, relative to the policy's file. A change to one counts
+            as a change to the source.
+    """
+    budget = budget or head_budgets
+    if entrywise and (attention_sums or queries or state or budget):
+        raise Error("entrywise scores cannot depend on attention_sums, queries, state or a budget")
+    amounts = {"sinks": sinks, "recent": recent, "drop": drop}
+    declaration = Declaration(
+        *(keys, unrotated_keys, values, attention_sums, tokens, queries, state),
+        *(budget, head_budgets, entrywise),
+        defaults={key: str(amount) for key, amount in amounts.items() if amount is not None},
+        files=(files,) if isinstance(files, str) else tuple(files),
+    )
+
+    def declare(function: Function) -> Function:
+        function.kvstress_declaration = declaration  # type: ignore[attr-defined]
+        return function
+
+    return declare
+
+
+_DECLARED_BY = {
+    **{name: f"{name}=True" for name in ("keys", "unrotated_keys", "values", "attention_sums")},
+    **dict.fromkeys(("budget", "sinks", "recent"), "budget=True"),
+    "tokens": "tokens=True",
+    "queries": "queries=N",
+    "state": "state=N",
+}
+
+
+class Layer:
+    """One layer's cache, with all its KV heads, just before an eviction.
+
+    Each head's entries are in the order of their positions, and all heads hold equally many. The
+    arrays are the function's own copies.
+    """
+
+    index: int
+    layers: int
+    tokens_seen: int
+    new: int
+    """The last so many entries were not there at this layer's previous call."""
+    scale: float
+    """What attention multiplies the product of a query and a key by."""
+    window: int | None
+    """The model's sliding window in this layer."""
+
+    positions: NDArray[np.int32]
+    """[head, entry]"""
+    tokens: NDArray[np.int32]
+    """[head, entry]"""
+    keys: NDArray[np.float32]
+    """[head, entry, dim], as attention reads them."""
+    unrotated_keys: NDArray[np.float32]
+    values: NDArray[np.float32]
+    attention_sums: NDArray[np.float32]
+    """[head, entry]: from all queries so far, averaged over the head's query heads."""
+    queries: NDArray[np.float32]
+    """[head, query head of its group, token, dim], rotated, the newest token last."""
+    state: NDArray[np.float32]
+    """[head, entry, N]: zeros for a new entry. What the function leaves here follows the entry."""
+
+    budget: int
+    """How many entries a head keeps after this call."""
+    sinks: int
+    recent: int
+
+    _seed: int
+
+    def rng(self) -> np.random.Generator:
+        """Random numbers that depend only on the run's seed, the sample, the layer and the step."""
+        return np.random.default_rng([self._seed, self.index, self.tokens_seen])
+
+    def attention(self) -> NDArray[np.float32]:
+        """[head, query head, token, entry]: what `queries` give to the entries held now."""
+        logits = self.queries @ self.keys[:, None].swapaxes(2, 3) * np.float32(self.scale)
+        asking = np.arange(self.tokens_seen - logits.shape[2], self.tokens_seen)
+        distance = asking[:, None] - self.positions[:, None, None, :]
+        is_seen = (distance >= 0) & (distance < (self.window or self.tokens_seen))
+        top = logits.max(-1, keepdims=True, where=is_seen, initial=-np.inf)
+        weights = np.exp(logits - top, where=is_seen, out=np.zeros_like(logits))
+        # A query that sees no entry has a row of zeros.
+        attention: NDArray[np.float32] = weights / np.maximum(weights.sum(-1, keepdims=True), 1)
+        return attention
+
+    # Hidden from type checkers, which would otherwise accept any misspelt name.
+    if not TYPE_CHECKING:
+
+        def __getattr__(self, name):
+            if name not in _DECLARED_BY:
+                raise AttributeError(f"a Layer has no {name}")
+            raise AttributeError(f"layer.{name} needs @kvstress.policy({_DECLARED_BY[name]})")

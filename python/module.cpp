@@ -1,0 +1,201 @@
+// kvstress._core. It stays small, as pybind11 compiles slowly: the rest is in python/kvstress/.
+//
+// Arrays cross as buffers and not through pybind11's NumPy header, so one build serves any NumPy.
+#include <pybind11/pybind11.h>
+#include <pybind11/stl.h>
+
+#include "common/error.h"
+#include "common/interruption.h"
+#include "common/text.h"
+#include "engine/policies/policy.h"
+#include "engine/policies/python/function.h"
+#include "evaluator/cli/commands.h"
+#include "evaluator/cli/program.h"
+#include "evaluator/cli/run_flags.h"
+#include "evaluator/run/build.h"
+#include "evaluator/run/run.h"
+
+namespace py = pybind11;
+
+namespace kvstress {
+namespace {
+
+using Words = std::vector<std::string>;
+
+// Messages quote users' files, which need not be UTF-8.
+py::str as_text(std::string_view text) { return {replace_invalid_utf8(text)}; }
+
+py::object error_type() { return py::module_::import("kvstress._errors").attr("Error"); }
+
+// A kvstress.Error goes on as an Error, to which the library adds what has been kept. Any other
+// exception, such as KeyboardInterrupt, passes through it.
+template <typename Call>
+py::object with_own_errors(const Call& call) {
+  try {
+    return call();
+  } catch (const py::error_already_set& error) {
+    if (!error.matches(error_type())) throw;
+    throw Error("{}",
+                py::str(error.value()).attr("encode")("utf-8", "replace").cast<std::string>());
+  }
+}
+
+py::buffer_info describe(HostArray& array) {
+  const bool is_float = array.integers.empty();
+  std::vector<py::ssize_t> strides(array.shape.size(), 4);
+  for (size_t axis = strides.size() - 1; axis > 0; --axis) {
+    strides[axis - 1] = strides[axis] * array.shape[axis];
+  }
+  void* data = is_float ? static_cast<void*>(array.floats.data()) : array.integers.data();
+  return {data, 4, is_float ? "f" : "i", std::ssize(strides), array.shape, strides};
+}
+
+std::vector<float> floats_of(const py::bytes& bytes) {
+  const auto raw = static_cast<std::string_view>(bytes);
+  std::vector<float> values(raw.size() / sizeof(float));
+  std::copy_n(raw.data(), raw.size(), reinterpret_cast<char*>(values.data()));
+  return values;
+}
+
+PythonResult call_policy(py::handle policy, PythonCall call) {
+  const py::gil_scoped_acquire lock;
+  // Python owns the arrays from here on, so a function may keep or change them.
+  const py::dict arrays;
+  for (HostArray& array : call.arrays) {
+    const char* name = array.name;
+    arrays[name] = py::cast(std::move(array));
+  }
+  const LayerView& layer = call.layer;
+  const py::tuple result = with_own_errors([&] {
+    return policy(arrays, layer.index, layer.layer_count, layer.cache.tokens_seen(),
+                  call.new_entries, layer.shape().score_scale, layer.shape().window,
+                  layer.facts.random_seed, call.keep, call.protection.sinks,
+                  call.protection.recent);
+  });
+  return {floats_of(result[0]), floats_of(result[1]), result[2].cast<std::vector<int>>()};
+}
+
+// A thread that Python did not start would otherwise get a new thread state at every call.
+void keep_thread_state() {
+  struct Keeper {
+    PyGILState_STATE before = PyGILState_Ensure();
+    PyThreadState* state = PyEval_SaveThread();
+    ~Keeper() {
+      PyEval_RestoreThread(state);
+      PyGILState_Release(before);
+    }
+  };
+  if (PyGILState_GetThisThreadState() != nullptr) return;
+  thread_local const Keeper keeper;
+}
+
+PythonFunction load_policy(Options& options) {
+  const py::gil_scoped_acquire lock;
+  Words shared_keys;
+  const Policy any("knorm");
+  for (const OptionInfo& option : any.options()) shared_keys.push_back(option.key);
+  const py::cpp_function ask([&](const std::string& key, const std::string& fallback) {
+    const std::optional<std::string> typed = options.text(key, fallback, "");
+    return typed ? py::object(py::bytes(*typed)) : py::none();
+  });
+  py::object policy;
+  try {
+    policy = with_own_errors(
+        [&] { return py::module_::import("kvstress._loading").attr("load")(ask, shared_keys); });
+  } catch (const Error& error) {
+    options.refuse(error.what());
+  }
+  for (const auto& [key, value] : py::dict(policy.attr("defaults"))) {
+    options.prefer(key.cast<std::string>(), value.cast<std::string>());
+  }
+  const py::object needs = policy.attr("needs");
+  const auto count = [&](const char* name) { return needs.attr(name).cast<int>(); };
+  const auto wants = [&](const char* name) { return count(name) != 0; };
+  policy.attr("spec") = as_text(options.spec());
+  const auto digest = policy.attr("digest").cast<std::string>();
+  const std::shared_ptr<PyObject> owner(policy.release().ptr(), [](PyObject* object) {
+    const PyGILState_STATE before = PyGILState_Ensure();
+    Py_DECREF(object);
+    PyGILState_Release(before);
+  });
+  return {{wants("keys"), wants("unrotated_keys"), wants("values"), wants("attention_sums"),
+           wants("tokens"), count("queries"), count("state"), wants("budget"),
+           wants("head_budgets"), wants("entrywise")},
+          digest,
+          [owner](PythonCall call) {
+            keep_thread_state();
+            return call_policy(owner.get(), std::move(call));
+          }};
+}
+
+void check_signals() {
+  const py::gil_scoped_acquire lock;
+  if (PyErr_CheckSignals() != 0) throw py::error_already_set();
+}
+
+Notice notice_to(py::handle function) {
+  return [function](std::string_view text) {
+    const py::gil_scoped_acquire lock;
+    function(as_text(text));
+  };
+}
+
+py::bytes call_command(const Words& words, const py::object& notice) {
+  std::string printed;
+  {
+    const py::gil_scoped_release unlocked;
+    const InterruptionScope scope(check_signals);
+    const auto collect = [&](std::string_view text) {
+      printed += text;
+      check_interruption();
+    };
+    const OutputCapture capture(collect, notice_to(notice));
+    run_words(words);
+  }
+  return {printed};
+}
+
+// The command `run` would take over the signals and the terminal.
+py::bytes run(const Words& words, const py::object& notice, const py::object& progress) {
+  std::string folder;
+  {
+    const py::gil_scoped_release unlocked;
+    const InterruptionScope scope(check_signals);
+    std::pair<std::string, int> told;
+    const auto tell = [&](const RunProgress& now) {
+      check_interruption();
+      if (std::exchange(told, {now.set, now.samples_done}) == std::pair(now.set, now.samples_done))
+        return;
+      const py::gil_scoped_acquire lock;
+      progress(as_text(now.set), now.samples_done, now.samples, now.fraction, now.seconds_left);
+    };
+    RunConfig config = read_run_flags(parse_arguments(run_command(), words));
+    folder = run_evaluation(std::move(config), {notice_to(notice), tell}).folder.string();
+  }
+  return {folder};
+}
+
+// NOLINTNEXTLINE(performance-unnecessary-value-param): pybind11 fixes the signature.
+void translate(std::exception_ptr thrown) {
+  try {
+    std::rethrow_exception(thrown);
+  } catch (const Error& error) {
+    PyErr_SetObject(error_type().ptr(), as_text(error.what()).ptr());
+  }
+}
+
+}  // namespace
+}  // namespace kvstress
+
+PYBIND11_MODULE(_core, core) {
+  using namespace kvstress;
+  set_python_loader(load_policy);
+  py::register_local_exception_translator(translate);
+  py::class_<HostArray>(core, "Array", py::buffer_protocol()).def_buffer(describe);
+  core.attr("version") = program_version();
+  core.attr("build") = build_id();
+  core.attr("max_queries") = kMaxRecentQueries;
+  core.def("main", run_program, py::call_guard<py::gil_scoped_release>());
+  core.def("call", call_command);
+  core.def("run", run);
+}

@@ -53,6 +53,12 @@ double JsonField::number() const {
   return *quoted;
 }
 
+double JsonField::share() const {
+  const double value = number();
+  if (value < 0 || value > 1) refuse("should lie in 0..1");
+  return value;
+}
+
 int64_t JsonField::count() const {
   constexpr double kLargestExact = 0x1p53;
   const double value = number();

@@ -31,6 +31,7 @@ class JsonField {
   // Each throws an Error if the value is missing or of another type. Numbers may be in quotes.
   std::string text() const;
   double number() const;
+  double share() const;   // From 0 to 1.
   int64_t count() const;  // A whole number, at least 0.
   int small_count() const;
   bool boolean() const;

@@ -4,6 +4,7 @@
 #include <optional>
 
 #include "common/json.h"
+#include "reports/json_field.h"
 #include "reports/run.h"
 
 namespace kvstress {
@@ -13,8 +14,19 @@ Json or_null(const std::optional<Value>& value) {
   return value ? Json(*value) : Json();
 }
 
+template <typename Item>
+Json list_to_json(const std::vector<Item>& items, Json (*convert)(const Item&)) {
+  Json list = Json::array();
+  for (const Item& item : items) list.push_back(convert(item));
+  return list;
+}
+
 // An object with the five coordinates.
 Json key_to_json(const CellKey& key);
+CellKey parse_cell_key(const JsonField& json);
+// The members `needle_survival` and `needle_detail` of an object.
+void add_needle_survival(Json& json, const NeedleSurvival& survival);
+NeedleSurvival parse_needle_survival(const JsonField& json);
 // An object with `value`, `low` and `high`. An infinite end is written as null.
 Json interval_to_json(const Interval& interval);
 

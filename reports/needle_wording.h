@@ -9,16 +9,17 @@
 namespace kvstress {
 
 struct FailureKind {
+  std::string_view head;  // Of a column.
   std::string_view name;
   int CellFailures::*count;
 };
 
 inline constexpr std::array kFailureKinds = {
-    FailureKind{"full too", &CellFailures::also_uncompressed},
-    FailureKind{"evicted", &CellFailures::evicted},
-    FailureKind{"partly evicted", &CellFailures::partly_evicted},
-    FailureKind{"kept", &CellFailures::kept},
-    FailureKind{"unknown", &CellFailures::unknown},
+    FailureKind{"full too", "full fails too", &CellFailures::also_uncompressed},
+    FailureKind{"evicted", "evicted", &CellFailures::evicted},
+    FailureKind{"partly", "partly evicted", &CellFailures::partly_evicted},
+    FailureKind{"kept", "kept, but wrong", &CellFailures::kept},
+    FailureKind{"unknown", "unknown", &CellFailures::unknown},
 };
 
 constexpr std::string_view name_of(NeedleFate fate) {
@@ -30,9 +31,10 @@ inline constexpr std::string_view kSurvivalRule =
     "held when the reply started.";
 
 inline constexpr std::string_view kFailureRule =
-    "Full too: full scored no better. Otherwise evicted: under half of an answer's entries were "
-    "held; kept: every entry of the needle's sentence was held to the reply's end; partly evicted: "
-    "in between. This says what the cache held; `kvstress explain` tests whether that was the "
-    "cause.";
+    "Where full scored no better, full fails too. Other failures are sorted by the needle. "
+    "Evicted: "
+    "under half of an answer's entries were held. Kept: every entry of its sentence was held to "
+    "the reply's end. Partly evicted: anything between. This says what the cache held; `kvstress "
+    "explain` tests whether that was the cause.";
 
 }  // namespace kvstress

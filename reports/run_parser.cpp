@@ -3,6 +3,7 @@
 
 #include "common/error.h"
 #include "reports/json_field.h"
+#include "reports/json_values.h"
 #include "reports/run_files.h"
 
 namespace kvstress {
@@ -11,12 +12,6 @@ namespace {
 constexpr double kInfinity = std::numeric_limits<double>::infinity();
 
 bool flag(const JsonField& field) { return field.present() && field.boolean(); }
-
-double parse_share(const JsonField& field) {
-  const double share = field.number();
-  if (share < 0 || share > 1) field.refuse("should lie in 0..1");
-  return share;
-}
 
 // `check` throws an Error of its own, which then gets the field's place.
 template <typename Check>
@@ -27,18 +22,6 @@ auto checked_text(const JsonField& field, Check check) {
   } catch (const Error& error) {
     field.refuse(fmt::format("is wrong: {}", error.what()));
   }
-}
-
-CellKey parse_key(const JsonField& json) {
-  CellKey key;
-  key.task = json["task"].text();
-  key.length = json["length"].if_present(&JsonField::small_count);
-  key.policy = json["policy"].text();
-  if (json["budget"].present()) {
-    key.budget = checked_text(json["budget"], [](auto text) { return Budget(text).text(); });
-  }
-  if (json["regime"].present()) key.regime = checked_text(json["regime"], parse_regime);
-  return key;
 }
 
 CacheUse parse_cache(const JsonField& json) {
@@ -111,8 +94,9 @@ CellGeneration parse_generation(const JsonField& json) {
 }
 
 CellSurvival parse_survival(const JsonField& json) {
-  return {json["n"].small_count(), parse_share(json["mean"]),
-          json["when_right"].if_present(parse_share), json["when_lost"].if_present(parse_share)};
+  return {json["n"].small_count(), json["mean"].share(),
+          json["when_right"].if_present(&JsonField::share),
+          json["when_lost"].if_present(&JsonField::share)};
 }
 
 CellFailures parse_failures(const JsonField& json) {
@@ -127,7 +111,7 @@ CellFailures parse_failures(const JsonField& json) {
 
 Cell parse_cell(const JsonField& json) {
   Cell cell;
-  cell.key = parse_key(json);
+  cell.key = parse_cell_key(json);
   cell.n = json["n"].small_count();
   for (const std::string& name : json["metrics"].keys()) {
     cell.metrics.push_back(parse_metric(name, json["metrics"][name]));
@@ -174,7 +158,7 @@ TaskDescription parse_task(const JsonField& json) {
 }
 
 InapplicableCell parse_inapplicable(const JsonField& json) {
-  return {parse_key(json), json["reason"].text()};
+  return {parse_cell_key(json), json["reason"].text()};
 }
 
 RunShard parse_shard(const JsonField& json) {
@@ -190,14 +174,32 @@ void check_version(const JsonField& field) {
 
 }  // namespace
 
+CellKey parse_cell_key(const JsonField& json) {
+  CellKey key;
+  key.task = json["task"].text();
+  key.length = json["length"].if_present(&JsonField::small_count);
+  key.policy = json["policy"].text();
+  if (json["budget"].present()) {
+    key.budget = checked_text(json["budget"], [](auto text) { return Budget(text).text(); });
+  }
+  if (json["regime"].present()) key.regime = checked_text(json["regime"], parse_regime);
+  return key;
+}
+
+NeedleSurvival parse_needle_survival(const JsonField& json) {
+  const JsonField detail = json["needle_detail"];
+  return {json["needle_survival"].share(), detail["weakest_answer"].share(),
+          detail["statement"].share(), detail["statement_at_end"].share()};
+}
+
 SampleRecord parse_record(std::string_view line, std::string_view source, size_t line_number) {
   const JsonField json = JsonField::parse(line, source, line_number);
   SampleRecord record;
-  record.cell = parse_key(json);
+  record.cell = parse_cell_key(json);
   record.sample = json["sample"].small_count();
   record.item = json["item"].if_present(&JsonField::small_count);
   record.shots = json["shots"].list(&JsonField::small_count);
-  record.depth = json["depth"].if_present(parse_share);
+  record.depth = json["depth"].if_present(&JsonField::share);
   record.prompt_sha256 = json["prompt_sha256"].text();
   record.prompt_tokens = json["prompt_tokens"].if_present(&JsonField::small_count);
   record.expected = json["expected"].list(&JsonField::text);
@@ -207,12 +209,7 @@ SampleRecord parse_record(std::string_view line, std::string_view source, size_t
   record.scores = parse_scores(json["scores"], json["weights"]);
   record.evicted = json["evicted"].if_present(&JsonField::count);
   record.quantised = json["quantised"].if_present(&JsonField::count);
-  if (json["needle_survival"].present()) {
-    const JsonField detail = json["needle_detail"];
-    record.needle_survival = {
-        parse_share(json["needle_survival"]), parse_share(detail["weakest_answer"]),
-        parse_share(detail["statement"]), parse_share(detail["statement_at_end"])};
-  }
+  if (json["needle_survival"].present()) record.needle_survival = parse_needle_survival(json);
   record.cache = json["cache"].if_present(parse_cache);
   record.budget_entries = json["budget_entries"].if_present(&JsonField::small_count);
   record.protection_fills_budget = flag(json["protection_fills_budget"]);

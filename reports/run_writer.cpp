@@ -8,13 +8,6 @@
 namespace kvstress {
 namespace {
 
-template <typename Item>
-Json list_to_json(const std::vector<Item>& items, Json (*convert)(const Item&)) {
-  Json list = Json::array();
-  for (const Item& item : items) list.push_back(convert(item));
-  return list;
-}
-
 Json cache_to_json(const CacheUse& use) {
   Json json;
   json["peak_bytes"] = use.peak_bytes;
@@ -190,6 +183,14 @@ Json interval_to_json(const Interval& interval) {
   return json;
 }
 
+void add_needle_survival(Json& json, const NeedleSurvival& survival) {
+  json["needle_survival"] = survival.answer;
+  Json& detail = json["needle_detail"];
+  detail["weakest_answer"] = survival.weakest_answer;
+  detail["statement"] = survival.statement;
+  detail["statement_at_end"] = survival.statement_at_end;
+}
+
 std::string record_to_json(const SampleRecord& record) {
   Json json = key_to_json(record.cell);
   json["sample"] = record.sample;
@@ -217,13 +218,7 @@ std::string record_to_json(const SampleRecord& record) {
   }
   json["evicted"] = or_null(record.evicted);
   if (record.quantised) json["quantised"] = *record.quantised;
-  if (const std::optional<NeedleSurvival>& survival = record.needle_survival) {
-    json["needle_survival"] = survival->answer;
-    Json& detail = json["needle_detail"];
-    detail["weakest_answer"] = survival->weakest_answer;
-    detail["statement"] = survival->statement;
-    detail["statement_at_end"] = survival->statement_at_end;
-  }
+  if (record.needle_survival) add_needle_survival(json, *record.needle_survival);
   if (record.cache) json["cache"] = cache_to_json(*record.cache);
   if (record.budget_entries) json["budget_entries"] = *record.budget_entries;
   if (record.protection_fills_budget) json["protection_fills_budget"] = true;

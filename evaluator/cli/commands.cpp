@@ -9,6 +9,7 @@ std::vector<Command> all_commands() {
       run_command(),
       report_command(),
       gate_command(),
+      explain_command(),
       merge_command(),
       probes_command(),
       score_command(),

@@ -8,6 +8,7 @@ namespace kvstress {
 Command run_command();
 Command report_command();
 Command gate_command();
+Command explain_command();
 Command merge_command();
 Command probes_command();
 Command score_command();

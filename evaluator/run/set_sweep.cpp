@@ -214,6 +214,26 @@ SweepEstimate SetSweep::estimate(const ModelConfig& model) const {
   return total;
 }
 
+std::vector<SetSweep::RerunResult> SetSweep::rerun(Engine& engine, const SweepOptions& options,
+                                                   int index, std::span<const Rerun> reruns) const {
+  const Sample sample = set_.samples->sample(index);
+  assert(sample.requests.size() == 1);
+  Prompt prompt = prompts_of(index, sample)[0];
+  prompt.cells.clear();
+  std::vector<Compression> cells;
+  for (const Rerun& rerun : reruns) {
+    prompt.cells.push_back(static_cast<int>(cells.size()));
+    cells.emplace_back(compressions_[rerun.cell]).inspection = rerun.inspection;
+  }
+  std::vector<RerunResult> results;
+  for (Outcome& outcome : Sweep(engine, std::move(cells), options).run_one(prompt)) {
+    outcome.cell = reruns[outcome.cell].cell;
+    results.push_back(
+        {records_of(index, sample, {{outcome}})[0], response_of(sample, outcome), outcome});
+  }
+  return results;
+}
+
 void SetSweep::run(Engine& engine, const SweepOptions& options,
                    const std::function<void(std::span<const SampleRecord>)>& done) const {
   struct InFlight {

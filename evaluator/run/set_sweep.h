@@ -34,6 +34,22 @@ class SetSweep {
   void run(Engine& engine, const SweepOptions& options,
            const std::function<void(std::span<const SampleRecord>)>& done) const;
 
+  // One of the set's cells, under an inspection. A cell may be given several times.
+  struct Rerun {
+    int cell = 0;
+    const Inspection* inspection = nullptr;
+  };
+  struct RerunResult {
+    SampleRecord record;
+    Response response;
+    Outcome outcome;
+  };
+  // Runs a sample of one request, whether or not it is pending.
+  std::vector<RerunResult> rerun(Engine& engine, const SweepOptions& options, int index,
+                                 std::span<const Rerun> reruns) const;
+  Sample sample(int index) const { return set_.samples->sample(index); }
+  const Tokenizer& tokenizer() const { return format_.tokenizer(); }
+
  private:
   // [request][position in Prompt::cells]
   using Outcomes = std::vector<std::vector<Outcome>>;

@@ -42,7 +42,8 @@ class Conversation {
     save_if(SequelKind::kGoldHistory);
     outcome_.reply_starts.push_back(static_cast<int>(outcome_.output_ids.size()));
     count_needles_at_start(prompt_, turn_, speaker_.sequence, outcome_);
-    show_to(&Inspection::at_reply_start);
+    if (const Inspection* look = speaker_.inspection; look != nullptr && look->at_reply_start)
+      look->at_reply_start(turn_, speaker_.sequence);
   }
 
   // Adds the predicted token to the reply, and returns it as a feed unless the reply has ended.
@@ -71,7 +72,8 @@ class Conversation {
     outcome_.mean_bytes += share * (usage.mean_bytes - outcome_.mean_bytes);
     outcome_.mean_policy_bytes += share * (usage.mean_policy_bytes - outcome_.mean_policy_bytes);
     count_needles_at_end(prompt_, turn_, speaker_.sequence, outcome_);
-    show_to(&Inspection::at_reply_end);
+    if (const Inspection* look = speaker_.inspection; look != nullptr && look->at_reply_end)
+      look->at_reply_end(turn_, speaker_.sequence, reply());
     ++turn_;
     if (list_kept && !has_turn()) outcome_.kept = speaker_.sequence.kept();
   }
@@ -82,11 +84,6 @@ class Conversation {
   bool is_complete() const {
     return holds(prompt_.stop_ids, reply().back()) ||
            (prompt_.is_complete && prompt_.is_complete(reply()));
-  }
-  void show_to(Inspection::Look Inspection::*moment) const {
-    const Inspection* inspection = speaker_.inspection;
-    if (inspection != nullptr && inspection->*moment)
-      (inspection->*moment)(turn_, speaker_.sequence);
   }
   void save_if(SequelKind kind) {
     if (is(kind) && turn_ < std::ssize(prompt_.sequel.turns)) saved_ = speaker_.sequence.fork();

@@ -16,9 +16,8 @@ struct Inspection {
   int recent_queries = 0;
 
   // Either may be unset. Turns count from 0.
-  using Look = std::function<void(int turn, const Sequence& sequence)>;
-  Look at_reply_start;
-  Look at_reply_end;
+  std::function<void(int turn, const Sequence&)> at_reply_start;
+  std::function<void(int turn, const Sequence&, std::span<const int> reply)> at_reply_end;
 };
 
 }  // namespace kvstress

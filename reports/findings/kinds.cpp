@@ -1,5 +1,6 @@
 // The table of findings. A new kind is one file that draws it, and one line here.
 #include "common/text.h"
+#include "reports/findings/explanation/page.h"
 #include "reports/findings/finding.h"
 
 namespace kvstress {
@@ -7,6 +8,7 @@ namespace kvstress {
 std::vector<FindingKind> all_finding_kinds() {
   // clang-format off
   return {
+      {"explanation", draw_explanation},
   };
   // clang-format on
 }

@@ -57,10 +57,12 @@ void Canvas::marker(Point centre, Marker shape, std::string_view colour) {
 
 void Canvas::text(Point baseline, std::string_view words, const Font& font) {
   elements_ += fmt::format(
-      R"x(<text transform="translate({:.1f},{:.1f}){}" font-size="{}" text-anchor="{}" fill="{}"{}>)x"
+      R"x(<text transform="translate({:.1f},{:.1f}){}" font-size="{}" text-anchor="{}" fill="{}"{}{}>)x"
       "{}</text>\n",
       baseline.x, baseline.y, font.upright ? " rotate(-90)" : "", font.size, font.anchor,
-      font.colour, font.bold ? " font-weight=\"bold\"" : "", escape_xml(words));
+      font.colour, font.bold ? " font-weight=\"bold\"" : "",
+      font.monospace ? R"( font-family="DejaVu Sans Mono, Menlo, Courier New, monospace")" : "",
+      escape_xml(words));
 }
 
 double Canvas::paragraph(Point top_left, double width, std::string_view words, const Font& font) {

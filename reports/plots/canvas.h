@@ -26,9 +26,10 @@ struct Font {
   std::string_view colour = "#222222";
   bool bold = false;
   bool upright = false;  // Reads from the bottom up.
+  bool monospace = false;
 
   // Generous, since the viewer chooses the typeface.
-  double character_width() const { return size * (bold ? 0.56 : 0.5); }
+  double character_width() const { return size * (monospace ? 0.602 : bold ? 0.56 : 0.5); }
 };
 
 struct Figure {

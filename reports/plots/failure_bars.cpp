@@ -51,9 +51,14 @@ double draw_key(Canvas& canvas, double top, bool has_unknown) {
     const bool is_failure = kind < kFailureKinds.size();
     if (is_failure && kFailureKinds[kind].count == &CellFailures::unknown && !has_unknown) continue;
     const std::string_view name = is_failure ? kFailureKinds[kind].name : "right";
+    const double width = 14 + font.character_width() * static_cast<double>(name.size());
+    if (x + width > kFigureWidth - kFigureMargin) {
+      x = kFigureMargin;
+      top += 15;
+    }
     canvas.box({x, top}, {10, 10}, kPaints[kind].fill);
     canvas.text({x + 14, top + 9}, name, font);
-    x += 28 + font.character_width() * static_cast<double>(name.size());
+    x += width + 14;
   }
   return top + 18;
 }

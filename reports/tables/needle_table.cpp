@@ -35,12 +35,8 @@ std::optional<Table> needle_table(const Report& report) {
                                   " Its mean is over all samples, those answered right, and those "
                                   "on which full scored better."},
                         {"b", std::string(kFailureRule)}}};
-  for (const FailureKind& kind : kFailureKinds) {
-    // The note has the long name.
-    const bool is_partly = kind.count == &CellFailures::partly_evicted;
-    table.columns.push_back(
-        {{std::string(is_partly ? "partly" : kind.name)}, ColumnLayout::kNumber});
-  }
+  for (const FailureKind& kind : kFailureKinds)
+    table.columns.push_back({{std::string(kind.head)}, ColumnLayout::kNumber});
   std::string heading;
   for (const Cell& cell : report.cells) {
     if (cell.key.is_full() || !cell.survival || !cell.failures) continue;

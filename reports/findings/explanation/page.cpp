@@ -1,0 +1,197 @@
+// What an explanation says in words.
+#include "reports/findings/explanation/page.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+
+#include "common/text.h"
+#include "reports/needle_wording.h"
+#include "reports/wording.h"
+
+namespace kvstress {
+namespace {
+
+bool was_tested(const Explanation& explanation) {
+  return explanation.cause > ExplainedCause::kNeedleKept;
+}
+
+// When and how the heads lost part of the answer, if any did.
+std::string story_of_drops(const Explanation& explanation) {
+  int heads = 0;
+  int dropping = 0;
+  int ties = 0;
+  for (const std::vector<HeadHistory>& layer : explanation.heads) {
+    for (const HeadHistory& head : layer) {
+      ++heads;
+      dropping += int{head.median_drop.has_value()};
+      ties += int{head.median_drop && head.median_drop->lost_tie};
+    }
+  }
+  const std::optional<std::pair<int, int>> tokens = explanation.tokens_of_drops();
+  if (!tokens) return "";
+  const auto [first, last] = *tokens;
+  std::string text =
+      fmt::format(" Of the {} KV heads, {} dropped some or all of it, {}.", heads,
+                  dropping == heads ? "all" : std::to_string(dropping),
+                  first == last ? fmt::format("at token {}", first)
+                                : fmt::format("between tokens {} and {}", first, last));
+  if (ties > 0) {
+    text += fmt::format(
+        " In {} of them the middle entry to go scored the same as one that stayed, and went for "
+        "being older.",
+        ties);
+  }
+  return text;
+}
+
+std::string story_of_cache(const Explanation& explanation) {
+  const NeedleSurvival& survival = explanation.compressed.survival;
+  std::string text = fmt::format(
+      "When the reply started, after {} tokens, the cache held {}% of the answer's entries",
+      explanation.reply_start, show_share(survival.answer));
+  if (const auto share = explanation.survival_in_copy_heads(); share && survival.answer < 1) {
+    const size_t count = explanation.reading.heads.size();
+    text += fmt::format(", and {}% in the {} with which full {} it", show_share(*share),
+                        count == 1 ? "head" : fmt::format("{} heads", count),
+                        explanation.reading.copied_tokens > 0 ? "copied" : "read");
+  }
+  text += "." + story_of_drops(explanation);
+  if (survival.answer == 1 && survival.statement_at_end < 1) {
+    text += fmt::format(" Of the needle's whole sentence, {}% was left when the reply ended.",
+                        show_share(survival.statement_at_end));
+  }
+  if (explanation.cell.regime == Regime::kAfterQuestion && explanation.turns == 1)
+    text += " The reply's first token was chosen before the cut.";
+  return text;
+}
+
+std::string story_of_test(const Explanation& explanation) {
+  const std::string rerun =
+      fmt::format("Run again at the same budget of {} entries a head with the needle protected, ",
+                  explanation.budget_entries.value_or(0));
+  switch (explanation.cause) {
+    case ExplainedCause::kNoFailure:
+      return "There is no failure to explain.";
+    case ExplainedCause::kFailsUncompressed:
+      return "The model does no better with nothing compressed, so this failure is its own.";
+    case ExplainedCause::kNeedleKept:
+      return std::string("No entry of the needle was evicted, so the cause lies in ") +
+             (explanation.budget_entries ? "the other entries that were, or in the number type."
+                                         : "the cache's number type.");
+    case ExplainedCause::kRestored:
+      return rerun + "the reply is as good as full's." +
+             (explanation.control ? " Protecting as many other tokens does not do that." : "");
+    case ExplainedCause::kRestoredByControlToo:
+      return rerun +
+             "the reply is as good as full's. But so it is with as many other tokens protected, so "
+             "this test does not single out the needle.";
+    case ExplainedCause::kImproved:
+      return rerun + "the score rises, but not to full's. Other evictions matter too.";
+    case ExplainedCause::kNoRoom:
+      return rerun +
+             "the reply is no better. But the budget has no room for all of the needle beside the "
+             "policy's sinks, so this does not rule the needle out.";
+    case ExplainedCause::kNotRestored:
+      break;
+  }
+  return rerun +
+         "the reply is no better, though all of the needle stayed. The model also needs something "
+         "else that is evicted, such as the first tokens or the question, or a wider number type.";
+}
+
+std::string story_of_replay(const Explanation& explanation) {
+  return explanation.replay_differences.empty() ? "replay: identical to the stored record"
+                                                : "replay: NOT the stored record";
+}
+
+}  // namespace
+
+std::string explained_subject(const Explanation& explanation) {
+  const CellKey& cell = explanation.cell;
+  return fmt::format(
+      "{}, sample {}{}: {}{}", show_task({.name = cell.task}, cell.length), explanation.sample,
+      explanation.turns > 1 ? fmt::format(", turn {} of {}", explanation.turn, explanation.turns)
+                            : "",
+      show_method(cell), cell.regime ? ", " + to_string(*cell.regime) : "");
+}
+
+std::string explained_verdict(const Explanation& explanation) {
+  const NeedleFate fate = fate_of(explanation.compressed.survival);
+  // A conversation is judged as a whole, so the turn on show may have kept its own.
+  const std::string loss = fate == NeedleFate::kEvicted ? "The needle was evicted"
+                           : fate == NeedleFate::kKept  ? "Another turn's needle lost entries"
+                                                        : "Part of the needle was evicted";
+  switch (explanation.cause) {
+    case ExplainedCause::kNoFailure:
+      return "The reply is right";
+    case ExplainedCause::kFailsUncompressed:
+      return "The model fails uncompressed too";
+    case ExplainedCause::kNeedleKept:
+      return "The needle was kept, and the reply is still wrong";
+    case ExplainedCause::kRestored:
+      return loss + ", and protecting it restores the answer";
+    case ExplainedCause::kRestoredByControlToo:
+      return "Protecting the needle restores the answer, but so does protecting other tokens";
+    case ExplainedCause::kImproved:
+      return loss + ", and protecting it restores part of the answer";
+    case ExplainedCause::kNoRoom:
+      return loss + ", and the budget is too small to protect it";
+    case ExplainedCause::kNotRestored:
+      break;
+  }
+  return loss + ", but protecting it does not restore the answer";
+}
+
+std::vector<std::string> explained_story(const Explanation& explanation) {
+  return {story_of_cache(explanation), story_of_test(explanation)};
+}
+
+std::vector<std::string> explained_warnings(const Explanation& explanation) {
+  std::vector<std::string> warnings = explanation.warnings;
+  if (!explanation.replay_differences.empty()) {
+    warnings.insert(warnings.begin(), "This explains the replay, which differs from the run in: " +
+                                          join(explanation.replay_differences, ", ") + ".");
+  }
+  return warnings;
+}
+
+std::string_view reading_verb(const AnswerReading& reading) {
+  return reading.copied_tokens > 0 ? "copy" : "read";
+}
+
+std::string show_outcome(double score) {
+  return score == 1 ? "right" : score == 0 ? "wrong" : show_share(score) + "% right";
+}
+
+std::vector<LabelledReply> labelled_replies(const Explanation& explanation) {
+  std::vector<LabelledReply> replies = {{"full cache", &explanation.full}};
+  if (!explanation.cell.is_full())
+    replies.push_back({show_method(explanation.cell), &explanation.compressed});
+  if (!was_tested(explanation)) return replies;
+  replies.push_back({"+ needle protected", &explanation.needle_protected.value()});
+  if (explanation.control) replies.push_back({"+ other tokens protected", &*explanation.control});
+  return replies;
+}
+
+FindingPage draw_explanation(const JsonField& document) {
+  const Explanation explanation = parse_explanation(document);
+  FindingPage page;
+  page.section.title = explained_subject(explanation);
+  page.section.settings =
+      fmt::format("model: {}; {}", explanation.model_name, story_of_replay(explanation));
+  page.section.warnings = explained_warnings(explanation);
+  page.section.paragraphs = explained_story(explanation);
+  page.section.paragraphs.insert(page.section.paragraphs.begin(),
+                                 explained_verdict(explanation) + ".");
+  page.section.tables = explanation_tables(explanation);
+  page.figures = draw_explained_maps(explanation);
+  page.figures.insert(page.figures.begin(), draw_explained_story(explanation));
+  page.legend = fmt::format(
+      "{} A head's token and rank are those of the middle one of the answer's entries that it "
+      "dropped. Rank 1 is the entry that it values most. Tokens, layers and heads count from 0.",
+      kSurvivalRule);
+  return page;
+}
+
+}  // namespace kvstress

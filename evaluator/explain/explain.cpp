@@ -100,7 +100,7 @@ std::vector<std::string> replay_differences(const StoredRun& run, const SampleRe
 
 ExplainResult explain_sample(const ExplainRequest& request, const Notice& notice) {
   const StoredRun run = read_run(request.run, WithRecords::kYes);
-  const Manifest stored = to_manifest(run.report, run.name + "/" + std::string(kReportFile));
+  const Manifest stored = read_manifest(run.name).value();
   const SampleRecord& record = choose_record(run, request.choice, notice);
   require_replayable(run, stored, record);
 
@@ -108,6 +108,10 @@ ExplainResult explain_sample(const ExplainRequest& request, const Notice& notice
   std::unique_ptr<Backend> backend = make_backend(config.execution, notice);
   Preparation preparation = prepare(run, config, *backend, notice);
   refuse_changes(run, changed_inputs(stored, preparation.manifest()));
+  if (!rewritten_policies(stored, preparation.manifest()).empty()) {
+    throw Error("{} cannot be replayed, because the code of {} has changed; run it again first",
+                run.name, record.cell.policy);
+  }
   const RecordIndex nothing_done(preparation.manifest());
   const std::vector<SetSweep> sweeps = preparation.sweeps(nothing_done);
   const SetSweep& sweep = sweeps.at(0);

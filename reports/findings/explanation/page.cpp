@@ -32,16 +32,12 @@ std::string story_of_drops(const Explanation& explanation) {
   if (!tokens) return "";
   const auto [first, last] = *tokens;
   std::string text =
-      fmt::format(" Of the {} KV heads, {} dropped some or all of it, {}.", heads,
-                  dropping == heads ? "all" : std::to_string(dropping),
+      fmt::format(" {} {} KV heads dropped some or all of it, {}.",
+                  dropping == heads ? "All" : fmt::format("{} of the", dropping), heads,
                   first == last ? fmt::format("at token {}", first)
                                 : fmt::format("between tokens {} and {}", first, last));
-  if (ties > 0) {
-    text += fmt::format(
-        " In {} of them the middle entry to go scored the same as one that stayed, and went for "
-        "being older.",
-        ties);
-  }
+  if (2 * ties > dropping)
+    text += " In most of them it scored the same as entries that stayed, and went for being older.";
   return text;
 }
 

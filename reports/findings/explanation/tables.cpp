@@ -18,22 +18,22 @@ Table replies_table(const Explanation& explanation) {
   Table table{
       .title = "The replies",
       .columns = {{{"cache"}},
-                  {{"reply"}},
-                  {{"score"}},
                   {{"survival %"}, ColumnLayout::kNumber},
-                  {{.text = "entries", .marks = "a"}, ColumnLayout::kNumber}},
-      .rows = {{.entries = {{"(expected)"}, {join(explanation.answers, ", ")}, {}, {}, {}}}},
+                  {{.text = "entries", .marks = "a"}, ColumnLayout::kNumber},
+                  {{"score"}},
+                  {{"reply"}}},
+      .rows = {{.entries = {{"(expected)"}, {}, {}, {}, {join(explanation.answers, ", ")}}}},
       .notes = {{"a", "Held per KV head when the reply started, on average."}}};
   if (explanation.turns > 1) {
-    table.columns[2].head.marks = "b";
+    table.columns[3].head.marks = "b";
     table.notes.push_back({"b", explanation.metric + " of the whole conversation."});
   }
   for (const auto& [label, reply] : labelled_replies(explanation)) {
     table.rows.push_back({.entries = {{label},
-                                      {reply->reply.empty() ? "(empty)" : reply->reply},
-                                      {show_outcome(reply->score)},
                                       {show_share(reply->survival.answer)},
-                                      {fmt::format("{:.0f}", reply->entries_per_head)}}});
+                                      {fmt::format("{:.0f}", reply->entries_per_head)},
+                                      {show_outcome(reply->score)},
+                                      {reply->reply.empty() ? "(empty)" : reply->reply}}});
   }
   return table;
 }

@@ -1,6 +1,7 @@
 #include "common/json.h"
 
 #include <algorithm>
+#include <clocale>
 #include <numeric>
 #include <vector>
 
@@ -22,6 +23,22 @@ std::string_view name_slip(std::string_view before, std::string_view after) {
   const bool closes = after.starts_with('}') || after.starts_with(']');
   return closes && trim(before).ends_with(',') ? "; remove the comma before it" : "";
 }
+
+// The library reads fractions with strtod, and mistakes a decimal sign of more than one byte in the
+// locale that a host program may have set.
+class PlainLocale {
+ public:
+  PlainLocale() {
+    static const auto kPlain = newlocale(LC_ALL_MASK, "C", nullptr);
+    outer_ = uselocale(kPlain);
+  }
+  ~PlainLocale() { uselocale(outer_); }
+  PlainLocale(const PlainLocale&) = delete;
+  PlainLocale& operator=(const PlainLocale&) = delete;
+
+ private:
+  locale_t outer_;
+};
 
 // Builds the tree from the parser's events. The library's own builder has no limit on nesting, and
 // is quadratic in the size of an ordered object, such as a vocabulary.
@@ -131,6 +148,7 @@ class TreeBuilder {
 }  // namespace
 
 Json parse_json(std::string_view text, std::string_view source, size_t first_line) {
+  const PlainLocale plain;
   TreeBuilder builder(text, source, first_line);
   Json::sax_parse(text.begin(), text.end(), &builder);
   return builder.take_root();

@@ -34,8 +34,9 @@ GateRules rules_of(const Arguments& arguments) {
 
 // In place and not by renaming, since CI systems hand out pipes and files that they hold open.
 void write_output(const std::filesystem::path& path, const std::string& text) {
-  std::error_code reported_below;
-  std::filesystem::create_directories(path.parent_path(), reported_below);
+  std::error_code error;
+  if (path.has_parent_path()) std::filesystem::create_directories(path.parent_path(), error);
+  if (error) throw Error("cannot write {}: {}", path.string(), error.message());
   std::ofstream file(path, std::ios::binary);
   if (!(file << text << std::flush)) {
     throw Error("cannot write {}: {}", path.string(), last_system_error());

@@ -4,6 +4,8 @@
 #include <unistd.h>
 
 #include <csignal>
+#include <exception>
+#include <new>
 
 #include "evaluator/cli/command.h"
 
@@ -19,17 +21,34 @@ void fill_closed_streams() {
 }
 
 // Every file is written so that it survives a kill, so there is nothing to tidy.
-void stop_at_once(int /*signal*/) {
-  constexpr std::string_view kMessage =
-      "kvstress: told to stop. What was stored or downloaded is kept for the same command\n";
-  [[maybe_unused]] const ssize_t written = write(STDERR_FILENO, kMessage.data(), kMessage.size());
+[[noreturn]] void end_with(std::string_view message) {
+  [[maybe_unused]] const ssize_t written = write(STDERR_FILENO, message.data(), message.size());
   _exit(kExitError);
+}
+
+void stop_at_once(int /*signal*/) {
+  end_with("kvstress: told to stop. What was stored or downloaded is kept for the same command\n");
+}
+
+// Memory can also run out where nothing can catch that: freeing a JSON value allocates.
+void end_clearly_if_out_of_memory() {
+  static const std::terminate_handler kUsual = std::set_terminate([] {
+    try {
+      if (const std::exception_ptr error = std::current_exception()) std::rethrow_exception(error);
+    } catch (const std::bad_alloc&) {
+      end_with(kOutOfMemory);
+    } catch (...) {
+      kUsual();
+    }
+    kUsual();
+  });
 }
 
 }  // namespace
 
 void prepare_process() {
   fill_closed_streams();
+  end_clearly_if_out_of_memory();
   // A limit on file size then fails the write, as a full disk does, and the cause is reported.
   std::signal(SIGXFSZ, SIG_IGN);
   // Hours of work should not end because whatever read the progress has gone.

@@ -58,7 +58,7 @@ int run_program(const std::vector<std::string>& words) {
   try {
     return run_words(words);
   } catch (const std::bad_alloc&) {
-    std::fputs("kvstress: out of memory; try a lower --memory-limit\n", stderr);
+    std::fputs(kOutOfMemory, stderr);
   } catch (const std::exception& error) {
     std::fprintf(stderr, "kvstress: %s\n", error.what());
   }

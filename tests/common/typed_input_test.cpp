@@ -1,6 +1,9 @@
 // What people type by hand is read as they meant it, or refused with the slip's name.
+#include <clocale>
+
 #include "common/json.h"
 #include "common/setting.h"
+#include "common/text.h"
 #include "tests/support/support.h"
 
 namespace kvstress::test {
@@ -14,6 +17,19 @@ TEST_CASE("the slips of hand-written JSON are named") {
   CHECK(contains(error("{\u201Ca\u201D: 1}"), "straight double quotes"));
   CHECK(contains(error("{\"a\": [1, 2,\n]}"), "remove the comma"));
   CHECK(contains(error("{\"a\": 1,}"), "remove the comma"));
+}
+
+TEST_CASE("numbers are read and written with a point under any locale of a host program") {
+  for (const char* name : {"de_DE.UTF-8", "ps_AF.UTF-8"}) {
+    if (std::setlocale(LC_ALL, name) == nullptr) {
+      MESSAGE("skipped: the locale ", std::string(name), " is not installed");
+      continue;
+    }
+    CHECK(dump_json(parse_json("[0.05,1234.5]", "f")) == "[0.05,1234.5]");
+    CHECK(parse_real("0.05") == 0.05);
+    CHECK(format_bytes(1536) == "1.5 KiB");
+    std::setlocale(LC_ALL, "C");
+  }
 }
 
 TEST_CASE("a comma inside a number does not make two items") {

@@ -1,6 +1,7 @@
 // Streams, signals and permissions that fail: each ends clearly, and the next attempt succeeds.
 #include <fcntl.h>
 #include <fmt/core.h>
+#include <sys/resource.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -89,6 +90,32 @@ TEST_CASE("a merge stopped at any size of its output is completed by the next") 
     here.succeed("merge s0 s1 --out " + out);
     CHECK(here.snapshot(out) == here.snapshot("whole"));
   }
+}
+
+TEST_CASE("memory that runs out at any point ends in a message") {
+#if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)
+  MESSAGE("skipped: a sanitizer cannot start under a limit on address space");
+#else
+  const Workspace here;
+  // A long list, which takes memory to be freed as well.
+  std::string config = R"({"model": "tiny", "tasks": "uuid", "plan": [0)";
+  for (int i = 0; i < 500'000; ++i) config += ",0";
+  here.write("long.json", config + "]}");
+  int refusals = 0;
+  for (rlim_t mib = 16;; mib += mib < 256 ? 2 : 64) {
+    const Exit exit = here.run("probes --config long.json --samples 1", {.in_child = [mib] {
+                                 const rlimit limit{mib << 20, mib << 20};
+                                 setrlimit(RLIMIT_AS, &limit);
+                               }});
+    if (exit.code == 0) break;
+    REQUIRE(mib < 4096);
+    const bool is_clear = exit.code == 2 && exit.err.starts_with("kvstress: out of memory");
+    // Under the lowest limits, the libraries cannot be loaded.
+    CHECK_MESSAGE((is_clear || refusals == 0), mib, " MiB: ", exit.err);
+    refusals += is_clear ? 1 : 0;
+  }
+  CHECK(refusals > 0);
+#endif
 }
 
 TEST_CASE("a folder that may not be read is not said to be missing") {

@@ -39,7 +39,7 @@ TEST_CASE("run prints a table and writes the promised fields") {
 
   const Json report = read_json_file(here.path("run/report.json"));
   CHECK(report["model"]["weights_sha256"] == sha256(here.read("tiny/model.safetensors")));
-  CHECK(report["config"]["model"] == (fs::canonical(here.path("")) / "tiny").string());
+  CHECK(report["config"]["model"] == "./tiny");
   CHECK(contains(here.succeed("--version"), report["environment"]["build"].get<std::string>()));
   const std::vector<Json> records = json_lines(here.records("run"));
   REQUIRE(records.size() == 9);
@@ -81,7 +81,7 @@ TEST_CASE("bad input exits 2, says what to do and leaves nothing behind") {
       {"--config absent.json", "absent.json"},
       {"--shard auto", "SLURM_ARRAY_TASK_ID"},
       {"", "cannot be downloaded"},
-      {"--model ./absent", "neither a folder nor"},
+      {"--model ./absent", "./absent is not found"},
       {"--model tiny/config.json", "give the folder"},
       {"--model cut", "model.safetensors"},
       {"--model alien", "mamba"},

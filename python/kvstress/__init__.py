@@ -1,6 +1,6 @@
 """A long-context stress test for KV-cache compression. The manual is docs/python.md."""
 
-from ._commands import GateResult, Progress, gate, probes, run, score, trace
+from ._commands import GateResult, Progress, explain, gate, probes, run, score, trace
 from ._core import build as __build__
 from ._core import version as __version__
 from ._errors import Error
@@ -15,6 +15,7 @@ __all__ = [
     "Run",
     "__build__",
     "__version__",
+    "explain",
     "gate",
     "load",
     "policy",

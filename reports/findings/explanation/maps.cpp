@@ -109,7 +109,7 @@ Figure reading_map(const Explanation& explanation) {
   }
   for (const CopyHead& head : reading.heads) {
     grid.boxes[head.layer][head.query_head] = {head.score, whole_percent(head.score), true};
-    grid.outline_means = "The strongest. The other maps outline their KV heads.";
+    grid.outline_means = "The strongest heads.";
   }
   return draw_grid(grid);
 }

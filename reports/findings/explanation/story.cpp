@@ -46,6 +46,11 @@ class Typist {
     if (!is_full_) put(run, width, ink, paper);
   }
 
+  // Where text is missing. It takes no room, so that the reply reads as it was written.
+  void mark_gap() {
+    if (!is_full_) canvas_.line(at_, {at_.x, at_.y + kLineHeight - 1}, {kWrongColour, 1.5});
+  }
+
   double bottom() const { return at_.y + kLineHeight; }
 
  private:
@@ -240,7 +245,7 @@ class StoryPainter {
       Typist typist(canvas_, canvas_.paragraph({kLeft + 8, top}, 380, held, {.size = 10.5}), 3);
       for (const auto& [text, mark] : mark_reply(reply->reply, explanation_.answers)) {
         if (mark == Mark::kMissing) {
-          typist.type("_", kWrongColour, "#fbdcd5");
+          if (reply->score < 1) typist.mark_gap();
         } else if (mark == Mark::kWrong && reply->score < 1) {
           typist.type(text, kWrongColour, "#fbdcd5");
         } else {

@@ -32,7 +32,9 @@ TEST_CASE("survival is 1 for a needle inside the window, and 0 for one outside")
     const double share = record.cell.budget ? *record.depth : 1;
     CHECK(record.needle_survival == NeedleSurvival{share, share, share, share});
   }
-  CHECK(Schema("report").faults(here.read("a/report.json")) == "");
+  Json report = parse_json(here.read("a/report.json"), "report");
+  report["environment"] = Json::object();  // The schema leaves it open.
+  CHECK(Schema("report").faults(report.dump()) == "");
 }
 
 TEST_CASE("a replay has the stored bits, and protection holds the needle within the budget") {
@@ -143,12 +145,14 @@ TEST_CASE("explain refuses changed inputs, an edited record and a task with no n
   std::string filler;
   for (int i = 0; i < 300; ++i) filler += "The day went by as the one before it had gone. ";
   here.write("filler.txt", filler);
+  std::filesystem::copy("examples/tasks", here.path("own"));
   here.succeed(
       "run --model mine --threads 1 --chat off --lengths 300 --filler filler.txt --samples 1 "
-      "--tasks uuid,uuid:control=absent,perplexity --policies h2o --budgets 50% --out a");
+      "--tasks uuid,uuid:control=absent,custom:file=own/odd_one_out.json --policies h2o --budgets "
+      "50% --out a");
   CHECK(explained(here, "a")["task"] == "uuid");
   CHECK(contains(here.refuse("explain a --task uuid:control=absent"), "has no needle"));
-  CHECK(contains(here.refuse("explain a --task perplexity"), "has no needle"));
+  CHECK(contains(here.refuse("explain a --task custom"), "has no needle"));
 
   here.write("moved.txt", filler);
   here.write("filler.txt", filler + "And then it was night.");

@@ -72,6 +72,11 @@ void pin_entries(const LayerView& layer, Cut& cut, std::span<const TokenSpan> pi
   int places = 0;
   for (int position = 0; position < seen; ++position) places += int{has_place(position)};
   if (places == std::min(seen, protection.sinks)) return;
+  // A policy without sinks keeps the first tokens by their scores, and a model fails without them.
+  constexpr int kBestScoresKept = 4;
+  const int scored =
+      *std::min_element(cut.keep.begin(), cut.keep.end()) - protection.sinks - protection.recent;
+  places += std::clamp(scored, 0, kBestScoresKept);
   int recent = 0;
   for (; recent < std::min(protection.recent, seen); ++recent) {
     if (has_place(seen - 1 - recent)) continue;

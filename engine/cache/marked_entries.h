@@ -19,7 +19,8 @@ std::vector<DroppedEntry> entries_dropped(const LayerView& layer, const Cut& cut
                                           std::span<const TokenSpan> followed);
 
 // Makes the entries within `pinned` outrank all but the sinks, whatever the policy. No head is left
-// with more than `budget`: they displace the lowest scores, and then the oldest of the recent.
+// with more than `budget`: they displace the lowest scores, down to the best few, and then
+// the oldest of the recent.
 void pin_entries(const LayerView& layer, Cut& cut, std::span<const TokenSpan> pinned, int budget);
 
 }  // namespace kvstress

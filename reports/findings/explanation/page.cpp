@@ -93,7 +93,7 @@ std::string story_of_test(const Explanation& explanation) {
   }
   return rerun +
          "the reply is no better, though all of the needle stayed. The model also needs something "
-         "else that is evicted, such as the first tokens or the question, or a wider number type.";
+         "else: entries that the policy evicts or the needle displaced, or a wider number type.";
 }
 
 std::string story_of_replay(const Explanation& explanation) {
@@ -157,7 +157,8 @@ std::string_view reading_verb(const AnswerReading& reading) {
 }
 
 std::string show_outcome(double score) {
-  return score == 1 ? "right" : score == 0 ? "wrong" : show_share(score) + "% right";
+  if (score == 0 || score == 1) return score == 1 ? "right" : "wrong";
+  return fmt::format("{:.0f}% right", std::clamp(100 * score, 1.0, 99.0));
 }
 
 std::vector<LabelledReply> labelled_replies(const Explanation& explanation) {

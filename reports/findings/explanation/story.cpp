@@ -113,7 +113,7 @@ class StoryPainter {
                     explained_story(explanation_)};
     for (const std::string& warning : explained_warnings(explanation_))
       caption.notes.push_back("Warning: " + warning);
-    y_ = caption.draw_head(canvas_, kFigureWidth);
+    y_ = caption.draw_head(canvas_, kFigureWidth - 2 * kFigureMargin);
     draw_needle();
     if (explanation_.compressed.survival.statement_at_end < 1) draw_timeline();
     draw_replies();

@@ -159,6 +159,18 @@ TEST_CASE("a pinned needle stays under every policy, and the budget holds") {
   }
 }
 
+TEST_CASE("pinned entries take the place of recent ones before that of the best scores") {
+  Engine engine = tiny_engine(tiny_config(kKvHeads));
+  const Inspection pinning{.pinned = {{10, 16}}};
+  Compression one = cell("knorm:recent=17", "20t", Regime::kAfterQuestion);
+  one.inspection = &pinning;
+  const Kept kept = run_cells(engine, {one}, random_prompt(200, 4, 1, 5))[0].kept;
+  // The needle has 6 places and the scores their 3, which leaves 11 for the newest of 204 tokens.
+  CHECK(count_in(kept, {10, 16}) == 6 * kLayers * kKvHeads);
+  CHECK(count_in(kept, {193, 204}) == 11 * kLayers * kKvHeads);
+  CHECK(count_in(kept, {190, 193}) < 3 * kLayers * kKvHeads);
+}
+
 TEST_CASE("each turn counts its own needle, and forgets what an abandoned reply dropped") {
   Engine engine = tiny_engine(tiny_config(kKvHeads));
   Prompt prompt = random_prompt(40, 2, 6, 3);

@@ -32,9 +32,7 @@ TEST_CASE("survival is 1 for a needle inside the window, and 0 for one outside")
     const double share = record.cell.budget ? *record.depth : 1;
     CHECK(record.needle_survival == NeedleSurvival{share, share, share, share});
   }
-  Json report = parse_json(here.read("a/report.json"), "report");
-  report["environment"] = Json::object();  // The schema leaves it open.
-  CHECK(Schema("report").faults(report.dump()) == "");
+  CHECK(Schema("report").faults(here.read("a/report.json")) == "");
 }
 
 TEST_CASE("a replay has the stored bits, and protection holds the needle within the budget") {

@@ -7,6 +7,7 @@ option(KVSTRESS_PYTHON "Build the Python package, in build/python" OFF)
 option(KVSTRESS_WERROR "Treat compiler warnings as errors" OFF)
 
 include(cmake/conda.cmake)
+include(cmake/missing_packages.cmake)
 include(cmake/compiler.cmake)
 include(cmake/layers.cmake)
 

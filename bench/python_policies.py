@@ -18,12 +18,21 @@ import kvstress
 EXAMPLES = Path(__file__).resolve().parents[1] / "examples/policies"
 REGIMES = ["streaming", "before-question"]
 MAX_RATIO = 1.3
-# Without entrywise=True, streaming hands over every key at every token.
-PLAIN_KNORM = """
+VARIANTS = """
 import kvstress, numpy as np
+
+# Without entrywise=True, streaming hands over every key at every token.
 @kvstress.policy(keys=True)
-def score(layer):
+def plain(layer):
     return -np.sqrt(np.einsum("hed,hed->he", layer.keys, layer.keys))
+
+# Rounds as the built-in does, with one fused multiply-add after another, so near-ties go its way.
+@kvstress.policy(keys=True, entrywise=True)
+def fused(layer):
+    sums = np.zeros(layer.positions.shape, np.float32)
+    for squares in np.moveaxis(layer.keys.astype(np.float64) ** 2, -1, 0):
+        sums = (sums + squares).astype(np.float32)
+    return -np.sqrt(sums)
 """
 
 
@@ -88,13 +97,13 @@ def compare_entries(arguments: argparse.Namespace, specs: dict[str, str]) -> boo
     print("|---|---|---|---|---|---|")
     [probe] = kvstress.probes(model=arguments.model, lengths=arguments.length, samples=1, ids=True)
     passed = True
-    for name in ("knorm", "h2o"):
+    for name in ("knorm", "fused-knorm", "h2o"):
         for regime in REGIMES:
             is_cut = regime != "streaming"
             flags = {"model": arguments.model, "threads": arguments.threads, "scores": is_cut}
             own, python = (
                 kvstress.trace(probe, policy=spec, budget="50%", regime=regime, **flags)
-                for spec in (name, specs[name])
+                for spec in (name.removeprefix("fused-"), specs[name])
             )
             pairs = list(zip(heads(own, "kept"), heads(python, "kept"), strict=True))
             swaps = [set(first) ^ set(second) for first, second in pairs]
@@ -102,7 +111,7 @@ def compare_entries(arguments: argparse.Namespace, specs: dict[str, str]) -> boo
             for scores, swap in zip(heads(own, "scores") if is_cut else [], swaps, strict=False):
                 sizes = [abs(scores[position]) for position in swap] or [1.0]
                 gap = max(gap, 1 - min(sizes) / max(sizes))
-            passed &= gap < 1e-5
+            passed &= gap < 1e-5 and (name == "knorm" or not any(swaps))
             counts = f"{sum(len(kept) for kept, _ in pairs)} | {sum(map(len, swaps)) // 2}"
             same = "yes" if own["output_ids"] == python["output_ids"] else "no"
             print(f"| `{name}` | {regime} | {counts} | {f'{gap:.0e}' if gap else ''} | {same} |")
@@ -112,9 +121,10 @@ def compare_entries(arguments: argparse.Namespace, specs: dict[str, str]) -> boo
 def main() -> int:
     arguments = parse_arguments()
     with TemporaryDirectory() as folder:
-        Path(folder, "plain.py").write_text(PLAIN_KNORM)
+        Path(folder, "variants.py").write_text(VARIANTS)
         specs = {name: f"py:file={EXAMPLES / name}.py" for name in ("knorm", "h2o")}
-        specs["plain-knorm"] = f"py:file={folder}/plain.py"
+        for name in ("plain", "fused"):
+            specs[f"{name}-knorm"] = f"py:file={folder}/variants.py:fn={name}"
         passed = arguments.only == "times" or compare_entries(arguments, specs)
         print()
         passed &= arguments.only == "entries" or compare_times(arguments, specs)

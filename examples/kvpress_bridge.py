@@ -16,11 +16,37 @@ from typing import Any
 
 import kvpress
 import torch
-from transformers import DynamicCache, pipeline
+from transformers import pipeline
 
 import kvstress
 
 PROBE_FLAGS = ["tasks", "lengths", "samples", "seed", "filler", "data_dir", "fewshot", "chat"]
+
+
+class Pipeline(kvpress.KVPressTextGenerationPipeline):
+    mean_bytes = 0
+    """The cache over the last answer's steps. A press that only masks entries saves nothing."""
+
+    def generate_answer(
+        self, question_ids: torch.Tensor, cache: Any, context_length: int, max_new_tokens: int
+    ) -> str:
+        # transformers makes one mask for all layers, which PyramidKV's do not fit. A single token
+        # needs none.
+        if len({layer.keys.shape[2] for layer in cache.layers}) > 1:
+            for token in question_ids[0, :-1]:
+                position = torch.tensor([[context_length]], device=token.device)
+                self.model(token.view(1, 1), past_key_values=cache, position_ids=position)
+                context_length += 1
+            question_ids = question_ids[:, -1:]
+        sizes = []
+
+        def measure(*_: object) -> None:
+            sizes.append(sum(layer.keys.nbytes + layer.values.nbytes for layer in cache.layers))
+
+        with self.model.register_forward_hook(measure):
+            reply = super().generate_answer(question_ids, cache, context_length, max_new_tokens)
+        self.mean_bytes = sum(sizes) // len(sizes)
+        return str(reply)
 
 
 def parse_arguments() -> argparse.Namespace:
@@ -88,18 +114,24 @@ def read_probes(arguments: argparse.Namespace) -> list[dict[str, Any]]:
     return probes
 
 
-def predict(pipe: Any, press: Any, probe: dict[str, Any], regime: str) -> dict[str, Any]:
+def predict(pipe: Pipeline, press: Any, probe: dict[str, Any], regime: str) -> dict[str, Any]:
     context, question = probe["context_ids"], probe["question_ids"]
     if regime == "after-question":
         # kvpress needs a token to feed after the cut. FINCH must be told where the question starts.
         mark = [press.delimiter_token_id] if isinstance(press, kvpress.FinchPress) else []
         context, question = context + mark + question[:-1], question[-1:]
     inputs = {"context_ids": torch.tensor([context]), "questions_ids": [torch.tensor([question])]}
-    cache = DynamicCache()
-    [reply] = pipe.forward(inputs, max_new_tokens=probe["max_new_tokens"], press=press, cache=cache)
-    # What the context really takes. A press that only masks entries saves nothing.
-    held = sum(layer.keys.nbytes + layer.values.nbytes for layer in cache.layers)
-    return {"id": probe["id"], "prediction": reply, "bytes": held}
+    cap = probe["max_new_tokens"]
+    try:
+        [reply] = pipe.forward(inputs, max_new_tokens=cap, press=press)
+    except KeyError as error:
+        if error.args not in (("past_key_values",), ("cache_position",)):
+            raise
+        raise kvstress.Error(
+            f"kvpress's hooks do not fit this transformers, which passes no {error}; "
+            'pip install "kvpress>=0.5.5" brings one that they fit'
+        ) from None
+    return {"id": probe["id"], "prediction": reply, "bytes": pipe.mean_bytes}
 
 
 def bridge(arguments: argparse.Namespace) -> kvstress.Run:
@@ -108,6 +140,7 @@ def bridge(arguments: argparse.Namespace) -> kvstress.Run:
     model, _, revision = arguments.model.partition("@")
     pipe = pipeline(
         "kv-press-text-generation",
+        pipeline_class=Pipeline,
         model=model,
         revision=revision or None,
         device=arguments.device,

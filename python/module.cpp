@@ -1,6 +1,6 @@
 // kvstress._core. It stays small, as pybind11 compiles slowly: the rest is in python/kvstress/.
 //
-// Arrays cross as buffers and not through pybind11's NumPy header, so one build serves any NumPy.
+// Arrays are made by calling NumPy, and not through its C interface, so one build serves any NumPy.
 #include <pybind11/pybind11.h>
 #include <pybind11/stl.h>
 
@@ -40,15 +40,26 @@ py::object with_own_errors(const Call& call) {
   }
 }
 
-py::buffer_info describe(HostArray& array) {
-  const bool is_float = array.integers.empty();
-  std::vector<py::ssize_t> strides(array.shape.size(), 4);
-  for (size_t axis = strides.size() - 1; axis > 0; --axis) {
-    strides[axis - 1] = strides[axis] * array.shape[axis];
+// What a call needs of the interpreter. Streaming makes one at every token, so it is looked up
+// once.
+struct Callee {
+  py::object policy;
+  py::object ndarray = py::module_::import("numpy").attr("ndarray");
+  py::object f32 = py::module_::import("numpy").attr("dtype")("float32");
+  py::object i32 = py::module_::import("numpy").attr("dtype")("int32");
+
+  // Python owns its memory, so a function may keep or change it.
+  py::object to_numpy(HostArray array) const {
+    const py::tuple shape(array.shape.size());
+    for (size_t axis = 0; axis < array.shape.size(); ++axis) shape[axis] = array.shape[axis];
+    const auto copy = [](const auto& numbers) {
+      return py::bytearray(reinterpret_cast<const char*>(numbers.data()),
+                           sizeof(numbers[0]) * numbers.size());
+    };
+    return array.integers.empty() ? ndarray(shape, f32, copy(array.floats))
+                                  : ndarray(shape, i32, copy(array.integers));
   }
-  void* data = is_float ? static_cast<void*>(array.floats.data()) : array.integers.data();
-  return {data, 4, is_float ? "f" : "i", std::ssize(strides), array.shape, strides};
-}
+};
 
 std::vector<float> floats_of(const py::bytes& bytes) {
   const auto raw = static_cast<std::string_view>(bytes);
@@ -57,20 +68,19 @@ std::vector<float> floats_of(const py::bytes& bytes) {
   return values;
 }
 
-PythonResult call_policy(py::handle policy, PythonCall call) {
+PythonResult call_policy(const Callee& callee, PythonCall call) {
   const py::gil_scoped_acquire lock;
-  // Python owns the arrays from here on, so a function may keep or change them.
   const py::dict arrays;
   for (HostArray& array : call.arrays) {
     const char* name = array.name;
-    arrays[name] = py::cast(std::move(array));
+    arrays[name] = callee.to_numpy(std::move(array));
   }
   const LayerView& layer = call.layer;
   const py::tuple result = with_own_errors([&] {
-    return policy(arrays, layer.index, layer.layer_count, layer.cache.tokens_seen(),
-                  call.new_entries, layer.shape().score_scale, layer.shape().window,
-                  layer.facts.random_seed, call.keep, call.protection.sinks,
-                  call.protection.recent);
+    return callee.policy(arrays, layer.index, layer.layer_count, layer.cache.tokens_seen(),
+                         call.new_entries, layer.shape().score_scale, layer.shape().window,
+                         layer.facts.random_seed, call.keep, call.protection.sinks,
+                         call.protection.recent);
   });
   return {floats_of(result[0]), floats_of(result[1]), result[2].cast<std::vector<int>>()};
 }
@@ -113,18 +123,18 @@ PythonFunction load_policy(Options& options) {
   const auto wants = [&](const char* name) { return count(name) != 0; };
   policy.attr("spec") = as_text(options.spec());
   const auto digest = policy.attr("digest").cast<std::string>();
-  const std::shared_ptr<PyObject> owner(policy.release().ptr(), [](PyObject* object) {
+  const std::shared_ptr<Callee> callee(new Callee{policy.attr("call")}, [](const Callee* done) {
     const PyGILState_STATE before = PyGILState_Ensure();
-    Py_DECREF(object);
+    delete done;
     PyGILState_Release(before);
   });
   return {{wants("keys"), wants("unrotated_keys"), wants("values"), wants("attention_sums"),
            wants("tokens"), count("queries"), count("state"), wants("budget"),
            wants("head_budgets"), wants("entrywise")},
           digest,
-          [owner](PythonCall call) {
+          [callee](PythonCall call) {
             keep_thread_state();
-            return call_policy(owner.get(), std::move(call));
+            return call_policy(*callee, std::move(call));
           }};
 }
 
@@ -191,7 +201,6 @@ PYBIND11_MODULE(_core, core) {
   using namespace kvstress;
   set_python_loader(load_policy);
   py::register_local_exception_translator(translate);
-  py::class_<HostArray>(core, "Array", py::buffer_protocol()).def_buffer(describe);
   core.attr("version") = program_version();
   core.attr("build") = build_id();
   core.attr("max_queries") = kMaxRecentQueries;

@@ -68,15 +68,14 @@ class LoadedPolicy:
     def defaults(self) -> dict[str, str]:
         return self.needs.defaults
 
-    def __call__(self, arrays: dict[str, Any], *facts: Any) -> tuple[bytes, bytes, list[int]]:
+    def call(self, arrays: dict[str, Any], *facts: Any) -> tuple[bytes, bytes, list[int]]:
         layer = Layer()
+        layer.__dict__ = arrays
         index, layer.layers, seen, layer.new, layer.scale, layer.window, layer._seed = facts[:7]
         layer.index, layer.tokens_seen = index, seen
         budget = facts[7]
         if self.needs.budget:
             layer.budget, layer.sinks, layer.recent = facts[7:]
-        for name, array in arrays.items():
-            setattr(layer, name, np.asarray(array))
         heads, entries = layer.positions.shape
         if self.needs.queries:
             count, _, size = layer.queries.shape
@@ -107,7 +106,8 @@ class LoadedPolicy:
         elif isinstance(result, tuple):
             raise _BadResult("to return (scores, budgets), declare head_budgets=True")
         scores = _numbers("scores", result, shape, "[head, entry]").astype(np.float32, copy=False)
-        if math.isnan(np.maximum.reduce(scores, None)):
+        # argmax stops at a NaN, and is the quickest way to look for one.
+        if math.isnan(scores.item(scores.argmax())):
             head, entry = np.argwhere(np.isnan(scores))[0]
             count = np.isnan(scores).sum()
             raise _BadResult(f"{count} of the scores are NaN, first for head {head}, entry {entry}")

@@ -4,9 +4,6 @@ version: str
 build: str
 max_queries: int
 
-class Array:
-    def __buffer__(self, flags: int, /) -> memoryview: ...
-
 def main(words: Sequence[bytes], /) -> int: ...
 def call(words: Sequence[bytes], notice: Callable[[str], object], /) -> bytes: ...
 def run(

@@ -177,10 +177,11 @@ bool Sequence::must_evict(int layer) const {
          layers_[layer].cache->most_entries() > streaming_evictions_[layer].budget;
 }
 
-void Sequence::evict(int layer) {
+void Sequence::evict(int layer, Rows ahead) {
   const Eviction& eviction = streaming_evictions_[layer];
   LayerView streamed = view(layer);
   streamed.state = &layers_[layer].state;
+  streamed.ahead = ahead;
   apply(layer, plan_cut(streamed, *streaming_scorer_, streaming_scorer_->score(streamed), eviction,
                         eviction.streaming_keep()));
 }

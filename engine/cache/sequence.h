@@ -77,7 +77,7 @@ class Sequence {
   LayerCache& cache(int layer) { return *layers_[layer].cache; }
   int largest_append(int layer) const;
   bool must_evict(int layer) const;
-  void evict(int layer);
+  void evict(int layer, Rows ahead);  // See LayerView::ahead.
 
  private:
   // Memory is accounted by layer, so that it does not depend on how tokens are grouped into

@@ -171,7 +171,7 @@ void ForwardPass::attend(int layer, std::span<const Feed> block, Rows qkv, Rows 
   }
 
   std::vector<AttentionJob> jobs;
-  std::vector<Sequence*> over_budget;
+  std::vector<Waiting> over_budget;
   while (!waiting.empty()) {
     jobs.clear();
     for (Waiting& next : waiting) {
@@ -184,11 +184,13 @@ void ForwardPass::attend(int layer, std::span<const Feed> block, Rows qkv, Rows 
 
     over_budget.clear();
     for (const Waiting& next : waiting) {
-      if (next.sequence->must_evict(layer)) over_budget.push_back(next.sequence);
+      if (next.sequence->must_evict(layer)) over_budget.push_back(next);
     }
     const auto start = std::chrono::steady_clock::now();
-    backend_.for_each(static_cast<int>(over_budget.size()),
-                      [&](int index) { over_budget[index]->evict(layer); });
+    backend_.for_each(static_cast<int>(over_budget.size()), [&](int index) {
+      const auto [sequence, row, end] = over_budget[index];
+      sequence->evict(layer, qkv.slice(row - 1, end - row + 1));
+    });
     eviction_time_ += std::chrono::steady_clock::now() - start;
     std::erase_if(waiting, [](const Waiting& next) { return next.row == next.end; });
   }

@@ -39,6 +39,7 @@ struct EntryState {
   struct Head {
     std::vector<int> positions;  // Ascending: the entries held when it was last brought up to date.
     std::vector<float> values;   // Equally many for each.
+    std::vector<float> ahead;    // For tokens still to come, the next one last.
   };
   std::vector<Head> heads;
   int tokens_seen = 0;
@@ -55,6 +56,8 @@ struct LayerView {
   Backend& backend;
   int layer_count = 0;
   EntryState* state = nullptr;  // Only while streaming: a single cut has no earlier eviction.
+  // Also only then: the queries, keys and values of the newest token and of the rest of its block.
+  Rows ahead;
 
   const AttentionShape& shape() const { return cache.shape(); }
 

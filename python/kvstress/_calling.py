@@ -71,8 +71,11 @@ class LoadedPolicy:
     def call(self, arrays: dict[str, Any], *facts: Any) -> tuple[bytes, bytes, list[int]]:
         layer = Layer()
         layer.__dict__ = arrays
-        index, layer.layers, seen, layer.new, layer.scale, layer.window, layer._seed = facts[:7]
-        layer.index, layer.tokens_seen = index, seen
+        index, layer.layers, seen, new, layer.scale, layer.window, seed = facts[:7]
+        layer.index = index
+        # When an entrywise function is called depends on how tokens are batched.
+        if not self.needs.entrywise:
+            layer.tokens_seen, layer.new, layer._seed = seen, new, seed
         budget = facts[7]
         if self.needs.budget:
             layer.budget, layer.sinks, layer.recent = facts[7:]

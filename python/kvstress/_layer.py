@@ -54,7 +54,7 @@ def policy(
         budget: it reads `layer.budget`, and so is called once for each of a sweep's budgets.
         head_budgets: it returns `(scores, budgets)`. This implies `budget`.
         entrywise: an entry's score follows from its own key, value, token and position alone.
-            Streaming then passes only the entries that have no score yet.
+            Streaming then scores an entry once, in groups that may hold an entry twice.
         sinks, recent, drop: the defaults of those keys, such as 4 or "B/2".
         files: data that the scores depend on, relative to the policy's file. A change to one counts
             as a change to the source.
@@ -145,6 +145,8 @@ class Layer:
     if not TYPE_CHECKING:
 
         def __getattr__(self, name):
+            if name in ("tokens_seen", "new", "_seed"):
+                raise AttributeError("entrywise scores cannot depend on tokens_seen, new or rng()")
             if name not in _DECLARED_BY:
                 raise AttributeError(f"a Layer has no {name}")
             raise AttributeError(f"layer.{name} needs @kvstress.policy({_DECLARED_BY[name]})")

@@ -3,7 +3,6 @@
 import contextlib
 import dataclasses
 import inspect
-import sys
 import threading
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -47,11 +46,9 @@ class _Session:
             raise Error(users_traceback(error.with_traceback(None))) from None
         for other, _ in self.files.values():
             _refuse_clash(sources, other)
-        sys.meta_path.insert(0, sources)
-        self.cleanup.callback(sys.meta_path.remove, sources)
         self.is_executing = True
         try:
-            self.files[file] = sources, sources.execute()
+            self.files[file] = sources, self.cleanup.enter_context(sources.imported())
         except KeyboardInterrupt:
             raise
         except BaseException as error:

@@ -5,29 +5,26 @@ stale .pyc file or a module left from an earlier import cannot pass for another 
 """
 
 import ast
-import functools
+import contextlib
 import hashlib
 import importlib.abc
 import importlib.util
 import linecache
-import site
 import sys
-import sysconfig
 from collections.abc import Iterator
 from importlib.machinery import ModuleSpec, PathFinder
 from pathlib import Path
 from types import ModuleType
 
 
-@functools.cache
-def _installed_folders() -> list[Path]:
-    known = [sysconfig.get_path(name) for name in ("stdlib", "platstdlib", "purelib", "platlib")]
-    folders = [*known, *site.getsitepackages(), site.getusersitepackages()]
-    return [Path(folder).resolve() for folder in folders]
+def _holds_installed(folder: Path) -> bool:
+    """Also where a cluster's environment modules, or `pip install --target`, put packages."""
+    return folder.name in ("site-packages", "dist-packages") or any(folder.glob("*.dist-info"))
 
 
-def _is_installed(path: str) -> bool:
-    return any(Path(path).resolve().is_relative_to(folder) for folder in _installed_folders())
+def _is_installed(spec: ModuleSpec) -> bool:
+    places = spec.submodule_search_locations or [spec.origin or ""]
+    return all(_holds_installed(Path(place).parent) for place in places)
 
 
 def _imports(node: ast.AST, package: str, late: bool = False) -> Iterator[tuple[str, bool]]:
@@ -53,9 +50,8 @@ def _find_top(name: str, folder: Path) -> ModuleSpec | None:
     for finder in sys.meta_path:
         spec = None if isinstance(finder, Sources) else finder.find_spec(name, None)
         if spec and (spec.origin or not beside):
-            places = [spec.origin] if spec.origin else list(spec.submodule_search_locations or [])
-            is_own = spec.has_location or not spec.origin
-            return spec if is_own and not all(map(_is_installed, places)) else None
+            is_file_or_folder = spec.has_location or not spec.origin
+            return spec if is_file_or_folder and not _is_installed(spec) else None
     return beside
 
 
@@ -78,18 +74,29 @@ class Sources(importlib.abc.MetaPathFinder, importlib.abc.Loader):
         parts = (hashlib.sha256(part).digest() for part in (self.text, *named, *data))
         return hashlib.sha256(b"".join(parts)).hexdigest()
 
-    def execute(self) -> ModuleType:
-        """Runs the file. This object must be first in `sys.meta_path`."""
-        compiled = {name.partition(".")[0] for name in self.texts if self._is_compiled(name)}
-        # An extension module cannot be imported twice.
-        again = {name.partition(".")[0] for name in self.texts} - compiled
-        for name in [name for name in sys.modules if name.partition(".")[0] in again]:
-            del sys.modules[name]
-        module = ModuleType(f"kvstress_policy_{self.digest([])[:12]}")
+    @contextlib.contextmanager
+    def imported(self) -> Iterator[ModuleType]:
+        """Runs the file. Until the end, its imports get fresh modules made from these sources."""
+        module = ModuleType(f"kvstress_policy_{id(self):x}")
         module.__file__ = str(self.file)
+        # An extension module cannot be imported twice.
+        compiled = {name.partition(".")[0] for name in self.texts if self._is_compiled(name)}
+        own = {name.partition(".")[0] for name in [*self.texts, module.__name__]} - compiled
+
+        def take_out() -> dict[str, ModuleType]:
+            names = [name for name in list(sys.modules) if name.partition(".")[0] in own]
+            return {name: sys.modules.pop(name) for name in names}
+
+        earlier = take_out()
+        sys.meta_path.insert(0, self)
         sys.modules[module.__name__] = module
-        self._run(self.text, str(self.file), module)
-        return module
+        try:
+            self._run(self.text, str(self.file), module)
+            yield module
+        finally:
+            sys.meta_path.remove(self)
+            take_out()
+            sys.modules.update(earlier)
 
     def find_spec(self, name: str, path: object, target: object = None) -> ModuleSpec | None:
         found = self._specs.get(name)

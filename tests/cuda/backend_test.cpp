@@ -45,7 +45,7 @@ void check_against_cpu(const ModelConfig& config, const ModelWeights& weights,
 }
 
 // Stands in for the interpreter. It adds every array into its state, which is also its score.
-PythonFunction load_summing_function(Options& /*options*/) {
+PythonFunction load_summing_function(Options& options) {
   const auto call = [](PythonCall given) {
     std::vector<float> sums = given.arrays.back().floats;
     for (const HostArray& array : std::span(given.arrays).first(given.arrays.size() - 1)) {
@@ -56,6 +56,16 @@ PythonFunction load_summing_function(Options& /*options*/) {
     }
     return PythonResult{sums, sums};
   };
+  const auto first_values = [](PythonCall given) {
+    const HostArray& values = given.arrays.back();
+    PythonResult result;
+    for (size_t i = 0; i < values.floats.size(); i += values.shape[2]) {
+      result.scores.push_back(values.floats[i] + given.arrays[1].floats[i]);
+    }
+    return result;
+  };
+  if (options.flag("entrywise", false, ""))
+    return {{.keys = true, .values = true, .entrywise = true}, "", first_values};
   return {{.keys = true,
            .unrotated_keys = true,
            .values = true,
@@ -105,7 +115,8 @@ TEST_CASE("a Python policy is given the arrays that it is given on the CPU") {
   set_python_loader(load_summing_function);
   const ModelConfig config = tiny_config(2);
   std::vector<Compression> cells;
-  for (const char* spec : {"py", "py:positions=slots:drop=3"}) {
+  for (const char* spec :
+       {"py", "py:entrywise=on", "py:entrywise=on:drop=3", "py:positions=slots:drop=3"}) {
     for (const Regime regime : kAllRegimes) cells.push_back(cell(spec, "12t", regime));
   }
   check_against_cpu(config, tiny_weights(config), cells, random_prompt(19, 2, 2, 1));

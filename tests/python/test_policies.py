@@ -142,11 +142,33 @@ def test_records_do_not_depend_on_threads_shards_or_other_cells():
     assert shard == [r for r in alone if r["sample"] % 2 == 1]
 
 
-def test_entrywise_scores_are_asked_for_once():
-    body = "open('asked', 'a').write(f'{layer.positions.shape[1]} '); return layer.positions"
-    trace(write_policy(body, "entrywise=True"))
-    # Every token but the last, in each of two layers.
-    assert sum(map(int, Path("asked").read_text().split())) == 2 * (70 + 5)
+@pytest.mark.parametrize("keys", ["", ":drop=4", ":kv=f16", ":sinks=20:recent=4:drop=9"])
+@pytest.mark.parametrize("budget", ["1t", "24t", "63t"])
+def test_entrywise_changes_nothing_but_the_number_of_calls(keys, budget):
+    body = """
+        print(layer.positions.shape[1], file=open("calls", "a"))
+        parts = layer.keys * layer.values + 0.5 * layer.unrotated_keys
+        return parts.sum(-1) + np.sin(layer.tokens + layer.positions / 7)
+    """
+    declared = "keys=True, values=True, unrotated_keys=True, tokens=True"
+    expected = trace(write_policy(body, declared) + keys, budget=budget)
+    Path("calls").unlink()
+    assert (
+        trace(write_policy(body, declared + ", entrywise=True") + keys, budget=budget) == expected
+    )
+    if (keys, budget) == ("", "24t"):
+        # In each layer: the first eviction, the prompt's three tiles, and five steps of the reply.
+        assert sorted(Path("calls").read_text().split()) == ["25"] * 2 + ["32"] * 2 * (3 + 5)
+
+
+def test_entrywise_products_do_not_depend_on_the_batch():
+    top = "MIX = np.random.default_rng(0).random((8, 8), np.float32)"
+    spec = write_policy(
+        "return (layer.values @ MIX).sum(-1)", "values=True, entrywise=True", top=top
+    )
+    crowded = run(policies=["h2o", spec], budgets="30%,50%", samples=3, threads=2).samples()
+    alone = run(policies=spec, samples=1, out="alone").samples()
+    assert alone[1] in crowded
 
 
 def test_arrays_may_be_changed_and_kept():
@@ -204,6 +226,7 @@ def test_keys_of_the_spec_become_typed_parameters():
         ("return 1 / 0", "", r'mine.py", line 6, in score\n    return 1 / 0.*ZeroDivisionError'),
         ("raise SystemExit(0)", "", "SystemExit"),
         ("return layer.keys", "", r"layer.keys needs @kvstress.policy\(keys=True\)"),
+        ("return layer.rng()", "entrywise=True", "entrywise scores cannot depend"),
         ("return layer.positions * np.nan", "", 'mine.py", line 4.*50 of the scores are NaN'),
         ("return layer.positions[0]", "", r"shape \(25,\), not \(2, 25\)"),
         ("return layer.positions.T", "", r"shape \(25, 2\)"),

@@ -1,5 +1,6 @@
 """A run knows which code made a Python policy's cells."""
 
+import sys
 from pathlib import Path
 
 import pytest
@@ -67,6 +68,21 @@ def test_the_users_own_modules_are_part_of_the_source(module, top, body, monkeyp
     Path(module).write_text("SIGN = +1")
     result = run(policies=spec)
     assert outputs(result, spec) == outputs(result, "window") != oldest
+
+
+def test_installed_packages_are_not_part_of_it_and_the_callers_modules_stay(monkeypatch):
+    Path("target/library-1.dist-info").mkdir(parents=True)
+    Path("target/library.py").write_text("")
+    Path("shared_helper.py").write_text("")
+    monkeypatch.syspath_prepend(Path("target").absolute())
+    monkeypatch.syspath_prepend(Path.cwd())
+    import shared_helper
+
+    spec = write_policy("return layer.positions", top="import library, shared_helper")
+    run(policies=spec)
+    assert sys.modules["shared_helper"] is shared_helper
+    Path("target/library.py").write_text("VERSION = 2")
+    assert samples_run(policies=spec) == 0
 
 
 def test_declared_files_and_path_parameters_are_part_of_the_source():

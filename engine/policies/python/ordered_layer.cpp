@@ -30,7 +30,9 @@ void OrderedLayer::follow(int head) {
   const size_t width = width_;
   for (int slot = 0; slot < entries; ++slot) slot_of[held[slot]] = slot;
 
-  auto& [positions, values] = state_.heads[head];
+  auto& [positions, values, ahead] = state_.heads[head];
+  // What is ahead is taken a token at a time, and would be out of step after a longer stride.
+  if (new_entries_ != 1) ahead.clear();
   std::vector<int>& slots = slots_[head];
   slots.resize(entries);
   size_t kept = 0;

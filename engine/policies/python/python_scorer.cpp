@@ -1,7 +1,7 @@
 // `py:file=F:fn=NAME`: gathers what a Python function has declared, and takes its scores.
 #include <cassert>
-#include <mutex>
 
+#include "engine/policies/python/ahead_tile.h"
 #include "engine/policies/python/ordered_layer.h"
 
 namespace kvstress {
@@ -10,16 +10,6 @@ namespace {
 // A spec is parsed in many places, and whether there is an interpreter is a fact of the process.
 PythonLoader python_loader = nullptr;
 
-// Calls of a few microseconds cost less to wait out than to sleep on the interpreter's lock.
-std::unique_lock<std::mutex> take_turn() {
-  constexpr int kSpins = 4096;
-  static std::mutex turn;
-  for (int spin = 0; spin < kSpins; ++spin) {
-    if (std::unique_lock lock(turn, std::try_to_lock); lock) return lock;
-  }
-  return {};
-}
-
 class PythonScorer final : public Scorer {
  public:
   explicit PythonScorer(Options& options)
@@ -27,7 +17,8 @@ class PythonScorer final : public Scorer {
         declared_(function_.needs),
         reindexed_(options.given("positions") == "slots"),
         // Re-indexing and late quantisation change keys that are already held.
-        remembers_(declared_.entrywise && !reindexed_ && options.given("kv-from") != "answer") {}
+        remembers_(declared_.entrywise && !reindexed_ && options.given("kv-from") != "answer"),
+        looks_ahead_(remembers_ && options.given("kv").value_or("f32") == "f32") {}
 
   Defaults defaults() const override { return {}; }
   Needs needs() const override {
@@ -72,9 +63,20 @@ class PythonScorer final : public Scorer {
     return arrays;
   }
 
-  PythonResult call(PythonCall arguments) const {
-    const auto turn = remembers_ ? take_turn() : std::unique_lock<std::mutex>();
-    return function_.call(std::move(arguments));
+  // Evicting at every token would call the function at every token, so a tile is scored at once.
+  std::vector<float> score_newest(const LayerView& layer) const {
+    std::vector<EntryState::Head>& heads = layer.state->heads;
+    if (heads[0].ahead.empty()) {
+      const AheadTile tile(layer);
+      tile.keep_scores(function_.call({.layer = layer, .arrays = tile.arrays(declared_)}).scores,
+                       *layer.state);
+    }
+    std::vector<float> scores;
+    for (EntryState::Head& head : heads) {
+      scores.push_back(head.ahead.back());
+      head.ahead.pop_back();
+    }
+    return scores;
   }
 
   void evaluate(const LayerView& layer, Cut& cut) const {
@@ -87,8 +89,10 @@ class PythonScorer final : public Scorer {
     OrderedLayer ordered(layer, state, remembers_ ? 1 : declared_.state);
     const int count = remembers_ ? ordered.new_entries() : ordered.entries();
     const int keep = cut.keep.empty() ? 0 : cut.keep[0];
-    const PythonResult result =
-        call({layer, ordered.new_entries(), keep, cut.protection, gather(ordered, count)});
+    const PythonResult result = looks_ahead_ && layer.state != nullptr && count == 1
+                                    ? PythonResult{score_newest(layer)}
+                                    : function_.call({layer, ordered.new_entries(), keep,
+                                                      cut.protection, gather(ordered, count)});
     assert(std::ssize(result.scores) == int64_t{count} * layer.shape().kv_heads);
 
     ordered.set_state(remembers_ ? result.scores : result.state);
@@ -105,7 +109,8 @@ class PythonScorer final : public Scorer {
   PythonFunction function_;
   PythonNeeds declared_;
   bool reindexed_;
-  bool remembers_;  // Each entry is scored once, and its score is kept as its state.
+  bool remembers_;    // Each entry is scored once, and its score is kept as its state.
+  bool looks_ahead_;  // And a token can be scored before the cache holds it.
 };
 
 }  // namespace

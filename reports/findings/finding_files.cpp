@@ -27,7 +27,7 @@ std::string file_stem(std::string_view name) {
       stem += '-';
     }
   }
-  if (stem == name) return stem;
+  if (stem == name && !stem.empty()) return stem;
   return stem + (stem.ends_with('-') ? "" : "-") + sha256(name).substr(0, 8);
 }
 

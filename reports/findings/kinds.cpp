@@ -1,4 +1,5 @@
 // The table of findings. A new kind is one file that draws it, and one line here.
+#include "common/error.h"
 #include "common/text.h"
 #include "reports/findings/explanation/page.h"
 #include "reports/findings/finding.h"
@@ -15,6 +16,9 @@ std::vector<FindingKind> all_finding_kinds() {
 
 FindingPage draw_finding(const StoredFinding& finding) {
   const JsonField document = JsonField::parse(finding.json, finding.source);
+  if (document.is_list() || !document.has("kind")) {
+    throw Error("{} is neither a run nor a finding: it has no \"kind\"", finding.source);
+  }
   const std::string name = document["kind"].text();
   if (document["schema_version"].count() > kFindingSchemaVersion) {
     document["schema_version"].refuse("is from a later kvstress; upgrade to read it");

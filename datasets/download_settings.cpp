@@ -153,8 +153,7 @@ DownloadSettings DownloadSettings::from_environment() {
   read_seconds("HF_HUB_DOWNLOAD_TIMEOUT", settings.download_timeout_seconds);
   settings.token = read_token(hf_home);
   settings.offline = is_on("HF_HUB_OFFLINE") || is_on("TRANSFORMERS_OFFLINE");
-  settings.ca_bundle =
-      variable({"SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE"}).value_or("");
+  settings.ca_bundle = ca_bundle_from_environment();
 
   const auto display = std::make_shared<ProgressDisplay>();
   settings.notice = [display](std::string_view text) { display->say(text); };
@@ -162,6 +161,10 @@ DownloadSettings DownloadSettings::from_environment() {
     settings.progress = [display](const DownloadProgress& now) { display->show(now); };
   }
   return settings;
+}
+
+std::string ca_bundle_from_environment() {
+  return variable({"SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE"}).value_or("");
 }
 
 void DownloadSettings::sleep_for(double seconds) {

@@ -31,6 +31,7 @@ struct DownloadSettings {
   // These limit a stall, not a whole transfer.
   double metadata_timeout_seconds = 10;
   double download_timeout_seconds = 10;
+  int retries = 5;  // Of one request.
 
   std::function<void(const DownloadProgress&)> progress = [](const DownloadProgress&) {};
   // Retries, waits and fall-backs, in a sentence each.
@@ -42,5 +43,8 @@ struct DownloadSettings {
   static DownloadSettings from_environment();
   static void sleep_for(double seconds);
 };
+
+// The certificates that SSL_CERT_FILE or its like names. Empty means the system's.
+std::string ca_bundle_from_environment();
 
 }  // namespace kvstress

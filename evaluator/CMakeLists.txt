@@ -4,7 +4,7 @@ kvstress_layer(statistics FOLDERS statistics gate LINKS kvstress_reports Boost::
 kvstress_layer(store FOLDERS store LINKS kvstress_statistics)
 kvstress_layer(sweep FOLDERS sweep LINKS kvstress_engine)
 kvstress_layer(selftest FOLDERS selftest LINKS kvstress_engine)
-kvstress_layer(evaluator FOLDERS run bench explain
+kvstress_layer(evaluator FOLDERS run servers bench explain
                LINKS kvstress_store kvstress_sweep kvstress_tasks kvstress_selftest kvstress_cuda)
 kvstress_layer(cli FOLDERS cli LINKS kvstress_evaluator Boost::program_options)
 
@@ -14,7 +14,8 @@ set_target_properties(kvstress PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BIN
 
 # The build id covers whatever can change a record. Reports, statistics and the command line only
 # present records, so work on them does not keep a run from being resumed.
-set(record_folders common kernels engine datasets tasks evaluator/sweep evaluator/run)
+set(record_folders common kernels engine datasets tasks evaluator/sweep evaluator/run
+                   evaluator/servers)
 list(TRANSFORM record_folders PREPEND ${PROJECT_SOURCE_DIR}/)
 list(TRANSFORM record_folders APPEND /*.cpp OUTPUT_VARIABLE source_patterns)
 list(TRANSFORM record_folders APPEND /*.h OUTPUT_VARIABLE header_patterns)

@@ -77,7 +77,10 @@ std::vector<std::string> Report::all_warnings() const {
     all.push_back(fmt::format("this is only shard {}/{}: merge the shards for the whole run",
                               shard->index, shard->count));
   }
-  if (mixed) all.emplace_back("the records come from more than one build, SIMD target or device");
+  if (mixed) {
+    all.emplace_back(
+        "the records come from more than one build, SIMD target, device or session with a server");
+  }
   all.insert(all.end(), warnings.begin(), warnings.end());
   return all;
 }

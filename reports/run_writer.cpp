@@ -222,6 +222,7 @@ std::string record_to_json(const SampleRecord& record) {
   if (record.cache) json["cache"] = cache_to_json(*record.cache);
   if (record.budget_entries) json["budget_entries"] = *record.budget_entries;
   if (record.protection_fills_budget) json["protection_fills_budget"] = true;
+  if (record.from_server) json["from_server"] = true;
   if (!record.warnings.empty()) json["warnings"] = record.warnings;
   return dump_json(json);
 }

@@ -28,6 +28,9 @@ kvstress_test(reports FOLDERS reports evaluator/statistics evaluator/gate LINKS 
 kvstress_test(store FOLDERS evaluator/store LINKS kvstress_store)
 kvstress_test(cli FOLDERS evaluator/run evaluator/cli LINKS kvstress_evaluator)
 add_dependencies(cli_test kvstress)
+kvstress_test(servers FOLDERS evaluator/servers LINKS kvstress_evaluator)
+target_sources(servers_test PRIVATE datasets/local_server.cpp evaluator/cli/program.cpp)
+add_dependencies(servers_test kvstress)
 
 # kvstress_plant_bug(<output> <source> <sound text> <buggy text>): a copy of a source file with a
 # bug in it. Linked before the library, it takes the place of the library's own.

@@ -18,7 +18,6 @@ using Clock = std::chrono::steady_clock;
 using Fault = HttpReply::Fault;
 
 constexpr int kMaxRedirects = 10;
-constexpr size_t kMaxBodyBytes = size_t{512} << 20;
 constexpr size_t kMaxErrorBodyBytes = 4096;
 constexpr size_t kMaxHeaders = 1000;
 // Whatever the stall limits are: a firewall that drops packets must not hold the user for long.
@@ -30,7 +29,8 @@ struct Exchange {
   const HttpRequest& request;
   double stall_seconds;
   HttpReply reply;
-  Clock::time_point last_heard = Clock::now();
+  Clock::time_point started = Clock::now();
+  Clock::time_point last_heard = started;
   bool stalled = false;
   bool ended_by_us = false;
   std::exception_ptr thrown;  // Exceptions must not pass through C.
@@ -48,9 +48,10 @@ struct Exchange {
 
   bool take_body(std::string_view bytes) {
     if (reply.ok() && request.sink) return request.sink(reply, bytes);
-    if (reply.ok() && reply.body.size() > kMaxBodyBytes) {
+    if (reply.ok() && reply.body.size() + bytes.size() > request.max_body_bytes) {
       reply.fault = Fault::kFinal;
-      reply.cause = "the reply is larger than " + format_bytes(kMaxBodyBytes);
+      reply.cause =
+          "the reply is larger than " + format_bytes(static_cast<double>(request.max_body_bytes));
       return false;
     }
     if (reply.ok() || reply.body.size() < kMaxErrorBodyBytes) reply.body += bytes;
@@ -83,9 +84,16 @@ int on_tick(void* state, curl_off_t, curl_off_t, curl_off_t, curl_off_t) {
     exchange.thrown = std::current_exception();
     return 1;
   }
-  const std::chrono::duration<double> silence = Clock::now() - exchange.last_heard;
-  exchange.stalled = silence.count() > exchange.stall_seconds;
-  return exchange.stalled ? 1 : 0;
+  const std::optional<double> deadline = exchange.request.deadline_seconds;
+  const std::chrono::duration<double> waited =
+      Clock::now() - (deadline ? exchange.started : exchange.last_heard);
+  exchange.stalled = waited.count() > deadline.value_or(exchange.stall_seconds);
+  if (exchange.request.is_cancelled()) {
+    exchange.reply.fault = Fault::kFinal;
+    exchange.reply.cause = "cancelled";
+    exchange.ended_by_us = true;
+  }
+  return exchange.stalled || exchange.ended_by_us ? 1 : 0;
 }
 
 Fault fault_of(CURLcode code, bool request_was_sent) {
@@ -145,6 +153,7 @@ HttpReply HttpClient::send(const HttpRequest& request) {
     }
     HttpReply reply = send_once(request, url);
     if (reply.fault != Fault::kNone || reply.redirect.empty()) return reply;
+    if (!request.follows_redirects) return reply;
     if (request.metadata_only && origin_of(reply.redirect) != origin_of(url)) return reply;
     url = reply.redirect;
   }
@@ -179,6 +188,13 @@ HttpReply HttpClient::send_once(const HttpRequest& request, const std::string& u
   std::array<char, CURL_ERROR_SIZE> words{};
   curl_easy_setopt(curl, CURLOPT_URL, url.c_str());
   curl_easy_setopt(curl, CURLOPT_NOBODY, request.metadata_only ? 1L : 0L);
+  if (!request.json.empty()) {
+    curl_slist_append(headers.get(), "Content-Type: application/json");
+    curl_slist_append(headers.get(), "Expect:");  // Or libcurl waits for leave to send a long one.
+    curl_easy_setopt(curl, CURLOPT_POSTFIELDS, request.json.c_str());
+  }
+  // A proxy would reach its own loopback interface, not ours.
+  if (is_loopback(url)) curl_easy_setopt(curl, CURLOPT_NOPROXY, "*");
   curl_easy_setopt(curl, CURLOPT_HTTPHEADER, headers.get());
   curl_easy_setopt(curl, CURLOPT_USERAGENT, "kvstress");
   curl_easy_setopt(curl, CURLOPT_NOSIGNAL, 1L);
@@ -212,6 +228,9 @@ HttpReply HttpClient::send_once(const HttpRequest& request, const std::string& u
     reply.cause = exchange.stalled
                       ? fmt::format("no data for {:g} s", exchange.stall_seconds)
                       : server_text(words[0] != '\0' ? words.data() : curl_easy_strerror(code));
+    if (exchange.stalled && request.deadline_seconds) {
+      reply.cause = fmt::format("no whole reply within {:g} s", *request.deadline_seconds);
+    }
     if (code == CURLE_PEER_FAILED_VERIFICATION) {
       reply.cause += " (behind a proxy with its own certificate, set SSL_CERT_FILE)";
     }
@@ -225,6 +244,13 @@ std::string origin_of(const std::string& url) {
   if (scheme != "http" && scheme != "https") return {};
   return fmt::format("{}://{}:{}", scheme, ascii_lower(url_part(url, CURLUPART_HOST)),
                      url_part(url, CURLUPART_PORT, CURLU_DEFAULT_PORT));
+}
+
+bool is_loopback(const std::string& url) {
+  const std::string host = ascii_lower(url_part(url, CURLUPART_HOST));
+  const bool is_numeric = host.find_first_not_of("0123456789.") == std::string::npos;
+  return host == "localhost" || host == "[::1]" || host == "0.0.0.0" ||
+         (is_numeric && host.starts_with("127."));
 }
 
 std::string printable_url(const std::string& url) {

@@ -5,6 +5,7 @@
 #include <functional>
 #include <map>
 #include <memory>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -42,6 +43,13 @@ struct HttpRequest {
   bool metadata_only = false;
   // Takes the body of a 2xx reply piece by piece. Returning false ends the transfer.
   std::function<bool(const HttpReply&, std::string_view)> sink;
+  std::string json;  // If there is any, it is posted.
+  bool follows_redirects = true;
+  size_t max_body_bytes = size_t{512} << 20;  // Of a reply that no sink takes.
+  // For the whole exchange, in place of the settings' limit on a stall.
+  std::optional<double> deadline_seconds;
+  // Asked about once a second. True ends the exchange for good.
+  std::function<bool()> is_cancelled = [] { return false; };
 };
 
 // Keeps connections open between requests.
@@ -89,6 +97,8 @@ bool is_temporary(const HttpReply& reply);
 
 // "scheme://host:port", or empty for what is no HTTP URL.
 std::string origin_of(const std::string& url);
+// Whether the URL's host is this machine by its very name.
+bool is_loopback(const std::string& url);
 // Without the user name, password and query, which may be secrets.
 std::string printable_url(const std::string& url);
 std::string percent_encode(std::string_view text, bool keep_slashes = false);

@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <cmath>
 #include <ctime>
 #include <optional>
 
@@ -13,7 +14,6 @@
 namespace kvstress {
 namespace {
 
-constexpr int kMaxRetries = 5;
 constexpr double kMaxBackoffSeconds = 8;
 constexpr double kMaxAskedSeconds = 600;  // The Hub's rate-limit windows last five minutes.
 
@@ -33,7 +33,9 @@ std::optional<double> wait_asked_for(const HttpReply& reply) {
   if (const std::optional<double> seconds = parse_real(after)) return seconds;
   const time_t date = curl_getdate(after.c_str(), nullptr);
   if (date < 0) return std::nullopt;
-  return std::difftime(date, std::time(nullptr));
+  // By the server's own clock, if it tells it.
+  const time_t now = curl_getdate(reply.header("date").c_str(), nullptr);
+  return std::difftime(date, now < 0 ? std::time(nullptr) : now);
 }
 
 }  // namespace
@@ -46,12 +48,12 @@ bool is_temporary(const HttpReply& reply) {
 }
 
 bool Retries::wait_after(const HttpReply& reply) {
-  int allowed = kMaxRetries;
+  int allowed = client_.settings().retries;
   // Without any contact so far there is probably no network, which the user should hear at once.
-  if (!client_.has_connected()) allowed = reply.timed_out ? 0 : 1;
+  if (!client_.has_connected()) allowed = std::min(allowed, reply.timed_out ? 0 : 1);
   if (!is_temporary(reply) || failures_ >= allowed) return false;
 
-  const double backoff = std::min<double>(1 << failures_, kMaxBackoffSeconds);
+  const double backoff = std::min(std::exp2(failures_), kMaxBackoffSeconds);
   const double seconds = std::max(wait_asked_for(reply).value_or(backoff), 1.0);
   if (seconds > kMaxAskedSeconds) {
     client_.settings().notice(

@@ -30,7 +30,9 @@ std::string estimate_text(const RunEstimate& estimate) {
   size_t cells = 0;
   for (const SetEstimate& part : estimate.sets) {
     text += fmt::format("\n{}: {} of {} samples to run, about {} tokens and {}\n", part.set.name(),
-                        part.samples, part.set.samples, part.tokens, format_duration(part.seconds));
+                        part.samples, part.set.samples, part.tokens,
+                        estimate.uses_servers ? fmt::format("{} requests", part.requests)
+                                              : format_duration(part.seconds));
     for (const CellKey& cell : part.set.cells) text += "  " + cell_line(cell) + "\n";
     for (const auto& [cell, reason] : estimate.not_applicable) {
       if (cell.task != part.set.task || cell.length != part.set.length) continue;
@@ -43,6 +45,7 @@ std::string estimate_text(const RunEstimate& estimate) {
     total.least_memory_bytes = std::max(total.least_memory_bytes, part.least_memory_bytes);
   }
   text += fmt::format("\nCells:  {}\nTokens: about {}, over all cells\n", cells, total.tokens);
+  if (estimate.uses_servers) return text + "No endpoint was asked, so none is known to answer.\n";
   text += fmt::format("Time:   about {}, if every reply reaches its cap\n",
                       format_duration(total.seconds));
   text += fmt::format("Memory: about {} with a sample's cells at once, at least {} (weights: {})\n",

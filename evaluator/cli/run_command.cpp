@@ -60,6 +60,7 @@ Command run_command() {
           "It prints a table, and writes report.json and samples.jsonl. Each finished "
           "sample is kept at once, so the same command resumes a run that was stopped.",
       .flags = sample_flags() + run_flags({"policies", "budgets", "regimes"}) + machine_flags() +
+               run_flags({"endpoint", "concurrency", "timeout", "retries"}) +
                run_flags({"shard", "allow-mixed", "out"}) +
                std::vector<Flag>{
                    {"dry-run", "", "Print the cells and estimates of tokens, time and memory"}},
@@ -70,6 +71,9 @@ Command run_command() {
                    {"A probe beside a standard task",
                     "kvstress run --tasks uuid:depth=0.5,piqa --samples 100 --regimes "
                     "before-question"},
+                   {"A server with a compressed cache against one without",
+                    "kvstress run --endpoint full=http://localhost:8000 --endpoint "
+                    "fp8=http://localhost:8001"},
                    {"Repeat a run",
                     "kvstress run --config runs/sweep/report.json --out runs/again"}},
       .handler = run,

@@ -5,6 +5,8 @@
 #include <algorithm>
 #include <cassert>
 
+#include "common/error.h"
+
 namespace kvstress {
 namespace {
 
@@ -40,9 +42,19 @@ std::vector<Flag> all_run_flags() {
        Repeat::kMany},
       {"regimes", "R,..", "Any of streaming (the default), before-question and after-question",
        Repeat::kMany},
+      {"endpoint", "NAME=URL",
+       "Ask an OpenAI-compatible server in the engine's place, once for each cell; full is the "
+       "reference. Keys go before the URL, as in fp8:model=SERVED=URL: model (default: the name of "
+       "--model), api (ids, text or chat), key-env (default: KVSTRESS_API_KEY, else "
+       "OPENAI_API_KEY), slack (tokens) and extras (on or off)",
+       Repeat::kMany},
+      {"concurrency", "N", "Requests under way at each endpoint (default: 4)"},
+      {"timeout", "SECONDS", "How long one request to an endpoint may take (default: 600)"},
+      {"retries", "N", "How often a request is sent again after a passing failure (default: 5)"},
       {"shard", "I/N", "Run only share I of N, counted from 0. With auto, a Slurm array decides"},
       {"allow-mixed", "",
-       "Accept records from another build, SIMD target or device, and mark the run as mixed"},
+       "Accept records from another build, SIMD target or device, or from a server, and mark the "
+       "run as mixed"},
       {"out", "RUN",
        "The run's folder. A run that is there is resumed or extended (default: one under runs/)"},
       {"config", "FILE",
@@ -93,6 +105,11 @@ RunConfig read_run_flags(const Arguments& arguments) {
   };
   RunConfig config =
       is_given("config") ? read_run_config(arguments.required("config")) : RunConfig();
+  if (!config.endpoints.empty() && arguments.declares("device") &&
+      !arguments.declares("endpoint")) {
+    throw Error("{} names endpoints, but this command needs the model's own cache",
+                arguments.required("config"));
+  }
   for (const std::string& name : setting_names()) {
     if (is_given(name)) apply_setting(config, name, arguments.all(name), "--" + name);
   }

@@ -7,6 +7,7 @@
 #include "evaluator/run/cells.h"
 #include "evaluator/run/idle_settings.h"
 #include "evaluator/run/score.h"
+#include "evaluator/servers/server_plan.h"
 #include "evaluator/store/changes.h"
 #include "reports/run_files.h"
 
@@ -20,6 +21,10 @@ void extend(RunConfig& config, const RunConfig& before) {
   config.grids = std::move(grids);
   config.beyond_window |= before.beyond_window;
   if (!config.data_dir) config.data_dir = before.data_dir;
+  for (const Endpoint& endpoint : before.endpoints) {
+    if (find_endpoint(config.endpoints, endpoint.name) == nullptr)
+      config.endpoints.push_back(endpoint);
+  }
 }
 
 bool has_records(const std::filesystem::path& folder) {
@@ -85,28 +90,38 @@ std::optional<std::string> incomplete_cache_warning(const ModelSource& source) {
       join(files, ", "));
 }
 
+Origin origin_of_work(const Backend* backend) {
+  if (backend == nullptr) return server_origin();
+  return {std::string(build_id()), backend->device(), backend->simd()};
+}
+
 }  // namespace
 
 RunConfig resolve_config(RunConfig config) {
   resolve_policies(config);
   resolve_tasks(config);
+  resolve_endpoints(config);
   return config;
 }
 
-Preparation::Preparation(RunConfig config, const Backend& backend, const Notice& notice)
+Preparation::Preparation(RunConfig config, const Backend* backend, const Notice& notice)
     : backend_(backend),
       manifest_{.config = std::move(config),
-                .origins = {{std::string(build_id()), backend.device(), backend.simd()}},
+                .origins = {origin_of_work(backend)},
                 .version = std::string(program_version()),
-                .threads = backend.threads()},
+                .threads = backend != nullptr ? backend->threads() : 0},
       source_(manifest_.config.model) {
   RunConfig& settings = manifest_.config;
+  if (backend != nullptr && !settings.endpoints.empty()) {
+    throw Error("this needs the model's own cache, so it cannot use endpoints");
+  }
   if (settings.execution.out) before_ = read_manifest(*settings.execution.out);
   // A run that ended before its first record has nothing to protect, and its plan may be the cause.
   if (before_ && !has_records(*settings.execution.out)) before_.reset();
   if (before_) {
     inherit_origins();
     Changes changes = changed_settings(before_->config, settings);
+    add_all_new(changes, changed_addresses(before_->config, settings));
     if (before_->config.shard != settings.shard) {
       changes.push_back(
           fmt::format("shard: {}, not {}", settings.shard.text(), before_->config.shard.text()));
@@ -116,9 +131,10 @@ Preparation::Preparation(RunConfig config, const Backend& backend, const Notice&
     manifest_.warnings = before_->warnings;
   }
   for (const Grid& grid : settings.grids) {
+    if (backend == nullptr) break;
     for (const std::string& spec : grid.policies) {
       const Policy policy(spec);
-      require_cache_type(backend, policy);
+      require_cache_type(*backend, policy);
       if (const auto digest = policy.source_digest()) manifest_.policy_sources[spec] = *digest;
     }
   }
@@ -138,11 +154,18 @@ std::vector<std::string> Preparation::outdated_policies() const {
 void Preparation::inherit_origins() {
   const Execution& execution = manifest_.config.execution;
   for (const Origin& origin : before_->origins) {
-    if (origin.device != kPredictionsDevice) continue;
+    const char* foreign = nullptr;
+    if (origin.device == kPredictionsDevice) {
+      foreign = "scored predictions, which `run`";
+    } else if ((origin.device == kServerDevice) != (backend_ == nullptr)) {
+      foreign = backend_ == nullptr ? "the engine's records, which endpoints"
+                                    : "servers' answers, which a run without --endpoint";
+    }
+    if (foreign == nullptr) continue;
     throw Error(
-        "{} holds scored predictions, which `run` cannot extend; choose another --out, "
+        "{} holds {} cannot extend; choose another --out, "
         "and join the two with `kvstress merge --allow-mixed`",
-        execution.out->string());
+        execution.out->string(), foreign);
   }
   const Changes changes = changed_origins(*before_, manifest_);
   if (!changes.empty() && !execution.allow_mixed) {
@@ -166,24 +189,38 @@ void Preparation::refuse_changes(const Changes& changes) const {
 
 void Preparation::plan(const Notice& notice) {
   RunConfig& config = manifest_.config;
-  const std::filesystem::path folder = source_.with_config();
-  model_ = load_model_config(folder);
+  if (backend_ != nullptr) {
+    plan_for_engine();
+  } else {
+    plan_for_servers(notice);
+  }
+  config.model = source_.pinned_spec();
+  ModelIdentity& model = manifest_.model;
+  model.name = source_.name();
+  model.commit = source_.commit();
+  model.config_sha256 = config_digest(source_.with_tokenizer());
+  model.tokenizer_sha256 = workload_->format().tokenizer().digest();
+  model.template_sha256 = workload_->format().template_digest();
+  if (workload_->format().is_chat()) model.template_date = kTemplateDate;
+  manifest_.tasks = workload_->descriptions();
+  if (const auto warning = incomplete_cache_warning(source_)) add_new(manifest_.warnings, *warning);
+  const auto has_length = [](const PlannedSet& set) { return set.length.has_value(); };
+  if (std::none_of(manifest_.plan.begin(), manifest_.plan.end(), has_length) &&
+      config.grids[0].lengths != Grid().lengths) {
+    notice("--lengths has no effect: the items of these tasks have lengths of their own");
+  }
+}
+
+void Preparation::plan_for_engine() {
+  const RunConfig& config = manifest_.config;
+  model_ = load_model_config(source_.with_config());
   if (config.beyond_window && !model_.rotary) {
     throw Error("--beyond-window needs a rotary model, but {} has learned positions, {} of them",
                 source_.name(), model_.max_positions);
   }
   workload_->prepare(open_prompt_format(source_, config.chat, config.thinking),
                      model_.max_positions);
-  config.model = source_.pinned_spec();
-  manifest_.model = {.name = source_.name(),
-                     .commit = source_.commit(),
-                     .type = model_.model_type,
-                     .config_sha256 = config_digest(folder),
-                     .tokenizer_sha256 = workload_->format().tokenizer().digest(),
-                     .template_sha256 = workload_->format().template_digest()};
-  if (workload_->format().is_chat()) manifest_.model.template_date = kTemplateDate;
-  manifest_.tasks = workload_->descriptions();
-  bool uses_lengths = false;
+  manifest_.model.type = model_.model_type;
   for (const WorkSet& set : workload_->sets()) {
     check_vocabulary(set.samples->sample(0), model_, source_.name());
     longest_tokens_ = std::max(longest_tokens_, longest_tokens(set));
@@ -192,15 +229,20 @@ void Preparation::plan(const Notice& notice) {
     if (wants_of(compressions_of(manifest_.plan.back())).filler_counts) {
       manifest_.model.counted_filler_sha256 = workload_->filler().get().digest();
     }
-    uses_lengths |= set.length.has_value();
   }
-  for (const auto& warning :
-       {sliding_window_warning(model_, longest_tokens_), incomplete_cache_warning(source_)}) {
-    if (warning) add_new(manifest_.warnings, *warning);
+  if (const auto warning = sliding_window_warning(model_, longest_tokens_)) {
+    add_new(manifest_.warnings, *warning);
   }
-  if (!uses_lengths && config.grids[0].lengths != Grid().lengths) {
-    notice("--lengths has no effect: the items of these tasks have lengths of their own");
+}
+
+void Preparation::plan_for_servers(const Notice& notice) {
+  const RunConfig& config = manifest_.config;
+  check_targets(config, source_.name());
+  workload_->prepare_without_engine(source_, notice);
+  for (const WorkSet& set : workload_->sets()) {
+    manifest_.plan.push_back(plan_endpoint_cells(config, set, workload_->format()));
   }
+  add_all_new(manifest_.warnings, endpoint_warnings(config.endpoints));
 }
 
 ModelWeights Preparation::open_weights() {
@@ -211,7 +253,7 @@ ModelWeights Preparation::open_weights() {
 }
 
 MemoryPlan Preparation::memory(int64_t weight_bytes) const {
-  return plan_memory(manifest_.config.execution, backend_, model_, weight_bytes, longest_tokens_);
+  return plan_memory(manifest_.config.execution, *backend_, model_, weight_bytes, longest_tokens_);
 }
 
 std::vector<SetSweep> Preparation::sweeps(const RecordIndex& index) const {
@@ -220,6 +262,16 @@ std::vector<SetSweep> Preparation::sweeps(const RecordIndex& index) const {
   for (size_t i = 0; i < manifest_.plan.size(); ++i) {
     sweeps.emplace_back(workload_->sets()[i], manifest_.plan[i], *workload_, index,
                         manifest_.config);
+  }
+  return sweeps;
+}
+
+std::vector<ServerSweep> Preparation::server_sweeps(const RecordIndex& index) const {
+  std::vector<ServerSweep> sweeps;
+  sweeps.reserve(manifest_.plan.size());
+  for (size_t i = 0; i < manifest_.plan.size(); ++i) {
+    sweeps.emplace_back(workload_->sets()[i], manifest_.plan[i], workload_->format(), index,
+                        manifest_);
   }
   return sweeps;
 }

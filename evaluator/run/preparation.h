@@ -4,6 +4,7 @@
 #include "evaluator/run/machine.h"
 #include "evaluator/run/model.h"
 #include "evaluator/run/set_sweep.h"
+#include "evaluator/servers/server_sweep.h"
 
 namespace kvstress {
 
@@ -13,7 +14,11 @@ RunConfig resolve_config(RunConfig config);
 class Preparation {
  public:
   // `config` is resolved. If its `out` holds a run, the plan covers that run's cells too.
-  Preparation(RunConfig config, const Backend& backend, const Notice& notice);
+  Preparation(RunConfig config, const Backend& backend, const Notice& notice)
+      : Preparation(std::move(config), &backend, notice) {}
+  // For a config with endpoints. Only manifest() and server_sweeps() then apply.
+  Preparation(RunConfig config, const Notice& notice)
+      : Preparation(std::move(config), nullptr, notice) {}
 
   const Manifest& manifest() const { return manifest_; }
   const ModelConfig& model() const { return model_; }
@@ -24,16 +29,21 @@ class Preparation {
   MemoryPlan memory(int64_t weight_bytes) const;
   // The work that `index` lacks, set by set.
   std::vector<SetSweep> sweeps(const RecordIndex& index) const;
+  std::vector<ServerSweep> server_sweeps(const RecordIndex& index) const;
   // Python policies whose records in `out` were made by another source.
   std::vector<std::string> outdated_policies() const;
 
  private:
+  Preparation(RunConfig config, const Backend* backend, const Notice& notice);
+
   void plan(const Notice& notice);
+  void plan_for_engine();
+  void plan_for_servers(const Notice& notice);
   void refuse_changes(const std::vector<std::string>& changes) const;
   void inherit_origins();
 
   std::optional<Manifest> before_;
-  const Backend& backend_;
+  const Backend* backend_;  // None with endpoints.
   Manifest manifest_;
   ModelSource source_;
   ModelConfig model_;

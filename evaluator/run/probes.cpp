@@ -88,10 +88,7 @@ void write_probes(RunConfig config, const ProbeOptions& options, const Notice& n
   resolve_tasks(config);
   ModelSource source(config.model);
   Workload workload(config);
-  PromptFormat format = open_prompt_format(source, config.chat, config.thinking);
-  const std::optional<int> window = load_max_positions(source.with_tokenizer());
-  if (!window) notice("The model's config states no window, so lengths are not checked against it");
-  workload.prepare(std::move(format), window.value_or(kMaxLength));
+  workload.prepare_without_engine(source, notice);
   std::map<std::string, TaskDescription> tasks;
   for (const TaskDescription& task : workload.descriptions()) {
     tasks[task.name] = task;

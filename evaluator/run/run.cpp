@@ -1,12 +1,14 @@
 #include "evaluator/run/run.h"
 
 #include <chrono>
+#include <numeric>
 
 #include "common/digest.h"
 #include "common/error.h"
 #include "common/progress.h"
 #include "evaluator/run/pace.h"
 #include "evaluator/run/preparation.h"
+#include "evaluator/servers/server_pool.h"
 #include "evaluator/store/folder_lock.h"
 #include "evaluator/store/run_writer.h"
 #include "reports/run_files.h"
@@ -27,7 +29,7 @@ fs::path default_folder(const Manifest& manifest) {
   Digest digest;
   digest.add(report.config_json).add(report.model_json);
   digest.add(manifest.origins[0].build).add(manifest.origins[0].device);
-  digest.add(manifest.origins[0].simd);
+  digest.add(manifest.origins[0].simd + manifest.origins[0].asked_at);
   for (const TaskDescription& task : manifest.tasks) digest.add(task.data_digest);
   return fs::path(kRunsFolder) /
          (fs::path(manifest.model.name).filename().string() + "-" + digest.finish().substr(0, 8));
@@ -52,6 +54,10 @@ std::string announcement(const RunWriter& writer, const fs::path& folder) {
     return missing == 0 ? fmt::format("{} already holds this run ({})", folder.string(), size)
                         : fmt::format("Resuming {}: {}; {} to run", folder.string(), size, missing);
   }
+  if (const int64_t endpoints = std::ssize(manifest.config.endpoints); endpoints > 0) {
+    return fmt::format("Running {} on {}: {}", manifest.model.name, count_of(endpoints, "endpoint"),
+                       size);
+  }
   const Origin& origin = manifest.origins.back();
   return fmt::format("Running {} on {} ({}, {}): {}", manifest.model.name, origin.device,
                      origin.simd, count_of(manifest.threads, "thread"), size);
@@ -61,30 +67,38 @@ std::string announcement(const RunWriter& writer, const fs::path& folder) {
 class Worker {
  public:
   Worker(RunWriter& writer, const RunObserver& observer, Pace pace)
-      : writer_(writer), observer_(observer), pace_(pace) {}
+      : writer_(writer), observer_(observer), pace_(pace) {
+    for (const TaskDescription& task : writer.manifest().tasks) {
+      for (const std::string& warning : task.warnings) observer.notice(task.name + ": " + warning);
+    }
+  }
 
-  void run(Engine& engine, const SetSweep& sweep, double work, int64_t cache_limit_bytes) {
-    const PlannedSet& set = sweep.planned();
+  // Does a set's work. It calls the first now and then, and gives each sample to the second.
+  using SetWork = std::function<void(const std::function<void()>&, const RecordSink&)>;
+
+  void run(const PlannedSet& set, int pending, double cost, const SetWork& work) {
     progress_.set = set.name();
     progress_.samples = writer_.manifest().config.shard.share_of(set.samples);
-    progress_.samples_done = progress_.samples - sweep.pending();
+    progress_.samples_done = progress_.samples - pending;
     read_scores(set);
     tell();
-    sweep.run(engine, {.cache_limit_bytes = cache_limit_bytes, .on_progress = [&] { tell(); }},
-              [&](std::span<const SampleRecord> records) {
-                writer_.append(records);
-                ++progress_.samples_done;
-                pace_.finish(work / sweep.pending(), elapsed_seconds());
-                read_scores(set);
-              });
+    work([&] { tell(); },
+         [&](std::span<const SampleRecord> records) {
+           writer_.append(records);
+           ++progress_.samples_done;
+           pace_.finish(cost / pending, elapsed_seconds());
+           read_scores(set);
+         });
     tell();
   }
 
+  void finish() const { observer_.notice("Finished in " + format_duration(elapsed_seconds())); }
+
+ private:
   double elapsed_seconds() const {
     return std::chrono::duration<double>(std::chrono::steady_clock::now() - start_).count();
   }
 
- private:
   void read_scores(const PlannedSet& set) {
     progress_.scores.clear();
     for (const CellKey& cell : set.cells) {
@@ -133,31 +147,120 @@ Agenda make_agenda(const Preparation& preparation, const RecordIndex& index,
 
 void work_through(const Agenda& agenda, Engine& engine, const MemoryPlan& memory, RunWriter& writer,
                   const RunObserver& observer) {
-  for (const TaskDescription& task : writer.manifest().tasks) {
-    for (const std::string& warning : task.warnings) observer.notice(task.name + ": " + warning);
-  }
   const bool is_long = agenda.seconds(kTypicalSpeed) > kSecondsWorthATrial;
   const MachineSpeed speed = is_long ? measure_machine_speed(engine.backend()) : kTypicalSpeed;
   Worker worker(writer, observer, Pace(agenda.seconds(speed), is_long));
   for (size_t i = 0; i < agenda.sweeps.size(); ++i) {
-    worker.run(engine, agenda.sweeps[i], speed.seconds(agenda.costs[i]),
-               memory.cache_limit_bytes());
+    const SetSweep& sweep = agenda.sweeps[i];
+    worker.run(sweep.planned(), sweep.pending(), speed.seconds(agenda.costs[i]),
+               [&](const std::function<void()>& tell, const RecordSink& done) {
+                 sweep.run(engine,
+                           {.cache_limit_bytes = memory.cache_limit_bytes(), .on_progress = tell},
+                           done);
+               });
   }
-  observer.notice("Finished in " + format_duration(worker.elapsed_seconds()));
+  worker.finish();
+}
+
+void ask_servers(const Preparation& preparation, RunWriter& writer, const RunObserver& observer) {
+  const std::vector<ServerSweep> sweeps = preparation.server_sweeps(writer.index());
+  std::vector<double> costs;
+  costs.reserve(sweeps.size());
+  for (const ServerSweep& sweep : sweeps)
+    costs.push_back(static_cast<double>(sweep.estimate().tokens));
+  const double total = std::accumulate(costs.begin(), costs.end(), 0.0);
+  if (total == 0) return;
+  announce_endpoints(writer.manifest(), observer.notice);
+  ServerPool pool(writer.manifest().config);
+  Worker worker(writer, observer, Pace(total, /*is_calibrated=*/false));
+  for (size_t i = 0; i < sweeps.size(); ++i) {
+    if (sweeps[i].pending() == 0) continue;
+    worker.run(sweeps[i].planned(), sweeps[i].pending(), costs[i],
+               [&](const std::function<void()>& tell, const RecordSink& done) {
+                 sweeps[i].run(pool, observer.notice, tell, done);
+               });
+  }
+  worker.finish();
+}
+
+// Whatever ends the work, the finished samples are kept.
+RunResult write_run(RunWriter& writer, const fs::path& folder, const std::function<void()>& work) {
+  try {
+    writer.begin();
+    work();
+    return {folder, writer.finish()};
+  } catch (const Error& error) {
+    writer.save_if_possible();
+    if (writer.manifest().config.endpoints.empty()) {
+      throw Error(
+          "{}\nThe finished samples are kept in {}, and the same command resumes from there",
+          error.what(), folder.string());
+    }
+    if (writer.index().size() == 0) throw;
+    throw Error(
+        "{0}\nThe finished samples are kept in {1}, and no failed request was scored.\n"
+        "The same command with --out {1} --allow-mixed resumes from there",
+        error.what(), folder.string());
+  } catch (...) {
+    writer.save_if_possible();
+    throw;
+  }
+}
+
+// Early, so that a folder that is taken or cannot be written costs no download.
+void claim_folder(std::optional<FolderLock>& lock, const Execution& execution) {
+  if (execution.out) {
+    lock.emplace(*execution.out);
+  } else {
+    FolderLock::check_writable(kRunsFolder);
+  }
+}
+
+RunResult run_on_servers(const RunConfig& config, const RunObserver& observer) {
+  std::optional<FolderLock> lock;
+  claim_folder(lock, config.execution);
+  const Preparation preparation(config, observer.notice);
+  const fs::path folder = config.execution.out.value_or(default_folder(preparation.manifest()));
+  if (!lock) lock.emplace(folder);
+  RunWriter writer(folder, preparation.manifest());
+  observer.notice(announcement(writer, folder));
+  return write_run(writer, folder, [&] { ask_servers(preparation, writer, observer); });
+}
+
+RecordIndex stored_records(const Preparation& preparation) {
+  const Manifest& manifest = preparation.manifest();
+  RecordIndex index(manifest);
+  if (const auto& out = manifest.config.execution.out)
+    index.add_journal(*out / kSamplesFile, preparation.outdated_policies());
+  return index;
+}
+
+RunEstimate estimate_on_servers(const RunConfig& config, const Notice& notice) {
+  const Preparation preparation(config, notice);
+  const Manifest& manifest = preparation.manifest();
+  const RecordIndex index = stored_records(preparation);
+  RunEstimate estimate{.model_name = manifest.model.name,
+                       .settings = to_report(manifest).settings,
+                       .uses_servers = true};
+  for (const ServerSweep& sweep : preparation.server_sweeps(index)) {
+    const ServerCost cost = sweep.estimate();
+    estimate.sets.push_back({.set = sweep.planned(),
+                             .samples = sweep.pending(),
+                             .tokens = cost.tokens,
+                             .requests = cost.requests});
+  }
+  return estimate;
 }
 
 }  // namespace
 
 RunResult run_evaluation(RunConfig config, const RunObserver& observer) {
   config = resolve_config(std::move(config));
+  if (!config.endpoints.empty()) return run_on_servers(config, observer);
   const Execution execution = config.execution;
   std::unique_ptr<Backend> backend = make_backend(execution, observer.notice);
   std::optional<FolderLock> lock;
-  if (execution.out) {
-    lock.emplace(*execution.out);
-  } else {
-    FolderLock::check_writable(kRunsFolder);
-  }
+  claim_folder(lock, execution);
   Preparation preparation(config, *backend, observer.notice);
   const ModelWeights weights = preparation.open_weights();
   const fs::path folder = execution.out.value_or(default_folder(preparation.manifest()));
@@ -176,22 +279,14 @@ RunResult run_evaluation(RunConfig config, const RunObserver& observer) {
   observer.notice(announcement(writer, folder));
   std::optional<Engine> engine;
   if (!agenda.sweeps.empty()) engine.emplace(preparation.model(), weights, std::move(backend));
-  try {
-    writer.begin();
+  return write_run(writer, folder, [&] {
     if (engine) work_through(agenda, *engine, memory, writer, observer);
-    return {folder, writer.finish()};
-  } catch (const Error& error) {
-    writer.save_if_possible();
-    throw Error("{}\nThe finished samples are kept in {}, and the same command resumes from there",
-                error.what(), folder.string());
-  } catch (...) {
-    writer.save_if_possible();
-    throw;
-  }
+  });
 }
 
 RunEstimate estimate_evaluation(RunConfig config, const Notice& notice) {
   config = resolve_config(std::move(config));
+  if (!config.endpoints.empty()) return estimate_on_servers(config, notice);
   const Execution execution = config.execution;
   const std::unique_ptr<Backend> backend = make_backend(execution, notice);
   Preparation preparation(std::move(config), *backend, notice);
@@ -199,9 +294,7 @@ RunEstimate estimate_evaluation(RunConfig config, const Notice& notice) {
                                                    ? weight_bytes(preparation.open_weights())
                                                    : estimate_weight_bytes(preparation.model()));
   const Manifest& manifest = preparation.manifest();
-  RecordIndex index(manifest);
-  if (execution.out)
-    index.add_journal(*execution.out / kSamplesFile, preparation.outdated_policies());
+  const RecordIndex index = stored_records(preparation);
 
   RunEstimate estimate{.model_name = manifest.model.name,
                        .settings = to_report(manifest).settings,

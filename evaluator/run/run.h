@@ -32,7 +32,7 @@ struct RunResult {
 };
 
 // Resumes or extends the run that `out` holds. Without `out`, the folder is one under runs/ that is
-// named after the settings, the model and the build.
+// named after the settings, the model and the build; with endpoints, it is a new one each time.
 RunResult run_evaluation(RunConfig config, const RunObserver& observer = {});
 
 struct SetEstimate {
@@ -42,6 +42,7 @@ struct SetEstimate {
   double seconds = 0;
   int64_t memory_bytes = 0;        // With all of a sample's cells at once, weights included.
   int64_t least_memory_bytes = 0;  // With one cell at a time.
+  int64_t requests = 0;            // To all endpoints.
 };
 
 struct RunEstimate {
@@ -51,9 +52,10 @@ struct RunEstimate {
   std::vector<InapplicableCell> not_applicable;
   int64_t weight_bytes = 0;
   int64_t memory_limit_bytes = 0;
+  bool uses_servers = false;  // Then time and memory are not known.
 };
 
-// Makes the run's checks, but writes nothing and downloads no weights.
+// Makes the run's checks, but writes nothing, downloads no weights and asks no endpoint.
 RunEstimate estimate_evaluation(RunConfig config, const Notice& notice);
 
 }  // namespace kvstress

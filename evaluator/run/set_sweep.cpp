@@ -84,6 +84,47 @@ std::string decode_reply(const Tokenizer& tokenizer, std::span<const int> ids,
   return tokenizer.decode(ids.first(ids.size() - (stopped ? 1 : 0)));
 }
 
+std::vector<int> pending_samples(const PlannedSet& set, const RecordIndex& index, Shard shard) {
+  std::vector<int> pending;
+  for (int sample = shard.index; sample < set.samples; sample += shard.count) {
+    const auto is_done = [&](const CellKey& cell) { return index.has(cell, sample); };
+    if (!std::all_of(set.cells.begin(), set.cells.end(), is_done)) pending.push_back(sample);
+  }
+  return pending;
+}
+
+std::vector<int> samples_to_estimate(const std::vector<int>& pending) {
+  std::vector<int> chosen(std::min(pending.size(), kSamplesEstimated));
+  for (size_t i = 0; i < chosen.size(); ++i)
+    chosen[i] = pending[i * pending.size() / chosen.size()];
+  return chosen;
+}
+
+SampleRecord unanswered_record(int index, const Sample& sample) {
+  std::vector<std::string> expected = sample.text.earlier_answers;
+  expected.insert(expected.end(), sample.text.answers.begin(), sample.text.answers.end());
+  return {.sample = index,
+          .item = sample.item,
+          .shots = sample.shots,
+          .depth = sample.depth(),
+          .prompt_sha256 = prompt_digest(sample),
+          .prompt_tokens = prompt_tokens(sample),
+          .expected = expected,
+          .warnings = sample.warnings};
+}
+
+void add_responses(SampleRecord& record, const WorkSet& set, const Sample& sample,
+                   std::span<const Response> responses) {
+  for (const Response& response : responses) {
+    if (set.task->kind() != RequestKind::kGenerate) break;
+    for (const std::string& reply : response.earlier) add_reply(record, reply);
+    add_reply(record, response.text);
+  }
+  for (const Score& score : set.samples->score(sample, responses)) {
+    record.scores.push_back({score.metric, score.value, score.weight});
+  }
+}
+
 SetSweep::SetSweep(const WorkSet& set, const PlannedSet& planned, const Workload& workload,
                    const RecordIndex& index, const RunConfig& config)
     : set_(set),
@@ -91,15 +132,8 @@ SetSweep::SetSweep(const WorkSet& set, const PlannedSet& planned, const Workload
       format_(workload.format()),
       index_(index),
       compressions_(compressions_of(planned)),
-      facts_(format_, workload.filler(), wants_of(compressions_), config.seed) {
-  const Shard shard = config.shard;
-  for (int sample = shard.index; sample < planned.samples; sample += shard.count) {
-    const auto is_done = [&](const CellKey& cell) { return index.has(cell, sample); };
-    if (!std::all_of(planned.cells.begin(), planned.cells.end(), is_done)) {
-      pending_.push_back(sample);
-    }
-  }
-}
+      facts_(format_, workload.filler(), wants_of(compressions_), config.seed),
+      pending_(pending_samples(planned, index, config.shard)) {}
 
 std::vector<Prompt> SetSweep::prompts_of(int index, const Sample& sample) const {
   std::vector<int> cells;
@@ -155,17 +189,7 @@ Response SetSweep::response_of(const Sample& sample, const Outcome& outcome) con
 
 std::vector<SampleRecord> SetSweep::records_of(int index, const Sample& sample,
                                                const Outcomes& outcomes) const {
-  std::vector<std::string> expected = sample.text.earlier_answers;
-  expected.insert(expected.end(), sample.text.answers.begin(), sample.text.answers.end());
-  const SampleRecord shared{.sample = index,
-                            .item = sample.item,
-                            .shots = sample.shots,
-                            .depth = sample.depth(),
-                            .prompt_sha256 = prompt_digest(sample),
-                            .prompt_tokens = prompt_tokens(sample),
-                            .expected = expected,
-                            .warnings = sample.warnings};
-  std::vector<SampleRecord> records(outcomes[0].size(), shared);
+  std::vector<SampleRecord> records(outcomes[0].size(), unanswered_record(index, sample));
   for (size_t position = 0; position < records.size(); ++position) {
     SampleRecord& record = records[position];
     const int cell = outcomes[0][position].cell;
@@ -176,28 +200,22 @@ std::vector<SampleRecord> SetSweep::records_of(int index, const Sample& sample,
     for (const std::vector<Outcome>& request : outcomes) {
       add_outcome(record, request[position]);
       responses.push_back(response_of(sample, request[position]));
-      if (set_.task->kind() != RequestKind::kGenerate) continue;
-      for (const std::string& reply : responses.back().earlier) add_reply(record, reply);
-      add_reply(record, responses.back().text);
     }
     record.cache->number_type = compressions_[cell].policy->kv();
     if (compressions_[cell].policy->wants().answers && !has_needle(format_.tokenizer(), sample)) {
       record.warnings.emplace_back(
           "the context does not hold the answer, so the oracle marked nothing");
     }
-    for (const Score& score : set_.samples->score(sample, responses)) {
-      record.scores.push_back({score.metric, score.value, score.weight});
-    }
+    add_responses(record, set_, sample, responses);
   }
   return records;
 }
 
 SweepEstimate SetSweep::estimate(const ModelConfig& model) const {
   SweepEstimate total;
-  const size_t count = std::min(pending_.size(), kSamplesEstimated);
-  if (count == 0) return total;
-  for (size_t i = 0; i < count; ++i) {
-    const int index = pending_[i * pending_.size() / count];
+  const std::vector<int> chosen = samples_to_estimate(pending_);
+  if (chosen.empty()) return total;
+  for (const int index : chosen) {
     for (const Prompt& prompt : prompts_of(index, set_.samples->sample(index))) {
       const SweepEstimate one = estimate_sweep(model, compressions_, prompt);
       total.cache_bytes = std::max(total.cache_bytes, one.cache_bytes);
@@ -207,7 +225,7 @@ SweepEstimate SetSweep::estimate(const ModelConfig& model) const {
       total.bytes_read += one.bytes_read;
     }
   }
-  const double scale = static_cast<double>(pending_.size()) / static_cast<double>(count);
+  const double scale = static_cast<double>(pending_.size()) / static_cast<double>(chosen.size());
   total.tokens = static_cast<int64_t>(static_cast<double>(total.tokens) * scale);
   total.flops *= scale;
   total.bytes_read *= scale;
@@ -234,8 +252,7 @@ std::vector<SetSweep::RerunResult> SetSweep::rerun(Engine& engine, const SweepOp
   return results;
 }
 
-void SetSweep::run(Engine& engine, const SweepOptions& options,
-                   const std::function<void(std::span<const SampleRecord>)>& done) const {
+void SetSweep::run(Engine& engine, const SweepOptions& options, const RecordSink& done) const {
   struct InFlight {
     int index;
     Sample sample;

@@ -18,6 +18,19 @@ int prompt_tokens(const Sample& sample);
 std::string decode_reply(const Tokenizer& tokenizer, std::span<const int> ids,
                          const std::vector<int>& stop_ids);
 
+// The shard's samples that lack a record in some cell.
+std::vector<int> pending_samples(const PlannedSet& set, const RecordIndex& index, Shard shard);
+// A few of them, evenly spread.
+std::vector<int> samples_to_estimate(const std::vector<int>& pending);
+// What the records of all the sample's cells share.
+SampleRecord unanswered_record(int index, const Sample& sample);
+// Adds the output and the scores. There is a response for each request.
+void add_responses(SampleRecord& record, const WorkSet& set, const Sample& sample,
+                   std::span<const Response> responses);
+
+// Takes the records of one sample.
+using RecordSink = std::function<void(std::span<const SampleRecord>)>;
+
 class SetSweep {
  public:
   // The work is whatever `index` lacks now of the shard's samples. All must outlive this.
@@ -31,8 +44,7 @@ class SetSweep {
   SweepEstimate estimate(const ModelConfig& model) const;
 
   // `done` gets each sample's records, in the order of the samples.
-  void run(Engine& engine, const SweepOptions& options,
-           const std::function<void(std::span<const SampleRecord>)>& done) const;
+  void run(Engine& engine, const SweepOptions& options, const RecordSink& done) const;
 
   // One of the set's cells, under an inspection. A cell may be given several times.
   struct Rerun {

@@ -119,6 +119,13 @@ void Workload::prepare(PromptFormat format, int window) {
   }
 }
 
+void Workload::prepare_without_engine(ModelSource& source, const Notice& notice) {
+  PromptFormat format = open_prompt_format(source, config_.chat, config_.thinking);
+  const std::optional<int> window = load_max_positions(source.with_tokenizer());
+  if (!window) notice("The model's config states no window, so lengths are not checked against it");
+  prepare(std::move(format), window.value_or(kMaxLength));
+}
+
 void Workload::add_set(size_t grid, const std::string& spec, const TaskSetup& setup) {
   const Task& task = *tasks_.at(spec);
   WorkSet set{task_label(spec), setup.length, &task, task.prepare(setup), {grid}};

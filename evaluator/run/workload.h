@@ -10,6 +10,8 @@
 
 namespace kvstress {
 
+class ModelSource;
+
 struct WorkSet {
   std::string name;  // The task's spec without `samples`, so that more samples extend its cells.
   std::optional<int> length;
@@ -36,6 +38,8 @@ class Workload {
 
   // Reads or downloads the data, and refuses a length that does not suit the task or the window.
   void prepare(PromptFormat format, int window);
+  // The same for a model of any architecture, of which only the tokenizer and the window are read.
+  void prepare_without_engine(ModelSource& source, const Notice& notice);
 
   const PromptFormat& format() const { return *format_; }
   FillerSource& filler() const { return filler_; }

@@ -37,6 +37,7 @@ std::vector<WeightedValue> scores_by_metric(const SampleRecord& record,
 
 void Tally::add(const SampleRecord& record, const TaskDescription& task) {
   Row row{.prompt = Rng(0).derive(record.prompt_sha256).next(),
+          .output = Rng(0).derive(record.output.value_or("")).next(),
           .depth = record.depth,
           .scores = scores_by_metric(record, task)};
   if (const std::optional<CacheUse>& use = record.cache) {
@@ -66,6 +67,7 @@ void Tally::add_counts(const SampleRecord& record) {
   if (record.budget_entries) budget_entries_.push_back(*record.budget_entries);
   only_protected_ += record.protection_fills_budget;
   hit_cap_ += record.hit_cap;
+  from_server_ |= record.from_server;
   for (const std::string& phrase : record.warnings) ++phrases_[phrase];
 }
 
@@ -179,6 +181,10 @@ std::vector<CellWarning> Tally::warnings(const CellKey& key) const {
   if (key.is_upper_bound()) {
     all.push_back({"upper-bound", "an upper bound, not a method: it is told where the answer is"});
   }
+  if (from_server_) {
+    all.push_back({"unverified",
+                   "compression is unverified: a server answered, and its cache cannot be seen"});
+  }
   if (largest_.declared) all.push_back({"declared-memory", "memory is declared, not measured"});
   return all;
 }
@@ -198,6 +204,14 @@ Cell Tally::summarise(const CellKey& key, const TaskDescription& task, const Tal
   }
   cell.by_depth = summarise_depths(task.metrics[0].kind);
   cell.warnings = warnings(key);
+  const auto is_same = [](const RowPair& pair) {
+    return pair.row->output == pair.reference->output;
+  };
+  if (from_server_ && !pairs.empty() && std::all_of(pairs.begin(), pairs.end(), is_same)) {
+    cell.warnings.push_back(
+        {"identical-outputs",
+         "every output is identical to `full`'s: check that this server compresses its cache"});
+  }
   cell.generation = replies_.summarise(full == nullptr ? nullptr : &full->replies_);
   needles_.summarise(full == nullptr ? nullptr : &full->needles_, cell);
   return cell;

@@ -27,6 +27,7 @@ class Tally {
   };
   struct Row {
     uint64_t prompt = 0;  // Stands for the digest, in an eighth of the room.
+    uint64_t output = 0;  // And this for the text.
     std::optional<double> depth;
     Bytes bytes;
     std::vector<WeightedValue> scores;  // One per metric of the task. A weight of 0 means none.
@@ -58,6 +59,7 @@ class Tally {
   int nothing_quantised_ = 0;
   int only_protected_ = 0;
   int hit_cap_ = 0;
+  bool from_server_ = false;
   std::map<std::string, int> phrases_;
   ReplyTally replies_;
   NeedleTally needles_;

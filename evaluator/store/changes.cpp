@@ -50,6 +50,24 @@ void compare_tasks(Changes& changes, const TaskDescription& before, const TaskDe
           with_digest(now.data_source, now.data_digest));
 }
 
+void compare_endpoints(Changes& changes, const RunConfig& before, const RunConfig& now) {
+  const auto model = [](const Endpoint& one) {
+    return one.model.empty() ? "the default" : one.model;
+  };
+  for (const Endpoint& endpoint : now.endpoints) {
+    const Endpoint* old = find_endpoint(before.endpoints, endpoint.name);
+    if (old == nullptr) continue;
+    const std::string of = " of endpoint " + endpoint.name;
+    compare(changes, "model" + of, model(*old), model(endpoint));
+    compare(changes, "api" + of, to_string(old->api), to_string(endpoint.api));
+    compare(changes, "extras" + of, old->extras ? "on" : "off", endpoint.extras ? "on" : "off");
+    for (const Endpoint& other : before.endpoints) {
+      const bool is_swapped = other.url == endpoint.url && other.model == endpoint.model;
+      if (is_swapped) compare(changes, "the name of " + endpoint.url, other.name, endpoint.name);
+    }
+  }
+}
+
 }  // namespace
 
 Changes changed_settings(const RunConfig& before, const RunConfig& now) {
@@ -61,6 +79,7 @@ Changes changed_settings(const RunConfig& before, const RunConfig& now) {
   compare(changes, "chat", before.chat, now.chat);
   compare(changes, "thinking", before.thinking ? "on" : "off", now.thinking ? "on" : "off");
   compare(changes, "fewshot", shots(before), shots(now));
+  compare_endpoints(changes, before, now);
   return changes;
 }
 
@@ -84,7 +103,12 @@ Changes changed_origins(const Manifest& before, const Manifest& now) {
     for (const Origin& origin : now.origins) {
       compare(changes, "build", old_origin.build, origin.build);
       compare(changes, "device", old_origin.device, origin.device);
-      if (old_origin.device == origin.device) {
+      if (old_origin.device != origin.device) continue;
+      if (old_origin.asked_at != origin.asked_at) {
+        add_new(changes,
+                std::string(
+                    "server: it answered at another time, and nothing shows that it is unchanged"));
+      } else {
         compare(changes, origin.device == "cpu" ? "SIMD target" : "GPU or precision",
                 old_origin.simd, origin.simd);
       }
@@ -100,6 +124,16 @@ std::vector<std::string> rewritten_policies(const Manifest& before, const Manife
     if (found != now.policy_sources.end() && found->second != digest) specs.push_back(spec);
   }
   return specs;
+}
+
+Changes changed_addresses(const RunConfig& before, const RunConfig& now) {
+  Changes changes;
+  for (const Endpoint& endpoint : now.endpoints) {
+    const Endpoint* old = find_endpoint(before.endpoints, endpoint.name);
+    if (old == nullptr) continue;
+    compare(changes, "URL of endpoint " + endpoint.name, old->url, endpoint.url);
+  }
+  return changes;
 }
 
 std::string list_changes(const Changes& changes) {

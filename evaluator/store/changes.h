@@ -12,11 +12,13 @@ using Changes = std::vector<std::string>;
 Changes changed_settings(const RunConfig& before, const RunConfig& now);
 // The settings, the model and the data. A digest that either side lacks is not compared.
 Changes changed_inputs(const Manifest& before, const Manifest& now);
-// The build, the SIMD target and the device.
+// The build, the SIMD target and the device, and any server's answers of another time.
 Changes changed_origins(const Manifest& before, const Manifest& now);
 
 // The specs of Python policies that both have, with different code.
 std::vector<std::string> rewritten_policies(const Manifest& before, const Manifest& now);
+// The addresses of the endpoints that both have. Shards may differ in these, but not one run.
+Changes changed_addresses(const RunConfig& before, const RunConfig& now);
 
 // One indented line each, after a line end.
 std::string list_changes(const Changes& changes);

@@ -11,6 +11,9 @@ namespace {
 
 constexpr int kMaxThreads = 4096;
 constexpr int kMaxShots = 10'000;
+constexpr int kMaxConcurrency = 256;
+constexpr int kMaxRetries = 1000;
+constexpr double kMaxTimeoutSeconds = 86'400;
 
 // What was typed for one setting.
 struct Typed {
@@ -23,6 +26,12 @@ struct Typed {
   }
   int whole(int min, int max) const {
     return static_cast<int>(parse_whole_setting(what, text(), min, max));
+  }
+  double seconds(double max) const {
+    const double value = parse_real(trim(text())).value_or(0);
+    if (value > 0 && value <= max) return value;
+    throw Error("{} must be a number of seconds, above 0 and up to {:g}, not \"{}\"", what, max,
+                text());
   }
   bool is_on() const {
     if (values.size() == 1 && values[0].empty()) return true;
@@ -91,6 +100,12 @@ constexpr Setting kSettings[] = {
      [](RunConfig& c, Typed t) {
        c.execution.memory_limit_bytes = parse_size_setting(t.what, t.text());
      }},
+    {"endpoint", [](RunConfig& c, Typed t) { c.endpoints = parse_endpoints(t.values, t.what); }},
+    {"concurrency",
+     [](RunConfig& c, Typed t) { c.execution.concurrency = t.whole(1, kMaxConcurrency); }},
+    {"timeout",
+     [](RunConfig& c, Typed t) { c.execution.timeout_seconds = t.seconds(kMaxTimeoutSeconds); }},
+    {"retries", [](RunConfig& c, Typed t) { c.execution.retries = t.whole(0, kMaxRetries); }},
     {"allow-mixed", [](RunConfig& c, Typed t) { c.execution.allow_mixed = t.is_on(); }},
     {"out", [](RunConfig& c, Typed t) { c.execution.out = t.text(); }},
 };
@@ -106,7 +121,9 @@ std::vector<std::string> setting_names() {
 void apply_setting(RunConfig& config, std::string_view name, std::span<const std::string> values,
                    std::string_view what) {
   for (const Setting& setting : kSettings) {
-    if (setting.name == name) return setting.apply(config, {values, what});
+    if (setting.name != name) continue;
+    setting.apply(config, {values, what});
+    return add_new(config.given, std::string(name));
   }
   const std::vector<std::string> names = setting_names();
   throw Error("{} is not a setting{}\nThe settings are: {}", what, suggest(name, names),

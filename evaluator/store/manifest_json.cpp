@@ -37,10 +37,16 @@ void apply_settings(RunConfig& config, const Json& object, std::string_view sour
 RunConfig config_from_json(const Json& object, std::string_view source) {
   RunConfig config;
   apply_settings(config, object, source);
+  const auto grid_of = [&](const RunConfig& part) {
+    const Grid& grid = part.grids[0];
+    const bool is_served = !config.endpoints.empty() && !holds(part.given, "policies");
+    return is_served ? Grid{grid.tasks, grid.lengths, {}, {}, {}, grid.samples} : grid;
+  };
+  config.grids[0] = grid_of(config);
   for (const Json& extension : object.value("extensions", Json::array())) {
     RunConfig extended;
     apply_settings(extended, extension, source);
-    config.grids.push_back(extended.grids[0]);
+    config.grids.push_back(grid_of(extended));
   }
   return config;
 }
@@ -48,10 +54,11 @@ RunConfig config_from_json(const Json& object, std::string_view source) {
 void write_grid(Json& object, const Grid& grid) {
   object["tasks"] = grid.tasks;
   object["lengths"] = grid.lengths;
-  object["policies"] = grid.policies;
-  object["budgets"] = grid.budgets;
-  Json& regimes = object["regimes"];
-  for (const Regime regime : grid.regimes) regimes.push_back(to_string(regime));
+  if (!grid.policies.empty()) {
+    object["policies"] = grid.policies;
+    object["budgets"] = grid.budgets;
+    for (const Regime regime : grid.regimes) object["regimes"].push_back(to_string(regime));
+  }
   object["samples"] = or_null(grid.samples);
 }
 
@@ -63,6 +70,7 @@ Json config_to_json(const RunConfig& config) {
   for (size_t i = 1; i < config.grids.size(); ++i) {
     write_grid(object["extensions"][i - 1], config.grids[i]);
   }
+  for (const Endpoint& endpoint : config.endpoints) object["endpoint"].push_back(endpoint.text());
   object["seed"] = config.seed;
   object["filler"] = config.filler;
   object["data_dir"] = config.data_dir ? Json(config.data_dir->string()) : Json();
@@ -133,11 +141,12 @@ void write_origin(Json& object, const Origin& origin) {
   object["build"] = origin.build;
   object["device"] = origin.device;
   object["simd"] = origin.simd;
+  if (!origin.asked_at.empty()) object["asked_at"] = origin.asked_at;
 }
 
 Origin origin_from_json(const Json& object) {
   return {object.at("build").get<std::string>(), object.at("device").get<std::string>(),
-          object.at("simd").get<std::string>()};
+          object.at("simd").get<std::string>(), object.value("asked_at", "")};
 }
 
 Json environment_to_json(const Manifest& manifest) {
@@ -172,6 +181,10 @@ std::vector<ShownSetting> shown_settings(const Manifest& manifest) {
     add_new(devices, origin.device + (origin.simd.empty() ? "" : " (" + origin.simd + ")"));
   }
   shown.push_back({"device", join(devices, " and ")});
+  for (const Endpoint& endpoint : manifest.config.endpoints) {
+    const std::string model = endpoint.model.empty() ? "" : " (" + endpoint.model + ")";
+    shown.push_back({"endpoint " + endpoint.name, endpoint.url + model});
+  }
   return shown;
 }
 
@@ -188,6 +201,8 @@ RunConfig read_run_config(const std::filesystem::path& path) {
   }
   RunConfig config = config_from_json(object, file.string());
   if (is_report) locate_stored_paths(config, file);
+  // A report lists every setting, asked for or not. So its samples can be put to servers.
+  if (is_report && config.endpoints.empty()) config.given.clear();
   return config;
 }
 

@@ -56,6 +56,13 @@ void absorb(Manifest& merged, const Manifest& other) {
   RunConfig& config = merged.config;
   for (const Grid& grid : other.config.grids) add_grid(config.grids, grid);
   config.beyond_window |= other.config.beyond_window;
+  for (const std::string& change : changed_addresses(config, other.config)) {
+    add_new(merged.warnings, fmt::format("A merged part has another {}.", change));
+  }
+  for (const Endpoint& endpoint : other.config.endpoints) {
+    if (find_endpoint(config.endpoints, endpoint.name) == nullptr)
+      config.endpoints.push_back(endpoint);
+  }
   // A part that has no use for filler or data says nothing about them.
   if (!config.data_dir) config.data_dir = other.config.data_dir;
   if (config.filler == RunConfig().filler) config.filler = other.config.filler;

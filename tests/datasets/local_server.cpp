@@ -48,9 +48,13 @@ LocalServer::LocalServer(Handler handler)
   }
   port_ = ntohs(address.sin_port);
   thread_ = std::thread([this] {
-    for (int connection = 0; (connection = accept(socket_, nullptr, nullptr)) >= 0;) {
-      serve(connection);
-      close(connection);
+    std::vector<std::jthread> serving;
+    for (int connection = 0;
+         (connection = accept4(socket_, nullptr, nullptr, SOCK_CLOEXEC)) >= 0;) {
+      serving.emplace_back([this, connection] {
+        serve(connection);
+        close(connection);
+      });
     }
   });
 }
@@ -78,20 +82,40 @@ size_t LocalServer::count(std::string_view method) const {
   return found;
 }
 
+int LocalServer::most_waiting() const {
+  const std::lock_guard lock(mutex_);
+  return most_waiting_;
+}
+
 void LocalServer::serve(int connection) {
   std::string text;
   std::array<char, 4096> piece;
-  while (!text.ends_with("\r\n\r\n")) {
+  const auto receive = [&] {
     const ssize_t count = recv(connection, piece.data(), piece.size(), 0);
-    if (count <= 0) return;
-    text.append(piece.data(), count);
+    if (count > 0) text.append(piece.data(), count);
+    return count > 0;
+  };
+  constexpr std::string_view kBlankLine = "\r\n\r\n";
+  while (text.find(kBlankLine) == std::string::npos) {
+    if (!receive()) return;
   }
-  const Request request = parse_request(text);
+  const size_t head = text.find(kBlankLine) + kBlankLine.size();
+  Request request = parse_request(text.substr(0, head));
+  while (text.size() < head + parse_integer(request.header("content-length")).value_or(0)) {
+    if (!receive()) return;
+  }
+  request.body = text.substr(head);
   Response response;
   {
     const std::lock_guard lock(mutex_);
     requests_.push_back(request);
     response = handler_(request);
+    most_waiting_ = std::max(most_waiting_, ++waiting_);
+  }
+  std::this_thread::sleep_for(std::chrono::milliseconds(response.delay_ms));
+  {
+    const std::lock_guard lock(mutex_);
+    --waiting_;
   }
   if (response.announce_length) {
     response.headers["Content-Length"] = std::to_string(response.body.size());

@@ -19,6 +19,7 @@ struct Request {
   std::string path;  // As sent, without the query.
   std::map<std::string, std::string> query;
   std::map<std::string, std::string> headers;  // Names in lower case.
+  std::string body;
 
   std::string header(const std::string& name) const;
 };
@@ -30,11 +31,12 @@ struct Response {
   std::optional<size_t> cut_after;  // Sends only this much of the body.
   bool stall = false;               // Then stays silent until the client leaves.
   bool announce_length = true;
+  int delay_ms = 0;  // Before anything is sent. Other requests are served meanwhile.
 };
 
 using Handler = std::function<Response(const Request&)>;
 
-// Serves one connection at a time, and one request on each.
+// Serves one request on each connection. The handler is called for one at a time.
 class LocalServer {
  public:
   explicit LocalServer(Handler handler);
@@ -43,6 +45,8 @@ class LocalServer {
   std::string url() const;
   std::vector<Request> requests() const;
   size_t count(std::string_view method) const;
+  // The most requests that have waited for their replies at one time.
+  int most_waiting() const;
   // Afterwards the port refuses connections.
   void stop();
 
@@ -54,6 +58,8 @@ class LocalServer {
   int port_ = 0;
   mutable std::mutex mutex_;
   std::vector<Request> requests_;
+  int waiting_ = 0;
+  int most_waiting_ = 0;
   std::thread thread_;
 };
 

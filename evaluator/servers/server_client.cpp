@@ -1,0 +1,77 @@
+#include "evaluator/servers/server_client.h"
+
+#include "common/error.h"
+#include "common/text.h"
+
+namespace kvstress {
+
+ServerReply ServerClient::ask(const ServerQuery& query, std::string_view place) {
+  const Endpoint& endpoint = access_.endpoint;
+  const std::string url = route_url(endpoint);
+  Retries retries(http_, fmt::format("endpoint {}, {}", endpoint.name, place));
+  HttpReply reply = send(url, query.body);
+  while (retries.wait_after(reply)) reply = send(url, query.body);
+  try {
+    if (!reply.ok()) throw Error("{}", explain(reply));
+    return read_server_reply(reply.body, query, endpoint, access_.key);
+  } catch (const Error& error) {
+    throw Error("endpoint {} ({}), {}: {}", endpoint.name, url, place, error.what());
+  }
+}
+
+HttpReply ServerClient::send(const std::string& url, const std::string& body) {
+  // A redirect would take the prompt and the key to where the user did not send them.
+  HttpRequest request{.url = url,
+                      .json = body,
+                      .follows_redirects = false,
+                      .max_body_bytes = kMaxServerReplyBytes,
+                      .deadline_seconds = access_.timeout_seconds,
+                      .is_cancelled = access_.is_cancelled};
+  const ApiKey& key = access_.key;
+  if (!key.empty()) request.headers.push_back(key.header());
+  HttpReply reply = http_.send(request);
+  if (reply.ok()) return reply;
+  // All that a message may quote.
+  reply.body = key.hide_in_message(error_message_in(reply.body));
+  reply.cause = key.hide_in_message(reply.cause);
+  reply.headers.erase("x-error-message");
+  reply.headers.erase("x-error-code");
+  return reply;
+}
+
+std::string ServerClient::explain(const HttpReply& reply) {
+  const Endpoint& endpoint = access_.endpoint;
+  const ApiKey& key = access_.key;
+  const std::string words = reply.describe();
+  if (reply.fault == HttpReply::Fault::kBroken && reply.timed_out) {
+    return words + "\nRaise --timeout, or lower --concurrency";
+  }
+  if (reply.fault != HttpReply::Fault::kNone) return words;
+  if (!reply.redirect.empty()) {
+    return fmt::format("HTTP {}, a redirect, which is not followed; give the final address",
+                       reply.status);
+  }
+  if (reply.status == 401 || reply.status == 403) {
+    return words + (key.empty() ? "\nNo key was sent; put it in KVSTRESS_API_KEY"
+                                : "\nThe key came from " + key.variable());
+  }
+  if (reply.status == 404 || reply.status == 405) {
+    const HttpReply listing = send(endpoint.url + "/models", "");
+    const std::string models = listing.ok() ? join(models_in(listing.body), ", ") : "";
+    if (models.empty()) return words + "\nCheck the URL, which usually ends in /v1";
+    return fmt::format(
+        "{}\nIt serves: {}. Name one as in --endpoint {}:model=NAME=URL{}", words,
+        server_text(key.hide_in_message(models)), endpoint.name,
+        endpoint.api == ServerApi::kChat ? "" : ". If it has only the chat route, add :api=chat");
+  }
+  if (reply.status != 400 && reply.status != 422) return words;
+  const std::string lower = ascii_lower(words);
+  if (lower.find("context") != std::string::npos || lower.find("too long") != std::string::npos) {
+    return words + "\nGive the server a longer context, or use shorter --lengths";
+  }
+  return words +
+         "\nA server that takes no token ids needs the endpoint's key api=text or api=chat, and "
+         "one that takes only OpenAI's fields needs extras=off";
+}
+
+}  // namespace kvstress

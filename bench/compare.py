@@ -13,6 +13,7 @@ from typing import Any
 
 import peers
 from huggingface_hub import snapshot_download
+from write_gguf import write_f16_gguf
 
 BUILD = Path(__file__).resolve().parent.parent / "build"
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
@@ -98,7 +99,7 @@ class Comparison:
     def decode(self) -> Iterator[Result]:
         with tempfile.TemporaryDirectory() as scratch:
             gguf = Path(scratch) / "model.gguf"
-            peers.write_f16_gguf(self.folder, gguf)
+            write_f16_gguf(self.folder, gguf)
             variants = [
                 peers.LlamaCpp(gguf, self.args.threads, flash_attention, PROMPT_TOKENS)
                 for flash_attention in (False, True)

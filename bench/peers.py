@@ -1,6 +1,5 @@
 """The peers' side of the benchmark. Each is used as its documentation advises, at its fastest."""
 
-import json
 import statistics
 import time
 from collections.abc import Callable
@@ -63,32 +62,6 @@ class Torch:
             seconds_of(pipeline.forward, sample, press=press, max_new_tokens=new_tokens)
             for press in [None, *presses]
         )
-
-
-def write_f16_gguf(folder: Path, path: Path) -> None:
-    """A Llama's weights for llama.cpp. They are only timed, so rotary pairs are not reordered."""
-    import gguf
-    from safetensors.torch import load_file
-
-    config = json.loads((folder / "config.json").read_text())
-    writer = gguf.GGUFWriter(path, "llama")
-    writer.add_context_length(config["max_position_embeddings"])
-    writer.add_embedding_length(config["hidden_size"])
-    writer.add_block_count(config["num_hidden_layers"])
-    writer.add_feed_forward_length(config["intermediate_size"])
-    writer.add_head_count(config["num_attention_heads"])
-    writer.add_head_count_kv(config["num_key_value_heads"])
-    writer.add_layer_norm_rms_eps(config["rms_norm_eps"])
-    writer.add_vocab_size(config["vocab_size"])
-    writer.add_tokenizer_model("none")
-    names = gguf.get_tensor_name_map(gguf.MODEL_ARCH.LLAMA, config["num_hidden_layers"])
-    for name, tensor in load_file(folder / "model.safetensors").items():
-        stored = tensor.float() if tensor.dim() == 1 else tensor.half()
-        writer.add_tensor(names.get_name(name, try_suffixes=(".weight",)), stored.numpy())
-    writer.write_header_to_file()
-    writer.write_kv_data_to_file()
-    writer.write_tensors_to_file()
-    writer.close()
 
 
 class LlamaCpp:

@@ -100,6 +100,7 @@ void set_url(Endpoint& endpoint, std::string url, bool has_api, std::string_view
     throw Error("{}: the URL names another route than api={} takes", where,
                 to_string(endpoint.api));
   }
+  while (path.ends_with('/')) path.pop_back();
   endpoint.url = ascii_lower(url) + path;
 }
 

@@ -229,7 +229,8 @@ TEST_CASE("the key is never stored or printed, wherever a server puts it") {
   };
   const Launch launch{.environment = {{"KVSTRESS_API_KEY", key}}};
   const auto check_hidden = [&](const std::string& text) {
-    for (size_t at = 0; at + 8 <= key.size(); ++at) CHECK_FALSE(contains(text, key.substr(at, 8)));
+    for (size_t at = 0; at + 8 <= key.size(); ++at)
+      CHECK(text.find(key.substr(at, 8)) == std::string::npos);
   };
   for (const FakeServer::Fault& echo : echoes) {
     const Workspace here;
@@ -241,7 +242,8 @@ TEST_CASE("the key is never stored or printed, wherever a server puts it") {
     std::string all = exit.out + exit.err;
     for (const auto& [name, content] : here.snapshot("a")) all += content;
     check_hidden(all);
-    CHECK((contains(all, "***") || contains(all, "a redirect, which is not followed")));
+    CHECK((all.find("***") != std::string::npos ||
+           contains(all, "a redirect, which is not followed")));
   }
   CHECK(third_party.http.requests().empty());
 

@@ -60,8 +60,9 @@ std::string run_on(const FakeServer& full, const FakeServer& q4, std::string_vie
 }
 
 bool has_warning(const Cell& cell, std::string_view part) {
-  return std::any_of(cell.warnings.begin(), cell.warnings.end(),
-                     [&](const CellWarning& warning) { return contains(warning.text, part); });
+  return std::any_of(cell.warnings.begin(), cell.warnings.end(), [&](const CellWarning& warning) {
+    return warning.text.find(part) != std::string::npos;
+  });
 }
 
 }  // namespace kvstress::test

@@ -43,11 +43,15 @@ TEST_CASE("two servers get a local run's samples, and the gate judges them") {
   CHECK_FALSE(has_warning(cell, "identical"));
   CHECK(here.run("gate a --max-drop 0.4 --observed").code == 1);
   CHECK(here.run("gate a --max-drop 0.6 --observed").code == 0);
-  for (const std::string format : {"table", "markdown", "csv", "latex", "svg", "html", "lm-eval"}) {
+  for (const std::string format : {"table", "markdown", "csv", "latex", "html", "lm-eval"}) {
     INFO(format);
     CHECK(contains(here.succeed("report a --format " + format), "unverified"));
   }
   CHECK(contains(here.run("gate a --max-drop 0.4").out, "unverified"));
+  const LocalServer vague(always("12345"));
+  here.succeed("run --model tiny --tasks passkey --lengths 400 --out depths --endpoint full=" +
+               vague.url());
+  CHECK(contains(here.succeed("report depths --format svg"), "unverified"));
 
   here.succeed("run --config a/report.json --out again");
   CHECK(here.records("again") == here.records("a"));
@@ -107,8 +111,9 @@ TEST_CASE("a server's ids and cap are recorded, and replies are cut at the task'
   }
   here.write("data/gsm8k/test.jsonl", R"({"question": "2+2?", "answer": "#### 4"})");
   const LocalServer rambler(always(" #### 4\nQuestion: 3+3? #### 6"));
-  here.succeed("run --model tiny --tasks gsm8k --data-dir data --out b --endpoint full=" +
-               rambler.url());
+  here.succeed(
+      "run --model tiny --tasks gsm8k --fewshot 0 --data-dir data --out b --endpoint full=" +
+      rambler.url());
   CHECK(here.stored("b").records.at(0).output == " #### 4\n");
   CHECK(body_of(rambler.requests().at(0))["stop"][0] == "Question:");
 }

@@ -9,12 +9,16 @@ namespace {
 
 std::unique_ptr<Filler> open_filler(const std::string& name) {
   if (name == FillerSource::kBuiltIn) return make_prose_filler();
-  if (name != "c4") return make_text_filler(read_filler_text(DataFile::parse(name)));
-  HubRepo c4(RepoKind::kDataset, "allenai/c4");
-  return make_text_filler(read_filler_text({c4.file("en/c4-validation.00000-of-00008.json.gz")}));
+  return make_text_filler(read_named_filler_text(name));
 }
 
 }  // namespace
+
+std::string read_named_filler_text(const std::string& name) {
+  if (name != "c4") return read_filler_text(DataFile::parse(name));
+  HubRepo c4(RepoKind::kDataset, "allenai/c4");
+  return read_filler_text({c4.file("en/c4-validation.00000-of-00008.json.gz")});
+}
 
 FillerSource::FillerSource(std::string_view name) : name_(name.empty() ? kBuiltIn : name) {}
 

@@ -12,6 +12,8 @@ namespace kvstress {
 // The prose of a text file, or the `text` fields of a file of records, with one space between words
 // and a blank line between paragraphs. A file with no words is an Error.
 std::string read_filler_text(const DataFile& file);
+// The same of a path, or of "c4", which downloads.
+std::string read_named_filler_text(const std::string& name);
 
 // `text` is as read_filler_text gives it. A stream starts at a random sentence, and goes on from
 // the first after the last.

@@ -4,7 +4,7 @@ kvstress_layer(statistics FOLDERS statistics gate LINKS kvstress_reports Boost::
 kvstress_layer(store FOLDERS store LINKS kvstress_statistics)
 kvstress_layer(sweep FOLDERS sweep LINKS kvstress_engine)
 kvstress_layer(selftest FOLDERS selftest LINKS kvstress_engine)
-kvstress_layer(evaluator FOLDERS run servers bench explain
+kvstress_layer(evaluator FOLDERS run servers bench explain analysis
                LINKS kvstress_store kvstress_sweep kvstress_tasks kvstress_selftest kvstress_cuda)
 kvstress_layer(cli FOLDERS cli LINKS kvstress_evaluator Boost::program_options)
 

@@ -15,6 +15,7 @@ std::vector<Command> all_commands() {
       score_command(),
       trace_command(),
       tokenize_command(),
+      analyze_command(),
       bench_command(),
       selftest_command(),
       fetch_command(),

@@ -14,6 +14,7 @@ Command probes_command();
 Command score_command();
 Command trace_command();
 Command tokenize_command();
+Command analyze_command();
 Command bench_command();
 Command selftest_command();
 Command fetch_command();

@@ -6,10 +6,13 @@
 
 namespace kvstress {
 
+FindingPage draw_analysis(const JsonField& document);
+
 std::vector<FindingKind> all_finding_kinds() {
   // clang-format off
   return {
       {"explanation", draw_explanation},
+      {"analysis", draw_analysis},
   };
   // clang-format on
 }

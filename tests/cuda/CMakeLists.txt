@@ -20,7 +20,10 @@ target_link_options(emulated_cuda PUBLIC -fsanitize=address)
 add_library(emulated_kernels_test OBJECT kernels_test.cpp)
 target_link_libraries(emulated_kernels_test PUBLIC test_support emulated_cuda kvstress_selftest)
 
-add_executable(cuda_test backend_test.cpp)
+# The evaluator's library would bring the real back end with it.
+set(analyses full_reading.cpp persistence.cpp policy_error.cpp)
+list(TRANSFORM analyses PREPEND ${PROJECT_SOURCE_DIR}/evaluator/analysis/)
+add_executable(cuda_test backend_test.cpp analysis_test.cpp ${analyses})
 target_link_libraries(cuda_test PRIVATE emulated_kernels_test kvstress_sweep)
 add_test(NAME cuda COMMAND cuda_test WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
 

@@ -11,4 +11,5 @@ import kvstress
 
 @kvstress.policy(keys=True, entrywise=True)
 def score(layer: kvstress.Layer) -> ArrayLike:
-    return -np.sqrt((layer.keys * layer.keys).sum(axis=-1))
+    scores: ArrayLike = -np.linalg.norm(layer.keys, axis=-1)
+    return scores

@@ -148,7 +148,7 @@ class Layer:
     def cut(self, head: int, scores: Array, keep: int) -> None:
         scores = self.protect(head, scores)
         if self.rule.keys.get("trim") == "on":
-            keep = min(keep, np.count_nonzero(scores))
+            keep = min(keep, int(np.count_nonzero(scores)))
         self.held[head] = sorted(self.held[head][index] for index in best_first(scores)[:keep])
 
     def scores(self, head: int) -> Array:

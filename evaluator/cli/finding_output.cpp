@@ -1,12 +1,27 @@
 #include "evaluator/cli/finding_output.h"
 
+#include <unistd.h>
+
 #include "common/error.h"
+#include "common/files.h"
 #include "common/json.h"
 #include "common/text.h"
 #include "evaluator/cli/closed_output.h"
 #include "reports/findings/finding.h"
 
 namespace kvstress {
+namespace {
+
+// Makes nothing, so that a command that is refused later leaves nothing behind.
+void require_writable(const std::filesystem::path& out) {
+  std::filesystem::path existing = std::filesystem::absolute(out) / kFindingsFolder;
+  std::error_code error;
+  while (!std::filesystem::exists(existing, error)) existing = existing.parent_path();
+  if (access((existing / ".").c_str(), W_OK) == 0) return;
+  throw Error("cannot write in {}: {}; choose another --out", out.string(), last_system_error());
+}
+
+}  // namespace
 
 std::vector<Flag> finding_flags() {
   return {{"format", "F", "One of: " + join(finding_format_names(), ", ") + " (default: table)"},
@@ -19,6 +34,8 @@ FindingOutput::FindingOutput(const Arguments& arguments)
   if (arguments.has("json") && format_ != "json") {
     throw Error("--json and --format {} disagree; give one of them", format_);
   }
+  if (arguments.declares("out") && arguments.has("out"))
+    require_writable(arguments.required("out"));
 }
 
 void FindingOutput::show(const Json& document, std::string_view name,

@@ -1,6 +1,7 @@
 #include "evaluator/servers/server_pool.h"
 
 #include <algorithm>
+#include <system_error>
 #include <utility>
 
 #include "common/error.h"
@@ -46,7 +47,12 @@ ServerPool::Station& ServerPool::station(std::string_view endpoint) {
 void ServerPool::submit(ServerJob job) {
   Station& target = station(job.endpoint);
   if (target.threads < concurrency_) {
-    threads_.emplace_back([this, &target] { work(target); });
+    try {
+      threads_.emplace_back([this, &target] { work(target); });
+    } catch (const std::system_error& error) {
+      throw Error("cannot start a thread for each of {} requests ({}); lower --concurrency",
+                  concurrency_, error.what());
+    }
     ++target.threads;
   }
   const std::lock_guard lock(mutex_);

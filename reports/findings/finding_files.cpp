@@ -4,6 +4,7 @@
 #include "common/digest.h"
 #include "common/error.h"
 #include "common/files.h"
+#include "common/text.h"
 #include "reports/findings/finding.h"
 #include "reports/run_files.h"
 
@@ -52,7 +53,8 @@ fs::path store_finding(const fs::path& folder, std::string_view name,
 std::vector<StoredFinding> read_findings(const fs::path& path) {
   std::error_code ignored;
   if (!fs::is_directory(path, ignored)) {
-    const bool is_finding = path.extension() == ".json" && path.filename() != kReportFile;
+    const bool is_finding =
+        ascii_lower(path.extension().string()) == ".json" && path.filename() != kReportFile;
     if (!is_finding || !fs::exists(path, ignored)) return {};
     return {read_finding(path)};
   }

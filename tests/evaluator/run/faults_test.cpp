@@ -118,6 +118,16 @@ TEST_CASE("memory that runs out at any point ends in a message") {
 #endif
 }
 
+TEST_CASE("a finding's --out is checked before the work, and its file may be in capitals") {
+  const Workspace here;
+  here.succeed(kRun + "--out run");
+  const std::string explain = "explain run --sample 0 --budget 50% --threads 1 ";
+  here.write("file", "");
+  CHECK(contains(here.refuse(explain + "--out file/inner"), "cannot write in file/inner"));
+  here.write("WHY.JSON", here.succeed(explain + "--json --out new/inner"));
+  CHECK(here.succeed("report WHY.JSON") == here.succeed("report new/inner"));
+}
+
 TEST_CASE("a folder that may not be read is not said to be missing") {
   const TempDir folder;
   const fs::path closed = folder.path() / "closed";

@@ -29,5 +29,8 @@ void add_needle_survival(Json& json, const NeedleSurvival& survival);
 NeedleSurvival parse_needle_survival(const JsonField& json);
 // An object with `value`, `low` and `high`. An infinite end is written as null.
 Json interval_to_json(const Interval& interval);
+Interval parse_interval(const JsonField& json, std::string_view value_key = "value");
+Json description_to_json(const MetricDescription& metric);
+MetricDescription parse_description(const JsonField& json);
 
 }  // namespace kvstress

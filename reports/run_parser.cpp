@@ -46,15 +46,6 @@ std::vector<RecordScore> parse_scores(const JsonField& values, const JsonField& 
   return scores;
 }
 
-// JSON has no infinity, so null stands for it.
-Interval parse_interval(const JsonField& json, std::string_view value_key = "value") {
-  const auto number = [&](std::string_view key, double if_null) {
-    if (!json.has(key)) json[key].refuse("is missing");
-    return json[key].if_present(&JsonField::number).value_or(if_null);
-  };
-  return {number(value_key, kInfinity), number("low", -kInfinity), number("high", kInfinity)};
-}
-
 PairedDifference parse_difference(const JsonField& json) {
   return {.n = json["n"].small_count(),
           .lost = json["lost"].small_count(),
@@ -132,15 +123,6 @@ Cell parse_cell(const JsonField& json) {
   return cell;
 }
 
-MetricDescription parse_description(const JsonField& json) {
-  const std::string kind = json["kind"].text();
-  for (size_t i = 0; i < kMetricKindNames.size(); ++i) {
-    if (kind != kMetricKindNames[i]) continue;
-    return {json["name"].text(), static_cast<MetricKind>(i), json["higher_is_better"].boolean()};
-  }
-  json["kind"].refuse(fmt::format("is \"{}\", which this version does not know", kind));
-}
-
 TaskDescription parse_task(const JsonField& json) {
   TaskDescription task;
   task.name = json["name"].text();
@@ -190,6 +172,24 @@ NeedleSurvival parse_needle_survival(const JsonField& json) {
   const JsonField detail = json["needle_detail"];
   return {json["needle_survival"].share(), detail["weakest_answer"].share(),
           detail["statement"].share(), detail["statement_at_end"].share()};
+}
+
+// JSON has no infinity, so null stands for it.
+Interval parse_interval(const JsonField& json, std::string_view value_key) {
+  const auto number = [&](std::string_view key, double if_null) {
+    if (!json.has(key)) json[key].refuse("is missing");
+    return json[key].if_present(&JsonField::number).value_or(if_null);
+  };
+  return {number(value_key, kInfinity), number("low", -kInfinity), number("high", kInfinity)};
+}
+
+MetricDescription parse_description(const JsonField& json) {
+  const std::string kind = json["kind"].text();
+  for (size_t i = 0; i < kMetricKindNames.size(); ++i) {
+    if (kind != kMetricKindNames[i]) continue;
+    return {json["name"].text(), static_cast<MetricKind>(i), json["higher_is_better"].boolean()};
+  }
+  json["kind"].refuse(fmt::format("is \"{}\", which this version does not know", kind));
 }
 
 SampleRecord parse_record(std::string_view line, std::string_view source, size_t line_number) {

@@ -133,14 +133,6 @@ Json cell_to_json(const Cell& cell, const TaskDescription& task) {
   return json;
 }
 
-Json description_to_json(const MetricDescription& metric) {
-  Json json;
-  json["name"] = metric.name;
-  json["kind"] = kMetricKindNames.at(static_cast<size_t>(metric.kind));
-  json["higher_is_better"] = metric.higher_is_better;
-  return json;
-}
-
 Json task_to_json(const TaskDescription& task) {
   Json json;
   json["name"] = task.name;
@@ -172,6 +164,14 @@ Json key_to_json(const CellKey& key) {
   json["policy"] = key.policy;
   json["budget"] = or_null(key.budget);
   json["regime"] = key.regime ? Json(to_string(*key.regime)) : Json();
+  return json;
+}
+
+Json description_to_json(const MetricDescription& metric) {
+  Json json;
+  json["name"] = metric.name;
+  json["kind"] = kMetricKindNames.at(static_cast<size_t>(metric.kind));
+  json["higher_is_better"] = metric.higher_is_better;
   return json;
 }
 

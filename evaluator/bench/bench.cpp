@@ -95,16 +95,18 @@ BenchCell time_cell(const BenchRequest& request, Engine& engine, const MemoryPla
   ServingTrial trial(engine, cell, prompt, request.repeats);
   const auto decode = [&](int batch) {
     // The batch is copied from one more sequence.
-    memory.require(trial.peak_bytes(batch + 1) - engine.weight_bytes(),
+    memory.require(trial.memory().peak_bytes(batch + 1) - engine.weight_bytes(),
                    fmt::format("a batch of {} at {}", batch, prompt.name));
     return trial.decode(batch);
   };
   BenchCell timed{.compression = cell};
   for (const int batch : request.batches) timed.batches.push_back(decode(batch));
   if (request.fit_bytes) {
-    const int batch = trial.largest_batch(*request.fit_bytes);
+    const auto batch = static_cast<int>(
+        std::min<int64_t>(trial.memory().largest_batch(*request.fit_bytes), INT32_MAX));
     timed.batches.push_back(
-        batch > 0 ? decode(batch) : ServingFigures{.batch = 0, .peak_bytes = trial.peak_bytes(1)});
+        batch > 0 ? decode(batch)
+                  : ServingFigures{.batch = 0, .peak_bytes = trial.memory().peak_bytes(1)});
     timed.batches.back().largest = true;
   }
   return timed;

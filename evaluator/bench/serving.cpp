@@ -22,10 +22,11 @@ ServingTrial::ServingTrial(Engine& engine, const Compression& cell, const Prompt
   const Feed feed{&finished, reply};
   engine.feed({&feed, 1});
   const CacheUsage usage = finished.usage();
-  peak_cache_bytes_ = usage.peak_bytes + usage.peak_policy_bytes;
+  memory_.weight_bytes = engine.weight_bytes();
+  memory_.peak_cache_bytes = usage.peak_bytes + usage.peak_policy_bytes;
   const bool holds_its_peak =
       reading.branches[0].streams && reading.needs.kv == cell.policy->kv_format();
-  decoding_cache_bytes_ = holds_its_peak ? peak_cache_bytes_ : usage.allocated_bytes;
+  memory_.decoding_cache_bytes = holds_its_peak ? memory_.peak_cache_bytes : usage.allocated_bytes;
 }
 
 ServingTrial::Timing ServingTrial::read_prompt(const Reading& reading) {
@@ -55,16 +56,6 @@ ServingTrial::Timing ServingTrial::read_prompt(const Reading& reading) {
   });
   timing.policy_seconds += engine_.eviction_seconds();
   return timing;
-}
-
-int64_t ServingTrial::peak_bytes(int batch) const {
-  return engine_.weight_bytes() + peak_cache_bytes_ + (batch - 1) * decoding_cache_bytes_;
-}
-
-int ServingTrial::largest_batch(int64_t memory_bytes) const {
-  if (memory_bytes < peak_bytes(1)) return 0;
-  return static_cast<int>(
-      std::min<int64_t>(1 + (memory_bytes - peak_bytes(1)) / decoding_cache_bytes_, INT32_MAX));
 }
 
 ServingTrial::Timing ServingTrial::decode_once(int batch) {
@@ -100,7 +91,7 @@ ServingFigures ServingTrial::decode(int batch) {
       .step_seconds = decoding.seconds / steps_,
       .policy_share =
           engine_.backend().device() == "cpu" ? std::optional(policy_share) : std::nullopt,
-      .peak_bytes = peak_bytes(batch),
+      .peak_bytes = memory_.peak_bytes(batch),
   };
 }
 

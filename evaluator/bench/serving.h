@@ -2,6 +2,7 @@
 #pragma once
 
 #include "engine/forward/engine.h"
+#include "evaluator/bench/serving_memory.h"
 #include "evaluator/sweep/plan.h"
 
 namespace kvstress {
@@ -22,9 +23,7 @@ class ServingTrial {
   // Reads the prompt, which has one cell, `repeats` times.
   ServingTrial(Engine& engine, const Compression& cell, const Prompt& prompt, int repeats);
 
-  int64_t peak_bytes(int batch) const;
-  // It may be 0.
-  int largest_batch(int64_t memory_bytes) const;
+  const ServingMemory& memory() const { return memory_; }
   ServingFigures decode(int batch);
 
  private:
@@ -44,8 +43,7 @@ class ServingTrial {
   std::optional<Sequence> after_prompt_;
   int first_token_ = 0;
   Timing reading_;
-  int64_t peak_cache_bytes_ = 0;      // Of one sequence, at any time.
-  int64_t decoding_cache_bytes_ = 0;  // Of one sequence, while it is in the batch.
+  ServingMemory memory_;
 };
 
 // The seconds that `work` takes.

@@ -1,7 +1,5 @@
-#include <atomic>
-#include <csignal>
+#include <fmt/core.h>
 
-#include "common/error.h"
 #include "common/text.h"
 #include "evaluator/cli/commands.h"
 #include "evaluator/cli/estimate_text.h"
@@ -12,23 +10,6 @@
 namespace kvstress {
 namespace {
 
-// A signal handler can reach nothing but a global.
-std::atomic<int> stop_signal = 0;
-
-// A signal lets the run bring its report up to date. A second Ctrl-C ends the process at once,
-// which the journal also survives.
-void catch_stop_signals() {
-  struct sigaction action = {};
-  action.sa_handler = [](int number) { stop_signal = number; };
-  for (const int number : {SIGINT, SIGTERM, SIGHUP}) {
-    action.sa_flags = SA_RESTART | (number == SIGINT ? SA_RESETHAND : 0);
-    struct sigaction before = {};
-    sigaction(number, nullptr, &before);
-    // Under nohup, a hang-up stays ignored.
-    if (number != SIGHUP || before.sa_handler != SIG_IGN) sigaction(number, &action, nullptr);
-  }
-}
-
 int run(const Arguments& arguments) {
   RunConfig config = read_run_flags(arguments);
   if (arguments.has("dry-run")) {
@@ -36,14 +17,7 @@ int run(const Arguments& arguments) {
     return kExitDone;
   }
   RunDisplay display;
-  bool is_working = false;
-  const auto on_progress = [&](const RunProgress& progress) {
-    if (!std::exchange(is_working, true)) catch_stop_signals();
-    if (stop_signal != 0) throw Error("{}", stop_signal == SIGINT ? "interrupted" : "told to stop");
-    display.show(progress);
-  };
-  const RunResult result = run_evaluation(
-      std::move(config), {[&](std::string_view text) { display.message(text); }, on_progress});
+  const RunResult result = run_evaluation(std::move(config), display.observer());
   display.clear();
   print_result(terminal_table(result.report));
   print_notice(fmt::format("The run is in {}", result.folder.string()));

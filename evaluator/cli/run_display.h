@@ -11,6 +11,8 @@ class RunDisplay {
  public:
   ~RunDisplay() { clear(); }
 
+  // It shows the run here, and stops it in good order on a signal.
+  RunObserver observer();
   void show(const RunProgress& progress);
   void message(std::string_view text);
   void clear();
@@ -18,6 +20,7 @@ class RunDisplay {
  private:
   ProgressLine line_;
   bool rich_ = is_rich_terminal(stderr);
+  bool is_working_ = false;
   std::string rows_on_screen_;
 };
 

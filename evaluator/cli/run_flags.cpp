@@ -99,6 +99,13 @@ std::vector<Flag> operator+(std::vector<Flag> flags, const std::vector<Flag>& mo
   return flags;
 }
 
+void reword(std::vector<Flag>& flags, std::string_view name, std::string help) {
+  const auto flag = std::find_if(flags.begin(), flags.end(),
+                                 [&](const Flag& known) { return known.name == name; });
+  assert(flag != flags.end());
+  flag->help = std::move(help);
+}
+
 RunConfig read_run_flags(const Arguments& arguments) {
   const auto is_given = [&](std::string_view name) {
     return arguments.declares(name) && arguments.has(name);

@@ -16,6 +16,8 @@ std::vector<Flag> sample_flags();
 std::vector<Flag> machine_flags();
 
 std::vector<Flag> operator+(std::vector<Flag> flags, const std::vector<Flag>& more);
+// For a flag whose default, or whose part, is another in this command.
+void reword(std::vector<Flag>& flags, std::string_view name, std::string help);
 
 // The defaults, then --config, then those of the flags above that the command has.
 RunConfig read_run_flags(const Arguments& arguments);

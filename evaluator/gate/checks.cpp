@@ -5,7 +5,6 @@
 
 #include "common/error.h"
 #include "common/text.h"
-#include "evaluator/statistics/estimates.h"
 #include "evaluator/statistics/summarise.h"
 
 namespace kvstress {
@@ -14,11 +13,6 @@ namespace {
 constexpr double kMinProbeReference = 0.5;
 // A mean of fractions that equals its limit on paper may miss it by a rounding error.
 constexpr double kRoundingSlack = 1e-12;
-
-// 0 - x, where -x would turn 0 into "-0.0000".
-Interval negated(const Interval& interval) {
-  return {0 - interval.value, 0 - interval.high, 0 - interval.low};
-}
 
 Verdict at_most(const Interval& measured, double limit, const Limits& limits) {
   if (limits.observed.value_or(false)) {
@@ -77,46 +71,6 @@ Check score_check(const IndexedRun& run, const Cell& cell, const Limits& limits,
   return check;
 }
 
-struct Pairing {
-  std::vector<int> samples;
-  std::vector<ScorePair> pairs;
-  std::optional<std::string> obstacle;
-};
-
-Pairing pair_samples(const IndexedRun::Samples& own, const IndexedRun::Samples& reference,
-                     const MetricDescription& metric) {
-  Pairing pairing;
-  for (const auto& [sample, record] : own) {
-    const auto twin = reference.find(sample);
-    if (twin == reference.end()) continue;
-    if (record->prompt_sha256.empty() || record->prompt_sha256 != twin->second->prompt_sha256) {
-      return {.obstacle = fmt::format(
-                  "sample {} has another prompt in the reference: the seed, data, wording or "
-                  "tokenizer differs",
-                  sample)};
-    }
-    if (record->expected != twin->second->expected) {
-      return {.obstacle =
-                  fmt::format("sample {} has another right answer in the reference", sample)};
-    }
-    const RecordScore* score = record->find_score(metric.name);
-    const RecordScore* other = twin->second->find_score(metric.name);
-    if (score == nullptr && other == nullptr) continue;
-    if (score == nullptr || other == nullptr) {
-      return {.obstacle = fmt::format("{} lacks {} for sample {}",
-                                      score == nullptr ? "the cell" : "the reference", metric.name,
-                                      sample)};
-    }
-    pairing.samples.push_back(sample);
-    pairing.pairs.push_back({{score->value, score->weight}, {other->value, other->weight}});
-  }
-  if (pairing.pairs.empty()) {
-    pairing.obstacle =
-        fmt::format("no sample has {} in both the cell and its reference", metric.name);
-  }
-  return pairing;
-}
-
 std::string advice(const Check& check, const MetricDescription& metric) {
   std::string text =
       check.samples_to_decide
@@ -138,7 +92,7 @@ void measure_drop(Check& check, const MetricDescription& metric, const Pairing& 
   }
   const PairedDifference paired = compare(metric, pairing.pairs);
   check.n = paired.n;
-  check.measured = metric.higher_is_better ? negated(paired.difference) : paired.difference;
+  check.measured = drop_of(metric, paired.difference);
   check.verdict = at_most(*check.measured, check.limit, limits);
   check.reason = describe(
       check, (metric.higher_is_better ? "the drop in " : "the rise in ") + metric.name, limits);
@@ -149,35 +103,38 @@ void measure_drop(Check& check, const MetricDescription& metric, const Pairing& 
   check.reason += advice(check, metric);
 }
 
-// Why no cell could break the limit against this reference, if that is so.
-std::optional<std::string> lack_of_room(const MetricDescription& metric, const Pairing& pairing,
+bool is_accuracy(const MetricDescription& metric) {
+  return metric.is_bounded() && metric.higher_is_better;
+}
+
+// Why no cell could break the limit against a reference with this score, if that is so.
+std::optional<std::string> lack_of_room(const MetricDescription& metric, double score,
                                         double max_drop, std::string_view reference_name) {
-  if (!metric.is_bounded()) return std::nullopt;
-  std::vector<WeightedValue> scores;
-  scores.reserve(pairing.pairs.size());
-  for (const ScorePair& pair : pairing.pairs) scores.push_back(pair.reference);
-  const double value = estimate(metric.kind, scores).value;
-  if ((metric.higher_is_better ? value : 1 - value) > max_drop + kRoundingSlack)
+  if (!metric.is_bounded() ||
+      (metric.higher_is_better ? score : 1 - score) > max_drop + kRoundingSlack) {
     return std::nullopt;
+  }
   return fmt::format("{} has {} {:.4f}, which leaves no room to get worse by more than {:g}",
-                     reference_name, metric.name, value, max_drop);
+                     reference_name, metric.name, score, max_drop);
+}
+
+std::optional<std::string> weak_score(const TaskDescription& task, const MetricDescription& metric,
+                                      double score, const Limits& limits) {
+  const double least = limits.min_reference.value_or(task.is_probe ? kMinProbeReference : 0);
+  if (!is_accuracy(metric) || score + kRoundingSlack >= least) return std::nullopt;
+  return fmt::format(
+      "`full` has {} {:.4f}, below the least reference of {:g}: it is too weak to "
+      "show what compression loses",
+      metric.name, score, least);
 }
 
 std::optional<std::string> weak_full(const Report& report, const CellKey& key,
                                      const MetricDescription& gated, const Limits& limits) {
   const TaskDescription& task = report.task(key.task);
-  const auto is_accuracy = [](const auto& m) { return m.is_bounded() && m.higher_is_better; };
   const MetricDescription& metric = is_accuracy(gated) ? gated : task.metrics[0];
   const Cell* full = report.find_cell(key.full());
   const CellMetric* score = full == nullptr ? nullptr : full->find_metric(metric.name);
-  const double least = limits.min_reference.value_or(task.is_probe ? kMinProbeReference : 0);
-  if (score == nullptr || !is_accuracy(metric) || score->score.value + kRoundingSlack >= least) {
-    return std::nullopt;
-  }
-  return fmt::format(
-      "`full` has {} {:.4f}, below the least reference of {:g}: it is too weak to "
-      "show what compression loses",
-      metric.name, score->score.value, least);
+  return score == nullptr ? std::nullopt : weak_score(task, metric, score->score.value, limits);
 }
 
 Check check_level(Check check, const Cell& cell, const Limits& limits) {
@@ -208,6 +165,50 @@ Check check_memory(const Cell& cell, const char* limit_name, double limit,
 
 }  // namespace
 
+Pairing pair_samples(const IndexedRun::Samples& own, const IndexedRun::Samples& reference,
+                     const MetricDescription& metric) {
+  Pairing pairing;
+  for (const auto& [sample, record] : own) {
+    const auto twin = reference.find(sample);
+    if (twin == reference.end()) continue;
+    if (record->prompt_sha256.empty() || record->prompt_sha256 != twin->second->prompt_sha256) {
+      return {.obstacle = fmt::format(
+                  "sample {} has another prompt in the reference: the seed, data, wording or "
+                  "tokenizer differs",
+                  sample)};
+    }
+    if (record->expected != twin->second->expected) {
+      return {.obstacle =
+                  fmt::format("sample {} has another right answer in the reference", sample)};
+    }
+    const RecordScore* score = record->find_score(metric.name);
+    const RecordScore* other = twin->second->find_score(metric.name);
+    if (score == nullptr && other == nullptr) continue;
+    if (score == nullptr || other == nullptr) {
+      return {.obstacle = fmt::format("{} lacks {} for sample {}",
+                                      score == nullptr ? "the cell" : "the reference", metric.name,
+                                      sample)};
+    }
+    pairing.samples.push_back(sample);
+    pairing.pairs.push_back({{score->value, score->weight}, {other->value, other->weight}});
+  }
+  return pairing;
+}
+
+std::vector<WeightedValue> reference_scores(std::span<const ScorePair> pairs) {
+  std::vector<WeightedValue> scores;
+  scores.reserve(pairs.size());
+  for (const ScorePair& pair : pairs) scores.push_back(pair.reference);
+  return scores;
+}
+
+std::optional<std::string> why_full_shows_nothing(const TaskDescription& task,
+                                                  const MetricDescription& metric, double score,
+                                                  const Limits& limits) {
+  if (auto no_room = lack_of_room(metric, score, *limits.max_drop, "`full`")) return no_room;
+  return weak_score(task, metric, score, limits);
+}
+
 IndexedRun::IndexedRun(const StoredRun& run) : report_(run.report) {
   try {
     report_.cells = summarise(report_.tasks, run.records);
@@ -235,6 +236,10 @@ Check check_drop(const IndexedRun& run, const Cell& cell, const IndexedRun* base
   }
   const Pairing pairing = pair_samples(run.samples(cell), other.samples(*reference), *metric);
   if (pairing.obstacle) return obstructed(check, pairing.obstacle);
+  if (pairing.pairs.empty()) {
+    return obstructed(
+        check, fmt::format("no sample has {} in both the cell and its reference", metric->name));
+  }
 
   measure_drop(check, *metric, pairing, limits);
   if (cell.n != reference->n) {
@@ -242,8 +247,9 @@ Check check_drop(const IndexedRun& run, const Cell& cell, const IndexedRun* base
                                 cell.n, reference->n);
   }
   if (const auto idle = idle_compression(cell)) return obstructed(check, idle);
-  if (const auto no_room = lack_of_room(*metric, pairing, check.limit,
-                                        baseline == nullptr ? "`full`" : "the baseline")) {
+  if (const auto no_room =
+          lack_of_room(*metric, weighted_mean(reference_scores(pairing.pairs)), check.limit,
+                       baseline == nullptr ? "`full`" : "the baseline")) {
     return settled(check, baseline == nullptr ? Verdict::kUndecided : Verdict::kUninformative,
                    *no_room);
   }

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "evaluator/gate/gate.h"
+#include "evaluator/statistics/estimates.h"
 
 namespace kvstress {
 
@@ -23,6 +24,21 @@ class IndexedRun {
   Report report_;
   std::map<CellKey, Samples> samples_;
 };
+
+struct Pairing {
+  std::vector<int> samples;
+  std::vector<ScorePair> pairs;
+  std::optional<std::string> obstacle;  // Why the two sides cannot be compared.
+};
+
+// The samples that both sides have. One that has the metric on neither side is left out.
+Pairing pair_samples(const IndexedRun::Samples& own, const IndexedRun::Samples& reference,
+                     const MetricDescription& metric);
+std::vector<WeightedValue> reference_scores(std::span<const ScorePair> pairs);
+// Why nothing passes against a `full` with this score, if that is so. `limits.max_drop` is set.
+std::optional<std::string> why_full_shows_nothing(const TaskDescription& task,
+                                                  const MetricDescription& metric, double score,
+                                                  const Limits& limits);
 
 // `baseline` is null to compare with the run's own `full`. `limits.max_drop` is set.
 Check check_drop(const IndexedRun& run, const Cell& cell, const IndexedRun* baseline,

@@ -1,5 +1,7 @@
 #include "evaluator/run/preparation.h"
 
+#include <cassert>
+
 #include "common/error.h"
 #include "common/lists.h"
 #include "common/text.h"
@@ -264,6 +266,15 @@ std::vector<SetSweep> Preparation::sweeps(const RecordIndex& index) const {
                         manifest_.config);
   }
   return sweeps;
+}
+
+SetSweep Preparation::sweep_of(const PlannedSet& part, const RecordIndex& index) const {
+  const std::vector<WorkSet>& sets = workload_->sets();
+  const auto set = std::find_if(sets.begin(), sets.end(), [&](const WorkSet& known) {
+    return known.name == part.task && known.length == part.length;
+  });
+  assert(set != sets.end());
+  return {*set, part, *workload_, index, manifest_.config};
 }
 
 std::vector<ServerSweep> Preparation::server_sweeps(const RecordIndex& index) const {

@@ -29,6 +29,8 @@ class Preparation {
   MemoryPlan memory(int64_t weight_bytes) const;
   // The work that `index` lacks, set by set.
   std::vector<SetSweep> sweeps(const RecordIndex& index) const;
+  // The same for some cells and samples of one of the planned sets. `part` must outlive it.
+  SetSweep sweep_of(const PlannedSet& part, const RecordIndex& index) const;
   std::vector<ServerSweep> server_sweeps(const RecordIndex& index) const;
   // Python policies whose records in `out` were made by another source.
   std::vector<std::string> outdated_policies() const;

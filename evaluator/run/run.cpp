@@ -1,16 +1,14 @@
 #include "evaluator/run/run.h"
 
+#include <fmt/core.h>
+
 #include <chrono>
 #include <numeric>
 
-#include "common/digest.h"
-#include "common/error.h"
 #include "common/progress.h"
+#include "evaluator/run/open_run.h"
 #include "evaluator/run/pace.h"
-#include "evaluator/run/preparation.h"
 #include "evaluator/servers/server_pool.h"
-#include "evaluator/store/folder_lock.h"
-#include "evaluator/store/run_writer.h"
 #include "reports/run_files.h"
 
 namespace kvstress {
@@ -18,22 +16,9 @@ namespace {
 
 namespace fs = std::filesystem;
 
-constexpr std::string_view kRunsFolder = "runs";
 // Good enough to weigh one set against another in a run too short to be worth a trial.
 constexpr MachineSpeed kTypicalSpeed{.flops_per_second = 2e11, .bytes_per_second = 2e10};
 constexpr double kSecondsWorthATrial = 5;
-
-// The same command finds the same folder, and no change of input can find one that refuses it.
-fs::path default_folder(const Manifest& manifest) {
-  const Report report = to_report(manifest);
-  Digest digest;
-  digest.add(report.config_json).add(report.model_json);
-  digest.add(manifest.origins[0].build).add(manifest.origins[0].device);
-  digest.add(manifest.origins[0].simd + manifest.origins[0].asked_at);
-  for (const TaskDescription& task : manifest.tasks) digest.add(task.data_digest);
-  return fs::path(kRunsFolder) /
-         (fs::path(manifest.model.name).filename().string() + "-" + digest.finish().substr(0, 8));
-}
 
 std::string count_of(int64_t count, std::string_view noun) {
   return fmt::format("{} {}{}", count, noun, count == 1 ? "" : "s");
@@ -100,11 +85,7 @@ class Worker {
   }
 
   void read_scores(const PlannedSet& set) {
-    progress_.scores.clear();
-    for (const CellKey& cell : set.cells) {
-      const std::optional<double> score = writer_.index().running_score(cell);
-      if (score) progress_.scores.push_back({cell, *score});
-    }
+    progress_.scores = running_scores(writer_.index(), set.cells);
   }
 
   // Not between the samples of a finished batch: a stop there would throw the others away.
@@ -183,45 +164,11 @@ void ask_servers(const Preparation& preparation, RunWriter& writer, const RunObs
   worker.finish();
 }
 
-// Whatever ends the work, the finished samples are kept.
-RunResult write_run(RunWriter& writer, const fs::path& folder, const std::function<void()>& work) {
-  try {
-    writer.begin();
-    work();
-    return {folder, writer.finish()};
-  } catch (const Error& error) {
-    writer.save_if_possible();
-    if (writer.manifest().config.endpoints.empty()) {
-      throw Error(
-          "{}\nThe finished samples are kept in {}, and the same command resumes from there",
-          error.what(), folder.string());
-    }
-    if (writer.index().size() == 0) throw;
-    throw Error(
-        "{0}\nThe finished samples are kept in {1}, and no failed request was scored.\n"
-        "The same command with --out {1} --allow-mixed resumes from there",
-        error.what(), folder.string());
-  } catch (...) {
-    writer.save_if_possible();
-    throw;
-  }
-}
-
-// Early, so that a folder that is taken or cannot be written costs no download.
-void claim_folder(std::optional<FolderLock>& lock, const Execution& execution) {
-  if (execution.out) {
-    lock.emplace(*execution.out);
-  } else {
-    FolderLock::check_writable(kRunsFolder);
-  }
-}
-
 RunResult run_on_servers(const RunConfig& config, const RunObserver& observer) {
-  std::optional<FolderLock> lock;
-  claim_folder(lock, config.execution);
+  std::unique_ptr<FolderLock> lock = claim_folder(config.execution);
   const Preparation preparation(config, observer.notice);
   const fs::path folder = config.execution.out.value_or(default_folder(preparation.manifest()));
-  if (!lock) lock.emplace(folder);
+  if (!lock) lock = std::make_unique<FolderLock>(folder);
   RunWriter writer(folder, preparation.manifest());
   observer.notice(announcement(writer, folder));
   return write_run(writer, folder, [&] { ask_servers(preparation, writer, observer); });
@@ -257,28 +204,16 @@ RunEstimate estimate_on_servers(const RunConfig& config, const Notice& notice) {
 RunResult run_evaluation(RunConfig config, const RunObserver& observer) {
   config = resolve_config(std::move(config));
   if (!config.endpoints.empty()) return run_on_servers(config, observer);
-  const Execution execution = config.execution;
-  std::unique_ptr<Backend> backend = make_backend(execution, observer.notice);
-  std::optional<FolderLock> lock;
-  claim_folder(lock, execution);
-  Preparation preparation(config, *backend, observer.notice);
-  const ModelWeights weights = preparation.open_weights();
-  const fs::path folder = execution.out.value_or(default_folder(preparation.manifest()));
-  if (!execution.out && fs::exists(folder / kReportFile)) {
-    // That run may have been extended since, so it is checked and planned for like any other.
-    config.execution.out = folder;
-    // The choice has been made and told.
-    if (execution.device == "auto") config.execution.device = backend->device();
-    return run_evaluation(std::move(config), observer);
-  }
-  if (!lock) lock.emplace(folder);
-
+  OpenRun run = open_run(std::move(config), observer.notice);
+  const Preparation& preparation = *run.preparation;
+  const fs::path& folder = run.folder;
   RunWriter writer(folder, preparation.manifest(), preparation.outdated_policies());
-  const MemoryPlan memory = preparation.memory(weight_bytes(weights));
+  const MemoryPlan memory = run.memory();
   const Agenda agenda = make_agenda(preparation, writer.index(), memory);
   observer.notice(announcement(writer, folder));
   std::optional<Engine> engine;
-  if (!agenda.sweeps.empty()) engine.emplace(preparation.model(), weights, std::move(backend));
+  if (!agenda.sweeps.empty())
+    engine.emplace(preparation.model(), run.weights, std::move(run.backend));
   return write_run(writer, folder, [&] {
     if (engine) work_through(agenda, *engine, memory, writer, observer);
   });

@@ -87,6 +87,8 @@ std::string decode_reply(const Tokenizer& tokenizer, std::span<const int> ids,
 std::vector<int> pending_samples(const PlannedSet& set, const RecordIndex& index, Shard shard) {
   std::vector<int> pending;
   for (int sample = shard.index; sample < set.samples; sample += shard.count) {
+    if (!set.only.empty() && !std::binary_search(set.only.begin(), set.only.end(), sample))
+      continue;
     const auto is_done = [&](const CellKey& cell) { return index.has(cell, sample); };
     if (!std::all_of(set.cells.begin(), set.cells.end(), is_done)) pending.push_back(sample);
   }

@@ -5,8 +5,6 @@
 #include <limits>
 #include <numbers>
 
-#include "evaluator/statistics/distributions.h"
-
 namespace kvstress {
 namespace {
 
@@ -46,9 +44,9 @@ struct Ratio {
     return std::sqrt(squares / (n - 1) / n);
   }
 
-  Interval student_interval() const {
+  Interval student_interval(double tail = kTail) const {
     if (residuals.size() < 2) return {value, -kInfinity, kInfinity};
-    const double half = student_quantile(residuals.size() - 1, 1 - kTail) * standard_error();
+    const double half = student_quantile(residuals.size() - 1, 1 - tail) * standard_error();
     return {value, value - half, value + half};
   }
 };
@@ -80,7 +78,8 @@ std::optional<BoundedSample> bounded_differences(MetricKind kind,
   return BoundedSample(std::move(differences), -1, 1);
 }
 
-Interval student_difference(MetricKind kind, std::span<const ScorePair> pairs) {
+Interval student_difference(MetricKind kind, std::span<const ScorePair> pairs,
+                            double tail = kTail) {
   std::vector<WeightedValue> scores;
   std::vector<WeightedValue> references;
   for (const ScorePair& pair : pairs) {
@@ -91,7 +90,7 @@ Interval student_difference(MetricKind kind, std::span<const ScorePair> pairs) {
   const Ratio reference = ratio_of(kind, references);
   difference.value -= reference.value;
   for (size_t i = 0; i < pairs.size(); ++i) difference.residuals[i] -= reference.residuals[i];
-  const Interval interval = difference.student_interval();
+  const Interval interval = difference.student_interval(tail);
   if (kind != MetricKind::kPerplexity) return interval;
   // The interval is that of the two perplexities' ratio, stated in points of the reference's.
   const auto points = [&](double log_ratio) {
@@ -101,6 +100,11 @@ Interval student_difference(MetricKind kind, std::span<const ScorePair> pairs) {
 }
 
 }  // namespace
+
+// 0 - x, where -x would turn 0 into "-0.0000".
+Interval negated(const Interval& interval) {
+  return {0 - interval.value, 0 - interval.high, 0 - interval.low};
+}
 
 double median(std::vector<int> values) {
   std::sort(values.begin(), values.end());
@@ -138,6 +142,10 @@ Interval estimate(MetricKind kind, std::span<const WeightedValue> scores) {
   return {std::exp(interval.value), std::exp(interval.low), std::exp(interval.high)};
 }
 
+double weighted_mean(std::span<const WeightedValue> scores) {
+  return ratio_of(MetricKind::kBoundedMean, scores).value;
+}
+
 std::optional<double> standard_error(MetricKind kind, std::span<const WeightedValue> scores) {
   const auto weighs_otherwise = [&](const auto& score) { return score.weight != scores[0].weight; };
   if (kind != MetricKind::kBoundedMean || scores.size() < 2 ||
@@ -171,6 +179,22 @@ PairedDifference compare(const MetricDescription& metric, std::span<const ScoreP
   return paired;
 }
 
+Interval drop_of(const MetricDescription& metric, const Interval& difference) {
+  return metric.higher_is_better ? negated(difference) : difference;
+}
+
+double observed_drop(const MetricDescription& metric, std::span<const ScorePair> pairs) {
+  return drop_of(metric, student_difference(metric.kind, pairs)).value;
+}
+
+bool shows_drop_within(const MetricDescription& metric, std::span<const ScorePair> pairs,
+                       double limit, double tail) {
+  const std::optional<BoundedSample> bounded = bounded_differences(metric.kind, pairs);
+  if (!bounded) return drop_of(metric, student_difference(metric.kind, pairs, tail)).high <= limit;
+  const double sign = metric.higher_is_better ? -1 : 1;
+  return sign * bounded->mean() < limit && bounded->would_exclude(sign * limit, 1, tail);
+}
+
 std::optional<int> samples_to_decide(const MetricDescription& metric,
                                      std::span<const ScorePair> pairs, double limit) {
   const auto n = static_cast<double>(pairs.size());
@@ -182,18 +206,18 @@ std::optional<int> samples_to_decide(const MetricDescription& metric,
     const double needed = std::ceil(n * std::pow(arm / (limit - now.value), 2));
     return needed <= kMostSamples ? std::optional(static_cast<int>(needed)) : std::nullopt;
   }
-  if (!bounded->would_exclude(limit, kMostSamples / n)) return std::nullopt;
+  if (!bounded->would_exclude(limit, kMostSamples / n, kTail)) return std::nullopt;
   int too_few = static_cast<int>(n);
   int enough = kMostSamples;
   while (enough - too_few > 1) {
     const int middle = too_few + (enough - too_few) / 2;
-    (bounded->would_exclude(limit, middle / n) ? enough : too_few) = middle;
+    (bounded->would_exclude(limit, middle / n, kTail) ? enough : too_few) = middle;
   }
   return enough;
 }
 
-double fewest_samples_to_pass(double margin) {
-  return std::ceil(std::log(kTail) / std::log1p(-margin));
+double fewest_samples_to_pass(double margin, double tail) {
+  return std::ceil(std::log(tail) / std::log1p(-margin));
 }
 
 }  // namespace kvstress

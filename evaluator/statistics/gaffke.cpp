@@ -57,9 +57,9 @@ Interval BoundedSample::interval() const {
   return {.value = mean_, .low = quantile(kTail, bottom_), .high = quantile(1 - kTail, top_)};
 }
 
-bool BoundedSample::would_exclude(double limit, double times) const {
-  return limit < mean_ ? chance_below(limit, bottom_, times) <= kTail
-                       : chance_below(limit, top_, times) > 1 - kTail;
+bool BoundedSample::would_exclude(double limit, double times, double tail) const {
+  return limit < mean_ ? chance_below(limit, bottom_, times) <= tail
+                       : chance_below(limit, top_, times) > 1 - tail;
 }
 
 }  // namespace kvstress

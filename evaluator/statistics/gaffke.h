@@ -20,9 +20,10 @@ class BoundedSample {
 
   // The weighted mean with its 95% interval.
   Interval interval() const;
-  // Whether the interval would lie wholly to one side of `limit` if the same values came `times`
-  // as often.
-  bool would_exclude(double limit, double times) const;
+  double mean() const { return mean_; }
+  // Whether an interval that misses with the chance `tail` on each side would lie wholly to one
+  // side of `limit`, if the same values came `times` as often.
+  bool would_exclude(double limit, double times, double tail) const;
 
  private:
   struct Group {

@@ -16,6 +16,8 @@ std::vector<Command> all_commands() {
       trace_command(),
       tokenize_command(),
       analyze_command(),
+      search_command(),
+      memory_command(),
       bench_command(),
       selftest_command(),
       fetch_command(),

@@ -15,6 +15,8 @@ Command score_command();
 Command trace_command();
 Command tokenize_command();
 Command analyze_command();
+Command search_command();
+Command memory_command();
 Command bench_command();
 Command selftest_command();
 Command fetch_command();

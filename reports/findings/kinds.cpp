@@ -3,6 +3,8 @@
 #include "common/text.h"
 #include "reports/findings/explanation/page.h"
 #include "reports/findings/finding.h"
+#include "reports/findings/memory_page.h"
+#include "reports/findings/search_page.h"
 
 namespace kvstress {
 
@@ -13,6 +15,8 @@ std::vector<FindingKind> all_finding_kinds() {
   return {
       {"explanation", draw_explanation},
       {"analysis", draw_analysis},
+      {"search", draw_search},
+      {"memory", draw_memory},
   };
   // clang-format on
 }

@@ -1,0 +1,83 @@
+// How far up a ladder of cells, mildest first, a policy stays within a drop from `full`.
+//
+// "Safe up to rung k" claims that rung k and every milder rung are within the limit. Any false
+// claim therefore includes the mildest unsafe rung, and needs the screening to clear that one rung.
+// That happens with a chance of at most kFalseClaimChance, whatever the curve's shape, the number
+// of rungs or the number of confirmations.
+#pragma once
+
+#include <span>
+
+#include "evaluator/gate/gate.h"
+#include "evaluator/statistics/estimates.h"
+
+namespace kvstress {
+
+constexpr double kFalseClaimChance = 0.05;
+
+// Samples `first` to `end` - 1 of a cell.
+struct SampleRange {
+  CellKey cell;
+  int first = 0;
+  int end = 0;
+};
+
+// A model, or a simulation of one.
+class RecordSource {
+ public:
+  virtual ~RecordSource() = default;
+
+  // Ranges that can share work come in one call. They may overlap, or have been asked for before.
+  virtual void evaluate(std::span<const SampleRange> ranges) = 0;
+  // One that has been evaluated. It stays valid until the next evaluation.
+  virtual const SampleRecord& record(const CellKey& cell, int sample) const = 0;
+};
+
+struct Ladder {
+  TaskDescription task;
+  MetricDescription metric;
+  std::vector<CellKey> cells;  // Mildest first. At least one.
+  int samples = 0;             // The first half is for screening, and the second is kept fresh.
+
+  int half() const { return samples / 2; }
+};
+
+enum class Screening {
+  kOpen,        // Left as it stood when a milder rung stopped the climb.
+  kCleared,     // Shown to be within the limit.
+  kNotCleared,  // Not shown to be, which is less than shown not to be.
+  kObstructed,  // More samples would not help.
+};
+
+struct Rung {
+  CellKey cell;
+  Screening screening = Screening::kOpen;
+  std::string obstacle;
+  int samples = 0;                    // Spent on screening.
+  std::vector<ScorePair> pairs;       // Of those that have the metric.
+  std::optional<Check> confirmation;  // The gate's, on the fresh samples.
+};
+
+struct Boundary {
+  Ladder ladder;
+  std::vector<Rung> rungs;
+  std::optional<size_t> safe_up_to;  // None: undecided.
+  bool lacks_samples = false;        // So few that nothing could be cleared, and none was run.
+};
+
+struct Boundaries {
+  std::vector<Boundary> each;    // In the order of the ladders.
+  int64_t evaluations = 0;       // Of one sample in one cell, `full` included.
+  int64_t grid_evaluations = 0;  // Every cell, on as many samples as a confirmation has.
+};
+
+// For Ladder::samples. Below the first, no answer is possible even if no sample changes.
+int64_t fewest_search_samples(const MetricDescription& metric, double max_drop);
+int64_t default_search_samples(const MetricDescription& metric, double max_drop);
+
+// The ladders are climbed in step, so that they share their samples. `limits.max_drop` is above 0,
+// and below 1 for a bounded metric; of the other limits, only `min_reference` counts.
+Boundaries find_boundaries(std::span<const Ladder> ladders, const Limits& limits,
+                           RecordSource& source);
+
+}  // namespace kvstress

@@ -1,0 +1,225 @@
+#include "evaluator/memory/sizing.h"
+
+#include "common/error.h"
+#include "common/lists.h"
+#include "common/text.h"
+#include "engine/forward/forward_pass.h"
+#include "evaluator/bench/serving_memory.h"
+#include "evaluator/run/model.h"
+#include "evaluator/sweep/prompt.h"
+
+namespace kvstress {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr int kUsualGroups = 8;  // Llama 2 70B's, and most models' since.
+constexpr size_t kMostRows = 10'000;
+constexpr double kMostBytes = 0x1p62;
+// It keeps entries by their positions, so it stands for any policy without state.
+constexpr std::string_view kStatelessPolicy = "streamingllm";
+
+struct NamedConfig {
+  std::string name;
+  ModelConfig config;
+};
+
+NamedConfig read_config(const std::string& spec) {
+  std::error_code ignored;
+  if (fs::is_regular_file(spec, ignored)) {
+    const fs::path file = pinned_path(fs::absolute(spec));
+    const fs::path named = file.filename() == "config.json" ? file.parent_path() : file;
+    return {named.filename().string(), load_model_config(spec)};
+  }
+  ModelSource source(spec);
+  return {source.name(), load_model_config(source.with_config())};
+}
+
+// The model itself is one of them. A prime number of heads has no grouped form.
+std::vector<ModelConfig> attention_variants(const ModelConfig& model) {
+  const int heads = model.query_heads;
+  int groups = std::clamp(heads / 2, 1, kUsualGroups);
+  while (heads % groups != 0) --groups;
+  if (model.kv_heads > 1 && model.kv_heads < heads) groups = model.kv_heads;
+  std::vector<ModelConfig> variants;
+  for (const int kv_heads : {heads, groups, 1}) {
+    if (!variants.empty() && variants.back().kv_heads == kv_heads) continue;
+    variants.emplace_back(model).kv_heads = kv_heads;
+  }
+  return variants;
+}
+
+const char* attention_name(const ModelConfig& model) {
+  return model.kv_heads == model.query_heads ? "mha" : model.kv_heads == 1 ? "mqa" : "gqa";
+}
+
+KvFormat kv_format_of(const std::string& kv) {
+  Options options("--kv, as in", "full:kv=" + kv);
+  const KvFormat format = read_kv_options(options).format;
+  options.refuse_unknown_keys();
+  return format;
+}
+
+struct CacheKind {
+  SizedCache names;
+  Compression compression;
+};
+
+// The policy in each of the number types, unless it names its own.
+void add_kinds(const std::string& spec, const SizingRequest& request, bool is_named,
+               const ModelConfig& model, std::vector<CacheKind>& kinds,
+               std::vector<std::string>& warnings) {
+  const Grid& grid = request.config.grids[0];
+  const Policy plain(spec);
+  const bool has_own_kv = Options("policy", spec).given("kv").has_value();
+  for (const std::string& kv : has_own_kv ? std::vector{plain.kv()} : request.kv) {
+    if (plain.evicts() && kv_format_of(kv).is_kivi()) {
+      add_new(warnings, fmt::format("{} combines with no budget, so only `full` has it.", kv));
+      continue;
+    }
+    const auto policy = std::make_shared<Policy>(has_own_kv ? spec : spec + ":kv=" + kv);
+    SizedCache names{.policy = is_named ? std::optional(spec) : std::nullopt, .kv = kv};
+    if (!policy->evicts()) {
+      kinds.push_back({names, {policy}});
+      continue;
+    }
+    for (const Regime regime : grid.regimes) {
+      std::optional<std::string> reason = policy->why_not(model);
+      if (!reason) reason = policy->why_not(regime);
+      if (reason) {
+        add_new(warnings,
+                fmt::format("{} does not apply in {}: {}.", spec, to_string(regime), *reason));
+        continue;
+      }
+      for (const std::string& budget : grid.budgets) {
+        names.budget = budget;
+        names.regime = regime;
+        kinds.push_back({names, {policy, Budget(budget), regime}});
+      }
+    }
+  }
+}
+
+std::vector<CacheKind> cache_kinds(const SizingRequest& request, const ModelConfig& model,
+                                   std::vector<std::string>& warnings) {
+  const RunConfig& config = request.config;
+  std::vector<std::string> specs = {"full"};
+  if (holds(config.given, "policies"))
+    add_all_new(specs, expand_policies(config.grids[0].policies));
+  std::vector<CacheKind> kinds;
+  for (const std::string& spec : specs) add_kinds(spec, request, true, model, kinds, warnings);
+  if (!holds(config.given, "policies") &&
+      (holds(config.given, "budgets") || holds(config.given, "regimes"))) {
+    add_kinds(std::string(kStatelessPolicy), request, false, model, kinds, warnings);
+  }
+  return kinds;
+}
+
+SequenceBytes sequence_bytes(const ModelConfig& model, const Compression& cell, int length) {
+  const Policy& policy = *cell.policy;
+  const AttentionShape shape = attention_shape(model, 0, nullptr);
+  const int layers = static_cast<int>(model.layers.size());
+  const bool streams = cell.budget && cell.regime == Regime::kStreaming;
+  std::vector<int> entries(layers, length);
+  if (cell.budget) {
+    const std::vector<Eviction> evictions =
+        policy.layer_evictions(cell.budget->entries(length), length, layers);
+    for (int layer = 0; layer < layers; ++layer) {
+      // In streaming a token is appended before one is evicted.
+      entries[layer] = std::min(length - int{streams}, evictions[layer].budget) + int{streams};
+    }
+  }
+  const Needs reading = policy.needs();
+  Needs decoding = streams ? reading : Needs{.reindex = reading.reindex};
+  decoding.kv = policy.kv_format();
+
+  SequenceBytes bytes;
+  for (const int held : entries) {
+    const CacheBytes read = cache_bytes(shape, reading, streams ? held : length, length);
+    const CacheBytes decoded = cache_bytes(shape, decoding, held, length);
+    bytes.entries = std::max(bytes.entries, held);
+    bytes.held += decoded.held;
+    // KIVI's keys are at their largest just before a group of them is quantised.
+    bytes.allocated += std::max(decoded.allocated, decoded.held);
+    bytes.policy += decoded.policy;
+    bytes.peak += std::max(read.allocated, decoded.allocated);
+    bytes.peak_policy += read.policy;
+  }
+  return bytes;
+}
+
+BatchBytes batch_bytes(const SequenceBytes& one, int batch, int64_t weights, int64_t fit_bytes) {
+  const ServingMemory memory{weights, one.peak + one.peak_policy, one.allocated + one.policy};
+  if (static_cast<double>(std::max(memory.peak_cache_bytes, memory.decoding_cache_bytes)) * batch >
+      kMostBytes) {
+    throw Error("a batch of {} would take more than 4 EiB; lower --batch or --lengths", batch);
+  }
+  return {one, batch * one.allocated, batch * one.policy, memory.peak_bytes(batch),
+          memory.largest_batch(fit_bytes)};
+}
+
+void check_length(const ModelConfig& model, int length, std::vector<std::string>& warnings) {
+  constexpr double kMostBytesOfANumber = 16;
+  if (kMostBytesOfANumber * length * model.query_heads * model.head_dim *
+          static_cast<double>(model.layers.size()) >
+      kMostBytes) {
+    throw Error("a sequence of {} tokens is too large to size; lower --lengths", length);
+  }
+  if (length > model.max_positions) {
+    add_new(warnings,
+            fmt::format("Lengths above {} are beyond the model's positions.", model.max_positions));
+  }
+  for (const LayerConfig& layer : model.layers) {
+    if (layer.window.value_or(length) >= length) continue;
+    add_new(warnings,
+            fmt::format("Layers with a sliding window are counted in full, as `run` holds "
+                        "them. A server may keep only their last {} entries.",
+                        *layer.window));
+  }
+}
+
+}  // namespace
+
+Sizing size_memory(const SizingRequest& request) {
+  if (request.config.grids.size() != 1) {
+    throw Error("--config holds several grids of cells, and `memory` takes one; give it as flags");
+  }
+  for (const std::string& kv : request.kv) kv_format_of(kv);
+  const auto [name, model] = read_config(request.config.model);
+  Sizing sizing{.model = name,
+                .layers = static_cast<int>(model.layers.size()),
+                .query_heads = model.query_heads,
+                .head_dim = model.head_dim,
+                .weight_type = std::string(name_of(model.stated_type)),
+                .fit_bytes = request.fit_bytes};
+  const std::vector<CacheKind> kinds = cache_kinds(request, model, sizing.warnings);
+  const std::vector<int>& lengths = request.config.grids[0].lengths;
+  if (const size_t rows = kinds.size() * lengths.size() * request.batches.size();
+      rows > kMostRows) {
+    throw Error("these flags make {} rows, and the most is {}", rows, kMostRows);
+  }
+  const std::vector<ModelConfig> variants = attention_variants(model);
+  for (const ModelConfig& variant : variants) {
+    if (variant.kv_heads == model.kv_heads) sizing.own_variant = sizing.variants.size();
+    sizing.variants.push_back(
+        {attention_name(variant), variant.kv_heads, estimate_weight_bytes(variant)});
+  }
+  for (const int length : lengths) {
+    check_length(model, length, sizing.warnings);
+    for (const int batch : request.batches) {
+      for (const auto& [names, compression] : kinds) {
+        SizedCache& cache = sizing.caches.emplace_back(names);
+        cache.length = length;
+        cache.batch = batch;
+        for (size_t i = 0; i < variants.size(); ++i) {
+          cache.by_variant.push_back(batch_bytes(sequence_bytes(variants[i], compression, length),
+                                                 batch, sizing.variants[i].weight_bytes,
+                                                 request.fit_bytes));
+        }
+      }
+    }
+  }
+  return sizing;
+}
+
+}  // namespace kvstress

@@ -129,6 +129,9 @@ Table rung_table(const ShownSearch& search) {
       table.notes.push_back({"", fmt::format("at {}, {}", search.label(index), warning)});
     }
   }
+  if (!search.metric.is_bounded()) {
+    table.notes.push_back({"", "this metric is unbounded, so the error rate is only approximate"});
+  }
   drop_empty_columns(table);
   return table;
 }

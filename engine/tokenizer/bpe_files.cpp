@@ -20,6 +20,15 @@ std::string text_at(const Json& object, std::string_view key) {
   return text_of(member(object, key), key);
 }
 
+// What a step puts into the text, perhaps once for every byte.
+std::string insertion_at(const Json& step, std::string_view key) {
+  constexpr size_t kMaxBytes = 64;
+  std::string text = text_at(step, key);
+  if (text.size() > kMaxBytes)
+    throw Error("{} is longer than the limit of {} bytes", key, kMaxBytes);
+  return text;
+}
+
 const Json& list_at(const Json& object, std::string_view key) {
   const Json& list = member(object, key);
   if (!list.is_array()) throw Error("{} must be a list", key);
@@ -63,9 +72,9 @@ Normalizer normalizer_of(const std::string& type, const Json& step) {
   if (type == "NFKC") return unicode_normalizer(NormalForm::kNfkc);
   if (type == "NFKD") return unicode_normalizer(NormalForm::kNfkd);
   if (type == "Prepend")
-    return prepend_normalizer(text_at(step, "prepend"), PrependScheme::kAlways);
+    return prepend_normalizer(insertion_at(step, "prepend"), PrependScheme::kAlways);
   if (type != "Replace") refuse_step(type, "NFC, NFD, NFKC, NFKD, Prepend and Replace");
-  const std::string content = text_at(step, "content");
+  const std::string content = insertion_at(step, "content");
   return replace_normalizer(pattern_of(step), content);
 }
 
@@ -75,7 +84,7 @@ std::vector<PreTokenizer> pre_tokenizers_of(const std::string& type, const Json&
                                      flag_of(step, "use_regex", true));
   }
   if (type == "Metaspace") {
-    return metaspace_pre_tokenizers(text_at(step, "replacement"), scheme_of(step),
+    return metaspace_pre_tokenizers(insertion_at(step, "replacement"), scheme_of(step),
                                     flag_of(step, "split", true));
   }
   if (type == "Split") {
@@ -103,9 +112,12 @@ void add_pre_tokenizer(const std::string& type, const Json& step, Pipeline& pipe
 }
 
 void add_post_processor(const std::string& type, const Json& step, Pipeline& pipeline) {
+  constexpr size_t kMaxPrefixIds = 64;
   if (type == "ByteLevel") return;  // It only moves offsets.
   if (type != "TemplateProcessing") refuse_step(type, "TemplateProcessing and ByteLevel");
   const Json& items = list_at(step, "single");
+  if (items.size() > kMaxPrefixIds + 1)
+    throw Error("single has more than {} items", kMaxPrefixIds + 1);
   if (items.empty() || !items.back().contains("Sequence")) {
     throw Error("a TemplateProcessing that puts tokens after the text is not implemented");
   }
@@ -114,6 +126,9 @@ void add_post_processor(const std::string& type, const Json& step, Pipeline& pip
     const std::string name = text_at(member(items[i], "SpecialToken"), "id");
     for (const Json& id : list_at(member(member(step, "special_tokens"), name), "ids")) {
       ids.push_back(token_id_of(id, name));
+      if (ids.size() + pipeline.prefix_ids.size() > kMaxPrefixIds) {
+        throw Error("it puts more than the limit of {} tokens before the text", kMaxPrefixIds);
+      }
     }
   }
   pipeline.prefix_ids.insert(pipeline.prefix_ids.begin(), ids.begin(), ids.end());
@@ -125,10 +140,10 @@ void add_decoder(const std::string& type, const Json& step, Pipeline& pipeline) 
   } else if (type == "ByteFallback") {
     pipeline.decoders.push_back(byte_fallback_decoder());
   } else if (type == "Replace") {
-    pipeline.decoders.push_back(replace_decoder(pattern_of(step), text_at(step, "content")));
+    pipeline.decoders.push_back(replace_decoder(pattern_of(step), insertion_at(step, "content")));
   } else if (type == "Metaspace") {
     pipeline.decoders.push_back(
-        replace_decoder(literal_pattern(text_at(step, "replacement")), " "));
+        replace_decoder(literal_pattern(insertion_at(step, "replacement")), " "));
     pipeline.strips_leading_space = scheme_of(step) != PrependScheme::kNever;
   } else if (type == "Strip" && member(step, "content") == " " && member(step, "start") == 1 &&
              member(step, "stop") == 0) {

@@ -3,6 +3,8 @@
 #include <utility>
 
 #include "common/text.h"
+#include "engine/tokenizer/find_text.h"
+#include "engine/tokenizer/growth.h"
 
 namespace kvstress {
 namespace {
@@ -36,12 +38,17 @@ bool Encoder::is_special(int id) const {
 }
 
 TracedText Encoder::normalize(TracedText text, Place place) const {
-  for (const Normalizer& normalizer : pipeline_.normalizers) text = normalizer(text, place);
+  const size_t given_bytes = text.size();
+  for (const Normalizer& normalizer : pipeline_.normalizers) {
+    text = normalizer(text, place);
+    check_growth(given_bytes, text.size());
+  }
   return text;
 }
 
 std::vector<int> Encoder::encode(const TracedText& text, Place place) const {
-  std::vector<int> ids;
+  Progress progress{text.size(), std::vector<size_t>(pipeline_.pre_tokenizers.size() + 1)};
+  std::vector<int>& ids = progress.ids;
   for (const auto& outer : raw_tokens_.split(text)) {
     if (outer.token != nullptr) {
       ids.push_back(outer.token->id);
@@ -54,17 +61,18 @@ std::vector<int> Encoder::encode(const TracedText& text, Place place) const {
         continue;
       }
       encode_plain(std::string_view(normal.bytes()).substr(inner.begin, inner.end - inner.begin),
-                   place_of(inner, place_of(outer, place)), 0, ids);
+                   place_of(inner, place_of(outer, place)), 0, progress);
     }
   }
-  return ids;
+  return std::move(ids);
 }
 
 void Encoder::encode_plain(std::string_view text, Place place, size_t step,
-                           std::vector<int>& ids) const {
-  if (step == pipeline_.pre_tokenizers.size()) return encode_cached(text, ids);
+                           Progress& progress) const {
+  check_growth(progress.input_bytes, progress.bytes_by_step[step] += text.size());
+  if (step == pipeline_.pre_tokenizers.size()) return encode_cached(text, progress.ids);
   const auto next = [&](std::string_view piece, Place at) {
-    encode_plain(piece, at, step + 1, ids);
+    encode_plain(piece, at, step + 1, progress);
   };
   // A std::function holds a reference without allocating.
   pipeline_.pre_tokenizers[step](text, place, std::cref(next));
@@ -93,7 +101,7 @@ void Encoder::encode_as_data(std::string_view piece, std::vector<int>& ids) cons
   for (const int id : found) {
     std::string_view token = pipeline_.tokens[id];
     if (special_[id] && !is_in_piece.contains(id)) {
-      is_in_piece[id] = token != pipeline_.unknown_token && piece.find(token) != piece.npos;
+      is_in_piece[id] = token != pipeline_.unknown_token && find_text(piece, token) != piece.npos;
     }
     if (!special_[id] || !is_in_piece[id]) {
       ids.push_back(id);

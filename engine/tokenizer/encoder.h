@@ -21,8 +21,14 @@ class Encoder {
   std::vector<int> encode(const TracedText& text, Place place) const;
 
  private:
+  struct Progress {
+    size_t input_bytes;
+    std::vector<size_t> bytes_by_step;  // What each pre-tokeniser, and then the model, has had.
+    std::vector<int> ids;
+  };
+
   TracedText normalize(TracedText text, Place place) const;
-  void encode_plain(std::string_view text, Place place, size_t step, std::vector<int>& ids) const;
+  void encode_plain(std::string_view text, Place place, size_t step, Progress& progress) const;
   void encode_cached(std::string_view piece, std::vector<int>& ids) const;
   void encode_as_data(std::string_view piece, std::vector<int>& ids) const;
 

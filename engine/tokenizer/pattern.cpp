@@ -5,12 +5,16 @@
 #include <array>
 #include <memory>
 #include <mutex>
+#include <optional>
 
 #include "common/error.h"
 #include "common/text.h"
+#include "engine/tokenizer/find_text.h"
 
 namespace kvstress {
 namespace {
+
+constexpr size_t kMaxExpressionBytes = 64 << 10;
 
 const OnigUChar* onig_bytes(const char* text) { return reinterpret_cast<const OnigUChar*>(text); }
 
@@ -21,6 +25,9 @@ std::string onig_message(int code, OnigErrorInfo* info) {
 }
 
 std::shared_ptr<OnigRegexType> compile(const std::string& expression) {
+  if (expression.size() > kMaxExpressionBytes) {
+    throw Error("a pattern is longer than the limit of {}", format_bytes(kMaxExpressionBytes));
+  }
   // Oniguruma searches from any number of threads, but sets up and compiles from one at a time.
   static std::mutex mutex;
   const std::lock_guard lock(mutex);
@@ -37,21 +44,66 @@ std::shared_ptr<OnigRegexType> compile(const std::string& expression) {
   return {regex, onig_free};
 }
 
-std::vector<Match> search_all(OnigRegex regex, std::string_view text) {
-  const std::unique_ptr<OnigRegion, void (*)(OnigRegion*)> region(
-      onig_region_new(), [](OnigRegion* used) { onig_region_free(used, 1); });
-  const OnigUChar* begin = onig_bytes(text.data());
-  const OnigUChar* end = begin + text.size();
-  std::vector<Match> matches;
-  for (size_t at = 0; at < text.size();) {
-    const int found =
-        onig_search(regex, begin, end, begin + at, end, region.get(), ONIG_OPTION_NONE);
-    if (found == ONIG_MISMATCH) break;
+// Searches one text, with backtracking in proportion to its length. The library limits only a
+// single search and does not tell what one took, so a search that needs more than a little is
+// repeated with twice the allowance, which comes out of one budget.
+class Searcher {
+ public:
+  Searcher(OnigRegex regex, std::string_view text)
+      : regex_(regex), text_(text), spare_(kBaseRetries + kRetriesPerByte * text.size()) {
+    if (!region_ || !limits_) throw std::bad_alloc();
+  }
+
+  std::optional<Match> next_from(size_t at) {
+    int found = search(at, kFreeRetries);
+    for (size_t retries = 2 * kFreeRetries;
+         found == ONIGERR_RETRY_LIMIT_IN_SEARCH_OVER && retries <= spare_; retries *= 2) {
+      spare_ -= retries;
+      found = search(at, retries);
+    }
+    if (found == ONIG_MISMATCH) return std::nullopt;
     if (found < 0) {
       OnigErrorInfo none{};
       throw Error("the tokenizer's pattern gave up on this text: {}", onig_message(found, &none));
     }
-    const Match match{static_cast<size_t>(region->beg[0]), static_cast<size_t>(region->end[0])};
+    const Match match{static_cast<size_t>(region_->beg[0]), static_cast<size_t>(region_->end[0])};
+    if (match.begin < at || match.begin > match.end) {
+      throw Error("the tokenizer's pattern moves the start of a match out of it, with \\K");
+    }
+    return match;
+  }
+
+ private:
+  static constexpr size_t kFreeRetries = 512;
+  static constexpr size_t kRetriesPerByte = 64;
+  static constexpr size_t kBaseRetries = 1 << 18;
+
+  int search(size_t at, size_t retries) {
+    const OnigUChar* begin = onig_bytes(text_.data());
+    const OnigUChar* end = begin + text_.size();
+    onig_set_retry_limit_in_search_of_match_param(limits_.get(), retries);
+    return onig_search_with_param(regex_, begin, end, begin + at, end, region_.get(),
+                                  ONIG_OPTION_NONE, limits_.get());
+  }
+
+  OnigRegex regex_;
+  std::string_view text_;
+  size_t spare_;
+  std::unique_ptr<OnigRegion, void (*)(OnigRegion*)> region_{
+      onig_region_new(), [](OnigRegion* used) { onig_region_free(used, 1); }};
+  std::unique_ptr<OnigMatchParam, void (*)(OnigMatchParam*)> limits_{onig_new_match_param(),
+                                                                     onig_free_match_param};
+};
+
+std::vector<Match> search_all(OnigRegex regex, std::string_view text) {
+  // A decoder may be given part of a character, past whose end the library would read.
+  if (find_invalid_utf8(text)) return {};
+  Searcher searcher(regex, text);
+  std::vector<Match> matches;
+  for (size_t at = 0; at < text.size();) {
+    const std::optional<Match> found = searcher.next_from(at);
+    if (!found) break;
+    const Match match = *found;
     // An empty match counts, unless it touches the one before.
     if (match.end == at && !matches.empty() && matches.back().end == at) {
       at += decode_utf8(text.substr(at)).bytes;
@@ -69,8 +121,8 @@ Pattern literal_pattern(std::string literal) {
   if (literal.empty()) throw Error("a pattern is empty");
   return [literal = std::move(literal)](std::string_view text) {
     std::vector<Match> matches;
-    for (size_t at = text.find(literal); at != std::string_view::npos;
-         at = text.find(literal, at + literal.size())) {
+    for (size_t at = find_text(text, literal); at != std::string_view::npos;
+         at = find_text(text, literal, at + literal.size())) {
       matches.push_back({at, at + literal.size()});
     }
     return matches;

@@ -8,6 +8,7 @@
 #include "common/text.h"
 #include "engine/tokenizer/encoder.h"
 #include "engine/tokenizer/error_place.h"
+#include "engine/tokenizer/growth.h"
 
 namespace kvstress {
 namespace {
@@ -16,6 +17,8 @@ namespace fs = std::filesystem;
 
 // The pattern library counts offsets in an int, and a byte may grow to three.
 constexpr size_t kMaxTextBytes = size_t{512} << 20;
+// Matching one may start again at every byte of a text.
+constexpr size_t kMaxAddedTokenBytes = 1024;
 
 Pipeline read_pipeline(const fs::path& folder, const TokenizerSettings& settings) {
   if (has_file(folder / "tokenizer.json")) return read_tokenizer_json(folder / "tokenizer.json");
@@ -46,6 +49,10 @@ class TokenTable {
   // The first statement about a token holds, except that any of them can make it special.
   void add(AddedToken token) {
     if (token.content.empty()) return;
+    if (token.content.size() > kMaxAddedTokenBytes) {
+      throw Error("the added token {} is longer than the limit of {} bytes", token.id,
+                  kMaxAddedTokenBytes);
+    }
     if (static_cast<size_t>(token.id) >= tokens_.size()) tokens_.resize(token.id + 1);
     const auto [entry, is_new] = index_of_.emplace(token.content, added_.size());
     if (!is_new) {
@@ -68,16 +75,25 @@ class TokenTable {
 
   // Returns the token's id, if there is such a token.
   std::optional<int> make_special(const std::string& content) {
+    if (content.empty()) return std::nullopt;
     const auto added = index_of_.find(content);
-    const auto id = added != index_of_.end()
-                        ? added_[added->second].id
-                        : std::find(tokens_.begin(), tokens_.end(), content) - tokens_.begin();
-    if (content.empty() || static_cast<size_t>(id) == tokens_.size()) return std::nullopt;
-    add({.content = content, .id = static_cast<int>(id), .special = true});
+    const std::optional<int> id =
+        added != index_of_.end() ? added_[added->second].id : find_in_vocabulary(content);
+    if (id) add({.content = content, .id = *id, .special = true});
     return id;
   }
 
  private:
+  // Few tokenizers need this, so its index is made at first use.
+  std::optional<int> find_in_vocabulary(const std::string& content) {
+    if (ids_.empty()) {
+      for (size_t id = 0; id < tokens_.size(); ++id) ids_.try_emplace(tokens_[id], id);
+    }
+    const auto found = ids_.find(content);
+    return found == ids_.end() ? std::nullopt : std::optional(found->second);
+  }
+
+  std::unordered_map<std::string, int> ids_;
   std::vector<std::string>& tokens_;
   std::vector<AddedToken>& added_;
   std::unordered_map<std::string, size_t> index_of_;  // In added_.
@@ -221,7 +237,10 @@ std::string Tokenizer::decode(std::span<const int> ids, SpecialTokens special,
     if (id < 0 || id >= vocabulary_size()) continue;
     if (special == SpecialTokens::kSkip && is_special(id)) continue;
     std::string token = pipeline.tokens[id];
-    for (const Decoder& decoder : pipeline.decoders) token = decoder(token);
+    for (const Decoder& decoder : pipeline.decoders) {
+      token = decoder(token);
+      check_growth(pipeline.tokens[id].size(), token.size());
+    }
     bytes += token;
   }
   if (position == TextPosition::kStart && pipeline.strips_leading_space && bytes.starts_with(' ')) {

@@ -18,6 +18,25 @@ bool in_categories(char32_t c, utf8proc_category_t first, utf8proc_category_t la
 
 bool is_ascii_digit(char32_t c) { return c >= '0' && c <= '9'; }
 
+// The library sorts a run of combining marks in quadratic time. Unicode's stream-safe text has at
+// most 30 in a row.
+void refuse_long_runs_of_marks(std::string_view text) {
+  constexpr size_t kMaxMarks = 1000;
+  constexpr char32_t kHalfwidthVoicing = 0xFF9E;  // This and the next letter decompose to marks.
+  if (text.size() <= kMaxMarks) return;
+  for (size_t marks = 0; !text.empty();) {
+    const CodePoint c = decode_utf8(text);
+    const bool is_mark = in_categories(c.value, UTF8PROC_CATEGORY_MN, UTF8PROC_CATEGORY_ME) ||
+                         (c.value & ~1U) == kHalfwidthVoicing;
+    marks = is_mark ? marks + 1 : 0;
+    if (marks > kMaxMarks) {
+      throw Error("cannot normalise text with more than the limit of {} combining marks in a row",
+                  kMaxMarks);
+    }
+    text.remove_prefix(c.bytes);
+  }
+}
+
 }  // namespace
 
 bool is_unicode_space(char32_t c) {
@@ -79,6 +98,7 @@ size_t start_of_trailing(std::string_view text, const CharacterClass& is_member)
 }
 
 std::string to_normal_form(std::string_view text, NormalForm form) {
+  refuse_long_runs_of_marks(text);
   int options = UTF8PROC_STABLE;
   const bool composed = form == NormalForm::kNfc || form == NormalForm::kNfkc;
   options |= composed ? UTF8PROC_COMPOSE : UTF8PROC_DECOMPOSE;

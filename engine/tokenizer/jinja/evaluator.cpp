@@ -11,8 +11,6 @@
 namespace kvstress::jinja {
 namespace {
 
-// A step is one expression or pass of a loop, or 64 bytes of a value that one makes.
-constexpr size_t kMaxSteps = 10'000'000;
 constexpr int kMaxDepth = 500;
 
 struct Scope {
@@ -56,16 +54,10 @@ class Evaluator {
   int line() const { return line_; }
 
  private:
-  void spend(size_t steps) {
-    steps_ += steps;
-    if (steps_ > kMaxSteps)
-      throw Error("the template takes more than the limit of {} steps", kMaxSteps);
-  }
-
   void descend() {
     if (++depth_ > kMaxDepth)
       throw Error("calls are nested deeper than the limit of {}", kMaxDepth);
-    spend(1);
+    StepMeter::spend_steps(1);
   }
 
   Flow execute(const Node& body, Scope& scope, TracedText& out) {
@@ -84,7 +76,7 @@ class Evaluator {
     switch (node.syntax) {
       case Syntax::kOutput: {
         const TracedText text = to_text(evaluate(parts[0], scope));
-        spend(text.size() / kBytesPerItem);
+        StepMeter::spend_bytes(text.size());
         check_size(out.size() + text.size());
         out.append(text);
         break;
@@ -121,8 +113,7 @@ class Evaluator {
     for (size_t index = 0; index < items.size(); ++index) {
       Scope pass{&scope};
       assign(parts[0], items[index], pass);
-      const Value& state = pass.variables["loop"] = loop_state(items, index);
-      spend(2 * state.entries().size());
+      pass.variables["loop"] = loop_state(items, index);
       const Flow flow = execute(parts[3], pass, out);
       if (flow == Flow::kBreak) break;
       finished_a_pass = finished_a_pass || flow == Flow::kNext;
@@ -133,6 +124,7 @@ class Evaluator {
 
   void assign(const Node& target, const Value& value, Scope& scope) {
     if (target.syntax == Syntax::kVariable) {
+      StepMeter::spend_steps(1);
       scope.variables[target.text] = value;
     } else if (target.syntax == Syntax::kAttribute) {
       evaluate(target.children[0], scope).set_field(target.text, value);
@@ -149,6 +141,7 @@ class Evaluator {
     Scope scope{&globals_};
     for (size_t i = 0; i + 1 < macro.children.size(); ++i) {
       const Node& parameter = macro.children[i];
+      StepMeter::spend_steps(2);
       const std::optional<Value> given = arguments.take(parameter.text);
       const Value value = given ? *given : evaluate(parameter.children[0], scope);
       scope.variables[parameter.text] = value;
@@ -158,6 +151,7 @@ class Evaluator {
 
   static Value look_up(const std::string& name, const Scope& innermost) {
     for (const Scope* scope = &innermost; scope != nullptr; scope = scope->outer) {
+      StepMeter::spend_characters(1);
       const auto found = scope->variables.find(name);
       if (found != scope->variables.end()) return found->second;
     }
@@ -205,9 +199,10 @@ class Evaluator {
   bool holds(const Node& chain, const Scope& scope) {
     Value left = evaluate(chain.children[0], scope);
     size_t next = 1;
+    StepMeter::spend_steps(chain.children.size());
     for (const std::string& sign : split(chain.text, ',')) {
       const Value right = evaluate(chain.children[next++], scope);
-      spend(right.size_bytes() / kBytesPerItem);
+      StepMeter::spend_bytes(right.size_bytes());
       if (!compare(sign, left, right)) return false;
       left = right;
     }
@@ -219,15 +214,13 @@ class Evaluator {
     operands.reserve(node.children.size());
     for (const Node& child : node.children) operands.push_back(evaluate(child, scope));
     line_ = node.line;
-    Value result = combine(node, operands);
     // Reaching into a container copies nothing, however much it holds.
     const bool looks_up = node.syntax == Syntax::kAttribute || node.syntax == Syntax::kIndex ||
                           (node.syntax == Syntax::kFilter && node.text == "length");
-    if (!looks_up) spend(result.size_bytes() / kBytesPerItem);
     for (const Value& operand : operands) {
-      if (!looks_up || operand.is(Kind::kString)) spend(operand.size_bytes() / kBytesPerItem);
+      if (!looks_up || operand.is(Kind::kString)) StepMeter::spend_bytes(operand.size_bytes());
     }
-    return result;
+    return combine(node, operands);
   }
 
   static Value combine(const Node& node, const std::vector<Value>& operands) {
@@ -270,14 +263,14 @@ class Evaluator {
   }
 
   Scope globals_;
-  size_t steps_ = 0;
   int depth_ = 0;
   int line_ = 1;
 };
 
 }  // namespace
 
-TracedText render(const Program& program, const std::vector<Named>& variables) {
+TracedText render(const Program& program, const std::vector<Named>& variables, size_t max_steps) {
+  const StepMeter meter(max_steps);
   Evaluator evaluator;
   try {
     return evaluator.run(program.body, variables);

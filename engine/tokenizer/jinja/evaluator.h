@@ -2,11 +2,13 @@
 
 #include <vector>
 
+#include "engine/tokenizer/jinja/step_meter.h"
 #include "engine/tokenizer/jinja/syntax.h"
 
 namespace kvstress::jinja {
 
 // Errors give the template's name and line. One that the template raised itself is a Raised.
-TracedText render(const Program& program, const std::vector<Named>& variables);
+TracedText render(const Program& program, const std::vector<Named>& variables,
+                  size_t max_steps = kMaxSteps);
 
 }  // namespace kvstress::jinja

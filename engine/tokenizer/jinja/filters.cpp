@@ -6,6 +6,7 @@
 #include "engine/tokenizer/jinja/builtins.h"
 #include "engine/tokenizer/jinja/operators.h"
 #include "engine/tokenizer/jinja/printing.h"
+#include "engine/tokenizer/jinja/step_meter.h"
 
 namespace kvstress::jinja {
 namespace {
@@ -73,6 +74,7 @@ Value items_filter(const Value& subject, Arguments& /*arguments*/) {
 // `path` is a key, an index, or several with dots between.
 Value follow(Value value, const Value& path) {
   if (!path.is(Kind::kString)) return item_of(value, path);
+  StepMeter::spend_characters(path.size_bytes());
   for (const std::string& key : split(path.as_text().bytes(), '.')) {
     const std::optional<int64_t> index = parse_integer(key);
     value = item_of(value, index ? Value::integer(*index) : Value::text(key));
@@ -108,6 +110,7 @@ Value map_filter(const Value& subject, Arguments& arguments) {
     const std::vector<Named> rest = arguments.take_all();
     size_t bytes = 0;
     for (Value& item : items) {
+      StepMeter::spend_bytes(item.size_bytes());
       Arguments passed(rest);
       item = apply_filter(filter.as_text().bytes(), item, passed);
       check_size(bytes += item.size_bytes());
@@ -177,6 +180,7 @@ constexpr std::array kFilters = {
 }  // namespace
 
 Value apply_filter(std::string_view name, const Value& subject, Arguments& arguments) {
+  StepMeter::spend_steps(1);
   if (name == "trim" || name == "upper" || name == "lower" || name == "capitalize" ||
       name == "replace") {
     return call_method(Value(to_text(subject)), name == "trim" ? "strip" : name,

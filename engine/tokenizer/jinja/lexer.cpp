@@ -11,6 +11,7 @@ namespace kvstress::jinja {
 namespace {
 
 constexpr size_t kNone = std::string_view::npos;
+constexpr size_t kMaxNameBytes = 256;
 constexpr std::string_view kDigits = "0123456789_";
 constexpr std::string_view kNameCharacters =
     "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_";
@@ -125,7 +126,11 @@ class Lexer {
     if (is_digit(0)) return lex_number();
     if (peek(0) == '"' || peek(0) == '\'') return lex_string();
     if (kNameCharacters.find(peek(0)) != kNone) {
-      return emit(TokenKind::kName, take_all_of(kNameCharacters));
+      const std::string_view name = take_all_of(kNameCharacters);
+      if (name.size() > kMaxNameBytes) {
+        fail(fmt::format("a name is longer than the limit of {} letters", kMaxNameBytes));
+      }
+      return emit(TokenKind::kName, name);
     }
     for (const std::string_view pair : {"==", "!=", "<=", ">=", "//", "**"}) {
       if (accept(pair)) return emit(TokenKind::kOperator, pair);

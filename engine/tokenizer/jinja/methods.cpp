@@ -3,8 +3,10 @@
 #include <array>
 
 #include "common/text.h"
+#include "engine/tokenizer/find_text.h"
 #include "engine/tokenizer/jinja/builtins.h"
 #include "engine/tokenizer/jinja/operators.h"
+#include "engine/tokenizer/jinja/step_meter.h"
 #include "engine/tokenizer/unicode.h"
 
 namespace kvstress::jinja {
@@ -14,6 +16,7 @@ constexpr size_t kNone = std::string_view::npos;
 
 Value strip(const TracedText& text, const Value& characters, bool left, bool right) {
   const CharacterClass is_stripped = [&](char32_t c) {
+    StepMeter::spend_characters(1 + characters.size_bytes() / 4);
     if (characters.is(Kind::kNone)) return is_python_space(c);
     std::string encoded;
     append_utf8(encoded, c);
@@ -52,6 +55,7 @@ Value split_method(const Value& self, Arguments& arguments) {
   const auto most =
       static_cast<size_t>(arguments.take("maxsplit", Value::integer(-1)).as_integer());
   const bool on_space = separator.is(Kind::kNone);
+  if (on_space) StepMeter::spend_characters(bytes.size());
   std::vector<Value> parts;
   for (size_t at = 0; at <= bytes.size();) {
     if (on_space) at += end_of_leading(bytes.substr(at), is_python_space);
@@ -59,7 +63,7 @@ Value split_method(const Value& self, Arguments& arguments) {
     size_t end = bytes.size();
     if (parts.size() < most) {
       end = on_space ? at + end_of_leading(bytes.substr(at), std::not_fn(is_python_space))
-                     : std::min(end, bytes.find(separator_of(separator), at));
+                     : std::min(end, find_text(bytes, separator_of(separator), at));
     }
     parts.emplace_back(text.slice(at, end));
     check_size(parts.size() * kBytesPerItem);
@@ -75,7 +79,8 @@ Value replace_method(const Value& self, Arguments& arguments) {
   int64_t left = arguments.take("count", Value::integer(-1)).as_integer();
   TracedText result;
   size_t copied = 0;
-  for (size_t at = 0; left != 0 && (at = text.bytes().find(old, copied)) != kNone;) {
+  for (size_t at = 0; left != 0 && (at = find_text(text.bytes(), old, copied)) != kNone;) {
+    StepMeter::spend_steps(1);
     result.append(text, copied, at);
     copied = at + old.size();
     // What stands in for data is data.
@@ -108,6 +113,7 @@ template <Case kCase>
 Value change_case(const Value& self, Arguments& /*arguments*/) {
   const TracedText& text = self.as_text();
   TracedText result;
+  StepMeter::spend_characters(2 * text.size());
   bool after_letter = false;
   for (size_t at = 0; at < text.size();) {
     const CodePoint c = decode_utf8(std::string_view(text.bytes()).substr(at));

@@ -4,7 +4,9 @@
 #include <cmath>
 
 #include "common/error.h"
+#include "engine/tokenizer/find_text.h"
 #include "engine/tokenizer/jinja/printing.h"
+#include "engine/tokenizer/jinja/step_meter.h"
 
 namespace kvstress::jinja {
 namespace {
@@ -58,6 +60,7 @@ class Elements {
   explicit Elements(const Value& whole) : whole_(whole) {
     if (!whole.is(Kind::kString)) return;
     const std::string& bytes = whole.as_text().bytes();
+    StepMeter::spend_bytes(sizeof(uint32_t) * bytes.size());
     for (uint32_t at = 0; at <= bytes.size(); ++at) {
       if ((bytes[at] & 0xC0) != 0x80) bounds_.push_back(at);
     }
@@ -72,6 +75,10 @@ class Elements {
   }
 
   Value range(int64_t begin, int64_t end, int64_t stride) const {
+    if (whole_.is(Kind::kString) && stride == 1) {
+      return Value(whole_.as_text().slice(bounds_[begin], bounds_[std::max(begin, end)]));
+    }
+    StepMeter::spend_characters(size());
     TracedText text;
     std::vector<Value> items;
     for (int64_t index = begin; stride > 0 ? index < end : index > end; index += stride) {
@@ -93,6 +100,7 @@ class Elements {
 Value repeat(const Value& value, int64_t times) {
   const size_t count = value.truthy() ? std::clamp<int64_t>(times, 0, kMaxValueBytes + 1) : 0;
   check_size(count * value.size_bytes());
+  StepMeter::spend_characters(count);
   TracedText text;
   std::vector<Value> items;
   for (size_t i = 0; i < count; ++i) {
@@ -117,7 +125,7 @@ bool is_less(const Value& left, const Value& right) {
 
 bool is_in(const Value& part, const Value& whole) {
   if (whole.is(Kind::kString)) {
-    return whole.as_text().bytes().find(part.as_text().bytes()) != std::string::npos;
+    return find_text(whole.as_text().bytes(), part.as_text().bytes()) != std::string::npos;
   }
   const std::vector<Value> items = whole.iterate();
   return std::find(items.begin(), items.end(), part) != items.end();

@@ -3,6 +3,7 @@
 
 #include "engine/tokenizer/jinja/builtins.h"
 #include "engine/tokenizer/jinja/operators.h"
+#include "engine/tokenizer/jinja/step_meter.h"
 
 namespace kvstress::jinja {
 namespace {
@@ -47,6 +48,7 @@ bool passes(std::string_view name, const Value& subject, Arguments& arguments) {
 }  // namespace
 
 bool passes_test(std::string_view name, const Value& subject, Arguments& arguments) {
+  StepMeter::spend_steps(1);
   const bool result = passes(name, subject, arguments);
   arguments.refuse_rest(name);
   return result;

@@ -5,6 +5,7 @@
 
 #include "common/error.h"
 #include "common/text.h"
+#include "engine/tokenizer/jinja/step_meter.h"
 #include "engine/tokenizer/unicode.h"
 
 namespace kvstress::jinja {
@@ -30,6 +31,8 @@ class Writer {
  private:
   void put(std::string_view bytes, TextOrigin origin = TextOrigin::kTemplate) {
     check_size(out_.size() + bytes.size());
+    StepMeter::spend_characters(1);
+    StepMeter::spend_bytes(bytes.size());
     out_.append(bytes, origin);
   }
 
@@ -122,12 +125,12 @@ class Writer {
     if (const size_t at = controls.find(static_cast<char>(c)); c < ' ' && at < controls.size()) {
       return {'\\', "nrtbf"[at]};
     }
+    if (json_ ? c >= ' ' && (c < 0x7F || !json_->ensure_ascii) : is_printable(c)) return "";
+    StepMeter::spend_steps(1);
     if (!json_) {
-      if (is_printable(c)) return "";
       if (c > 0xFFFF) return fmt::format("\\U{:08x}", c);
       return c > 0xFF ? fmt::format("\\u{:04x}", c) : fmt::format("\\x{:02x}", c);
     }
-    if (c >= ' ' && (c < 0x7F || !json_->ensure_ascii)) return "";
     if (c <= 0xFFFF) return fmt::format("\\u{:04x}", c);
     return fmt::format("\\u{:04x}\\u{:04x}", 0xD7C0 + (c >> 10), 0xDC00 + (c & 0x3FF));
   }

@@ -5,6 +5,7 @@
 
 #include "common/error.h"
 #include "common/text.h"
+#include "engine/tokenizer/jinja/step_meter.h"
 
 namespace kvstress::jinja {
 
@@ -20,6 +21,7 @@ struct Value::Data {
   // values, there are no cycles.
   void count(const Value& part) {
     if (part.is(Kind::kNamespace)) throw Error("a namespace inside a value is not implemented");
+    StepMeter::spend_steps(1);
     size_bytes += kBytesPerItem + part.size_bytes();
     check_size(size_bytes);
     depth = std::max(depth, part.data_ ? part.data_->depth + 1 : 1);
@@ -47,6 +49,7 @@ void check_size(size_t bytes) {
 
 Value::Value(TracedText text) : Value(Kind::kString, std::make_shared<Data>()) {
   check_size(text.size());
+  StepMeter::spend_bytes(sizeof(Data) + 2 * text.size());  // Each byte has its origin.
   data_->size_bytes = text.size();
   data_->text = std::move(text);
 }
@@ -72,6 +75,7 @@ Value Value::real(double number) {
 }
 
 Value Value::list(std::vector<Value> items, Kind kind) {
+  StepMeter::spend_bytes(sizeof(Data));
   auto data = std::make_shared<Data>();
   for (const Value& item : items) data->count(item);
   data->items = std::move(items);
@@ -79,6 +83,7 @@ Value Value::list(std::vector<Value> items, Kind kind) {
 }
 
 Value Value::dict(const std::vector<Entry>& entries) {
+  StepMeter::spend_bytes(sizeof(Data));
   auto data = std::make_shared<Data>();
   for (const Entry& entry : entries) {
     data->count(entry.first);
@@ -178,14 +183,19 @@ std::vector<Value> Value::iterate() const {
   } else if (!is(Kind::kUndefined)) {
     parts = items();
   }
+  StepMeter::spend_characters(parts.size());
   return parts;
 }
 
 bool Value::operator==(const Value& other) const {
+  StepMeter::spend_characters(1);
   if (is_whole() && other.is_whole()) return integer_ == other.integer_;
   if (is_number() && other.is_number()) return as_real() == other.as_real();
   if (kind_ != other.kind_) return false;
-  if (is(Kind::kString)) return data_->text.bytes() == other.data_->text.bytes();
+  if (is(Kind::kString)) {
+    if (size_bytes() == other.size_bytes()) StepMeter::spend_bytes(size_bytes());
+    return data_->text.bytes() == other.data_->text.bytes();
+  }
   if (is_sequence()) return items() == other.items();
   if (!is(Kind::kDict)) return is(Kind::kUndefined) || data_ == other.data_;
   return entries().size() == other.entries().size() &&
@@ -193,6 +203,12 @@ bool Value::operator==(const Value& other) const {
            const Value* theirs = other.find(entry.first);
            return theirs != nullptr && *theirs == entry.second;
          });
+}
+
+// `map` and `select` pass the same arguments once for every item.
+Arguments::Arguments(std::vector<Named> given) : left_(std::move(given)) {
+  StepMeter::spend_steps(1 + left_.size());
+  for (const Named& argument : left_) StepMeter::spend_bytes(argument.value.size_bytes());
 }
 
 std::optional<Value> Arguments::take(std::string_view name) {
@@ -207,6 +223,7 @@ Value Arguments::need(std::string_view name) {
 }
 
 std::optional<Value> Arguments::take_keyword(std::string_view name) {
+  StepMeter::spend_characters(left_.size());
   const auto found = std::find_if(left_.begin(), left_.end(),
                                   [&](const Named& given) { return given.name == name; });
   if (found == left_.end()) return std::nullopt;

@@ -105,7 +105,7 @@ struct Named {
 // The arguments of a call. The caller refuses any that the function did not take.
 class Arguments {
  public:
-  explicit Arguments(std::vector<Named> given) : left_(std::move(given)) {}
+  explicit Arguments(std::vector<Named> given);
 
   // The next positional argument, or else the one of that name.
   std::optional<Value> take(std::string_view name);

@@ -6,6 +6,8 @@
 #include "common/digest.h"
 #include "common/rng.h"
 #include "common/text.h"
+#include "engine/tokenizer/jinja/evaluator.h"
+#include "engine/tokenizer/jinja/parser.h"
 #include "tests/support/support.h"
 
 namespace kvstress {
@@ -198,6 +200,24 @@ TEST_CASE("the limits leave room for a million tokens after many examples") {
   const PromptText prompt{.turns = std::vector<ChatTurn>(500, {"u", "a"}),
                           .context = std::string(5'000'000, 'c')};
   CHECK(format.render(prompt).size() == 1000 * 3 + 5'000'002);
+}
+
+TEST_CASE("work inside filters, methods and comparisons counts as steps") {
+  std::string keys;
+  for (int i = 0; i < 900; ++i) keys += std::to_string(i) + ": 0,";
+  // Each makes only small values, and takes few expressions.
+  for (const std::string& costly : std::vector<std::string>{
+           "range(999) | select('in', range(999)) | list", "('a' * 99999) | first",
+           "('a' * 999999) | upper | length", "('a' * 999999) | tojson | length",
+           "('a' * 9999).strip('b' * 9999 + 'a')", "{" + keys + "} == {" + keys + "}",
+           "([['a']] * 99) | map(attribute='0.' * 9999 + '0') | list"}) {
+    const jinja::Program program = jinja::parse("{% set x = " + costly + " %}", "t");
+    INFO(costly.substr(0, 60));
+    CHECK(contains(error_of([&] { jinja::render(program, {}, 100'000); }), "100000 steps"));
+  }
+  // With a plain search, this would compare 10^12 bytes.
+  CHECK(error_in("{{ 'a' * 10**6 + 'b' in 'a' * 2 * 10**6 }}") == "(no error)");
+  CHECK(contains(error_in("{{ " + std::string(257, 'a') + " }}"), "limit of 256"));
 }
 
 TEST_CASE("a template cannot run away") {

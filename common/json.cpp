@@ -151,6 +151,11 @@ Json parse_json(std::string_view text, std::string_view source, size_t first_lin
   const PlainLocale plain;
   TreeBuilder builder(text, source, first_line);
   Json::sax_parse(text.begin(), text.end(), &builder);
+  // The library takes one for the end of the text, and ignores all that follows.
+  if (const size_t zero = text.find('\0'); zero != std::string_view::npos) {
+    throw Error("{}, line {}: not valid JSON: a zero byte follows the value", source,
+                first_line + std::count(text.begin(), text.begin() + zero, '\n'));
+  }
   return builder.take_root();
 }
 

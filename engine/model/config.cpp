@@ -14,6 +14,10 @@ namespace {
 namespace fs = std::filesystem;
 
 constexpr int kMaxPositions = 1 << 30;
+// With these, the bytes of the weights and of a cache fit in 64 bits. Llama 3.1 405B has a width of
+// 16,384 and an MLP of 53,248.
+constexpr int kMaxWidth = 1 << 17;
+constexpr int kMaxMlpWidth = 1 << 19;
 
 // Switches that no family here implements, with the value that leaves them off.
 constexpr std::array<std::pair<std::string_view, bool>, 6> kUnimplementedFlags = {{
@@ -85,6 +89,15 @@ std::vector<int> read_stop_ids(const ConfigFile& file, const fs::path& generatio
   return ids;
 }
 
+void check_widths(const ConfigFile& file, const ModelConfig& config) {
+  const auto check = [&](std::string_view what, int width, int limit) {
+    if (width > limit) file.refuse(what, fmt::format("is {}, above the limit of {}", width, limit));
+  };
+  check("the hidden size", std::max(config.hidden_size, config.embedding_size), kMaxWidth);
+  check("the width of all heads together", config.query_heads * config.head_dim, kMaxWidth);
+  check("the MLP's width", config.mlp_size, kMaxMlpWidth);
+}
+
 NumberType read_stated_type(const ConfigFile& file) {
   const std::string type = file.text("dtype", file.text("torch_dtype", ""));
   if (type == "bfloat16") return NumberType::kBf16;
@@ -110,6 +123,7 @@ ModelConfig load_model_config(const fs::path& folder) {
                      .max_positions = stated_positions(file).value(),
                      .stated_type = read_stated_type(file)};
   family.read_config(file, config);
+  check_widths(file, config);
   if (config.rotary) config.max_positions = positions_after_scaling(file, config.max_positions);
   config.stop_ids =
       read_stop_ids(file, path.parent_path() / "generation_config.json", config.vocab_size);

@@ -191,7 +191,13 @@ RotaryConfig read_rotary(const ConfigFile& file, int head_dim, int stated_positi
     const double exponent = f32(i) / f32(width);
     base.periods.push_back(f32(std::pow(double{f32(base.theta)}, exponent)));
   }
-  return scaling.apply(parameters, base);
+  RotaryConfig rotary = scaling.apply(parameters, base);
+  const auto is_finite = [](float number) { return std::isfinite(number); };
+  if (!is_finite(rotary.attention_factor) ||
+      !std::all_of(rotary.frequencies.begin(), rotary.frequencies.end(), is_finite)) {
+    parameters.refuse("factor", "and the numbers beside it give a rotation that is not finite");
+  }
+  return rotary;
 }
 
 int positions_after_scaling(const ConfigFile& file, int stated_positions) {

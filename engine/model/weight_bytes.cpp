@@ -32,7 +32,14 @@ int64_t weight_bytes(const ModelWeights& weights) {
 }
 
 int64_t estimate_weight_bytes(const ModelConfig& config) {
-  return weight_bytes(random_model_weights(config, config.stated_type, 0));
+  // All layers are of one size, and making them all would hold their vectors in memory.
+  const auto with_layers = [&](size_t count) {
+    ModelConfig shallow = config;
+    shallow.layers.resize(count);
+    return weight_bytes(random_model_weights(shallow, config.stated_type, 0));
+  };
+  const int64_t outside = with_layers(0);
+  return outside + (with_layers(1) - outside) * std::ssize(config.layers);
 }
 
 }  // namespace kvstress

@@ -11,6 +11,8 @@ namespace kvstress {
 namespace {
 
 constexpr size_t kMaxNamesListed = 5;
+// PyTorch's tensors may share bytes, as tied layers do, or repeat one element without end.
+constexpr uint64_t kMaxSharing = 16;
 
 // Masks and tables that older versions of transformers saved, and that all versions recompute.
 // The leading dot matters: c_attn.bias is a real weight.
@@ -36,7 +38,9 @@ Checkpoint::Checkpoint(std::filesystem::path folder, std::string_view base)
     : folder_(std::move(folder)), base_(base), files_(checkpoint_files(folder_)) {
   for (const std::filesystem::path& path : files_) {
     const auto list = path.extension() == ".safetensors" ? list_safetensors : list_torch_tensors;
-    for (const StoredTensor& tensor : list(std::make_shared<const WeightsFile>(path))) {
+    const auto file = std::make_shared<const WeightsFile>(path);
+    bytes_left_ += kMaxSharing * file->size();
+    for (const StoredTensor& tensor : list(file)) {
       if (is_buffer(tensor.name)) continue;
       const auto [earlier, is_new] = tensors_.emplace(without_base(tensor.name), tensor);
       if (is_new) continue;
@@ -62,6 +66,13 @@ StoredTensor Checkpoint::take(std::string_view name, const std::vector<int>& sha
     throw Error("{}: tensor {} has the shape {}, but config.json calls for {}", file, tensor.name,
                 format_shape(tensor.shape), format_shape(expected));
   }
+  uint64_t bytes = bytes_of(*tensor.type);
+  for (const uint64_t size : tensor.shape) bytes = saturated_product(bytes, size);
+  if (bytes > bytes_left_) {
+    throw Error("{}: with {}, the tensors take more than the limit of {} times their files' size",
+                file, tensor.name, kMaxSharing);
+  }
+  bytes_left_ -= bytes;
   return std::move(tensor);
 }
 

@@ -27,6 +27,7 @@ class Checkpoint {
   std::string base_;
   std::vector<std::filesystem::path> files_;
   std::map<std::string, StoredTensor> tensors_;
+  uint64_t bytes_left_ = 0;  // That the tensors not yet taken may have.
 };
 
 }  // namespace kvstress

@@ -3,13 +3,14 @@
 
 #include "common/error.h"
 #include "common/json.h"
+#include "common/text.h"
 #include "engine/model/checkpoint/stored_tensor.h"
 
 namespace kvstress {
 namespace {
 
 constexpr uint64_t kLengthBytes = 8;
-constexpr uint64_t kMaxHeaderBytes = 100'000'000;  // The format's own limit.
+constexpr uint64_t kMaxHeaderBytes = 16 << 20;  // A tensor takes about 110.
 
 // Counted from the start of the data.
 struct Span {
@@ -26,7 +27,7 @@ std::optional<NumberType> number_type(std::string_view name) {
 
 std::vector<uint64_t> read_counts(const StoredTensor& tensor, const Json& entry, const char* key) {
   const auto list = entry.find(key);
-  if (list == entry.end() || !list->is_array() ||
+  if (list == entry.end() || !list->is_array() || list->size() > kMaxAxes ||
       !std::all_of(list->begin(), list->end(), std::mem_fn(&Json::is_number_unsigned))) {
     tensor.file->refuse_as_damaged(fmt::format("tensor {} has no valid {}", tensor.name, key));
   }
@@ -79,11 +80,16 @@ void check_coverage(const WeightsFile& file, uint64_t data_start, std::vector<Sp
 
 std::vector<StoredTensor> list_safetensors(const std::shared_ptr<const WeightsFile>& file) {
   const uint64_t header_bytes = little_endian(file->read(0, kLengthBytes));
-  if (header_bytes > kMaxHeaderBytes || file->read(kLengthBytes, 1) != "{") {
+  if (header_bytes > UINT32_MAX || file->read(kLengthBytes, 1) != "{") {
     file->refuse_as_damaged("it does not start as a safetensors file does");
+  }
+  if (header_bytes > kMaxHeaderBytes) {
+    throw Error("{}: its header is larger than the limit of {}", file->path().string(),
+                format_bytes(kMaxHeaderBytes));
   }
   const Json header = parse_json(file->read(kLengthBytes, header_bytes),
                                  fmt::format("the header of {}", file->path().string()));
+  check_tensor_count(*file, header.size() - header.count("__metadata__"));
   const uint64_t data_start = kLengthBytes + header_bytes;
   std::vector<StoredTensor> tensors;
   std::vector<Span> spans;

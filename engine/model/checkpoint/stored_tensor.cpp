@@ -71,4 +71,9 @@ void WeightsFile::refuse_as_damaged(std::string_view cause) const {
               replace_invalid_utf8(cause));
 }
 
+void check_tensor_count(const WeightsFile& file, size_t count) {
+  if (count <= kMaxTensors) return;
+  throw Error("{} holds more than the limit of {} tensors", file.path().string(), kMaxTensors);
+}
+
 }  // namespace kvstress

@@ -40,6 +40,12 @@ class WeightsFile {
   uint64_t size_ = 0;
 };
 
+constexpr size_t kMaxTensors = 100'000;  // In one file. The largest dense models have about 1,200.
+constexpr size_t kMaxAxes = 16;
+
+// Throws past kMaxTensors.
+void check_tensor_count(const WeightsFile& file, size_t count);
+
 struct StoredTensor {
   std::string name;
   std::shared_ptr<const WeightsFile> file;

@@ -16,7 +16,6 @@ using Storages = std::map<std::string, FileRange>;
 
 constexpr std::string_view kLegacyMagic = "\x6c\xfc\x9c\x46\xf9\x20\x6a\xa8\x50\x19";
 constexpr std::string_view kRebuildTensor = "torch._utils._rebuild_tensor_v2";
-constexpr size_t kMaxAxes = 16;
 constexpr size_t kMaxNameBytes = 1024;
 
 struct StorageType {
@@ -73,6 +72,11 @@ class ViewReader {
     const PickleValue& call = is_parameter ? item(value, 0, Kind::kCall) : value;
     if (call.kind != Kind::kCall || call.text != kRebuildTensor) {
       throw Error("{}: '{}' is not a tensor. Save the model's state dict by itself.",
+                  file_->path().string(), name_);
+    }
+    // A view that is to be negated says so in a seventh argument.
+    if (call.items.size() > 6 && !call.items[6]->items.empty()) {
+      throw Error("{}: tensor {} is a lazy view, which is not implemented. Save it as safetensors.",
                   file_->path().string(), name_);
     }
     // ("storage", type, key, device, elements), and in the old layout a view that must be None.
@@ -135,6 +139,7 @@ class ViewReader {
 
 std::vector<View> read_views(const File& file, const PickleValue& state) {
   if (state.kind != Kind::kDict) file->refuse_as_damaged("it holds no dict of tensors");
+  check_tensor_count(*file, state.items.size() / 2);
   std::vector<View> views;
   for (size_t i = 0; i < state.items.size(); i += 2) {
     const PickleValue& key = *state.items[i];

@@ -71,7 +71,9 @@ std::map<std::string, FileRange> read_zip_directory(const WeightsFile& file) {
   const FileRange directory = find_directory(file);
   file.require(directory.offset, directory.bytes);
   std::map<std::string, FileRange> members;
+  size_t entries = 0;
   for (uint64_t at = directory.offset; at < directory.offset + directory.bytes;) {
+    check_tensor_count(file, ++entries);  // All but a few hold a tensor each.
     const Record entry = read_record(file, at, kEntryBytes, "PK\1\2");
     const std::string name = file.read(at + kEntryBytes, entry.number(28, 2));
     const Record extras{file.read(at + kEntryBytes + name.size(), entry.number(30, 2))};

@@ -196,5 +196,22 @@ TEST_CASE("real configs give the published sizes") {
   }
 }
 
+TEST_CASE("dimensions are limited, so that sizes in bytes do not overflow") {
+  const auto error = [](const char* changes) {
+    return error_of([&] { load_changed("llama", changes); });
+  };
+  CHECK(contains(error(R"({"hidden_size": 131073})"), "hidden size is 131073, above the limit"));
+  CHECK(contains(error(R"({"intermediate_size": 524289})"), "limit of 524288"));
+  CHECK(contains(error(R"({"num_attention_heads": 4096, "head_dim": 4096})"), "all heads"));
+  CHECK(contains(error(R"({"rope_parameters": {"rope_type": "linear", "factor": 1e-45}})"),
+                 "not finite"));
+  const ModelConfig largest = load_changed("llama", R"({"hidden_size": 131072, "head_dim": 4096,
+      "num_attention_heads": 32, "num_key_value_heads": 32, "intermediate_size": 524288,
+      "num_hidden_layers": 4096, "vocab_size": 1})");
+  const int64_t width = 131072;
+  const int64_t layer = 2 * (4 * width * width + 3 * width * 524288) + 4 * 2 * width;
+  CHECK(estimate_weight_bytes(largest) == 4096 * layer + 2 * 2 * width + 4 * width);
+}
+
 }  // namespace
 }  // namespace kvstress

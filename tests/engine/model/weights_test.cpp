@@ -322,5 +322,31 @@ TEST_CASE("the weights' bytes follow from the config") {
   CHECK(estimate_weight_bytes(load_model_config(fixture("models/llama"))) == expected);
 }
 
+TEST_CASE("a small checkpoint cannot stand for a vast one") {
+  // `count` times one tensor of OPT's, with this shape, whose strides are 0.
+  const auto error = [](const std::string& shape, int count, const std::string& more = "") {
+    std::string state =
+        "\x80\2}(U\33decoder.embed_tokens.weightq\0ctorch._utils\n_rebuild_tensor_v2\n"
+        "((U\7storagectorch\nFloatStorage\nU\1kU\3cpuK\1tQK\0"s +
+        shape + "\x86K\0K\0\x86\x89}"s + more + "tRq\1";
+    for (int i = 1; i < count; ++i) state += "h\0h\1"s;
+    return Model("opt")
+        .write("config.json", R"({"model_type": "opt", "vocab_size": 65535, "hidden_size": 64,
+                                  "num_attention_heads": 1, "num_hidden_layers": 1, "ffn_dim": 1})")
+        .write(kTorchFile, kLegacyStart + state + "u.\x80\2]U\1ka.\1\0\0\0\0\0\0\0four"s)
+        .error();
+  };
+  CHECK(contains(error("M\xFF\xFFK\x40", 1), "limit of 16 times their files' size"));
+  CHECK(contains(error("K\1K\1", 100'001), "limit of 100000 tensors"));
+  CHECK(contains(error("K\1K\1", 1, "}U\3neg\x88s"), "lazy view"));
+
+  const auto header_error = [](uint64_t length, const std::string& header) {
+    const std::string start(reinterpret_cast<const char*>(&length), sizeof length);
+    return Model("llama").write(kSafetensors, start + header).error();
+  };
+  CHECK(contains(header_error(17 << 20, "{"), "limit of 16.0 MiB"));
+  CHECK(contains(header_error(4, "{}\0x"s), "a zero byte"));
+}
+
 }  // namespace
 }  // namespace kvstress

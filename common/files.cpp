@@ -83,7 +83,9 @@ std::string decode_text(std::string bytes, std::string_view source) {
   if (bytes.starts_with("\xFF\xFE") || bytes.starts_with("\xFE\xFF")) {
     bytes = utf16_to_utf8(std::string_view(bytes).substr(2), bytes[0] == '\xFE', source);
   }
-  while (bytes.starts_with("\xEF\xBB\xBF")) bytes.erase(0, 3);
+  size_t marks = 0;
+  while (bytes.compare(marks, 3, "\xEF\xBB\xBF") == 0) marks += 3;
+  bytes.erase(0, marks);
   const size_t bad = std::min(find_invalid_utf8(bytes).value_or(bytes.size()), bytes.find('\0'));
   if (bad < bytes.size()) {
     throw Error("{}, line {}: byte 0x{:02X} is not UTF-8 text; save the file as UTF-8", source,

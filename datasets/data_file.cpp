@@ -78,6 +78,7 @@ std::string content_sha256(const DataFile& file) {
 }
 
 std::string read_data_text(const DataFile& file) {
+  check_data_text_size(least_bytes(file), file.name());
   return decode_text(read_rest(*open_text(file), file.name()), file.name());
 }
 

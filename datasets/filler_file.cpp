@@ -6,10 +6,17 @@
 #include "common/files.h"
 #include "common/text.h"
 #include "datasets/filler_text.h"
+#include "datasets/read/byte_source.h"
 #include "datasets/records.h"
 
 namespace kvstress {
 namespace {
+
+void check_filler_size(uint64_t bytes, std::string_view source) {
+  if (bytes <= kMaxDataTextBytes) return;
+  throw Error("{}: more than {} of filler; a part of the file is enough", source,
+              format_bytes(kMaxDataTextBytes));
+}
 
 // Gathers words into paragraphs.
 class Paragraphs {
@@ -27,10 +34,7 @@ class Paragraphs {
       text_ += c;
     }
     end_word();
-    if (text_.size() > kMaxDataTextBytes) {
-      throw Error("{}: more than {} of filler; a part of the file is enough", source_,
-                  format_bytes(kMaxDataTextBytes));
-    }
+    check_filler_size(text_.size(), source_);
   }
   void end_paragraph() { gap_ = "\n\n"; }
   void clear() { text_.clear(); }
@@ -128,6 +132,7 @@ void add_text_or_records(const DataFile& file, Paragraphs& paragraphs) {
 }  // namespace
 
 std::string read_filler_text(const DataFile& file) {
+  check_filler_size(least_bytes(file), file.name());
   Paragraphs paragraphs(file.name());
   if (is_named_as_records(file)) {
     add_records(file, paragraphs);

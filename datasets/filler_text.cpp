@@ -62,9 +62,10 @@ size_t sentence_end(std::string_view text, size_t from) {
     if (!runs_on && !(text[at] == '.' && is_abbreviation(text, at))) return end;
   }
   if (limit == text.size()) return limit;
-  size_t end = text.rfind(' ', limit);
-  if (end != std::string_view::npos && end > begin) return end;
-  for (end = limit; is_inside_character(text[end]);) --end;
+  const size_t space = text.substr(begin, limit + 1 - begin).rfind(' ');
+  if (space != std::string_view::npos) return begin + space;
+  size_t end = limit;
+  while (is_inside_character(text[end])) --end;
   return end;
 }
 

@@ -87,6 +87,10 @@ std::optional<Record> Record::member(std::string_view name) const {
 std::optional<Record> Record::find(std::string_view path) const {
   if (value_->is_null()) return std::nullopt;
   if (path.empty()) return *this;
+  if (path.size() > kMaxColumnNameBytes) {
+    refuse(
+        fmt::format("a column's name is longer than the limit of {} bytes", kMaxColumnNameBytes));
+  }
   const Record self = opened();
   // A flattened table has dots in its columns' own names, so longer names are tried first.
   if (const std::optional<Record> whole = self.member(path)) return whole->find("");
@@ -100,12 +104,18 @@ std::optional<Record> Record::find(std::string_view path) const {
   if (!self.value_->is_array() || parse_integer(dotted.substr(0, dotted.find('.')))) {
     return std::nullopt;
   }
-  const std::vector<Record> all = self.items();
-  if (std::none_of(all.begin(), all.end(), [&](const Record& item) { return item.has(path); })) {
-    return std::nullopt;
-  }
+  // Each item is searched once: twice would double the work at every level of a nested list.
   Json picked = Json::array();
-  for (const Record& item : all) picked.push_back(item.at(path).json());
+  std::optional<Record> lacking;
+  for (const Record& item : self.items()) {
+    if (const std::optional<Record> found = item.find(path)) {
+      picked.push_back(found->json());
+    } else if (!lacking) {
+      lacking = item;
+    }
+  }
+  if (picked.empty()) return std::nullopt;
+  if (lacking) lacking->at(path);  // Throws, and names the item.
   return inner(std::make_shared<const Json>(std::move(picked)), path);
 }
 

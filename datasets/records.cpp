@@ -98,6 +98,7 @@ void read_text_records(const DataFile& file, const ReadOptions& options,
   if (format == RecordFormat::kJson) {
     read_json_unwrapped(lines, *first, options.columns, visit);
   } else if (format == RecordFormat::kTable) {
+    check_data_text_size(least_bytes(file), file.name());
     read_table_records(lines, *first, options.columns, visit);
   } else {
     read_list(lines, *first, visit);

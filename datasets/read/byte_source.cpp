@@ -3,6 +3,7 @@
 #include <zlib.h>
 #include <zstd.h>
 
+#include <algorithm>
 #include <cstdio>
 
 #include "common/error.h"
@@ -39,8 +40,11 @@ class FileSource final : public ByteSource {
 // What gzip and zstd share: a file is one or more frames, and must not end inside one.
 class Decompressor : public ByteSource {
  public:
-  Decompressor(std::unique_ptr<ByteSource> packed, std::string name)
-      : packed_(std::move(packed)), name_(std::move(name)) {}
+  Decompressor(std::unique_ptr<ByteSource> packed, const DataFile& file)
+      : packed_(std::move(packed)), name_(file.name()) {
+    std::error_code not_regular;  // The size is then the largest number.
+    disk_bytes_ = std::filesystem::file_size(file.path, not_regular);
+  }
 
  protected:
   struct Step {
@@ -71,7 +75,8 @@ class Decompressor : public ByteSource {
       if (piece_.empty() && done.written == 0 && !done.frame_ended) refuse("it is cut off");
       unread_.remove_prefix(done.taken);
       between_frames_ = done.frame_ended;
-      check_expansion(taken_ += done.taken, written_ += done.written, name_);
+      // Inside a zip archive, what is taken has grown once already.
+      check_expansion(std::min(taken_ += done.taken, disk_bytes_), written_ += done.written, name_);
       if (done.written > 0) return done.written;
     }
   }
@@ -81,14 +86,15 @@ class Decompressor : public ByteSource {
   std::string piece_;
   std::string_view unread_;
   bool between_frames_ = false;
+  uint64_t disk_bytes_ = 0;
   uint64_t taken_ = 0;
   uint64_t written_ = 0;
 };
 
 class GzipSource final : public Decompressor {
  public:
-  GzipSource(std::unique_ptr<ByteSource> packed, std::string name)
-      : Decompressor(std::move(packed), std::move(name)) {
+  GzipSource(std::unique_ptr<ByteSource> packed, const DataFile& file)
+      : Decompressor(std::move(packed), file) {
     if (inflateInit2(&stream_, MAX_WBITS + 16) != Z_OK) throw std::bad_alloc();
   }
   ~GzipSource() override { inflateEnd(&stream_); }
@@ -158,12 +164,18 @@ std::unique_ptr<ByteSource> open_bytes(const DataFile& file) {
   }
   if (!file.member.empty() || is_zip(source->peek(4))) source = open_zip_member(file);
   if (source->peek(2) == "\x1F\x8B") {
-    return std::make_unique<GzipSource>(std::move(source), file.name());
+    return std::make_unique<GzipSource>(std::move(source), file);
   }
   if (source->peek(4) == "\x28\xB5\x2F\xFD") {
-    return std::make_unique<ZstdSource>(std::move(source), file.name());
+    return std::make_unique<ZstdSource>(std::move(source), file);
   }
   return source;
+}
+
+uint64_t least_bytes(const DataFile& file) {
+  std::error_code not_regular;
+  const uint64_t bytes = std::filesystem::file_size(file.path, not_regular);
+  return not_regular || !file.member.empty() ? 0 : bytes;
 }
 
 void check_expansion(uint64_t packed, uint64_t unpacked, std::string_view name) {

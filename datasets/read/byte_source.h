@@ -32,6 +32,10 @@ std::unique_ptr<ByteSource> open_bytes(const DataFile& file);
 
 std::unique_ptr<ByteSource> open_zip_member(const DataFile& file);
 
+// What is known of a file's size without reading it: nothing, so 0, for a pipe or an archive's
+// member.
+uint64_t least_bytes(const DataFile& file);
+
 // Throws if `packed` bytes have grown to more than the limit allows.
 void check_expansion(uint64_t packed, uint64_t unpacked, std::string_view name);
 

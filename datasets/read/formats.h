@@ -18,6 +18,9 @@ void read_json_records(LineReader& lines, std::string_view first, const RecordVi
 void read_table_records(LineReader& lines, std::string_view first,
                         const std::vector<std::string>& columns, const RecordVisitor& visit);
 
+// Every record of a table holds a copy of the names.
+constexpr size_t kMaxColumnNameBytes = 1024;
+
 // The form in which columns' names are compared: lower case, without spaces, `_` and `-`.
 std::string fold_name(std::string_view name);
 

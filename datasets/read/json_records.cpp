@@ -4,6 +4,7 @@
 
 #include "common/error.h"
 #include "common/json.h"
+#include "common/text.h"
 #include "datasets/read/formats.h"
 
 namespace kvstress {
@@ -46,7 +47,10 @@ class JsonSplitter {
       if (depth_ == 0 && !emit()) return false;
     }
     if (depth_ > 0) record_ += '\n';
-    check_data_text_size(record_.size(), lines_.name());
+    if (record_.size() > kMaxDataLineBytes) {
+      throw Error("{}, line {}: a record is larger than the limit of {}", lines_.name(),
+                  first_line_, format_bytes(kMaxDataLineBytes));
+    }
     return true;
   }
 

@@ -53,8 +53,10 @@ class JsonRewriter {
 
   // Takes `)` or `, dtype=object)`.
   bool close_array() {
+    constexpr size_t kLongestEnding = 256;
     const bool has_type = rest_.starts_with(',') && trim(rest_.substr(1)).starts_with("dtype=");
-    const size_t end = has_type || rest_.starts_with(')') ? rest_.find(')') : rest_.npos;
+    const size_t end =
+        has_type || rest_.starts_with(')') ? rest_.substr(0, kLongestEnding).find(')') : rest_.npos;
     if (end == rest_.npos) return false;
     rest_.remove_prefix(end + 1);
     --open_arrays_;

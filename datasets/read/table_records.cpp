@@ -149,6 +149,12 @@ std::vector<std::string> column_names(const Table& table, const CsvRow& header) 
   std::set<std::string> seen;
   for (const std::string& cell : std::span(header.cells).first(header.width())) {
     const std::string& name = names.emplace_back(trim(cell));
+    if (name.size() > kMaxColumnNameBytes) {
+      refuse(table, header,
+             fmt::format("the name of column {} is longer than the limit of {} bytes; a table "
+                         "needs a header",
+                         names.size(), kMaxColumnNameBytes));
+    }
     if (!name.empty() && !seen.insert(name).second) {
       refuse(table, header, fmt::format("the header names the column \"{}\" twice", name));
     }

@@ -7,6 +7,8 @@
 namespace kvstress {
 namespace {
 
+constexpr size_t kMaxColumnsNamed = 256;
+
 // `{name}` is plain text, but where `name` is a column it is surely a slip.
 void refuse_single_braces(std::string_view text, const Record& record) {
   if (text.find('{') == std::string_view::npos) return;
@@ -31,6 +33,10 @@ TextTemplate::TextTemplate(const Record& source) {
     if (close == std::string_view::npos) source.refuse("a {{ has no }}");
     const std::string_view column = trim(rest.substr(open + 2, close - open - 2));
     if (column.empty()) source.refuse("a {{ }} names no column");
+    if (columns_.size() == kMaxColumnsNamed) {
+      source.refuse(
+          fmt::format("it names a column more than the limit of {} times", kMaxColumnsNamed));
+    }
     texts_before_.emplace_back(rest.substr(0, open));
     columns_.emplace_back(column);
     rest.remove_prefix(close + 2);

@@ -4,12 +4,13 @@
 #include <filesystem>
 
 #include "common/error.h"
+#include "common/spec_list.h"
 #include "common/text.h"
 
 namespace kvstress {
 namespace {
 
-constexpr size_t kMaxSweptSpecs = 10000;
+constexpr size_t kMaxSpecBytes = 4096;
 
 std::string key_of(std::string_view setting) {
   return ascii_lower(trim(setting.substr(0, setting.find('='))));
@@ -23,6 +24,10 @@ auto find_key(const List& list, std::string_view key) {
 }  // namespace
 
 Options::Options(std::string_view kind, std::string_view spec) : kind_(kind), spec_(trim(spec)) {
+  if (spec_.size() > kMaxSpecBytes) {
+    throw Error("{} \"{}...\" is longer than the limit of {} bytes", kind_, spec_.substr(0, 40),
+                kMaxSpecBytes);
+  }
   const std::vector<std::string> parts = split(spec_, ':');
   name_ = ascii_lower(trim(parts[0]));
   if (name_.empty()) refuse("the name is missing");
@@ -148,13 +153,15 @@ std::vector<std::string> expand_swept_values(std::string_view spec) {
     std::error_code error;
     const bool is_whole = parse_real(value) || std::filesystem::exists(value, error);
     const std::vector<std::string> values = is_whole ? std::vector{value} : split(value, '+');
-    if (specs.size() * values.size() > kMaxSweptSpecs) {
-      throw Error("\"{}\" sweeps more than the limit of {} combinations", spec, kMaxSweptSpecs);
+    if (specs.size() * values.size() > kMaxListItems) {
+      throw Error("\"{}\" sweeps more than the limit of {} combinations", spec, kMaxListItems);
     }
     const std::string key = ":" + setting.substr(0, start);
     std::vector<std::string> longer;
-    for (const std::string& shorter : specs) {
-      for (const std::string& one : values) longer.emplace_back(shorter + key).append(one);
+    for (std::string& shorter : specs) {
+      shorter += key;
+      for (size_t i = 0; i + 1 < values.size(); ++i) longer.push_back(shorter + values[i]);
+      longer.push_back(std::move(shorter += values.back()));
     }
     specs = std::move(longer);
   }

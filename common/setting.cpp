@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "common/error.h"
+#include "common/spec_list.h"
 #include "common/text.h"
 
 namespace kvstress {
@@ -69,6 +70,9 @@ std::vector<std::string> parse_list_setting(std::string_view what,
   std::vector<std::string> items;
   for (const std::string& value : values) {
     std::string previous;
+    if (items.size() + std::count(value.begin(), value.end(), ',') >= kMaxListItems) {
+      throw Error("{} has more than the limit of {} items", what, kMaxListItems);
+    }
     for (const std::string& item : split(value, ',')) {
       if (is_one_number(std::exchange(previous, item), item)) {
         throw Error("{} \"{}\": a comma starts a new item, so write numbers as 2048 or 0.5", what,
@@ -88,6 +92,7 @@ std::string suggest(std::string_view typed, std::span<const std::string> names) 
   std::string hint;
   size_t least = kMaxEdits + 1;
   for (const std::string& name : names) {
+    if (lower.size() > name.size() + kMaxEdits) continue;
     const size_t edits = name.starts_with(lower) ? 1 : edit_distance(lower, name);
     if (edits >= least || 2 * edits > name.size() + 1) continue;
     least = edits;

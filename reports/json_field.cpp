@@ -82,6 +82,9 @@ bool JsonField::boolean() const {
 }
 
 std::vector<std::string> JsonField::keys() const {
+  constexpr size_t kMaxKeys = 4096;  // Finding one is linear.
+  if (object().size() > kMaxKeys)
+    refuse(fmt::format("has more than the limit of {} keys", kMaxKeys));
   std::vector<std::string> names;
   for (const auto& member : object().items()) names.push_back(member.key());
   return names;

@@ -7,6 +7,7 @@
 #include "common/files.h"
 #include "common/forbidden_path.h"
 #include "common/text.h"
+#include "reports/bounded_line.h"
 #include "reports/record_lines.h"
 
 namespace kvstress {
@@ -27,7 +28,7 @@ void visit_lines(const fs::path& file, LastLine last_line,
   std::ifstream stream(file, std::ios::binary);
   if (!stream) throw Error("cannot read {}: {}", file.string(), last_system_error());
   std::string line;
-  for (size_t number = 1; std::getline(stream, line); ++number) {
+  for (size_t number = 1; read_record_line(stream, line, file, number); ++number) {
     if (number == 1) refuse_converted_records(line, file);
     if (stream.eof() && last_line == LastLine::kMayBeCut) break;
     if (!trim(line).empty()) visit(line, number);

@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "common/error.h"
-#include "common/lists.h"
+#include "common/spec_list.h"
 #include "common/text.h"
 
 namespace kvstress {
@@ -38,21 +38,20 @@ std::vector<OptionInfo> task_options(const TaskEntry& entry) {
 }
 
 std::vector<std::string> expand_suites(std::span<const std::string> specs) {
-  std::vector<std::string> expanded;
+  SpecList expanded;
   for (const std::string& spec : specs) {
     const Options options("task", spec);
     const Suite* suite = find_named(all_suites(), options.name());
     if (suite == nullptr) {
-      add_all_new(expanded, expand_swept_values(options.spec()));
+      expanded.add_swept(options.spec());
       continue;
     }
     const std::vector<std::string> parts = split(options.spec(), ':');
     for (const std::string& member : split(suite->specs, ',')) {
-      add_all_new(expanded,
-                  expand_swept_values(with_settings(member, std::span(parts).subspan(1))));
+      expanded.add_swept(with_settings(member, std::span(parts).subspan(1)));
     }
   }
-  return expanded;
+  return expanded.specs();
 }
 
 std::unique_ptr<Task> make_task(std::string_view spec) {

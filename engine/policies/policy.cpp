@@ -4,6 +4,7 @@
 
 #include "common/error.h"
 #include "common/lists.h"
+#include "common/spec_list.h"
 #include "common/text.h"
 #include "engine/policies/python/function.h"
 #include "kernels/selection.h"
@@ -130,7 +131,7 @@ std::unique_ptr<Scorer> make_base_scorer(Options& options) {
 
 std::vector<std::string> expand_policies(std::span<const std::string> specs) {
   const std::vector<PolicySuite> suites = all_policy_suites();
-  std::vector<std::string> expanded;
+  SpecList expanded;
   for (const std::string& spec : specs) {
     const Options options("policy", spec);
     const std::vector<std::string> parts = split(options.spec(), ':');
@@ -139,11 +140,10 @@ std::vector<std::string> expand_policies(std::span<const std::string> specs) {
       if (suite.name == options.name()) members = suite.specs;
     }
     for (const std::string& member : members) {
-      add_all_new(expanded,
-                  expand_swept_values(with_settings(member, std::span(parts).subspan(1))));
+      expanded.add_swept(with_settings(member, std::span(parts).subspan(1)));
     }
   }
-  return expanded;
+  return expanded.specs();
 }
 
 }  // namespace kvstress

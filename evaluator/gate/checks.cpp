@@ -128,11 +128,11 @@ std::optional<std::string> weak_score(const TaskDescription& task, const MetricD
       metric.name, score, least);
 }
 
-std::optional<std::string> weak_full(const Report& report, const CellKey& key,
+std::optional<std::string> weak_full(const IndexedRun& run, const CellKey& key,
                                      const MetricDescription& gated, const Limits& limits) {
-  const TaskDescription& task = report.task(key.task);
+  const TaskDescription& task = run.report().task(key.task);
   const MetricDescription& metric = is_accuracy(gated) ? gated : task.metrics[0];
-  const Cell* full = report.find_cell(key.full());
+  const Cell* full = run.find_cell(key.full());
   const CellMetric* score = full == nullptr ? nullptr : full->find_metric(metric.name);
   return score == nullptr ? std::nullopt : weak_score(task, metric, score->score.value, limits);
 }
@@ -216,14 +216,19 @@ IndexedRun::IndexedRun(const StoredRun& run) : report_(run.report) {
     throw Error("{}: {}", run.name, error.what());
   }
   for (const SampleRecord& record : run.records) samples_[record.cell][record.sample] = &record;
+  for (size_t i = 0; i < report_.cells.size(); ++i) cell_indices_[report_.cells[i].key] = i;
+}
+
+const Cell* IndexedRun::find_cell(const CellKey& key) const {
+  const auto found = cell_indices_.find(key);
+  return found == cell_indices_.end() ? nullptr : &report_.cells[found->second];
 }
 
 Check check_drop(const IndexedRun& run, const Cell& cell, const IndexedRun* baseline,
                  const Limits& limits) {
   Check check = score_check(run, cell, limits, "max_drop", *limits.max_drop);
   const IndexedRun& other = baseline == nullptr ? run : *baseline;
-  const Cell* reference =
-      other.report().find_cell(baseline == nullptr ? cell.key.full() : cell.key);
+  const Cell* reference = other.find_cell(baseline == nullptr ? cell.key.full() : cell.key);
   if (reference == nullptr) {
     if (baseline == nullptr) return obstructed(check, "there is no `full` cell to compare it with");
     return settled(check, Verdict::kSkipped, "the baseline does not have this cell");
@@ -253,7 +258,7 @@ Check check_drop(const IndexedRun& run, const Cell& cell, const IndexedRun* base
     return settled(check, baseline == nullptr ? Verdict::kUndecided : Verdict::kUninformative,
                    *no_room);
   }
-  return obstructed(check, weak_full(other.report(), cell.key, *metric, limits));
+  return obstructed(check, weak_full(other, cell.key, *metric, limits));
 }
 
 std::vector<Check> check_absolute_limits(const IndexedRun& run, const Cell& cell,

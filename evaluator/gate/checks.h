@@ -18,10 +18,13 @@ class IndexedRun {
   explicit IndexedRun(const StoredRun& run);
 
   const Report& report() const { return report_; }
+  // As Report::find_cell, which looks at every cell.
+  const Cell* find_cell(const CellKey& key) const;
   const Samples& samples(const Cell& cell) const { return samples_.at(cell.key); }
 
  private:
   Report report_;
+  std::map<CellKey, size_t> cell_indices_;
   std::map<CellKey, Samples> samples_;
 };
 

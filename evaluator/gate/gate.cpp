@@ -47,14 +47,14 @@ std::vector<Check> check_cell(const IndexedRun& run, const Cell& cell, const Ind
   return checks;
 }
 
-void list_absent_cells(const Report& report, const IndexedRun* baseline, GateResult& result) {
-  for (const auto& [key, reason] : report.not_applicable) {
+void list_absent_cells(const IndexedRun& run, const IndexedRun* baseline, GateResult& result) {
+  for (const auto& [key, reason] : run.report().not_applicable) {
     result.checks.push_back(
         {.cell = key, .verdict = Verdict::kSkipped, .reason = "not applicable: " + reason});
   }
   if (baseline == nullptr) return;
   for (const Cell& cell : baseline->report().cells) {
-    if (report.find_cell(cell.key) != nullptr) continue;
+    if (run.find_cell(cell.key) != nullptr) continue;
     result.checks.push_back(
         {.cell = cell.key, .verdict = Verdict::kSkipped, .reason = "only the baseline has it"});
   }
@@ -73,9 +73,10 @@ std::optional<std::string> nothing_judged(const GateResult& result, bool compare
 }
 
 // Any two runs of a task share `full`, even when a policy or a budget has been respelt or replaced.
-bool share_no_compressed_cell(const Report& run, const Report& baseline, const GateRules& rules) {
+bool share_no_compressed_cell(const IndexedRun& run, const IndexedRun& baseline,
+                              const GateRules& rules) {
   bool has_any = false;
-  for (const Report* report : {&run, &baseline}) {
+  for (const Report* report : {&run.report(), &baseline.report()}) {
     for (const Cell& cell : report->cells) {
       const Limits limits = rules.limits_for(cell.key);
       if (cell.key.is_full() || !limits.max_drop || limits.skip.value_or(false)) continue;
@@ -155,13 +156,13 @@ GateResult judge(const StoredRun& run, const StoredRun* baseline, const GateRule
       result.checks.push_back(std::move(check));
     }
   }
-  list_absent_cells(indexed.report(), reference, result);
+  list_absent_cells(indexed, reference, result);
   std::stable_sort(result.checks.begin(), result.checks.end(),
                    [](const Check& a, const Check& b) { return a.verdict < b.verdict; });
 
   if (auto obstacle = nothing_judged(result, compares)) {
     result.obstacles.push_back(*obstacle);
-  } else if (twins && share_no_compressed_cell(indexed.report(), twins->report(), rules)) {
+  } else if (twins && share_no_compressed_cell(indexed, *twins, rules)) {
     result.obstacles.emplace_back("the run and the baseline have no compressed cell in common");
   }
   if (result.count(Verdict::kFail) > 0) {

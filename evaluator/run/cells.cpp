@@ -1,7 +1,10 @@
 #include "evaluator/run/cells.h"
 
+#include <set>
+
 #include "common/lists.h"
 #include "evaluator/run/facts.h"
+#include "evaluator/store/sweep_size.h"
 
 namespace kvstress {
 namespace {
@@ -26,6 +29,7 @@ void resolve_policies(RunConfig& config) {
       add_new(specs, is_reference ? std::string(kFullPolicy) : policy.spec());
     }
     grid.policies = std::move(specs);
+    check_sweep_size(config);
   }
 }
 
@@ -33,13 +37,15 @@ PlannedSet plan_cells(const RunConfig& config, const WorkSet& set, const ModelCo
                       const Tokenizer& tokenizer, std::vector<InapplicableCell>& not_applicable) {
   const CellKey full{set.name, set.length, std::string(kFullPolicy)};
   PlannedSet planned{set.name, set.length, set.samples->size(), {full}};
+  std::set<CellKey> seen = {full};
   const auto add = [&](const Policy& policy, CellKey key) {
+    if (!seen.insert(key).second) return;
     std::optional<std::string> reason = policy.why_not(model);
     if (!reason && key.regime) reason = set.task->why_not_in(*key.regime);
     if (!reason && key.regime) reason = policy.why_not(*key.regime);
     if (!reason && policy.wants().answers) reason = why_no_oracle(set, tokenizer);
-    if (!reason) return add_new(planned.cells, key);
-    add_new(not_applicable, {std::move(key), *reason});
+    if (!reason) return planned.cells.push_back(std::move(key));
+    not_applicable.push_back({std::move(key), *reason});
   };
   for (const size_t index : set.grids) {
     const Grid& grid = config.grids[index];

@@ -11,6 +11,7 @@
 #include "evaluator/run/score.h"
 #include "evaluator/servers/server_plan.h"
 #include "evaluator/store/changes.h"
+#include "evaluator/store/sweep_size.h"
 #include "reports/run_files.h"
 
 namespace kvstress {
@@ -21,6 +22,7 @@ void extend(RunConfig& config, const RunConfig& before) {
   std::vector<Grid> grids = before.grids;
   for (const Grid& grid : config.grids) add_grid(grids, grid);
   config.grids = std::move(grids);
+  check_sweep_size(config);
   config.beyond_window |= before.beyond_window;
   if (!config.data_dir) config.data_dir = before.data_dir;
   for (const Endpoint& endpoint : before.endpoints) {
@@ -103,6 +105,14 @@ RunConfig resolve_config(RunConfig config) {
   resolve_policies(config);
   resolve_tasks(config);
   resolve_endpoints(config);
+  // Preparing a probe looks at every sample, so its count is checked first.
+  for (const Grid& grid : config.grids) {
+    const auto probes = std::count_if(grid.tasks.begin(), grid.tasks.end(), is_probe);
+    const auto evicting = std::count_if(grid.policies.begin(), grid.policies.end(),
+                                        [](const auto& spec) { return Policy(spec).evicts(); });
+    check_record_count(probes * std::ssize(grid.lengths) * evicting * std::ssize(grid.budgets) *
+                       config.shard.share_of(grid.samples.value_or(0)));
+  }
   return config;
 }
 

@@ -5,6 +5,7 @@
 #include "common/lists.h"
 #include "common/text.h"
 #include "evaluator/run/model.h"
+#include "evaluator/store/sweep_size.h"
 #include "reports/length_warnings.h"
 #include "tasks/registry.h"
 
@@ -47,6 +48,7 @@ bool is_filler_file(const std::string& filler) {
 void resolve_tasks(RunConfig& config) {
   for (Grid& grid : config.grids) {
     grid.tasks = expand_suites(grid.tasks);
+    check_sweep_size(config);
     for (const std::string& spec : grid.tasks) make_task(spec);
     if (!grid.samples && std::all_of(grid.tasks.begin(), grid.tasks.end(), is_probe)) {
       grid.samples = kDefaultProbeSamples;

@@ -9,6 +9,7 @@
 #include "common/error.h"
 #include "common/files.h"
 #include "common/text.h"
+#include "reports/bounded_line.h"
 #include "reports/record_lines.h"
 #include "reports/run_files.h"
 
@@ -51,7 +52,8 @@ int64_t scan_journal(const std::filesystem::path& file,
   int64_t offset = 0;
   std::string damage;
   std::string line;
-  for (size_t number = 1; std::getline(stream, line); ++number, offset += std::ssize(line) + 1) {
+  for (size_t number = 1; read_record_line(stream, line, file, number);
+       ++number, offset += std::ssize(line) + 1) {
     if (number == 1) refuse_converted_records(line, file);
     const bool has_bom = number == 1 && line.starts_with("\xEF\xBB\xBF");
     const std::string_view text = trim(std::string_view(line).substr(has_bom ? 3 : 0));

@@ -1,13 +1,16 @@
 // Config files, and the `config`, `model` and `environment` of report.json.
 #include <algorithm>
+#include <climits>
 
 #include "common/error.h"
 #include "common/json.h"
 #include "common/lists.h"
+#include "common/setting.h"
 #include "common/text.h"
 #include "evaluator/store/manifest.h"
 #include "evaluator/store/settings_file.h"
 #include "evaluator/store/stored_paths.h"
+#include "evaluator/store/sweep_size.h"
 #include "reports/run_files.h"
 
 namespace kvstress {
@@ -22,6 +25,12 @@ template <typename Value>
 std::optional<Value> optional_at(const Json& object, const char* key) {
   const Json& value = object.at(key);
   return value.is_null() ? std::nullopt : std::optional(value.get<Value>());
+}
+
+// The library's own conversion would wrap a number that is too large, and cut off a fraction.
+int whole_of(const Json& value, const char* key, int max, std::string_view source) {
+  return static_cast<int>(
+      parse_whole_setting(fmt::format("{}: {}", source, key), dump_json(value), 0, max));
 }
 
 void apply_settings(RunConfig& config, const Json& object, std::string_view source) {
@@ -47,6 +56,9 @@ RunConfig config_from_json(const Json& object, std::string_view source) {
     RunConfig extended;
     apply_settings(extended, extension, source);
     config.grids.push_back(grid_of(extended));
+    if (config.grids.size() > kMaxGrids) {
+      throw Error("{} has more than the limit of {} extensions", source, kMaxGrids - 1);
+    }
   }
   return config;
 }
@@ -102,12 +114,12 @@ Json plan_to_json(const std::vector<PlannedSet>& plan) {
 
 PlannedSet set_from_json(const Json& object, std::string_view source) {
   PlannedSet set{.task = object.at("task").get<std::string>(),
-                 .length = optional_at<int>(object, "length"),
-                 .samples = object.at("samples").get<int>()};
-  if (set.samples < 0 || set.samples > kMaxSamples) {
-    throw Error("{}: {} cannot have {} samples", source, set.name(), set.samples);
+                 .samples = whole_of(object.at("samples"), "samples", kMaxSamples, source)};
+  if (!object.at("length").is_null())
+    set.length = whole_of(object.at("length"), "length", INT_MAX, source);
+  for (const Json& sample : object.value("only", Json::array())) {
+    set.only.push_back(whole_of(sample, "only", kMaxSamples, source));
   }
-  set.only = object.value("only", std::vector<int>());
   for (const Json& cell : object.at("cells")) {
     const auto regime = optional_at<std::string>(cell, "regime");
     set.cells.push_back({set.task, set.length, cell.at("policy").get<std::string>(),
@@ -241,8 +253,8 @@ Manifest to_manifest(const Report& report, std::string_view source) {
 
     const Json environment = parse_json(report.environment_json, source);
     manifest.version = environment.at("version").get<std::string>();
-    manifest.threads = environment.at("threads").get<int>();
     manifest.policy_sources = environment.value("policy_sources", manifest.policy_sources);
+    manifest.threads = whole_of(environment.at("threads"), "threads", INT_MAX, source);
     manifest.origins.push_back(origin_from_json(environment));
     for (const Json& origin : environment.value("mixed_with", Json::array())) {
       manifest.origins.push_back(origin_from_json(origin));

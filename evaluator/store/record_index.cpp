@@ -7,6 +7,7 @@
 #include "common/error.h"
 #include "common/lists.h"
 #include "common/rng.h"
+#include "evaluator/store/sweep_size.h"
 #include "reports/run_files.h"
 
 namespace kvstress {
@@ -27,12 +28,9 @@ RecordIndex::RecordIndex(const Manifest& manifest)
     : shard_(manifest.config.shard), summariser_(manifest.tasks) {
   int64_t planned = 0;
   for (const PlannedSet& set : manifest.plan) {
-    planned += shard_.share_of(set.samples) * std::ssize(set.cells);
+    planned += shard_.share_of(set.samples) * std::max<int64_t>(1, std::ssize(set.cells));
   }
-  if (planned > kMaxRunRecords) {
-    throw Error("{} records (samples times cells) are more than the {} that a run may hold",
-                planned, kMaxRunRecords);
-  }
+  check_record_count(planned);
   for (const PlannedSet& set : manifest.plan) {
     const size_t samples = shard_.share_of(set.samples);
     for (const CellKey& cell : set.cells) {

@@ -9,9 +9,6 @@
 
 namespace kvstress {
 
-// Past this, the index alone would take gigabytes.
-constexpr int64_t kMaxRunRecords = 50'000'000;
-
 class RecordIndex {
  public:
   enum class Arrival { kNew, kRepeated, kConflicting };

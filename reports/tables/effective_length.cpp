@@ -30,15 +30,18 @@ struct RulerGroup {
   std::vector<int> counts;
 };
 
+using CellsByKey = std::map<CellKey, const Cell*>;
+
 // None unless the method has every task at this length: a mean of fewer would not compare.
-std::optional<double> mean_score(const Report& report, const RulerGroup& group, CellKey key,
+std::optional<double> mean_score(const CellsByKey& cells, const RulerGroup& group, CellKey key,
                                  int length) {
   double sum = 0;
   key.length = length;
   for (const std::string& task : group.tasks) {
     key.task = task;
-    const Cell* cell = report.find_cell(key);
-    const CellMetric* metric = cell == nullptr ? nullptr : cell->find_metric("contains");
+    const auto cell = cells.find(key);
+    const CellMetric* metric =
+        cell == cells.end() ? nullptr : cell->second->find_metric("contains");
     if (metric == nullptr) return std::nullopt;
     sum += metric->score.value;
   }
@@ -80,7 +83,7 @@ std::vector<TableNote> notes_of(const RulerGroup& group, const std::vector<Table
   return notes;
 }
 
-Table effective_length_table(const Report& report, const std::string& keys, RulerGroup group) {
+Table effective_length_table(const CellsByKey& cells, const std::string& keys, RulerGroup group) {
   Table table{.title = fmt::format("RULER{}, mean of contains (%) over {} of its 13 tasks, {} each",
                                    keys, group.tasks.size(), show_counts(group.counts))};
   table.columns.push_back({{"policy"}, ColumnLayout::kStacked});
@@ -91,14 +94,14 @@ Table effective_length_table(const Report& report, const std::string& keys, Rule
   table.columns.push_back({{"effective", "relative rule", "b"}, ColumnLayout::kStacked});
 
   const std::optional<double> base =
-      mean_score(report, group, CellKey().full(), *group.lengths.begin());
+      mean_score(cells, group, CellKey().full(), *group.lengths.begin());
   std::sort(group.methods.begin(), group.methods.end(), is_shown_before);
   for (const CellKey& method : group.methods) {
     std::vector<TableEntry> entries = {
         {show_method(method), method.regime ? to_string(*method.regime) : ""}};
     std::map<int, double> means;
     for (const int length : group.lengths) {
-      const std::optional<double> mean = mean_score(report, group, method, length);
+      const std::optional<double> mean = mean_score(cells, group, method, length);
       entries.push_back({mean ? show_number(*mean, MetricKind::kBoundedMean) : "n/a"});
       if (mean) means[length] = *mean;
     }
@@ -116,6 +119,7 @@ Table effective_length_table(const Report& report, const std::string& keys, Rule
 
 std::vector<Table> effective_length_tables(const Report& report) {
   std::map<std::string, RulerGroup> groups;
+  CellsByKey cells;
   for (const Cell& cell : report.cells) {
     const CellKey& key = cell.key;
     std::vector<std::string> parts = split(key.task, ':');
@@ -124,6 +128,7 @@ std::vector<Table> effective_length_tables(const Report& report) {
     // Only qa_1 and qa_2 can name their data, and that does not make them another benchmark.
     std::erase_if(parts, [](const std::string& part) { return part.starts_with("questions="); });
     RulerGroup& group = groups[join(parts, ":")];
+    cells.emplace(key, &cell);
     group.tasks.insert(key.task);
     group.lengths.insert(*key.length);
     add_new(group.methods, {.policy = key.policy, .budget = key.budget, .regime = key.regime});
@@ -132,7 +137,7 @@ std::vector<Table> effective_length_tables(const Report& report) {
   std::vector<Table> tables;
   for (auto& [keys, group] : groups) {
     if (group.tasks.size() == 1 && group.lengths.size() == 1) continue;  // Nothing to sum up.
-    tables.push_back(effective_length_table(report, keys, std::move(group)));
+    tables.push_back(effective_length_table(cells, keys, std::move(group)));
   }
   return tables;
 }

@@ -4,6 +4,7 @@ project(kvstress VERSION 0.1.0 LANGUAGES CXX
 
 option(KVSTRESS_TESTS "Build the tests" OFF)
 option(KVSTRESS_PYTHON "Build the Python package, in build/python" OFF)
+option(KVSTRESS_FUZZ "Build the fuzzers in place of the tests; see the preset `fuzz`" OFF)
 option(KVSTRESS_WERROR "Treat compiler warnings as errors" OFF)
 
 include(cmake/conda.cmake)
@@ -25,7 +26,9 @@ endif()
 
 include(cmake/packaging.cmake)
 
-if(KVSTRESS_TESTS)
+if(KVSTRESS_FUZZ)
+  add_subdirectory(tests/fuzz)
+elseif(KVSTRESS_TESTS)
   enable_testing()
   add_subdirectory(tests)
 endif()

@@ -47,6 +47,7 @@ endfunction()
 
 add_subdirectory(cuda)
 add_subdirectory(python)
+add_subdirectory(fuzz)
 
 # Selection forgets to protect the first tokens. CI checks that the accuracy gate catches it.
 kvstress_plant_bug(buggy_selection.cpp ${PROJECT_SOURCE_DIR}/kernels/selection.cpp

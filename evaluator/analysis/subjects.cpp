@@ -132,10 +132,11 @@ class Preparer {
   AnalysedModel open(ModelSource& source, const std::string& spec) {
     const std::filesystem::path folder = source.with_config();
     ModelConfig config = load_model_config(folder);
-    AnalysedModel model{.label = spec,
-                        .identity = {source.name(), source.commit(), config.model_type},
-                        .config = std::move(config),
-                        .format = PromptFormat(Tokenizer(source.with_tokenizer()))};
+    AnalysedModel model{
+        .label = spec,
+        .identity = ModelIdentity{source.name(), source.commit(), config.model_type},
+        .config = std::move(config),
+        .format = PromptFormat(Tokenizer(source.with_tokenizer()))};
     model.identity.config_sha256 = config_digest(folder);
     model.identity.tokenizer_sha256 = model.format.tokenizer().digest();
     if (request_.wants("error")) model.cells = cells_for(model);

@@ -9,14 +9,15 @@ namespace {
 
 ExplainRequest read_request(const Arguments& arguments) {
   const RunConfig config = read_run_flags(arguments);
-  ExplainRequest request{.run = arguments.operands()[0],
-                         .choice = {.task = arguments.text("task"),
-                                    .length = arguments.integer("length", 1, kMaxLength),
-                                    .policy = arguments.text("policy"),
-                                    .sample = arguments.integer("sample", 0, kMaxSamples)},
-                         .turn = arguments.integer("turn", 1),
-                         .data_dir = config.data_dir,
-                         .execution = config.execution};
+  ExplainRequest request{
+      .run = arguments.operands()[0],
+      .choice = RecordChoice{.task = arguments.text("task"),
+                             .length = arguments.integer("length", 1, kMaxLength),
+                             .policy = arguments.text("policy"),
+                             .sample = arguments.integer("sample", 0, kMaxSamples)},
+      .turn = arguments.integer("turn", 1),
+      .data_dir = config.data_dir,
+      .execution = config.execution};
   if (const auto budget = arguments.text("budget")) request.choice.budget.emplace(*budget);
   if (const auto regime = arguments.text("regime")) request.choice.regime = parse_regime(*regime);
   if (arguments.has("model")) request.model = config.model;

@@ -121,8 +121,8 @@ void number_samples(PlannedSet& set, const std::vector<SampleRecord*>& ascending
 }
 
 Manifest plan_probes(ProbeFile& file) {
-  Manifest manifest{.config = {.grids = {}},
-                    .model = {.name = "predictions"},
+  Manifest manifest{.config = RunConfig{.grids = {}},
+                    .model = ModelIdentity{.name = "predictions"},
                     .origins = {{std::string(build_id()), std::string(kPredictionsDevice), ""}},
                     .version = std::string(program_version())};
   std::multimap<int, SampleRecord*> by_number;

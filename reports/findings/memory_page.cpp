@@ -127,8 +127,8 @@ std::vector<Series> memory_series(const JsonField& document, int64_t batch) {
 }
 
 Figure memory_plot(const JsonField& document, int64_t batch) {
-  Chart chart{.caption = {fmt::format("Cache and policy state of a batch of {}", batch),
-                          document["model"].text()},
+  Chart chart{.caption = Caption{fmt::format("Cache and policy state of a batch of {}", batch),
+                                 document["model"].text()},
               .series = memory_series(document, batch),
               .intervals = IntervalStyle::kBars};
   if (chart.series.size() > kMostSeries) {
@@ -152,14 +152,16 @@ FindingPage draw_memory(const JsonField& document) {
   const std::vector<JsonField> caches = document["caches"].items();
   if (caches.empty()) document["caches"].refuse("is empty");
   FindingPage page{
-      .section = {.title = "The memory of " + document["model"].text(),
-                  .settings = fmt::format(
-                      "{} layers, {} query heads and {} KV heads of size {}; {} of weights in {}",
-                      document["layers"].count(), document["query_heads"].count(),
-                      document["kv_heads"].count(), document["head_dim"].count(),
-                      show_bytes(document["weight_bytes"]), document["weight_type"].text()),
-                  .warnings = document["warnings"].list(&JsonField::text),
-                  .tables = {own_table(document), variant_table(document)}},
+      .section =
+          TableSection{
+              .title = "The memory of " + document["model"].text(),
+              .settings = fmt::format(
+                  "{} layers, {} query heads and {} KV heads of size {}; {} of weights in {}",
+                  document["layers"].count(), document["query_heads"].count(),
+                  document["kv_heads"].count(), document["head_dim"].count(),
+                  show_bytes(document["weight_bytes"]), document["weight_type"].text()),
+              .warnings = document["warnings"].list(&JsonField::text),
+              .tables = {own_table(document), variant_table(document)}},
       .figures = {memory_plot(document, caches[0]["batch"].count())},
       .legend =
           "Caches are sized while they decode, in whole pages; state is the policy's own. The "

@@ -178,8 +178,8 @@ FindingPage draw_search(const JsonField& document) {
   const std::string model = document["model"].text();
   const char* sought =
       document["over"].text() == "length" ? "longest safe context" : "smallest safe budget";
-  FindingPage page{.section = {.title = fmt::format("The {} of {}", sought, model),
-                               .warnings = document["warnings"].list(&JsonField::text)},
+  FindingPage page{.section = TableSection{.title = fmt::format("The {} of {}", sought, model),
+                                           .warnings = document["warnings"].list(&JsonField::text)},
                    .legend = legend(document)};
   std::vector<std::string> settings;
   for (const std::string& name : document["settings"].keys()) {

@@ -44,14 +44,15 @@ Figure draw_search_plot(const ShownSearch& search, const std::string& model) {
       fresh.points.push_back(point(x + kFreshOffset, *rung.confirmation->drop));
     }
   }
-  Chart chart{.caption = {search.verdict(),
-                          fmt::format("{}; {}", search.subject(), model),
-                          {"Bars are 95% intervals, and are wide where few samples were spent."}},
-              .x = ladder_axis(search),
-              .metric = search.metric,
-              .series = {cleared, others, fresh},
-              .intervals = IntervalStyle::kBars,
-              .y_marks = {{unit * search.max_drop, "limit"}}};
+  Chart chart{
+      .caption = Caption{search.verdict(),
+                         fmt::format("{}; {}", search.subject(), model),
+                         {"Bars are 95% intervals, and are wide where few samples were spent."}},
+      .x = ladder_axis(search),
+      .metric = search.metric,
+      .series = {cleared, others, fresh},
+      .intervals = IntervalStyle::kBars,
+      .y_marks = {{unit * search.max_drop, "limit"}}};
   std::erase_if(chart.series, [](const Series& series) { return series.points.empty(); });
   std::vector<double> values = y_values(chart.series);
   values.insert(values.end(), {0, unit * search.max_drop});

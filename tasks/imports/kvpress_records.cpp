@@ -95,12 +95,14 @@ WordedRecord read_kvpress_record(const Record& record) {
   if (cap < 1 || cap > kMostNewTokens) {
     record.at("max_new_tokens").refuse(fmt::format("must be from 1 to {}", kMostNewTokens));
   }
-  return {.text = {.context = record.text("context"),
-                   .question = record.text("question"),
-                   .answer_prefix = record.text("answer_prefix"),
-                   .answers = answers_in(record.at(record.has("answers") ? "answers" : "answer")),
-                   .max_new_tokens = static_cast<int>(cap)},
-          .place = record.place()};
+  return {
+      .text =
+          SampleText{.context = record.text("context"),
+                     .question = record.text("question"),
+                     .answer_prefix = record.text("answer_prefix"),
+                     .answers = answers_in(record.at(record.has("answers") ? "answers" : "answer")),
+                     .max_new_tokens = static_cast<int>(cap)},
+      .place = record.place()};
 }
 
 void for_each_record_of(const DataFile& file, const std::vector<std::string>& tasks,

@@ -81,13 +81,13 @@ WordedRecord cut_input(RulerKind kind, const std::string& input, const Record& r
   if (prefix == kAbsent) {
     record.refuse("has no answer_prefix, and its input has none after the question");
   }
-  return {
-      .text = {.context = input.substr(0, question),
-               .question = input.substr(question, prefix - question),
-               .answer_prefix = has_prefix ? record.text("answer_prefix") : input.substr(prefix),
-               .answers = answers_in(record.at("outputs")),
-               .max_new_tokens = ruler_cap(kind)},
-      .place = record.place()};
+  return {.text = SampleText{.context = input.substr(0, question),
+                             .question = input.substr(question, prefix - question),
+                             .answer_prefix =
+                                 has_prefix ? record.text("answer_prefix") : input.substr(prefix),
+                             .answers = answers_in(record.at("outputs")),
+                             .max_new_tokens = ruler_cap(kind)},
+          .place = record.place()};
 }
 
 // RULER's records do not say which task they are, so the path is the only check there is.

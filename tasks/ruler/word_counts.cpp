@@ -102,9 +102,10 @@ GrowingList draw_common_words(const CommonWordShape& shape, const RulerFrame& fr
   const WordPairs words(rng.derive("words"));
   WordRange common{0, n, shape.repeats.value_or(is_long ? 30 : 6)};
   GrowingList list{
-      .wording = {"In this numbered list, a few words come up far more often than the rest.",
-                  fmt::format("Which {} words come up most often?", n),
-                  fmt::format("The {} most frequent words of the list are:", n)},
+      .wording =
+          RulerWording{"In this numbered list, a few words come up far more often than the rest.",
+                       fmt::format("Which {} words come up most often?", n),
+                       fmt::format("The {} most frequent words of the list are:", n)},
       .answers = spell(words, common),
       .least = n};
   if (shape.example) {

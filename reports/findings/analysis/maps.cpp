@@ -81,8 +81,8 @@ Figure draw_map(Caption caption, std::span<const AttentionRow> rows,
   // Every map's colours start a little below what even attention would give.
   const std::vector<double> range = {0.5 / static_cast<double>(longest), 1};
   ColourGrid grid{.caption = std::move(caption),
-                  .rows = {std::move(side)},
-                  .columns = {"position attended to"},
+                  .rows = GridSide{std::move(side)},
+                  .columns = GridSide{"position attended to"},
                   .scale = logarithmic_axis("attention", range, 10)};
   for (size_t first = 0; first < longest; first += step)
     grid.columns.names.push_back(std::to_string(first));

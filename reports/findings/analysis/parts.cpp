@@ -106,7 +106,7 @@ int most_layers(std::span<const LayerFigures> results) {
 Figure results_by_layer(Caption caption, std::span<const LayerFigures> results,
                         std::string_view figure, Axis scale, MeanStyle style) {
   ColourGrid grid{.caption = std::move(caption),
-                  .columns = {"layer", numbered(most_layers(results))},
+                  .columns = GridSide{"layer", numbered(most_layers(results))},
                   .scale = std::move(scale)};
   for (const LayerFigures& result : results) {
     grid.rows.names.push_back(result.label);

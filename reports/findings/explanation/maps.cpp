@@ -21,8 +21,8 @@ std::string whole_percent(double share) {
 ColourGrid kv_head_grid(const Explanation& explanation, Caption caption, Axis scale,
                         const std::function<GridBox(const HeadHistory&)>& box_of) {
   ColourGrid grid{.caption = std::move(caption),
-                  .rows = {"layer", numbered(explanation.heads.size())},
-                  .columns = {"KV head", numbered(explanation.heads[0].size())},
+                  .rows = GridSide{"layer", numbered(explanation.heads.size())},
+                  .columns = GridSide{"KV head", numbered(explanation.heads[0].size())},
                   .scale = std::move(scale)};
   for (const std::vector<HeadHistory>& layer : explanation.heads) {
     grid.boxes.emplace_back();
@@ -91,14 +91,15 @@ Figure reading_map(const Explanation& explanation) {
   const AnswerReading& reading = explanation.reading;
   const bool copies = reading.copied_tokens > 0;
   ColourGrid grid{
-      .caption = {fmt::format("Which heads the full cache uses to {} the answer",
+      .caption =
+          Caption{fmt::format("Which heads the full cache uses to {} the answer",
                               reading_verb(reading)),
                   copies
                       ? "Light heads look at the needle's next token just as the model writes it."
                       : "Light heads look at the answer during the reply, which does not quote "
                         "it."},
-      .rows = {"layer", numbered(reading.scores.size())},
-      .columns = {"query head", numbered(reading.scores[0].size())},
+      .rows = GridSide{"layer", numbered(reading.scores.size())},
+      .columns = GridSide{"query head", numbered(reading.scores[0].size())},
       .scale = percent_axis(copies ? "mean attention to the token being copied"
                                    : "mean attention to the answer's tokens")};
   const size_t group = reading.scores[0].size() / explanation.heads[0].size();

@@ -1,5 +1,7 @@
 // Keeps the harnesses in working order, and the faults that they found fixed.
 #include "common/files.h"
+#include "common/json.h"
+#include "reports/findings/finding.h"
 #include "tests/fuzz/harnesses.h"
 #include "tests/fuzz/json_mutation.h"
 #include "tests/support/support.h"
@@ -30,7 +32,7 @@ TEST_CASE("seeds that are cut or changed keep the harnesses' properties") {
     const std::vector<Files> seeds = entry.second->seeds();
     Rng rng(0);
     int refused = 0;
-    for (int trial = 0; trial < 60; ++trial) {
+    for (int trial = 0; trial < 300; ++trial) {
       Files files = seeds[rng.below(seeds.size())];
       std::string& content = std::next(files.begin(), rng.below(files.size()))->second;
       if (!mutate_json(content, rng, {}, cut_in_half)) cut_in_half(content);
@@ -38,6 +40,20 @@ TEST_CASE("seeds that are cut or changed keep the harnesses' properties") {
       CHECK_NOTHROW(refused += entry.second->run(files) ? 0 : 1);
     }
     CHECK(refused > 0);
+  }
+}
+
+// Each field in turn, so that every reader throws at every point of an initialiser.
+TEST_CASE("a finding that lacks any one field is refused or drawn") {
+  for (const auto& file : read_folder(test::fixture("findings"))) {
+    const Json whole = parse_json(file.second, file.first);
+    int refused = 0;
+    for (const auto& member : whole.items()) {
+      Json part = whole;
+      part.erase(member.key());
+      refused += accepts([&] { draw_finding({file.first, dump_json(part)}); }) ? 0 : 1;
+    }
+    CHECK(refused > 2);
   }
 }
 

@@ -115,6 +115,16 @@ bool check_reply_count(std::optional<int> counted, const Json& reason, const Ser
   return true;
 }
 
+// For a reply with neither text nor tokens. That is an answer only if the model chose to end.
+void check_silence(const Json& reply, const Json& reason) {
+  if (reason.is_null()) {
+    throw Error("the server did not complete the reply: it has no text and no finish_reason");
+  }
+  if (reason == "length" && member(member(reply, "usage"), "completion_tokens") == 0) {
+    throw Error("the server cut the reply before its first token: give it a longer context");
+  }
+}
+
 }  // namespace
 
 ServerReply read_server_reply(std::string_view body, const ServerQuery& query,
@@ -131,6 +141,10 @@ ServerReply read_server_reply(std::string_view body, const ServerQuery& query,
   if (!choices.is_array() || choices.size() != 1) {
     throw Error("malformed reply: it does not have one item in \"choices\": {}", quoted(body));
   }
+  // Gateways put the failure of the server behind them here.
+  if (!member(choices[0], "error").is_null()) {
+    throw Error("the server reports an error: {}", quoted(error_message_in(dump_json(choices[0]))));
+  }
   const Json& reason = member(choices[0], "finish_reason");
   const auto is_reason = [&](std::string_view word) { return reason == std::string(word); };
   if (!reason.is_null() && std::none_of(kOrdinaryEnds.begin(), kOrdinaryEnds.end(), is_reason)) {
@@ -141,7 +155,9 @@ ServerReply read_server_reply(std::string_view body, const ServerQuery& query,
                     .ids = ids_of(choices[0]),
                     .warnings = query.warnings};
   check_prompt_count(token_count(json, "prompt_tokens"), query, endpoint, reply);
-  reply.hit_cap = check_reply_count(token_count(json, "completion_tokens"), reason, query);
+  const std::optional<int> written = token_count(json, "completion_tokens");
+  reply.hit_cap = check_reply_count(written, reason, query);
+  if (reply.text.empty() && !written) check_silence(json, reason);
   if (trim(reply.text).empty()) reply.warnings.emplace_back("the reply is empty");
   return reply;
 }

@@ -31,6 +31,14 @@ FakeServer::Fault miscounts(int by) {
   };
 }
 
+FakeServer::Fault writes_nothing(const Json& reason) {
+  return [reason](Exchange& exchange) {
+    exchange.reply["choices"][0]["text"] = "";
+    exchange.reply["choices"][0]["finish_reason"] = reason;
+    exchange.reply["usage"]["completion_tokens"] = 0;
+  };
+}
+
 void check_all_right(const StoredRun& run) {
   for (const SampleRecord& record : run.records) CHECK(record.scores.at(0).value == 1);
 }
@@ -57,6 +65,9 @@ TEST_CASE("a failed request stops the run, names its place, and is never scored"
       {"content_filter", sets("/choices/0/finish_reason", "content_filter")},
       {"abort", sets("/choices/0/finish_reason", "abort")},
       {"cut the reply after 2 of", sets("/choices/0/finish_reason", "length")},
+      {"upstream died", sets("/choices/0/error/message", "upstream died")},
+      {"no text and no finish_reason", writes_nothing(nullptr)},
+      {"before its first token", writes_nothing("length")},
       {"wrote 500 tokens", sets("/usage/completion_tokens", 500)},
       {"It cut the prompt", miscounts(-1)},
       {"a second BOS", miscounts(1)},

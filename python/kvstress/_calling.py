@@ -4,7 +4,7 @@ import inspect
 import math
 import traceback
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -53,6 +53,20 @@ def _budgets(given: Any, heads: int, budget: int) -> list[int]:
     return [int(number) for number in numbers]
 
 
+def _regrouped(layer: Layer, chosen: NDArray[np.intp]) -> Layer:
+    other = Layer()
+    for name, value in vars(layer).items():
+        setattr(other, name, value.take(chosen, 1) if isinstance(value, np.ndarray) else value)
+    return other
+
+
+def _differences(one: NDArray[np.float32], other: NDArray[np.float32]) -> NDArray[np.intp]:
+    """Beyond rounding, which may follow an entry's place in a matrix product, even in 16 bits."""
+    ordinary = np.abs(one[np.isfinite(one)])
+    slack = 0.02 * float(np.median(ordinary)) if ordinary.size else 0.0
+    return np.argwhere(~np.isclose(one, other, rtol=0.01, atol=slack))
+
+
 @dataclass
 class LoadedPolicy:
     """What the extension module holds of a `py:` spec."""
@@ -63,6 +77,7 @@ class LoadedPolicy:
     digest: str
     failures: list[BaseException]
     spec: str = ""
+    _tested_layers: set[int] = field(default_factory=set)
 
     @property
     def defaults(self) -> dict[str, str]:
@@ -85,6 +100,9 @@ class LoadedPolicy:
             layer.queries = layer.queries.reshape(count, heads, -1, size).transpose(1, 2, 0, 3)
 
         try:
+            if self.needs.entrywise and entries > 1 and index not in self._tested_layers:
+                self._test_entrywise(layer)
+                self._tested_layers.add(index)
             result = self.function(layer, **self.parameters)
             return self._checked(result, layer, (heads, entries), budget)
         except KeyboardInterrupt:
@@ -96,6 +114,27 @@ class LoadedPolicy:
             self.failures.append(error)
             cause = users_traceback(error)
         raise Error(f'policy "{self.spec}" failed in layer {index}, after {seen} tokens:\n{cause}')
+
+    def _test_entrywise(self, layer: Layer) -> None:
+        """A broken promise would silently run another method. So entries get other company."""
+
+        def scores_of(chosen: NDArray[np.intp]) -> NDArray[np.float32]:
+            group, shape = _regrouped(layer, chosen), (len(layer.positions), len(chosen))
+            scores, _, _ = self._checked(self.function(group, **self.parameters), group, shape, 0)
+            return np.frombuffer(scores, np.float32).reshape(shape)
+
+        every = np.arange(layer.positions.shape[1])
+        # The newest third, backwards and repeated.
+        chosen = every[::-1][every % math.ceil(len(every) / 3)]
+        among_all, regrouped = scores_of(every)[:, chosen], scores_of(chosen)
+        if len(places := _differences(among_all, regrouped)):
+            head, place = places[0]
+            raise _BadResult(
+                f"it declares entrywise=True, but head {head} scores position "
+                f"{layer.positions[head, chosen[place]]} as {among_all[head, place]:.6g}, and "
+                f"as {regrouped[head, place]:.6g} among\nother entries. Remove entrywise=True, or "
+                "use nothing of an entry's neighbours or its index"
+            )
 
     def _checked(
         self, result: Any, layer: Layer, shape: tuple[int, int], budget: int

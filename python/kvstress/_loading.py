@@ -107,6 +107,12 @@ def spec_of(function: Callable[..., Any]) -> str:
             f"{function!r} is not a function at the top of a file, so a run could not record its "
             "source; save it in one (in a notebook, with %%writefile)"
         )
+    # The run finds it by its name, which a wrapper may share with the original.
+    if plain.__globals__.get(name) is not function:
+        raise Error(
+            f"this is not the function that {file} now has as {name}, but a wrapper or an earlier "
+            "version; define it in a file, and give that one, or its spec py:file=FILE:fn=NAME"
+        )
     file = file.absolute()
     shown = file.relative_to(Path.cwd()) if file.is_relative_to(Path.cwd()) else file
     return f"py:file={shown}:fn={name}"

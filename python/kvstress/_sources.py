@@ -63,8 +63,10 @@ class Sources(importlib.abc.MetaPathFinder, importlib.abc.Loader):
         self.late: set[str] = set()
         self._specs: dict[str, ModuleSpec | None] = {}
         self._folders: dict[str, list[str]] = {}
-        importlib.invalidate_caches()
-        self._scan(self.text, str(file), "", late=False)
+        self._executed: set[str] = set()
+        self._is_loading = False
+        self._searched: list[str] | None = None
+        self._follow_search_path()
 
     def digest(self, data: list[bytes]) -> str:
         """Paths play no part, so shards agree wherever their copies lie."""
@@ -79,11 +81,11 @@ class Sources(importlib.abc.MetaPathFinder, importlib.abc.Loader):
         """Runs the file. Until the end, its imports get fresh modules made from these sources."""
         module = ModuleType(f"kvstress_policy_{id(self):x}")
         module.__file__ = str(self.file)
-        # An extension module cannot be imported twice.
-        compiled = {name.partition(".")[0] for name in self.texts if self._is_compiled(name)}
-        own = {name.partition(".")[0] for name in [*self.texts, module.__name__]} - compiled
 
         def take_out() -> dict[str, ModuleType]:
+            # An extension module cannot be imported twice.
+            compiled = {name.partition(".")[0] for name in self.texts if self._is_compiled(name)}
+            own = {name.partition(".")[0] for name in [*self.texts, module.__name__]} - compiled
             names = [name for name in list(sys.modules) if name.partition(".")[0] in own]
             return {name: sys.modules.pop(name) for name in names}
 
@@ -91,7 +93,10 @@ class Sources(importlib.abc.MetaPathFinder, importlib.abc.Loader):
         sys.meta_path.insert(0, self)
         sys.modules[module.__name__] = module
         try:
+            self._is_loading = True
             self._run(self.text, str(self.file), module)
+            self._is_loading = False
+            self._follow_search_path()
             yield module
         finally:
             sys.meta_path.remove(self)
@@ -99,6 +104,8 @@ class Sources(importlib.abc.MetaPathFinder, importlib.abc.Loader):
             sys.modules.update(earlier)
 
     def find_spec(self, name: str, path: object, target: object = None) -> ModuleSpec | None:
+        if self._is_loading:
+            self._follow_search_path()
         found = self._specs.get(name)
         if found is None or self._is_compiled(name):
             return found
@@ -108,6 +115,7 @@ class Sources(importlib.abc.MetaPathFinder, importlib.abc.Loader):
         return spec
 
     def exec_module(self, module: ModuleType) -> None:
+        self._executed.add(module.__name__)
         self._run(self.texts[module.__name__], getattr(module, "__file__", None) or "", module)
 
     def _is_compiled(self, name: str) -> bool:
@@ -119,6 +127,26 @@ class Sources(importlib.abc.MetaPathFinder, importlib.abc.Loader):
         lines = importlib.util.decode_source(text).splitlines(keepends=True)
         linecache.cache[path] = (len(text), None, lines, path)
         exec(compile(text, path, "exec", dont_inherit=True), vars(module))
+
+    def _follow_search_path(self) -> None:
+        """A file may extend sys.path before it imports, so what has not run is looked for again."""
+        if self._searched == sys.path:
+            return
+        self._searched = list(sys.path)
+        importlib.invalidate_caches()
+        for name in self._specs.keys() - self._executed:
+            del self._specs[name]
+            self.texts.pop(name, None)
+            self._folders.pop(name, None)
+        self._scan(self.text, str(self.file), "", late=False)
+        for name in sorted(self._executed):
+            self._scan_module(name, late=False)
+
+    def _scan_module(self, name: str, late: bool) -> None:
+        spec = self._specs[name]
+        if spec and spec.origin:
+            package = name if name in self._folders else name.rpartition(".")[0]
+            self._scan(self.texts[name], spec.origin, package, late)
 
     def _scan(self, text: bytes, path: str, package: str, late: bool) -> None:
         for name, is_late in _imports(ast.parse(text, path), package, late):
@@ -150,7 +178,5 @@ class Sources(importlib.abc.MetaPathFinder, importlib.abc.Loader):
             self.late.add(name)
         if self._is_compiled(name):
             spec.name = name
-        elif spec.origin:
-            self._scan(
-                self.texts[name], spec.origin, name if name in self._folders else parent, late
-            )
+        else:
+            self._scan_module(name, late)

@@ -157,8 +157,31 @@ def test_entrywise_changes_nothing_but_the_number_of_calls(keys, budget):
         trace(write_policy(body, declared + ", entrywise=True") + keys, budget=budget) == expected
     )
     if (keys, budget) == ("", "24t"):
-        # In each layer: the first eviction, the prompt's three tiles, and five steps of the reply.
-        assert sorted(Path("calls").read_text().split()) == ["25"] * 2 + ["32"] * 2 * (3 + 5)
+        # In each layer: the first eviction with its two trials, the prompt's three tiles, and five
+        # steps of the reply.
+        assert sorted(Path("calls").read_text().split()) == ["25"] * 2 * 3 + ["32"] * 2 * (3 + 5)
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "return -(layer.keys * layer.keys.mean(1, keepdims=True)).sum(-1)",
+        "return (layer.positions - layer.positions.mean()) / 100",
+        "return layer.keys.sum(-1).argsort().argsort()",
+        "scores = layer.keys.sum(-1); scores[:, :4] = np.inf; return scores",
+        "scores = layer.keys.sum(-1); scores[:, -1] = 1e30; return scores",
+        "return np.random.default_rng().random(layer.positions.shape)",
+    ],
+)
+def test_a_false_promise_of_entrywise_scores_is_refused(body):
+    with pytest.raises(kvstress.Error, match=r"(?s)layer 0.*declares entrywise=True, but head"):
+        trace(write_policy(body, "keys=True, entrywise=True"))
+
+
+def test_entrywise_scores_may_be_infinite_and_may_change_their_arrays():
+    body = "layer.positions += 1; return np.where(layer.positions <= 4, np.inf, layer.positions)"
+    kept = trace(write_policy(body, "entrywise=True"))["kept"]
+    assert kept == trace("window:sinks=4")["kept"]
 
 
 def test_entrywise_products_do_not_depend_on_the_batch():

@@ -1,5 +1,6 @@
 """A run knows which code made a Python policy's cells."""
 
+import functools
 import sys
 from pathlib import Path
 
@@ -52,13 +53,17 @@ def test_the_default_folder_stays_when_the_source_changes():
         ("pack/deep.py", "from pack.front import SIGN", ""),
         ("pack/deep.py", "from pack import deep; SIGN = deep.SIGN", ""),
         ("elsewhere/far.py", "from far import SIGN", ""),
+        ("lib/added.py", "import sys; sys.path.insert(0, 'lib'); from added import SIGN", ""),
+        ("lib/added.py", "import sys; sys.path.append('lib')", "from added import SIGN"),
+        ("lib/added.py", "from pack.paths import SIGN", ""),
     ],
 )
 def test_the_users_own_modules_are_part_of_the_source(module, top, body, monkeypatch):
-    for folder in ("pack", "elsewhere"):
+    for folder in ("pack", "elsewhere", "lib"):
         Path(folder).mkdir()
     monkeypatch.syspath_prepend(Path("elsewhere").absolute())
     Path("pack/front.py").write_text("from .deep import SIGN")
+    Path("pack/paths.py").write_text("import sys; sys.path.append('lib'); from added import SIGN")
     spec = write_policy(f"{body}\nreturn SIGN * layer.positions", top=top)
     Path(module).write_text("SIGN = -1")
     oldest = outputs(run(policies=[spec, "window"]), spec)
@@ -157,3 +162,17 @@ def test_a_function_can_stand_for_its_spec(monkeypatch):
     assert run(policies=[score]).cells()[-1]["policy"] == "py:file=by_object.py:fn=score"
     with pytest.raises(kvstress.Error, match="not a function at the top of a file"):
         trace(lambda layer: layer.positions)
+    with pytest.raises(kvstress.Error, match="but a wrapper"):
+        trace(functools.wraps(score)(lambda layer: -score(layer)))
+
+
+def test_policies_that_extend_the_path_get_their_own_modules(monkeypatch):
+    monkeypatch.setattr(sys, "path", list(sys.path))
+    specs = []
+    for folder, sign in (("old", -1), ("new", 1)):
+        Path(folder).mkdir()
+        Path(folder, "added.py").write_text(f"SIGN = {sign}")
+        top = f"import sys; sys.path.insert(0, '{folder}'); from added import SIGN"
+        specs.append(write_policy("return SIGN * layer.positions", file=f"{folder}.py", top=top))
+    result = run(policies=[*specs, "window"])
+    assert outputs(result, specs[0]) != outputs(result, specs[1]) == outputs(result, "window")

@@ -111,6 +111,13 @@ def read_probes(arguments: argparse.Namespace) -> list[dict[str, Any]]:
     for probe in probes:
         if not probe.get("context_ids") or not probe.get("question_ids"):
             raise kvstress.Error(f"{probe['task']} has no context and question for a press")
+        # Only a conversation's line has one digest twice. Its question holds all the turns.
+        is_conversation = probe["prompt_sha256"] == probe["text_sha256"]
+        if is_conversation and arguments.regime == "after-question":
+            raise kvstress.Error(
+                f"{probe['task']}: after-question cuts after the first turn, and a press would "
+                "read them all; use before-question"
+            )
     return probes
 
 

@@ -1,3 +1,4 @@
+#include "common/digest.h"
 #include "common/error.h"
 #include "common/json.h"
 #include "common/text.h"
@@ -20,7 +21,10 @@ int memory(const Arguments& arguments) {
   if (request.kv.empty()) throw Error("--kv is empty");
   request.fit_bytes = arguments.bytes("fit").value_or(request.fit_bytes);
   const Sizing sizing = size_memory(request);
-  output.show(sizing_to_json(sizing), "memory-" + ascii_lower(sizing.model), arguments.text("out"));
+  const Json document = sizing_to_json(sizing);
+  // Other figures of the same model get a file of their own.
+  const std::string name = "memory-" + sha256(dump_json(document)).substr(0, 8);
+  output.show(document, name, arguments.text("out"));
   return kExitDone;
 }
 

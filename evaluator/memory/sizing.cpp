@@ -115,6 +115,17 @@ std::vector<CacheKind> cache_kinds(const SizingRequest& request, const ModelConf
   return kinds;
 }
 
+// The most that a layer takes on its way to `entries`. KIVI's keys wait in f16 until a residual is
+// full, so its cache was larger just before the last one filled than it may be now.
+int64_t most_allocated(const AttentionShape& shape, const Needs& needs, int entries, int length) {
+  const auto taken = [&](int held) {
+    const CacheBytes bytes = cache_bytes(shape, needs, held, length);
+    return std::max(bytes.allocated, bytes.held);
+  };
+  if (!needs.kv.is_kivi() || entries < needs.kv.residual) return taken(entries);
+  return std::max(taken(entries), taken(entries - entries % needs.kv.residual - 1));
+}
+
 SequenceBytes sequence_bytes(const ModelConfig& model, const Compression& cell, int length) {
   const Policy& policy = *cell.policy;
   const AttentionShape shape = attention_shape(model, 0, nullptr);
@@ -139,8 +150,7 @@ SequenceBytes sequence_bytes(const ModelConfig& model, const Compression& cell, 
     const CacheBytes decoded = cache_bytes(shape, decoding, held, length);
     bytes.entries = std::max(bytes.entries, held);
     bytes.held += decoded.held;
-    // KIVI's keys are at their largest just before a group of them is quantised.
-    bytes.allocated += std::max(decoded.allocated, decoded.held);
+    bytes.allocated += most_allocated(shape, decoding, held, length);
     bytes.policy += decoded.policy;
     bytes.peak += std::max(read.allocated, decoded.allocated);
     bytes.peak_policy += read.policy;

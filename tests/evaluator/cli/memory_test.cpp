@@ -81,6 +81,42 @@ TEST_CASE("memory: it equals what a run measures") {
   CHECK(compared == 2 * (7 + 4 * 3 * 2));
 }
 
+TEST_CASE("memory: before the question, it equals a run at the context's length") {
+  const Workspace space;
+  const std::string cells =
+      " --model tiny --budgets 47t --regimes before-question --policies h2o,snapkv:kv=int4,knorm";
+  space.succeed("run --tasks passkey --lengths 410 --samples 1 --out run" + cells);
+  const StoredRun run = space.stored("run");
+  REQUIRE(run.records.size() == 4);
+  for (const SampleRecord& record : run.records) {
+    if (record.cell.is_full()) continue;
+    constexpr int kHeads = 2 * 2;
+    const int64_t context = 47 + *record.evicted / kHeads;
+    const Json sequence =
+        sized(space, fmt::format("--model tiny --budgets 47t --regimes before-question "
+                                 "--policies {} --lengths {}",
+                                 record.cell.policy, context))["caches"][1]["sequence"];
+    CHECK(sequence["peak_bytes"] == record.cache->peak_bytes);
+    CHECK(sequence["policy_bytes"] == record.cache->policy_bytes);
+  }
+}
+
+TEST_CASE("memory: a batch that fits a length fits every length on the way") {
+  const Workspace space;
+  std::vector<std::string> lengths;
+  for (int length = 1; length <= 130; ++length) lengths.push_back(std::to_string(length));
+  for (const std::string kv : {"kivi2:kv-residual=64", "kivi4:kv-residual=32", "int4"}) {
+    const Json caches =
+        sized(space, "--model tiny --kv " + kv + " --lengths " + join(lengths, ","))["caches"];
+    int64_t most_held = 0;
+    for (const Json& cache : caches) {
+      most_held = std::max(most_held, cache["sequence"]["held_bytes"].get<int64_t>());
+      INFO(kv, " at ", cache["length"].get<int>());
+      CHECK(cache["cache_bytes"].get<int64_t>() >= most_held);
+    }
+  }
+}
+
 TEST_CASE("memory: a quantised cache holds what a run's answer held on average") {
   const Workspace space;
   space.succeed(
@@ -140,6 +176,11 @@ TEST_CASE("memory: a config alone will do, and what is stored is shown again") {
   for (const std::string& line : lines_of(table)) CHECK(line.size() <= 100);
   CHECK(space.succeed("report kept") == table);
   CHECK(contains(space.succeed("report kept --format html"), "<svg"));
+
+  space.succeed("memory --model only --lengths 100 --out kept");
+  const std::string both = space.succeed("report kept");
+  CHECK(contains(both, "8192 tokens"));
+  CHECK(contains(both, "100 tokens"));
 }
 
 TEST_CASE("memory: bad input is refused") {

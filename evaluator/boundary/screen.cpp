@@ -76,9 +76,10 @@ void RungScreen::advance(const RecordSource& source) {
   rung_.samples = range.end;
   rung_.obstacle = pairing.obstacle.value_or("");
   rung_.screening = pairing.obstacle ? Screening::kObstructed : decide();
-  // With the default samples, a rung that loses over half of what it may is seldom cleared.
+  // With the default samples, only a rung that loses up to a quarter of what it may is nearly sure
+  // to be cleared. This orders the work, and changes no answer.
   looks_doubtful_ =
-      !rung_.pairs.empty() && observed_drop(ladder_->metric, rung_.pairs) > *limits_->max_drop / 2;
+      !rung_.pairs.empty() && observed_drop(ladder_->metric, rung_.pairs) > *limits_->max_drop / 4;
 }
 
 Screening RungScreen::decide() {

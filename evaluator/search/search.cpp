@@ -5,6 +5,8 @@
 #include "common/lists.h"
 #include "evaluator/search/ladders.h"
 #include "evaluator/search/swept_records.h"
+#include "reports/findings/finding.h"
+#include "reports/json_values.h"
 
 namespace kvstress {
 namespace {
@@ -12,6 +14,29 @@ namespace {
 // It stands in the folder's report.json, where it also tells a search's folder from a run's.
 constexpr std::string_view kChosenSamples =
     "`search` chose which samples each of these cells ran. Its answers are in findings/.";
+constexpr std::string_view kSeenSamples =
+    "another search in this folder ran these cells with another number of samples, so the fresh "
+    "ones may have been seen. If its result led to this search, the 5% does not hold: use another "
+    "--seed and --out";
+
+// Whether a search stored in the folder ran one of these cells with another number of samples. The
+// halves then lie elsewhere, and what is fresh to this search need not be fresh to its user.
+bool was_split_otherwise(const std::filesystem::path& folder, std::span<const Ladder> ladders) {
+  for (const StoredFinding& finding : read_findings(folder)) {
+    const JsonField document = JsonField::parse(finding.json, finding.source);
+    if (document["kind"].text() != "search") continue;
+    for (const JsonField& search : document["searches"].items()) {
+      for (const JsonField& rung : search["rungs"].items()) {
+        const CellKey cell = parse_cell_key(rung["cell"]);
+        const auto differs = [&](const Ladder& ladder) {
+          return ladder.samples != search["samples"].count() && holds(ladder.cells, cell);
+        };
+        if (rung["n"].count() > 0 && std::ranges::any_of(ladders, differs)) return true;
+      }
+    }
+  }
+  return false;
+}
 
 }  // namespace
 
@@ -51,6 +76,8 @@ SearchResult run_search(SearchRequest request, const RunObserver& observer) {
                                 writer.index().size()));
   }
 
+  const bool is_seen = was_split_otherwise(run.folder, plan.ladders);
+
   SearchResult result{.folder = run.folder,
                       .over = request.over,
                       .limits = std::move(request.limits),
@@ -60,6 +87,7 @@ SearchResult run_search(SearchRequest request, const RunObserver& observer) {
                     result.found = find_boundaries(plan.ladders, result.limits, records);
                   }).report;
   std::erase(result.report.warnings, kChosenSamples);
+  if (is_seen) result.report.warnings.emplace_back(kSeenSamples);
   return result;
 }
 

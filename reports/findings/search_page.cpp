@@ -58,7 +58,7 @@ std::string why_not(const ShownSearch& search, size_t index) {
   }
   if (!rung.drop || !rung.obstacle.empty()) return fmt::format("At {}, {}.", label, rung.obstacle);
   const bool is_past = rung.drop->low > search.max_drop;
-  return fmt::format("{} {}: its drop was {}{} {} on {} samples.{}", label,
+  return fmt::format("{} {}: its drop was {}{} {}, with n = {}.{}", label,
                      is_past ? "is past the limit" : "could not be shown to be within the limit",
                      show_number(rung.drop->value, search.metric.kind),
                      search.metric.is_bounded() ? " points" : "",
@@ -77,8 +77,10 @@ std::string islands(const ShownSearch& search) {
     is_beyond = is_beyond || rung.drop->low > search.max_drop;
   }
   if (labels.empty()) return "";
-  return fmt::format(" The curve may not be monotonic: {} lost less. To test that, search there.",
-                     join(labels, ", "));
+  return fmt::format(
+      " The curve may not be monotonic: {} lost less. To test that, search there with another "
+      "--seed.",
+      join(labels, ", "));
 }
 
 std::string summary(const ShownSearch& search) {

@@ -91,6 +91,23 @@ TEST_CASE("search: it resumes to the same records and the same answer") {
   CHECK(contains(space.run(kSearch).err, "Resuming"));
 }
 
+TEST_CASE("search: over lengths it reaches an answer, and warns if its samples were seen before") {
+  const Workspace space;
+  std::string text;
+  for (int i = 0; i < 400; ++i) text += fmt::format("Note {} says {}. ", i, i * i);
+  space.write("text.txt", text);
+  const std::string command =
+      "search --model tiny --tasks perplexity:file=text.txt --metric kl_divergence --max-drop 0.05 "
+      "--over length --lengths 32,34,96 --policies window --budgets 30t --json --out s --samples ";
+  const std::string first = space.succeed(command + "32");
+  const Json found = document(first);
+  CHECK(found["searches"][0]["safe_up_to"]["length"] == 34);
+  CHECK(found["searches"][0]["rungs"][2]["screening"] == "not_cleared");
+  CHECK(first.find("may have been seen") == std::string::npos);
+  CHECK(space.succeed(command + "32") == first);
+  CHECK(contains(space.succeed(command + "40"), "may have been seen"));
+}
+
 TEST_CASE("search: a split that is too small, or a weak full, is undecided") {
   const Workspace space;
   write_choices(space, 30);

@@ -18,10 +18,10 @@ constexpr uint64_t kMaxFindingBytes = uint64_t{256} << 20;
 
 bool is_plain(char c) { return (c >= 'a' && c <= 'z') || (c >= '0' && c <= '9') || c == '-'; }
 
-// Only lower case is kept, since some file systems ignore case.
+// In lower case, since some file systems ignore case. The digest keeps such names apart.
 std::string file_stem(std::string_view name) {
   std::string stem;
-  for (const char c : name.substr(0, kLongestStem)) {
+  for (const char c : ascii_lower(name.substr(0, kLongestStem))) {
     if (is_plain(c)) {
       stem += c;
     } else if (!stem.ends_with('-')) {

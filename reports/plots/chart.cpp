@@ -47,10 +47,21 @@ Axis score_axis(const Chart& chart) {
   return spans_decades ? logarithmic_axis(label, values, 10) : linear_axis(label, values);
 }
 
+// Where the plot starts: further right if the ticks' labels would run into the axis's own.
+double left_edge(const Axis& y) {
+  constexpr double kUsualEdge = 64;
+  constexpr int kUsualCharacters = 4;
+  constexpr double kDigitWidth = 7;
+  if (y.label.empty()) return kUsualEdge;
+  int longest = kUsualCharacters;
+  for (const Tick& tick : y.ticks) longest = std::max<int>(longest, display_width(tick.label));
+  return kUsualEdge + (longest - kUsualCharacters) * kDigitWidth;
+}
+
 class ChartPainter {
  public:
   explicit ChartPainter(const Chart& chart)
-      : chart_(chart), y_(chart.y ? *chart.y : score_axis(chart)) {}
+      : chart_(chart), y_(chart.y ? *chart.y : score_axis(chart)), left_(left_edge(y_)) {}
 
   Figure paint() {
     top_ = chart_.caption.draw_head(canvas_, kFigureWidth) + 14;
@@ -64,17 +75,16 @@ class ChartPainter {
   }
 
  private:
-  static constexpr double kLeft = 64;
   static constexpr double kRight = kFigureWidth - 22;
   static constexpr double kHeight = 220;
   static constexpr double kAxisOffset = 7;  // Keeps markers at the ends clear of the axes.
 
-  double x_of(double x) const { return kLeft + chart_.x.share_at(x) * (kRight - kLeft); }
+  double x_of(double x) const { return left_ + chart_.x.share_at(x) * (kRight - left_); }
   double y_of(double y) const { return top_ + (1 - y_.share_at(y)) * kHeight; }
 
   void draw_axes() {
     const double floor = top_ + kHeight + kAxisOffset;
-    const double wall = kLeft - kAxisOffset;
+    const double wall = left_ - kAxisOffset;
     for (const auto& [at, label] : y_.ticks) {
       canvas_.line({wall, y_of(at)}, {kRight, y_of(at)}, kGridPen);
       canvas_.line({wall - 4, y_of(at)}, {wall, y_of(at)}, {});
@@ -85,22 +95,22 @@ class ChartPainter {
       canvas_.text({x_of(at), floor + 16}, label, {.anchor = "middle"});
     }
     canvas_.line({wall, top_}, {wall, top_ + kHeight}, {});
-    canvas_.line({kLeft, floor}, {kRight, floor}, {});
-    canvas_.text({(kLeft + kRight) / 2, floor + 32}, chart_.x.label, {.anchor = "middle"});
+    canvas_.line({left_, floor}, {kRight, floor}, {});
+    canvas_.text({(left_ + kRight) / 2, floor + 32}, chart_.x.label, {.anchor = "middle"});
     canvas_.text({18, top_ + kHeight / 2}, y_.label, {.anchor = "middle", .upright = true});
   }
 
   void draw_full(const Interval& score) {
-    canvas_.box({kLeft, y_of(score.high)}, {kRight - kLeft, y_of(score.low) - y_of(score.high)},
+    canvas_.box({left_, y_of(score.high)}, {kRight - left_, y_of(score.low) - y_of(score.high)},
                 kFullPen.colour, 0.07);
-    canvas_.line({kLeft, y_of(score.value)}, {kRight, y_of(score.value)}, kFullPen);
+    canvas_.line({left_, y_of(score.value)}, {kRight, y_of(score.value)}, kFullPen);
   }
 
   // Labels stand on the side of their line that has more room, and those of x each lower.
   void draw_marks() {
     Font font{.size = 10, .anchor = "end", .colour = kMarkPen.colour};
     for (const auto& [at, label] : chart_.y_marks) {
-      canvas_.line({kLeft, y_of(at)}, {kRight, y_of(at)}, kMarkPen);
+      canvas_.line({left_, y_of(at)}, {kRight, y_of(at)}, kMarkPen);
       canvas_.text({kRight, y_of(at) + (y_.share_at(at) > 0.94 ? 12 : -4)}, label, font);
     }
     double y = top_ - 3;
@@ -176,6 +186,7 @@ class ChartPainter {
 
   const Chart& chart_;
   Axis y_;
+  double left_;
   Canvas canvas_;
   double top_ = 0;
 };

@@ -7,6 +7,7 @@
 #include "reports/escape.h"
 #include "reports/html/marking.h"
 #include "reports/json_field.h"
+#include "reports/plots/chart.h"
 #include "reports/views.h"
 #include "tests/reports/made_up_run.h"
 #include "tests/support/support.h"
@@ -235,6 +236,21 @@ TEST_CASE("a curve's points lie where its numbers say") {
       .add(uuid_cell("h2o", "100%"), first_right(3, 4));
   // The frame is x 64..438 for 0..100%, and 220 high from y 54.5.
   CHECK(contains(show({made.done()}, "svg", {.plots = {"budget"}}), "251.0,219.6 438.0,109.6"));
+}
+
+TEST_CASE("a plot makes room for long labels on its y axis") {
+  const auto left_of_curve = [](double low) {
+    const std::vector<double> values = {low, 2 * low};
+    Chart chart;
+    chart.x = linear_axis("x", values);
+    chart.y = linear_axis("y", values);
+    chart.series.emplace_back().points = {exact_point(low, low), exact_point(2 * low, low)};
+    const std::string picture = draw_chart(chart).elements;
+    return std::stod(picture.substr(picture.rfind("points=\"") + 8));
+  };
+  CHECK(left_of_curve(1) == 64);
+  // "0.00012" has three characters more than fit.
+  CHECK(left_of_curve(0.0001) >= 64 + 3 * 6);
 }
 
 TEST_CASE("plots survive unbounded and overflowing perplexities") {

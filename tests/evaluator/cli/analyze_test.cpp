@@ -42,6 +42,16 @@ TEST_CASE("analyze: all analyses print, obey the schema, and are stored and repe
   CHECK(work.succeed("analyze --config study/findings/all.json --threads 3 --json") == stored);
 }
 
+TEST_CASE("analyze: a name with capitals stays readable, and apart from its lower case") {
+  const Workspace work;
+  const std::string command = "analyze --model tiny --lengths 16 --samples 1 --out study --name ";
+  work.succeed(command + "GPT2");
+  work.succeed(command + "gpt2");
+  const auto files = work.snapshot("study/findings");
+  CHECK(files.size() == 4);
+  for (const auto& [name, bytes] : files) CHECK(contains(name, "gpt2"));
+}
+
 TEST_CASE("analyze: one passage has no intervals, and a lossless budget no error") {
   const Workspace work;
   const Json finding =

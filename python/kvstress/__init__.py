@@ -4,6 +4,7 @@ from ._commands import GateResult, Progress, explain, gate, probes, run, score, 
 from ._core import build as __build__
 from ._core import version as __version__
 from ._errors import Error
+from ._findings import analyze, memory, search
 from ._layer import Layer, policy
 from ._runs import Run, load
 
@@ -15,12 +16,15 @@ __all__ = [
     "Run",
     "__build__",
     "__version__",
+    "analyze",
     "explain",
     "gate",
     "load",
+    "memory",
     "policy",
     "probes",
     "run",
     "score",
+    "search",
     "trace",
 ]

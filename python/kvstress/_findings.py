@@ -1,0 +1,27 @@
+"""`search`, `analyze` and `memory` as functions. Each returns the command's JSON document."""
+
+import json
+from collections.abc import Mapping
+
+from ._runs import Record
+from ._words import Notice, Setting, call, print_notice
+
+
+def _document(command: str, settings: Mapping[str, Setting], notice: Notice) -> Record:
+    found: Record = json.loads(call(command, {**settings, "json": True}, notice=notice))
+    return found
+
+
+def search(*, max_drop: float, notice: Notice = print_notice, **flags: Setting) -> Record:
+    """Finds the smallest safe budget or longest safe context. "Undecided" is not an exception."""
+    return _document("search", {"max_drop": max_drop, **flags}, notice)
+
+
+def analyze(*, notice: Notice = print_notice, **flags: Setting) -> Record:
+    """Measures persistence, the MLP cosine, attention maps or a policy's error, by layer."""
+    return _document("analyze", flags, notice)
+
+
+def memory(*, notice: Notice = print_notice, **flags: Setting) -> Record:
+    """Works out the bytes of the weights and the cache from a model's config."""
+    return _document("memory", flags, notice)

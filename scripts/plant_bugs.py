@@ -6,6 +6,7 @@ survives, and 2 if one can no longer be planted or the tests fail without any.
 """
 
 import argparse
+import hashlib
 import os
 import subprocess
 import sys
@@ -14,7 +15,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
-SUITES = ["common", "reports", "store", "kernels", "engine", "tokenizer", "model", "tasks", "cli"]
+LIBRARY_SUITES = ["common", "store", "kernels", "model", "tokenizer", "engine", "reports", "tasks"]
+PROGRAM_SUITES = ["cli"]
+SUITES = LIBRARY_SUITES + PROGRAM_SUITES
 
 
 @dataclass(frozen=True)
@@ -31,6 +34,7 @@ class Copy:
 
     def __init__(self, folder: Path, cmake_flags: list[str]) -> None:
         self.folder = folder
+        self.sound_digests: dict[str, bytes] = {}
         tracked = subprocess.check_output(["git", "ls-files", "-z"], cwd=ROOT, text=True)
         names = set(tracked.split("\0")[:-1])
         for name in names:
@@ -61,10 +65,18 @@ class Copy:
             print(f"{' '.join(command)} failed:\n{result.stdout}{result.stderr}", file=sys.stderr)
             sys.exit(2)
 
-    def test_command(self, suite: str) -> list[str]:
+    def build(self, suite: str) -> bytes:
+        """Returns a digest of what the suite runs."""
         jobs = str(len(os.sched_getaffinity(0)))
         self.must(["cmake", "--build", "build", "--parallel", jobs, "--target", f"{suite}_test"])
-        return [f"build/tests/{suite}_test", "--abort-after=1"]
+        programs = [f"tests/{suite}_test", *(["kvstress"] if suite in PROGRAM_SUITES else [])]
+        contents = [(self.folder / "build" / program).read_bytes() for program in programs]
+        return hashlib.sha256(b"".join(contents)).digest()
+
+    def pass_unplanted(self) -> None:
+        for suite in SUITES:
+            self.sound_digests[suite] = self.build(suite)
+            self.must([f"build/tests/{suite}_test"])
 
     def catcher(self, bug: Bug) -> str | None:
         """The first test that fails with the bug in place."""
@@ -72,7 +84,9 @@ class Copy:
         self.write(bug.file, sound.replace(bug.sound, bug.buggy).encode())
         try:
             for suite in sorted(SUITES, key=lambda name: name != bug.suite):
-                result = self.run(self.test_command(suite))
+                if self.build(suite) == self.sound_digests[suite]:
+                    continue
+                result = self.run([f"build/tests/{suite}_test", "--abort-after=1"])
                 if result.returncode != 0:
                     case = result.stdout.partition("TEST CASE:")[2].partition("\n")[0]
                     return f"{suite}: {case.strip()}"
@@ -101,8 +115,7 @@ def main() -> int:
     if not bugs:
         parser.error("no bug has such a name")
     copy = Copy(args.folder.resolve(), [f"-D{definition}" for definition in args.D])
-    for suite in SUITES:
-        copy.must(copy.test_command(suite))
+    copy.pass_unplanted()
     caught = 0
     for bug in bugs:
         catcher = copy.catcher(bug)

@@ -1,0 +1,104 @@
+// Runs that earlier versions stored. Each must open whole, in this version and every later one.
+#include <fmt/core.h>
+
+#include <cmath>
+#include <set>
+
+#include "common/json.h"
+#include "tests/evaluator/cli/program.h"
+
+namespace kvstress::test {
+namespace {
+
+namespace fs = std::filesystem;
+
+const std::set<std::string> kFreeToChange = {"warnings", "text", "reason", "run",
+                                             "samples_to_decide"};
+
+// Later versions may add fields, and change their sentences and advice. No other stored value may
+// go or change.
+void check_kept(const Json& stored, const Json& now, const std::string& place) {
+  INFO(place);
+  if (stored.is_object()) {
+    for (const auto& [key, value] : stored.items()) {
+      if (kFreeToChange.contains(key)) continue;
+      REQUIRE_MESSAGE(now.contains(key), key);
+      check_kept(value, now[key], fmt::format("{}.{}", place, key));
+    }
+  } else if (stored.is_array()) {
+    REQUIRE(now.size() == stored.size());
+    for (size_t i = 0; i < stored.size(); ++i) {
+      check_kept(stored[i], now[i], fmt::format("{}[{}]", place, i));
+    }
+  } else if (stored.is_number_float()) {
+    // Intervals are computed again, perhaps by another version of Boost.
+    CHECK(std::abs(now.get<double>() - stored.get<double>()) <=
+          1e-9 * std::abs(stored.get<double>()));
+  } else {
+    CHECK(now == stored);
+  }
+}
+
+template <typename Check>
+void for_each_version(const Check& check) {
+  int versions = 0;
+  for (const fs::directory_entry& version : fs::directory_iterator(fixture("stored"))) {
+    INFO(version.path().filename().string());
+    const Workspace here;
+    fs::copy(version.path(), here.path(""), fs::copy_options::recursive);
+    check(here);
+    ++versions;
+  }
+  CHECK(versions > 0);
+}
+
+Json json_in(const Workspace& here, const std::string& file) {
+  return parse_json(here.read(file), file);
+}
+
+TEST_CASE("stored runs are reported in every format, with their findings") {
+  for_each_version([](const Workspace& here) {
+    for (const std::string format : {"table", "markdown", "latex", "svg", "html", "lm-eval"}) {
+      CHECK(contains(here.succeed("report whole --format " + format), "h2o"));
+    }
+    const std::string csv = here.succeed("report whole --format csv --metric all");
+    const Json report = json_in(here, "whole/report.json");
+    for (const Json& cell : report["cells"]) {
+      for (const Json& metric : cell["metrics"]) {
+        CHECK(contains(csv, fmt::format(",{},{},", metric["value"].get<double>(),
+                                        metric["low"].get<double>())));
+      }
+    }
+    CHECK(contains(here.succeed("report whole --format html"), "id=\"findings\""));
+    for (const std::string format : {"table", "markdown", "latex", "svg"}) {
+      const std::string findings =
+          here.succeed("report whole/findings search/findings --format " + format);
+      for (const char* part : {"Safe up to", "restores", "Persistence", "MiB"})
+        CHECK(contains(findings, part));
+    }
+  });
+}
+
+TEST_CASE("stored runs get the verdicts that they got") {
+  for_each_version([](const Workspace& here) {
+    const Exit exit = here.run("gate whole --max-drop 0.3 --json -");
+    check_kept(json_in(here, "gate.json"), parse_json(exit.out, "gate's output"), "gate");
+    here.succeed("gate whole --baseline whole --max-drop 0 --observed");
+  });
+}
+
+TEST_CASE("stored shards merge into all that their version made of them") {
+  for_each_version([](const Workspace& here) {
+    here.succeed("merge shard-0 shard-1 --out merged");
+    check_kept(json_in(here, "whole/report.json"), json_in(here, "merged/report.json"), "report");
+    const std::vector<std::string> stored = lines_of(here.records("whole"));
+    const std::vector<std::string> merged = lines_of(here.records("merged"));
+    REQUIRE(merged.size() == stored.size());
+    for (size_t i = 0; i < stored.size(); ++i) {
+      check_kept(parse_json(stored[i], "stored"), parse_json(merged[i], "merged"), stored[i]);
+    }
+  });
+}
+
+}  // namespace
+}  // namespace kvstress::test

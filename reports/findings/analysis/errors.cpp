@@ -96,8 +96,8 @@ Figure layer_chart(Caption caption, std::span<const JsonField> cells) {
 
 Figure error_map(Caption caption, const JsonField& cell, const Axis& scale) {
   ColourGrid grid{.caption = std::move(caption),
-                  .rows = {"layer"},
-                  .columns = {"first position"},
+                  .rows = GridSide{"layer"},
+                  .columns = GridSide{"first position"},
                   .scale = scale};
   for (const JsonField& stretch : cell["positions"].items()) {
     grid.columns.names.push_back(std::to_string(stretch["first"].count()));

@@ -185,10 +185,9 @@ py::bytes run(const Words& words, const py::object& notice, const py::object& pr
   return {folder};
 }
 
-// NOLINTNEXTLINE(performance-unnecessary-value-param): pybind11 fixes the signature.
 void translate(std::exception_ptr thrown) {
   try {
-    std::rethrow_exception(thrown);
+    std::rethrow_exception(std::move(thrown));
   } catch (const Error& error) {
     PyErr_SetObject(error_type().ptr(), as_text(error.what()).ptr());
   }

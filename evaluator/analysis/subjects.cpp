@@ -28,7 +28,9 @@ std::vector<std::string> specs_of(const std::string& model, const AnalysisReques
   }
   std::vector<std::string> specs;
   specs.reserve(request.revisions.size());
-  for (const std::string& revision : request.revisions) specs.push_back(model + "@" + revision);
+  for (const std::string& revision : request.revisions) {
+    specs.push_back(fmt::format("{}@{}", model, revision));
+  }
   return specs;
 }
 
@@ -131,11 +133,11 @@ class Preparer {
   // All but its weights.
   AnalysedModel open(ModelSource& source, const std::string& spec) {
     const std::filesystem::path folder = source.with_config();
-    ModelConfig config = load_model_config(folder);
+    const ModelConfig config = load_model_config(folder);
     AnalysedModel model{
         .label = spec,
         .identity = ModelIdentity{source.name(), source.commit(), config.model_type},
-        .config = std::move(config),
+        .config = config,
         .format = PromptFormat(Tokenizer(source.with_tokenizer()))};
     model.identity.config_sha256 = config_digest(folder);
     model.identity.tokenizer_sha256 = model.format.tokenizer().digest();
@@ -279,8 +281,8 @@ std::vector<AnalysedModel> prepare_models(const AnalysisRequest& request, const 
     if (!request.revisions.empty()) model.label = identity.name;
   }
   if (request.weights[0] == "random") {
-    std::ranges::stable_partition(models,
-                                  [](const AnalysedModel& model) { return !model.weights; });
+    std::stable_partition(models.begin(), models.end(),
+                          [](const AnalysedModel& model) { return !model.weights; });
   }
   shorten_labels(models);
   for (AnalysedModel& model : models) preparer.fit_memory(model);

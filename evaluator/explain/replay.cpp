@@ -170,6 +170,7 @@ Replay replay_sample(Engine& engine, const SetSweep& sweep, const SweepOptions& 
   const Trial* control = protecting(other_tokens(request, statements));
 
   std::vector<SetSweep::Rerun> reruns;
+  reruns.reserve(trials.size());
   for (const Trial& trial : trials) reruns.push_back(trial.rerun());
   std::vector<SetSweep::RerunResult> results = sweep.rerun(engine, options, index, reruns);
   for (size_t i = 0; i < trials.size(); ++i) trials[i].result = std::move(results[i]);

@@ -77,7 +77,8 @@ void add_kinds(const std::string& spec, const SizingRequest& request, bool is_na
       add_new(warnings, fmt::format("{} combines with no budget, so only `full` has it.", kv));
       continue;
     }
-    const auto policy = std::make_shared<Policy>(has_own_kv ? spec : spec + ":kv=" + kv);
+    const auto policy =
+        std::make_shared<Policy>(has_own_kv ? spec : fmt::format("{}:kv={}", spec, kv));
     SizedCache names{.policy = is_named ? std::optional(spec) : std::nullopt, .kv = kv};
     if (!policy->evicts()) {
       kinds.push_back({names, {policy}});

@@ -42,7 +42,7 @@ HttpReply ServerClient::send(const std::string& url, const std::string& body) {
 std::string ServerClient::explain(const HttpReply& reply) {
   const Endpoint& endpoint = access_.endpoint;
   const ApiKey& key = access_.key;
-  const std::string words = reply.describe();
+  std::string words = reply.describe();
   if (reply.fault == HttpReply::Fault::kBroken && reply.timed_out) {
     return words + "\nRaise --timeout, or lower --concurrency";
   }

@@ -87,7 +87,7 @@ Json copy_head_to_json(const CopyHead& head) {
 
 template <typename Read>
 auto parse_by_layer(const JsonField& json, Read read) {
-  const auto layers = json.list([&](const JsonField& layer) { return layer.list(read); });
+  auto layers = json.list([&](const JsonField& layer) { return layer.list(read); });
   if (layers.empty() || layers[0].empty()) json.refuse("should list each layer's heads");
   for (const auto& layer : layers) {
     if (layer.size() != layers[0].size()) json.refuse("should have as many heads in every layer");

@@ -205,11 +205,12 @@ TEST_CASE("the limits leave room for a million tokens after many examples") {
 TEST_CASE("work inside filters, methods and comparisons counts as steps") {
   std::string keys;
   for (int i = 0; i < 900; ++i) keys += std::to_string(i) + ": 0,";
+  const std::string equal_dicts = "{" + keys + "} == {" + keys + "}";
   // Each makes only small values, and takes few expressions.
   for (const std::string& costly : std::vector<std::string>{
            "range(999) | select('in', range(999)) | list", "('a' * 99999) | first",
            "('a' * 999999) | upper | length", "('a' * 999999) | tojson | length",
-           "('a' * 9999).strip('b' * 9999 + 'a')", "{" + keys + "} == {" + keys + "}",
+           "('a' * 9999).strip('b' * 9999 + 'a')", equal_dicts,
            "([['a']] * 99) | map(attribute='0.' * 9999 + '0') | list"}) {
     const jinja::Program program = jinja::parse("{% set x = " + costly + " %}", "t");
     INFO(costly.substr(0, 60));

@@ -123,8 +123,9 @@ TEST_CASE("search: on simulated curves it is seldom wrong, mostly exact, and che
   const char* asked = std::getenv("KVSTRESS_SIMULATIONS");
   const std::vector<Trial> all = trials();
   double mean_cost = 0;
-  for (const auto& [curve, least_exact, runs, most_cost] : all) {
-    INFO(curve.name);
+  for (const Trial& trial : all) {
+    const auto& [curve, least_exact, runs, most_cost] = trial;
+    INFO(trial.curve.name);
     const Rates rates =
         simulate(curve, asked != nullptr ? std::stoi(asked) : runs, asked != nullptr);
     CHECK(rates.false_claims <= 0.05);

@@ -150,7 +150,6 @@ TEST_CASE("analyze: bad input is refused with its cause") {
            {"--models tiny", "not both"},
            {"--memory-limit 10M", "--memory-limit"},
            {"--config typo.json", "did you mean layers"}}) {
-    INFO(flags);
     CHECK(contains(work.refuse("analyze --model tiny " + flags), message));
   }
 }

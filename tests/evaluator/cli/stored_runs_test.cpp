@@ -22,8 +22,9 @@ void check_kept(const Json& stored, const Json& now, const std::string& place) {
   if (stored.is_object()) {
     for (const auto& [key, value] : stored.items()) {
       if (kFreeToChange.contains(key)) continue;
-      REQUIRE_MESSAGE(now.contains(key), key);
-      check_kept(value, now[key], fmt::format("{}.{}", place, key));
+      const std::string member = fmt::format("{}.{}", place, key);
+      REQUIRE_MESSAGE(now.contains(key), member);
+      check_kept(value, now[key], member);
     }
   } else if (stored.is_array()) {
     REQUIRE(now.size() == stored.size());

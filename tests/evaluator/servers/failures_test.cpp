@@ -16,7 +16,7 @@ struct Failure {
   FakeServer::Fault fault;
 };
 
-FakeServer::Fault sends(Response response) {
+FakeServer::Fault sends(const Response& response) {
   return [response](Exchange& exchange) { exchange.response = response; };
 }
 

@@ -236,7 +236,6 @@ TEST_CASE("a dry run, and all that is refused, asks no server and writes nothing
       {"--endpoint full:api=chat=" + url + " --chat off", "needs the model's chat template"},
   };
   for (const auto& [flags, message] : cases) {
-    INFO(flags);
     CHECK(contains(here.refuse("run --model tiny --out a " + flags), message));
   }
   CHECK(full.http.requests().empty());

@@ -47,7 +47,7 @@ TEST_CASE("a journal's lines are read whole at any length, up to the limit") {
     const std::string line = record_to_json(record);
     int found = 0;
     const auto count = [&](const SampleRecord& read, LinePlace) { found += read == record; };
-    CHECK(scan_journal(dir.write("j", line + "\n\n" + line), count) == 2 * length + 2);
+    CHECK(scan_journal(dir.write("j", fmt::format("{0}\n\n{0}", line)), count) == 2 * length + 2);
     CHECK(found == 2);
   }
   std::filesystem::resize_file(dir.write("j", ""), 65 << 20);

@@ -1,3 +1,5 @@
+#include <fmt/core.h>
+
 #include "common/files.h"
 #include "common/json.h"
 #include "common/spec_list.h"

@@ -278,6 +278,23 @@ TEST_CASE("choices are scored through the compressed cache, under one budget") {
   }
 }
 
+TEST_CASE("a choice is greedy only if every one of its tokens is the top one") {
+  Engine engine = tiny_engine(tiny_config(2));
+  const auto top_after = [&](const std::vector<int>& tokens) {
+    return run_cells(engine, {full_cell()}, {.context = tokens, .max_new_tokens = 1})[0]
+        .output_ids.at(0);
+  };
+  const std::vector<int> context = {5, 6, 7};
+  const int top = top_after(context);
+  const int other = top == 0 ? 1 : 0;
+  const std::vector<Choice> choices = {{context, {top, top_after({5, 6, 7, top})}},
+                                       {context, {other, top_after({5, 6, 7, other})}}};
+  const Outcome scored =
+      run_cells(engine, {full_cell()}, {.work = Work::kScore, .choices = choices})[0];
+  CHECK(scored.choices[0].greedy);
+  CHECK_FALSE(scored.choices[1].greedy);
+}
+
 TEST_CASE("perplexity leaves full exactly after the first eviction") {
   Engine engine = tiny_engine(tiny_config(2));
   const Prompt prompt = prompt_for(Work::kPerplexity, 150, 1);

@@ -165,7 +165,7 @@ py::bytes call_command(const Words& words, const py::object& notice) {
   return {printed};
 }
 
-// The command `run` would take over the signals and the terminal.
+// Unlike the command, it tells the caller of its progress.
 py::bytes run(const Words& words, const py::object& notice, const py::object& progress) {
   std::string folder;
   {

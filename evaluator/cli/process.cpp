@@ -3,14 +3,20 @@
 #include <fcntl.h>
 #include <unistd.h>
 
+#include <atomic>
 #include <csignal>
 #include <exception>
 #include <new>
 
+#include "common/error.h"
 #include "evaluator/cli/command.h"
 
 namespace kvstress {
 namespace {
+
+// Signals belong to the whole process, and their handlers can reach nothing but globals.
+std::atomic<bool> owns_process = false;
+std::atomic<int> stop_signal = 0;
 
 // Otherwise the next file opened, such as a run's journal, would take the stream's number and
 // receive its text. They are opened for reading, so a result that goes nowhere is still an error.
@@ -47,6 +53,7 @@ void end_clearly_if_out_of_memory() {
 }  // namespace
 
 void prepare_process() {
+  owns_process = true;
   fill_closed_streams();
   end_clearly_if_out_of_memory();
   // A limit on file size then fails the write, as a full disk does, and the cause is reported.
@@ -56,6 +63,23 @@ void prepare_process() {
   std::signal(SIGTERM, stop_at_once);
   // Under nohup, a hang-up stays ignored.
   if (std::signal(SIGHUP, stop_at_once) == SIG_IGN) std::signal(SIGHUP, SIG_IGN);
+}
+
+bool is_the_program() { return owns_process; }
+
+void defer_stop_signals() {
+  struct sigaction action = {};
+  action.sa_handler = [](int number) { stop_signal = number; };
+  for (const int number : {SIGINT, SIGTERM, SIGHUP}) {
+    action.sa_flags = SA_RESTART | (number == SIGINT ? SA_RESETHAND : 0);
+    struct sigaction before = {};
+    sigaction(number, nullptr, &before);
+    if (number != SIGHUP || before.sa_handler != SIG_IGN) sigaction(number, &action, nullptr);
+  }
+}
+
+void throw_if_told_to_stop() {
+  if (stop_signal != 0) throw Error("{}", stop_signal == SIGINT ? "interrupted" : "told to stop");
 }
 
 }  // namespace kvstress

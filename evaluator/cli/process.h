@@ -7,5 +7,12 @@ constexpr const char* kOutOfMemory =
 
 // Sets up the signals and standard streams of the program. A host of the library keeps its own.
 void prepare_process();
+// Whether that has been done.
+bool is_the_program();
+
+// From here on a signal only asks for a stop, so that a run can bring its report up to date. A
+// second Ctrl-C ends the process at once, which the journal also survives.
+void defer_stop_signals();
+void throw_if_told_to_stop();
 
 }  // namespace kvstress

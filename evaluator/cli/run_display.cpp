@@ -2,34 +2,17 @@
 
 #include <fmt/core.h>
 
-#include <atomic>
-#include <csignal>
 #include <utility>
 
-#include "common/error.h"
+#include "common/interruption.h"
 #include "common/text.h"
+#include "evaluator/cli/command.h"
+#include "evaluator/cli/process.h"
 
 namespace kvstress {
 namespace {
 
 constexpr size_t kMaxRows = 9;
-
-// A signal handler can reach nothing but a global.
-std::atomic<int> stop_signal = 0;
-
-// A signal lets the run bring its report up to date. A second Ctrl-C ends the process at once,
-// which the journal also survives.
-void catch_stop_signals() {
-  struct sigaction action = {};
-  action.sa_handler = [](int number) { stop_signal = number; };
-  for (const int number : {SIGINT, SIGTERM, SIGHUP}) {
-    action.sa_flags = SA_RESTART | (number == SIGINT ? SA_RESETHAND : 0);
-    struct sigaction before = {};
-    sigaction(number, nullptr, &before);
-    // Under nohup, a hang-up stays ignored.
-    if (number != SIGHUP || before.sa_handler != SIG_IGN) sigaction(number, &action, nullptr);
-  }
-}
 
 // One for each policy and regime: "h2o streaming: 50% 0.85, 20% 0.10".
 std::vector<std::string> score_rows(const std::vector<RunningScore>& scores) {
@@ -54,11 +37,10 @@ std::vector<std::string> score_rows(const std::vector<RunningScore>& scores) {
 }  // namespace
 
 RunObserver RunDisplay::observer() {
-  // Hours of work should not end because whatever read the progress has gone.
-  std::signal(SIGPIPE, SIG_IGN);
+  if (!is_the_program()) return {print_notice, [](const RunProgress&) { check_interruption(); }};
   const auto on_progress = [this](const RunProgress& progress) {
-    if (!std::exchange(is_working_, true)) catch_stop_signals();
-    if (stop_signal != 0) throw Error("{}", stop_signal == SIGINT ? "interrupted" : "told to stop");
+    if (!std::exchange(is_working_, true)) defer_stop_signals();
+    throw_if_told_to_stop();
     show(progress);
   };
   return {[this](std::string_view text) { message(text); }, on_progress};

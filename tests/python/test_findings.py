@@ -1,6 +1,8 @@
 """`search`, `analyze` and `memory` return what the program prints."""
 
 import json
+import signal
+import time
 
 import pytest
 from support import PLAIN, command, write_policy
@@ -27,3 +29,14 @@ def test_an_undecided_search_of_a_python_policy_is_a_result():
     found = kvstress.search(max_drop=0.5, model="tiny", samples=12, **grid)
     assert [search["verdict"] for search in found["searches"]] == ["undecided"]
     assert found["searches"][0]["rungs"][0]["n"] > 0
+
+
+def test_a_search_leaves_the_hosts_signals_and_streams_alone(capfd):
+    notices = []
+    grid = {"tasks": "passkey", "lengths": 400, "policies": "knorm", "budgets": ["2x"]}
+    kvstress.search(max_drop=0.5, model="tiny", samples=12, notice=notices.append, **grid)
+    assert notices
+    assert capfd.readouterr().err == ""
+    with pytest.raises(KeyboardInterrupt):
+        signal.raise_signal(signal.SIGINT)
+        time.sleep(1)

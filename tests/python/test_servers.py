@@ -50,5 +50,6 @@ def test_servers_are_run_and_gated_but_not_explained(url):
 
 def test_ctrl_c_ends_the_wait_for_a_server(url):
     with pytest.raises(KeyboardInterrupt):
-        kvstress.run(endpoint={"full": f"{url}/stuck/v1"}, concurrency=1, out="run", **SAMPLES)
+        stuck = {"full": f"{url}/stuck/v1"}
+        kvstress.run(endpoint=stuck, concurrency=1, timeout=30, retries=0, out="run", **SAMPLES)
     assert not kvstress.load("run").finished

@@ -36,8 +36,10 @@ void check_policy(const std::string& spec) {
   for (const int budget : {1, 2, 100, kMaxLength}) {
     int64_t total = 0;
     for (const Eviction& eviction : policy.layer_evictions(budget, kMaxLength, 5)) {
-      expect(eviction.streaming_keep() >= 1 && eviction.streaming_keep() <= eviction.budget,
-             "an eviction leaves from one entry to the budget");
+      const auto [sinks, recent] = eviction.protection;
+      expect(eviction.streaming_keep() >= std::min(eviction.budget, sinks + recent) &&
+                 eviction.streaming_keep() <= eviction.budget,
+             "an eviction leaves the protected entries, and no more than the budget");
       total += eviction.budget;
     }
     expect(total <= 5 * int64_t{budget}, "the layers together keep within the budget");

@@ -51,8 +51,8 @@ void FindingOutput::show(const Json& document, std::string_view name,
   }
   print_result(write_findings({&finding, 1}, format_));
   if (failure) std::rethrow_exception(failure);
-  if (!file) refuse_closed_output("send it to a file");
-  if (file) print_notice(fmt::format("Stored in {}, with its picture beside it", file->string()));
+  if (!file) return refuse_closed_output("send it to a file");
+  print_notice(fmt::format("Stored in {}, with its picture beside it", file->string()));
 }
 
 }  // namespace kvstress

@@ -37,7 +37,8 @@ OpenRun open_run(RunConfig config, const Notice& notice, std::string_view suffix
   run.preparation = std::make_unique<Preparation>(config, *run.backend, notice);
   if (on_planned) on_planned(run.preparation->manifest());
   run.weights = run.preparation->open_weights();
-  run.folder = execution.out.value_or(default_folder(run.preparation->manifest()).concat(suffix));
+  run.folder =
+      execution.out ? *execution.out : default_folder(run.preparation->manifest()).concat(suffix);
   if (!execution.out && fs::exists(run.folder / kReportFile)) {
     // That run may have been extended since, so it is checked and planned for like any other.
     execution.out = run.folder;

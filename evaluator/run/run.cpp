@@ -167,7 +167,8 @@ void ask_servers(const Preparation& preparation, RunWriter& writer, const RunObs
 RunResult run_on_servers(const RunConfig& config, const RunObserver& observer) {
   std::unique_ptr<FolderLock> lock = claim_folder(config.execution);
   const Preparation preparation(config, observer.notice);
-  const fs::path folder = config.execution.out.value_or(default_folder(preparation.manifest()));
+  const fs::path folder =
+      config.execution.out ? *config.execution.out : default_folder(preparation.manifest());
   if (!lock) lock = std::make_unique<FolderLock>(folder);
   RunWriter writer(folder, preparation.manifest());
   observer.notice(announcement(writer, folder));

@@ -192,12 +192,13 @@ Response SetSweep::response_of(const Sample& sample, const Outcome& outcome) con
 std::vector<SampleRecord> SetSweep::records_of(int index, const Sample& sample,
                                                const Outcomes& outcomes) const {
   std::vector<SampleRecord> records(outcomes[0].size(), unanswered_record(index, sample));
+  const std::vector<AskedNeedle> needles = asked_needles(sample);
   for (size_t position = 0; position < records.size(); ++position) {
     SampleRecord& record = records[position];
     const int cell = outcomes[0][position].cell;
     record.cell = planned_.cells[cell];
     if (!record.cell.budget && !record.cell.is_full()) record.quantised = 0;
-    record.needle_survival = survival_of(asked_needles(sample), outcomes[0][position].needles);
+    record.needle_survival = survival_of(needles, outcomes[0][position].needles);
     std::vector<Response> responses;
     for (const std::vector<Outcome>& request : outcomes) {
       add_outcome(record, request[position]);

@@ -1,4 +1,4 @@
-"""A long-context stress test for KV-cache compression. The manual is docs/python.md."""
+"""A long-context stress test for KV-cache compression. The manual is docs/own-method.md."""
 
 from ._commands import GateResult, Progress, explain, gate, probes, run, score, trace
 from ._core import build as __build__

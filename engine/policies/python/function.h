@@ -13,7 +13,7 @@ namespace kvstress {
 
 inline constexpr std::string_view kPythonPolicy = "py";
 
-// What the function has declared. docs/python.md describes each.
+// What the function has declared. docs/own-method.md describes each.
 struct PythonNeeds {
   bool keys = false;
   bool unrotated_keys = false;

@@ -1,4 +1,4 @@
-// The JSON file that describes a user's own task (docs/standard-tasks.md).
+// The JSON file that describes a user's own task (docs/tasks.md).
 #pragma once
 
 #include <filesystem>

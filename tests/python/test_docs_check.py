@@ -5,7 +5,7 @@ import sys
 from pathlib import Path
 
 import pytest
-from support import PROGRAM, ROOT
+from support import PLAIN, ROOT
 
 pytest.importorskip("markdown_it", reason="the check of the manual needs markdown-it-py")
 
@@ -54,7 +54,7 @@ def check(**changes: str) -> subprocess.CompletedProcess[str]:
         path.write_text(text)
     subprocess.run("git init -q && git add .", shell=True, cwd="manual", check=True)
     command = [sys.executable, ROOT / "scripts/check_docs.py", "--root", "manual"]
-    return subprocess.run([*command, "--program", PROGRAM], capture_output=True, text=True)
+    return subprocess.run([*command, "--program", *PLAIN], capture_output=True, text=True)
 
 
 def sh(command: str) -> str:

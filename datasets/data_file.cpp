@@ -40,6 +40,28 @@ std::string read_rest(ByteSource& source, std::string_view name) {
   return bytes;
 }
 
+void check_line_size(uint64_t bytes, size_t line, std::string_view name) {
+  if (bytes <= kMaxDataLineBytes) return;
+  throw Error("{}, line {}: longer than the limit of {}", name, line,
+              format_bytes(kMaxDataLineBytes));
+}
+
+// Reads the file a second time, holding none of it. A pipe cannot be, and passes.
+void check_all_line_sizes(const DataFile& file) {
+  std::error_code unknown;
+  if (file.path == "-" || !fs::is_regular_file(file.path, unknown)) return;
+  const std::unique_ptr<ByteSource> source = open_bytes(file);
+  size_t line = 1;
+  uint64_t bytes = 0;
+  for (std::string piece; source->read_into(piece); piece.clear()) {
+    size_t start = 0;
+    for (size_t end = 0; (end = piece.find('\n', start)) != std::string::npos; start = end + 1) {
+      check_line_size(std::exchange(bytes, 0) + end - start, line++, file.name());
+    }
+    check_line_size(bytes += piece.size() - start, line, file.name());
+  }
+}
+
 }  // namespace
 
 DataFile DataFile::parse(const fs::path& typed) {
@@ -109,10 +131,9 @@ size_t LineReader::find_line_end() {
   next_ = 0;
   while (end == std::string::npos && source_) {
     const size_t searched = buffer_.size();
-    if (searched > kMaxDataLineBytes) {
-      throw Error("{}, line {}: longer than the limit of {}", name_, line_ + 1,
-                  format_bytes(kMaxDataLineBytes));
-    }
+    check_line_size(searched, line_ + 1, name_);
+    // Once for a file, at its first very long line.
+    if (reserve_for_longest_line(buffer_)) check_all_line_sizes(DataFile::parse(name_));
     if (!source_->read_into(buffer_)) source_.reset();
     end = buffer_.find('\n', searched);
   }

@@ -178,6 +178,14 @@ uint64_t least_bytes(const DataFile& file) {
   return not_regular || !file.member.empty() ? 0 : bytes;
 }
 
+bool reserve_for_longest_line(std::string& text) {
+  constexpr size_t kLongBytes = size_t{16} << 20;
+  constexpr size_t kRoom = kMaxDataLineBytes + 2 * kPieceBytes;
+  if (text.size() < kLongBytes || text.capacity() >= kRoom) return false;
+  text.reserve(kRoom);
+  return true;
+}
+
 void check_expansion(uint64_t packed, uint64_t unpacked, std::string_view name) {
   if (unpacked <= kUncheckedBytes || unpacked / kMaxExpansion <= packed) return;
   throw Error("{} expands to over {} times its size, the limit; if it is sound, unpack it first",

@@ -5,6 +5,7 @@
 #include "common/error.h"
 #include "common/json.h"
 #include "common/text.h"
+#include "datasets/read/byte_source.h"
 #include "datasets/read/formats.h"
 
 namespace kvstress {
@@ -42,15 +43,11 @@ class JsonSplitter {
         continue;
       }
       const size_t end = scan(line, at);
-      record_ += line.substr(at, end - at);
+      append(line.substr(at, end - at));
       at = end;
       if (depth_ == 0 && !emit()) return false;
     }
-    if (depth_ > 0) record_ += '\n';
-    if (record_.size() > kMaxDataLineBytes) {
-      throw Error("{}, line {}: a record is larger than the limit of {}", lines_.name(),
-                  first_line_, format_bytes(kMaxDataLineBytes));
-    }
+    if (depth_ > 0) append("\n");
     return true;
   }
 
@@ -61,6 +58,15 @@ class JsonSplitter {
 
  private:
   enum class Layout { kUnknown, kSequence, kInArray, kAfterArray };
+
+  void append(std::string_view text) {
+    if (record_.size() + text.size() > kMaxDataLineBytes) {
+      throw Error("{}, line {}: a record is larger than the limit of {}", lines_.name(),
+                  first_line_, format_bytes(kMaxDataLineBytes));
+    }
+    reserve_for_longest_line(record_);
+    record_ += text;
+  }
 
   // Looks at a character between records.
   bool starts_record(char c, size_t column) {

@@ -29,6 +29,21 @@ TEST_CASE("a table or a filler past its limit is refused unread") {
   CHECK(contains(error_of([&] { read_records({file}); }), "name of column 2 is longer"));
 }
 
+TEST_CASE("very long lines are read, and one past the limit is refused by its number") {
+  const TempDir dir;
+  const std::string line(20 << 20, 'a');
+  const auto file = dir.write("a.txt", "first\n" + line + "\n" + line + "\nb");
+  LineReader lines({file});
+  for (const size_t bytes : {size_t{5}, line.size(), line.size(), size_t{1}}) {
+    CHECK(lines.next().value().size() == bytes);
+  }
+  // The first long line has the whole file checked, so the one past the limit is never held.
+  std::filesystem::resize_file(file, 2 * line.size() + 9 + kMaxDataLineBytes);
+  LineReader again({file});
+  again.next();
+  CHECK(contains(error_of([&] { again.next(); }), "line 4: longer than the limit of 256 MiB"));
+}
+
 TEST_CASE("growth is counted from the size on the disk, through two layers of packing") {
   std::string text(100'000, ' ');
   for (int i = 0; i < 600; ++i) text += fmt::format("{:x}", i * i * 7919);

@@ -16,6 +16,18 @@ constexpr int kMaxDepth = 500;
 struct Scope {
   const Scope* outer = nullptr;
   std::map<std::string, Value> variables;
+  HeldBytes held;
+
+  void set(const std::string& name, const Value& value) {
+    constexpr size_t kBytesPerVariable = 128;
+    if (!variables.insert_or_assign(name, value).second) return;
+    held.add(kBytesPerVariable + name.size());
+  }
+};
+
+struct Output {
+  TracedText text;
+  HeldBytes held;
 };
 
 enum class Flow { kNext, kBreak, kContinue };
@@ -45,10 +57,8 @@ Value loop_state(const std::vector<Value>& items, size_t index) {
 class Evaluator {
  public:
   TracedText run(const Node& body, const std::vector<Named>& variables) {
-    for (const Named& variable : variables) globals_.variables[variable.name] = variable.value;
-    TracedText out;
-    execute(body, globals_, out);
-    return out;
+    for (const Named& variable : variables) globals_.set(variable.name, variable.value);
+    return capture(body, globals_);
   }
 
   int line() const { return line_; }
@@ -60,7 +70,13 @@ class Evaluator {
     StepMeter::spend_steps(1);
   }
 
-  Flow execute(const Node& body, Scope& scope, TracedText& out) {
+  TracedText capture(const Node& body, Scope& scope) {
+    Output out;
+    execute(body, scope, out);
+    return std::move(out.text);
+  }
+
+  Flow execute(const Node& body, Scope& scope, Output& out) {
     descend();
     Flow flow = Flow::kNext;
     for (const Node& statement : body.children) {
@@ -71,14 +87,15 @@ class Evaluator {
     return flow;
   }
 
-  Flow execute_one(const Node& node, Scope& scope, TracedText& out) {
+  Flow execute_one(const Node& node, Scope& scope, Output& out) {
     const std::vector<Node>& parts = node.children;
     switch (node.syntax) {
       case Syntax::kOutput: {
         const TracedText text = to_text(evaluate(parts[0], scope));
         StepMeter::spend_bytes(text.size());
-        check_size(out.size() + text.size());
-        out.append(text);
+        check_size(out.text.size() + text.size());
+        out.held.add_text(text.size());
+        out.text.append(text);
         break;
       }
       case Syntax::kIf:
@@ -93,8 +110,9 @@ class Evaluator {
         assign(parts[0], evaluate(parts[1], scope), scope);
         break;
       case Syntax::kMacro:
-        scope.variables[node.text] = Value::function(
-            [this, &node](Arguments& arguments) { return call_macro(node, arguments); });
+        scope.set(node.text, Value::function([this, &node](Arguments& arguments) {
+                    return call_macro(node, arguments);
+                  }));
         break;
       default:
         return node.syntax == Syntax::kBreak ? Flow::kBreak : Flow::kContinue;
@@ -102,9 +120,11 @@ class Evaluator {
     return Flow::kNext;
   }
 
-  void execute_loop(const std::vector<Node>& parts, const Scope& scope, TracedText& out) {
+  void execute_loop(const std::vector<Node>& parts, const Scope& scope, Output& out) {
+    const std::vector<Value> candidates = evaluate(parts[1], scope).iterate();
+    const HeldBytes held(2 * sizeof(Value) * candidates.size());
     std::vector<Value> items;
-    for (const Value& item : evaluate(parts[1], scope).iterate()) {
+    for (const Value& item : candidates) {
       Scope pass{&scope};
       assign(parts[0], item, pass);
       if (evaluate(parts[2], pass).truthy()) items.push_back(item);
@@ -113,7 +133,7 @@ class Evaluator {
     for (size_t index = 0; index < items.size(); ++index) {
       Scope pass{&scope};
       assign(parts[0], items[index], pass);
-      pass.variables["loop"] = loop_state(items, index);
+      pass.set("loop", loop_state(items, index));
       const Flow flow = execute(parts[3], pass, out);
       if (flow == Flow::kBreak) break;
       finished_a_pass = finished_a_pass || flow == Flow::kNext;
@@ -125,7 +145,7 @@ class Evaluator {
   void assign(const Node& target, const Value& value, Scope& scope) {
     if (target.syntax == Syntax::kVariable) {
       StepMeter::spend_steps(1);
-      scope.variables[target.text] = value;
+      scope.set(target.text, value);
     } else if (target.syntax == Syntax::kAttribute) {
       evaluate(target.children[0], scope).set_field(target.text, value);
     } else {
@@ -144,7 +164,7 @@ class Evaluator {
       StepMeter::spend_steps(2);
       const std::optional<Value> given = arguments.take(parameter.text);
       const Value value = given ? *given : evaluate(parameter.children[0], scope);
-      scope.variables[parameter.text] = value;
+      scope.set(parameter.text, value);
     }
     return evaluate(macro.children.back(), scope);
   }
@@ -187,9 +207,7 @@ class Evaluator {
         return Value(holds(node, scope));
       case Syntax::kCapture: {
         Scope inner{&scope};
-        TracedText text;
-        execute(parts[0], inner, text);
-        return Value(std::move(text));
+        return Value(capture(parts[0], inner));
       }
       default:
         return evaluate_eagerly(node, scope);
@@ -210,6 +228,7 @@ class Evaluator {
   }
 
   Value evaluate_eagerly(const Node& node, const Scope& scope) {
+    const HeldBytes held(sizeof(Value) * node.children.size());
     std::vector<Value> operands;
     operands.reserve(node.children.size());
     for (const Node& child : node.children) operands.push_back(evaluate(child, scope));

@@ -61,6 +61,8 @@ class Elements {
     if (!whole.is(Kind::kString)) return;
     const std::string& bytes = whole.as_text().bytes();
     StepMeter::spend_bytes(sizeof(uint32_t) * bytes.size());
+    held_.add(sizeof(uint32_t) * bytes.size());
+    bounds_.reserve(bytes.size() + 1);
     for (uint32_t at = 0; at <= bytes.size(); ++at) {
       if ((bytes[at] & 0xC0) != 0x80) bounds_.push_back(at);
     }
@@ -95,6 +97,7 @@ class Elements {
  private:
   const Value& whole_;
   std::vector<uint32_t> bounds_;  // Of the characters, and of the end.
+  HeldBytes held_;
 };
 
 Value repeat(const Value& value, int64_t times) {

@@ -3,6 +3,7 @@
 #include <utility>
 
 #include "common/error.h"
+#include "common/text.h"
 
 namespace kvstress::jinja {
 namespace {
@@ -21,6 +22,20 @@ void StepMeter::spend_bytes(size_t bytes) {
   if (meter == nullptr || (meter->spent_bytes_ += bytes) / kBytesPerStep <= meter->max_steps_)
     return;
   throw Error("the template takes more than the limit of {} steps", meter->max_steps_);
+}
+
+HeldBytes::~HeldBytes() {
+  if (current_meter != nullptr) current_meter->held_bytes_ -= bytes_;
+}
+
+void HeldBytes::add(size_t bytes) {
+  if (current_meter == nullptr) return;
+  if (bytes > kMaxHeldBytes - current_meter->held_bytes_) {
+    throw Error("the template holds more than the limit of {} at once",
+                format_bytes(kMaxHeldBytes));
+  }
+  current_meter->held_bytes_ += bytes;
+  bytes_ += bytes;
 }
 
 }  // namespace kvstress::jinja

@@ -16,12 +16,14 @@ struct Value::Data {
   Function function;
   size_t size_bytes = 0;
   int depth = 0;
+  HeldBytes held{sizeof(Data)};
 
   // Bounds what printing, comparing and freeing a value can cost. Without namespaces inside other
   // values, there are no cycles.
   void count(const Value& part) {
     if (part.is(Kind::kNamespace)) throw Error("a namespace inside a value is not implemented");
     StepMeter::spend_steps(1);
+    held.add(sizeof(Value));
     size_bytes += kBytesPerItem + part.size_bytes();
     check_size(size_bytes);
     depth = std::max(depth, part.data_ ? part.data_->depth + 1 : 1);
@@ -50,6 +52,7 @@ void check_size(size_t bytes) {
 Value::Value(TracedText text) : Value(Kind::kString, std::make_shared<Data>()) {
   check_size(text.size());
   StepMeter::spend_bytes(sizeof(Data) + 2 * text.size());  // Each byte has its origin.
+  data_->held.add_text(text.size());
   data_->size_bytes = text.size();
   data_->text = std::move(text);
 }

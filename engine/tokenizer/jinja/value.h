@@ -15,7 +15,7 @@
 namespace kvstress::jinja {
 
 // Of any one value with all that it holds, and of the output.
-constexpr size_t kMaxValueBytes = size_t{64} << 20;
+constexpr size_t kMaxValueBytes = size_t{16} << 20;
 constexpr int kMaxValueDepth = 64;
 // What an item of a list counts as, beside its text.
 constexpr size_t kBytesPerItem = 64;

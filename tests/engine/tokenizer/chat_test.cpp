@@ -4,6 +4,7 @@
 
 #include <clocale>
 #include "common/digest.h"
+#include "common/error.h"
 #include "common/rng.h"
 #include "common/text.h"
 #include "engine/tokenizer/jinja/evaluator.h"
@@ -221,6 +222,25 @@ TEST_CASE("work inside filters, methods and comparisons counts as steps") {
   CHECK(contains(error_in("{{ " + std::string(257, 'a') + " }}"), "limit of 256"));
 }
 
+TEST_CASE("what a template holds at once is limited, and not what it has let go") {
+  const std::string text = "{% set s = 'a' * 10**6 %}";
+  const auto recursing = [&](const std::string& body) {
+    return error_in(text + "{% set l = range(99999) %}{% macro m() %}" + body +
+                    "{% endmacro %}{{ m() }}");
+  };
+  std::string variables = text;
+  for (int i = 0; i < 60; ++i) variables += fmt::format("{{% set v{} = s ~ 'b' %}}", i);
+  for (const std::string& error : {error_in(variables), recursing("{{ s }}{{ m() }}"),
+                                   recursing("{% for i in l if m() %}{% endfor %}"),
+                                   recursing("{{ [" + repeated("1,", 39999) + "m()] }}")}) {
+    CHECK(contains(error, "holds more than the limit of 96.0 MiB"));
+  }
+  const jinja::Program one_variable =
+      jinja::parse(text + repeated("{% set v = s ~ 'b' %}", 60), "");
+  CHECK(jinja::render(one_variable, {}).empty());
+  CHECK(contains(error_in(text + "{{ s | list }}"), "limit of 16.0 MiB"));
+}
+
 TEST_CASE("a template cannot run away") {
   CHECK(contains(error_in("{{ " + repeated("(", 5000) + " }}"),
                  "nested deeper than the limit of 100"));
@@ -228,13 +248,13 @@ TEST_CASE("a template cannot run away") {
   CHECK(contains(error_in("{{ 1" + repeated("+1", 5000) + " }}"), "limit of 300"));
   CHECK(contains(error_in("{% macro m() %}{{ m() }}{% endmacro %}{{ m() }}"), "limit of 500"));
   CHECK(contains(error_in("{{ range(10 ** 9) }}"), "limit of 100000"));
-  CHECK(contains(error_in("{{ 'a' * 10 ** 12 }}"), "limit of 64"));
+  CHECK(contains(error_in("{{ 'a' * 10 ** 12 }}"), "limit of 16"));
   CHECK(contains(error_in("{{ 2 ** 63 }}"), "64 bits"));
   const auto looping = [](const std::string& body) {
     return error_in("{% set ns = namespace(v='a') %}{% for i in range(999) %}" + body +
                     "{% endfor %}");
   };
-  CHECK(contains(looping("{% set ns.v = ns.v + ns.v %}"), "limit of 64"));
+  CHECK(contains(looping("{% set ns.v = ns.v + ns.v %}"), "limit of 16"));
   CHECK(contains(looping("{% set ns.v = [ns.v] %}"), "nested deeper than the limit of 64"));
   CHECK(contains(looping("{% set ns.v = ns %}"), "a namespace inside a value"));
   CHECK(contains(looping("{% for j in range(99999) if false %}{% endfor %}"), "10000000 steps"));

@@ -2,13 +2,16 @@
 
 #include <oniguruma.h>
 
+#include <algorithm>
 #include <array>
+#include <climits>
 #include <memory>
 #include <mutex>
 #include <optional>
 
 #include "common/error.h"
 #include "common/text.h"
+#include "engine/tokenizer/counted_pattern.h"
 #include "engine/tokenizer/find_text.h"
 
 namespace kvstress {
@@ -25,9 +28,6 @@ std::string onig_message(int code, OnigErrorInfo* info) {
 }
 
 std::shared_ptr<OnigRegexType> compile(const std::string& expression) {
-  if (expression.size() > kMaxExpressionBytes) {
-    throw Error("a pattern is longer than the limit of {}", format_bytes(kMaxExpressionBytes));
-  }
   // Oniguruma searches from any number of threads, but sets up and compiles from one at a time.
   static std::mutex mutex;
   const std::lock_guard lock(mutex);
@@ -44,14 +44,19 @@ std::shared_ptr<OnigRegexType> compile(const std::string& expression) {
   return {regex, onig_free};
 }
 
-// Searches one text, with backtracking in proportion to its length. The library limits only a
+// Searches one text, with work in proportion to its length. The library limits only a
 // single search and does not tell what one took, so a search that needs more than a little is
 // repeated with twice the allowance, which comes out of one budget.
 class Searcher {
  public:
   Searcher(OnigRegex regex, std::string_view text)
-      : regex_(regex), text_(text), spare_(kBaseRetries + kRetriesPerByte * text.size()) {
+      : regex_(regex), text_(text), spare_(retries_for(text.size())) {
     if (!region_ || !limits_) throw std::bad_alloc();
+    // The library's fixed limit would refuse a long run of spaces.
+    onig_set_retry_limit_in_match_of_match_param(limits_.get(), ULONG_MAX);
+    const size_t entries = kBaseStackEntries + kStackEntriesPerByte * text.size();
+    onig_set_match_stack_limit_size_of_match_param(limits_.get(),
+                                                   std::min<size_t>(entries, UINT_MAX));
   }
 
   std::optional<Match> next_from(size_t at) {
@@ -64,7 +69,8 @@ class Searcher {
     if (found == ONIG_MISMATCH) return std::nullopt;
     if (found < 0) {
       OnigErrorInfo none{};
-      throw Error("the tokenizer's pattern gave up on this text: {}", onig_message(found, &none));
+      throw Error("the tokenizer's pattern gave up on this text, at the limit of its work ({})",
+                  onig_message(found, &none));
     }
     const Match match{static_cast<size_t>(region_->beg[0]), static_cast<size_t>(region_->end[0])};
     if (match.begin < at || match.begin > match.end) {
@@ -75,8 +81,17 @@ class Searcher {
 
  private:
   static constexpr size_t kFreeRetries = 512;
-  static constexpr size_t kRetriesPerByte = 64;
-  static constexpr size_t kBaseRetries = 1 << 18;
+  static constexpr size_t kStackEntriesPerByte = 4;
+  static constexpr size_t kBaseStackEntries = 1 << 18;
+
+  // Some real patterns group digits from the right, and so are quadratic in a number's length.
+  static size_t retries_for(size_t bytes) {
+    constexpr size_t kBase = 1 << 18;
+    constexpr size_t kPerByte = 32;
+    constexpr size_t kLongestNumber = 4096;
+    const size_t digits = std::min(bytes, kLongestNumber);
+    return kBase + kPerByte * bytes + digits * digits;
+  }
 
   int search(size_t at, size_t retries) {
     const OnigUChar* begin = onig_bytes(text_.data());
@@ -142,7 +157,11 @@ Pattern character_pattern(bool (*is_member)(char32_t)) {
 }
 
 Pattern regex_pattern(const std::string& expression) {
-  return [regex = compile(expression)](std::string_view text) {
+  if (expression.size() > kMaxExpressionBytes) {
+    throw Error("a pattern is longer than the limit of {}", format_bytes(kMaxExpressionBytes));
+  }
+  compile(expression);  // So that an error shows the pattern as it was written.
+  return [regex = compile(with_counted_repetitions(expression))](std::string_view text) {
     return search_all(regex.get(), text);
   };
 }

@@ -6,6 +6,7 @@
 #include "tasks/imports/longbench_tasks.h"
 #include "tasks/metrics/text_metrics.h"
 #include "tasks/ruler/scoring.h"
+#include "tasks/standard/empty_columns.h"
 
 namespace kvstress {
 namespace {
@@ -48,9 +49,14 @@ class KvpressTask final : public Task {
       throw Error("{}: these records of {} have a metric of their own; run {}:file={}", file.name(),
                   task, task, *file_);
     }
+    // Either may be empty throughout: a summary needs no question, and a puzzle no context.
+    EmptyColumns empty;
     for_each_record_of(file, {task}, [&](const Record& record) {
       split.records.push_back(read_kvpress_record(record));
+      empty.note(record, "context");
+      empty.note(record, "question");
     });
+    split.warnings = empty.warnings();
     return make_worded_set(std::move(split), *this, setup);
   }
 
@@ -94,6 +100,9 @@ WordedRecord read_kvpress_record(const Record& record) {
   const int64_t cap = record.integer("max_new_tokens");
   if (cap < 1 || cap > kMostNewTokens) {
     record.at("max_new_tokens").refuse(fmt::format("must be from 1 to {}", kMostNewTokens));
+  }
+  if (trim(record.text("context")).empty() && trim(record.text("question")).empty()) {
+    record.refuse("the context and the question are both empty");
   }
   return {
       .text =

@@ -1,11 +1,13 @@
 // A LongBench task: finds its records and its prompt template, and words the one with the other.
 #include "common/error.h"
+#include "common/lists.h"
 #include "common/text.h"
 #include "datasets/hub.h"
 #include "datasets/url_cache.h"
 #include "tasks/imports/file_choice.h"
 #include "tasks/imports/kvpress_records.h"
 #include "tasks/imports/longbench_tasks.h"
+#include "tasks/standard/empty_columns.h"
 
 namespace kvstress {
 namespace {
@@ -96,17 +98,24 @@ class LongBenchImport final : public Task {
                       .uses_chat = task_.form == LongBenchForm::kChat};
     const DataFile file = locate_records(setup, split.source);
     std::optional<std::string> pattern;  // None for kvpress's records.
+    EmptyColumns empty;
     for_each_record_of(file, {name_, name_ + "_e"}, [&](const Record& record) {
       refuse_other_dataset(record);
       if (split.records.empty()) pattern = start_split(record, setup, split);
       split.records.push_back(pattern ? WordedRecord{word_record(*pattern, record), record.place()}
                                       : read_kvpress_record(record));
+      empty.note(record, "context");
+      if (pattern.value_or(std::string(task_.our_prompt)).find("{input}") != std::string::npos) {
+        empty.note(record, pattern ? "input" : "question");
+      }
       SampleText& text = split.records.back().text;
       if (pattern) text.max_new_tokens = task_.max_new_tokens;
       if (task_.metric == LongBenchMetric::kClassification) {
         text.classes = record.texts("all_classes");
       }
     });
+    empty.refuse_if_always_empty();
+    add_all_new(split.warnings, empty.warnings());
     return make_worded_set(std::move(split), *this, setup);
   }
 

@@ -9,6 +9,7 @@
 #include "datasets/records.h"
 #include "datasets/splits.h"
 #include "tasks/imports/file_choice.h"
+#include "tasks/standard/empty_columns.h"
 
 namespace kvstress {
 namespace {
@@ -58,7 +59,7 @@ WantedFile development_file(const QaOrigin& origin, const std::string& key) {
 
 class QaReader {
  public:
-  explicit QaReader(QaData& data) : data_(data) {}
+  QaReader(QaData& data, EmptyColumns& empty) : data_(data), empty_(empty) {}
 
   // An article with all its paragraphs, or one row of the Hub's copy.
   void add_squad(const Record& record) {
@@ -68,10 +69,12 @@ class QaReader {
     }
     const std::string title = record.has("title") ? record.text("title") : "";
     if (record.has("context") || record.has("question")) {
+      empty_.note(record, "context");
       add_squad_question(record, number_of({record.text("context"), title}));
       return;
     }
     for (const Record& paragraph : record.items("paragraphs")) {
+      empty_.note(paragraph, "context");
       const int number = number_of({paragraph.text("context"), title});
       for (const Record& question : paragraph.items("qas")) add_squad_question(question, number);
     }
@@ -122,11 +125,13 @@ class QaReader {
     for (const std::string& answer : answers) {
       if (trim(answer).empty()) record.refuse("an answer is empty");
     }
+    empty_.note(record, "question");
     data_.questions.push_back({std::string(trim(record.text("question"))), std::move(answers),
                                std::move(paragraphs), record.place()});
   }
 
   QaData& data_;
+  EmptyColumns& empty_;
   std::unordered_map<std::string, int> numbers_;
 };
 
@@ -165,13 +170,16 @@ QaData load_qa_data(QaDataSet set, const QaFileKey& file, const TaskSetup& setup
     found = downloaded.file;
     data.source = downloaded.origin;
   }
-  QaReader reader(data);
+  EmptyColumns empty;
+  QaReader reader(data, empty);
   const auto add = [&](const Record& record) {
     set == QaDataSet::kHotpot ? reader.add_hotpot(record) : reader.add_squad(record);
     return true;
   };
   for_each_record(found, add, {.columns = {"paragraphs", "context", "question"}});
   if (data.questions.empty()) throw Error("{}: no question in it has an answer", found.name());
+  empty.refuse_if_always_empty();
+  data.warnings = empty.warnings();
   return data;
 }
 

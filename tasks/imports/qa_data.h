@@ -24,6 +24,7 @@ struct QaData {
   std::vector<QaParagraph> paragraphs;  // No two have the same text.
   std::vector<QaQuestion> questions;    // In the file's order, without the unanswerable ones.
   int unanswerable = 0;
+  std::vector<std::string> warnings;
   std::string source;
   int64_t official_questions = 0;
 

@@ -9,6 +9,7 @@
 #include "tasks/imports/file_choice.h"
 #include "tasks/imports/kvpress_records.h"
 #include "tasks/ruler/scoring.h"
+#include "tasks/standard/empty_columns.h"
 
 namespace kvstress {
 namespace {
@@ -107,9 +108,12 @@ void refuse_other_task(const std::string& task, const DataFile& file) {
 
 WordedSplit read_ruler_file(const std::string& task, const DataFile& file) {
   WordedSplit split{.task = task, .source = file.name(), .official_items = kRecordsPerTask};
+  EmptyColumns empty;
   for_each_record_of(file, {task}, [&](const Record& record) {
     if (is_kvpress_record(record)) {
       split.records.push_back(read_kvpress_record(record));
+      empty.note(record, "context");
+      empty.note(record, "question");
       return;
     }
     if (split.records.empty()) refuse_other_task(task, file);
@@ -121,6 +125,8 @@ WordedSplit read_ruler_file(const std::string& task, const DataFile& file) {
     }
     split.records.push_back(cut_input(*ruler_kind_of(task), input, record));
   });
+  empty.refuse_if_always_empty();
+  add_all_new(split.warnings, empty.warnings());
   return split;
 }
 

@@ -1,6 +1,7 @@
 // Extractive question answering on any file in SQuAD's layout (Rajpurkar et al. 2016).
 #include <fmt/core.h>
 
+#include "common/lists.h"
 #include "engine/tokenizer/chat.h"
 #include "tasks/imports/qa_data.h"
 #include "tasks/metrics/text_metrics.h"
@@ -18,6 +19,7 @@ Split word_questions(const QaData& data) {
   Split split{.source = data.source,
               .official_items = data.official_questions,
               .warnings = {"The prompt's wording is kvstress's."}};
+  add_all_new(split.warnings, data.warnings);
   if (data.unanswerable > 0) {
     split.warnings.push_back(
         fmt::format("{} questions that have no answer are left out.", data.unanswerable));

@@ -49,6 +49,7 @@ class DocumentGenerator final : public RulerGenerator {
   DataInfo data() const override {
     return {data_.source, data_.digest(), data_.questions.size(), data_.official_questions};
   }
+  std::vector<std::string> warnings() const override { return data_.warnings; }
   int most_samples() const override { return static_cast<int>(data_.questions.size()); }
 
  private:

@@ -40,6 +40,7 @@ class RulerGenerator {
   virtual int least_tokens(int index, Rng rng) const = 0;
   virtual Sample make(int index, Rng rng) const = 0;
   virtual DataInfo data() const = 0;
+  virtual std::vector<std::string> warnings() const { return {}; }
   virtual int most_samples() const { return Options::kNoLimit; }
 };
 

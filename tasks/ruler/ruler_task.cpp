@@ -2,6 +2,7 @@
 #include <cassert>
 
 #include "common/error.h"
+#include "common/lists.h"
 #include "tasks/imports/ruler_files.h"
 #include "tasks/ruler/generator.h"
 #include "tasks/ruler/scoring.h"
@@ -22,6 +23,7 @@ class GeneratedRulerSet final : public SampleSet {
         rng_(Rng(setup.seed).derive(name)),
         data_(generator_->data()),
         warnings_{"The wording is kvstress's, so scores are not RULER's to the digit."} {
+    add_all_new(warnings_, generator_->warnings());
     int least = 0;
     for (int index = 0; index < size_; ++index) {
       least = std::max(least, generator_->least_tokens(index, rng_.derive(index)));

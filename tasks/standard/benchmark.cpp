@@ -1,6 +1,8 @@
 #include "tasks/standard/benchmark.h"
 
 #include "common/error.h"
+#include "common/lists.h"
+#include "tasks/standard/empty_columns.h"
 
 namespace kvstress {
 namespace {
@@ -14,15 +16,21 @@ class RecordReader {
     }
   }
 
-  void add(const Record& record, Split& split) const {
+  void add(const Record& record, Split& split) {
     if (split.items.empty() && benchmark_.caveat != nullptr) {
       if (auto caveat = benchmark_.caveat(record)) split.warnings.push_back(std::move(*caveat));
     }
     split.items.push_back(word(record, split.items.size()));
     split.items.back().place = record.place();
+    const std::vector<std::string>& texts = benchmark_.text_columns;
+    for (const std::string& column : texts.empty() ? benchmark_.columns : texts) {
+      empty_.note(record, column);
+    }
   }
 
-  void refuse_spare_labels(const Split& split) const {
+  void finish(Split& split) const {
+    empty_.refuse_if_always_empty();
+    add_all_new(split.warnings, empty_.warnings());
     if (labels_.size() <= split.items.size()) return;
     labels_[split.items.size()].refuse(
         fmt::format("this label has no item: there are {} labels, but {} has {} items",
@@ -49,6 +57,7 @@ class RecordReader {
 
   const Benchmark& benchmark_;
   std::vector<Record> labels_;
+  EmptyColumns empty_;
 };
 
 class ChoiceBenchmark final : public Task {
@@ -109,7 +118,7 @@ std::optional<Split> BenchmarkData::load_training(const TaskSetup& setup) const 
 Split BenchmarkData::read(const SplitFiles& files, const SplitName& name) const {
   Split split{.source = describe(files)};
   if (name.count > 0) split.official_items = name.count;
-  const RecordReader reader(benchmark_, files);
+  RecordReader reader(benchmark_, files);
   ReadOptions options{.columns = benchmark_.columns};
   if (!benchmark_.label_column.empty()) options.columns.push_back(benchmark_.label_column);
   for (const DataFile& file : files.shards) {
@@ -120,7 +129,7 @@ Split BenchmarkData::read(const SplitFiles& files, const SplitName& name) const 
     };
     for_each_record(file, add, options);
   }
-  reader.refuse_spare_labels(split);
+  reader.finish(split);
   return split;
 }
 

@@ -25,7 +25,9 @@ struct Benchmark {
   std::optional<SplitName> training;
 
   std::vector<std::string> columns;  // They tell a table's header from a title above it.
-  std::string label_column;          // Empty if the records have no labels.
+  // The texts that a record should not leave empty, if these are not just `columns`.
+  std::vector<std::string> text_columns;
+  std::string label_column;  // Empty if the records have no labels.
   // `label` comes from that column or from a list of labels; with neither it is the record.
   Item (*word)(const Record& record, const Record& label) = nullptr;
   // Reads a file whose format is the publisher's own. False for any other file.

@@ -7,6 +7,7 @@
 
 #include "common/digest.h"
 #include "common/error.h"
+#include "common/lists.h"
 
 namespace kvstress {
 namespace {
@@ -110,6 +111,7 @@ std::vector<std::string> ItemSet::warnings() const {
   std::vector<std::string> warnings = pool_.scored.warnings;
   if (data_.fewshot == 0) return warnings;
   const Split& examples = example_split();
+  add_all_new(warnings, examples.warnings);
   const auto count = static_cast<int64_t>(examples.items.size());
   if (!pool_.training) {
     warnings.emplace_back(

@@ -23,6 +23,7 @@ std::unique_ptr<Task> make_arc_easy(Options& options) {
       .scored = {"test", 2376, "ARC-Easy-Test.jsonl"},
       .training = SplitName{"train", 2251, "ARC-Easy-Train.jsonl"},
       .columns = {"question", "choices"},
+      .text_columns = {"question", "choices.text", "question.stem", "question.choices.text"},
       .label_column = "answerKey",
       .word = word,
   };

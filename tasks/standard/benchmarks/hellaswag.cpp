@@ -79,6 +79,7 @@ std::unique_ptr<Task> make_hellaswag(Options& options) {
       .scored = {"validation", 10042},
       .training = SplitName{"train", 39905},
       .columns = {"activity_label", "ctx_a", "ctx_b", "endings"},
+      .text_columns = {"activity_label", "ctx_a", "endings"},  // wikiHow's items have no ctx_b.
       .label_column = "label",
       .word = word,
       .read_own_format = read_six_line_records,

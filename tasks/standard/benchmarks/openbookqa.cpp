@@ -24,6 +24,7 @@ std::unique_ptr<Task> make_openbookqa(Options& options) {
       .scored = {"test", 500, "Main/test.jsonl"},
       .training = SplitName{"train", 4957, "Main/train.jsonl"},
       .columns = {"question_stem", "choices"},
+      .text_columns = {"question_stem", "choices.text", "question.stem", "question.choices.text"},
       .label_column = "answerKey",
       .word = word,
   };

@@ -2,9 +2,11 @@
 #include <utility>
 
 #include "common/error.h"
+#include "common/lists.h"
 #include "common/text.h"
 #include "tasks/standard/choice_set.h"
 #include "tasks/standard/custom/description.h"
+#include "tasks/standard/empty_columns.h"
 #include "tasks/standard/labels.h"
 #include "tasks/standard/python_text.h"
 
@@ -53,17 +55,34 @@ Item word(const Description& description, const Record& record) {
   return item;
 }
 
+// A template's own words keep it from being blank when its column is.
+std::vector<std::string> columns_in_templates(const Description& description) {
+  std::vector<std::string> columns;
+  if (description.context) add_all_new(columns, description.context->columns());
+  add_all_new(columns, description.prompt.columns());
+  if (description.generates()) return columns;
+  for (const TextTemplate& choice : description.choices->templates) {
+    add_all_new(columns, choice.columns());
+  }
+  return columns;
+}
+
 Split read_split(const Description& description, const std::filesystem::path& path) {
   const DataFile file = DataFile::parse(path);
   ReadOptions options{.columns = description.prompt.columns()};
   options.columns.push_back(description.generates() ? description.answers_column
                                                     : description.choices->label_column);
   Split split{.source = file.name()};
+  const std::vector<std::string> texts = columns_in_templates(description);
+  EmptyColumns empty;
   const auto add = [&](const Record& record) {
     split.items.push_back(word(description, record));
+    for (const std::string& column : texts) empty.note(record, column);
     return true;
   };
   for_each_record(file, add, options);
+  empty.refuse_if_always_empty();
+  split.warnings = empty.warnings();
   return split;
 }
 

@@ -2,7 +2,7 @@
 """Tries the program past each limit, and below them at the usual size and ten times it.
 
 Prints the CPU time and peak memory of each case. Exits 1 if an input past a limit is not refused
-by name within `ulimit -t 5 -v 2000000`, or if ten times the input takes over 30 times the time.
+by name within `ulimit -t 5 -v 2000000`, or if ten times the input takes over 20 times the time.
 """
 
 import argparse
@@ -52,6 +52,10 @@ def template(source: str) -> Callable[[], None]:
 def looping(before: str, body: str) -> Callable[[], None]:
     loop = "{% for i in range(9999) %}"
     return template(before + loop * 2 + body + "{% endfor %}" * 2)
+
+
+def recursing(before: str, body: str) -> Callable[[], None]:
+    return template(before + "{% macro m() %}" + body + "{% endmacro %}{{ m() }}")
 
 
 def tokenizer(text: str, **parts: Any) -> None:
@@ -151,6 +155,8 @@ def splitting(pattern: str) -> dict[str, Any]:
 
 
 STEPS = "10000000 steps"
+VALUE = "limit of 16.0 MiB"
+HELD = "limit of 96.0 MiB"
 FILLER = PROBE + " --filler "
 # What is past its limit, how to make it, the command, and a part of the refusal.
 PAST: list[tuple[str, Callable[[], None], str, str]] = [
@@ -188,6 +194,18 @@ PAST: list[tuple[str, Callable[[], None], str, str]] = [
         "gave up",
     ),
     (
+        "looking ahead",
+        lambda: tokenizer("a" * 10**6, pre_tokenizer=splitting("a*b|.")),
+        TOKENIZE,
+        "gave up",
+    ),
+    (
+        "looking ahead in a match",
+        lambda: tokenizer("a" * 10**6, pre_tokenizer=splitting("(?:(?=.*).)*")),
+        TOKENIZE,
+        "gave up",
+    ),
+    (
         "combining marks",
         lambda: tokenizer("a" + "\u0301\u0316" * 10**6, normalizer={"type": "NFC"}),
         TOKENIZE,
@@ -195,18 +213,13 @@ PAST: list[tuple[str, Callable[[], None], str, str]] = [
     ),
     ("template's size", template("a" * 2 * MIB), PROBE, "limit of 1.0 MiB"),
     ("template's nesting", template("{{" + "(" * 10**5 + "}}"), PROBE, "limit of 100"),
-    (
-        "template's recursion",
-        template("{% macro m() %}{{ m() }}{% endmacro %}{{ m() }}"),
-        PROBE,
-        "limit of 500",
-    ),
+    ("template's recursion", recursing("", "{{ m() }}"), PROBE, "limit of 500"),
     ("template's loops", looping("", ""), PROBE, STEPS),
     (
         "template's output",
         looping("{% set s = 'a' * 99999 %}", "{{ s }}"),
         PROBE,
-        "limit of 64.0 MiB",
+        VALUE,
     ),
     (
         "template's select",
@@ -218,7 +231,7 @@ PAST: list[tuple[str, Callable[[], None], str, str]] = [
         "template's characters",
         looping("{% set s = 'a' * 999999 %}", "{{ s | first }}"),
         PROBE,
-        STEPS,
+        VALUE,
     ),
     (
         "template's upper",
@@ -241,12 +254,30 @@ PAST: list[tuple[str, Callable[[], None], str, str]] = [
     (
         "template's values",
         template(
-            "{% set s = 'a' * 999999 %}" + "".join(f"{{% set v{i} = s * 60 %}}" for i in range(99))
+            "{% set s = 'a' * 999999 %}" + "".join(f"{{% set v{i} = s * 16 %}}" for i in range(99))
         ),
         PROBE,
-        STEPS,
+        HELD,
+    ),
+    (
+        "template's captures",
+        recursing("{% set s = 'a' * 10**6 %}", "{{ s }}{{ m() }}"),
+        PROBE,
+        HELD,
+    ),
+    (
+        "template's lists",
+        recursing("{% set s = 'a' * 250000 %}", "{% set l = s | list %}{{ m() }}"),
+        PROBE,
+        HELD,
     ),
     ("data line", lambda: sparse("f.txt", 1000 * MIB), FILLER + "f.txt", "limit of 256 MiB"),
+    (
+        "JSON record",
+        lambda: task("d.json", '{"text": [\n' + f'"{"a" * MIB}",\n' * 260),
+        CUSTOM,
+        "limit of 256 MiB",
+    ),
     ("filler", lambda: sparse("f.txt", 1025 * MIB, b"a\n"), FILLER + "f.txt", "1.0 GiB"),
     ("table", large_table, CUSTOM, "limit of 1.0 GiB"),
     ("columns", lambda: task("d.csv", "text,answer" + ",a" * 10**6), CUSTOM, "16384 columns"),
@@ -406,7 +437,7 @@ def main() -> int:
             usual, large = (
                 attempt(program, partial(sized, n), command, "-t 60") for n in (size, 10 * size)
             )
-            linear = usual.code == large.code != 2 and large.seconds < 30 * max(usual.seconds, 0.05)
+            linear = usual.code == large.code != 2 and large.seconds < 20 * max(usual.seconds, 0.05)
             faults += show(
                 f"below {name:<24}{usual.cost()} for {size:>9,}; x10 {large.cost()}", linear, large
             )

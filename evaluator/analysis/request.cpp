@@ -5,6 +5,7 @@
 #include "common/setting.h"
 #include "common/text.h"
 #include "evaluator/run/cells.h"
+#include "evaluator/run/workload.h"
 #include "evaluator/store/settings_file.h"
 #include "evaluator/store/stored_paths.h"
 #include "reports/json_values.h"
@@ -64,10 +65,10 @@ std::string stored_spelling(const std::string& name) {
 bool AnalysisRequest::wants(std::string_view analysis) const { return holds(analyses, analysis); }
 
 std::vector<std::string> analysis_setting_names() {
-  return {"model",   "models",    "revisions", "weights",   "analyses",      "text",  "filler",
-          "lengths", "samples",   "seed",      "positions", "layers",        "heads", "policies",
-          "budgets", "regimes",   "bin",       "list-ids",  "beyond-window", "name",  "out",
-          "device",  "precision", "threads",   "simd",      "memory-limit"};
+  return {"model",   "models",    "revisions", "weights",   "analyses",      "text",    "filler",
+          "lengths", "samples",   "seed",      "positions", "layers",        "heads",   "policies",
+          "budgets", "regimes",   "bin",       "list-ids",  "beyond-window", "name",    "out",
+          "device",  "precision", "threads",   "simd",      "memory-limit",  "data-dir"};
 }
 
 void apply_analysis_setting(AnalysisRequest& request, const std::string& name, Values values,
@@ -133,6 +134,7 @@ AnalysisRequest read_analysis_config(const std::filesystem::path& path) {
 
 AnalysisRequest resolve_request(AnalysisRequest request,
                                 const std::function<void(std::string_view)>& notice) {
+  resolve_data(request.run);
   Grid& grid = request.run.grids[0];
   const bool names_maps =
       !request.positions.empty() || !request.layers.empty() || !request.heads.empty();

@@ -55,6 +55,7 @@ Command analyze_command() {
        "Text, or records with a text field, gzipped or not; or c4, which downloads; or built-in "
        "(the default)"},
       {"filler", "FILE", "The same as --text"},
+      {"data-dir", "DIR", "A folder that holds c4/, so that it is not downloaded"},
       {"lengths", "N,..", "Tokens of a passage (default: 1024, or the model's positions if fewer)",
        Repeat::kMany},
       {"samples", "N",

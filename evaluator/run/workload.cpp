@@ -8,6 +8,7 @@
 #include "evaluator/store/sweep_size.h"
 #include "reports/length_warnings.h"
 #include "tasks/registry.h"
+#include "tasks/standard/corpus.h"
 
 namespace kvstress {
 namespace {
@@ -54,18 +55,25 @@ void resolve_tasks(RunConfig& config) {
       grid.samples = kDefaultProbeSamples;
     }
   }
+  resolve_data(config);
+}
+
+void resolve_data(RunConfig& config) {
   std::error_code error;
+  if (config.data_dir) {
+    if (!fs::is_directory(*config.data_dir, error)) {
+      refuse_if_forbidden(*config.data_dir);
+      throw Error("--data-dir {} is not a folder", config.data_dir->string());
+    }
+    config.data_dir = pinned_path(*config.data_dir);
+    // With a folder of data, nothing is downloaded.
+    if (ascii_lower(config.filler) == "c4") config.filler = first_c4_shard(*config.data_dir).name();
+  }
   if (!is_filler_file(config.filler)) {
     config.filler = ascii_lower(config.filler);
   } else if (fs::is_regular_file(config.filler, error)) {
     config.filler = pinned_path(config.filler).string();
   }
-  if (!config.data_dir) return;
-  if (!fs::is_directory(*config.data_dir, error)) {
-    refuse_if_forbidden(*config.data_dir);
-    throw Error("--data-dir {} is not a folder", config.data_dir->string());
-  }
-  config.data_dir = pinned_path(*config.data_dir);
 }
 
 std::string task_label(std::string_view spec) {

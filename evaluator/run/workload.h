@@ -23,6 +23,8 @@ struct WorkSet {
 // Expands suites, gives probes their number of samples and tidies paths. It refuses an
 // unknown task or key, and a path that leads nowhere.
 void resolve_tasks(RunConfig& config);
+// The part of that for `--data-dir` and the filler. In such a folder, c4 names a file.
+void resolve_data(RunConfig& config);
 
 // The name that the task's cells have.
 std::string task_label(std::string_view spec);

@@ -68,7 +68,19 @@ class CorpusReader {
   bool stopped_early_ = false;
 };
 
+SplitFiles require_c4(const std::filesystem::path& data_dir, std::vector<std::string> folders) {
+  const FolderLayout layout{
+      .folders = std::move(folders),
+      .foreign_words = {"noclean", "noblocklist", "realnewslike", "multilingual"},
+      .suffixes = {"2k"}};
+  return require_split(data_dir, layout, "validation");
+}
+
 }  // namespace
+
+DataFile first_c4_shard(const std::filesystem::path& data_dir) {
+  return require_c4(data_dir, {"c4"}).shards.front();
+}
 
 Split read_corpus(const CorpusSource& source, const TaskSetup& setup) {
   Split split;
@@ -76,11 +88,7 @@ Split read_corpus(const CorpusSource& source, const TaskSetup& setup) {
   if (source.file) {
     files.shards = {DataFile::parse(*source.file)};
   } else if (setup.data_dir) {
-    const FolderLayout c4{
-        .folders = {"perplexity", "c4"},
-        .foreign_words = {"noclean", "noblocklist", "realnewslike", "multilingual"},
-        .suffixes = {"2k"}};
-    files = require_split(*setup.data_dir, c4, "validation");
+    files = require_c4(*setup.data_dir, {"perplexity", "c4"});
   } else {
     constexpr std::string_view kFirstShard = "en/c4-validation.00000-of-00008.json.gz";
     HubRepo repo(RepoKind::kDataset, "allenai/c4");

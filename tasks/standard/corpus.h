@@ -4,6 +4,7 @@
 #include <optional>
 #include <string>
 
+#include "datasets/data_file.h"
 #include "tasks/standard/item.h"
 #include "tasks/task.h"
 
@@ -14,6 +15,9 @@ struct CorpusSource {
   std::string column;               // Of records.
   int mebibytes = 0;                // Reading stops after this much text.
 };
+
+// The first file of C4's validation split under `--data-dir`.
+DataFile first_c4_shard(const std::filesystem::path& data_dir);
 
 // One item a document, in Item::context. A plain text is a single document.
 Split read_corpus(const CorpusSource& source, const TaskSetup& setup);

@@ -116,6 +116,9 @@ BenchCell time_cell(const BenchRequest& request, Engine& engine, const MemoryPla
 
 BenchResult run_bench(const BenchRequest& request,
                       const std::function<void(std::string_view)>& notice) {
+  if (request.as_sweep && (request.batches != std::vector{1} || request.fit_bytes)) {
+    throw Error("--sweep times one sample through all cells, so it takes no --batch or --fit");
+  }
   const Grid& grid = request.config.grids.front();
   std::vector<Compression> cells = cells_of(grid, notice);
   std::unique_ptr<Backend> backend = make_backend(request.config.execution, notice);
@@ -145,6 +148,7 @@ BenchResult run_bench(const BenchRequest& request,
                      .simd = engine.backend().simd(),
                      .threads = engine.backend().threads(),
                      .new_tokens = request.new_tokens,
+                     .repeats = request.repeats,
                      .weight_bytes = engine.weight_bytes(),
                      .fit_bytes = request.fit_bytes};
   for (size_t index = 0; index < prompts.size(); ++index) {
@@ -152,9 +156,9 @@ BenchResult run_bench(const BenchRequest& request,
     if (request.as_sweep) {
       notice(fmt::format("Timing a sweep of {} cells at length {}", cells.size(), length));
       Sweep sweep(engine, cells, {.cache_limit_bytes = memory.cache_limit_bytes()});
-      const auto once = [&] { return seconds_of([&] { sweep.run_one(prompts[index]); }); };
-      result.sweeps.push_back(
-          {length, static_cast<int>(cells.size()), median_of(request.repeats, once)});
+      std::vector<double> seconds(request.repeats);
+      for (double& one : seconds) one = seconds_of([&] { sweep.run_one(prompts[index]); });
+      result.sweeps.push_back({length, static_cast<int>(cells.size()), median_interval(seconds)});
       continue;
     }
     for (const Compression& cell : cells) {

@@ -7,6 +7,7 @@
 #include <string>
 #include <vector>
 
+#include "common/json_fwd.h"
 #include "evaluator/bench/serving.h"
 #include "evaluator/store/config.h"
 
@@ -31,7 +32,7 @@ struct BenchCell {
 struct SweepTiming {
   int length = 0;
   int cells = 0;
-  double seconds = 0;  // For one sample.
+  Interval seconds;  // For one sample.
 };
 
 struct BenchResult {
@@ -40,6 +41,7 @@ struct BenchResult {
   std::string simd;
   int threads = 0;
   int new_tokens = 0;
+  int repeats = 0;
   int64_t weight_bytes = 0;
   int64_t peak_resident_bytes = 0;  // Of the whole process.
   std::optional<int64_t> fit_bytes;
@@ -50,7 +52,9 @@ struct BenchResult {
 BenchResult run_bench(const BenchRequest& request,
                       const std::function<void(std::string_view)>& notice);
 
-std::string bench_table(const BenchResult& result);
-std::string bench_json(const BenchResult& result);
+// As docs/schemas/bench.schema.json describes it.
+Json bench_to_json(const BenchResult& result);
+// Of the stored files. Every timing gets its own, so none is replaced.
+std::string bench_name(const Json& finding);
 
 }  // namespace kvstress

@@ -1,20 +1,12 @@
 #include "evaluator/bench/serving.h"
 
-#include <chrono>
-
 namespace kvstress {
-
-double seconds_of(const std::function<void()>& work) {
-  const auto start = std::chrono::steady_clock::now();
-  work();
-  return std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
-}
 
 ServingTrial::ServingTrial(Engine& engine, const Compression& cell, const Prompt& prompt,
                            int repeats)
     : engine_(engine), facts_(prompt.facts), steps_(prompt.max_new_tokens - 1), repeats_(repeats) {
   const Reading reading = plan_readings(engine.config(), {&cell, 1}, prompt).front();
-  reading_ = median_of(repeats, [&] { return read_prompt(reading); });
+  reading_ = repeated([&] { return read_prompt(reading); });
 
   // What a reply adds to the cache does not depend on its tokens, so they can go in as one block.
   Sequence finished = after_prompt_->fork();
@@ -29,6 +21,18 @@ ServingTrial::ServingTrial(Engine& engine, const Compression& cell, const Prompt
   memory_.decoding_cache_bytes = holds_its_peak ? memory_.peak_cache_bytes : usage.allocated_bytes;
 }
 
+ServingTrial::Timings ServingTrial::repeated(const std::function<Timing()>& measure) const {
+  std::vector<double> seconds;
+  std::vector<double> policy_seconds;
+  for (int repeat = 0; repeat < repeats_; ++repeat) {
+    const Timing timing = measure();
+    seconds.push_back(timing.seconds);
+    policy_seconds.push_back(timing.policy_seconds);
+  }
+  return {median_interval(seconds), median_interval(policy_seconds).value};
+}
+
+// The sweep's plan, on one sequence: its forks would add copies that a server does not make.
 ServingTrial::Timing ServingTrial::read_prompt(const Reading& reading) {
   const BranchPlan& plan = reading.branches.front();
   const std::span<const int> tokens = reading.tokens;
@@ -82,13 +86,14 @@ ServingTrial::Timing ServingTrial::decode_once(int batch) {
 }
 
 ServingFigures ServingTrial::decode(int batch) {
-  const Timing decoding = median_of(repeats_, [&] { return decode_once(batch); });
+  const Timings decoding = repeated([&] { return decode_once(batch); });
   const double policy_share = (reading_.policy_seconds + decoding.policy_seconds / batch) /
-                              (reading_.seconds + decoding.seconds / batch);
+                              (reading_.seconds.value + decoding.seconds.value / batch);
+  const Interval& reply = decoding.seconds;
   return {
       .batch = batch,
       .first_token_seconds = reading_.seconds,
-      .step_seconds = decoding.seconds / steps_,
+      .step_seconds = Interval{reply.value / steps_, reply.low / steps_, reply.high / steps_},
       .policy_share =
           engine_.backend().device() == "cpu" ? std::optional(policy_share) : std::nullopt,
       .peak_bytes = memory_.peak_bytes(batch),

@@ -1,16 +1,14 @@
-#include "common/error.h"
+#include "common/json.h"
 #include "evaluator/bench/bench.h"
-#include "evaluator/cli/closed_output.h"
 #include "evaluator/cli/commands.h"
+#include "evaluator/cli/finding_output.h"
 #include "evaluator/cli/run_flags.h"
 
 namespace kvstress {
 namespace {
 
 int bench(const Arguments& arguments) {
-  if (arguments.has("sweep") && (arguments.has("batch") || arguments.has("fit"))) {
-    throw Error("--sweep times one sample through all cells, so it takes no --batch or --fit");
-  }
+  const FindingOutput output(arguments);
   BenchRequest request{.config = read_run_flags(arguments),
                        .random_weights = arguments.has("random-weights"),
                        .fit_bytes = arguments.bytes("fit"),
@@ -19,9 +17,8 @@ int bench(const Arguments& arguments) {
       arguments.integer("max-new-tokens", 2, kMaxLength).value_or(request.new_tokens);
   request.repeats = arguments.integer("repeats", 1, 1000).value_or(request.repeats);
   if (arguments.has("batch")) request.batches = arguments.integers("batch", 1, 1 << 20);
-  const BenchResult result = run_bench(request, print_notice);
-  print_result(arguments.has("json") ? bench_json(result) : bench_table(result));
-  refuse_closed_output("send it to a file");
+  const Json finding = bench_to_json(run_bench(request, print_notice));
+  output.show(finding, bench_name(finding), request.config.execution.out);
   return kExitDone;
 }
 
@@ -32,10 +29,11 @@ Command bench_command() {
       {"batch", "N,..", "Sequences that decode together (default: 1)", Repeat::kMany},
       {"fit", "SIZE", "Also time the largest batch whose weights and caches fit this, such as 2G"},
       {"max-new-tokens", "N", "The part of the length that is generated (default: 32)"},
-      {"repeats", "N", "Give the median of this many timings (default: 1)"},
+      {"repeats", "N",
+       "Give the median of this many timings; from 6, with its interval (default: 1)"},
       {"sweep", "", "Time all the cells together for one sample, as `run` does them"},
       {"random-weights", "", "Need only the model's config"},
-      {"json", "", "Print JSON in place of the table"},
+      {"out", "DIR", "Also store the JSON and its picture under DIR/findings; DIR may be a run"},
   };
   return {
       .name = "bench",
@@ -44,7 +42,7 @@ Command bench_command() {
           "Gives the time to the first token, decode latency, throughput, policy overhead and peak "
           "memory of each cell. Prompts are random tokens, and replies never stop early.",
       .flags = run_flags({"model", "policies", "budgets", "regimes", "lengths", "beyond-window"}) +
-               own + machine_flags(),
+               own + finding_flags() + machine_flags(),
       .examples =
           {{"What does a 5x smaller cache buy in 2 GiB of memory?",
             "kvstress bench --policies scissorhands,h2o --budgets 5x --batch 1,8 --fit 2G"}},

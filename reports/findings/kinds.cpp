@@ -9,6 +9,7 @@
 namespace kvstress {
 
 FindingPage draw_analysis(const JsonField& document);
+FindingPage draw_bench(const JsonField& document);
 
 std::vector<FindingKind> all_finding_kinds() {
   // clang-format off
@@ -17,6 +18,7 @@ std::vector<FindingKind> all_finding_kinds() {
       {"analysis", draw_analysis},
       {"search", draw_search},
       {"memory", draw_memory},
+      {"bench", draw_bench},
   };
   // clang-format on
 }

@@ -1,9 +1,14 @@
 // `kvstress bench` on the tiny model: the shape of its results and its memory, never its speed.
 #include <fmt/core.h>
 
+#include <cmath>
+#include <numeric>
+
 #include "common/json.h"
 #include "common/text.h"
+#include "evaluator/bench/timings.h"
 #include "tests/evaluator/cli/program.h"
+#include "tests/reports/schema_check.h"
 
 namespace kvstress::test {
 namespace {
@@ -13,7 +18,35 @@ const std::string kBench = "bench --model tiny --threads 1 --lengths 320 --max-n
 constexpr int64_t kBytesPerEntry = 2 * 2 * 2 * 8 * 4;
 
 Json bench_json(const Workspace& here, const std::string& command_line) {
-  return parse_json(here.succeed(command_line + " --json"), "output");
+  const std::string output = here.succeed(command_line + " --json");
+  CHECK(Schema("bench").faults(output) == "");
+  return parse_json(output, "output");
+}
+
+TEST_CASE("a median's interval is the order statistics of the sign test") {
+  const auto of_first = [](int n) {
+    std::vector<double> values(n);
+    std::iota(values.rbegin(), values.rend(), 1);
+    return median_interval(values);
+  };
+  CHECK(of_first(5).value == 3);
+  CHECK(std::isinf(of_first(5).high));
+  // Six values all fall on one side once in 32 times. The other ranks are SciPy's quantile_test's.
+  CHECK(of_first(6) == Interval{3.5, 1, 6});
+  CHECK(of_first(9) == Interval{5, 2, 8});
+  CHECK(of_first(100) == Interval{50.5, 40, 61});
+}
+
+TEST_CASE("bench is stored with its intervals, and shown again as it was") {
+  const Workspace here;
+  const std::string table = here.succeed(kBench + "--policies h2o --repeats 6 --fit 1M --out kept");
+  CHECK(here.succeed("report kept") == table);
+  CHECK(contains(here.succeed("report kept --format svg"), "Decoding the largest batch"));
+  const Json cell = parse_json(here.succeed("report kept --format json"), "output")["cells"][2];
+  const Json& step = cell["step_interval"];
+  CHECK(step["value"] == cell["step_seconds"]);
+  CHECK(contains(table, fmt::format("[{:.1f}, {:.1f}]", 1000 * step["low"].get<double>(),
+                                    1000 * step["high"].get<double>())));
 }
 
 TEST_CASE("bench has a record for each length, cell and batch") {
@@ -105,6 +138,7 @@ TEST_CASE("bench times a sweep as a whole, and leaves out what does not apply") 
       "--policies h2o:positions=slots,h2o --budgets 50%,20%");
   REQUIRE_MESSAGE(exit.code == 0, exit.err);
   CHECK(contains(exit.err, "h2o:positions=slots does not apply"));
+  CHECK(Schema("bench").faults(exit.out) == "");
   const Json result = parse_json(exit.out, "output");
   CHECK(result.at("cells").empty());
   REQUIRE(result.at("sweeps").size() == 1);

@@ -1,0 +1,218 @@
+// What compression does to latency, throughput and the largest batch.
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <cmath>
+#include <utility>
+
+#include "common/lists.h"
+#include "common/text.h"
+#include "reports/findings/finding.h"
+#include "reports/json_values.h"
+#include "reports/plots/chart.h"
+#include "reports/wording.h"
+
+namespace kvstress {
+namespace {
+
+// One cell at one batch size. If not even one sequence fits, `batch` is 0 and nothing is timed.
+struct Timed {
+  CellKey key;
+  int batch = 0;
+  bool largest = false;
+  Interval first_token;
+  Interval step;
+  std::optional<double> policy_share;
+  double peak_bytes = 0;
+
+  Interval tokens_per_second() const {
+    return {batch / step.value, batch / step.high, batch / std::max(step.low, 0.0)};
+  }
+  bool has_batch_of(const Timed& other) const {
+    return largest == other.largest && (largest || batch == other.batch);
+  }
+};
+
+Timed parse_timed(const JsonField& json) {
+  Timed timed;
+  timed.key.length = json["length"].small_count();
+  timed.key.policy = json["policy"].text();
+  timed.key.budget = json["budget"].if_present(&JsonField::text);
+  if (timed.key.budget) timed.key.regime = parse_regime(json["regime"].text());
+  timed.batch = json["batch"].small_count();
+  timed.largest = json["largest_batch"].boolean();
+  timed.policy_share = json["policy_share"].if_present(&JsonField::number);
+  timed.peak_bytes = json["peak_bytes"].number();
+  if (timed.batch == 0) return timed;
+  timed.first_token = parse_interval(json["first_token_interval"]);
+  timed.step = parse_interval(json["step_interval"]);
+  return timed;
+}
+
+TableEntry time_entry(const Interval& time, double unit, int decimals) {
+  const auto show = [&](double value) { return fmt::format("{:.{}f}", unit * value, decimals); };
+  if (!std::isfinite(time.low) || !std::isfinite(time.high)) return {show(time.value)};
+  return {show(time.value), fmt::format("[{}, {}]", show(time.low), show(time.high))};
+}
+
+TableRow serving_row(const Timed& own, std::span<const Timed> all) {
+  TableRow row{
+      .entries = {{show_method(own.key)}, {std::to_string(own.batch), own.largest ? "max" : ""}}};
+  if (own.batch == 0) {
+    row.entries.insert(row.entries.end(), 4, {"-"});
+  } else {
+    const auto full = std::find_if(all.begin(), all.end(), [&](const Timed& other) {
+      return other.key.is_full() && other.batch > 0 && other.has_batch_of(own);
+    });
+    const double speed = own.tokens_per_second().value;
+    const bool is_compared = !own.key.is_full() && full != all.end();
+    const bool has_overhead = own.key.budget && own.policy_share;
+    row.entries.insert(row.entries.end(),
+                       {time_entry(own.first_token, 1, 2),
+                        time_entry(own.step, 1000, 1),
+                        {fmt::format("{:.0f}", speed),
+                         is_compared ? show_ratio(speed / full->tokens_per_second().value) : ""},
+                        {has_overhead ? fmt::format("{:.1f}%", 100 * *own.policy_share) : ""}});
+  }
+  row.entries.push_back({format_bytes(own.peak_bytes)});
+  return row;
+}
+
+// `all` are of one length, in the order of their regimes.
+Table serving_table(std::span<const Timed> all) {
+  Table table{.title = fmt::format("Length {}", *all[0].key.length), .columns = {{{"method"}}}};
+  for (const char* head :
+       {"batch", "first token (s)", "step (ms)", "tokens/s", "overhead", "peak"}) {
+    table.columns.push_back({{head}, ColumnLayout::kNumber});
+  }
+  std::optional<Regime> regime;
+  for (const Timed& timed : all) {
+    TableRow& row = table.rows.emplace_back(serving_row(timed, all));
+    if (std::exchange(regime, timed.key.regime) != timed.key.regime)
+      row.heading = to_string(*regime);
+  }
+  return table;
+}
+
+// A timing without an interval is drawn as a point, and not as a bar across the chart.
+ChartPoint point_at(double x, const Interval& y) {
+  return std::isfinite(y.low) && std::isfinite(y.high) ? ChartPoint{x, y} : exact_point(x, y.value);
+}
+
+Figure draw_timings(Caption caption, Axis x, std::string y_label, std::vector<Series> series) {
+  std::vector<double> values = y_values(series);
+  values.push_back(0);
+  return draw_chart({.caption = std::move(caption),
+                     .x = std::move(x),
+                     .series = std::move(series),
+                     .intervals = IntervalStyle::kBars,
+                     .y = linear_axis(std::move(y_label), values)});
+}
+
+double percent_kept(const CellKey& key) {
+  if (!key.budget) return 100;
+  const Budget budget(*key.budget);
+  return 100 * budget.share().value_or(std::min(1.0, 1.0 * budget.entries(0) / *key.length));
+}
+
+// A series for each policy and regime, at the batch size of `like`.
+template <typename Measure>
+Figure budget_chart(std::span<const Timed> all, const Timed& like, Caption caption,
+                    std::string y_label, const Measure& measure) {
+  std::vector<Series> series;
+  for (const Timed& timed : all) {
+    if (timed.batch == 0 || !timed.has_batch_of(like)) continue;
+    const std::string label =
+        timed.key.policy + (timed.key.regime ? ", " + to_string(*timed.key.regime) : "");
+    if (series.empty() || series.back().label != label) series.push_back({label, series.size()});
+    series.back().points.push_back(point_at(percent_kept(timed.key), measure(timed)));
+  }
+  for (Series& one : series) {
+    std::stable_sort(one.points.begin(), one.points.end(),
+                     [](const ChartPoint& a, const ChartPoint& b) { return a.x < b.x; });
+  }
+  return draw_timings(std::move(caption),
+                      linear_axis("budget (% of the entries kept)", std::vector{0.0, 100.0}),
+                      std::move(y_label), std::move(series));
+}
+
+void add_length(FindingPage& page, std::vector<Timed> all, const std::string& subtitle) {
+  std::stable_sort(all.begin(), all.end(),
+                   [](const Timed& a, const Timed& b) { return a.key.regime < b.key.regime; });
+  page.section.tables.push_back(serving_table(all));
+  const auto caption = [&](std::string_view what) {
+    return Caption{fmt::format("{} at {} tokens", what, *all[0].key.length), subtitle};
+  };
+  page.figures.push_back(budget_chart(all, all[0], caption("Time to the first token"), "seconds",
+                                      [](const Timed& timed) { return timed.first_token; }));
+  for (const Timed& full : all) {
+    if (!full.key.is_full()) continue;
+    const std::string batch =
+        full.largest ? "the largest batch" : fmt::format("batch {}", full.batch);
+    page.figures.push_back(
+        budget_chart(all, full, caption("Decoding " + batch), "tokens/s",
+                     [](const Timed& timed) { return timed.tokens_per_second(); }));
+  }
+}
+
+void add_sweeps(FindingPage& page, std::span<const JsonField> sweeps, const std::string& subtitle) {
+  Table table{.title = "One sample through all cells"};
+  for (const char* head : {"length", "cells", "seconds"}) {
+    table.columns.push_back({{head}, ColumnLayout::kNumber});
+  }
+  std::vector<Series> series = {Series{.joined = false}};
+  for (const JsonField& sweep : sweeps) {
+    const int length = sweep["length"].small_count();
+    const Interval seconds = parse_interval(sweep["interval"]);
+    table.rows.push_back({.entries = {{std::to_string(length)},
+                                      {std::to_string(sweep["cells"].count())},
+                                      time_entry(seconds, 1, 2)}});
+    series[0].points.push_back(point_at(length, seconds));
+  }
+  page.figures.push_back(draw_timings({table.title, subtitle},
+                                      logarithmic_axis("length in tokens", x_values(series), 2),
+                                      "seconds", series));
+  page.section.tables.push_back(std::move(table));
+}
+
+}  // namespace
+
+FindingPage draw_bench(const JsonField& document) {
+  const std::string repeats = fmt::format("medians of n = {}", document["repeats"].count());
+  FindingPage page;
+  page.section.title = document["model"].text();
+  page.section.settings = fmt::format(
+      "{} {}, threads {}, {} new tokens, {}, weights {}, process peak {}",
+      document["device"].text(), document["simd"].text(), document["threads"].count(),
+      document["max_new_tokens"].count(), repeats, format_bytes(document["weight_bytes"].number()),
+      format_bytes(document["peak_resident_bytes"].number()));
+  const std::string subtitle = page.section.title + "; " + repeats;
+
+  const std::vector<Timed> cells = document["cells"].list(parse_timed);
+  for (auto first = cells.begin(); first != cells.end();) {
+    const auto end = std::find_if(first, cells.end(), [&](const Timed& timed) {
+      return timed.key.length != first->key.length;
+    });
+    add_length(page, {first, end}, subtitle);
+    first = end;
+  }
+  const std::vector<JsonField> sweeps = document["sweeps"].items();
+  if (!sweeps.empty()) add_sweeps(page, sweeps, subtitle);
+  if (page.figures.empty()) document["cells"].refuse("is empty, and so is sweeps");
+
+  page.legend =
+      "A median's 95% interval takes six repeats or more. Those follow one another, so it does not "
+      "cover slow changes in the machine's speed.";
+  if (cells.empty()) return page;
+  page.legend +=
+      " A step decodes one token for every sequence. Ratios are to full. Overhead is the share of "
+      "a "
+      "request's time spent scoring and evicting. Peak is weights, caches and policy state.";
+  if (const auto fit = document["fit_bytes"].if_present(&JsonField::number)) {
+    page.legend +=
+        fmt::format(" The batch marked max is the largest that fits {}.", format_bytes(*fit));
+  }
+  return page;
+}
+
+}  // namespace kvstress

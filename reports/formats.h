@@ -17,6 +17,8 @@ struct ReportOptions {
   std::vector<std::string> plots;
   // For `latex`: a whole document, in place of tables to \input.
   bool standalone = false;
+  // Names from table_kind_names(), in place of the usual tables.
+  std::vector<std::string> tables;
   // Rank each task's cells by their measured bytes.
   bool by_memory = false;
   // Add tables of how the replies changed.

@@ -12,6 +12,9 @@ struct GenerationChange {
   double diverged_share = 0;  // Of the replies that are not full's, token for token.
   // How many tokens those replies share with full's before they leave it.
   std::optional<double> median_first_divergence;
+  // The 95% interval of `length_ratio`. One sample gives none.
+  std::optional<double> length_ratio_low;
+  std::optional<double> length_ratio_high;
 
   bool operator==(const GenerationChange&) const = default;
 };

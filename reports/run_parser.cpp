@@ -75,8 +75,12 @@ CellWarning parse_warning(const JsonField& json) {
 }
 
 GenerationChange parse_generation_change(const JsonField& json) {
-  return {json["n"].small_count(), json["length_ratio"].number(), json["diverged_share"].number(),
-          json["median_first_divergence"].if_present(&JsonField::number)};
+  return {json["n"].small_count(),
+          json["length_ratio"].number(),
+          json["diverged_share"].number(),
+          json["median_first_divergence"].if_present(&JsonField::number),
+          json["length_ratio_low"].if_present(&JsonField::number),
+          json["length_ratio_high"].if_present(&JsonField::number)};
 }
 
 CellGeneration parse_generation(const JsonField& json) {

@@ -84,6 +84,8 @@ Json generation_to_json(const CellGeneration& generation) {
   if (!generation.vs_full) return json;
   change["n"] = generation.vs_full->n;
   change["length_ratio"] = generation.vs_full->length_ratio;
+  change["length_ratio_low"] = or_null(generation.vs_full->length_ratio_low);
+  change["length_ratio_high"] = or_null(generation.vs_full->length_ratio_high);
   change["diverged_share"] = generation.vs_full->diverged_share;
   change["median_first_divergence"] = or_null(generation.vs_full->median_first_divergence);
   return json;

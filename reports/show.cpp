@@ -1,6 +1,7 @@
 #include "reports/show.h"
 
 #include "common/error.h"
+#include "common/setting.h"
 #include "reports/findings/finding.h"
 #include "reports/run_files.h"
 #include "reports/views.h"
@@ -18,6 +19,14 @@ void check_options(const ReportOptions& options, std::string_view format) {
     throw Error("--by-memory needs a format with tables; for a picture, use --plot memory");
   }
   if (options.generation && !has_tables) throw Error("--generation needs a format with tables");
+  if (options.tables.empty()) return;
+  if (!has_tables || format == "csv") throw Error("--tables needs table, markdown, latex or html");
+  if (options.by_memory || options.generation) {
+    throw Error("--tables names all the tables to show; add `memory` or `generation` to it");
+  }
+  for (const std::string& name : options.tables) {
+    parse_choice_setting("--tables", name, table_kind_names());
+  }
 }
 
 // None if the paths are runs.
@@ -44,7 +53,7 @@ std::string show_stored(std::span<const std::string> paths, std::string_view for
                         const ReportOptions& options, const std::vector<std::string>& tasks) {
   if (const std::vector<StoredFinding> findings = findings_among(paths); !findings.empty()) {
     if (!options.metrics.empty() || !options.plots.empty() || options.by_memory ||
-        options.generation || !tasks.empty()) {
+        options.generation || !options.tables.empty() || !tasks.empty()) {
       throw Error("{} is not a run, so only --format and --standalone apply", findings[0].source);
     }
     check_options(options, format_name);

@@ -19,6 +19,11 @@ struct View {
   const CellMetric* score(const Cell& cell) const { return cell.find_metric(metric->name); }
 };
 
+// A cell's key without its task and length.
+inline CellKey method_of(const CellKey& key) {
+  return {.policy = key.policy, .budget = key.budget, .regime = key.regime};
+}
+
 // In the order of the cells. A metric that no cell has gets no view.
 std::vector<View> views_of(const Report& report, const ReportOptions& options);
 

@@ -1,9 +1,11 @@
 #include "common/error.h"
+#include "common/lists.h"
 #include "common/text.h"
 #include "evaluator/cli/commands.h"
 #include "reports/formats.h"
 #include "reports/plots/plots.h"
 #include "reports/show.h"
+#include "reports/tables/table.h"
 
 namespace kvstress {
 namespace {
@@ -30,6 +32,9 @@ int report(const Arguments& arguments) {
                         .standalone = arguments.has("standalone"),
                         .by_memory = arguments.has("by-memory"),
                         .generation = arguments.has("generation")};
+  for (const std::string& kind : arguments.list("tables")) {
+    add_new(options.tables, ascii_lower(kind));
+  }
   if (const auto plot = arguments.choice("plot", plot_names())) options.plots = {*plot};
   print_result(show_stored(arguments.operands(), format, options, arguments.list("tasks")));
   return kExitDone;
@@ -42,7 +47,8 @@ Command report_command() {
       .name = "report",
       .summary = "Show runs as tables, plots or a web page",
       .details = "Several runs are set side by side. " + format_summaries() +
-                 " In place of a run, name what `explain`, `search`, `analyze` or `memory` stored, "
+                 " In place of a run, name what `explain`, `search`, `analyze`, `memory` or "
+                 "`bench` stored, "
                  "to see it again.",
       .operands = {"RUN..", 1, kMostRuns},
       .flags = {{"format", "F", "One of the formats above (default: table)"},
@@ -51,6 +57,8 @@ Command report_command() {
                  "ones of other tasks)",
                  Repeat::kMany},
                 {"tasks", "T,..", "Show only these tasks", Repeat::kMany},
+                {"tables", "KIND,..", "Show only these tables: " + join(table_kind_names(), ", "),
+                 Repeat::kMany},
                 {"by-memory", "", "Rank cells by measured bytes, and mark the best at each size"},
                 {"generation", "", "Also show how the replies changed: length, loops, divergence"},
                 {"plot", "KIND", "For svg, only one of: " + join(plot_names(), ", ")},

@@ -29,22 +29,25 @@ void ReplyTally::add(const SampleRecord& record) {
 
 std::optional<GenerationChange> ReplyTally::compare_with(const ReplyTally& full) const {
   GenerationChange change;
-  size_t tokens = 0;
-  size_t full_tokens = 0;
+  std::vector<WeightedValue> lengths;
   std::vector<int> divergences;
   for (const auto& [sample, own] : replies_) {
     const auto found = full.replies_.find(sample);
     if (found == full.replies_.end()) continue;
     const std::vector<int>& reference = found->second;
     ++change.n;
-    tokens += own.size();
-    full_tokens += reference.size();
+    lengths.push_back({static_cast<double>(own.size()), static_cast<double>(reference.size())});
     if (own == reference) continue;
     const auto first = std::mismatch(own.begin(), own.end(), reference.begin(), reference.end());
     divergences.push_back(static_cast<int>(first.first - own.begin()));
   }
   if (change.n == 0) return std::nullopt;
-  change.length_ratio = static_cast<double>(tokens) / static_cast<double>(full_tokens);
+  const Interval ratio = estimate(MetricKind::kRatio, lengths);
+  change.length_ratio = ratio.value;
+  if (change.n > 1) {
+    change.length_ratio_low = ratio.low;
+    change.length_ratio_high = ratio.high;
+  }
   change.diverged_share = static_cast<double>(divergences.size()) / change.n;
   if (!divergences.empty()) change.median_first_divergence = median(divergences);
   return change;

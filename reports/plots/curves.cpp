@@ -1,4 +1,4 @@
-// The line charts: a score against the budget, the measured memory, or the position in the text.
+// The line charts: a score against the budget, the memory, the length, or the position.
 #include <fmt/core.h>
 
 #include <algorithm>
@@ -132,6 +132,30 @@ std::optional<Figure> memory_chart(ChartBuilder builder, std::vector<const Cell*
   return builder.draw(regime);
 }
 
+// `lengths` are views of one task and metric. Cells with no regime are drawn in each.
+Figure length_chart(const PlotSource& source, std::span<const View> lengths,
+                    std::optional<Regime> regime) {
+  std::vector<const Cell*> cells;
+  for (const View& view : lengths) {
+    std::copy_if(
+        view.cells.begin(), view.cells.end(), std::back_inserter(cells), [&](const Cell* cell) {
+          return view.score(*cell) != nullptr && (!cell->key.regime || cell->key.regime == regime);
+        });
+  }
+  std::stable_sort(cells.begin(), cells.end(), [](const Cell* a, const Cell* b) {
+    return is_shown_before(method_of(a->key), method_of(b->key));
+  });
+  View whole = lengths[0];
+  whole.length.reset();
+  ChartBuilder builder(source, whole);
+  for (const Cell* cell : cells) {
+    builder.add(show_method(cell->key), builder.chart.series.size(), *cell, *whole.score(*cell),
+                cell->key.length.value_or(0));
+  }
+  builder.chart.x = logarithmic_axis("length in tokens", builder.xs, 2);
+  return builder.draw(regime);
+}
+
 // The middle of the positions that `perplexity@64-127` covers, if it is a slice of this kind.
 std::optional<double> middle_position(std::string_view name, const View& view) {
   const std::string& metric = view.metric->name;
@@ -171,6 +195,28 @@ std::vector<Figure> plot_memory(const PlotSource& source) {
       cells.insert(cells.end(), rivals.begin(), rivals.end());
       if (auto figure = memory_chart({source, view}, cells, regime)) figures.push_back(*figure);
     }
+  }
+  return figures;
+}
+
+std::vector<Figure> plot_lengths(const PlotSource& source) {
+  std::vector<std::vector<View>> subjects;
+  for (const View& view : views_of(source.report, source.options)) {
+    auto subject = std::find_if(subjects.begin(), subjects.end(), [&](const auto& views) {
+      return views[0].task == view.task && views[0].metric == view.metric;
+    });
+    if (subject == subjects.end()) subject = subjects.emplace(subjects.end());
+    subject->push_back(view);
+  }
+  std::vector<Figure> figures;
+  for (const std::vector<View>& lengths : subjects) {
+    if (lengths.size() < 2) continue;
+    std::set<std::optional<Regime>> regimes;
+    for (const View& view : lengths) {
+      for (const Cell* cell : view.cells) regimes.insert(cell->key.regime);
+    }
+    if (regimes.size() > 1) regimes.erase(std::nullopt);
+    for (const auto regime : regimes) figures.push_back(length_chart(source, lengths, regime));
   }
   return figures;
 }

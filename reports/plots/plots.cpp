@@ -12,6 +12,7 @@ namespace {
 constexpr std::array kPlotKinds = {
     PlotKind{"budget", "Score against budget", plot_budgets},
     PlotKind{"memory", "Score against measured memory", plot_memory},
+    PlotKind{"length", "Score against length", plot_lengths},
     PlotKind{"depth", "Score by depth and length", plot_depths},
     PlotKind{"failures", "Failures by what became of the needle", plot_failures},
     PlotKind{"position", "Score by position in the sequence", plot_positions},

@@ -26,6 +26,7 @@ struct PlotKind {
 
 std::vector<Figure> plot_budgets(const PlotSource& source);
 std::vector<Figure> plot_memory(const PlotSource& source);
+std::vector<Figure> plot_lengths(const PlotSource& source);
 std::vector<Figure> plot_depths(const PlotSource& source);
 std::vector<Figure> plot_failures(const PlotSource& source);
 std::vector<Figure> plot_positions(const PlotSource& source);

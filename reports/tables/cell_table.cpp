@@ -48,15 +48,6 @@ TableEntry budget_entry(const Line& line) {
   return entry;
 }
 
-TableEntry difference_entry(const CellMetric& metric, MetricKind kind) {
-  if (!metric.vs_full) return {};
-  const Interval& difference = metric.vs_full->difference;
-  TableEntry entry{show_number(difference.value, kind, Sign::kAlways),
-                   show_interval(difference, kind, Sign::kAlways)};
-  if (metric.vs_full->n != metric.n) entry.detail += fmt::format(" n={}", metric.vs_full->n);
-  return entry;
-}
-
 TableEntry memory_entry(const Cell& cell, bool name_type) {
   if (!cell.cache) return {"unknown"};
   const CellCache& cache = *cell.cache;
@@ -95,6 +86,15 @@ std::string heading_of(const CellKey& key) {
 }
 
 }  // namespace
+
+TableEntry difference_entry(const CellMetric& metric, MetricKind kind) {
+  if (!metric.vs_full) return {};
+  const Interval& difference = metric.vs_full->difference;
+  TableEntry entry{show_number(difference.value, kind, Sign::kAlways),
+                   show_interval(difference, kind, Sign::kAlways)};
+  if (metric.vs_full->n != metric.n) entry.detail += fmt::format(" n={}", metric.vs_full->n);
+  return entry;
+}
 
 void drop_empty_columns(Table& table) {
   for (size_t column = table.columns.size(); column-- > 0;) {

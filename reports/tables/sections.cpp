@@ -2,7 +2,9 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <array>
 
+#include "common/error.h"
 #include "common/lists.h"
 #include "common/text.h"
 #include "reports/tables/table.h"
@@ -44,7 +46,58 @@ std::vector<std::string> sample_differences(const Report& a, const Report& b) {
   return found;
 }
 
+struct TableSource {
+  const Report& report;
+  std::vector<View> views;
+};
+
+std::vector<Table> one_for_each_view(const TableSource& source, Table (*make)(const View&)) {
+  std::vector<Table> tables;
+  tables.reserve(source.views.size());
+  for (const View& view : source.views) tables.push_back(make(view));
+  return tables;
+}
+
+struct TableKind {
+  std::string_view name;
+  std::vector<Table> (*make)(const TableSource& source);
+};
+
+constexpr std::array kTableKinds = {
+    TableKind{"scores", [](const TableSource& of) { return one_for_each_view(of, cell_table); }},
+    TableKind{"memory", [](const TableSource& of) { return one_for_each_view(of, ranking_table); }},
+    TableKind{"budgets", [](const TableSource& of) { return budget_tables(of.views); }},
+    TableKind{"needles",
+              [](const TableSource& of) {
+                const std::optional<Table> table = needle_table(of.report);
+                return table ? std::vector{*table} : std::vector<Table>();
+              }},
+    TableKind{"generation", [](const TableSource& of) { return generation_tables(of.report); }},
+    TableKind{"tasks", [](const TableSource& of) { return tasks_side_by_side(of.views); }},
+    TableKind{"effective-length",
+              [](const TableSource& of) { return effective_length_tables(of.report); }},
+};
+// The one kind that is made of several runs.
+constexpr std::string_view kRunsTable = "runs";
+
+std::vector<std::string> kinds_to_show(const ReportOptions& options) {
+  if (!options.tables.empty()) return options.tables;
+  std::vector<std::string> names = {options.by_memory ? "memory" : "scores", "needles"};
+  if (options.generation) names.emplace_back("generation");
+  // Last, because the end is what a terminal leaves on the screen.
+  names.insert(names.end(), {"tasks", "effective-length", std::string(kRunsTable)});
+  return names;
+}
+
 }  // namespace
+
+std::vector<std::string> table_kind_names() {
+  std::vector<std::string> names;
+  names.reserve(kTableKinds.size() + 1);
+  for (const TableKind& kind : kTableKinds) names.emplace_back(kind.name);
+  names.emplace_back(kRunsTable);
+  return names;
+}
 
 TableSection run_section(const Report& report, const ReportOptions& options) {
   std::vector<std::string> settings;
@@ -53,18 +106,14 @@ TableSection run_section(const Report& report, const ReportOptions& options) {
     settings.push_back(join(std::vector{name, value}, ": "));
   }
   TableSection section{report.model_name, join(settings, "; "), report.all_warnings()};
-  const std::vector<View> views = views_of(report, options);
-  if (views.empty()) section.warnings.emplace_back("there are no scores to show");
-  for (const View& view : views) {
-    section.tables.push_back(options.by_memory ? ranking_table(view) : cell_table(view));
+  const TableSource source{report, views_of(report, options)};
+  if (source.views.empty()) section.warnings.emplace_back("there are no scores to show");
+  for (const std::string& name : kinds_to_show(options)) {
+    for (const TableKind& kind : kTableKinds) {
+      if (kind.name != name) continue;
+      for (Table& table : kind.make(source)) section.tables.push_back(std::move(table));
+    }
   }
-  if (auto table = needle_table(report)) section.tables.push_back(std::move(*table));
-  if (options.generation) {
-    for (Table& table : generation_tables(report)) section.tables.push_back(std::move(table));
-  }
-  // Last, because the end is what a terminal leaves on the screen.
-  for (Table& table : tasks_side_by_side(views)) section.tables.push_back(std::move(table));
-  for (Table& table : effective_length_tables(report)) section.tables.push_back(std::move(table));
   return section;
 }
 
@@ -89,8 +138,19 @@ std::vector<TableSection> table_sections(std::span<const StoredRun> runs,
       break;
     }
   }
-  comparison.tables = runs_side_by_side(runs, options);
+  if (holds(kinds_to_show(options), kRunsTable)) {
+    comparison.tables = runs_side_by_side(runs, options);
+  }
   if (!comparison.tables.empty()) sections.push_back(std::move(comparison));
+  if (options.tables.empty()) return sections;
+  std::erase_if(sections, [](const TableSection& section) { return section.tables.empty(); });
+  if (sections.empty()) {
+    throw Error(
+        "there is no table of the kind {}: `budgets` needs a cell with a budget, `needles` a "
+        "compressed cell of a probe, `generation` replies, `tasks` several tasks or lengths, "
+        "`effective-length` several of RULER's, and `runs` several runs of one task",
+        join(options.tables, " or "));
+  }
   return sections;
 }
 

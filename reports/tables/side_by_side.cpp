@@ -22,10 +22,6 @@ struct Source {
   View view;
 };
 
-CellKey method_of(const CellKey& key) {
-  return {.policy = key.policy, .budget = key.budget, .regime = key.regime};
-}
-
 std::vector<CellKey> methods_of(std::span<const Source> sources) {
   std::set<CellKey> unique;
   for (const Source& source : sources) {

@@ -46,6 +46,8 @@ struct Table {
 };
 
 void drop_empty_columns(Table& table);
+// The paired difference from `full` with its interval, or nothing.
+TableEntry difference_entry(const CellMetric& metric, MetricKind kind);
 
 // One run, or the comparison of several.
 struct TableSection {
@@ -56,6 +58,7 @@ struct TableSection {
   std::vector<std::string> paragraphs;  // Above the tables, such as a verdict.
 };
 
+std::vector<std::string> table_kind_names();
 std::vector<TableSection> table_sections(std::span<const StoredRun> runs,
                                          const ReportOptions& options);
 TableSection run_section(const Report& report, const ReportOptions& options);
@@ -77,6 +80,8 @@ Table ranking_table(const View& view);
 std::optional<Table> needle_table(const Report& report);
 // For each generative task and length: a row per cell, with how its replies differ from full's.
 std::vector<Table> generation_tables(const Report& report);
+// Each policy's paired differences from `full`, with a row per task and a column per budget.
+std::vector<Table> budget_tables(std::span<const View> views);
 // Tasks against methods, with the fewer of the two across, in tables of a few columns each.
 std::vector<Table> tasks_side_by_side(std::span<const View> views);
 // For RULER's tasks: a row per method, with its mean at each length and its effective length.

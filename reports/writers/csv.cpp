@@ -89,6 +89,8 @@ std::vector<Field> fields_of(const StoredRun& run, const Cell& cell, const CellM
           {"hit_cap_share", number(replies.hit_cap_share, generates)},
           {"loop_share", number(replies.loop_share, generates)},
           {"length_ratio", number(change.length_ratio, change.n > 0)},
+          {"length_ratio_low", number(change.length_ratio_low)},
+          {"length_ratio_high", number(change.length_ratio_high)},
           {"diverged_share", number(change.diverged_share, change.n > 0)},
           {"median_first_divergence", number(change.median_first_divergence)},
           {"needle_survival", number(survival.mean, survival.n > 0)},

@@ -27,7 +27,8 @@ std::string write_svg(std::span<const StoredRun> runs, const ReportOptions& opti
   }
   if (figures.empty()) {
     throw Error(
-        "there is nothing to plot: `budget` and `memory` need a compressed cell, `depth` a probe "
+        "there is nothing to plot: `budget` and `memory` need a compressed cell, `length` a task "
+        "at several lengths, `depth` a probe "
         "at several depths or lengths, `failures` a compressed cell of a probe with a needle, and "
         "`position` the perplexity task");
   }

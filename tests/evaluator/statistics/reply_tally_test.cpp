@@ -1,6 +1,8 @@
 #include "evaluator/statistics/reply_tally.h"
 
 #include <algorithm>
+#include <cmath>
+#include <utility>
 
 #include "tests/support/support.h"
 
@@ -34,7 +36,12 @@ TEST_CASE("replies are compared with full's on the samples that both have") {
   cell.add({.sample = 0, .output_ids = {1, 2, 3, 4}});
   cell.add({.sample = 1, .output_ids = {1, 9, 3, 4, 5, 6}, .hit_cap = true});
   const CellGeneration expected{30 / 4.0, 0.5, 0.25, GenerationChange{3, 15 / 12.0, 2 / 3.0, 2.5}};
-  CHECK(cell.summarise(&full) == expected);
+  CellGeneration found = *cell.summarise(&full);
+  // The ratios are 1, 1.5 and 1.25, and Student's quantile for three samples is 4.302653.
+  const double half = 4.302653 * 0.25 / std::sqrt(3);
+  CHECK(*std::exchange(found.vs_full->length_ratio_low, {}) == doctest::Approx(1.25 - half));
+  CHECK(*std::exchange(found.vs_full->length_ratio_high, {}) == doctest::Approx(1.25 + half));
+  CHECK(found == expected);
   CHECK(full.summarise(&full) == CellGeneration{.mean_tokens = 4});
 
   ReplyTally predictions;

@@ -10,6 +10,7 @@
 #include "evaluator/run/facts.h"
 #include "evaluator/run/machine.h"
 #include "evaluator/run/model.h"
+#include "evaluator/store/sweep_size.h"
 #include "evaluator/sweep/estimate.h"
 
 namespace kvstress {
@@ -17,6 +18,25 @@ namespace {
 
 constexpr int64_t kMostMapWeights = 4'000'000;
 constexpr int64_t kMostPassageTokens = 100'000'000;
+
+// An analysis has the limits of a sweep, with the text as its one task.
+void check_cell_count(const AnalysisRequest& request) {
+  RunConfig sweep = request.run;
+  sweep.grids[0].tasks.resize(1);
+  sweep.grids[0].lengths.resize(std::max<size_t>(request.lengths.size(), 1));
+  check_sweep_size(sweep);
+}
+
+// The passages of all models and lengths are held at once.
+void check_passage_tokens(const AnalysisRequest& request, const std::vector<int>& lengths,
+                          size_t models) {
+  double tokens = 0;
+  for (const int length : lengths) tokens += length;
+  tokens *= request.run.grids[0].samples.value_or(kDefaultPassages);
+  if (tokens * static_cast<double>(models) <= kMostPassageTokens) return;
+  throw Error("the passages would have more than {} tokens in all; lower --samples or --lengths",
+              kMostPassageTokens);
+}
 
 std::vector<std::string> specs_of(const std::string& model, const AnalysisRequest& request) {
   if (request.revisions.empty()) return {model};
@@ -148,11 +168,6 @@ class Preparer {
   void add_set(AnalysedModel& model, int length) {
     check_length(model, length);
     const std::optional<int> count = request_.run.grids[0].samples;
-    if (int64_t{length} * count.value_or(kDefaultPassages) > kMostPassageTokens) {
-      throw Error(
-          "the passages would have more than {} tokens in all; lower --samples or --lengths",
-          kMostPassageTokens);
-    }
     PassageSet set{length,
                    text_.cut(model.format.tokenizer(), length, count, request_.run.seed),
                    {request_.wants("persistence"), request_.wants("mlp")}};
@@ -244,6 +259,7 @@ class Preparer {
 std::vector<AnalysedModel> prepare_models(const AnalysisRequest& request, const PassageSource& text,
                                           const Backend& backend,
                                           std::vector<std::string>& warnings) {
+  if (request.wants("error")) check_cell_count(request);
   Preparer preparer(request, text, backend, warnings);
   std::vector<ModelSource> sources;
   std::vector<AnalysedModel> opened;
@@ -260,6 +276,7 @@ std::vector<AnalysedModel> prepare_models(const AnalysisRequest& request, const 
   const std::vector<int> lengths = request.lengths.empty()
                                        ? std::vector{std::max(default_length, kLeastPassageTokens)}
                                        : request.lengths;
+  check_passage_tokens(request, lengths, opened.size());
   for (AnalysedModel& model : opened) {
     for (const int length : lengths) preparer.add_set(model, length);
   }

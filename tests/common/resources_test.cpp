@@ -25,7 +25,8 @@ TEST_CASE("a limit on any control group above the process applies") {
     root.write("sys/fs/cgroup/cpu/cpu.cfs_quota_us", "-1\n");
     CHECK(available_cpus(root.path()) == unlimited_cpus);
     root.write("sys/fs/cgroup/cpu/cpu.cfs_quota_us", "100000\n");
-    root.write("sys/fs/cgroup/memory/job/memory.limit_in_bytes", "999000\n");
+    root.write("sys/fs/cgroup/memory/job/memory.limit_in_bytes", "1000000\n");
+    root.write("sys/fs/cgroup/memory/job/memory.stat", "rss 7\ntotal_cache 9\ntotal_rss 1000\n");
   }
   CHECK(available_cpus(root.path()) == 1);
   CHECK(available_memory_bytes(root.path()) == 999000);

@@ -154,6 +154,18 @@ TEST_CASE("analyze: bad input is refused with its cause") {
   }
 }
 
+TEST_CASE("analyze: too many cells or tokens over all lengths are refused before any is made") {
+  const Workspace work;
+  std::string lengths = "analyze --model tiny --lengths 8";
+  std::string budgets = " --budgets 8t";
+  for (int i = 9; i < 400; ++i) {
+    lengths.append(",").append(std::to_string(i));
+    budgets.append(",").append(std::to_string(i)).append("t");
+  }
+  CHECK(contains(work.refuse(lengths + budgets), "limit of 100000 cells"));
+  CHECK(contains(work.refuse(lengths + " --samples 2000"), "100000000 tokens in all"));
+}
+
 TEST_CASE("analyze: a NaN in the weights is an error in every analysis") {
   const Workspace work;
   work.copy_model("broken");

@@ -233,6 +233,8 @@ RulerDesign design_needles(Options& options) {
   shape.key = choice_with_default(options, "key", shape.key, {"word", "uuid"});
   shape.value = choice_with_default(options, "value", shape.value, {"number", "uuid"});
   shape.digits = options.integer("digits", shape.digits, 4, 64, "of a value that is a number");
+  if (options.given("digits") && shape.value != "number")
+    options.refuse("digits needs value=number");
   shape.keys = options.integer("keys", shape.keys, 1, 64, "how many keys have needles");
   shape.values = options.integer("values", shape.values, 1, 16, "needles for each key");
   shape.asked = options.integer("asked", std::min(shape.asked, shape.keys), 1, shape.keys,

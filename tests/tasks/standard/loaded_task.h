@@ -1,6 +1,7 @@
 // A task made and prepared in one step, for the tests of the standard tasks.
 #pragma once
 
+#include "common/text.h"
 #include "engine/tokenizer/chat.h"
 #include "tasks/registry.h"
 #include "tests/support/support.h"
@@ -28,6 +29,19 @@ struct LoadedTask {
   std::unique_ptr<Task> task;
   std::unique_ptr<SampleSet> set;
 };
+
+using Files = std::vector<std::pair<std::string, std::string>>;
+
+struct DataDir : TempDir {
+  explicit DataDir(const Files& files) {
+    for (const auto& file : files) write(file.first, file.second);
+  }
+  TaskSetup setup() const { return plain_setup(path()); }
+};
+
+inline std::string warnings_of(const LoadedTask& prepared) {
+  return join(prepared.set->warnings(), " ");
+}
 
 inline std::string refusal(const std::string& spec, const TaskSetup& setup) {
   return error_of([&] { const LoadedTask prepared(spec, setup); });

@@ -1,0 +1,105 @@
+// Users' own tasks.
+#include <set>
+
+#include "common/error.h"
+#include "tests/tasks/standard/loaded_task.h"
+
+namespace kvstress::test {
+namespace {
+
+TEST_CASE("the example of multiple choice is worded and scored as it says") {
+  const LoadedTask prepared("custom:file=examples/tasks/odd_one_out.json", plain_setup());
+  CHECK(prepared.set->size() == 12);
+  const Sample sample = prepared.of_item(0);
+  CHECK(sample.text.context ==
+        "Question: Which of these is not a fruit: apple, hammer or pear?\nAnswer:");
+  CHECK(plain_setup().format->tokenizer().decode(sample.requests[0].choices[2].ids) == " pear");
+  const Response response{.choices = {{-6}, {-5}, {-4}}};
+  const std::vector<Score> scores = prepared.set->score(sample, {&response, 1});
+  CHECK(scores.at(0).value == 0);  // "pear" is the likeliest,
+  CHECK(scores.at(1).value == 1);  // and "hammer" per character.
+}
+
+TEST_CASE("the example of generation is worded, cut and scored as it says") {
+  const std::string spec = "custom:file=examples/tasks/delivery_notes.json:fewshot=1";
+  TaskSetup setup = plain_setup();
+  const LoadedTask prepared(spec, setup);
+  const Sample sample = prepared.of_item(2);
+  const Request& request = sample.requests.at(0);
+  const Tokenizer& tokenizer = setup.format->tokenizer();
+  CHECK(sample.text.context.starts_with(
+      "Answer from the note, in as few words as you can.\n\nNote: "));
+  CHECK(contains(sample.text.context, "?\nAnswer: "));
+  CHECK(tokenizer.decode(request.context) == sample.text.context);
+  CHECK(tokenizer.decode(request.question) == "Question: What colour is the paint now?\nAnswer:");
+
+  const auto scores_of = [&](std::string_view reply) {
+    const std::vector<Score> scores = prepared.task->score_reply(sample.text, reply);
+    return fmt::format("{} {:g} {:g}", scores.at(0).metric, scores[0].value, scores.at(1).value);
+  };
+  CHECK(scores_of(" yellow. It was white") == "contains 1 1");
+  CHECK(scores_of(" Yellow paint") == "contains 1 0");
+  CHECK(scores_of(" white\nyellow") == "contains 0 0");
+  const Response response{.text = " yellow"};
+  CHECK(prepared.set->score(sample, {&response, 1}).at(0).metric == "contains");
+
+  setup.window = request.max_new_tokens + request.question.size() + 2;
+  const Sample cut = LoadedTask(spec, setup).of_item(2);
+  CHECK(cut.requests[0].context == std::vector(request.context.end() - 2, request.context.end()));
+  CHECK(cut.requests[0].question == request.question);
+  CHECK(cut.warnings.size() == 1);
+  setup.window = request.max_new_tokens;
+  CHECK(contains(refusal(spec, setup), "no room for a prompt"));
+}
+
+struct OwnTask {
+  DataDir data{
+      Files{{"d.jsonl", R"({"q": "Sum?", "options": ["3", "1", "2"], "n": 1, "a": "C"})"}}};
+
+  std::string spec(std::string_view keys) const {
+    const std::string json = fmt::format(R"({{"data": "d.jsonl", {}}})", keys);
+    return "custom:file=" + data.write("task.json", json).string();
+  }
+};
+
+TEST_CASE_FIXTURE(OwnTask, "a label is read in the form that the description states") {
+  const auto answer = [&](const std::string& keys) {
+    const std::string task = spec(R"("prompt": "{{ q }}", "choices": "options", )" + keys);
+    return LoadedTask(task, plain_setup()).set->sample(0).text.answers.at(0);
+  };
+  CHECK(answer(R"("label": "n")") == "1");
+  CHECK(answer(R"("label": "n", "label_form": "number")") == "3");
+  CHECK(answer(R"("label": "a", "label_form": "letter")") == "2");
+  CHECK(answer(R"("label": "options.0", "label_form": "text")") == "3");
+}
+
+TEST_CASE_FIXTURE(OwnTask, "an edit to the description changes the digest") {
+  std::set<std::string> digests;
+  for (const char* more :
+       {"", R"(, "stop": "x")", R"(, "max_new_tokens": 3)", R"(, "context": "c")",
+        R"(, "instruction": "i")", R"(, "answer_prefix": "i")", R"(, "metric": "contains")"}) {
+    const std::string task = spec(R"("prompt": "{{q}}", "answers": "a")" + std::string(more));
+    CHECK(digests.insert(LoadedTask(task, plain_setup()).set->data().digest).second);
+  }
+}
+
+TEST_CASE_FIXTURE(OwnTask, "a bad description is refused by name") {
+  const std::vector<std::pair<std::string, std::string>> cases = {
+      {R"("prompt": "{{q}}")", "either `choices`"},
+      {R"("prompt": "{{q}}", "answers": "a", "stops": [])", "unknown key \"stops\""},
+      {R"("prompt": "{q}", "answers": "a")", "write a column as {{name}}"},
+      {R"("prompt": "{{q", "answers": "a")", "has no }}"},
+      {R"("prompt": "{{question}}", "answers": "a")", "d.jsonl, line 1"},
+      {R"("prompt": "{{q}}", "answers": "a", "metric": "acc")", "exact_match, contains"},
+      {R"("prompt": "{{q}}", "answers": "a", "max_new_tokens": 0)", "from 1 to"},
+      {R"("prompt": "{{q}}", "choices": "options", "label": "a")", "label_form"},
+      {R"("prompt": "{{q}}", "choices": ["{{a}}", " "], "label": "n")", "choice 2 is blank"},
+      {R"("prompt": "{{q}}", "choices": ["{q}", "{a}"], "label": "n")", "{{q}}"},
+  };
+  for (const auto& bad : cases)
+    CHECK(contains(refusal(spec(bad.first), plain_setup()), bad.second));
+  CHECK(contains(refusal("custom", plain_setup()), "custom:file="));
+}
+
+}  // namespace
+}  // namespace kvstress::test

@@ -12,13 +12,21 @@ namespace {
 
 constexpr size_t kMaxSpecBytes = 4096;
 
+// As in config files, `-` and `_` are the same.
+bool is_same_key(std::string_view a, std::string_view b) {
+  const auto plain = [](char c) { return c == '-' ? '_' : c; };
+  return std::equal(a.begin(), a.end(), b.begin(), b.end(),
+                    [&](char x, char y) { return plain(x) == plain(y); });
+}
+
 std::string key_of(std::string_view setting) {
   return ascii_lower(trim(setting.substr(0, setting.find('='))));
 }
 
 template <typename List>
 auto find_key(const List& list, std::string_view key) {
-  return std::find_if(list.begin(), list.end(), [&](const auto& item) { return item.key == key; });
+  return std::find_if(list.begin(), list.end(),
+                      [&](const auto& item) { return is_same_key(item.key, key); });
 }
 
 }  // namespace
@@ -137,7 +145,9 @@ void Options::refuse(std::string_view reason) const {
 std::string with_settings(std::string_view spec, std::span<const std::string> settings) {
   std::vector<std::string> parts = split(trim(spec), ':');
   for (const std::string& setting : settings) {
-    const auto same_key = [&](const std::string& part) { return key_of(part) == key_of(setting); };
+    const auto same_key = [&](const std::string& part) {
+      return is_same_key(key_of(part), key_of(setting));
+    };
     parts.erase(std::remove_if(parts.begin() + 1, parts.end(), same_key), parts.end());
     parts.push_back(setting);
   }

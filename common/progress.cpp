@@ -5,6 +5,7 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <climits>
 #include <cstdlib>
 
 #include "common/text.h"
@@ -66,7 +67,8 @@ void ProgressLine::update(std::string_view label, std::optional<double> fraction
   std::string tail = fraction ? fmt::format(" {}%", static_cast<int>(share * 100)) : "";
   if (!detail.empty()) tail += fmt::format("  {}", detail);
   if (!rich_) {
-    draw(fmt::format("{}{}\n", label, tail));
+    int columns = isatty(fileno(stream_)) != 0 ? terminal_columns(stream_) : INT_MAX;
+    draw(take_columns(fmt::format("{}{}", label, tail), columns) + '\n');
     return;
   }
   int columns = terminal_columns(stream_) - 1;

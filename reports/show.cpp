@@ -14,6 +14,9 @@ namespace fs = std::filesystem;
 void check_options(const ReportOptions& options, std::string_view format) {
   if (!options.plots.empty() && format != "svg") throw Error("--plot needs --format svg");
   if (options.standalone && format != "latex") throw Error("--standalone needs --format latex");
+  if (!options.metrics.empty() && format == "lm-eval") {
+    throw Error("--metric does not apply to --format lm-eval, which holds every metric");
+  }
   const bool has_tables = format != "svg" && format != "lm-eval";
   if (options.by_memory && !has_tables) {
     throw Error("--by-memory needs a format with tables; for a picture, use --plot memory");
@@ -57,7 +60,8 @@ std::string show_stored(std::span<const std::string> paths, std::string_view for
       throw Error("{} is not a run, so only --format and --standalone apply", findings[0].source);
     }
     check_options(options, format_name);
-    return write_findings(findings, format_name, options);
+    const std::vector<ShownFinding> shown(findings.begin(), findings.end());
+    return write_findings(shown, format_name, options);
   }
 
   const ReportFormat& format = find_report_format(format_name);

@@ -58,7 +58,7 @@ def command(model: str, length: int, samples: int, arguments: argparse.Namespace
         flags["budgets"] = f"{length // 5}t"
         flags["regimes"] = REGIMES[0] if arguments.memory else ",".join(REGIMES)
     words = [f"--{name}={value}" for name, value in flags.items()]
-    return [arguments.program, "analyze", *words, "--list-ids", "--json"]
+    return [arguments.program, "analyze", *words, "--ids", "--json"]
 
 
 def differences(found: Any, expected: Any, path: str) -> Iterator[tuple[float, str]]:

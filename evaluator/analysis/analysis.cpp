@@ -137,7 +137,7 @@ class Analyst {
     result["length"] = set.length;
     result["n"] = set.ids.size();
     result["passages_sha256"] = sha256(dump_json(set.ids));
-    if (request_.list_ids) result["passage_ids"] = set.ids;
+    if (request_.with_ids) result["passage_ids"] = set.ids;
     if (set.plan.persistence) result["persistence"] = summaries.persistence.to_json();
     if (set.plan.mlp) result["mlp"] = summaries.mlp.to_json();
     if (!summaries.maps.empty()) {

@@ -8,6 +8,7 @@
 #include "evaluator/run/workload.h"
 #include "evaluator/store/settings_file.h"
 #include "evaluator/store/stored_paths.h"
+#include "evaluator/store/typed_setting.h"
 #include "reports/json_values.h"
 
 namespace kvstress {
@@ -15,41 +16,15 @@ namespace {
 
 using Values = std::span<const std::string>;
 
-template <typename Parse>
-auto list_of(Values values, const std::string& what, const Parse& parse) {
-  std::vector<decltype(parse(std::string()))> items;
-  for (const std::string& item : parse_list_setting(what, values)) add_new(items, parse(item));
-  if (items.empty()) throw Error("{} is empty", what);
-  return items;
-}
-
-std::vector<std::string> words_of(Values values, const std::string& what,
-                                  const std::vector<std::string>& choices = {}) {
-  return list_of(values, what, [&](const std::string& item) {
-    return choices.empty() ? item : parse_choice_setting(what, item, choices);
-  });
-}
-
-std::vector<int> numbers_of(Values values, const std::string& what, int min) {
-  return list_of(values, what, [&](const std::string& item) {
-    return static_cast<int>(parse_whole_setting(what, item, min, kMaxLength));
-  });
-}
-
-std::vector<std::string> heads_of(Values values, const std::string& what) {
-  return list_of(values, what, [&](const std::string& item) {
+std::vector<std::string> heads_of(const TypedSetting& typed) {
+  return typed.list([&](const std::string& item) {
     const std::optional<int64_t> number = parse_integer(item);
     if (number && std::abs(static_cast<double>(*number)) <= kMaxLength)
       return std::to_string(*number);
     std::string word = ascii_lower(item);
     if (word == "all" || word == "mean") return word;
-    throw Error("{} takes numbers of heads, all or mean, not \"{}\"", what, item);
+    throw Error("{} takes numbers of heads, all or mean, not \"{}\"", typed.what, item);
   });
-}
-
-const std::string& one_of(Values values, const std::string& what) {
-  if (values.size() != 1) throw Error("{} takes one value", what);
-  return values[0];
 }
 
 // A relative path gets the leading dot by which locate_stored_paths knows it.
@@ -65,10 +40,11 @@ std::string stored_spelling(const std::string& name) {
 bool AnalysisRequest::wants(std::string_view analysis) const { return holds(analyses, analysis); }
 
 std::vector<std::string> analysis_setting_names() {
-  return {"model",   "models",    "revisions", "weights",   "analyses",      "text",    "filler",
-          "lengths", "samples",   "seed",      "positions", "layers",        "heads",   "policies",
-          "budgets", "regimes",   "bin",       "list-ids",  "beyond-window", "name",    "out",
-          "device",  "precision", "threads",   "simd",      "memory-limit",  "data-dir"};
+  return split(
+      "model models revisions weights analyses text lengths samples seed positions layers heads "
+      "policies budgets regimes bin ids beyond-window name out device precision threads simd "
+      "memory-limit data-dir",
+      ' ');
 }
 
 void apply_analysis_setting(AnalysisRequest& request, const std::string& name, Values values,
@@ -79,35 +55,33 @@ void apply_analysis_setting(AnalysisRequest& request, const std::string& name, V
                 suggest(name, names), join(names, ", "));
   }
   request.names_cells |= name == "policies" || name == "budgets" || name == "regimes";
+  const TypedSetting typed{values, what};
   if (name == "model") {
-    request.models = {one_of(values, what)};
+    request.models = {typed.text()};
   } else if (name == "models") {
-    request.models = words_of(values, what);
+    request.models = typed.texts();
   } else if (name == "revisions") {
-    request.revisions = words_of(values, what);
+    request.revisions = typed.texts();
   } else if (name == "weights") {
-    request.weights = words_of(values, what, {"trained", "random"});
+    request.weights = typed.choices({"trained", "random"});
   } else if (name == "analyses") {
-    request.analyses = words_of(values, what, {"persistence", "mlp", "maps", "error"});
+    request.analyses = typed.choices({"persistence", "mlp", "maps", "error"});
   } else if (name == "lengths") {
-    request.lengths = numbers_of(values, what, kLeastPassageTokens);
+    request.lengths = typed.wholes(kLeastPassageTokens, kMaxLength);
   } else if (name == "policies") {
-    request.policies = words_of(values, what);
+    request.policies = typed.texts();
   } else if (name == "positions") {
-    request.positions = numbers_of(values, what, -kMaxLength);
+    request.positions = typed.wholes(-kMaxLength, kMaxLength);
   } else if (name == "layers") {
-    request.layers = numbers_of(values, what, -kMaxLength);
+    request.layers = typed.wholes(-kMaxLength, kMaxLength);
   } else if (name == "heads") {
-    request.heads = heads_of(values, what);
+    request.heads = heads_of(typed);
   } else if (name == "bin") {
-    request.bin = static_cast<int>(parse_whole_setting(what, one_of(values, what), 1, kMaxLength));
-  } else if (name == "list-ids") {
-    const std::string& typed = one_of(values, what);
-    request.list_ids =
-        typed.empty() || parse_choice_setting(what, typed, {"true", "false"}) == "true";
+    request.bin = typed.whole(1, kMaxLength);
+  } else if (name == "ids") {
+    request.with_ids = typed.is_on();
   } else if (name == "name") {
-    request.name = one_of(values, what);
-    if (trim(*request.name).empty()) throw Error("{} is empty", what);
+    request.name = typed.text();
   } else {
     apply_setting(request.run, name == "text" ? "filler" : name, values, what);
   }
@@ -120,7 +94,8 @@ AnalysisRequest read_analysis_config(const std::filesystem::path& path) {
   const auto apply = [&](const std::string& name, Values values, const std::string& what,
                          bool is_null) {
     if (is_null && holds(analysis_setting_names(), name)) return;
-    apply_analysis_setting(request, name, values, what);
+    // Some stored analyses spell `ids` that way.
+    apply_analysis_setting(request, is_stored && name == "list-ids" ? "ids" : name, values, what);
   };
   for_each_setting(is_stored ? json["config"] : json, path.string(), apply);
   if (!is_stored) return request;
@@ -152,7 +127,13 @@ AnalysisRequest resolve_request(AnalysisRequest request,
         "--policies, --budgets, --regimes and --bin have no effect without error among the "
         "--analyses");
   }
-  if (request.analyses == std::vector<std::string>{"maps"}) grid.samples = 1;
+  if (request.analyses == std::vector<std::string>{"maps"}) {
+    if (grid.samples > 1) notice("--samples has no effect on maps, which are of the first passage");
+    grid.samples = 1;
+  }
+  if (request.name && !request.run.execution.out) {
+    notice("--name has no effect without --out: nothing is stored");
+  }
   if (request.models.empty()) request.models = {std::string(kDefaultModel)};
   if (request.wants("error")) {
     if (!request.policies.empty()) grid.policies = request.policies;
@@ -188,7 +169,7 @@ Json request_to_json(const AnalysisRequest& request) {
     for (const Regime regime : grid.regimes) object["regimes"].push_back(to_string(regime));
     object["bin"] = or_null(request.bin);
   }
-  object["list_ids"] = request.list_ids;
+  object["ids"] = request.with_ids;
   object["beyond_window"] = request.run.beyond_window;
   return object;
 }

@@ -28,7 +28,7 @@ struct AnalysisRequest {
   std::vector<int> positions;
   std::vector<int> layers;
   std::vector<std::string> heads;  // Query heads by number, "all" or "mean".
-  bool list_ids = false;
+  bool with_ids = false;           // List the token ids of each passage.
   std::optional<std::string> name;
 
   bool wants(std::string_view analysis) const;

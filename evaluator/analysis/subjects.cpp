@@ -7,9 +7,11 @@
 #include "common/text.h"
 #include "engine/forward/forward_pass.h"
 #include "evaluator/analysis/policy_error.h"
+#include "evaluator/run/cells.h"
 #include "evaluator/run/facts.h"
 #include "evaluator/run/machine.h"
 #include "evaluator/run/model.h"
+#include "evaluator/run/window.h"
 #include "evaluator/store/sweep_size.h"
 #include "evaluator/sweep/estimate.h"
 
@@ -131,13 +133,10 @@ std::vector<MapRow> map_rows(const AnalysisRequest& request, const AnalysedModel
   return rows;
 }
 
-std::optional<std::string> why_not(const Compression& cell, const ModelConfig& model) {
-  const Policy& policy = *cell.policy;
-  if (auto reason = policy.why_not(model)) return reason;
-  if (!policy.evicts()) return std::nullopt;
-  if (policy.wants().answers) return "a text has no needle for an oracle to mark";
+std::optional<std::string> why_not_on_text(const Compression& cell, const ModelConfig& model) {
+  if (cell.policy->wants().answers) return "a text has no needle for an oracle to mark";
   if (cell.regime == Regime::kAfterQuestion) return "a text has no question to read before the cut";
-  return policy.why_not(cell.regime);
+  return why_not(cell, model);
 }
 
 class Preparer {
@@ -166,7 +165,10 @@ class Preparer {
   }
 
   void add_set(AnalysedModel& model, int length) {
-    check_length(model, length);
+    if (const auto excess = check_window(fmt::format("length {}", length), length, model.config,
+                                         model.identity.name, request_.run.beyond_window)) {
+      add_new(warnings_, "The " + *excess + ".");
+    }
     const std::optional<int> count = request_.run.grids[0].samples;
     PassageSet set{length,
                    text_.cut(model.format.tokenizer(), length, count, request_.run.seed),
@@ -207,22 +209,12 @@ class Preparer {
   }
 
  private:
-  void check_length(const AnalysedModel& model, int length) {
-    if (length <= model.config.max_positions) return;
-    const std::string excess = fmt::format("length {} is beyond the {} positions of {}", length,
-                                           model.config.max_positions, model.identity.name);
-    if (!model.config.rotary) throw Error("{}; lower --lengths", excess);
-    if (!request_.run.beyond_window)
-      throw Error("{}; lower --lengths, or pass --beyond-window", excess);
-    add_new(warnings_, "The " + excess + ".");
-  }
-
   std::vector<Compression> cells_for(const AnalysedModel& model) {
     const Grid& grid = request_.run.grids[0];
     std::vector<Compression> cells;
     std::vector<std::string> refusals;
     const auto add = [&](Compression cell) {
-      const std::optional<std::string> reason = why_not(cell, model.config);
+      const std::optional<std::string> reason = why_not_on_text(cell, model.config);
       if (!reason) return cells.push_back(std::move(cell));
       add_new(refusals, fmt::format("{} does not apply in {} on {}: {}", cell.policy->spec(),
                                     to_string(cell.regime), model.identity.name, *reason));
@@ -231,13 +223,7 @@ class Preparer {
       if (spec == kFullPolicy) continue;
       const auto policy = std::make_shared<const Policy>(spec);
       require_cache_type(backend_, *policy);
-      if (!policy->evicts()) {
-        add({policy});
-        continue;
-      }
-      for (const Regime regime : grid.regimes) {
-        for (const std::string& budget : grid.budgets) add({policy, Budget(budget), regime});
-      }
+      for (const Compression& cell : compressions_of(policy, grid)) add(cell);
     }
     if (cells.empty()) {
       throw Error("there is no policy to hold against full{}{}", refusals.empty() ? "" : ": ",

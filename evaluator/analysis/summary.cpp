@@ -5,7 +5,7 @@
 #include <numeric>
 
 #include "common/json.h"
-#include "evaluator/statistics/estimates.h"
+#include "evaluator/statistics/student.h"
 
 namespace kvstress {
 namespace {
@@ -20,14 +20,11 @@ double mean_of(const Values& values) {
 // The mean with Student's interval, cut off where the figure's range ends. One passage has none.
 Json mean_to_json(const PassageValues& values, double least, double most) {
   if (values.empty()) return nullptr;
-  // A ratio's interval stops at 0, so the range is moved to start there.
-  std::vector<WeightedValue> moved;
-  for (const double value : values) moved.push_back({value - least});
-  const Interval mean = estimate(MetricKind::kRatio, moved);
+  const Interval mean = student_mean(values);
   Json object;
-  object["value"] = mean_of(values);
-  object["low"] = values.size() > 1 ? Json(mean.low + least) : Json();
-  object["high"] = values.size() > 1 ? Json(std::min(mean.high + least, most)) : Json();
+  object["value"] = mean.value;
+  object["low"] = values.size() > 1 ? Json(std::max(mean.low, least)) : Json();
+  object["high"] = values.size() > 1 ? Json(std::min(mean.high, most)) : Json();
   object["n"] = values.size();
   return object;
 }

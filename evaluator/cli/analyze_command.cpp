@@ -4,15 +4,16 @@
 #include "evaluator/analysis/analysis.h"
 #include "evaluator/cli/commands.h"
 #include "evaluator/cli/finding_output.h"
+#include "evaluator/cli/message_text.h"
+#include "evaluator/cli/process.h"
 #include "evaluator/cli/run_flags.h"
 
 namespace kvstress {
 namespace {
 
 AnalysisRequest read_request(const Arguments& arguments) {
-  for (const auto& [one, other] : {std::pair("model", "models"), std::pair("text", "filler")}) {
-    if (arguments.has(one) && arguments.has(other))
-      throw Error("give --{} or --{}, not both", one, other);
+  if (arguments.has("model") && arguments.has("models")) {
+    throw Error("give --model or --models, not both");
   }
   AnalysisRequest request = arguments.has("config")
                                 ? read_analysis_config(arguments.required("config"))
@@ -28,11 +29,14 @@ int analyze(const Arguments& arguments) {
   const FindingOutput output(arguments);
   const AnalysisRequest request = read_request(arguments);
   ProgressLine line;
-  const Json finding =
-      run_analysis(request, {[&](std::string_view text) { line.message(text); },
-                             [&](std::string_view label, double fraction, std::string_view detail) {
-                               line.update(label, fraction, detail);
-                             }});
+  AnalysisListener listener{print_notice};
+  if (is_the_program()) {
+    listener.notice = [&](std::string_view text) { line.message(shown_message(text)); };
+    listener.progress = [&](std::string_view label, double fraction, std::string_view detail) {
+      line.update(label, fraction, detail);
+    };
+  }
+  const Json finding = run_analysis(request, listener);
   line.clear();
   output.show(finding, analysis_name(request, finding), request.run.execution.out);
   return kExitDone;
@@ -54,7 +58,6 @@ Command analyze_command() {
       {"text", "FILE",
        "Text, or records with a text field, gzipped or not; or c4, which downloads; or built-in "
        "(the default)"},
-      {"filler", "FILE", "The same as --text"},
       {"data-dir", "DIR", "A folder that holds c4/, so that it is not downloaded"},
       {"lengths", "N,..", "Tokens of a passage (default: 1024, or the model's positions if fewer)",
        Repeat::kMany},
@@ -71,7 +74,7 @@ Command analyze_command() {
       {"regimes", "R,..", "streaming (the default), or before-question, which cuts once, half way",
        Repeat::kMany},
       {"bin", "N", "Error: positions averaged into one point (default: a 16th of the length)"},
-      {"list-ids", "", "Put each passage's token ids in the JSON"},
+      {"ids", "", "Put each passage's token ids in the JSON"},
       {"config", "FILE",
        "Settings as a JSON object, or a stored analysis to repeat. Flags outrank it"},
       {"out", "DIR", "Also store the JSON and its picture under DIR/findings; DIR may be a run"},

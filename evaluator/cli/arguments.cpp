@@ -3,8 +3,8 @@
 
 #include "common/error.h"
 #include "common/setting.h"
-#include "common/text.h"
 #include "evaluator/cli/command.h"
+#include "evaluator/store/typed_setting.h"
 
 namespace kvstress {
 namespace {
@@ -53,10 +53,7 @@ std::vector<int> Arguments::integers(std::string_view flag, int min, int max) co
 
 std::optional<double> Arguments::real(std::string_view flag, double min, double max) const {
   if (!has(flag)) return std::nullopt;
-  const std::string typed = required(flag);
-  const std::optional<double> value = parse_real(trim(typed));
-  if (value && *value >= min && *value <= max) return value;
-  throw Error("--{} must be a number from {} to {}, not \"{}\"", flag, min, max, typed);
+  return TypedSetting{all(flag), dashed(flag)}.real(min, max);
 }
 
 std::optional<int64_t> Arguments::bytes(std::string_view flag) const {

@@ -28,11 +28,9 @@ ExplainRequest read_request(const Arguments& arguments) {
 int explain(const Arguments& arguments) {
   const FindingOutput output(arguments);
   const ExplainRequest request = read_request(arguments);
-  const auto [folder, explanation] = explain_sample(request, print_notice);
-  std::string name =
-      "explain " + std::to_string(explanation.sample) + " " + explanation.cell.name();
-  if (explanation.turns > 1) name += " turn " + std::to_string(explanation.turn);
-  output.show(explanation_to_json(explanation), name, request.execution.out.value_or(folder));
+  const ExplainResult result = explain_sample(request, print_notice);
+  output.show(explanation_to_json(result.explanation), result.name(),
+              request.execution.out.value_or(result.folder));
   return kExitDone;
 }
 
@@ -53,7 +51,8 @@ Command explain_command() {
       {"allow-mixed", "",
        "Go on if the replay differs from the stored record, as on another build or device, and "
        "mark the result"},
-      {"out", "DIR", "Store the JSON and the picture in DIR/findings (default: the run's folder)"},
+      {"out", "DIR",
+       "Store the JSON and its picture under DIR/findings (default: the run's folder)"},
   };
   return {
       .name = "explain",

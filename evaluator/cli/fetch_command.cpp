@@ -22,7 +22,8 @@ Command fetch_command() {
       .name = "fetch",
       .summary = "Download a model and data now, for a machine that has no network later",
       .details = "It prints the model's folder.",
-      .flags = sample_flags() +
+      .flags = run_flags({"model", "tasks", "lengths", "filler", "data-dir", "fewshot", "chat",
+                          "config"}) +
                std::vector<Flag>{{"no-weights", "", "Only what `probes` and `tokenize` need"}},
       .examples =
           {{"A model, a suite's data with the splits that shots come from, and C4 as filler",

@@ -1,46 +1,26 @@
 #include "evaluator/cli/finding_output.h"
 
-#include <unistd.h>
-
 #include "common/error.h"
-#include "common/files.h"
 #include "common/json.h"
-#include "common/text.h"
 #include "evaluator/cli/closed_output.h"
+#include "evaluator/cli/format_flags.h"
+#include "evaluator/store/folder_lock.h"
 #include "reports/findings/finding.h"
 
 namespace kvstress {
-namespace {
 
-// Makes nothing, so that a command that is refused later leaves nothing behind.
-void require_writable(const std::filesystem::path& out) {
-  std::filesystem::path existing = std::filesystem::absolute(out) / kFindingsFolder;
-  std::error_code error;
-  while (!std::filesystem::exists(existing, error)) existing = existing.parent_path();
-  if (access((existing / ".").c_str(), W_OK) == 0) return;
-  throw Error("cannot write in {}: {}; choose another --out", out.string(), last_system_error());
-}
-
-}  // namespace
-
-std::vector<Flag> finding_flags() {
-  return {{"format", "F", "One of: " + join(finding_format_names(), ", ") + " (default: table)"},
-          {"json", "", "The same as --format json"}};
-}
+std::vector<Flag> finding_flags() { return format_flags(finding_format_names()); }
 
 FindingOutput::FindingOutput(const Arguments& arguments)
-    : format_(arguments.choice("format", finding_format_names())
-                  .value_or(arguments.has("json") ? "json" : "table")) {
-  if (arguments.has("json") && format_ != "json") {
-    throw Error("--json and --format {} disagree; give one of them", format_);
+    : format_(read_format(arguments, finding_format_names())) {
+  if (arguments.declares("out") && arguments.has("out")) {
+    require_writable(arguments.required("out"), kFindingsFolder);
   }
-  if (arguments.declares("out") && arguments.has("out"))
-    require_writable(arguments.required("out"));
 }
 
 void FindingOutput::show(const Json& document, std::string_view name,
                          const std::optional<std::filesystem::path>& folder) const {
-  const StoredFinding finding{std::string(name), dump_json(document, 2) + "\n"};
+  const ShownFinding finding(StoredFinding{std::string(name), dump_json(document, 2) + "\n"});
   // The work is done, so neither a closed pipe nor a full disk may lose both copies of it.
   std::optional<std::filesystem::path> file;
   std::exception_ptr failure;

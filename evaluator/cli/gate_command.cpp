@@ -1,22 +1,33 @@
-#include <algorithm>
 #include <array>
 #include <fstream>
 
 #include "common/error.h"
 #include "common/files.h"
 #include "evaluator/cli/commands.h"
+#include "evaluator/cli/format_flags.h"
+#include "evaluator/cli/limit_flags.h"
+#include "evaluator/cli/run_flags.h"
 #include "evaluator/gate/output.h"
 #include "reports/run_files.h"
 
 namespace kvstress {
 namespace {
 
-struct Output {
-  const char* flag;
+struct GateFormat {
+  const char* name;
+  const char* file;  // Under --out.
   std::string (*write)(const GateResult&);
 };
-constexpr std::array kOutputs = {Output{"json", gate_json}, Output{"junit", gate_junit},
-                                 Output{"markdown", gate_markdown}};
+constexpr std::array kFormats = {
+    GateFormat{"table", "gate.txt", gate_text}, GateFormat{"json", "gate.json", gate_json},
+    GateFormat{"markdown", "gate.md", gate_markdown}, GateFormat{"junit", "junit.xml", gate_junit}};
+
+std::vector<std::string> format_names() {
+  std::vector<std::string> names;
+  names.reserve(kFormats.size());
+  for (const GateFormat& format : kFormats) names.emplace_back(format.name);
+  return names;
+}
 
 GateRules rules_of(const Arguments& arguments) {
   if (!arguments.has("max-drop") && !arguments.has("config")) {
@@ -24,11 +35,11 @@ GateRules rules_of(const Arguments& arguments) {
   }
   GateRules rules;
   if (const auto file = arguments.text("config")) rules = read_gate_rules(*file);
-  Limits flags{.metric = arguments.text("metric"),
-               .max_drop = arguments.real("max-drop", 0, 1e9),
-               .min_reference = arguments.real("min-reference", 0, 1)};
-  if (arguments.has("observed")) flags.observed = true;
-  rules.defaults.override_with(flags);
+  const auto apply = [&](std::string_view name, const TypedSetting& typed) {
+    apply_limit(rules.defaults, name, typed);
+  };
+  read_own_flags(arguments, {names_of(limit_flags()), apply});
+  if (arguments.has("observed")) rules.defaults.observed = true;
   return rules;
 }
 
@@ -44,25 +55,21 @@ void write_output(const std::filesystem::path& path, const std::string& text) {
 }
 
 int gate(const Arguments& arguments) {
-  const auto is_printed = [&](const Output& output) { return arguments.text(output.flag) == "-"; };
-  if (std::count_if(kOutputs.begin(), kOutputs.end(), is_printed) > 1) {
-    throw Error("only one of --json, --junit and --markdown can go to standard output");
-  }
+  const std::string printed = read_format(arguments, format_names());
   const GateRules rules = rules_of(arguments);
   const StoredRun run = read_run(arguments.operands()[0], WithRecords::kYes);
   std::optional<StoredRun> baseline;
   if (const auto path = arguments.text("baseline")) baseline = read_run(*path, WithRecords::kYes);
   const GateResult result = judge(run, baseline ? &*baseline : nullptr, rules);
 
-  auto* print = gate_text;
-  for (const Output& output : kOutputs) {
-    if (is_printed(output)) {
-      print = output.write;
-    } else if (const auto path = arguments.text(output.flag)) {
-      write_output(*path, output.write(result));
-    }
+  if (const auto file = arguments.text("junit")) write_output(*file, gate_junit(result));
+  const std::optional<std::filesystem::path> out = arguments.text("out");
+  for (const GateFormat& format : kFormats) {
+    if (out) write_output(*out / format.file, format.write(result));
   }
-  print_result(print(result));
+  for (const GateFormat& format : kFormats) {
+    if (format.name == printed) print_result(format.write(result));
+  }
   if (result.verdict == Verdict::kPass) return kExitDone;
   return result.verdict == Verdict::kFail ? kExitGateFailed : kExitUndecided;
 }
@@ -70,6 +77,15 @@ int gate(const Arguments& arguments) {
 }  // namespace
 
 Command gate_command() {
+  const std::vector<Flag> own = {
+      {"baseline", "RUN", "Compare with this run and not with `full`"},
+      {"observed", "", "Judge the observed drop alone, without its interval"},
+      {"config", "FILE",
+       "Limits as a JSON object, which may add floors, limits on memory and rules for chosen "
+       "cells. Flags outrank its top level"},
+      {"junit", "FILE", "Also write the result there, as JUnit XML"},
+      {"out", "DIR", "Also write it there as gate.txt, gate.json, gate.md and junit.xml"},
+  };
   return {
       .name = "gate",
       .summary = "Pass or fail a run, for CI",
@@ -79,16 +95,7 @@ Command gate_command() {
           "at most the limit, and fails when it shows that the drop is larger. Exits 0 if the gate "
           "passed, 1 if it failed and 3 if it could not decide.",
       .operands = {"RUN", 1, 1},
-      .flags = {{"max-drop", "D", "The largest absolute drop allowed: 0.05 is five points"},
-                {"baseline", "RUN", "Compare with this run and not with `full`"},
-                {"metric", "M", "The metric to judge (default: each task's main metric)"},
-                {"observed", "", "Judge the observed drop alone, without its interval"},
-                {"min-reference", "R",
-                 "The least that `full` must score (default: 0.5 on probes, otherwise 0)"},
-                {"config", "FILE", "Rules for chosen cells, floors and limits on memory, in JSON"},
-                {"json", "FILE", "Also write the result as JSON; - prints it instead"},
-                {"junit", "FILE", "Also write it as JUnit XML"},
-                {"markdown", "FILE", "Also write it as Markdown, for a pull request"}},
+      .flags = limit_flags() + own + format_flags(format_names()),
       .examples = {{"Does compression cost at most five points?",
                     "kvstress gate runs/a --max-drop 0.05"},
                    {"Has any cell got worse since the baseline?",

@@ -3,13 +3,12 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <utility>
 
-#include "common/text.h"
+#include "reports/escape.h"
 
 namespace kvstress {
 namespace {
-
-constexpr size_t kColumns = 100;
 
 std::string format_example(const Example& example) {
   return fmt::format("  # {}\n  {}\n", example.purpose, example.command_line);
@@ -19,22 +18,11 @@ std::string format_example(const Example& example) {
 
 std::string labelled_paragraph(std::string_view label, std::string_view text, size_t indent) {
   std::string done;
-  std::string line(label);
-  const auto break_line = [&] {
-    done += line + '\n';
-    line.clear();
-  };
-  if (!label.empty() && label.size() + 2 > indent) break_line();
-  for (const std::string& paragraph : split(text, '\n')) {
-    for (const std::string& word : split(paragraph, ' ')) {
-      if (word.empty()) continue;
-      if (line.size() > indent && line.size() + 1 + word.size() > kColumns) break_line();
-      line.resize(line.size() > indent ? line.size() + 1 : indent, ' ');
-      line += word;
-    }
-    break_line();
-  }
-  return done;
+  std::string prefix(label);
+  if (!label.empty() && label.size() + 2 > indent) done = std::exchange(prefix, "") + '\n';
+  prefix.resize(indent, ' ');
+  done += terminal_paragraph(prefix, text);
+  return done.substr(0, done.find_last_not_of(" \n") + 1) + '\n';
 }
 
 std::string program_help(std::span<const Command> commands) {

@@ -1,6 +1,5 @@
 #include <fmt/core.h>
 
-#include "common/setting.h"
 #include "common/text.h"
 #include "evaluator/cli/commands.h"
 #include "evaluator/cli/help.h"
@@ -25,25 +24,10 @@ std::string item_text(const CatalogueItem& item, bool in_full) {
   return text;
 }
 
-// Keeps the section or the item of that name.
-void narrow(std::vector<CatalogueSection>& sections, const std::string& typed) {
-  std::vector<std::string> names;
-  for (const CatalogueSection& section : sections) {
-    names.push_back(section.name);
-    for (const CatalogueItem& item : section.items) names.push_back(item.name);
-  }
-  const std::string wanted = parse_choice_setting("what to list", typed, names);
-  for (CatalogueSection& section : sections) {
-    if (section.name == wanted) continue;
-    std::erase_if(section.items, [&](const CatalogueItem& item) { return item.name != wanted; });
-  }
-  std::erase_if(sections, [](const CatalogueSection& section) { return section.items.empty(); });
-}
-
 int list(const Arguments& arguments) {
-  std::vector<CatalogueSection> sections = catalogue();
   const bool is_narrowed = !arguments.operands().empty();
-  if (is_narrowed) narrow(sections, arguments.operands()[0]);
+  const std::vector<CatalogueSection> sections =
+      is_narrowed ? catalogue_of(arguments.operands()[0]) : catalogue();
   if (arguments.has("json")) {
     print_result(catalogue_to_json(sections) + '\n');
     return kExitDone;
@@ -66,7 +50,7 @@ Command list_command() {
       .name = "list",
       .summary = "Show the tasks, suites, policies, regimes and SIMD targets",
       .operands = {"[NAME]", 0, 1},
-      .flags = {{"json", "", "Print JSON, with every key"}},
+      .flags = {{"json", "", "Print JSON in place of the list, with every key"}},
       .examples = {{"The keys that a policy takes", "kvstress list scissorhands"},
                    {"All tasks with their keys", "kvstress list tasks"}},
       .handler = list,

@@ -1,7 +1,6 @@
-#include "common/digest.h"
-#include "common/error.h"
+#include <fmt/core.h>
+
 #include "common/json.h"
-#include "common/text.h"
 #include "evaluator/cli/commands.h"
 #include "evaluator/cli/finding_output.h"
 #include "evaluator/cli/run_flags.h"
@@ -12,26 +11,8 @@ namespace {
 
 constexpr int kLargestBatch = 1 << 20;
 
-int memory(const Arguments& arguments) {
-  const FindingOutput output(arguments);
-  SizingRequest request{.config = read_run_flags(arguments)};
-  if (arguments.has("batch")) request.batches = arguments.integers("batch", 1, kLargestBatch);
-  if (arguments.has("kv")) request.kv = arguments.list("kv");
-  if (request.batches.empty()) throw Error("--batch is empty");
-  if (request.kv.empty()) throw Error("--kv is empty");
-  request.fit_bytes = arguments.bytes("fit").value_or(request.fit_bytes);
-  const Sizing sizing = size_memory(request);
-  const Json document = sizing_to_json(sizing);
-  // Other figures of the same model get a file of their own.
-  const std::string name = "memory-" + sha256(dump_json(document)).substr(0, 8);
-  output.show(document, name, arguments.text("out"));
-  return kExitDone;
-}
-
-}  // namespace
-
-Command memory_command() {
-  const std::vector<Flag> own = {
+std::vector<Flag> own_flags() {
+  return {
       {"batch", "N,..", "Sequences that decode together (default: 1)", Repeat::kMany},
       {"kv", "TYPE,..",
        "The cache's number types, as a policy's kv= takes them: f16, int4:kv-group=32 (default: "
@@ -39,10 +20,36 @@ Command memory_command() {
        Repeat::kMany},
       {"fit", "SIZE",
        "The memory that the largest batch must fit, with the weights (default: 80G)"},
-      {"out", "DIR", "Also store the figures and their plot there, such as in a run's folder"},
   };
+}
+
+SizingRequest read_request(const Arguments& arguments) {
+  SizingRequest request;
+  const auto apply = [&](std::string_view name, const TypedSetting& typed) {
+    if (name == "batch") request.batches = typed.wholes(1, kLargestBatch);
+    if (name == "kv") request.kv = typed.texts();
+    if (name == "fit") request.fit_bytes = typed.bytes();
+  };
+  request.config = read_run_flags(arguments, {names_of(own_flags()), apply});
+  return request;
+}
+
+int memory(const Arguments& arguments) {
+  const FindingOutput output(arguments);
+  const SizingRequest request = read_request(arguments);
+  const Json document = sizing_to_json(size_memory(request));
+  output.show(document, sizing_name(document), request.config.execution.out);
+  return kExitDone;
+}
+
+}  // namespace
+
+Command memory_command() {
+  const Flag out{"out", "DIR",
+                 "Also store the JSON and its picture under DIR/findings; DIR may be a run"};
   std::vector<Flag> flags = run_flags({"model", "lengths", "policies", "budgets", "regimes"}) +
-                            own + run_flags({"config"}) + finding_flags();
+                            own_flags() + run_flags({"config"}) + std::vector{out} +
+                            finding_flags();
   reword(
       flags, "model",
       fmt::format("A config.json, its folder, or a Hugging Face id (default: {})", kDefaultModel));

@@ -6,6 +6,7 @@
 #include "common/files.h"
 #include "evaluator/cli/closed_output.h"
 #include "evaluator/cli/command.h"
+#include "evaluator/cli/message_text.h"
 #include "evaluator/cli/program.h"
 
 namespace kvstress {
@@ -40,7 +41,7 @@ void refuse_closed_output(std::string_view advice) {
 
 void print_notice(std::string_view text) {
   if (capture != nullptr) return capture->notice(text);
-  std::fprintf(stderr, "%.*s\n", static_cast<int>(text.size()), text.data());
+  std::fprintf(stderr, "%s\n", shown_message(text).c_str());
 }
 
 }  // namespace kvstress

@@ -10,9 +10,9 @@
 #include "common/text.h"
 #include "evaluator/cli/command.h"
 #include "evaluator/cli/help.h"
+#include "evaluator/cli/message_text.h"
 #include "evaluator/cli/process.h"
 #include "evaluator/run/build.h"
-#include "reports/escape.h"
 
 namespace kvstress {
 namespace {
@@ -27,18 +27,6 @@ const Command& find_command(const std::vector<Command>& commands, const std::str
   }
   throw Error("unknown command \"{}\"{}\nThe commands are: {}", name, suggest(name, names),
               join(names, ", "));
-}
-
-// A message may quote a stranger's file, with escape sequences or megabytes in one name.
-std::string fit_for_terminal(std::string_view message) {
-  constexpr size_t kKeptAtEachEnd = 2000;
-  std::string shown(message);
-  if (shown.size() > 2 * kKeptAtEachEnd) {
-    shown.replace(kKeptAtEachEnd, shown.size() - 2 * kKeptAtEachEnd, " [...] ");
-  }
-  std::string lines;
-  for (const std::string& line : split(shown, '\n')) lines += printable(line) + '\n';
-  return lines;
 }
 
 }  // namespace
@@ -73,7 +61,7 @@ int run_program(const std::vector<std::string>& words) {
   } catch (const std::bad_alloc&) {
     std::fputs(kOutOfMemory, stderr);
   } catch (const std::exception& error) {
-    std::fprintf(stderr, "kvstress: %s", fit_for_terminal(error.what()).c_str());
+    std::fprintf(stderr, "%s\n", shown_message(fmt::format("kvstress: {}", error.what())).c_str());
   }
   return kExitError;
 }

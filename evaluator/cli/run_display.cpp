@@ -7,6 +7,7 @@
 #include "common/interruption.h"
 #include "common/text.h"
 #include "evaluator/cli/command.h"
+#include "evaluator/cli/message_text.h"
 #include "evaluator/cli/process.h"
 
 namespace kvstress {
@@ -68,7 +69,7 @@ void RunDisplay::show(const RunProgress& progress) {
 
 void RunDisplay::message(std::string_view text) {
   clear();
-  line_.message(text);
+  line_.message(shown_message(text));
 }
 
 void RunDisplay::clear() {

@@ -58,7 +58,8 @@ std::vector<Flag> all_run_flags() {
       {"out", "RUN",
        "The run's folder. A run that is there is resumed or extended (default: one under runs/)"},
       {"config", "FILE",
-       "Settings as a JSON object, or a report.json whose run is to be repeated. Flags outrank it"},
+       "Flags as the keys of a JSON object, or a run's report.json. Flags that are typed outrank "
+       "it"},
       {"device", "auto|cpu|cuda",
        "Where to compute; cuda:N picks a GPU (default: auto, a GPU if there is one)"},
       {"precision", "stored|f32",
@@ -106,12 +107,25 @@ void reword(std::vector<Flag>& flags, std::string_view name, std::string help) {
   flag->help = std::move(help);
 }
 
-RunConfig read_run_flags(const Arguments& arguments) {
+std::vector<std::string> names_of(const std::vector<Flag>& flags) {
+  std::vector<std::string> names;
+  names.reserve(flags.size());
+  for (const Flag& flag : flags) names.push_back(flag.name);
+  return names;
+}
+
+void read_own_flags(const Arguments& arguments, const OwnSettings& own) {
+  for (const std::string& name : own.names) {
+    if (arguments.has(name)) own.apply(name, {arguments.all(name), "--" + name});
+  }
+}
+
+RunConfig read_run_flags(const Arguments& arguments, const OwnSettings& own) {
   const auto is_given = [&](std::string_view name) {
     return arguments.declares(name) && arguments.has(name);
   };
   RunConfig config =
-      is_given("config") ? read_run_config(arguments.required("config")) : RunConfig();
+      is_given("config") ? read_run_config(arguments.required("config"), own) : RunConfig();
   if (!config.endpoints.empty() && arguments.declares("device") &&
       !arguments.declares("endpoint")) {
     throw Error("{} names endpoints, but this command needs the model's own cache",
@@ -120,6 +134,7 @@ RunConfig read_run_flags(const Arguments& arguments) {
   for (const std::string& name : setting_names()) {
     if (is_given(name)) apply_setting(config, name, arguments.all(name), "--" + name);
   }
+  read_own_flags(arguments, own);
   return config;
 }
 

@@ -4,7 +4,7 @@
 #include <initializer_list>
 
 #include "evaluator/cli/command.h"
-#include "evaluator/store/config.h"
+#include "evaluator/store/config_json.h"
 
 namespace kvstress {
 
@@ -20,6 +20,10 @@ std::vector<Flag> operator+(std::vector<Flag> flags, const std::vector<Flag>& mo
 void reword(std::vector<Flag>& flags, std::string_view name, std::string help);
 
 // The defaults, then --config, then those of the flags above that the command has.
-RunConfig read_run_flags(const Arguments& arguments);
+// `own` are the command's other flags that --config may hold too.
+RunConfig read_run_flags(const Arguments& arguments, const OwnSettings& own = {});
+// Applies those that were typed.
+void read_own_flags(const Arguments& arguments, const OwnSettings& own);
+std::vector<std::string> names_of(const std::vector<Flag>& flags);
 
 }  // namespace kvstress

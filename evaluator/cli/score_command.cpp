@@ -33,7 +33,7 @@ Command score_command() {
                  Repeat::kRest},
                 {"out", "RUN", "The run's folder. Scored predictions that are there are extended"}},
       .examples =
-          {{"A method against the same program's uncompressed answers",
+          {{"A policy against the same program's uncompressed answers",
             "kvstress score probes.jsonl --predictions full=a.jsonl mine:budget=20%=b.jsonl "
             "--out runs/mine"}},
       .handler = score,

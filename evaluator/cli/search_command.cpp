@@ -1,6 +1,7 @@
 #include "common/json.h"
 #include "evaluator/cli/commands.h"
 #include "evaluator/cli/finding_output.h"
+#include "evaluator/cli/limit_flags.h"
 #include "evaluator/cli/run_display.h"
 #include "evaluator/cli/run_flags.h"
 #include "evaluator/search/search.h"
@@ -8,15 +9,25 @@
 namespace kvstress {
 namespace {
 
+std::vector<Flag> own_flags() {
+  return limit_flags() +
+         std::vector<Flag>{{"over", "budget|length", "What to search (default: budget)"}};
+}
+
+SearchRequest read_request(const Arguments& arguments) {
+  SearchRequest request;
+  const auto apply = [&](std::string_view name, const TypedSetting& typed) {
+    if (name != "over") return apply_limit(request.limits, name, typed);
+    const bool over_length = typed.choice({"budget", "length"}) == "length";
+    request.over = over_length ? SearchAxis::kLength : SearchAxis::kBudget;
+  };
+  request.config = read_run_flags(arguments, {names_of(own_flags()), apply});
+  return request;
+}
+
 int search(const Arguments& arguments) {
   const FindingOutput output(arguments);
-  arguments.required("max-drop");
-  const bool over_length = arguments.choice("over", {"budget", "length"}) == "length";
-  SearchRequest request{.config = read_run_flags(arguments),
-                        .over = over_length ? SearchAxis::kLength : SearchAxis::kBudget,
-                        .limits = {.metric = arguments.text("metric"),
-                                   .max_drop = arguments.real("max-drop", 0, 1e9),
-                                   .min_reference = arguments.real("min-reference", 0, 1)}};
+  SearchRequest request = read_request(arguments);
   RunDisplay display;
   const SearchResult result = run_search(std::move(request), display.observer());
   display.clear();
@@ -27,14 +38,9 @@ int search(const Arguments& arguments) {
 }  // namespace
 
 Command search_command() {
-  const std::vector<Flag> own = {
-      {"max-drop", "D", "The largest absolute drop allowed: 0.05 is five points"},
-      {"over", "budget|length", "What to search (default: budget)"},
-      {"metric", "M", "The metric to judge (default: each task's main metric)"},
-      {"min-reference", "R", "The least that `full` must score (default: 0.5 on probes, else 0)"},
-  };
-  std::vector<Flag> flags = own + sample_flags() + run_flags({"policies", "budgets", "regimes"}) +
-                            machine_flags() + run_flags({"allow-mixed", "out"}) + finding_flags();
+  std::vector<Flag> flags = own_flags() + sample_flags() +
+                            run_flags({"policies", "budgets", "regimes"}) + machine_flags() +
+                            run_flags({"allow-mixed", "out"}) + finding_flags();
   reword(flags, "samples",
          "Samples of each task and length: half to screen, and half to confirm (default: enough "
          "for --max-drop, such as 576 for 0.05)");

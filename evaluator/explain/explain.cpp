@@ -39,6 +39,7 @@ RunConfig config_of_replay(const Manifest& manifest, const SampleRecord& record,
 
   RunConfig config = manifest.config;
   config.grids = {grid};
+  config.given.clear();
   config.endpoints.clear();
   config.shard = {};
   config.model = request.model.value_or(config.model);
@@ -97,6 +98,11 @@ std::vector<std::string> replay_differences(const StoredRun& run, const SampleRe
 }
 
 }  // namespace
+
+std::string ExplainResult::name() const {
+  return fmt::format("explain {} {}{}", explanation.sample, explanation.cell.name(),
+                     explanation.turns > 1 ? fmt::format(" turn {}", explanation.turn) : "");
+}
 
 ExplainResult explain_sample(const ExplainRequest& request, const Notice& notice) {
   const StoredRun run = read_run(request.run, WithRecords::kYes);

@@ -23,6 +23,9 @@ struct ExplainRequest {
 struct ExplainResult {
   std::filesystem::path folder;  // The run's.
   Explanation explanation;
+
+  // What it is stored under: one name for each cell, sample and turn.
+  std::string name() const;
 };
 
 // It writes nothing.

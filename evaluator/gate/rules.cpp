@@ -3,10 +3,10 @@
 #include <fmt/core.h>
 
 #include <algorithm>
-#include <array>
-#include <cmath>
 
+#include "common/error.h"
 #include "common/files.h"
+#include "common/setting.h"
 #include "common/text.h"
 #include "reports/json_field.h"
 
@@ -82,18 +82,14 @@ double share(const JsonField& field) {
   return field.number();
 }
 
-// A number of bytes, or a text such as "64MiB".
+// A number of bytes, or a size as flags take it.
 double byte_count(const JsonField& field) {
   if (!field.is_text() || parse_real(trim(field.text()))) return amount(field);
-  const std::string text = ascii_lower(field.text());
-  const size_t unit_at = std::min(text.find_first_of("kmgb"), text.size());
-  const std::optional<double> number = parse_real(trim(text.substr(0, unit_at)));
-  constexpr std::array kUnits = {"b", "kib", "mib", "gib"};
-  const auto* unit = std::find(kUnits.begin(), kUnits.end(), trim(text.substr(unit_at)));
-  if (!number || *number < 0 || unit == kUnits.end()) {
-    field.refuse("should be a number of bytes, or a size in KiB, MiB or GiB such as \"64MiB\"");
+  try {
+    return static_cast<double>(parse_size_setting("", field.text()));
+  } catch (const Error&) {
+    field.refuse("should be a number of bytes, or a size with a unit, such as \"64M\" or \"1GiB\"");
   }
-  return std::ldexp(*number, 10 * static_cast<int>(unit - kUnits.begin()));
 }
 
 Limits take_limits(Members& members) {

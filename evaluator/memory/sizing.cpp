@@ -5,8 +5,9 @@
 #include "common/text.h"
 #include "engine/forward/forward_pass.h"
 #include "evaluator/bench/serving_memory.h"
+#include "evaluator/run/cells.h"
 #include "evaluator/run/model.h"
-#include "evaluator/sweep/prompt.h"
+#include "evaluator/store/config_json.h"
 
 namespace kvstress {
 namespace {
@@ -80,23 +81,17 @@ void add_kinds(const std::string& spec, const SizingRequest& request, bool is_na
     const auto policy =
         std::make_shared<Policy>(has_own_kv ? spec : fmt::format("{}:kv={}", spec, kv));
     SizedCache names{.policy = is_named ? std::optional(spec) : std::nullopt, .kv = kv};
-    if (!policy->evicts()) {
-      kinds.push_back({names, {policy}});
-      continue;
-    }
-    for (const Regime regime : grid.regimes) {
-      std::optional<std::string> reason = policy->why_not(model);
-      if (!reason) reason = policy->why_not(regime);
-      if (reason) {
+    for (const Compression& cell : compressions_of(policy, grid)) {
+      if (const auto reason = why_not(cell, model)) {
         add_new(warnings,
-                fmt::format("{} does not apply in {}: {}.", spec, to_string(regime), *reason));
+                fmt::format("{} does not apply in {}: {}.", spec, to_string(cell.regime), *reason));
         continue;
       }
-      for (const std::string& budget : grid.budgets) {
-        names.budget = budget;
-        names.regime = regime;
-        kinds.push_back({names, {policy, Budget(budget), regime}});
+      if (cell.budget) {
+        names.budget = cell.budget->text();
+        names.regime = cell.regime;
       }
+      kinds.push_back({names, cell});
     }
   }
 }
@@ -105,12 +100,11 @@ std::vector<CacheKind> cache_kinds(const SizingRequest& request, const ModelConf
                                    std::vector<std::string>& warnings) {
   const RunConfig& config = request.config;
   std::vector<std::string> specs = {"full"};
-  if (holds(config.given, "policies"))
-    add_all_new(specs, expand_policies(config.grids[0].policies));
+  if (is_chosen(config, "policies")) add_all_new(specs, expand_policies(config.grids[0].policies));
   std::vector<CacheKind> kinds;
   for (const std::string& spec : specs) add_kinds(spec, request, true, model, kinds, warnings);
-  if (!holds(config.given, "policies") &&
-      (holds(config.given, "budgets") || holds(config.given, "regimes"))) {
+  if (!is_chosen(config, "policies") &&
+      (is_chosen(config, "budgets") || is_chosen(config, "regimes"))) {
     add_kinds(std::string(kStatelessPolicy), request, false, model, kinds, warnings);
   }
   return kinds;

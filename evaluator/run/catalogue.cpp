@@ -1,6 +1,9 @@
 #include "evaluator/run/catalogue.h"
 
+#include <algorithm>
+
 #include "common/json.h"
+#include "common/setting.h"
 #include "common/text.h"
 #include "engine/policies/policy.h"
 #include "kernels/backend.h"
@@ -56,10 +59,28 @@ std::vector<CatalogueSection> catalogue() {
   return {tasks, suites, policies, policy_suites, regimes, simd};
 }
 
+std::vector<CatalogueSection> catalogue_of(std::string_view name) {
+  std::vector<CatalogueSection> sections = catalogue();
+  std::vector<std::string> names;
+  for (const CatalogueSection& section : sections) {
+    names.push_back(section.name);
+    for (const CatalogueItem& item : section.items) names.push_back(item.name);
+  }
+  const std::string wanted = parse_choice_setting("what to list", name, names);
+  for (CatalogueSection& section : sections) {
+    if (section.name == wanted) continue;
+    std::erase_if(section.items, [&](const CatalogueItem& item) { return item.name != wanted; });
+  }
+  std::erase_if(sections, [](const CatalogueSection& section) { return section.items.empty(); });
+  return sections;
+}
+
 std::string catalogue_to_json(const std::vector<CatalogueSection>& sections) {
   Json all;
   for (const CatalogueSection& section : sections) {
-    Json& items = all[section.name] = Json::array();
+    std::string key = section.name;
+    std::replace(key.begin(), key.end(), '-', '_');
+    Json& items = all[key] = Json::array();
     for (const CatalogueItem& item : section.items) {
       Json& object = items.emplace_back();
       object["name"] = item.name;

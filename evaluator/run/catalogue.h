@@ -17,12 +17,14 @@ struct CatalogueItem {
 };
 
 struct CatalogueSection {
-  std::string name;  // "tasks", "suites", "policies", "regimes" or "simd".
+  std::string name;  // Such as "tasks" or "policy-suites".
   std::vector<CatalogueItem> items;
 };
 
 std::vector<CatalogueSection> catalogue();
-// An object with a list of objects for each section.
+// Only the section or the item of that name. An unknown one is an Error that lists them.
+std::vector<CatalogueSection> catalogue_of(std::string_view name);
+// An object with a list of objects for each section, whose name has `_` for `-`.
 std::string catalogue_to_json(const std::vector<CatalogueSection>& sections);
 
 }  // namespace kvstress

@@ -33,6 +33,22 @@ void resolve_policies(RunConfig& config) {
   }
 }
 
+std::vector<Compression> compressions_of(const std::shared_ptr<const Policy>& policy,
+                                         const Grid& grid) {
+  if (!policy->evicts()) return {Compression{policy}};
+  std::vector<Compression> cells;
+  for (const Regime regime : grid.regimes) {
+    for (const std::string& budget : grid.budgets)
+      cells.push_back({policy, Budget(budget), regime});
+  }
+  return cells;
+}
+
+std::optional<std::string> why_not(const Compression& cell, const ModelConfig& model) {
+  if (auto reason = cell.policy->why_not(model)) return reason;
+  return cell.policy->why_not(cell.regime);
+}
+
 PlannedSet plan_cells(const RunConfig& config, const WorkSet& set, const ModelConfig& model,
                       const Tokenizer& tokenizer, std::vector<InapplicableCell>& not_applicable) {
   const CellKey full{set.name, set.length, std::string(kFullPolicy)};
@@ -50,15 +66,10 @@ PlannedSet plan_cells(const RunConfig& config, const WorkSet& set, const ModelCo
   for (const size_t index : set.grids) {
     const Grid& grid = config.grids[index];
     for (const std::string& spec : grid.policies) {
-      const Policy policy(spec);
-      if (!policy.evicts()) {
-        add(policy, {set.name, set.length, spec});
-        continue;
-      }
-      for (const Regime regime : grid.regimes) {
-        for (const std::string& budget : grid.budgets) {
-          add(policy, {set.name, set.length, spec, budget, regime});
-        }
+      for (const Compression& cell : compressions_of(std::make_shared<Policy>(spec), grid)) {
+        add(*cell.policy,
+            cell.budget ? CellKey{set.name, set.length, spec, cell.budget->text(), cell.regime}
+                        : CellKey{set.name, set.length, spec});
       }
     }
   }

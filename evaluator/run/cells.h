@@ -10,6 +10,12 @@ namespace kvstress {
 // reports expect it.
 void resolve_policies(RunConfig& config);
 
+// The policy in each of the grid's regimes at each budget, or alone if it evicts nothing.
+std::vector<Compression> compressions_of(const std::shared_ptr<const Policy>& policy,
+                                         const Grid& grid);
+// Why the cell has no meaning on this model, whatever the task, if so.
+std::optional<std::string> why_not(const Compression& cell, const ModelConfig& model);
+
 // `full` comes first. Cells that have no meaning go to `not_applicable`, with the reason.
 PlannedSet plan_cells(const RunConfig& config, const WorkSet& set, const ModelConfig& model,
                       const Tokenizer& tokenizer, std::vector<InapplicableCell>& not_applicable);

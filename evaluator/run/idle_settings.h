@@ -1,18 +1,16 @@
 // Settings that were given and change nothing, which the user would otherwise take to be in force.
+// They are not refused, since one script or config file may serve several runs.
 #pragma once
 
-#include <algorithm>
-
-#include "evaluator/store/manifest.h"
+#include "evaluator/run/workload.h"
 
 namespace kvstress {
 
-inline void notice_idle_fewshot(const RunConfig& config, std::span<const TaskDescription> tasks,
-                                const Notice& notice) {
-  const auto takes_it = [&](const TaskDescription& task) { return task.fewshot == config.fewshot; };
-  if (config.fewshot > 0 && std::none_of(tasks.begin(), tasks.end(), takes_it)) {
-    notice("--fewshot has no effect: these tasks take no examples, or have a number of their own");
-  }
-}
+// Those that decide the samples. The workload is prepared. A policy may read the filler too.
+void notice_idle_sample_settings(const RunConfig& config, const Workload& workload,
+                                 ModelSource& source, bool policy_reads_filler,
+                                 const Notice& notice);
+// Those that decide the cells. The policies are resolved.
+void notice_idle_cell_settings(const RunConfig& config, const Notice& notice);
 
 }  // namespace kvstress

@@ -51,6 +51,7 @@ std::unique_ptr<Backend> make_untested_backend(const Execution& execution, const
   if (!index || *index < 0 || *index > INT32_MAX) {
     throw Error("--device must be one of auto, cpu, cuda, cuda:N, not \"{}\"", device);
   }
+  if (!execution.simd.empty()) notice("--simd has no effect on a GPU");
   try {
     return open_gpu(execution, static_cast<int>(*index));
   } catch (const Error& error) {

@@ -2,6 +2,7 @@
 
 #include "common/digest.h"
 #include "common/error.h"
+#include "common/lists.h"
 #include "reports/run_files.h"
 
 namespace kvstress {
@@ -15,7 +16,7 @@ constexpr std::string_view kRunsFolder = "runs";
 
 std::unique_ptr<FolderLock> claim_folder(const Execution& execution) {
   if (execution.out) return std::make_unique<FolderLock>(*execution.out);
-  FolderLock::check_writable(kRunsFolder);
+  require_writable(kRunsFolder);
   return nullptr;
 }
 
@@ -32,9 +33,14 @@ fs::path default_folder(const Manifest& manifest) {
 
 OpenRun open_run(RunConfig config, const Notice& notice, std::string_view suffix,
                  const std::function<void(const Manifest&)>& on_planned) {
+  // A default folder that holds a run is opened twice, and nothing is to be told twice.
+  std::vector<std::string> told;
+  const Notice once = [&](std::string_view text) {
+    if (!holds(told, text)) notice(told.emplace_back(text));
+  };
   Execution& execution = config.execution;
-  OpenRun run{make_backend(execution, notice), claim_folder(execution)};
-  run.preparation = std::make_unique<Preparation>(config, *run.backend, notice);
+  OpenRun run{make_backend(execution, once), claim_folder(execution)};
+  run.preparation = std::make_unique<Preparation>(config, *run.backend, once);
   if (on_planned) on_planned(run.preparation->manifest());
   run.weights = run.preparation->open_weights();
   run.folder =
@@ -42,9 +48,9 @@ OpenRun open_run(RunConfig config, const Notice& notice, std::string_view suffix
   if (!execution.out && fs::exists(run.folder / kReportFile)) {
     // That run may have been extended since, so it is checked and planned for like any other.
     execution.out = run.folder;
-    // The choice has been made and told.
+    // The choice has been made.
     if (execution.device == "auto") execution.device = run.backend->device();
-    return open_run(std::move(config), notice, suffix, on_planned);
+    return open_run(std::move(config), once, suffix, on_planned);
   }
   if (!run.lock) run.lock = std::make_unique<FolderLock>(run.folder);
   return run;

@@ -152,7 +152,9 @@ Preparation::Preparation(RunConfig config, const Backend* backend, const Notice&
   }
   workload_.emplace(settings);
   plan(notice);
-  notice_idle_fewshot(settings, manifest_.tasks, notice);
+  notice_idle_sample_settings(settings, *workload_, source_,
+                              !manifest_.model.counted_filler_sha256.empty(), notice);
+  notice_idle_cell_settings(settings, notice);
   if (before_) refuse_changes(changed_inputs(*before_, manifest_));
   for (const std::string& spec : outdated_policies()) {
     notice(fmt::format("The source of {} has changed, so its cells run again", spec));
@@ -216,11 +218,6 @@ void Preparation::plan(const Notice& notice) {
   if (workload_->format().is_chat()) model.template_date = kTemplateDate;
   manifest_.tasks = workload_->descriptions();
   if (const auto warning = incomplete_cache_warning(source_)) add_new(manifest_.warnings, *warning);
-  const auto has_length = [](const PlannedSet& set) { return set.length.has_value(); };
-  if (std::none_of(manifest_.plan.begin(), manifest_.plan.end(), has_length) &&
-      config.grids[0].lengths != Grid().lengths) {
-    notice("--lengths has no effect: the items of these tasks have lengths of their own");
-  }
 }
 
 void Preparation::plan_for_engine() {

@@ -94,7 +94,7 @@ void write_probes(RunConfig config, const ProbeOptions& options, const Notice& n
     tasks[task.name] = task;
     for (const std::string& warning : task.warnings) notice(task.name + ": " + warning);
   }
-  notice_idle_fewshot(config, workload.descriptions(), notice);
+  notice_idle_sample_settings(config, workload, source, /*policy_reads_filler=*/false, notice);
   for (const WorkSet& set : workload.sets()) require_lines(set);
   for (const WorkSet& set : workload.sets()) {
     for (int index = 0; index < set.samples->size(); ++index) {

@@ -10,6 +10,7 @@
 #include "evaluator/run/machine.h"
 #include "evaluator/run/model.h"
 #include "evaluator/run/set_sweep.h"
+#include "evaluator/run/window.h"
 
 namespace kvstress {
 namespace {
@@ -22,6 +23,9 @@ Compression compression_of(const TraceRequest& request, const Notice& notice) {
   }
   if (!cell.policy->evicts()) {
     if (cell.budget) notice("--budget has no effect without a --policy that evicts");
+    if (cell.regime != Regime::kStreaming) {
+      notice("--regime has no effect without a --policy that evicts");
+    }
     cell.budget.reset();
     return cell;
   }
@@ -85,17 +89,16 @@ SampleFacts facts_of(const Record& input, const PromptFormat& format, Wants want
   return FactFinder(format, built_in, wants, 0).facts_of(0, sample, context);
 }
 
-void check_length(const Prompt& prompt, const ModelConfig& model, bool beyond_window,
-                  const Notice& notice) {
-  if (prompt.context.empty() && prompt.question.empty()) throw Error("{} is empty", prompt.name);
+void check_length(const Prompt& prompt, const ModelConfig& model, const std::string& model_name,
+                  bool beyond_window, const Notice& notice) {
   const int64_t tokens = std::ssize(prompt.context) + std::ssize(prompt.question);
-  if (tokens + prompt.max_new_tokens <= model.max_positions) return;
-  const std::string excess =
-      fmt::format("{} has {} tokens and asks for {} new ones, but the model has {} positions",
-                  prompt.name, tokens, prompt.max_new_tokens, model.max_positions);
-  if (!model.rotary) throw Error("{}", excess);
-  if (!beyond_window) throw Error("{}; --beyond-window goes on regardless", excess);
-  notice("Warning: " + excess);
+  if (tokens == 0) throw Error("{} is empty", prompt.name);
+  const std::string subject = fmt::format("{}, with {} tokens and {} new ones,", prompt.name,
+                                          tokens, prompt.max_new_tokens);
+  if (const auto excess =
+          check_window(subject, tokens + prompt.max_new_tokens, model, model_name, beyond_window)) {
+    notice("Warning: " + *excess);
+  }
 }
 
 Json scores_to_json(Engine& engine, const Compression& cell, const Prompt& prompt, int budget) {
@@ -183,7 +186,7 @@ std::string trace_prompt(const TraceRequest& request, std::string_view input_tex
                 request.policy, input_name);
   }
   if (request.ignore_stop) prompt.stop_ids.clear();
-  check_length(prompt, model, request.beyond_window, notice);
+  check_length(prompt, model, source.name(), request.beyond_window, notice);
 
   const ModelWeights weights = open_model_weights(source.with_weights(), model);
   const int tokens =

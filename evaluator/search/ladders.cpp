@@ -4,6 +4,7 @@
 #include "common/lists.h"
 #include "common/text.h"
 #include "evaluator/run/preparation.h"
+#include "evaluator/store/config_json.h"
 #include "tasks/registry.h"
 
 namespace kvstress {
@@ -136,7 +137,8 @@ void add_ladders(const SearchRequest& request, const Grid& grid, const Manifest&
 
 RunConfig search_config(const SearchRequest& request) {
   if (!(request.limits.max_drop.value_or(0) > 0)) {
-    throw Error("--max-drop must be above 0, such as 0.05: no samples can show a drop of 0");
+    throw Error(
+        "`search` needs a --max-drop above 0, such as 0.05: no samples can show a drop of 0");
   }
   RunConfig config = request.config;
   if (!config.endpoints.empty())
@@ -150,9 +152,9 @@ RunConfig search_config(const SearchRequest& request) {
 
   Grid grid = config.grids[0];
   if (request.over == SearchAxis::kBudget) {
-    if (!holds(config.given, "budgets")) grid.budgets = default_budgets();
+    if (!is_chosen(config, "budgets")) grid.budgets = default_budgets();
     sort_mildest_first(grid.budgets);
-  } else if (!holds(config.given, "lengths")) {
+  } else if (!is_chosen(config, "lengths")) {
     grid.lengths = default_lengths(config.model);
   }
   const std::vector<std::string> specs = grid.tasks;

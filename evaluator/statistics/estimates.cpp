@@ -1,14 +1,13 @@
 #include "evaluator/statistics/estimates.h"
+#include "evaluator/statistics/student.h"
 
 #include <algorithm>
 #include <cmath>
-#include <limits>
 #include <numbers>
 
 namespace kvstress {
 namespace {
 
-constexpr double kInfinity = std::numeric_limits<double>::infinity();
 constexpr int kMostSamples = 10'000'000;
 
 bool is_binary(const WeightedValue& score) {
@@ -36,19 +35,6 @@ double amount_of(MetricKind kind, const WeightedValue& score) {
 struct Ratio {
   double value = 0;
   std::vector<double> residuals;
-
-  double standard_error() const {
-    double squares = 0;
-    for (const double residual : residuals) squares += residual * residual;
-    const auto n = static_cast<double>(residuals.size());
-    return std::sqrt(squares / (n - 1) / n);
-  }
-
-  Interval student_interval(double tail = kTail) const {
-    if (residuals.size() < 2) return {value, -kInfinity, kInfinity};
-    const double half = student_quantile(residuals.size() - 1, 1 - tail) * standard_error();
-    return {value, value - half, value + half};
-  }
 };
 
 Ratio ratio_of(MetricKind kind, std::span<const WeightedValue> scores) {
@@ -90,7 +76,7 @@ Interval student_difference(MetricKind kind, std::span<const ScorePair> pairs,
   const Ratio reference = ratio_of(kind, references);
   difference.value -= reference.value;
   for (size_t i = 0; i < pairs.size(); ++i) difference.residuals[i] -= reference.residuals[i];
-  const Interval interval = difference.student_interval(tail);
+  const Interval interval = student_interval(difference.value, difference.residuals, tail);
   if (kind != MetricKind::kPerplexity) return interval;
   // The interval is that of the two perplexities' ratio, stated in points of the reference's.
   const auto points = [&](double log_ratio) {
@@ -132,7 +118,8 @@ Interval estimate(MetricKind kind, std::span<const WeightedValue> scores) {
     const auto is_right = [](const WeightedValue& score) { return score.value == 1; };
     return clopper_pearson(std::count_if(scores.begin(), scores.end(), is_right), scores.size());
   }
-  Interval interval = ratio_of(kind, scores).student_interval();
+  const Ratio ratio = ratio_of(kind, scores);
+  Interval interval = student_interval(ratio.value, ratio.residuals);
   // A divergence or a code length is never negative, however widely it scatters.
   const auto is_negative = [&](const WeightedValue& score) { return amount_of(kind, score) < 0; };
   if (std::none_of(scores.begin(), scores.end(), is_negative)) {
@@ -152,7 +139,7 @@ std::optional<double> standard_error(MetricKind kind, std::span<const WeightedVa
       std::any_of(scores.begin(), scores.end(), weighs_otherwise)) {
     return std::nullopt;
   }
-  return ratio_of(kind, scores).standard_error();
+  return standard_error_of(ratio_of(kind, scores).residuals);
 }
 
 Change change_of(const MetricDescription& metric, const ScorePair& pair) {

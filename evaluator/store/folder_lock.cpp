@@ -29,15 +29,17 @@ bool make_folder(const fs::path& folder) {
 
 }  // namespace
 
+void require_writable(const fs::path& out, const fs::path& inner) {
+  fs::path existing = fs::absolute(out) / inner;
+  std::error_code error;
+  while (!fs::exists(existing, error)) existing = existing.parent_path();
+  if (access((existing / ".").c_str(), W_OK) != 0) refuse_unwritable(out.string());
+}
+
 FolderLock::FolderLock(const fs::path& folder) : file_(folder / ".lock") {
   do {
     made_folder_ = make_folder(folder);
   } while (!acquire());
-}
-
-void FolderLock::check_writable(const fs::path& folder) {
-  make_folder(folder);
-  if (access(folder.c_str(), W_OK) != 0) refuse_unwritable(folder.string());
 }
 
 // False if the previous holder removed the file between our opening and locking it.

@@ -5,6 +5,10 @@
 
 namespace kvstress {
 
+// Throws unless files could be put in `out`, or in its subfolder `inner`. It makes nothing, so that
+// a command that is refused later leaves nothing behind.
+void require_writable(const std::filesystem::path& out, const std::filesystem::path& inner = {});
+
 // The system releases the lock when its holder dies, so a killed run needs no cleaning up.
 class FolderLock {
  public:
@@ -14,9 +18,6 @@ class FolderLock {
   ~FolderLock();
   FolderLock(const FolderLock&) = delete;
   FolderLock& operator=(const FolderLock&) = delete;
-
-  // Makes the folder if need be, and throws if runs cannot be made in it.
-  static void check_writable(const std::filesystem::path& folder);
 
  private:
   bool acquire();

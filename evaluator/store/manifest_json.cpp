@@ -1,4 +1,4 @@
-// Config files, and the `config`, `model` and `environment` of report.json.
+// The `config`, `model` and `environment` of report.json.
 #include <algorithm>
 #include <climits>
 
@@ -7,19 +7,13 @@
 #include "common/lists.h"
 #include "common/setting.h"
 #include "common/text.h"
+#include "evaluator/store/config_json.h"
 #include "evaluator/store/manifest.h"
-#include "evaluator/store/settings_file.h"
-#include "evaluator/store/stored_paths.h"
-#include "evaluator/store/sweep_size.h"
+#include "reports/json_values.h"
 #include "reports/run_files.h"
 
 namespace kvstress {
 namespace {
-
-template <typename Value>
-Json or_null(const std::optional<Value>& value) {
-  return value ? Json(*value) : Json();
-}
 
 template <typename Value>
 std::optional<Value> optional_at(const Json& object, const char* key) {
@@ -31,67 +25,6 @@ std::optional<Value> optional_at(const Json& object, const char* key) {
 int whole_of(const Json& value, const char* key, int max, std::string_view source) {
   return static_cast<int>(
       parse_whole_setting(fmt::format("{}: {}", source, key), dump_json(value), 0, max));
-}
-
-void apply_settings(RunConfig& config, const Json& object, std::string_view source) {
-  // `plan` follows from the settings, and the caller reads `extensions`.
-  constexpr std::string_view kNotSettings[] = {"plan", "extensions"};
-  const auto apply = [&](const std::string& name, std::span<const std::string> values,
-                         const std::string& what, bool is_null) {
-    if (!is_null || !holds(setting_names(), name)) apply_setting(config, name, values, what);
-  };
-  for_each_setting(object, source, apply, kNotSettings);
-}
-
-RunConfig config_from_json(const Json& object, std::string_view source) {
-  RunConfig config;
-  apply_settings(config, object, source);
-  const auto grid_of = [&](const RunConfig& part) {
-    const Grid& grid = part.grids[0];
-    const bool is_served = !config.endpoints.empty() && !holds(part.given, "policies");
-    return is_served ? Grid{grid.tasks, grid.lengths, {}, {}, {}, grid.samples} : grid;
-  };
-  config.grids[0] = grid_of(config);
-  for (const Json& extension : object.value("extensions", Json::array())) {
-    RunConfig extended;
-    apply_settings(extended, extension, source);
-    config.grids.push_back(grid_of(extended));
-    if (config.grids.size() > kMaxGrids) {
-      throw Error("{} has more than the limit of {} extensions", source, kMaxGrids - 1);
-    }
-  }
-  return config;
-}
-
-void write_grid(Json& object, const Grid& grid) {
-  object["tasks"] = grid.tasks;
-  object["lengths"] = grid.lengths;
-  if (!grid.policies.empty()) {
-    object["policies"] = grid.policies;
-    object["budgets"] = grid.budgets;
-    for (const Regime regime : grid.regimes) object["regimes"].push_back(to_string(regime));
-  }
-  object["samples"] = or_null(grid.samples);
-}
-
-Json config_to_json(const RunConfig& config) {
-  Json object = Json::object();
-  if (config.grids.empty()) return object;
-  object["model"] = config.model;
-  write_grid(object, config.grids[0]);
-  for (size_t i = 1; i < config.grids.size(); ++i) {
-    write_grid(object["extensions"][i - 1], config.grids[i]);
-  }
-  for (const Endpoint& endpoint : config.endpoints) object["endpoint"].push_back(endpoint.text());
-  object["seed"] = config.seed;
-  object["filler"] = config.filler;
-  object["data_dir"] = config.data_dir ? Json(config.data_dir->string()) : Json();
-  object["fewshot"] = or_null(config.fewshot);
-  object["chat"] = config.chat;
-  object["thinking"] = config.thinking;
-  object["beyond_window"] = config.beyond_window;
-  object["shard"] = config.shard.is_whole() ? Json() : Json(config.shard.text());
-  return object;
 }
 
 Json plan_to_json(const std::vector<PlannedSet>& plan) {
@@ -201,22 +134,6 @@ std::vector<ShownSetting> shown_settings(const Manifest& manifest) {
 }
 
 }  // namespace
-
-RunConfig read_run_config(const std::filesystem::path& path) {
-  std::error_code error;
-  const auto file = std::filesystem::is_directory(path, error) ? path / kReportFile : path;
-  const Json json = read_json_file(file);
-  const bool is_report = json.contains("config") && json.contains("cells");
-  const Json& object = is_report ? json["config"] : json;
-  if (object.contains("plan") && !object.contains("tasks")) {
-    throw Error("{} is the report of scored predictions, which `run` cannot repeat", file.string());
-  }
-  RunConfig config = config_from_json(object, file.string());
-  if (is_report) locate_stored_paths(config, file);
-  // A report lists every setting, asked for or not. So its samples can be put to servers.
-  if (is_report && config.endpoints.empty()) config.given.clear();
-  return config;
-}
 
 Report to_report(const Manifest& manifest) {
   Json config = config_to_json(manifest.config);

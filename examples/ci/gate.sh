@@ -29,8 +29,7 @@ case "${1:-}" in
     run_sweep
     status=0
     "$kvstress" gate "$results/run" --baseline "$here/baseline" --config "$here/gate.json" \
-      --json "$results/gate.json" --junit "$results/junit.xml" --markdown "$results/gate.md" ||
-      status=$?
+      --out "$results" || status=$?
     # Other prompts or an idle budget are not bad luck, and must never be waved through.
     if [ "$status" -eq 3 ] && ! grep -q '"lacks_only_samples": true' "$results/gate.json"; then
       status=2

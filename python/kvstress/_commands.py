@@ -122,7 +122,7 @@ def gate(
     **flags: Setting,
 ) -> GateResult:
     """Judges a run. A gate that fails is a result, and not an exception."""
-    settings = {"max_drop": max_drop, "baseline": baseline, "observed": observed, "json": "-"}
+    settings = {"max_drop": max_drop, "baseline": baseline, "observed": observed, "json": True}
     found = json.loads(call("gate", flags | settings, run, notice=print_notice))
     return GateResult(**{key: found[key] for key in GateResult.__dataclass_fields__})
 

@@ -12,7 +12,9 @@ def _document(command: str, settings: Mapping[str, Setting], notice: Notice) -> 
     return found
 
 
-def search(*, max_drop: float, notice: Notice = print_notice, **flags: Setting) -> Record:
+def search(
+    *, max_drop: float | None = None, notice: Notice = print_notice, **flags: Setting
+) -> Record:
     """Finds the smallest safe budget or longest safe context. "Undecided" is not an exception."""
     return _document("search", {"max_drop": max_drop, **flags}, notice)
 

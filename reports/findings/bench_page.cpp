@@ -80,7 +80,7 @@ TableRow serving_row(const Timed& own, std::span<const Timed> all) {
 
 // `all` are of one length, in the order of their regimes.
 Table serving_table(std::span<const Timed> all) {
-  Table table{.title = fmt::format("Length {}", *all[0].key.length), .columns = {{{"method"}}}};
+  Table table{.title = fmt::format("Length {}", *all[0].key.length), .columns = {{{"policy"}}}};
   for (const char* head :
        {"batch", "first token (s)", "step (ms)", "tokens/s", "overhead", "peak"}) {
     table.columns.push_back({{head}, ColumnLayout::kNumber});

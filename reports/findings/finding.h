@@ -3,6 +3,7 @@
 #pragma once
 
 #include <filesystem>
+#include <optional>
 #include <span>
 #include <string>
 #include <string_view>
@@ -31,15 +32,28 @@ struct FindingKind {
 std::vector<FindingKind> all_finding_kinds();
 FindingPage draw_finding(const StoredFinding& finding);
 
+// A finding that is drawn when its page is first wanted, and once, however many formats show it.
+class ShownFinding {
+ public:
+  explicit ShownFinding(StoredFinding stored) : stored_(std::move(stored)) {}
+
+  const std::string& json() const { return stored_.json; }
+  const FindingPage& page() const;
+
+ private:
+  StoredFinding stored_;
+  mutable std::optional<FindingPage> page_;
+};
+
 std::vector<std::string> finding_format_names();
 // Of `options`, only `standalone` has a meaning here.
-std::string write_findings(std::span<const StoredFinding> findings, std::string_view format,
+std::string write_findings(std::span<const ShownFinding> findings, std::string_view format,
                            const ReportOptions& options = {});
 
 // Writes FOLDER/findings/NAME.json and NAME.svg, and returns the first. Any `name` will do: it is
 // made fit for a file's name, and different names stay different.
 std::filesystem::path store_finding(const std::filesystem::path& folder, std::string_view name,
-                                    const StoredFinding& finding);
+                                    const ShownFinding& finding);
 // From a finding's file, a folder that holds findings/, or findings/ itself, in order of name.
 // Anything else has none.
 std::vector<StoredFinding> read_findings(const std::filesystem::path& path);

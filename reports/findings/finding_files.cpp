@@ -38,14 +38,13 @@ StoredFinding read_finding(const fs::path& file) {
 
 }  // namespace
 
-fs::path store_finding(const fs::path& folder, std::string_view name,
-                       const StoredFinding& finding) {
+fs::path store_finding(const fs::path& folder, std::string_view name, const ShownFinding& finding) {
   const fs::path place = folder / kFindingsFolder;
   std::error_code error;
   fs::create_directories(place, error);
   if (error) throw Error("cannot make the folder {}: {}", place.string(), error.message());
   const std::string stem = file_stem(name);
-  write_file_atomically(place / (stem + ".json"), finding.json);
+  write_file_atomically(place / (stem + ".json"), finding.json());
   write_file_atomically(place / (stem + ".svg"), write_findings({&finding, 1}, "svg"));
   return place / (stem + ".json");
 }

@@ -11,13 +11,13 @@
 namespace kvstress {
 namespace {
 
-using Findings = std::span<const StoredFinding>;
+using Findings = std::span<const ShownFinding>;
 
 template <typename Typeset>
 std::string each_page(Findings findings, const Typeset& typeset) {
   std::string text;
-  for (const StoredFinding& finding : findings) {
-    text += (text.empty() ? "" : "\n") + typeset(draw_finding(finding));
+  for (const ShownFinding& finding : findings) {
+    text += (text.empty() ? "" : "\n") + typeset(finding.page());
   }
   return text;
 }
@@ -30,9 +30,9 @@ std::string as_table(Findings findings, const ReportOptions& /*options*/) {
 }
 
 std::string as_json(Findings findings, const ReportOptions& /*options*/) {
-  if (findings.size() == 1) return findings[0].json;
+  if (findings.size() == 1) return findings[0].json();
   std::vector<std::string> documents;
-  for (const StoredFinding& finding : findings) documents.emplace_back(trim(finding.json));
+  for (const ShownFinding& finding : findings) documents.emplace_back(trim(finding.json()));
   return "[\n" + join(documents, ",\n") + "\n]\n";
 }
 
@@ -50,15 +50,15 @@ std::string as_latex(Findings findings, const ReportOptions& options) {
 
 std::string as_svg(Findings findings, const ReportOptions& /*options*/) {
   std::vector<Figure> figures;
-  for (const StoredFinding& finding : findings) {
-    for (Figure& figure : draw_finding(finding).figures) figures.push_back(std::move(figure));
+  for (const ShownFinding& finding : findings) {
+    for (const Figure& figure : finding.page().figures) figures.push_back(figure);
   }
   return svg_file(figures, svg_columns(figures));
 }
 
 std::string as_html(Findings findings, const ReportOptions& /*options*/) {
-  const std::array parts = {PagePart{"findings", "Findings", findings_html(findings)}};
-  return html_page(draw_finding(findings[0]).section.title, parts);
+  const std::array parts = {PagePart{"findings", "Findings", each_page(findings, finding_html)}};
+  return html_page(findings[0].page().section.title, parts);
 }
 
 struct FindingFormat {

@@ -40,4 +40,9 @@ FindingPage draw_finding(const StoredFinding& finding) {
   document["kind"].refuse("should be one of: " + join(names, ", "));
 }
 
+const FindingPage& ShownFinding::page() const {
+  if (!page_) page_ = draw_finding(stored_);
+  return *page_;
+}
+
 }  // namespace kvstress

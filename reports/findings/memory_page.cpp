@@ -39,7 +39,7 @@ std::string method(const JsonField& cache) {
 // A row for each cache, under a heading for each length and batch.
 template <typename Entries>
 void add_rows(Table& table, const JsonField& document, const Entries& entries_of) {
-  table.columns.insert(table.columns.begin(), {TableColumn{{"cache"}}, TableColumn{{"kv"}}});
+  table.columns.insert(table.columns.begin(), {TableColumn{{"policy"}}, TableColumn{{"kv"}}});
   std::string previous;
   for (const JsonField& cache : document["caches"].items()) {
     const std::string heading =

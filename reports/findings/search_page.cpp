@@ -2,6 +2,8 @@
 
 #include <fmt/core.h>
 
+#include <cmath>
+
 #include "common/text.h"
 #include "reports/json_values.h"
 #include "reports/wording.h"
@@ -42,6 +44,13 @@ ShownSearch read_search(const JsonField& document, const JsonField& json) {
   return search;
 }
 
+// One sample of an unbounded metric has no interval.
+TableEntry drop_entry(const std::optional<Interval>& drop, MetricKind kind) {
+  if (!drop) return {};
+  const bool has_interval = std::isfinite(drop->low) && std::isfinite(drop->high);
+  return {show_number(drop->value, kind), has_interval ? show_interval(*drop, kind) : ""};
+}
+
 // Why the claim does not reach this rung, which is the first past it.
 std::string why_not(const ShownSearch& search, size_t index) {
   const ShownRung& rung = search.rungs[index];
@@ -58,11 +67,11 @@ std::string why_not(const ShownSearch& search, size_t index) {
   }
   if (!rung.drop || !rung.obstacle.empty()) return fmt::format("At {}, {}.", label, rung.obstacle);
   const bool is_past = rung.drop->low > search.max_drop;
-  return fmt::format("{} {}: its drop was {}{} {}, with n = {}.{}", label,
+  const TableEntry drop = drop_entry(rung.drop, search.metric.kind);
+  return fmt::format("{} {}: its drop was {}{}{}, with n = {}.{}", label,
                      is_past ? "is past the limit" : "could not be shown to be within the limit",
-                     show_number(rung.drop->value, search.metric.kind),
-                     search.metric.is_bounded() ? " points" : "",
-                     show_interval(*rung.drop, search.metric.kind), rung.n,
+                     drop.text, search.metric.is_bounded() ? " points" : "",
+                     drop.detail.empty() ? "" : " " + drop.detail, rung.n,
                      rung.drop->value < search.max_drop ? " More --samples might show it." : "");
 }
 
@@ -89,11 +98,6 @@ std::string summary(const ShownSearch& search) {
                             : search.over_length       ? "Nothing longer was tried."
                                                        : "Nothing smaller was tried.";
   return fmt::format("{}: {}. {}", search.subject(), search.verdict(), limit);
-}
-
-TableEntry drop_entry(const std::optional<Interval>& drop, MetricKind kind) {
-  if (!drop) return {};
-  return {show_number(drop->value, kind), show_interval(*drop, kind)};
 }
 
 std::string screening_words(const ShownRung& rung) {

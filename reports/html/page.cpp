@@ -3,7 +3,6 @@
 #include <fmt/core.h>
 
 #include "reports/escape.h"
-#include "reports/findings/finding.h"
 #include "reports/html/assets.h"
 
 namespace kvstress {
@@ -90,14 +89,9 @@ std::string figures_html(std::span<const Figure> figures) {
   return html + "</div>\n";
 }
 
-std::string findings_html(std::span<const StoredFinding> findings) {
-  std::string html;
-  for (const StoredFinding& finding : findings) {
-    const FindingPage page = draw_finding(finding);
-    html += section_html(page.section) + paragraph_html("quiet", page.legend) +
-            figures_html(page.figures);
-  }
-  return html;
+std::string finding_html(const FindingPage& page) {
+  return section_html(page.section) + paragraph_html("quiet", page.legend) +
+         figures_html(page.figures);
 }
 
 std::string html_page(std::string_view title, std::span<const PagePart> parts) {

@@ -5,8 +5,7 @@
 #include <string>
 #include <string_view>
 
-#include "reports/plots/canvas.h"
-#include "reports/tables/table.h"
+#include "reports/findings/finding.h"
 
 namespace kvstress {
 
@@ -19,7 +18,7 @@ struct PagePart {
 std::string paragraph_html(std::string_view style, std::string_view text);
 std::string section_html(const TableSection& section);
 std::string figures_html(std::span<const Figure> figures);
-std::string findings_html(std::span<const StoredFinding> findings);
+std::string finding_html(const FindingPage& page);
 std::string html_page(std::string_view title, std::span<const PagePart> parts);
 
 }  // namespace kvstress

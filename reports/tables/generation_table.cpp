@@ -35,7 +35,7 @@ TableRow row_of(const Cell& cell, const CellGeneration& generation) {
 
 Table empty_table(const Report& report, const CellKey& key) {
   return {.title = show_task(report.task(key.task), key.length) + ": how generation changed",
-          .columns = {{{"method"}},
+          .columns = {{{"policy"}},
                       {{"n"}, ColumnLayout::kNumber},
                       {{"tokens"}, ColumnLayout::kNumber},
                       {{"vs full", "[95% CI]"}, ColumnLayout::kNumber},

@@ -26,7 +26,7 @@ TableRow row_of(const Cell& cell, const CellSurvival& survival, const CellFailur
 
 std::optional<Table> needle_table(const Report& report) {
   Table table{.title = "Needle survival (%), and the failed samples by what became of the needle",
-              .columns = {{{"method"}},
+              .columns = {{{"policy"}},
                           {{.text = "survival", .marks = "a"}, ColumnLayout::kNumber},
                           {{"if right"}, ColumnLayout::kNumber},
                           {{"if lost"}, ColumnLayout::kNumber},

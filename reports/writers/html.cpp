@@ -32,7 +32,9 @@ std::string plots_html(std::span<const StoredRun> runs, const ReportOptions& opt
 
 std::string write_html(std::span<const StoredRun> runs, const ReportOptions& options) {
   std::string findings;
-  for (const StoredRun& run : runs) findings += findings_html(run.findings);
+  for (const StoredRun& run : runs) {
+    for (const StoredFinding& one : run.findings) findings += finding_html(draw_finding(one));
+  }
   const std::array parts = {
       PagePart{"tables", "Tables", tables_html(runs, options)},
       PagePart{"plots", "Plots", plots_html(runs, options)},

@@ -19,6 +19,10 @@ def test_memory_and_analyze_return_the_commands_documents():
     printed = command("analyze --model tiny --lengths 32 --samples 2 --json", PLAIN)
     assert analysed["results"] == json.loads(printed.stdout)["results"]
 
+    told: list[str] = []
+    kvstress.analyze(model="tiny", lengths=32, samples=1, name="unused", notice=told.append)
+    assert any("--name has no effect" in text for text in told)
+
     with pytest.raises(kvstress.Error, match="--batch"):
         kvstress.memory(model="tiny", batch=0)
 

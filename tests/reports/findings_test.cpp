@@ -20,7 +20,7 @@ std::string show(const std::vector<std::string>& paths, std::string_view format 
 }
 
 TEST_CASE("any name gives a finding a file of its own, inside the folder") {
-  const StoredFinding finding = read_findings(fixture(kStoredRun)).back();
+  const ShownFinding finding(read_findings(fixture(kStoredRun)).back());
   const TempDir dir;
   std::set<std::string> names = {"", "..", "../up", "a", "A", std::string(400, 'x'), "é/€"};
   Rng rng(1);
@@ -34,7 +34,7 @@ TEST_CASE("any name gives a finding a file of its own, inside the folder") {
   }
   const std::vector<StoredFinding> found = read_findings(dir.path());
   CHECK(found.size() == names.size());
-  for (const StoredFinding& one : found) CHECK(one.json == finding.json);
+  for (const StoredFinding& one : found) CHECK(one.json == finding.json());
 }
 
 TEST_CASE("report takes findings or runs, and names what is wrong with either") {
@@ -46,6 +46,7 @@ TEST_CASE("report takes findings or runs, and names what is wrong with either") 
   CHECK(contains(error_of([&] { show({findings, "nowhere"}); }), "there is no run at nowhere"));
   CHECK(contains(error_of([&] { show({findings}, "csv"); }), "its formats are: table, json"));
   CHECK(contains(error_of([&] { show({findings}, "table", {.by_memory = true}); }), "not a run"));
+  CHECK(contains(error_of([&] { show({run}, "lm-eval", {.metrics = {"all"}}); }), "--metric"));
 
   const TempDir dir;
   const std::string later = dir.write("a.json", R"({"kind": "memory", "schema_version": 99})");

@@ -42,6 +42,13 @@ TEST_CASE("analyze: all analyses print, obey the schema, and are stored and repe
   CHECK(work.succeed("analyze --config study/findings/all.json --threads 3 --json") == stored);
 }
 
+TEST_CASE("analyze: a stored analysis may spell its ids as list_ids") {
+  const Workspace work;
+  work.write("old.json", R"({"kind": "analysis",
+                             "config": {"models": ["tiny"], "lengths": [16], "list_ids": true}})");
+  CHECK(finding_of(work, "analyze --config old.json")["results"][0].contains("passage_ids"));
+}
+
 TEST_CASE("analyze: a name with capitals stays readable, and apart from its lower case") {
   const Workspace work;
   const std::string command = "analyze --model tiny --lengths 16 --samples 1 --out study --name ";
@@ -107,7 +114,7 @@ TEST_CASE("analyze: passages are disjoint pieces of the text, whatever its size"
         parse_json(work.succeed("tokenize --model tiny", {counting_text(words)}), "ids")
             .get<std::vector<int>>();
     const std::string command =
-        "analyze --model tiny --text text.txt --analyses mlp --list-ids --lengths 40";
+        "analyze --model tiny --text text.txt --analyses mlp --ids --lengths 40";
     const auto starts = [&](const std::string& flags) {
       const Json passages = finding_of(work, command + flags)["results"][0]["passage_ids"];
       std::vector<ptrdiff_t> found;

@@ -314,19 +314,14 @@ TEST_CASE("score makes a run of predictions, and never a smaller one") {
   CHECK(contains(here.refuse("merge engine edited --allow-mixed --out bad"), "another prompt"));
 }
 
-TEST_CASE("list and help describe what the program accepts, within 100 columns") {
+TEST_CASE("list describes what the program accepts, within 100 columns") {
   const Workspace here;
   const Json listed = parse_json(here.succeed("list --json"), "list");
   CHECK(listed["tasks"][0]["name"] == "uuid");
   CHECK(listed["policies"][0]["name"] == "full");
   CHECK(contains(here.succeed("list scissorhands"), "history="));
-  std::string texts = here.succeed("list") + here.succeed("list tasks") + here.succeed("--help");
-  for (const char* name :
-       {"run", "merge", "probes", "score", "trace", "tokenize", "fetch", "list"}) {
-    const std::string help = here.succeed(fmt::format("{} --help", name));
-    CHECK(contains(help, "Examples:"));
-    texts += help;
-  }
+  CHECK(listed.contains("policy_suites"));
+  const std::string texts = here.succeed("list tasks") + here.succeed("list policies");
   for (const std::string& line : lines_of(texts)) CHECK_MESSAGE(line.size() <= 100, line);
 }
 

@@ -65,10 +65,16 @@ TEST_CASE("the gate's exit code is its verdict") {
   CHECK(workspace.run("gate bad --baseline good --max-drop 0.05").code == 1);
   CHECK(contains(workspace.refuse("gate good"), "--max-drop"));
 
-  const Exit failed = workspace.run("gate bad --max-drop 0.05 --junit out/a.xml --json -");
+  const Exit failed = workspace.run("gate bad --max-drop 0.05 --junit out/a.xml --json --out all");
   CHECK(failed.code == 1);
   CHECK(parse_json(failed.out, "output")["verdict"] == "fail");
   CHECK(contains(workspace.read("out/a.xml"), "<failure"));
+  CHECK(workspace.read("all/gate.json") == failed.out);
+  CHECK(workspace.read("all/junit.xml") == workspace.read("out/a.xml"));
+  CHECK(workspace.read("all/gate.txt") == workspace.run("gate bad --max-drop 0.05").out);
+  CHECK(workspace.read("all/gate.md").starts_with("### kvstress gate FAIL"));
+  CHECK(workspace.read("all/gate.md") ==
+        workspace.run("gate bad --max-drop 0.05 --format markdown").out);
 
   workspace.write("rules.json", "\xEF\xBB\xBF{\"max_drop\": 0.5}\r\n");
   CHECK(workspace.run("gate bad --config rules.json").code == 0);

@@ -105,6 +105,11 @@ TEST_CASE("search: over lengths it reaches an answer, and warns if its samples w
   CHECK(found["searches"][0]["rungs"][2]["screening"] == "not_cleared");
   CHECK(first.find("may have been seen") == std::string::npos);
   CHECK(space.succeed(command + "32") == first);
+
+  // A length that is given up after one sample has no interval to show.
+  REQUIRE(found["searches"][0]["rungs"][2]["n"] == 1);
+  CHECK(space.succeed("report s/findings").find("inf") == std::string::npos);
+
   CHECK(contains(space.succeed(command + "40"), "may have been seen"));
 }
 

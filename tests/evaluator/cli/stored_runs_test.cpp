@@ -82,7 +82,7 @@ TEST_CASE("stored runs are reported in every format, with their findings") {
 
 TEST_CASE("stored runs get the verdicts that they got") {
   for_each_version([](const Workspace& here) {
-    const Exit exit = here.run("gate whole --max-drop 0.3 --json -");
+    const Exit exit = here.run("gate whole --max-drop 0.3 --json");
     check_kept(json_in(here, "gate.json"), parse_json(exit.out, "gate's output"), "gate");
     here.succeed("gate whole --baseline whole --max-drop 0 --observed");
   });

@@ -278,7 +278,7 @@ TEST_CASE("rules that cannot be meant are refused") {
   CHECK(contains(error(R"({"floor": 80})"), "lies in 0..1"));
   CHECK(contains(error(R"({"max_drop": -1})"), "should not be negative"));
   CHECK(contains(error(R"({"max_drop": 0.1, "MAX_DROP": 0.2})"), "given twice"));
-  CHECK(contains(error(R"({"max_peak_bytes": "4 MB"})"), "KiB, MiB or GiB"));
+  CHECK(contains(error(R"({"max_peak_bytes": "4 pages"})"), "a size with a unit"));
   CHECK(contains(error(R"({"max_drop": 0, "metric": "f1"})"), "are: contains, exact_match"));
   CHECK(contains(error("[]"), "should be an object"));
   CHECK(contains(error(R"({"floor": null})"), "floor should be a number, not null"));

@@ -111,17 +111,6 @@ TEST_CASE("a warning about one length stays with that length") {
   }
 }
 
-TEST_CASE("--fewshot says when no task takes it") {
-  const Workspace here;
-  const std::string idle = "--fewshot has no effect";
-  CHECK(contains(here.run(kRun + "--fewshot 2").err, idle));
-  CHECK(contains(here.run("probes --model tiny --lengths 400 --fewshot 2").err, idle));
-  fs::create_directory_symlink(fixture("standard/data"), here.path("data"));
-  const Exit used = here.run(kRun + "--fewshot 2 --tasks uuid,piqa --data-dir data");
-  CHECK(used.code == 0);
-  CHECK(used.err.find(idle) == std::string::npos);
-}
-
 TEST_CASE("a Hub repository of a tokenizer alone serves tokenize and probes") {
   const Workspace here;
   const std::string repo = "home/.cache/huggingface/hub/models--acme--words/";

@@ -9,8 +9,8 @@ namespace {
 
 bool run(const Files& files) {
   static const std::vector<std::string> formats = finding_format_names();
-  const StoredFinding finding{"finding.json", content_of(files, "finding.json")};
-  const std::string& format = formats[finding.json.size() % formats.size()];
+  const ShownFinding finding(StoredFinding{"finding.json", content_of(files, "finding.json")});
+  const std::string& format = formats[finding.json().size() % formats.size()];
   return accepts([&] {
     const std::string text = write_findings({&finding, 1}, format);
     if (format != "json") check_shown_text(text, format);

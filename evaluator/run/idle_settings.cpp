@@ -1,0 +1,100 @@
+#include "evaluator/run/idle_settings.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+
+#include "common/lists.h"
+#include "common/options.h"
+#include "engine/policies/policy.h"
+#include "evaluator/run/model.h"
+
+namespace kvstress {
+namespace {
+
+void notice_if_given(const RunConfig& config, std::string_view flag, std::string_view reason,
+                     const Notice& notice) {
+  if (holds(config.given, flag)) notice(fmt::format("--{} has no effect: {}", flag, reason));
+}
+
+bool has_thinking_mode(const RunConfig& config, const PromptFormat& thinking, ModelSource& source) {
+  const PromptFormat plain(thinking.tokenizer(), source.with_tokenizer(),
+                           {.mode = parse_chat_mode(config.chat)});
+  const PromptText prompt{.context = "Context.", .question = " Question?"};
+  return thinking.render(prompt) != plain.render(prompt);
+}
+
+bool all_tasks_have_own_samples(const RunConfig& config) {
+  return std::ranges::all_of(config.grids, [](const Grid& grid) {
+    return std::ranges::all_of(grid.tasks, [](const std::string& spec) {
+      return Options("task", spec).given("samples").has_value();
+    });
+  });
+}
+
+void notice_idle_keys(const Policy& policy, const Grid& grid, const Notice& notice) {
+  const Options typed("policy", policy.spec());
+  const auto tell = [&](std::string_view key, std::string_view reason) {
+    if (!typed.given(key)) return;
+    notice(fmt::format("{} has no effect in {}: {}", key, policy.spec(), reason));
+  };
+  if (!policy.evicts()) {
+    for (const char* key : {"sinks", "recent", "drop", "positions"}) tell(key, "it evicts nothing");
+  } else if (!holds(grid.regimes, Regime::kStreaming)) {
+    tell("drop", "it applies only in streaming");
+  }
+}
+
+}  // namespace
+
+void notice_idle_sample_settings(const RunConfig& config, const Workload& workload,
+                                 ModelSource& source, bool policy_reads_filler,
+                                 const Notice& notice) {
+  const std::vector<TaskDescription> tasks = workload.descriptions();
+  const auto tell = [&](std::string_view flag, std::string_view reason) {
+    notice_if_given(config, flag, reason, notice);
+  };
+  const auto has_length = [](const WorkSet& set) { return set.length.has_value(); };
+  const auto takes_shots = [&](const auto& task) { return task.fewshot == config.fewshot; };
+  const auto takes_filler = [&](const auto& task) {
+    return task.data_source == workload.filler().name();
+  };
+  const auto is_made_up = [](const auto& task) { return is_probe(task.name); };
+
+  if (std::ranges::none_of(workload.sets(), has_length)) {
+    tell("lengths", "the items of these tasks have lengths of their own");
+  }
+  if (all_tasks_have_own_samples(config)) tell("samples", "each task has a number of its own");
+  if (config.fewshot > 0 && std::ranges::none_of(tasks, takes_shots)) {
+    tell("fewshot", "these tasks take no examples, or have a number of their own");
+  }
+  if (config.filler != FillerSource::kBuiltIn && !policy_reads_filler &&
+      std::ranges::none_of(tasks, takes_filler)) {
+    tell("filler", "none of these tasks reads it; a probe does with haystack=filler");
+  }
+  if (config.data_dir && !config.filler.starts_with(config.data_dir->string()) &&
+      std::ranges::all_of(tasks, is_made_up)) {
+    tell("data-dir", "these tasks read no data");
+  }
+  if (config.thinking && !has_thinking_mode(config, workload.format(), source)) {
+    tell("thinking", workload.format().is_chat() ? "the model's chat template has no such mode"
+                                                 : "no chat template is used");
+  }
+}
+
+void notice_idle_cell_settings(const RunConfig& config, const Notice& notice) {
+  bool evicts = false;
+  for (const Grid& grid : config.grids) {
+    for (const std::string& spec : grid.policies) {
+      const Policy policy(spec);
+      evicts |= policy.evicts();
+      if (holds(config.given, "policies")) notice_idle_keys(policy, grid, notice);
+    }
+  }
+  if (evicts) return;
+  for (const char* flag : {"budgets", "regimes"}) {
+    notice_if_given(config, flag, "none of these policies evicts", notice);
+  }
+}
+
+}  // namespace kvstress

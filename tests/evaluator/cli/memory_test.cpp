@@ -165,6 +165,17 @@ TEST_CASE("memory: the largest batch fits, and the next does not") {
   CHECK(sized(space, example("opt-175b"))["caches"][0]["largest_batch"] == 0);
 }
 
+TEST_CASE("memory: in streaming, every sequence of a batch holds its policy's state") {
+  const Workspace space;
+  const Json sizes =
+      sized(space, "--model tiny --lengths 500 --policies scissorhands --budgets 5x --batch 3");
+  const Json& cache = sizes["caches"][1];
+  const int64_t state = cache["sequence"]["policy_bytes"];
+  const int64_t entries = cache["sequence"]["peak_bytes"];
+  REQUIRE(state > 0);
+  CHECK(cache["total_bytes"] == sizes["weight_bytes"].get<int64_t>() + 3 * (entries + state));
+}
+
 TEST_CASE("memory: a config alone will do, and what is stored is shown again") {
   const Workspace space;
   space.write("only/config.json", space.read("tiny/config.json"));

@@ -65,6 +65,22 @@ TEST_CASE("search: its records are a run's, and its confirmation is the gate's")
     CHECK(rung["confirmation"]["drop"]["value"].get<double>() == doctest::Approx(drop));
   }
 
+  // A rung's drop is full's score minus its own, on the samples that screened it.
+  int rungs_that_differ = 0;
+  for (const Json& rung : h2o["rungs"]) {
+    double lost = 0;
+    for (const SampleRecord& record : whole.records) {
+      const bool is_own =
+          record.cell.policy == "h2o" && rung["cell"]["budget"] == record.cell.budget.value();
+      if (rung["n"] <= record.sample || !(is_own || record.cell.is_full())) continue;
+      lost += record.scores[0].value * (is_own ? -1 : 1);
+    }
+    if (lost == 0) continue;
+    ++rungs_that_differ;
+    CHECK(rung["drop"]["value"].get<double>() == doctest::Approx(lost / rung["n"].get<double>()));
+  }
+  CHECK(rungs_that_differ > 0);
+
   const std::string table = space.succeed(kSearch + "--out s");
   CHECK(contains(table, "Safe up to"));
   for (const std::string& line : lines_of(table)) CHECK(line.size() <= 100);

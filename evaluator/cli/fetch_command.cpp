@@ -18,13 +18,15 @@ int fetch(const Arguments& arguments) {
 }  // namespace
 
 Command fetch_command() {
+  std::vector<Flag> flags =
+      run_flags({"model", "tasks", "lengths", "filler", "data-dir", "fewshot", "chat", "config"}) +
+      std::vector<Flag>{{"no-weights", "", "Only what `probes` and `tokenize` need"}};
+  reword(flags, "tasks", "Tasks or suites whose data is wanted (default: none)");
   return {
       .name = "fetch",
       .summary = "Download a model and data now, for a machine that has no network later",
       .details = "It prints the model's folder.",
-      .flags = run_flags({"model", "tasks", "lengths", "filler", "data-dir", "fewshot", "chat",
-                          "config"}) +
-               std::vector<Flag>{{"no-weights", "", "Only what `probes` and `tokenize` need"}},
+      .flags = flags,
       .examples =
           {{"A model, a suite's data with the splits that shots come from, and C4 as filler",
             "kvstress fetch --model openai-community/gpt2 --tasks zero-shot --fewshot 5 "

@@ -43,6 +43,12 @@ def cached_snapshot(hub: Path, kind: str, name: str) -> Path:
     return folder / "snapshots" / COMMIT
 
 
+def write_c4(folder: Path) -> None:
+    shard = folder / "en/c4-validation.00000-of-00008.json.gz"
+    shard.parent.mkdir(parents=True)
+    shard.write_bytes(gzip.compress(json.dumps({"text": BOOK}).encode()))
+
+
 def fill_cache(hub: Path, models: list[str]) -> None:
     for model in models:
         snapshot = cached_snapshot(hub, "models", model)
@@ -51,10 +57,7 @@ def fill_cache(hub: Path, models: list[str]) -> None:
         absent.mkdir(parents=True, exist_ok=True)
         for name in ABSENT_FILES:
             (absent / name).touch()
-    c4 = cached_snapshot(hub, "datasets", "allenai/c4") / "en"
-    c4.mkdir(parents=True)
-    record = json.dumps({"text": BOOK}).encode()
-    (c4 / "c4-validation.00000-of-00008.json.gz").write_bytes(gzip.compress(record))
+    write_c4(cached_snapshot(hub, "datasets", "allenai/c4"))
 
 
 def make_workspace(home: Path, root: Path, program: Path, models: list[str]) -> Workspace:
@@ -66,6 +69,7 @@ def make_workspace(home: Path, root: Path, program: Path, models: list[str]) -> 
             shutil.copytree(root / name, folder / name)
     for data in FIXTURES.glob("*/data"):
         shutil.copytree(data, folder / "data", dirs_exist_ok=True)
+    write_c4(folder / "data/c4")
     (folder / "book.txt").write_text(BOOK)
     fill_cache(home / "huggingface/hub", models)
 

@@ -13,6 +13,7 @@ from pathlib import Path
 
 from docs_check.commands import check_commands
 from docs_check.links import broken_links, stale_mentions
+from docs_check.outputs import changed_results
 from docs_check.pages import read_manual
 from docs_check.rules import read_rules
 from docs_check.workspace import make_workspace
@@ -39,6 +40,7 @@ def main() -> int:
         with tempfile.TemporaryDirectory() as folder:
             workspace = make_workspace(Path(folder), root, options.program.resolve(), rules.models)
             faults += check_commands(pages, rules, workspace, options.verbose)
+            faults += changed_results(root, workspace.folder)
     print("\n".join(faults) or f"docs: {len(pages)} pages are sound")
     return 1 if faults else 0
 

@@ -10,6 +10,7 @@ import time
 from collections import Counter
 from collections.abc import Iterator
 
+from .outputs import missing_line
 from .pages import Page, SavedFile, Text
 from .rules import Rule, Rules
 from .workspace import Workspace
@@ -81,7 +82,8 @@ def check_command(
     how = "run as written" if command == written else "run with changes"
     expected = next((rule.status for rule in reversed(rules) if rule.status is not None), 0)
     if status == expected:
-        return how, None
+        missing = missing_line(step.excerpt, output)
+        return how, missing and f"the page shows a line that it does not print:\n    {missing}"
     tail = textwrap.indent("\n".join([f"$ {command}", *output.splitlines()[-8:]]), "    ")
     return how, f"it exited with {status}, and not with {expected}\n{tail}"
 

@@ -3,7 +3,7 @@
 import re
 import subprocess
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from markdown_it import MarkdownIt
@@ -12,12 +12,15 @@ from markdown_it.token import Token
 # Any other label, or none, could hide commands from the check.
 LANGUAGES = ("sh", "text", "json", "python", "cpp", "toml", "yaml", "mermaid")
 SAVE_AS = re.compile(r"[Ss]ave\s+(?:this|it)\s+as\s+`([^`]+)`:$")
+# What stands between these was printed by the command above it.
+OUTPUT_START, OUTPUT_END = "<!-- output -->", "<!-- end -->"
 
 
 @dataclass(frozen=True)
 class Text:
     place: str  # As PAGE:LINE.
     text: str
+    excerpt: str = ""  # Of a command: the lines of its output that the page shows.
 
 
 @dataclass(frozen=True)
@@ -89,9 +92,18 @@ def add_block(page: Page, block: Token, line: int, lead_in: str) -> None:
             page.steps.append(Text(f"{page.name}:{line + 1 + offset}", command))
 
 
+def add_excerpt(page: Page, line: int, rest: list[str]) -> None:
+    command = page.steps[-1] if page.steps else None
+    if isinstance(command, Text) and OUTPUT_END in rest:
+        page.steps[-1] = replace(command, excerpt="\n".join(rest[: rest.index(OUTPUT_END)]))
+    else:
+        page.faults.append(f"{page.name}:{line}: it needs a command above and {OUTPUT_END} below")
+
+
 def read_page(root: Path, name: str) -> Page:
     page = Page(name)
-    tokens = MarkdownIt().enable("table").parse((root / name).read_text(encoding="utf-8"))
+    source = (root / name).read_text(encoding="utf-8")
+    tokens = MarkdownIt().enable("table").parse(source)
     line, lead_in = 1, ""
     for index, token in enumerate(tokens):
         line = token.map[0] + 1 if token.map else line
@@ -103,6 +115,8 @@ def read_page(root: Path, name: str) -> Page:
         elif token.type in ("fence", "code_block"):
             add_block(page, token, line, lead_in)
             lead_in = ""
+        elif token.type == "html_block" and token.content.strip() == OUTPUT_START:
+            add_excerpt(page, line, source.splitlines()[line:])
     return page
 
 

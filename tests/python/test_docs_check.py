@@ -36,6 +36,7 @@ See `docs/guide.md`.
 kvstress report runs/a
 ```
 """
+SHOWN = "<!-- output -->\n{}\n<!-- end -->\n"
 
 
 def check(**changes: str) -> subprocess.CompletedProcess[str]:
@@ -44,6 +45,7 @@ def check(**changes: str) -> subprocess.CompletedProcess[str]:
         "README.md": README,
         "docs/guide.md": GUIDE + changes.get("guide", ""),
         "scripts/docs_check/commands.toml": RULES + changes.get("rules", ""),
+        "results/a.txt": "An earlier table",
         "main.cpp": "// See docs/guide.md.\n" + changes.get("code", ""),
     }
     if "orphan" in changes:
@@ -62,9 +64,9 @@ def sh(command: str) -> str:
 
 
 def test_a_sound_manual_passes() -> None:
-    done = check()
+    done = check(guide=sh("echo a; echo b; echo c") + SHOWN.format("a\n\nc"))
     assert done.returncode == 0, done.stdout + done.stderr
-    assert "1 not run, 2 run as written" in done.stdout
+    assert "1 not run, 3 run as written" in done.stdout
 
 
 @pytest.mark.parametrize(
@@ -81,6 +83,9 @@ def test_a_sound_manual_passes() -> None:
         ("guide", sh("echo a && touch b"), "how to check a command with touch"),
         ("guide", sh("echo a |"), "it exited with 2"),
         ("guide", "```bash\nkvstress gone\n```", "label the block"),
+        ("guide", sh("echo a; echo b") + SHOWN.format("b\na"), "does not print:\n    a"),
+        ("guide", "<!-- output -->\na", "it needs a command above"),
+        ("guide", sh("kvstress report runs/a > results/a.txt"), "results/a.txt: it is not what"),
         ("rules", '[[rule]]\nwhy = ""\ncommands = ["gone"]', "no command holds 'gone'"),
     ],
 )

@@ -2,15 +2,17 @@
 
 #include <algorithm>
 #include <numeric>
-#include <utility>
 
 #include "common/error.h"
+#include "common/lists.h"
 #include "common/resources.h"
 #include "common/rng.h"
 #include "common/text.h"
+#include "evaluator/run/cells.h"
 #include "evaluator/run/facts.h"
 #include "evaluator/run/machine.h"
 #include "evaluator/run/model.h"
+#include "evaluator/run/window.h"
 #include "evaluator/sweep/estimate.h"
 #include "evaluator/sweep/sweep.h"
 
@@ -19,47 +21,37 @@ namespace {
 
 constexpr int kQuestionTokens = 16;
 
-std::vector<Compression> cells_of(const Grid& grid,
-                                  const std::function<void(std::string_view)>& notice) {
-  std::vector<Compression> cells = {{std::make_shared<Policy>("full")}};
-  for (const std::string& spec : expand_policies(grid.policies)) {
-    const auto policy = std::make_shared<Policy>(spec);
-    if (!policy->evicts()) {
-      if (policy->kv() != cells[0].policy->kv()) cells.push_back({policy});
-      continue;
-    }
-    for (const Regime regime : grid.regimes) {
-      if (const auto reason = policy->why_not(regime)) {
-        notice(fmt::format("{} does not apply in {}: {}", spec, to_string(regime), *reason));
-        continue;
-      }
-      for (const std::string& budget : grid.budgets)
-        cells.push_back({policy, Budget(budget), regime});
-    }
+// `full` comes first.
+std::vector<Compression> cells_of(RunConfig config) {
+  resolve_policies(config);
+  const Grid& grid = config.grids.front();
+  std::vector<Compression> cells = {{std::make_shared<const Policy>(kFullPolicy)}};
+  for (const std::string& spec : grid.policies) {
+    if (spec == kFullPolicy) continue;
+    const std::vector<Compression> own =
+        compressions_of(std::make_shared<const Policy>(spec), grid);
+    cells.insert(cells.end(), own.begin(), own.end());
   }
   return cells;
 }
 
 void leave_out_inapplicable(std::vector<Compression>& cells, const ModelConfig& model,
                             const std::function<void(std::string_view)>& notice) {
-  const Policy* told = nullptr;
+  std::vector<std::string> refusals;
   std::erase_if(cells, [&](const Compression& cell) {
-    const std::optional<std::string> reason = cell.policy->why_not(model);
-    if (reason && std::exchange(told, cell.policy.get()) != cell.policy.get()) {
-      notice(fmt::format("{} does not apply: {}", cell.policy->spec(), *reason));
-    }
-    return reason.has_value();
+    const std::optional<std::string> reason = why_not(cell, model);
+    if (!reason) return false;
+    add_new(refusals, fmt::format("{} does not apply{}: {}", cell.policy->spec(),
+                                  cell.budget ? " in " + to_string(cell.regime) : "", *reason));
+    return true;
   });
+  for (const std::string& refusal : refusals) notice(refusal);
 }
 
 Prompt random_prompt(const BenchRequest& request, const ModelConfig& model, int length,
                      size_t cells) {
   const int least = request.new_tokens + kQuestionTokens + 1;
   if (length < least) throw Error("length {} is too short; the least is {}", length, least);
-  if (length > model.max_positions && !(model.rotary && request.config.beyond_window)) {
-    throw Error("length {} is beyond the model's {} positions{}", length, model.max_positions,
-                model.rotary ? "; --beyond-window goes on regardless" : "");
-  }
   Prompt prompt{.name = fmt::format("length {}", length),
                 .context = std::vector<int>(length - least + 1),
                 .question = std::vector<int>(kQuestionTokens),
@@ -120,13 +112,17 @@ BenchResult run_bench(const BenchRequest& request,
     throw Error("--sweep times one sample through all cells, so it takes no --batch or --fit");
   }
   const Grid& grid = request.config.grids.front();
-  std::vector<Compression> cells = cells_of(grid, notice);
+  std::vector<Compression> cells = cells_of(request.config);
   std::unique_ptr<Backend> backend = make_backend(request.config.execution, notice);
   for (const Compression& cell : cells) require_cache_type(*backend, *cell.policy);
   ModelSource source(request.config.model);
   const OpenModel model = open_for(request, source);
   leave_out_inapplicable(cells, model.config, notice);
   const int longest = *std::max_element(grid.lengths.begin(), grid.lengths.end());
+  const std::optional<std::string> beyond =
+      check_window(fmt::format("length {}", longest), longest, model.config, source.name(),
+                   request.config.beyond_window);
+  if (beyond) notice(*beyond);
   const MemoryPlan memory = plan_memory(request.config.execution, *backend, model.config,
                                         weight_bytes(model.weights), longest);
   const SampleFacts facts = facts_for(cells, source);

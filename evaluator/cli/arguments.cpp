@@ -4,16 +4,11 @@
 #include "common/error.h"
 #include "common/setting.h"
 #include "evaluator/cli/command.h"
-#include "evaluator/store/typed_setting.h"
 
 namespace kvstress {
 namespace {
 
 std::string dashed(std::string_view flag) { return fmt::format("--{}", flag); }
-
-int whole_number(std::string_view flag, std::string_view typed, int min, int max) {
-  return static_cast<int>(parse_whole_setting(dashed(flag), typed, min, max));
-}
 
 }  // namespace
 
@@ -42,23 +37,7 @@ std::vector<std::string> Arguments::list(std::string_view flag) const {
 
 std::optional<int> Arguments::integer(std::string_view flag, int min, int max) const {
   if (!has(flag)) return std::nullopt;
-  return whole_number(flag, required(flag), min, max);
-}
-
-std::vector<int> Arguments::integers(std::string_view flag, int min, int max) const {
-  std::vector<int> values;
-  for (const std::string& item : list(flag)) values.push_back(whole_number(flag, item, min, max));
-  return values;
-}
-
-std::optional<double> Arguments::real(std::string_view flag, double min, double max) const {
-  if (!has(flag)) return std::nullopt;
-  return TypedSetting{all(flag), dashed(flag)}.real(min, max);
-}
-
-std::optional<int64_t> Arguments::bytes(std::string_view flag) const {
-  if (!has(flag)) return std::nullopt;
-  return parse_size_setting(dashed(flag), required(flag));
+  return static_cast<int>(parse_whole_setting(dashed(flag), required(flag), min, max));
 }
 
 std::optional<std::string> Arguments::choice(std::string_view flag,

@@ -7,16 +7,38 @@
 namespace kvstress {
 namespace {
 
+constexpr int kLargestBatch = 1 << 20;
+constexpr int kMostRepeats = 1000;
+
+std::vector<Flag> own_flags() {
+  return {
+      {"batch", "N,..", "Sequences that decode together (default: 1)", Repeat::kMany},
+      {"fit", "SIZE", "Also time the largest batch whose weights and caches fit this, such as 2G"},
+      {"max-new-tokens", "N", "The part of the length that is generated (default: 32)"},
+      {"repeats", "N",
+       "Give the median of this many timings; from 6, with its interval (default: 1)"},
+      {"sweep", "", "Time all the cells together for one sample, as `run` does them"},
+      {"random-weights", "", "Need only the model's config"},
+  };
+}
+
+BenchRequest read_request(const Arguments& arguments) {
+  BenchRequest request;
+  const auto apply = [&](std::string_view name, const TypedSetting& typed) {
+    if (name == "batch") request.batches = typed.wholes(1, kLargestBatch);
+    if (name == "fit") request.fit_bytes = typed.bytes();
+    if (name == "max-new-tokens") request.new_tokens = typed.whole(2, kMaxLength);
+    if (name == "repeats") request.repeats = typed.whole(1, kMostRepeats);
+    if (name == "sweep") request.as_sweep = typed.is_on();
+    if (name == "random-weights") request.random_weights = typed.is_on();
+  };
+  request.config = read_run_flags(arguments, {names_of(own_flags()), apply});
+  return request;
+}
+
 int bench(const Arguments& arguments) {
   const FindingOutput output(arguments);
-  BenchRequest request{.config = read_run_flags(arguments),
-                       .random_weights = arguments.has("random-weights"),
-                       .fit_bytes = arguments.bytes("fit"),
-                       .as_sweep = arguments.has("sweep")};
-  request.new_tokens =
-      arguments.integer("max-new-tokens", 2, kMaxLength).value_or(request.new_tokens);
-  request.repeats = arguments.integer("repeats", 1, 1000).value_or(request.repeats);
-  if (arguments.has("batch")) request.batches = arguments.integers("batch", 1, 1 << 20);
+  const BenchRequest request = read_request(arguments);
   const Json finding = bench_to_json(run_bench(request, print_notice));
   output.show(finding, bench_name(finding), request.config.execution.out);
   return kExitDone;
@@ -25,16 +47,8 @@ int bench(const Arguments& arguments) {
 }  // namespace
 
 Command bench_command() {
-  const std::vector<Flag> own = {
-      {"batch", "N,..", "Sequences that decode together (default: 1)", Repeat::kMany},
-      {"fit", "SIZE", "Also time the largest batch whose weights and caches fit this, such as 2G"},
-      {"max-new-tokens", "N", "The part of the length that is generated (default: 32)"},
-      {"repeats", "N",
-       "Give the median of this many timings; from 6, with its interval (default: 1)"},
-      {"sweep", "", "Time all the cells together for one sample, as `run` does them"},
-      {"random-weights", "", "Need only the model's config"},
-      {"out", "DIR", "Also store the JSON and its picture under DIR/findings; DIR may be a run"},
-  };
+  const Flag out{"out", "DIR",
+                 "Also store the JSON and its picture under DIR/findings; DIR may be a run"};
   return {
       .name = "bench",
       .summary = "Measure whether compression makes serving faster",
@@ -42,7 +56,8 @@ Command bench_command() {
           "Gives the time to the first token, decode latency, throughput, policy overhead and peak "
           "memory of each cell. Prompts are random tokens, and replies never stop early.",
       .flags = run_flags({"model", "policies", "budgets", "regimes", "lengths", "beyond-window"}) +
-               own + finding_flags() + machine_flags(),
+               own_flags() + run_flags({"config"}) + std::vector{out} + finding_flags() +
+               machine_flags(),
       .examples =
           {{"What does a 5x smaller cache buy in 2 GiB of memory?",
             "kvstress bench --policies scissorhands,h2o --budgets 5x --batch 1,8 --fit 2G"}},

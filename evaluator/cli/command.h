@@ -49,10 +49,6 @@ class Arguments {
   // The comma-separated items of all values, trimmed.
   std::vector<std::string> list(std::string_view flag) const;
   std::optional<int> integer(std::string_view flag, int min, int max = INT32_MAX) const;
-  std::vector<int> integers(std::string_view flag, int min, int max = INT32_MAX) const;
-  std::optional<double> real(std::string_view flag, double min, double max) const;
-  // A size with a unit: 512M, 4G, 1.5GiB.
-  std::optional<int64_t> bytes(std::string_view flag) const;
   // One of `choices`, given in any letter case.
   std::optional<std::string> choice(std::string_view flag,
                                     const std::vector<std::string>& choices) const;

@@ -39,7 +39,8 @@ TEST_CASE("a median's interval is the order statistics of the sign test") {
 
 TEST_CASE("bench is stored with its intervals, and shown again as it was") {
   const Workspace here;
-  const std::string table = here.succeed(kBench + "--policies h2o --repeats 6 --fit 1M --out kept");
+  here.write("bench.json", R"({"policies": ["h2o"], "repeats": 6, "fit": "1M"})");
+  const std::string table = here.succeed(kBench + "--config bench.json --out kept");
   CHECK(here.succeed("report kept") == table);
   CHECK(contains(here.succeed("report kept --format svg"), "Decoding the largest batch"));
   const Json cell = parse_json(here.succeed("report kept --format json"), "output")["cells"][2];

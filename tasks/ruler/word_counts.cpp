@@ -109,8 +109,11 @@ GrowingList draw_common_words(const CommonWordShape& shape, const RulerFrame& fr
       .answers = spell(words, common),
       .least = n};
   if (shape.example) {
-    const WordRange shown{n, n, is_long ? 10 : 3};
-    const WordRange others{2 * n, is_long ? 3 * n : n, is_long ? 3 : 1};
+    // RULER lengthens the example with the list. A pair of words takes more tokens than one of
+    // RULER's, so both would not fit at first.
+    const bool is_long_example = frame.length >= 2 * kLongFrom;
+    const WordRange shown{n, n, is_long_example ? 10 : 3};
+    const WordRange others{2 * n, is_long_example ? 3 * n : n, is_long_example ? 3 : 1};
     list.example =
         frame.solved(list.wording, numbered_list(words, shown, others, rng.derive("example")),
                      spell(words, shown));

@@ -160,6 +160,7 @@ TEST_CASE("RULER's tasks are valid with real tokenizers") {
     const PromptFormat format = format_of(*data / folder);
     for (const std::string_view name : kRulerTasks) {
       check_task(name, format, rng.between(1500, 4000), rng);
+      check_task(name, format, 4096, rng);  // RULER's own first length.
       check_task(name, format, rng.between(5000, 9000), rng);
     }
   }

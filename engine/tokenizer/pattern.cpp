@@ -62,7 +62,10 @@ class Searcher {
   std::optional<Match> next_from(size_t at) {
     int found = search(at, kFreeRetries);
     for (size_t retries = 2 * kFreeRetries;
-         found == ONIGERR_RETRY_LIMIT_IN_SEARCH_OVER && retries <= spare_; retries *= 2) {
+         found == ONIGERR_RETRY_LIMIT_IN_SEARCH_OVER && spare_ > 0; retries *= 2) {
+      // If the next attempt could not be twice as long, this is the last, and gets all that is
+      // left.
+      if (3 * retries > spare_) retries = spare_;
       spare_ -= retries;
       found = search(at, retries);
     }
@@ -90,7 +93,7 @@ class Searcher {
     constexpr size_t kPerByte = 32;
     constexpr size_t kLongestNumber = 4096;
     const size_t digits = std::min(bytes, kLongestNumber);
-    return kBase + kPerByte * bytes + digits * digits;
+    return kBase + kPerByte * bytes + 2 * digits * digits;
   }
 
   int search(size_t at, size_t retries) {

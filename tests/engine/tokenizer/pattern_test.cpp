@@ -122,5 +122,12 @@ TEST_CASE("patterns that group digits from the right take a long number") {
   CHECK(groups[0].end == 2);
 }
 
+TEST_CASE("a pattern for trailing space takes a long run of it, whatever its length") {
+  const Pattern trailing = regex_pattern(R"(\s+$)");
+  for (size_t spaces = 100; spaces <= 600; spaces += 50) {
+    CHECK(trailing("a" + std::string(spaces, ' ') + "1").empty());
+  }
+}
+
 }  // namespace
 }  // namespace kvstress

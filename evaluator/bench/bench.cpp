@@ -13,6 +13,7 @@
 #include "evaluator/run/machine.h"
 #include "evaluator/run/model.h"
 #include "evaluator/run/window.h"
+#include "evaluator/store/sweep_size.h"
 #include "evaluator/sweep/estimate.h"
 #include "evaluator/sweep/sweep.h"
 
@@ -91,7 +92,7 @@ BenchCell time_cell(const BenchRequest& request, Engine& engine, const MemoryPla
                    fmt::format("a batch of {} at {}", batch, prompt.name));
     return trial.decode(batch);
   };
-  BenchCell timed{.compression = cell};
+  BenchCell timed{.compression = cell, .budget_entries = trial.budget_entries()};
   for (const int batch : request.batches) timed.batches.push_back(decode(batch));
   if (request.fit_bytes) {
     const auto batch = static_cast<int>(
@@ -111,6 +112,7 @@ BenchResult run_bench(const BenchRequest& request,
   if (request.as_sweep && (request.batches != std::vector{1} || request.fit_bytes)) {
     throw Error("--sweep times one sample through all cells, so it takes no --batch or --fit");
   }
+  require_one_grid(request.config, "bench");
   const Grid& grid = request.config.grids.front();
   std::vector<Compression> cells = cells_of(request.config);
   std::unique_ptr<Backend> backend = make_backend(request.config.execution, notice);

@@ -26,6 +26,7 @@ struct BenchRequest {
 struct BenchCell {
   int length = 0;
   Compression compression;
+  std::optional<int> budget_entries;
   std::vector<ServingFigures> batches;
 };
 

@@ -16,6 +16,7 @@ Json serving_json(const BenchCell& cell, const ServingFigures& figures) {
       {"policy", compression.policy->spec()},
       {"budget", compression.budget ? Json(compression.budget->text()) : Json()},
       {"regime", compression.budget ? Json(to_string(compression.regime)) : Json()},
+      {"budget_entries", or_null(cell.budget_entries)},
       {"batch", figures.batch},
       {"largest_batch", figures.largest},
       {"first_token_seconds", if_run(figures.first_token_seconds.value)},

@@ -6,6 +6,7 @@ ServingTrial::ServingTrial(Engine& engine, const Compression& cell, const Prompt
                            int repeats)
     : engine_(engine), facts_(prompt.facts), steps_(prompt.max_new_tokens - 1), repeats_(repeats) {
   const Reading reading = plan_readings(engine.config(), {&cell, 1}, prompt).front();
+  budget_entries_ = reading.branches.front().budget;
   reading_ = repeated([&] { return read_prompt(reading); });
 
   // What a reply adds to the cache does not depend on its tokens, so they can go in as one block.

@@ -25,6 +25,7 @@ class ServingTrial {
   ServingTrial(Engine& engine, const Compression& cell, const Prompt& prompt, int repeats);
 
   const ServingMemory& memory() const { return memory_; }
+  std::optional<int> budget_entries() const { return budget_entries_; }
   ServingFigures decode(int batch);
 
  private:
@@ -46,6 +47,7 @@ class ServingTrial {
   int steps_;
   int repeats_;
   std::optional<Sequence> after_prompt_;
+  std::optional<int> budget_entries_;
   int first_token_ = 0;
   Timings reading_;
   ServingMemory memory_;

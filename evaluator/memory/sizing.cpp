@@ -8,6 +8,7 @@
 #include "evaluator/run/cells.h"
 #include "evaluator/run/model.h"
 #include "evaluator/store/config_json.h"
+#include "evaluator/store/sweep_size.h"
 
 namespace kvstress {
 namespace {
@@ -186,9 +187,7 @@ void check_length(const ModelConfig& model, int length, std::vector<std::string>
 }  // namespace
 
 Sizing size_memory(const SizingRequest& request) {
-  if (request.config.grids.size() != 1) {
-    throw Error("--config holds several grids of cells, and `memory` takes one; give it as flags");
-  }
+  require_one_grid(request.config, "memory");
   for (const std::string& kv : request.kv) kv_format_of(kv);
   const auto [name, model] = read_config(request.config.model);
   Sizing sizing{.model = name,

@@ -5,6 +5,7 @@
 #include "common/text.h"
 #include "evaluator/run/preparation.h"
 #include "evaluator/store/config_json.h"
+#include "evaluator/store/sweep_size.h"
 #include "tasks/registry.h"
 
 namespace kvstress {
@@ -144,9 +145,7 @@ RunConfig search_config(const SearchRequest& request) {
   if (!config.endpoints.empty())
     throw Error("`search` sets budgets itself, so it takes no endpoint");
   if (!config.shard.is_whole()) throw Error("`search` chooses its samples, so it takes no shard");
-  if (config.grids.size() != 1) {
-    throw Error("--config holds several grids of cells, and `search` takes one; give it as flags");
-  }
+  require_one_grid(config, "search");
   const std::optional<int> samples = config.grids[0].samples;
   config = resolve_config(std::move(config));
 

@@ -44,7 +44,8 @@ std::optional<GenerationChange> ReplyTally::compare_with(const ReplyTally& full)
   if (change.n == 0) return std::nullopt;
   const Interval ratio = estimate(MetricKind::kRatio, lengths);
   change.length_ratio = ratio.value;
-  if (change.n > 1) {
+  // Samples that all have one ratio say nothing of its spread.
+  if (change.n > 1 && ratio.high - ratio.low > 1e-9) {
     change.length_ratio_low = ratio.low;
     change.length_ratio_high = ratio.high;
   }

@@ -27,6 +27,12 @@ void check_sweep_size(const RunConfig& config) {
   }
 }
 
+void require_one_grid(const RunConfig& config, std::string_view command) {
+  if (config.grids.size() == 1) return;
+  throw Error("--config holds several grids of cells, and `{}` takes one; give it as flags",
+              command);
+}
+
 void check_record_count(int64_t records) {
   if (records <= kMaxRunRecords) return;
   throw Error("{} records (samples times cells) are more than the {} that a run may hold", records,

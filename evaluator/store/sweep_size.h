@@ -13,6 +13,8 @@ constexpr int64_t kMaxRunRecords = 50'000'000;
 
 // Counts every combination of a grid's lists, whether or not it applies.
 void check_sweep_size(const RunConfig& config);
+// For the commands that would pass over a run's extensions.
+void require_one_grid(const RunConfig& config, std::string_view command);
 void check_record_count(int64_t records);
 
 }  // namespace kvstress

@@ -18,6 +18,7 @@ namespace {
 // One cell at one batch size. If not even one sequence fits, `batch` is 0 and nothing is timed.
 struct Timed {
   CellKey key;
+  int entries = 0;  // The budget, or without one the length.
   int batch = 0;
   bool largest = false;
   Interval first_token;
@@ -39,6 +40,7 @@ Timed parse_timed(const JsonField& json) {
   timed.key.policy = json["policy"].text();
   timed.key.budget = json["budget"].if_present(&JsonField::text);
   if (timed.key.budget) timed.key.regime = parse_regime(json["regime"].text());
+  timed.entries = json[timed.key.budget ? "budget_entries" : "length"].small_count();
   timed.batch = json["batch"].small_count();
   timed.largest = json["largest_batch"].boolean();
   timed.policy_share = json["policy_share"].if_present(&JsonField::number);
@@ -46,10 +48,14 @@ Timed parse_timed(const JsonField& json) {
   if (timed.batch == 0) return timed;
   timed.first_token = parse_interval(json["first_token_interval"]);
   timed.step = parse_interval(json["step_interval"]);
+  if (timed.step.value <= 0) json["step_interval"].refuse("should be above 0");
   return timed;
 }
 
-TableEntry time_entry(const Interval& time, double unit, int decimals) {
+// With three digits, as a GPU and a CPU are orders of magnitude apart.
+TableEntry time_entry(const Interval& time, double unit = 1) {
+  const double order = std::floor(std::log10(std::max(unit * time.value, 1e-3)));
+  const int decimals = static_cast<int>(std::max(2 - order, 0.0));
   const auto show = [&](double value) { return fmt::format("{:.{}f}", unit * value, decimals); };
   if (!std::isfinite(time.low) || !std::isfinite(time.high)) return {show(time.value)};
   return {show(time.value), fmt::format("[{}, {}]", show(time.low), show(time.high))};
@@ -68,8 +74,8 @@ TableRow serving_row(const Timed& own, std::span<const Timed> all) {
     const bool is_compared = !own.key.is_full() && full != all.end();
     const bool has_overhead = own.key.budget && own.policy_share;
     row.entries.insert(row.entries.end(),
-                       {time_entry(own.first_token, 1, 2),
-                        time_entry(own.step, 1000, 1),
+                       {time_entry(own.first_token),
+                        time_entry(own.step, 1000),
                         {fmt::format("{:.0f}", speed),
                          is_compared ? show_ratio(speed / full->tokens_per_second().value) : ""},
                         {has_overhead ? fmt::format("{:.1f}%", 100 * *own.policy_share) : ""}});
@@ -109,12 +115,6 @@ Figure draw_timings(Caption caption, Axis x, std::string y_label, std::vector<Se
                      .y = linear_axis(std::move(y_label), values)});
 }
 
-double percent_kept(const CellKey& key) {
-  if (!key.budget) return 100;
-  const Budget budget(*key.budget);
-  return 100 * budget.share().value_or(std::min(1.0, 1.0 * budget.entries(0) / *key.length));
-}
-
 // A series for each policy and regime, at the batch size of `like`.
 template <typename Measure>
 Figure budget_chart(std::span<const Timed> all, const Timed& like, Caption caption,
@@ -125,14 +125,15 @@ Figure budget_chart(std::span<const Timed> all, const Timed& like, Caption capti
     const std::string label =
         timed.key.policy + (timed.key.regime ? ", " + to_string(*timed.key.regime) : "");
     if (series.empty() || series.back().label != label) series.push_back({label, series.size()});
-    series.back().points.push_back(point_at(percent_kept(timed.key), measure(timed)));
+    series.back().points.push_back(point_at(timed.entries, measure(timed)));
   }
   for (Series& one : series) {
     std::stable_sort(one.points.begin(), one.points.end(),
                      [](const ChartPoint& a, const ChartPoint& b) { return a.x < b.x; });
   }
-  return draw_timings(std::move(caption),
-                      linear_axis("budget (% of the entries kept)", std::vector{0.0, 100.0}),
+  std::vector<double> entries = x_values(series);
+  entries.push_back(0);
+  return draw_timings(std::move(caption), linear_axis("budget (entries per KV head)", entries),
                       std::move(y_label), std::move(series));
 }
 
@@ -166,7 +167,7 @@ void add_sweeps(FindingPage& page, std::span<const JsonField> sweeps, const std:
     const Interval seconds = parse_interval(sweep["interval"]);
     table.rows.push_back({.entries = {{std::to_string(length)},
                                       {std::to_string(sweep["cells"].count())},
-                                      time_entry(seconds, 1, 2)}});
+                                      time_entry(seconds)}});
     series[0].points.push_back(point_at(length, seconds));
   }
   page.figures.push_back(draw_timings({table.title, subtitle},
@@ -205,7 +206,8 @@ FindingPage draw_bench(const JsonField& document) {
       "cover slow changes in the machine's speed.";
   if (cells.empty()) return page;
   page.legend +=
-      " A step decodes one token for every sequence. Ratios are to full. Overhead is the share of "
+      " A step decodes one token for every sequence. Beside tokens/s stands its multiple of "
+      "full's. Overhead is the share of "
       "a "
       "request's time spent scoring and evicting. Peak is weights, caches and policy state.";
   if (const auto fit = document["fit_bytes"].if_present(&JsonField::number)) {

@@ -5,6 +5,7 @@
 #include <map>
 #include <set>
 
+#include "common/lists.h"
 #include "common/text.h"
 #include "reports/plots/chart.h"
 #include "reports/plots/plots.h"
@@ -148,9 +149,16 @@ Figure length_chart(const PlotSource& source, std::span<const View> lengths,
   View whole = lengths[0];
   whole.length.reset();
   ChartBuilder builder(source, whole);
+  // A method's place in the whole run picks its style, which is so the same in every panel.
+  std::vector<std::string> labels = {std::string(kFullPolicy)};
+  const auto label_of = [](const CellKey& key) {
+    return show_method(key) + (key.budget && !key.regime ? ", no regime" : "");
+  };
+  for (const Cell& cell : source.report.cells) add_new(labels, label_of(cell.key));
   for (const Cell* cell : cells) {
-    builder.add(show_method(cell->key), builder.chart.series.size(), *cell, *whole.score(*cell),
-                cell->key.length.value_or(0));
+    const std::string label = label_of(cell->key);
+    builder.add(label, std::find(labels.begin(), labels.end(), label) - labels.begin(), *cell,
+                *whole.score(*cell), cell->key.length.value_or(0));
   }
   builder.chart.x = logarithmic_axis("length in tokens", builder.xs, 2);
   return builder.draw(regime);

@@ -16,6 +16,10 @@ constexpr size_t kBudgetsAcross = 4;
 
 CellKey column_of(const CellKey& key) { return {.budget = key.budget, .regime = key.regime}; }
 
+bool is_compared(const View& view, const Cell& cell) {
+  return view.score(cell) != nullptr && view.score(cell)->vs_full;
+}
+
 // One policy on one task, length and metric.
 struct Line {
   const View* view;
@@ -28,7 +32,7 @@ std::vector<Line> lines_of(std::span<const View> views, const std::vector<CellKe
   for (const View& view : views) {
     const auto first = static_cast<std::ptrdiff_t>(lines.size());
     for (const Cell* cell : view.cells) {
-      if (view.score(*cell) == nullptr || !holds(columns, column_of(cell->key))) continue;
+      if (!is_compared(view, *cell) || !holds(columns, column_of(cell->key))) continue;
       auto line = std::find_if(lines.begin() + first, lines.end(),
                                [&](const Line& known) { return known.policy == cell->key.policy; });
       if (line == lines.end()) line = lines.insert(line, {&view, cell->key.policy});
@@ -51,25 +55,37 @@ TableEntry full_entry(const View& view, Footnotes& footnotes) {
   return {show_number(score.value, kind), show_interval(score, kind), footnotes.marks(*full)};
 }
 
+// The samples behind each figure of a task.
+std::vector<int> counts_of(const View& view) {
+  std::vector<int> counts;
+  for (const Cell* cell : view.cells) {
+    if (const CellMetric* metric = view.score(*cell)) counts.push_back(metric->n);
+  }
+  return counts;
+}
+
 TableEntry entry_at(const Line& line, const CellKey& column, Footnotes& footnotes) {
+  const View& view = *line.view;
   for (const Cell* cell : line.cells) {
     if (column_of(cell->key) != column) continue;
-    TableEntry entry = difference_entry(*line.view->score(*cell), line.view->metric->kind);
-    if (entry.text.empty()) entry.text = "-";
+    const CellMetric& metric = *view.score(*cell);
+    TableEntry entry = difference_entry(metric, view.metric->kind);
+    if (metric.vs_full->n == metric.n && metric.n < std::ranges::max(counts_of(view))) {
+      entry.detail += fmt::format(" n={}", metric.n);
+    }
     entry.marks = footnotes.marks(*cell);
     return entry;
+  }
+  const CellKey key{view.task->name, view.length, line.policy, column.budget, column.regime};
+  for (const InapplicableCell& cell : view.report->not_applicable) {
+    if (cell.key == key) return {"n/a", "", footnotes.mark("not applicable: " + cell.reason)};
   }
   return {"-"};
 }
 
-TableEntry subject_entry(const View& view, std::span<const Line> lines) {
-  std::vector<int> counts;
-  for (const Line& line : lines) {
-    if (line.view != &view) continue;
-    for (const Cell* cell : line.cells) counts.push_back(view.score(*cell)->n);
-  }
+TableEntry subject_entry(const View& view) {
   return {show_task(*view.task, view.length),
-          show_metric(*view.metric) + ", " + show_counts(counts)};
+          show_metric(*view.metric) + ", " + show_counts(counts_of(view))};
 }
 
 Table table_of(std::span<const View> views, const std::vector<CellKey>& columns) {
@@ -88,14 +104,15 @@ Table table_of(std::span<const View> views, const std::vector<CellKey>& columns)
   if (one_policy) table.columns.push_back({{"full's score"}, ColumnLayout::kStacked});
   for (const CellKey& column : columns) {
     table.columns.push_back(
-        {{*column.budget, column.regime ? to_string(*column.regime) : ""}, ColumnLayout::kStacked});
+        {{column.budget.value_or("no budget"), column.regime ? to_string(*column.regime) : ""},
+         ColumnLayout::kStacked});
   }
 
   Footnotes footnotes(cells);
   const View* last = nullptr;
   for (const Line& line : lines) {
     TableRow& row = table.rows.emplace_back();
-    const TableEntry subject = subject_entry(*line.view, lines);
+    const TableEntry subject = subject_entry(*line.view);
     const TableEntry full = full_entry(*line.view, footnotes);
     row.entries = one_policy ? std::vector{subject, full} : std::vector{TableEntry{line.policy}};
     if (!one_policy && line.view != last) {
@@ -116,7 +133,7 @@ std::vector<Table> budget_tables(std::span<const View> views) {
   std::vector<CellKey> columns;
   for (const View& view : views) {
     for (const Cell* cell : view.cells) {
-      if (cell->key.budget && view.score(*cell) != nullptr) add_new(columns, column_of(cell->key));
+      if (is_compared(view, *cell)) add_new(columns, column_of(cell->key));
     }
   }
   std::sort(columns.begin(), columns.end(), is_shown_before);

@@ -146,7 +146,7 @@ std::vector<TableSection> table_sections(std::span<const StoredRun> runs,
   std::erase_if(sections, [](const TableSection& section) { return section.tables.empty(); });
   if (sections.empty()) {
     throw Error(
-        "there is no table of the kind {}: `budgets` needs a cell with a budget, `needles` a "
+        "there is no table of the kind {}: `budgets` needs full and another cell, `needles` a "
         "compressed cell of a probe, `generation` replies, `tasks` several tasks or lengths, "
         "`effective-length` several of RULER's, and `runs` several runs of one task",
         join(options.tables, " or "));

@@ -64,6 +64,20 @@ TEST_CASE("the budgets of several policies stand under their task, with every wa
   CHECK(contains(table.notes.at(0).text, "the cap"));
 }
 
+TEST_CASE("the table of budgets leaves no cell unexplained") {
+  MadeUpRun made;
+  made.add(uuid_cell("full"), first_right(10, 10))
+      .add(uuid_cell("full:kv=int4"), first_right(9, 10))
+      .add(uuid_cell("h2o"), first_right(0, 2))
+      .add({"uuid", 512, "kvzip", "20%", Regime::kBeforeQuestion}, first_right(10, 10));
+  made.run.report.not_applicable = {{uuid_cell("kvzip"), "it cuts only once"}};
+  const Table table = tables_of(made, {"budgets"}).at(0);
+  CHECK(grid_of(table) ==
+        "policy|no budget|20%|20%|\nfull:kv=int4|-10.0|-|-|\nh2o|-|-100.0|-|\nkvzip|-|n/a|0.0|");
+  CHECK(table.rows[1].entries[2].detail.ends_with(" n=2"));
+  CHECK(table.notes.back().text == "not applicable: it cuts only once");
+}
+
 TEST_CASE("any number of budgets fits a terminal, and each is shown once") {
   MadeUpRun made;
   made.add(uuid_cell("full"), first_right(10, 10));
@@ -82,7 +96,9 @@ TEST_CASE("only the chosen tables are shown, in the order given") {
   REQUIRE(tables.size() == 3);
   CHECK(tables[0].title.starts_with("All tasks"));
   CHECK(tables[2].title == "uuid at 1024 tokens: how generation changed");
-  CHECK(tables[2].rows[1].entries[3].detail == "[1.00, 1.00]");
+  // Replies of one length have no interval, rather than one of no width.
+  CHECK(tables[2].rows[1].entries[3].text == "1.00x");
+  CHECK(tables[2].rows[1].entries[3].detail.empty());
   CHECK(contains(error_of([] { tables_of(two_lengths(), {"runs"}); }), "several runs of one task"));
 
   const std::vector<StoredRun> runs(2, two_lengths().done());

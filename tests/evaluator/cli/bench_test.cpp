@@ -43,11 +43,16 @@ TEST_CASE("bench is stored with its intervals, and shown again as it was") {
   const std::string table = here.succeed(kBench + "--config bench.json --out kept");
   CHECK(here.succeed("report kept") == table);
   CHECK(contains(here.succeed("report kept --format svg"), "Decoding the largest batch"));
-  const Json cell = parse_json(here.succeed("report kept --format json"), "output")["cells"][2];
-  const Json& step = cell["step_interval"];
-  CHECK(step["value"] == cell["step_seconds"]);
-  CHECK(contains(table, fmt::format("[{:.1f}, {:.1f}]", 1000 * step["low"].get<double>(),
-                                    1000 * step["high"].get<double>())));
+  Json finding = parse_json(here.succeed("report kept --format json"), "output");
+  Json& cell = finding["cells"][2];
+  CHECK(cell["budget_entries"] == 160);
+  CHECK(cell["step_interval"]["value"] == cell["step_seconds"]);
+  CHECK(cell["step_interval"]["low"] <= cell["step_seconds"]);
+
+  cell["step_interval"] = {{"value", 0.0125}, {"low", 0.012}, {"high", 0.0131}};
+  here.write("known.json", dump_json(finding));
+  CHECK(
+      contains(here.succeed("report known.json --format markdown"), "12.5 \\[12.0, 13.1\\] | 80 "));
 }
 
 TEST_CASE("bench has a record for each length, cell and batch") {
@@ -148,9 +153,11 @@ TEST_CASE("bench times a sweep as a whole, and leaves out what does not apply") 
 
 TEST_CASE("bench refuses what it cannot do before it times anything") {
   const Workspace here;
+  here.write("two.json", R"({"policies": ["h2o"], "extensions": [{"policies": ["tova"]}]})");
   for (const auto& [flags, named] : std::map<std::string, std::string>{
            {"--lengths 5000", "4096"},
            {"--lengths 20", "too short"},
+           {"--config two.json", "several grids"},
            {"--sweep --batch 4", "--batch"},
            {"--fit 2G --memory-limit 1G", "--fit"},
        }) {

@@ -74,7 +74,7 @@ TEST_CASE("stored runs are reported in every format, with their findings") {
     for (const std::string format : {"table", "markdown", "latex", "svg"}) {
       const std::string findings =
           here.succeed("report whole/findings search/findings --format " + format);
-      for (const char* part : {"Safe up to", "restores", "Persistence", "MiB"})
+      for (const char* part : {"Safe up to", "restores", "Persistence", "MiB", "tokens/s"})
         CHECK(contains(findings, part));
     }
   });

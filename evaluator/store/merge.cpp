@@ -126,9 +126,10 @@ void add_sources(RecordIndex& index, const std::vector<MergeSource>& sources, Ma
   }
 }
 
-// Such as "; shards 1/4, 3/4 are not among them".
+constexpr size_t kMaxNamedShards = 10;
+
+// Such as "; absent shards: 1/4, 3/4".
 std::string name_absent_shards(const std::vector<MergeSource>& sources) {
-  constexpr size_t kMaxNamed = 10;
   const int count = sources.back().manifest.config.shard.count;
   std::vector<bool> present(count);
   for (const MergeSource& source : sources) {
@@ -136,10 +137,31 @@ std::string name_absent_shards(const std::vector<MergeSource>& sources) {
     if (shard.count == count) present[shard.index] = true;
   }
   std::vector<std::string> absent;
-  for (int index = 0; index < count && absent.size() < kMaxNamed; ++index) {
+  for (int index = 0; index < count && absent.size() < kMaxNamedShards; ++index) {
     if (!present[index]) absent.push_back(Shard{index, count}.text());
   }
   return absent.empty() ? "" : "; absent shards: " + join(absent, ", ");
+}
+
+bool has_share(const RecordIndex& index, const PlannedSet& set, Shard shard) {
+  for (int sample = shard.index; sample < set.samples; sample += shard.count) {
+    for (const CellKey& cell : set.cells) {
+      if (!index.has(cell, sample)) return false;
+    }
+  }
+  return true;
+}
+
+// The folders of shards that were stopped, or not extended with the others.
+std::string name_incomplete_shards(const RecordIndex& index, const PlannedSet& set,
+                                   const std::vector<MergeSource>& sources) {
+  std::vector<std::string> names;
+  for (const MergeSource& source : sources) {
+    const Shard shard = source.manifest.config.shard;
+    if (shard.is_whole() || !set.only.empty() || names.size() == kMaxNamedShards) continue;
+    if (!has_share(index, set, shard)) add_new(names, source.name);
+  }
+  return names.empty() ? "" : "; incomplete shards: " + join(names, ", ");
 }
 
 void refuse_gaps(const RecordIndex& index, const Manifest& merged,
@@ -148,10 +170,10 @@ void refuse_gaps(const RecordIndex& index, const Manifest& merged,
     const int missing = index.missing_samples(set);
     if (missing == 0) continue;
     throw Error(
-        "{} of the {} samples of {} lack a record in some cell{}\nFinish or add the parts "
+        "{} of the {} samples of {} lack a record in some cell{}{}\nFinish or add the parts "
         "that hold them. `kvstress merge --allow-partial` writes an unfinished run instead",
         missing, set.only.empty() ? set.samples : std::ssize(set.only), set.name(),
-        name_absent_shards(sources));
+        name_absent_shards(sources), name_incomplete_shards(index, set, sources));
   }
 }
 

@@ -211,6 +211,14 @@ TEST_CASE("a merge with a shard missing is refused, or left for `run` to complet
   CHECK(contains(here.refuse("merge s0 reseeded --out bad"), "seed: 9, not 0"));
 }
 
+TEST_CASE("a refused merge names the shards that lack records") {
+  const Workspace here;
+  here.succeed(kRun + "--samples 6 --shard 0/3 --out s0");
+  here.succeed(kRun + "--samples 3 --shard 1/3 --out s1");
+  CHECK(contains(here.refuse("merge s0 s1 --out all"),
+                 "absent shards: 2/3; incomplete shards: s1\n"));
+}
+
 TEST_CASE("without --out, the same command finds its run and another gets a new one") {
   const Workspace here;
   const std::string table = here.succeed(kRun + "--samples 2");

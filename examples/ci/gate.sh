@@ -2,9 +2,9 @@
 # What both CI jobs run. Keep it beside run.json, gate.json and the committed baseline/.
 #
 #   gate.sh check     runs the sweep and judges it against the baseline, into kvstress-results/
-#   gate.sh refresh   runs the sweep and makes it the baseline
+#   gate.sh refresh   runs the sweep, makes it the baseline, and judges it against itself
 #
-# `check` exits 0 on a pass, 1 on a failure, 3 if only more samples could decide, and 2 if the gate
+# Both exit 0 on a pass, 1 on a failure, 3 if only more samples could decide, and 2 if the gate
 # could not judge at all. $KVSTRESS names the program, if it is not on the PATH.
 set -eu
 
@@ -16,8 +16,20 @@ results="kvstress-results"
 run_sweep() {
   rm -rf "$results"
   mkdir -p "$results"
+  echo '*' > "$results/.gitignore"
   "$kvstress" run --config "$here/run.json" --out "$results/run"
   "$kvstress" report "$results/run" --format html > "$results/report.html"
+}
+
+judge() {
+  status=0
+  "$kvstress" gate "$results/run" --baseline "$here/baseline" --config "$here/gate.json" \
+    --out "$results" || status=$?
+  # Other prompts or an idle budget are not bad luck, and must never be waved through.
+  if [ "$status" -eq 3 ] && ! grep -q '"lacks_only_samples": true' "$results/gate.json"; then
+    status=2
+  fi
+  return "$status"
 }
 
 case "${1:-}" in
@@ -27,19 +39,14 @@ case "${1:-}" in
       exit 2
     fi
     run_sweep
-    status=0
-    "$kvstress" gate "$results/run" --baseline "$here/baseline" --config "$here/gate.json" \
-      --out "$results" || status=$?
-    # Other prompts or an idle budget are not bad luck, and must never be waved through.
-    if [ "$status" -eq 3 ] && ! grep -q '"lacks_only_samples": true' "$results/gate.json"; then
-      status=2
-    fi
-    exit "$status"
+    judge
     ;;
   refresh)
     run_sweep
     mkdir -p "$here/baseline"
     cp "$results/run/report.json" "$results/run/samples.jsonl" "$here/baseline/"
+    # If this does not pass, neither would a pull request that changes nothing.
+    judge
     ;;
   *)
     echo "usage: $0 check|refresh" >&2

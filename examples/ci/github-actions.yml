@@ -23,7 +23,7 @@ jobs:
       - uses: actions/cache@v4
         with:
           path: ~/.cache/huggingface
-          key: kvstress-models-${{ hashFiles('examples/ci/run.json') }}
+          key: kvstress-models-${{ hashFiles(format('{0}/run.json', env.GATE)) }}
       - name: Build kvstress
         run: scripts/build
       - name: Judge the run against the baseline

@@ -18,8 +18,11 @@ kvstress-gate:
   rules:
     - if: $CI_PIPELINE_SOURCE == "merge_request_event"
   script:
-    - sh "$GATE/gate.sh" check || exit $?
-  # Too few samples to decide shows as a warning. Remove this to make it block the merge.
+    - status=0; sh "$GATE/gate.sh" check || status=$?
+    # A real drop is often undecided, so that blocks the merge. With the label it only warns.
+    - case ",$CI_MERGE_REQUEST_LABELS," in
+      *,accept-undecided,*) ;; *) if [ "$status" -eq 3 ]; then status=1; fi ;; esac
+    - exit "$status"
   allow_failure:
     exit_codes: [3]
   artifacts:

@@ -37,8 +37,20 @@ std::optional<CellWarning> reference_warning(const TaskDescription& task, const 
                                  100 * least)};
 }
 
-void add_shared_warnings(const TaskDescription& task, const Cell* full, Cell& cell) {
-  if (auto warning = reference_warning(task, full)) cell.warnings.push_back(*warning);
+// A model that guesses keeps its score under any compression.
+std::optional<CellWarning> chance_warning(const TaskDescription& task, const Cell& full,
+                                          std::optional<double> chance) {
+  const CellMetric* main = full.find_metric(task.metrics[0].name);
+  if (!chance || main == nullptr || main->score.low > *chance) return std::nullopt;
+  return CellWarning{"full-at-chance",
+                     "`full` is not shown to be above chance, so there may be nothing to lose"};
+}
+
+void add_shared_warnings(const TaskDescription& task, const Cell* full,
+                         std::optional<double> chance, Cell& cell) {
+  std::optional<CellWarning> warning = reference_warning(task, full);
+  if (!warning && full != nullptr) warning = chance_warning(task, *full, chance);
+  if (warning) cell.warnings.push_back(*warning);
   if (task.is_partial()) {
     cell.warnings.push_back(
         {"partial-split", fmt::format("partial split: the data has {} items, the official split {}",
@@ -83,7 +95,8 @@ std::vector<Cell> Summariser::cells() const {
       const Tally* full = found == tallies_.end() ? nullptr : &found->second;
       if (key == key.full()) full_index = cells.size();
       cells.push_back(tallies_.at(key).summarise(key, task, full));
-      add_shared_warnings(task, full == nullptr ? nullptr : &cells[full_index], cells.back());
+      add_shared_warnings(task, full == nullptr ? nullptr : &cells[full_index],
+                          full == nullptr ? std::nullopt : full->chance(), cells.back());
     }
   }
   return cells;

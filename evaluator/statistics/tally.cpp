@@ -65,10 +65,20 @@ void Tally::add_counts(const SampleRecord& record) {
   }
   nothing_quantised_ += record.quantised == 0;
   if (record.budget_entries) budget_entries_.push_back(*record.budget_entries);
+  ++samples_by_choices_[record.loglikelihoods.size()];
   only_protected_ += record.protection_fills_budget;
   hit_cap_ += record.hit_cap;
   from_server_ |= record.from_server;
   for (const std::string& phrase : record.warnings) ++phrases_[phrase];
+}
+
+std::optional<double> Tally::chance() const {
+  double right = 0;
+  for (const auto& [choices, samples] : samples_by_choices_) {
+    if (choices < 2) return std::nullopt;
+    right += samples / static_cast<double>(choices);
+  }
+  return right / n();
 }
 
 std::vector<Tally::RowPair> Tally::pair_with(const Tally& full, const CellKey& key) const {

@@ -18,6 +18,8 @@ class Tally {
   void add(const SampleRecord& record, const TaskDescription& task);
   // Without the warnings that depend on the task or on other cells. `full` may be null.
   Cell summarise(const CellKey& key, const TaskDescription& task, const Tally* full) const;
+  // What guessing scores, if every sample is one of multiple choice.
+  std::optional<double> chance() const;
 
  private:
   struct Bytes {
@@ -51,6 +53,7 @@ class Tally {
   // no trace in the bits. Whole numbers are summed as they come.
   std::map<int, Row> rows_;
   std::vector<int> budget_entries_;
+  std::map<size_t, int> samples_by_choices_;
   CacheUse largest_;
   int with_cache_ = 0;
   int with_evicted_ = 0;

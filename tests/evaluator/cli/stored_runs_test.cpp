@@ -15,8 +15,14 @@ namespace fs = std::filesystem;
 const std::set<std::string> kFreeToChange = {"warnings", "text", "reason", "run",
                                              "samples_to_decide"};
 
-// Later versions may add fields, and change their sentences and advice. No other stored value may
-// go or change.
+void check_codes_kept(const Json& stored, const Json& now) {
+  std::set<Json> codes;
+  for (const Json& warning : now) codes.insert(warning["code"]);
+  for (const Json& warning : stored) CHECK(codes.contains(warning["code"]));
+}
+
+// Later versions may add fields and warnings, and change their sentences and advice. No other
+// stored value may go or change.
 void check_kept(const Json& stored, const Json& now, const std::string& place) {
   INFO(place);
   if (stored.is_object()) {
@@ -24,7 +30,11 @@ void check_kept(const Json& stored, const Json& now, const std::string& place) {
       if (kFreeToChange.contains(key)) continue;
       const std::string member = fmt::format("{}.{}", place, key);
       REQUIRE_MESSAGE(now.contains(key), member);
-      check_kept(value, now[key], member);
+      if (key == "warning_details") {
+        check_codes_kept(value, now[key]);
+      } else {
+        check_kept(value, now[key], member);
+      }
     }
   } else if (stored.is_array()) {
     REQUIRE(now.size() == stored.size());

@@ -285,6 +285,23 @@ TEST_CASE("cells warn of what makes their numbers mean less") {
   CHECK(has_warning(MadeUpRun().add(uuid_cell("h2o"), {1}).done().report.cells[0], "no-full"));
 }
 
+TEST_CASE("multiple choice is warned of unless full is shown to beat guessing") {
+  // Half of the items have 2 choices and half 4, so guessing scores 37.5%.
+  const auto is_warned = [](int right, size_t fewest_choices) {
+    MadeUpRun made;
+    made.run.report.tasks[0].is_probe = false;
+    made.add(uuid_cell("full"), first_right(right, 100)).add(uuid_cell("h2o"), first_right(0, 100));
+    for (SampleRecord& record : made.run.records) {
+      record.loglikelihoods.assign(record.sample % 2 == 0 ? fewest_choices : 4, -1);
+    }
+    return has_warning(made.done().report.cells[1], "full-at-chance");
+  };
+  // By SciPy's binomtest, the intervals of 47 and 48 in 100 start at 36.9% and 37.9%.
+  CHECK(is_warned(47, 2));
+  CHECK_FALSE(is_warned(48, 2));
+  CHECK_FALSE(is_warned(20, 1));
+}
+
 TEST_CASE("a probe without its needle is expected to score nothing") {
   for (const std::string task : {"uuid:control=absent", "uuid:control=none"}) {
     MadeUpRun made;

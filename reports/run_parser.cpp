@@ -1,5 +1,6 @@
 // Records and reports from JSON. Unknown fields are ignored, so that later versions may add some.
 #include <limits>
+#include <set>
 
 #include "common/error.h"
 #include "reports/json_field.h"
@@ -12,6 +13,15 @@ namespace {
 constexpr double kInfinity = std::numeric_limits<double>::infinity();
 
 bool flag(const JsonField& field) { return field.present() && field.boolean(); }
+
+// What stood twice would be counted twice.
+template <typename Item, typename Key>
+void require_distinct(const JsonField& list, const std::vector<Item>& items, Key Item::*key) {
+  std::set<Key> seen;
+  for (size_t i = 0; i < items.size(); ++i) {
+    if (!seen.insert(items[i].*key).second) list.items()[i].refuse("repeats an earlier item");
+  }
+}
 
 // `check` throws an Error of its own, which then gets the field's place.
 template <typename Check>
@@ -133,6 +143,7 @@ TaskDescription parse_task(const JsonField& json) {
   task.is_probe = json["probe"].boolean();
   task.metrics = json["metrics"].list(parse_description);
   if (task.metrics.empty()) json["metrics"].refuse("should list at least one metric");
+  require_distinct(json["metrics"], task.metrics, &MetricDescription::name);
   task.fewshot = json["fewshot"].small_count();
   task.warnings = json["warnings"].list(&JsonField::text);
   const JsonField data = json["data"];
@@ -239,10 +250,12 @@ Report parse_report(std::string_view text, std::string_view source) {
   report.mixed = json["mixed"].boolean();
   report.warnings = json["warnings"].list(&JsonField::text);
   report.tasks = json["tasks"].list(parse_task);
+  require_distinct(json["tasks"], report.tasks, &TaskDescription::name);
   for (const JsonField& cell : json["cells"].items()) {
     checked_text(cell["task"], [&](auto name) { report.task(name); });
     report.cells.push_back(parse_cell(cell));
   }
+  require_distinct(json["cells"], report.cells, &Cell::key);
   report.not_applicable = json["not_applicable"].list(parse_inapplicable);
   return report;
 }

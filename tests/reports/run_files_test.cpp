@@ -102,6 +102,19 @@ TEST_CASE("errors name the file, the line and the field") {
   CHECK(contains(report_error("\"task\": \"uuid\"", "\"task\": \"x\""), "cells[0].task is wrong"));
 }
 
+TEST_CASE("a report that lists a task, a metric or a cell twice is refused") {
+  const auto error_after = [](void (*repeat)(Report&)) {
+    Report report = MadeUpRun::with_flips(1, 0, 0).done().report;
+    repeat(report);
+    return error_of([&] { parse_report(report_to_json(report), "report.json"); });
+  };
+  CHECK(contains(error_after([](Report& it) { it.tasks.push_back(probe_task("uuid")); }),
+                 "tasks[1] repeats"));
+  CHECK(contains(error_after([](Report& it) { it.tasks[0].metrics.push_back({"contains"}); }),
+                 "tasks[0].metrics[2] repeats"));
+  CHECK(contains(error_after([](Report& it) { it.cells[1] = it.cells[0]; }), "cells[1] repeats"));
+}
+
 TEST_CASE("a run is read as it was saved, and never with records missing") {
   const TempDir dir;
   StoredRun run = MadeUpRun::with_flips(3, 1, 0).done();

@@ -46,7 +46,10 @@ function(kvstress_plant_bug output source sound buggy)
   file(CONFIGURE OUTPUT ${output} CONTENT "${buggy_source}" @ONLY)
 endfunction()
 
-add_subdirectory(cuda)
+# The emulator is built under AddressSanitizer, which excludes ThreadSanitizer.
+if(NOT CMAKE_CXX_FLAGS MATCHES "-fsanitize=thread")
+  add_subdirectory(cuda)
+endif()
 add_subdirectory(python)
 add_subdirectory(fuzz)
 

@@ -229,6 +229,10 @@ SampleRecord parse_record(std::string_view line, std::string_view source, size_t
   record.budget_entries = json["budget_entries"].if_present(&JsonField::small_count);
   record.protection_fills_budget = flag(json["protection_fills_budget"]);
   record.hit_cap = flag(json["hit_cap"]);
+  // The two are written only beside an output, so a merge would lose them.
+  if (!record.output && (record.hit_cap || !record.output_ids.empty())) {
+    json["output"].refuse("is missing, although the record has output_ids or hit_cap");
+  }
   record.from_server = flag(json["from_server"]);
   record.warnings = json["warnings"].list(&JsonField::text);
   return record;

@@ -88,6 +88,7 @@ TEST_CASE("errors name the file, the line and the field") {
   CHECK(contains(record_error("\"sample\"", "\"index\""), "line 7: sample is missing"));
   CHECK(contains(record_error("\"sample\":0", "\"sample\":1e10"), "below 2^31"));
   CHECK(contains(record_error("20%", "20"), "line 7: budget is wrong: budget \"20\" has no unit"));
+  CHECK(contains(record_error("\"output\"", "\"reply\""), "line 7: output is missing"));
   CHECK(contains(record_error("streaming", "stream"), "line 7: regime is wrong"));
   CHECK(contains(record_error("[7,8]", "[7,"), "line 7, column"));
 

@@ -106,6 +106,9 @@ TEST_CASE("bench finds the largest batch that fits, to the byte") {
 }
 
 TEST_CASE("bench gives one cell's memory back before the next") {
+#ifdef __SANITIZE_THREAD__
+  MESSAGE("skipped: ThreadSanitizer's own memory outweighs the program's");
+#else
   const Workspace here;
   const auto peak_resident_bytes = [&](const std::string& policies) {
     // Or a sanitised build would hold on to what is freed.
@@ -116,6 +119,7 @@ TEST_CASE("bench gives one cell's memory back before the next") {
   };
   const int64_t of_full = peak_resident_bytes("full");
   CHECK(peak_resident_bytes("full:kv=f16,full:kv=int8") < of_full + (32 << 20));
+#endif
 }
 
 TEST_CASE("bench's table puts each cell under its regime, and those without one first") {

@@ -7,9 +7,11 @@
 namespace kvstress {
 namespace {
 
-std::string entry_text(const TableEntry& entry) {
+std::string entry_text(const TableEntry& entry, ColumnLayout layout) {
   std::string text = escape_markdown(entry.text);
-  if (!entry.detail.empty()) text += " " + escape_markdown(entry.detail);
+  if (!entry.detail.empty()) {
+    text += (layout == ColumnLayout::kStacked ? "<br>" : " ") + escape_markdown(entry.detail);
+  }
   if (!entry.marks.empty()) text += " <sup>" + entry.marks + "</sup>";
   return std::string(trim(text));
 }
@@ -22,7 +24,7 @@ std::string table_text(const Table& table) {
   std::vector<std::string> heads;
   std::vector<std::string> rules;
   for (const TableColumn& column : table.columns) {
-    heads.push_back(entry_text(column.head));
+    heads.push_back(entry_text(column.head, column.layout));
     rules.emplace_back(column.layout == ColumnLayout::kNumber ? "--:" : ":--");
   }
   std::string text = "### " + escape_markdown(table.title) + "\n\n" + line(heads) + line(rules);
@@ -32,7 +34,9 @@ std::string table_text(const Table& table) {
       fields[0] = "**" + escape_markdown(row.heading) + "**";
       text += line(fields);
     }
-    for (size_t i = 0; i < fields.size(); ++i) fields[i] = entry_text(row.entries[i]);
+    for (size_t i = 0; i < fields.size(); ++i) {
+      fields[i] = entry_text(row.entries[i], table.columns[i].layout);
+    }
     text += line(fields);
   }
   if (!table.notes.empty()) text += "\n";

@@ -47,6 +47,8 @@ TEST_CASE("the budgets of one policy have a row for each task, from mild to hars
         "uuid at 512 tokens|100.0|-10.0|-40.0|\n"
         "uuid at 1024 tokens|80.0|-|-50.0|");
   CHECK(tables[0].rows[1].entries[0].detail == "exact_match (%), n = 10");
+  CHECK(contains(markdown_text({TableSection{.tables = tables}}, ""),
+                 "| uuid at 512 tokens<br>exact"));
   const Table scores = tables_of(two_lengths(), {"scores"})[1];
   CHECK(tables[0].rows[1].entries[3].detail == scores.rows[1].entries[4].detail);
 }

@@ -95,7 +95,7 @@ Table table_of(std::span<const View> views, const std::vector<CellKey>& columns)
     cells.insert(cells.end(), line.cells.begin(), line.cells.end());
     if (const Cell* full = full_of(*line.view)) cells.push_back(full);
   }
-  // With one policy a row is a task. With several, a task is a heading, and `full` its first row.
+  // With one policy a row is a task. With several, a task and its `full` are a heading.
   const bool one_policy = std::all_of(
       lines.begin(), lines.end(), [&](const Line& line) { return line.policy == lines[0].policy; });
   Table table{.title = (one_policy ? lines[0].policy : "Each policy") +

@@ -122,18 +122,21 @@ TEST_CASE("every format has the score, its interval, its n, the memory and every
 TEST_CASE("probes stand beside standard tasks, and runs beside each other") {
   const StoredRun first = with_benchmark().done();
   const std::string tasks = show({first}, "markdown");
-  CHECK(contains(tasks, "| task | full | h2o 20% streaming |"));
-  CHECK(contains(tasks, R"(n = 50 | 98.0 (1.00x) \[89.4, 99.9\] | 70.0 (0.20x) \[55.4, 82.1\] |)"));
-  CHECK(contains(tasks, R"(| piqa, 5-shot acc (%), n = 20 | 85.0 (1.00x) \[62.1, 96.8\] | 85.0)"));
+  CHECK(contains(tasks, "| task | full | h2o 20%<br>streaming |"));
+  CHECK(contains(tasks,
+                 R"(n = 50 | 98.0 (1.00x)<br>\[89.4, 99.9\] | 70.0 (0.20x)<br>\[55.4, 82.1\] |)"));
+  CHECK(contains(tasks,
+                 R"(| piqa, 5-shot<br>acc (%), n = 20 | 85.0 (1.00x)<br>\[62.1, 96.8\] | 85.0)"));
 
   StoredRun second = MadeUpRun::with_flips(20, 3, 0).done();
   second.name = "runs/b";
-  CHECK(contains(show({first, second}, "markdown"), "| policy | runs/a n = 50 | runs/b n = 20 |"));
+  CHECK(contains(show({first, second}, "markdown"),
+                 "| policy | runs/a<br>n = 50 | runs/b<br>n = 20 |"));
   second.report.model_name = "other";
   const std::string models = show({first, second}, "markdown");
-  CHECK(contains(models, "| policy | org/model n = 50 | other n = 20 |"));
-  CHECK(
-      contains(models, R"(streaming | 70.0 (0.20x) \[55.4, 82.1\] | 85.0 (0.20x) \[62.1, 96.8\])"));
+  CHECK(contains(models, "| policy | org/model<br>n = 50 | other<br>n = 20 |"));
+  CHECK(contains(models,
+                 R"(streaming | 70.0 (0.20x)<br>\[55.4, 82.1\] | 85.0 (0.20x)<br>\[62.1, 96.8\])"));
 }
 
 TEST_CASE("cells are ranked by their bytes, and the best at each size is marked") {

@@ -34,8 +34,12 @@ Table summary_table(std::span<const JsonField> results) {
   for (const JsonField& result : results) {
     std::string heading = fmt::format("{}, n = {}", result["label"].text(), result["n"].count());
     for (const JsonField& variant : result["persistence"].items()) {
-      const std::string name =
-          variant["threshold"].text() + (variant["heads"].text() == "kv" ? ", KV" : "");
+      const std::string threshold = variant["threshold"].text();
+      const std::string heads = variant["heads"].text();
+      if (threshold != "1/t" && threshold != "1/i")
+        variant["threshold"].refuse("should be 1/t or 1/i");
+      if (heads != "query" && heads != "kv") variant["heads"].refuse("should be query or kv");
+      const std::string name = threshold + (heads == "kv" ? ", KV" : "");
       add_row(table, std::exchange(heading, ""), {{name}}, variant["all_layers"]);
     }
   }

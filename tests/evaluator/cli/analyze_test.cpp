@@ -23,6 +23,17 @@ std::string counting_text(int words) {
   return text;
 }
 
+TEST_CASE("analyze: a stored variant that has no plot is refused, and not passed over") {
+  const Workspace work;
+  const Json finding = finding_of(work, "analyze --model tiny --lengths 32 --samples 2");
+  for (const std::string field : {"threshold", "heads"}) {
+    Json edited = finding;
+    edited["results"][0]["persistence"][0][field] = "other";
+    work.write("edited.json", edited.dump());
+    CHECK(contains(work.refuse("report edited.json"), field + " should be"));
+  }
+}
+
 TEST_CASE("analyze: all analyses print, obey the schema, and are stored and repeated") {
   const Workspace work;
   const std::string table = work.succeed(kEverything + " --out study --name all");

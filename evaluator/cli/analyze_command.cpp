@@ -77,7 +77,7 @@ Command analyze_command() {
       {"ids", "", "Put each passage's token ids in the JSON"},
       {"config", "FILE",
        "Settings as a JSON object, or a stored analysis to repeat. Flags outrank it"},
-      {"out", "DIR", "Also store the JSON and its picture under DIR/findings; DIR may be a run"},
+      finding_out_flag(),
       {"name", "NAME", "Of the stored files (default: from a digest of the settings)"},
   };
   return {

@@ -47,8 +47,6 @@ int bench(const Arguments& arguments) {
 }  // namespace
 
 Command bench_command() {
-  const Flag out{"out", "DIR",
-                 "Also store the JSON and its picture under DIR/findings; DIR may be a run"};
   return {
       .name = "bench",
       .summary = "Measure whether compression makes serving faster",
@@ -56,8 +54,8 @@ Command bench_command() {
           "Gives the time to the first token, decode latency, throughput, policy overhead and peak "
           "memory of each cell. Prompts are random tokens, and replies never stop early.",
       .flags = run_flags({"model", "policies", "budgets", "regimes", "lengths", "beyond-window"}) +
-               own_flags() + run_flags({"config"}) + std::vector{out} + finding_flags() +
-               machine_flags(),
+               own_flags() + run_flags({"config"}) + std::vector{finding_out_flag()} +
+               finding_flags() + machine_flags(),
       .examples =
           {{"What does a 5x smaller cache buy in 2 GiB of memory?",
             "kvstress bench --policies scissorhands,h2o --budgets 5x --batch 1,8 --fit 2G"}},

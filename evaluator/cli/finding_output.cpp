@@ -11,6 +11,10 @@ namespace kvstress {
 
 std::vector<Flag> finding_flags() { return format_flags(finding_format_names()); }
 
+Flag finding_out_flag() {
+  return {"out", "DIR", "Also store the JSON and its picture under DIR/findings; DIR may be a run"};
+}
+
 FindingOutput::FindingOutput(const Arguments& arguments)
     : format_(read_format(arguments, finding_format_names())) {
   if (arguments.declares("out") && arguments.has("out")) {

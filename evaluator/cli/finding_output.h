@@ -11,6 +11,8 @@ namespace kvstress {
 
 // --format and --json.
 std::vector<Flag> finding_flags();
+// --out, for a finding that is stored only when asked.
+Flag finding_out_flag();
 
 class FindingOutput {
  public:

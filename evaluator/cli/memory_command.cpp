@@ -45,10 +45,8 @@ int memory(const Arguments& arguments) {
 }  // namespace
 
 Command memory_command() {
-  const Flag out{"out", "DIR",
-                 "Also store the JSON and its picture under DIR/findings; DIR may be a run"};
   std::vector<Flag> flags = run_flags({"model", "lengths", "policies", "budgets", "regimes"}) +
-                            own_flags() + run_flags({"config"}) + std::vector{out} +
+                            own_flags() + run_flags({"config"}) + std::vector{finding_out_flag()} +
                             finding_flags();
   reword(
       flags, "model",

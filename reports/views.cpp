@@ -29,6 +29,19 @@ std::string listed(const std::set<std::string>& names) {
 
 }  // namespace
 
+const Cell* View::full() const {
+  const Cell* first = cells[0];
+  return first->key.is_full() && score(*first) != nullptr ? first : nullptr;
+}
+
+std::vector<int> View::counts() const {
+  std::vector<int> found;
+  for (const Cell* cell : cells) {
+    if (const CellMetric* scored = score(*cell)) found.push_back(scored->n);
+  }
+  return found;
+}
+
 std::vector<View> views_of(const Report& report, const ReportOptions& options) {
   std::vector<View> groups;
   for (const Cell& cell : report.cells) {

@@ -17,6 +17,10 @@ struct View {
   std::vector<const Cell*> cells;  // All of the task and length, with the metric or without.
 
   const CellMetric* score(const Cell& cell) const { return cell.find_metric(metric->name); }
+  // Null if there is no `full`, or it lacks the metric.
+  const Cell* full() const;
+  // The samples behind each cell's score.
+  std::vector<int> counts() const;
 };
 
 // A cell's key without its task and length.

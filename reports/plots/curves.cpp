@@ -39,10 +39,10 @@ class ChartBuilder {
   }
 
   void add_level_of_full() {
-    const Cell& first = *view_.cells[0];
-    if (!first.key.is_full() || view_.score(first) == nullptr) return;
-    chart.full = view_.score(first)->score;
-    note(first, *view_.score(first));
+    const Cell* full = view_.full();
+    if (full == nullptr) return;
+    chart.full = view_.score(*full)->score;
+    note(*full, *view_.score(*full));
   }
 
   Figure draw(std::optional<Regime> regime) {

@@ -42,26 +42,12 @@ std::vector<Line> lines_of(std::span<const View> views, const std::vector<CellKe
   return lines;
 }
 
-const Cell* full_of(const View& view) {
-  const Cell* first = view.cells[0];
-  return first->key.is_full() && view.score(*first) != nullptr ? first : nullptr;
-}
-
 TableEntry full_entry(const View& view, Footnotes& footnotes) {
-  const Cell* full = full_of(view);
+  const Cell* full = view.full();
   if (full == nullptr) return {"-"};
   const Interval& score = view.score(*full)->score;
   const MetricKind kind = view.metric->kind;
   return {show_number(score.value, kind), show_interval(score, kind), footnotes.marks(*full)};
-}
-
-// The samples behind each figure of a task.
-std::vector<int> counts_of(const View& view) {
-  std::vector<int> counts;
-  for (const Cell* cell : view.cells) {
-    if (const CellMetric* metric = view.score(*cell)) counts.push_back(metric->n);
-  }
-  return counts;
 }
 
 TableEntry entry_at(const Line& line, const CellKey& column, Footnotes& footnotes) {
@@ -70,7 +56,7 @@ TableEntry entry_at(const Line& line, const CellKey& column, Footnotes& footnote
     if (column_of(cell->key) != column) continue;
     const CellMetric& metric = *view.score(*cell);
     TableEntry entry = difference_entry(metric, view.metric->kind);
-    if (metric.vs_full->n == metric.n && metric.n < std::ranges::max(counts_of(view))) {
+    if (metric.vs_full->n == metric.n && metric.n < std::ranges::max(view.counts())) {
       entry.detail += fmt::format(" n={}", metric.n);
     }
     entry.marks = footnotes.marks(*cell);
@@ -85,7 +71,7 @@ TableEntry entry_at(const Line& line, const CellKey& column, Footnotes& footnote
 
 TableEntry subject_entry(const View& view) {
   return {show_task(*view.task, view.length),
-          show_metric(*view.metric) + ", " + show_counts(counts_of(view))};
+          show_metric(*view.metric) + ", " + show_counts(view.counts())};
 }
 
 Table table_of(std::span<const View> views, const std::vector<CellKey>& columns) {
@@ -93,7 +79,7 @@ Table table_of(std::span<const View> views, const std::vector<CellKey>& columns)
   std::vector<const Cell*> cells;
   for (const Line& line : lines) {
     cells.insert(cells.end(), line.cells.begin(), line.cells.end());
-    if (const Cell* full = full_of(*line.view)) cells.push_back(full);
+    if (const Cell* full = line.view->full()) cells.push_back(full);
   }
   // With one policy a row is a task. With several, a task and its `full` are a heading.
   const bool one_policy = std::all_of(

@@ -119,6 +119,7 @@ Table cell_table(const View& view) {
                    {{"vs full", "[95% CI]"}, ColumnLayout::kNumber},
                    {{"memory", type.value_or("")}, ColumnLayout::kNumber},
                    {{"notes"}}};
+  table.legend = {kMemoryLegend, "Beside a budget stands its median in entries per KV head."};
   Footnotes footnotes(view.cells);
   std::string heading;
   for (const Line& line : lines_of(view)) {

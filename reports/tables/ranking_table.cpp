@@ -42,6 +42,7 @@ Table ranking_table(const View& view) {
                    {{"score", "[95% CI]"}, ColumnLayout::kNumber},
                    {{"memory", "vs 16 bits"}, ColumnLayout::kNumber},
                    {{"notes"}}};
+  table.legend = {kMemoryLegend};
   Footnotes footnotes(view.cells);
   const std::vector<RankedCell> ranked = rank_by_memory(view);
   for (const RankedCell& cell : ranked) table.rows.push_back(row_of(view, cell, footnotes));

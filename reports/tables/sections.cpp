@@ -99,6 +99,17 @@ std::vector<std::string> table_kind_names() {
   return names;
 }
 
+std::string legend_of(const std::vector<TableSection>& sections) {
+  std::vector<std::string> sentences = {
+      "Intervals are 95%, and differences from full are paired by sample."};
+  for (const TableSection& section : sections) {
+    for (const Table& table : section.tables) {
+      for (const std::string& sentence : table.legend) add_new(sentences, sentence);
+    }
+  }
+  return join(sentences, " ");
+}
+
 TableSection run_section(const Report& report, const ReportOptions& options) {
   std::vector<std::string> settings;
   settings.reserve(report.settings.size());

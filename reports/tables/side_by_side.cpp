@@ -39,14 +39,6 @@ const Cell* find_cell(const View& view, const CellKey& method) {
   return found == view.cells.end() ? nullptr : *found;
 }
 
-std::string counts_of(const View& view) {
-  std::vector<int> counts;
-  for (const Cell* cell : view.cells) {
-    if (const CellMetric* metric = view.score(*cell)) counts.push_back(metric->n);
-  }
-  return show_counts(counts);
-}
-
 TableEntry score_entry(const View& view, const Cell* cell, Footnotes& footnotes) {
   if (cell == nullptr) return {"-"};
   const Interval& score = view.score(*cell)->score;
@@ -90,6 +82,7 @@ Table grid(std::string_view title, std::span<const Source> sources,
   const std::vector<TableEntry>& stubs = methods_across ? source_labels : method_labels;
 
   Table table{.title = fmt::format("{}, {}", title, memory_caption(cells))};
+  table.legend = {kMemoryLegend};
   table.columns.push_back({{methods_across ? "task" : "policy"}, ColumnLayout::kStacked});
   for (const TableEntry& head : heads) table.columns.push_back({head, ColumnLayout::kStacked});
   Footnotes footnotes(cells);
@@ -131,7 +124,7 @@ std::vector<Table> tasks_side_by_side(std::span<const View> views) {
       last = view.cells[0];
       const std::string metric = view.metric->name + (view.metric->is_bounded() ? " (%)" : "");
       sources.push_back(
-          {{show_task(*view.task, view.length), metric + ", " + counts_of(view)}, view});
+          {{show_task(*view.task, view.length), metric + ", " + show_counts(view.counts())}, view});
     }
   }
   if (sources.size() < 2) return {};
@@ -159,7 +152,7 @@ std::vector<Table> runs_side_by_side(std::span<const StoredRun> runs,
         return is_same_subject(sources[0].view, view);
       });
       if (subject == subjects.end()) subject = subjects.emplace(subjects.end());
-      std::string detail = counts_of(view);
+      std::string detail = show_counts(view.counts());
       if (view.task->fewshot > 0) detail += fmt::format(", {}-shot", view.task->fewshot);
       subject->push_back({{labels[i], detail}, view});
     }

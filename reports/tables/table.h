@@ -43,6 +43,7 @@ struct Table {
   std::vector<TableColumn> columns;
   std::vector<TableRow> rows;
   std::vector<TableNote> notes;
+  std::vector<std::string> legend;  // How to read its columns. A report says each of these once.
 };
 
 void drop_empty_columns(Table& table);
@@ -66,11 +67,11 @@ TableSection run_section(const Report& report, const ReportOptions& options);
 // Plain text within 100 columns.
 std::string terminal_text(const std::vector<TableSection>& sections);
 
-// How to read the tables.
-inline constexpr std::string_view kTableLegend =
-    "Intervals are 95%, and differences from full are paired by sample. Memory is the cache plus "
-    "the policy's own state, as a multiple of full's: the peak, or the mean after a single cut. "
-    "Beside a budget stands its median in entries per KV head.";
+// How to read these tables.
+std::string legend_of(const std::vector<TableSection>& sections);
+inline constexpr const char* kMemoryLegend =
+    "Memory is the cache plus the policy's own state, as a multiple of full's: the peak, or the "
+    "mean where a cache is cut once or only quantised.";
 
 // A row per cell, with its score, its difference from `full` and its memory.
 Table cell_table(const View& view);

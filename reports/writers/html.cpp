@@ -14,8 +14,9 @@ namespace kvstress {
 namespace {
 
 std::string tables_html(std::span<const StoredRun> runs, const ReportOptions& options) {
-  std::string html = paragraph_html("quiet", kTableLegend);
-  for (const TableSection& section : table_sections(runs, options)) html += section_html(section);
+  const std::vector<TableSection> sections = table_sections(runs, options);
+  std::string html = paragraph_html("quiet", legend_of(sections));
+  for (const TableSection& section : sections) html += section_html(section);
   return html;
 }
 

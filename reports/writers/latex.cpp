@@ -135,7 +135,8 @@ std::string latex_file(const std::string& floats, bool standalone) {
 }
 
 std::string write_latex(std::span<const StoredRun> runs, const ReportOptions& options) {
-  return latex_file(latex_floats(table_sections(runs, options), kTableLegend), options.standalone);
+  const std::vector<TableSection> sections = table_sections(runs, options);
+  return latex_file(latex_floats(sections, legend_of(sections)), options.standalone);
 }
 
 }  // namespace kvstress

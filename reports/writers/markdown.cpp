@@ -64,7 +64,8 @@ std::string markdown_text(const std::vector<TableSection>& sections, std::string
 }
 
 std::string write_markdown(std::span<const StoredRun> runs, const ReportOptions& options) {
-  return markdown_text(table_sections(runs, options), kTableLegend);
+  const std::vector<TableSection> sections = table_sections(runs, options);
+  return markdown_text(sections, legend_of(sections));
 }
 
 }  // namespace kvstress

@@ -154,12 +154,14 @@ std::string terminal_text(const std::vector<TableSection>& sections) {
 }
 
 std::string write_terminal(std::span<const StoredRun> runs, const ReportOptions& options) {
-  return terminal_text(table_sections(runs, options)) + terminal_paragraph("", kTableLegend) +
+  const std::vector<TableSection> sections = table_sections(runs, options);
+  return terminal_text(sections) + terminal_paragraph("", legend_of(sections)) +
          (options.metrics.empty() ? other_metrics_hint(runs[0].report) : "");
 }
 
 std::string terminal_table(const Report& report) {
-  return terminal_text({run_section(report, {})}) + terminal_paragraph("", kTableLegend) +
+  const std::vector<TableSection> sections = {run_section(report, {})};
+  return terminal_text(sections) + terminal_paragraph("", legend_of(sections)) +
          other_metrics_hint(report);
 }
 

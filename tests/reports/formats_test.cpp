@@ -188,6 +188,21 @@ TEST_CASE("on items of uneven length, a peak and a mean are ranked as shares of 
   CHECK(text.find("h2o 20% *") < text.find("tova 80% *"));
 }
 
+TEST_CASE("the legend explains only the columns that are shown, and each once") {
+  const std::vector<StoredRun> runs = {with_benchmark().done()};
+  for (const char* format : {"markdown", "html"}) {
+    INFO(format);
+    CHECK(occurrences(show(runs, format), "Memory is the cache") == 1);
+    CHECK(occurrences(show(runs, format), "Beside a budget") == 1);
+    const std::string ranked = show(runs, format, {.tables = {"memory"}});
+    CHECK(occurrences(ranked, "Memory is the cache") == 1);
+    CHECK(occurrences(ranked, "Beside a budget") == 0);
+    const std::string budgets = show(runs, format, {.tables = {"budgets"}});
+    CHECK(occurrences(budgets, "paired by sample") == 1);
+    CHECK(occurrences(budgets, "Memory is the cache") == 0);
+  }
+}
+
 TEST_CASE("metrics and tasks can be chosen") {
   std::vector<StoredRun> runs = {with_benchmark().done()};
   CHECK(contains(show(runs, "table"), "5-shot: acc_norm"));

@@ -139,6 +139,16 @@ std::optional<std::string> why_not_on_text(const Compression& cell, const ModelC
   return why_not(cell, model);
 }
 
+int64_t full_cache_bytes(const ModelConfig& config, const PassageSet& set) {
+  const CacheBytes layer =
+      cache_bytes(attention_shape(config, 0, nullptr), set.plan.needs(), set.length, set.length);
+  return (layer.allocated + layer.policy) * std::ssize(config.layers);
+}
+
+std::string work_of(const AnalysedModel& model, const PassageSet& set) {
+  return fmt::format("{} at length {}", model.label, set.length);
+}
+
 class Preparer {
  public:
   Preparer(const AnalysisRequest& request, const PassageSource& text, const Backend& backend,
@@ -169,10 +179,14 @@ class Preparer {
                                          model.identity.name, request_.run.beyond_window)) {
       add_new(warnings_, "The " + *excess + ".");
     }
-    const std::optional<int> count = request_.run.grids[0].samples;
-    PassageSet set{length,
-                   text_.cut(model.format.tokenizer(), length, count, request_.run.seed),
-                   {request_.wants("persistence"), request_.wants("mlp")}};
+    PassageSet set{length, {}, {request_.wants("persistence"), request_.wants("mlp")}};
+    // A hopeless length is refused before its text is made, which would take minutes.
+    const MemoryPlan memory = memory_for(model, set);
+    const int64_t full = full_cache_bytes(model.config, set);
+    if (full > memory.limit_bytes) memory.require(full, work_of(model, set));
+
+    set.ids = text_.cut(model.format.tokenizer(), length, request_.run.grids[0].samples,
+                        request_.run.seed);
     if (request_.wants("maps")) set.plan.maps = map_rows(request_, model, length);
     if (!model.cells.empty()) {
       const FactFinder finder(model.format, filler_, wants_of(model.cells), request_.run.seed);
@@ -190,25 +204,26 @@ class Preparer {
 
   void fit_memory(AnalysedModel& model) const {
     const ModelConfig& config = model.config;
-    const int64_t weights =
-        model.weights ? weight_bytes(*model.weights) : estimate_weight_bytes(config);
     for (PassageSet& set : model.sets) {
-      const MemoryPlan memory =
-          plan_memory(request_.run.execution, backend_, config, weights, set.length);
-      const CacheBytes layer = cache_bytes(attention_shape(config, 0, nullptr), set.plan.needs(),
-                                           set.length, set.length);
-      const int64_t full = (layer.allocated + layer.policy) * std::ssize(config.layers);
+      const MemoryPlan memory = memory_for(model, set);
+      const int64_t full = full_cache_bytes(config, set);
       int64_t cell = 0;
       for (const Compression& each : model.cells) {
         cell = std::max(cell,
                         2 * estimate_sweep(config, {&each, 1}, set.prompts[0]).least_cache_bytes);
       }
-      memory.require(full + cell, fmt::format("{} at length {}", model.label, set.length));
+      memory.require(full + cell, work_of(model, set));
       if (cell > 0) set.cells_at_a_time = (memory.cache_limit_bytes() - full) / cell;
     }
   }
 
  private:
+  MemoryPlan memory_for(const AnalysedModel& model, const PassageSet& set) const {
+    const int64_t weights =
+        model.weights ? weight_bytes(*model.weights) : estimate_weight_bytes(model.config);
+    return plan_memory(request_.run.execution, backend_, model.config, weights, set.length);
+  }
+
   std::vector<Compression> cells_for(const AnalysedModel& model) {
     const Grid& grid = request_.run.grids[0];
     std::vector<Compression> cells;

@@ -167,6 +167,9 @@ TEST_CASE("analyze: bad input is refused with its cause") {
            {"--revisions step1", "Hugging Face id"},
            {"--models tiny", "not both"},
            {"--memory-limit 10M", "--memory-limit"},
+           // The memory is checked before the text is cut, or this would be called too short.
+           {"--text short.txt --lengths 16777216 --beyond-window --samples 1 --memory-limit 1G",
+            "does not fit in the memory limit"},
            {"--config typo.json", "did you mean layers"}}) {
     CHECK(contains(work.refuse("analyze --model tiny " + flags), message));
   }

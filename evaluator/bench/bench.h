@@ -55,7 +55,5 @@ BenchResult run_bench(const BenchRequest& request,
 
 // As docs/schemas/bench.schema.json describes it.
 Json bench_to_json(const BenchResult& result);
-// Of the stored files. Every timing gets its own, so none is replaced.
-std::string bench_name(const Json& finding);
 
 }  // namespace kvstress

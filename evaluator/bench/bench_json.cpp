@@ -1,5 +1,4 @@
 // A benchmark's result as a finding.
-#include "common/digest.h"
 #include "common/json.h"
 #include "evaluator/bench/bench.h"
 #include "reports/findings/finding.h"
@@ -59,11 +58,6 @@ Json bench_to_json(const BenchResult& result) {
                               {"interval", interval_to_json(sweep.seconds)}});
   }
   return json;
-}
-
-std::string bench_name(const Json& finding) {
-  constexpr size_t kDigits = 8;
-  return "bench-" + sha256(dump_json(finding)).substr(0, kDigits);
 }
 
 }  // namespace kvstress

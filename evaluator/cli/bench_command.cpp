@@ -1,5 +1,6 @@
 #include "common/json.h"
 #include "evaluator/bench/bench.h"
+#include "evaluator/cli/batch_flag.h"
 #include "evaluator/cli/commands.h"
 #include "evaluator/cli/finding_output.h"
 #include "evaluator/cli/run_flags.h"
@@ -7,12 +8,11 @@
 namespace kvstress {
 namespace {
 
-constexpr int kLargestBatch = 1 << 20;
 constexpr int kMostRepeats = 1000;
 
 std::vector<Flag> own_flags() {
   return {
-      {"batch", "N,..", "Sequences that decode together (default: 1)", Repeat::kMany},
+      batch_flag(),
       {"fit", "SIZE", "Also time the largest batch whose weights and caches fit this, such as 2G"},
       {"max-new-tokens", "N", "The part of the length that is generated (default: 32)"},
       {"repeats", "N",
@@ -25,7 +25,7 @@ std::vector<Flag> own_flags() {
 BenchRequest read_request(const Arguments& arguments) {
   BenchRequest request;
   const auto apply = [&](std::string_view name, const TypedSetting& typed) {
-    if (name == "batch") request.batches = typed.wholes(1, kLargestBatch);
+    if (name == "batch") request.batches = read_batches(typed);
     if (name == "fit") request.fit_bytes = typed.bytes();
     if (name == "max-new-tokens") request.new_tokens = typed.whole(2, kMaxLength);
     if (name == "repeats") request.repeats = typed.whole(1, kMostRepeats);
@@ -40,7 +40,7 @@ int bench(const Arguments& arguments) {
   const FindingOutput output(arguments);
   const BenchRequest request = read_request(arguments);
   const Json finding = bench_to_json(run_bench(request, print_notice));
-  output.show(finding, bench_name(finding), request.config.execution.out);
+  output.show(finding, name_by_content(finding), request.config.execution.out);
   return kExitDone;
 }
 

@@ -1,5 +1,6 @@
 #include "evaluator/cli/finding_output.h"
 
+#include "common/digest.h"
 #include "common/error.h"
 #include "common/json.h"
 #include "evaluator/cli/closed_output.h"
@@ -13,6 +14,11 @@ std::vector<Flag> finding_flags() { return format_flags(finding_format_names());
 
 Flag finding_out_flag() {
   return {"out", "DIR", "Also store the JSON and its picture under DIR/findings; DIR may be a run"};
+}
+
+std::string name_by_content(const Json& document) {
+  constexpr size_t kDigits = 8;
+  return document["kind"].get<std::string>() + "-" + sha256(dump_json(document)).substr(0, kDigits);
 }
 
 FindingOutput::FindingOutput(const Arguments& arguments)

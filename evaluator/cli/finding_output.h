@@ -1,4 +1,4 @@
-// The flags and the output that `explain`, `search`, `analyze` and `memory` share.
+// The flags and the output that `explain`, `search`, `analyze`, `memory` and `bench` share.
 #pragma once
 
 #include <filesystem>
@@ -13,6 +13,9 @@ namespace kvstress {
 std::vector<Flag> finding_flags();
 // --out, for a finding that is stored only when asked.
 Flag finding_out_flag();
+
+// The kind and a digest of the document, so that other figures never replace a stored finding.
+std::string name_by_content(const Json& document);
 
 class FindingOutput {
  public:

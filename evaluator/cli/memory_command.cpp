@@ -1,6 +1,7 @@
 #include <fmt/core.h>
 
 #include "common/json.h"
+#include "evaluator/cli/batch_flag.h"
 #include "evaluator/cli/commands.h"
 #include "evaluator/cli/finding_output.h"
 #include "evaluator/cli/run_flags.h"
@@ -9,11 +10,9 @@
 namespace kvstress {
 namespace {
 
-constexpr int kLargestBatch = 1 << 20;
-
 std::vector<Flag> own_flags() {
   return {
-      {"batch", "N,..", "Sequences that decode together (default: 1)", Repeat::kMany},
+      batch_flag(),
       {"kv", "TYPE,..",
        "The cache's number types, as a policy's kv= takes them: f16, int4:kv-group=32 (default: "
        "f32, as in `run`)",
@@ -26,7 +25,7 @@ std::vector<Flag> own_flags() {
 SizingRequest read_request(const Arguments& arguments) {
   SizingRequest request;
   const auto apply = [&](std::string_view name, const TypedSetting& typed) {
-    if (name == "batch") request.batches = typed.wholes(1, kLargestBatch);
+    if (name == "batch") request.batches = read_batches(typed);
     if (name == "kv") request.kv = typed.texts();
     if (name == "fit") request.fit_bytes = typed.bytes();
   };
@@ -38,7 +37,7 @@ int memory(const Arguments& arguments) {
   const FindingOutput output(arguments);
   const SizingRequest request = read_request(arguments);
   const Json document = sizing_to_json(size_memory(request));
-  output.show(document, sizing_name(document), request.config.execution.out);
+  output.show(document, name_by_content(document), request.config.execution.out);
   return kExitDone;
 }
 

@@ -71,7 +71,5 @@ Sizing size_memory(const SizingRequest& request);
 
 // As docs/schemas/memory.schema.json describes it.
 Json sizing_to_json(const Sizing& sizing);
-// What that is stored under. Other figures of the same model get another name.
-std::string sizing_name(const Json& document);
 
 }  // namespace kvstress

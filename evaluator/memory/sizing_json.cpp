@@ -1,4 +1,3 @@
-#include "common/digest.h"
 #include "evaluator/memory/sizing.h"
 #include "reports/findings/finding.h"
 #include "reports/json_values.h"
@@ -56,10 +55,6 @@ Json sizing_to_json(const Sizing& sizing) {
   for (const SizedCache& cache : sizing.caches)
     json["caches"].push_back(cache_to_json(cache, sizing));
   return json;
-}
-
-std::string sizing_name(const Json& document) {
-  return "memory-" + sha256(dump_json(document)).substr(0, 8);
 }
 
 }  // namespace kvstress

@@ -1,5 +1,5 @@
-// What `explain`, `search`, `analyze` and `memory` find. Each makes one JSON document, and all that
-// people see is drawn from that document, so a stored finding can be shown again in any format.
+// What `explain`, `search`, `analyze`, `memory` and `bench` find. Each makes one JSON document, and
+// all that people see is drawn from it, so a stored finding can be shown again in any format.
 #pragma once
 
 #include <filesystem>

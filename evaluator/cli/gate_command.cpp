@@ -13,6 +13,8 @@
 namespace kvstress {
 namespace {
 
+namespace fs = std::filesystem;
+
 struct GateFormat {
   const char* name;
   const char* file;  // Under --out.
@@ -44,13 +46,36 @@ GateRules rules_of(const Arguments& arguments) {
 }
 
 // In place and not by renaming, since CI systems hand out pipes and files that they hold open.
-void write_output(const std::filesystem::path& path, const std::string& text) {
+void write_output(const fs::path& path, const std::string& text) {
   std::error_code error;
-  if (path.has_parent_path()) std::filesystem::create_directories(path.parent_path(), error);
+  if (path.has_parent_path()) fs::create_directories(path.parent_path(), error);
   if (error) throw Error("cannot write {}: {}", path.string(), error.message());
   std::ofstream file(path, std::ios::binary);
   if (!(file << text << std::flush)) {
     throw Error("cannot write {}: {}", path.string(), last_system_error());
+  }
+}
+
+// The rules are often named gate.json, as one of the outputs is.
+void refuse_overwriting_inputs(const Arguments& arguments, const StoredRun& run,
+                               const std::optional<StoredRun>& baseline) {
+  std::vector<fs::path> inputs;
+  if (const auto rules = arguments.text("config")) inputs.emplace_back(*rules);
+  for (const std::string_view file : {kReportFile, kSamplesFile}) {
+    inputs.push_back(fs::path(run.name) / file);
+    if (baseline) inputs.push_back(fs::path(baseline->name) / file);
+  }
+  const auto check = [&](std::string_view flag, const fs::path& output) {
+    for (const fs::path& input : inputs) {
+      std::error_code absent;
+      if (!fs::is_regular_file(input, absent) || !fs::equivalent(input, output, absent)) continue;
+      throw Error("--{} would overwrite {}, which the gate reads; name another place", flag,
+                  input.string());
+    }
+  };
+  if (const auto file = arguments.text("junit")) check("junit", *file);
+  if (const auto folder = arguments.text("out")) {
+    for (const GateFormat& format : kFormats) check("out", fs::path(*folder) / format.file);
   }
 }
 
@@ -60,10 +85,11 @@ int gate(const Arguments& arguments) {
   const StoredRun run = read_run(arguments.operands()[0], WithRecords::kYes);
   std::optional<StoredRun> baseline;
   if (const auto path = arguments.text("baseline")) baseline = read_run(*path, WithRecords::kYes);
+  refuse_overwriting_inputs(arguments, run, baseline);
   const GateResult result = judge(run, baseline ? &*baseline : nullptr, rules);
 
   if (const auto file = arguments.text("junit")) write_output(*file, gate_junit(result));
-  const std::optional<std::filesystem::path> out = arguments.text("out");
+  const std::optional<fs::path> out = arguments.text("out");
   for (const GateFormat& format : kFormats) {
     if (out) write_output(*out / format.file, format.write(result));
   }

@@ -81,5 +81,26 @@ TEST_CASE("the gate's exit code is its verdict") {
   CHECK(workspace.run("gate bad --config rules.json --max-drop 0.05").code == 1);
 }
 
+TEST_CASE("the gate writes over none of its inputs, under any of their names") {
+  const Workspace workspace;
+  save(workspace, "run", MadeUpRun::with_flips(200, 3, 2));
+  save(workspace, "old", MadeUpRun::with_flips(200, 3, 2));
+  workspace.write("gate.json", R"({"max_drop": 0.05})");
+  for (const auto& [flags, input] : std::vector<std::pair<std::string, std::string>>{
+           {"--out .", "gate.json"},
+           {"--junit run/../gate.json", "gate.json"},
+           {"--junit run/report.json", "run/report.json"},
+           {"--junit ./run/samples.jsonl", "run/samples.jsonl"},
+           {"--junit old/report.json", "old/report.json"},
+           {"--junit old/samples.jsonl", "old/samples.jsonl"}}) {
+    const std::string before = workspace.read(input);
+    const std::string error =
+        workspace.refuse("gate run --baseline old --config gate.json " + flags);
+    CHECK(contains(error, "would overwrite " + input));
+    CHECK(workspace.read(input) == before);
+  }
+  CHECK(workspace.run("gate run --config gate.json --out run").code == 0);
+}
+
 }  // namespace
 }  // namespace kvstress::test

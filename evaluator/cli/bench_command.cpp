@@ -47,15 +47,18 @@ int bench(const Arguments& arguments) {
 }  // namespace
 
 Command bench_command() {
+  std::vector<Flag> flags =
+      run_flags({"model", "policies", "budgets", "regimes", "lengths", "beyond-window"}) +
+      own_flags() + run_flags({"config"}) + std::vector{finding_out_flag()} + finding_flags() +
+      machine_flags();
+  reword(flags, "lengths", "Tokens of a sequence, prompt and reply together (default: 2048)");
   return {
       .name = "bench",
       .summary = "Measure whether compression makes serving faster",
       .details =
           "Gives the time to the first token, decode latency, throughput, policy overhead and peak "
           "memory of each cell. Prompts are random tokens, and replies never stop early.",
-      .flags = run_flags({"model", "policies", "budgets", "regimes", "lengths", "beyond-window"}) +
-               own_flags() + run_flags({"config"}) + std::vector{finding_out_flag()} +
-               finding_flags() + machine_flags(),
+      .flags = flags,
       .examples =
           {{"What does a 5x smaller cache buy in 2 GiB of memory?",
             "kvstress bench --policies scissorhands,h2o --budgets 5x --batch 1,8 --fit 2G"}},

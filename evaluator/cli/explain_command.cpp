@@ -54,15 +54,20 @@ Command explain_command() {
       {"out", "DIR",
        "Store the JSON and its picture under DIR/findings (default: the run's folder)"},
   };
+  std::vector<Flag> flags = own + finding_flags() + machine_flags();
+  reword(flags, "device",
+         "Where to compute; cuda:N picks a GPU (default: the CPU if the run used it, else auto)");
+  reword(flags, "simd",
+         "Vector instructions; see `kvstress list simd` (default: the run's, if this processor has "
+         "them)");
   return {
       .name = "explain",
       .summary = "Replay a failed sample, show where its needle went, and test if that was why",
       .details =
           "What the flags leave open is chosen: the first sample that full gets right and a cell "
-          "does not. The sample then runs again at the same budget with its needle protected. The "
-          "run's own device and SIMD target are used where possible.",
+          "does not. The sample then runs again at the same budget with its needle protected.",
       .operands = {"RUN", 1, 1},
-      .flags = own + finding_flags() + machine_flags(),
+      .flags = flags,
       .examples = {{"The run's first lost sample", "kvstress explain runs/sweep"},
                    {"One sample of one cell, as a picture",
                     "kvstress explain runs/sweep --policy h2o --budget 5x --sample 3 --format svg "

@@ -48,8 +48,7 @@ Command report_command() {
       .summary = "Show runs as tables, plots or a web page",
       .details = "Several runs are set side by side. " + format_summaries() +
                  " In place of a run, name what `explain`, `search`, `analyze`, `memory` or "
-                 "`bench` stored, "
-                 "to see it again.",
+                 "`bench` stored, to see it again; for those, json is a format too.",
       .operands = {"RUN..", 1, kMostRuns},
       .flags = {{"format", "F", "One of the formats above (default: table)"},
                 {"metric", "M,..",

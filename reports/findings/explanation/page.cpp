@@ -49,7 +49,7 @@ std::string story_of_cache(const Explanation& explanation) {
   if (const auto share = explanation.survival_in_copy_heads(); share && survival.answer < 1) {
     const size_t count = explanation.reading.heads.size();
     text += fmt::format(", and {}% in the {} with which full {} it", show_share(*share),
-                        count == 1 ? "head" : fmt::format("{} heads", count),
+                        count == 1 ? "query head" : fmt::format("{} query heads", count),
                         explanation.reading.copied_tokens > 0 ? "copied" : "read");
   }
   text += "." + story_of_drops(explanation);

@@ -1,14 +1,10 @@
 #include "common/progress.h"
 
-#include <fcntl.h>
-#include <sys/ioctl.h>
-#include <unistd.h>
-
-#include <array>
 #include <cstdlib>
 
 #include "common/files.h"
 #include "tests/support/support.h"
+#include "tests/support/terminal.h"
 
 namespace kvstress::test {
 namespace {
@@ -24,18 +20,9 @@ void show_a_job(std::FILE* stream) {
 }
 
 std::string as_seen_on_a_terminal() {
-  const int screen = posix_openpt(O_RDWR | O_NOCTTY);
-  REQUIRE((screen >= 0 && grantpt(screen) == 0 && unlockpt(screen) == 0));
-  const winsize size{.ws_col = 60};
-  ioctl(screen, TIOCSWINSZ, &size);
-  show_a_job(fdopen(open(ptsname(screen), O_WRONLY | O_NOCTTY), "w"));
-  std::string seen;
-  std::array<char, 256> piece;
-  for (ssize_t count = 0; (count = read(screen, piece.data(), piece.size())) > 0;) {
-    seen.append(piece.data(), count);
-  }
-  close(screen);
-  return seen;
+  const Terminal terminal(60);
+  show_a_job(fdopen(terminal.open_line(), "w"));
+  return terminal.read_screen();
 }
 
 TEST_CASE("progress in a log is plain lines") {
@@ -46,6 +33,7 @@ TEST_CASE("progress in a log is plain lines") {
 }
 
 TEST_CASE("progress on a terminal is a bar that fits, and is erased; but not under NO_COLOR") {
+  if (!has_terminals()) return;
   setenv("TERM", "xterm", 1);
   setenv("NO_COLOR", "1", 1);
   CHECK(as_seen_on_a_terminal().find('\033') == std::string::npos);

@@ -1,7 +1,5 @@
 // What holds for every command's help and output. The commands are read from the program's help,
 // so a new one is covered, or fails here until it is.
-#include <fcntl.h>
-#include <sys/ioctl.h>
 #include <unistd.h>
 
 #include <array>
@@ -10,6 +8,7 @@
 #include "common/text.h"
 #include "reports/escape.h"
 #include "tests/evaluator/cli/program.h"
+#include "tests/support/terminal.h"
 
 namespace kvstress::test {
 namespace {
@@ -42,23 +41,15 @@ void check_width(const std::string& text) {
 // Both streams, as a terminal of 100 columns receives them.
 std::string on_terminal(const Workspace& here, const std::string& command_line,
                         const Variables& variables) {
-  const int screen = posix_openpt(O_RDWR | O_NOCTTY);
-  REQUIRE((screen >= 0 && grantpt(screen) == 0 && unlockpt(screen) == 0));
-  const winsize size{.ws_col = kTerminalColumns};
-  ioctl(screen, TIOCSWINSZ, &size);
-  const int line = open(ptsname(screen), O_WRONLY | O_NOCTTY);
+  const Terminal terminal(kTerminalColumns);
+  const int line = terminal.open_line();
   const auto attach = [&] {
     dup2(line, STDOUT_FILENO);
     dup2(line, STDERR_FILENO);
   };
   const pid_t process = here.start(command_line, {.environment = variables, .in_child = attach});
   close(line);
-  std::string seen;
-  std::array<char, 4096> piece;
-  for (ssize_t count = 0; (count = read(screen, piece.data(), piece.size())) > 0;) {
-    seen.append(piece.data(), count);
-  }
-  close(screen);
+  std::string seen = terminal.read_screen();
   here.wait(process);
   // The terminal itself puts a return before each line end.
   for (size_t at = 0; (at = seen.find("\r\n", at)) != std::string::npos;) seen.erase(at, 1);
@@ -105,6 +96,7 @@ TEST_CASE("a flag takes the same kind of value in every command") {
 }
 
 TEST_CASE("no command draws in a log or under NO_COLOR, and all that is for people fits") {
+  if (!has_terminals()) return;
   const std::string probes = " --model tiny --lengths 400 --samples 2";
   const std::string cells =
       " --threads 1 --policies scissorhands:history=40:threshold=held:recent=4,observed-attention";
@@ -152,6 +144,7 @@ TEST_CASE("no command draws in a log or under NO_COLOR, and all that is for peop
 }
 
 TEST_CASE("an error is wrapped on a terminal, and stays one line in a log") {
+  if (!has_terminals()) return;
   const Workspace here;
   const std::string wrapped = on_terminal(here, "run --policies none", {});
   check_width(wrapped);

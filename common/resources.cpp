@@ -87,7 +87,11 @@ int64_t available_memory_bytes(const fs::path& root) {
 }
 
 int64_t peak_resident_bytes() {
-  return read_number("/proc/self/status", "VmHWM:").value_or(0) * 1024;
+  if (const auto kib = read_number("/proc/self/status", "VmHWM:")) return *kib * 1024;
+  // The second choice, as it also counts what the process held before it became this program.
+  rusage usage{};
+  getrusage(RUSAGE_SELF, &usage);
+  return int64_t{usage.ru_maxrss} * 1024;
 }
 
 }  // namespace kvstress

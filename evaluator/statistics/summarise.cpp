@@ -42,8 +42,10 @@ std::optional<CellWarning> chance_warning(const TaskDescription& task, const Cel
                                           std::optional<double> chance) {
   const CellMetric* main = full.find_metric(task.metrics[0].name);
   if (!chance || main == nullptr || main->score.low > *chance) return std::nullopt;
-  return CellWarning{"full-at-chance",
-                     "`full` is not shown to be above chance, so there may be nothing to lose"};
+  return CellWarning{
+      "full-at-chance",
+      fmt::format("by {}, `full` is not shown to be above chance, so there may be nothing to lose",
+                  task.metrics[0].name)};
 }
 
 void add_shared_warnings(const TaskDescription& task, const Cell* full,

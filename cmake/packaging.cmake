@@ -25,5 +25,6 @@ set(CPACK_DEBIAN_PACKAGE_SECTION science)
 set(CPACK_DEBIAN_PACKAGE_SHLIBDEPS ON)
 set(CPACK_DEBIAN_PACKAGE_DEPENDS ca-certificates)
 # Or `package_source` would pack the build, the runs and the history too.
-set(CPACK_SOURCE_IGNORE_FILES "^${PROJECT_SOURCE_DIR}/(build[^/]*|runs|data|[.]git)(/|$)")
+set(CPACK_SOURCE_IGNORE_FILES
+    "^${PROJECT_SOURCE_DIR}/(build[^/]*|runs|data|[.]git|[.]venv|[.][a-z]+_cache)(/|$)")
 include(CPack)

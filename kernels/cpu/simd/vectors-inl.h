@@ -40,7 +40,8 @@ HWY_INLINE void store_first(Vector vector, float* to, int count) {
   }
 }
 
-HWY_INLINE void prefetch(const void* address) { __builtin_prefetch(address, 0, 2); }
+// Into the nearest cache: on Ice Lake, decoding is 4% slower if it stops at the second.
+HWY_INLINE void prefetch(const void* address) { __builtin_prefetch(address, 0, 3); }
 
 // exp(x) for x <= 0, within 3e-7 of its value. It is exactly 1 at 0, exactly 0 where the result
 // would be subnormal, and keeps a NaN.

@@ -17,6 +17,11 @@ function(kvstress_test name)
   set_tests_properties(${name} PROPERTIES ENVIRONMENT KVSTRESS_PROGRAM=$<TARGET_FILE:kvstress>)
 endfunction()
 
+# Stands in for tests that cannot run here, and says why. Where data is required, as in CI, it fails.
+function(kvstress_skipped_test name reason)
+  add_test(NAME ${name} COMMAND sh -c "echo 'skipped: ${reason}' && test -z \"$KVSTRESS_REQUIRE_DATA\"")
+endfunction()
+
 kvstress_test(common FOLDERS common)
 kvstress_test(kernels FOLDERS kernels LINKS kvstress_kernels)
 kvstress_test(tokenizer FOLDERS engine/tokenizer LINKS kvstress_tokenizer kvstress_datasets)

@@ -1,9 +1,7 @@
 # The CUDA back end's own source, compiled for the host against the shim, under AddressSanitizer.
 # It needs neither nvcc nor a GPU.
 if(NOT EXISTS /proc/self/maps)
-  # As in a bare chroot. Where data is required, as in CI, so are these tests.
-  set(reason "AddressSanitizer, and so the emulated CUDA back end, needs /proc")
-  add_test(NAME cuda COMMAND sh -c "echo 'skipped: ${reason}' && test -z \"$KVSTRESS_REQUIRE_DATA\"")
+  kvstress_skipped_test(cuda "AddressSanitizer, and so the emulated CUDA back end, needs /proc")
   return()
 endif()
 

@@ -4,7 +4,6 @@ if(KVSTRESS_PYTHON)
   set_tests_properties(python PROPERTIES ENVIRONMENT
     "KVSTRESS_PROGRAM=$<TARGET_FILE:kvstress>;PYTHONPATH=${PROJECT_BINARY_DIR}/python")
 else()
-  set(reason "the Python tests need a python3 with its headers, numpy, pybind11 and pytest")
-  # Where data is required, as in CI, so is Python.
-  add_test(NAME python COMMAND sh -c "echo 'skipped: ${reason}' && test -z \"$KVSTRESS_REQUIRE_DATA\"")
+  kvstress_skipped_test(python
+    "the Python tests need a python3 with its headers, numpy, pybind11 and pytest")
 endif()

@@ -14,7 +14,7 @@
 
 namespace kvstress {
 
-constexpr int kSchemaVersion = 1;
+constexpr int kSchemaVersion = 2;
 constexpr std::string_view kFullPolicy = "full";
 
 // A cell's five coordinates, as typed. `full` and `full:kv=int4` have no budget or regime.
@@ -101,6 +101,7 @@ struct CacheUse {
 // One line of samples.jsonl.
 struct SampleRecord {
   CellKey cell;
+  std::string reference{kFullPolicy};  // The policy of the cell that this one is compared with.
   int sample = 0;
   std::optional<int> item;      // Which record of the task's data this is.
   std::vector<int> shots;       // The records that served as examples.
@@ -114,14 +115,19 @@ struct SampleRecord {
   std::vector<RecordScore> scores;     // A metric that has no meaning for the sample is left out.
 
   std::optional<int64_t> evicted;  // Entries, over all layers and heads. None for predictions.
-  std::optional<CacheUse> cache;   // None for predictions that declare no bytes.
+  std::optional<int64_t> evicted_by_ties;  // Of those, the ones that tied with one that stayed.
+  std::optional<CacheUse> cache;           // None for predictions that declare no bytes.
   // Of a cell that only changes the number type: the entries held in a narrower one at the end.
   std::optional<int64_t> quantised;
   std::optional<NeedleSurvival> needle_survival;  // None without a needle, and for predictions.
   std::optional<int> budget_entries;
   bool protection_fills_budget = false;
   bool hit_cap = false;
+  // The answer had been given before the first token that was predicted from a compressed cache.
+  bool answered_before_compression = false;
   bool from_server = false;  // An endpoint answered, so nothing is known of the cache.
+  std::string answered_as;   // The model that the server named in its reply, if it named one.
+  std::optional<double> reply_logprob;  // The server's, summed over the tokens of the reply.
   // Phrases that are the same for every sample that they concern, so that a cell can count them:
   // "cut to the model's window".
   std::vector<std::string> warnings;
@@ -194,10 +200,12 @@ struct DepthScore {
 
 struct Cell {
   CellKey key;
+  std::string reference{kFullPolicy};  // As in its records.
   int n = 0;
   std::vector<CellMetric> metrics;  // In the task's order, without those that no sample has.
   std::optional<CellCache> cache;
-  std::optional<double> evicted;  // Entries per sample. None for predictions.
+  std::optional<double> evicted;    // Entries per sample. None for predictions.
+  std::optional<double> tie_share;  // Of its evictions, the share that ties decided.
   std::optional<double> median_budget_entries;
   std::optional<double> protected_share;  // Of samples whose budget held only protected entries.
   std::vector<DepthScore> by_depth;
@@ -207,6 +215,9 @@ struct Cell {
   std::optional<CellFailures> failures;      // Of a probe.
 
   const CellMetric* find_metric(std::string_view metric) const;
+  CellKey reference_key() const { return {key.task, key.length, reference}; }
+  // Whether it is an uncompressed cell that others are compared with.
+  bool is_reference() const { return key.policy == reference; }
 
   bool operator==(const Cell&) const = default;
 };
@@ -235,6 +246,7 @@ struct ShownSetting {
 
 // report.json.
 struct Report {
+  int schema_version = kSchemaVersion;  // That of the kvstress which stored it.
   // JSON objects, as text. Reports carry them through and do not look inside.
   std::string config_json = "{}";
   std::string model_json = "{}";

@@ -117,6 +117,7 @@ CellFailures parse_failures(const JsonField& json) {
 Cell parse_cell(const JsonField& json) {
   Cell cell;
   cell.key = parse_cell_key(json);
+  if (json["reference"].present()) cell.reference = json["reference"].text();
   cell.n = json["n"].small_count();
   for (const std::string& name : json["metrics"].keys()) {
     cell.metrics.push_back(parse_metric(name, json["metrics"][name]));
@@ -127,6 +128,7 @@ Cell parse_cell(const JsonField& json) {
                   cache["ratio_to_full"].if_present(&JsonField::number)};
   }
   cell.evicted = cache["evicted"].if_present(&JsonField::number);
+  cell.tie_share = cache["tie_share"].if_present(&JsonField::share);
   cell.median_budget_entries = json["median_budget_entries"].if_present(&JsonField::number);
   cell.protected_share = json["protected_share"].if_present(&JsonField::number);
   cell.by_depth = json["by_depth"].list(parse_depth);
@@ -211,6 +213,7 @@ SampleRecord parse_record(std::string_view line, std::string_view source, size_t
   const JsonField json = JsonField::parse(line, source, line_number);
   SampleRecord record;
   record.cell = parse_cell_key(json);
+  if (json["reference"].present()) record.reference = json["reference"].text();
   record.sample = json["sample"].small_count();
   record.item = json["item"].if_present(&JsonField::small_count);
   record.shots = json["shots"].list(&JsonField::small_count);
@@ -223,6 +226,7 @@ SampleRecord parse_record(std::string_view line, std::string_view source, size_t
   record.loglikelihoods = json["loglikelihoods"].list(&JsonField::number);
   record.scores = parse_scores(json["scores"], json["weights"]);
   record.evicted = json["evicted"].if_present(&JsonField::count);
+  record.evicted_by_ties = json["evicted_by_ties"].if_present(&JsonField::count);
   record.quantised = json["quantised"].if_present(&JsonField::count);
   if (json["needle_survival"].present()) record.needle_survival = parse_needle_survival(json);
   record.cache = json["cache"].if_present(parse_cache);
@@ -233,7 +237,10 @@ SampleRecord parse_record(std::string_view line, std::string_view source, size_t
   if (!record.output && (record.hit_cap || !record.output_ids.empty())) {
     json["output"].refuse("is missing, although the record has output_ids or hit_cap");
   }
+  record.answered_before_compression = flag(json["answered_before_compression"]);
   record.from_server = flag(json["from_server"]);
+  record.answered_as = json["answered_as"].if_present(&JsonField::text).value_or("");
+  record.reply_logprob = json["reply_logprob"].if_present(&JsonField::number);
   record.warnings = json["warnings"].list(&JsonField::text);
   return record;
 }
@@ -242,6 +249,7 @@ Report parse_report(std::string_view text, std::string_view source) {
   const JsonField json = JsonField::parse(text, source);
   check_version(json["schema_version"]);
   Report report;
+  report.schema_version = json["schema_version"].small_count();
   report.config_json = json["config"].object_text();
   report.model_json = json["model"].object_text();
   report.environment_json = json["environment"].object_text();

@@ -72,6 +72,7 @@ Json cell_cache_to_json(const Cell& cell) {
     for (Json& value : json) value = nullptr;
   }
   json["evicted"] = or_null(cell.evicted);
+  json["tie_share"] = or_null(cell.tie_share);
   return json;
 }
 
@@ -113,6 +114,7 @@ Json failures_to_json(const CellFailures& failures) {
 
 Json cell_to_json(const Cell& cell, const TaskDescription& task) {
   Json json = key_to_json(cell.key);
+  json["reference"] = cell.reference;
   json["n"] = cell.n;
   json["metrics"] = Json::object();
   for (const CellMetric& metric : cell.metrics) {
@@ -195,6 +197,7 @@ void add_needle_survival(Json& json, const NeedleSurvival& survival) {
 
 std::string record_to_json(const SampleRecord& record) {
   Json json = key_to_json(record.cell);
+  if (record.reference != kFullPolicy) json["reference"] = record.reference;
   json["sample"] = record.sample;
   if (record.item) json["item"] = *record.item;
   if (!record.shots.empty()) json["shots"] = record.shots;
@@ -219,19 +222,26 @@ std::string record_to_json(const SampleRecord& record) {
     if (score.weight != 1) json["weights"][score.metric] = score.weight;
   }
   json["evicted"] = or_null(record.evicted);
+  if (record.evicted_by_ties) json["evicted_by_ties"] = *record.evicted_by_ties;
   if (record.quantised) json["quantised"] = *record.quantised;
   if (record.needle_survival) add_needle_survival(json, *record.needle_survival);
   if (record.cache) json["cache"] = cache_to_json(*record.cache);
   if (record.budget_entries) json["budget_entries"] = *record.budget_entries;
   if (record.protection_fills_budget) json["protection_fills_budget"] = true;
+  if (record.answered_before_compression) json["answered_before_compression"] = true;
   if (record.from_server) json["from_server"] = true;
+  if (!record.answered_as.empty()) json["answered_as"] = record.answered_as;
+  if (record.reply_logprob) {
+    refuse_if_not_finite(*record.reply_logprob, "the reply's log-probability", record);
+    json["reply_logprob"] = *record.reply_logprob;
+  }
   if (!record.warnings.empty()) json["warnings"] = record.warnings;
   return dump_json(json);
 }
 
 std::string report_to_json(const Report& report) {
   Json json;
-  json["schema_version"] = kSchemaVersion;
+  json["schema_version"] = report.schema_version;
   json["model_name"] = report.model_name;
   json["settings"] = Json::object();
   for (const ShownSetting& setting : report.settings) {

@@ -24,7 +24,7 @@ Json check_to_json(const Check& check) {
 
 std::string gate_json(const GateResult& result) {
   Json json;
-  json["schema_version"] = kSchemaVersion;
+  json["schema_version"] = 1;  // Of this document, and not of a run's files.
   json["verdict"] = to_string(result.verdict);
   json["lacks_only_samples"] = result.lacks_only_samples();
   json["run"] = result.run;

@@ -44,6 +44,13 @@ Json greedy_request(const Sample& sample, const Request& request, const Endpoint
   body["frequency_penalty"] = 0;
   body["presence_penalty"] = 0;
   body["stream"] = false;
+  // Only the chosen tokens' are read, but llama.cpp and Ollama take 0 alternatives to mean none.
+  if (endpoint.api == ServerApi::kChat) {
+    body["logprobs"] = true;
+    body["top_logprobs"] = 1;
+  } else {
+    body["logprobs"] = 1;
+  }
   for (const std::string& stop : sample.text.stop_strings) {
     if (body["stop"].size() < kMaxStopStrings) body["stop"].push_back(stop);
   }
@@ -135,6 +142,15 @@ std::vector<ServerQuery> queries_of(const Sample& sample, const Endpoint& endpoi
     throw Error("endpoint {}, {}: {}", endpoint.name, place, error.what());
   }
   return queries;
+}
+
+std::string request_body(const ServerQuery& query, OptionalFields fields) {
+  Json body = parse_json(query.body, "the request");
+  if (!fields.logprobs) {
+    body.erase("logprobs");
+    body.erase("top_logprobs");
+  }
+  return dump_json(body);
 }
 
 std::string route_url(const Endpoint& endpoint) {

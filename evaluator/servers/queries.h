@@ -27,6 +27,12 @@ struct QuerySettings {
 std::vector<ServerQuery> queries_of(const Sample& sample, const Endpoint& endpoint,
                                     const QuerySettings& settings, std::string_view place);
 
+// What a query asks for unless its server has shown that it should not.
+struct OptionalFields {
+  bool logprobs = true;
+};
+std::string request_body(const ServerQuery& query, OptionalFields fields);
+
 // Where the queries go.
 std::string route_url(const Endpoint& endpoint);
 

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <cmath>
 
 #include "common/error.h"
 #include "common/json.h"
@@ -68,6 +69,21 @@ std::vector<int> ids_of(const Json& choice) {
     throw Error("malformed reply: choices[0].token_ids is not a list of ids");
   }
   return ids.get<std::vector<int>>();
+}
+
+// vLLM and SGLang list numbers on /completions. llama.cpp has the chat route's objects on both.
+std::optional<double> logprob_of(const Json& choice) {
+  const Json& given = member(choice, "logprobs");
+  const bool has_numbers = member(given, "token_logprobs").is_array();
+  const Json& tokens = member(given, has_numbers ? "token_logprobs" : "content");
+  if (!tokens.is_array() || tokens.empty()) return std::nullopt;
+  double sum = 0;
+  for (const Json& token : tokens) {
+    const Json& logprob = has_numbers ? token : member(token, "logprob");
+    if (!logprob.is_number()) return std::nullopt;
+    sum += logprob.get<double>();
+  }
+  return std::isfinite(sum) ? std::optional(sum) : std::nullopt;
 }
 
 void check_prompt_count(std::optional<int> counted, const ServerQuery& query,
@@ -153,7 +169,11 @@ ServerReply read_server_reply(std::string_view body, const ServerQuery& query,
   }
   ServerReply reply{.text = text_of(choices[0], query, endpoint.api),
                     .ids = ids_of(choices[0]),
+                    .logprob = logprob_of(choices[0]),
                     .warnings = query.warnings};
+  if (const Json& model = member(json, "model"); model.is_string()) {
+    reply.model = key.hide_in_output(model.get<std::string>());
+  }
   check_prompt_count(token_count(json, "prompt_tokens"), query, endpoint, reply);
   const std::optional<int> written = token_count(json, "completion_tokens");
   reply.hit_cap = check_reply_count(written, reason, query);

@@ -8,7 +8,9 @@ namespace kvstress {
 
 struct ServerReply {
   std::string text;
-  std::vector<int> ids;  // If the server gave them.
+  std::vector<int> ids;           // If the server gave them.
+  std::optional<double> logprob;  // Summed over the tokens, if the server gave that of each.
+  std::string model;              // As the server names it, if it does.
   bool hit_cap = false;
   std::vector<std::string> warnings;  // For the sample's record.
 };

@@ -1,22 +1,45 @@
 #include "evaluator/servers/server_client.h"
 
+#include <utility>
+
 #include "common/error.h"
+#include "common/lists.h"
 #include "common/text.h"
 
 namespace kvstress {
+namespace {
+
+// The statuses with which servers turn down a field that they lack, or that a flag has shut off.
+bool may_reject_a_field(const HttpReply& reply) {
+  return reply.fault == HttpReply::Fault::kNone &&
+         holds(std::vector{400, 403, 422, 500, 501}, reply.status);
+}
+
+}  // namespace
 
 ServerReply ServerClient::ask(const ServerQuery& query, std::string_view place) {
   const Endpoint& endpoint = access_.endpoint;
-  const std::string url = route_url(endpoint);
-  Retries retries(http_, fmt::format("endpoint {}, {}", endpoint.name, place));
-  HttpReply reply = send(url, query.body);
-  while (retries.wait_after(reply)) reply = send(url, query.body);
+  HttpReply reply = post(query, place);
+  if (!std::exchange(has_been_answered_, true) && may_reject_a_field(reply)) {
+    fields_.logprobs = false;
+    reply = post(query, place);
+  }
   try {
     if (!reply.ok()) throw Error("{}", explain(reply));
     return read_server_reply(reply.body, query, endpoint, access_.key);
   } catch (const Error& error) {
-    throw Error("endpoint {} ({}), {}: {}", endpoint.name, url, place, error.what());
+    throw Error("endpoint {} ({}), {}: {}", endpoint.name, route_url(endpoint), place,
+                error.what());
   }
+}
+
+HttpReply ServerClient::post(const ServerQuery& query, std::string_view place) {
+  const std::string url = route_url(access_.endpoint);
+  const std::string body = request_body(query, fields_);
+  Retries retries(http_, fmt::format("endpoint {}, {}", access_.endpoint.name, place));
+  HttpReply reply = send(url, body);
+  while (retries.wait_after(reply)) reply = send(url, body);
+  return reply;
 }
 
 HttpReply ServerClient::send(const std::string& url, const std::string& body) {

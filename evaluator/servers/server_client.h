@@ -26,11 +26,14 @@ class ServerClient {
   ServerReply ask(const ServerQuery& query, std::string_view place);
 
  private:
+  HttpReply post(const ServerQuery& query, std::string_view place);
   HttpReply send(const std::string& url, const std::string& body);
   std::string explain(const HttpReply& reply);
 
   const ServerAccess& access_;
   HttpClient http_;
+  OptionalFields fields_;
+  bool has_been_answered_ = false;
 };
 
 }  // namespace kvstress

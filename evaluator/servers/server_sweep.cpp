@@ -2,8 +2,11 @@
 
 #include <fmt/core.h>
 
+#include <cmath>
+
 #include "common/interruption.h"
 #include "common/lists.h"
+#include "common/text.h"
 #include "evaluator/servers/server_plan.h"
 #include "evaluator/servers/server_pool.h"
 
@@ -18,6 +21,20 @@ struct OpenSample {
   size_t jobs = 0;
   std::vector<SampleRecord> records;
 };
+
+// What the replies to a sample's turns show of who answered, and how surely.
+void add_evidence(SampleRecord& record, std::span<const ServerReply> replies) {
+  std::vector<std::string> models;
+  double logprob = 0;
+  bool has_all = true;
+  for (const ServerReply& reply : replies) {
+    if (!reply.model.empty()) add_new(models, reply.model);
+    logprob += reply.logprob.value_or(0);
+    has_all = has_all && reply.logprob;
+  }
+  record.answered_as = join(models, ", ");
+  if (has_all && std::isfinite(logprob)) record.reply_logprob = logprob;
+}
 
 }  // namespace
 
@@ -48,6 +65,7 @@ SampleRecord ServerSweep::record_of(const ServerJob& job, const Sample& sample,
   SampleRecord record = unanswered_record(job.sample, sample);
   record.cell = {planned_.task, planned_.length, job.endpoint};
   record.from_server = true;
+  add_evidence(record, job.replies);
   std::vector<Response> responses;
   auto reply = job.replies.begin();
   for (const Request& request : sample.requests) {

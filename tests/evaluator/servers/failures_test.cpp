@@ -236,6 +236,7 @@ TEST_CASE("the key is never stored or printed, wherever a server puts it") {
       sends({.body = dump_json({{"error", key}})}),
       sends({.body = dump_json({{key, 1}})}),
       sets("/choices/0/finish_reason", key),
+      sets("/model", key),
       sets("/choices/0/text", "Your key is " + key),
   };
   const Launch launch{.environment = {{"KVSTRESS_API_KEY", key}}};

@@ -15,7 +15,10 @@ Json body_of(const Request& request) { return parse_json(request.body, "the requ
 // Answers any prompt of ids with one text.
 Handler always(const std::string& text) {
   return [text](const Request& request) {
-    return Response{.body = dump_json(completion(text, body_of(request)["prompt"].size()))};
+    Json reply = completion(text, body_of(request)["prompt"].size());
+    reply["model"] = "steady";
+    reply["choices"][0]["logprobs"]["token_logprobs"] = {-0.5};
+    return Response{.body = dump_json(reply)};
   };
 }
 
@@ -118,6 +121,49 @@ TEST_CASE("a server's ids and cap are recorded, and replies are cut at the task'
   CHECK(body_of(rambler.requests().at(0))["stop"][0] == "Question:");
 }
 
+TEST_CASE("the model that answered is recorded, and the reply's log-probability in either form") {
+  const Workspace here;
+  const FakeServer full([](Exchange& exchange) {
+    if (body_of(exchange.request)["logprobs"] != 1) return;
+    exchange.reply["model"] = "org/served";
+    exchange.reply["choices"][0]["logprobs"]["token_logprobs"] = {-0.5, -0.25};
+  });
+  const std::vector<std::string> forms = {R"({"content": [{"logprob": -1}, {"logprob": -0.5}]})",
+                                          R"({"content": []})",
+                                          R"({"token_logprobs": [-1, null]})",
+                                          R"({"token_logprobs": [-1e308, -1e308]})",
+                                          R"("none")",
+                                          "null"};
+  const FakeServer q4([&](Exchange& exchange) {
+    exchange.reply["choices"][0]["logprobs"] = Json::parse(forms.at(exchange.sample));
+  });
+  here.succeed(run_on(full, q4));
+  const StoredRun run = here.stored("a");
+  REQUIRE(run.records.size() == 12);
+  for (const SampleRecord& record : run.records) {
+    if (record.cell.is_full()) {
+      CHECK(record.answered_as == "org/served");
+      CHECK(record.reply_logprob == -0.75);
+    } else {
+      CHECK(record.answered_as.empty());
+      CHECK(record.reply_logprob == (record.sample == 0 ? std::optional(-1.5) : std::nullopt));
+    }
+  }
+}
+
+TEST_CASE("a server that rejects log-probabilities is asked for them once") {
+  const FakeServer full;
+  for (const int status : {400, 403, 500}) {
+    const Workspace here;
+    const FakeServer q4([&](Exchange& exchange) {
+      if (body_of(exchange.request).contains("logprobs")) exchange.response.status = status;
+    });
+    here.succeed(run_on(full, q4, "--concurrency 1 --retries 0"));
+    CHECK(q4.http.count("POST") == 1 + 6);
+    CHECK(here.stored("a").report.cells.at(1).metrics.at(0).score.value == 1);
+  }
+}
+
 TEST_CASE("each turn of a conversation is one request with all that came before") {
   for (const std::string mode : {"turns", "requests"}) {
     INFO(mode);
@@ -133,6 +179,8 @@ TEST_CASE("each turn of a conversation is one request with all that came before"
     const SampleRecord record = here.stored("a").records.at(0);
     CHECK(record.find_score("exact_match@turn_1")->value == 0);
     CHECK(record.find_score("exact_match@turn_3")->value == 1);
+    CHECK(record.reply_logprob == -1.5);
+    CHECK(record.answered_as == "steady");
   }
 }
 
@@ -160,6 +208,8 @@ TEST_CASE("the text and chat routes carry the same prompt") {
   CHECK(chat["messages"] == Json::array({{{"role", "user"}, {"content", message}},
                                          {{"role", "assistant"}, {"content", prefix}}}));
   CHECK(chat["continue_final_message"] == true);
+  CHECK(chat["logprobs"] == true);
+  CHECK(chat["top_logprobs"] == 1);
   CHECK(here.stored("a").records.at(0).output == answer);
   CHECK(here.stored("b").records.at(0).output == answer);
   CHECK(has_warning(here.stored("b").report.cells.at(0), "its own chat template"));

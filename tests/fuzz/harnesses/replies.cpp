@@ -1,6 +1,7 @@
 // The body of a server's reply, on the route that the file's name gives. Nothing is sent anywhere.
 #include "evaluator/servers/replies.h"
 
+#include <cmath>
 #include <cstdlib>
 
 #include "common/json.h"
@@ -14,6 +15,8 @@ constexpr const char* kKey = "made-up-key-0123456789";
 
 void check_accepted(const std::string& body, const ServerReply& reply, const ServerQuery& query) {
   expect(!find_invalid_utf8(reply.text), "a reply is UTF-8");
+  expect(std::isfinite(reply.logprob.value_or(0)), "a log-probability is finite");
+  expect(reply.model.find(kKey) == std::string::npos, "the model's name does not show the key");
   const Json usage = Json::parse(body).value("usage", Json());
   const auto count = [&](const char* name) { return usage.contains(name) ? usage[name] : Json(); };
   const Json prompt = count("prompt_tokens");
@@ -47,9 +50,12 @@ bool run(const Files& files) {
 std::vector<Files> seeds() {
   const std::string rest = fmt::format(
       R"("usage":{{"prompt_tokens":64,"completion_tokens":8}},"data":[{{"id":"{}"}}]}})", kKey);
-  return {
-      {{"ids", R"({"choices":[{"text":" 7","token_ids":[5],"finish_reason":"length"}],)" + rest}},
-      {{"chat", R"({"choices":[{"message":{"content":"It is 7","reasoning":""}}],)" + rest}}};
+  return {{{"ids", R"({"choices":[{"text":" 7","token_ids":[5],"finish_reason":"length",)"
+                   R"("logprobs":{"token_logprobs":[-0.5]}}],"model":"m",)" +
+                       rest}},
+          {{"chat", R"({"choices":[{"message":{"content":"It is 7","reasoning":""},)"
+                    R"("logprobs":{"content":[{"logprob":-0.5}]}}],)" +
+                        rest}}};
 }
 
 }  // namespace

@@ -45,8 +45,8 @@ std::vector<Flag> all_run_flags() {
       {"endpoint", "NAME=URL",
        "Ask an OpenAI-compatible server in the engine's place, once for each cell; full is the "
        "reference. Keys go before the URL, as in fp8:model=SERVED=URL: model (default: the name of "
-       "--model), api (ids, text or chat), key-env (default: KVSTRESS_API_KEY, else "
-       "OPENAI_API_KEY), slack (tokens) and extras (on or off)",
+       "--model), api (ids, text or chat), key-env (default: KVSTRESS_API_KEY), slack (tokens) "
+       "and extras (on or off). Only an endpoint that is typed here is sent a key",
        Repeat::kMany},
       {"concurrency", "N", "Requests under way at each endpoint (default: 4)"},
       {"timeout", "SECONDS", "How long one request to an endpoint may take (default: 600)"},
@@ -134,6 +134,8 @@ RunConfig read_run_flags(const Arguments& arguments, const OwnSettings& own) {
   for (const std::string& name : setting_names()) {
     if (is_given(name)) apply_setting(config, name, arguments.all(name), "--" + name);
   }
+  // The flag replaces all of a file's endpoints.
+  for (Endpoint& endpoint : config.endpoints) endpoint.is_typed = is_given("endpoint");
   read_own_flags(arguments, own);
   return config;
 }

@@ -15,10 +15,9 @@ constexpr size_t kOutputPieceBytes = 16;
 
 }  // namespace
 
-ApiKey::ApiKey(const Endpoint& endpoint) : variable_(endpoint.key_variable) {
-  if (variable_.empty()) {
-    variable_ = std::getenv("KVSTRESS_API_KEY") != nullptr ? "KVSTRESS_API_KEY" : "OPENAI_API_KEY";
-  }
+ApiKey::ApiKey(const Endpoint& endpoint)
+    : variable_(endpoint.key_variable.empty() ? "KVSTRESS_API_KEY" : endpoint.key_variable) {
+  if (!endpoint.is_typed) return;
   const char* value = std::getenv(variable_.c_str());
   if (value == nullptr && !endpoint.key_variable.empty()) {
     // The name is not repeated: it may be the key itself.

@@ -10,8 +10,8 @@ namespace kvstress {
 
 class ApiKey {
  public:
-  // From the endpoint's own variable, which must be set. Without one, from KVSTRESS_API_KEY if that
-  // is set, even to nothing, and else from OPENAI_API_KEY.
+  // From the endpoint's own variable, which must be set, or else from KVSTRESS_API_KEY. Empty for
+  // an endpoint that a file named: anyone may have written that, to choose what is sent where.
   explicit ApiKey(const Endpoint& endpoint);
 
   bool empty() const { return key_.empty(); }

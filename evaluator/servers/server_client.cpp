@@ -75,8 +75,12 @@ std::string ServerClient::explain(const HttpReply& reply) {
                        reply.status);
   }
   if (reply.status == 401 || reply.status == 403) {
-    return words + (key.empty() ? "\nNo key was sent; put it in KVSTRESS_API_KEY"
-                                : "\nThe key came from " + key.variable());
+    if (!key.empty()) return words + "\nThe key came from " + key.variable();
+    return fmt::format(
+        "{}\nNo key was sent{} Put it in KVSTRESS_API_KEY and type --endpoint {}=URL, or name "
+        "its variable, as in --endpoint {}:key-env=OPENAI_API_KEY=URL",
+        words, endpoint.is_typed ? "." : ", since a file named this endpoint.", endpoint.name,
+        endpoint.name);
   }
   if (reply.status == 404 || reply.status == 405) {
     const HttpReply listing = send(endpoint.url + "/models", "");

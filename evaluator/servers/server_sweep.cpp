@@ -149,8 +149,9 @@ void announce_endpoints(const Manifest& manifest, const Notice& notice) {
   for (const Endpoint& endpoint : manifest.config.endpoints) {
     const ApiKey key(endpoint);
     const bool is_exposed = endpoint.url.starts_with("http:") && !is_loopback(endpoint.url);
+    const char* none = endpoint.is_typed ? "no key" : "no key, since a file named it";
     notice(fmt::format("  {}: {}, {}{}", endpoint.name, route_url(endpoint),
-                       key.empty() ? "no key" : "key from " + key.variable(),
+                       key.empty() ? none : "key from " + key.variable(),
                        !key.empty() && is_exposed ? ", sent unencrypted" : ""));
   }
 }

@@ -25,9 +25,11 @@ struct Endpoint {
   std::string url;    // The base, such as http://host:8000/v1.
   std::string model;  // As the server knows it. Empty: the name of the run's model.
   ServerApi api = ServerApi::kIds;
-  std::string key_variable;  // Empty: the usual ones.
+  std::string key_variable;  // Empty: KVSTRESS_API_KEY.
   int slack_tokens = 0;      // By how many the server's count of a prompt may differ from ours.
   bool extras = true;        // Whether requests have fields that OpenAI's specification lacks.
+  // Whether this command line gave it, and not a file. Only then may it get a key. Never stored.
+  bool is_typed = false;
 
   // What parse_endpoints reads back.
   std::string text() const;

@@ -12,7 +12,13 @@ SAMPLES = {"model": "tiny", "lengths": 400, "samples": 3}
 
 
 @pytest.fixture
-def url():
+def keys():
+    """The Authorization headers that the server has seen."""
+    return set()
+
+
+@pytest.fixture
+def url(keys):
     """Of a server that is right under /right, wrong under /wrong, and sends Ctrl-C under /stuck."""
     probes = kvstress.probes(ids=True, **SAMPLES)
     answers = {(*p["context_ids"], *p["question_ids"]): p["answer"][0] for p in probes}
@@ -21,6 +27,7 @@ def url():
     class Handler(BaseHTTPRequestHandler):
         def do_POST(self):
             ids = json.loads(self.rfile.read(int(self.headers["Content-Length"])))["prompt"]
+            keys.add(self.headers["Authorization"])
             if self.path.startswith("/stuck"):
                 os.kill(os.getpid(), signal.SIGINT)
                 is_over.wait()
@@ -46,6 +53,15 @@ def test_servers_are_run_and_gated_but_not_explained(url):
     assert kvstress.gate(result, max_drop=0.05, observed=True).verdict == "fail"
     with pytest.raises(kvstress.Error, match="came from a server"):
         kvstress.explain(result)
+
+
+def test_only_the_calls_own_endpoints_get_a_key(url, keys, monkeypatch):
+    monkeypatch.setenv("KVSTRESS_API_KEY", "ours")
+    kvstress.run(endpoint={"full": f"{url}/right/v1"}, out="run", **SAMPLES)
+    assert keys == {"Bearer ours"}
+    keys.clear()
+    kvstress.run(config="run/report.json", out="again")
+    assert keys == {None}
 
 
 def test_ctrl_c_ends_the_wait_for_a_server(url):

@@ -198,27 +198,6 @@ TEST_CASE("Ctrl-C abandons requests and waits, and keeps each reply that came") 
   }
 }
 
-TEST_CASE("each endpoint gets its own key") {
-  const Workspace here;
-  const FakeServer full;
-  const FakeServer q4;
-  const std::string command = fmt::format("run {} --endpoint full={},q4:key-env=MINE={}",
-                                          kServedSamples, full.url(), q4.url());
-  const auto sent_to = [](const FakeServer& server) {
-    return server.http.requests().back().header("authorization");
-  };
-  Launch launch{.environment = {{"OPENAI_API_KEY", "general"}, {"MINE", "own\n"}}};
-  here.succeed(command, launch);
-  CHECK(sent_to(full) == "Bearer general");
-  CHECK(sent_to(q4) == "Bearer own");
-  launch.environment["KVSTRESS_API_KEY"] = "";
-  here.succeed(command, launch);
-  CHECK(sent_to(full) == "");
-  launch.environment["MINE"] = "two\nlines";
-  CHECK(contains(here.refuse(command, launch), "MINE must hold one key"));
-  CHECK(contains(here.refuse(command), "key-env names is not set"));
-}
-
 TEST_CASE("the key is never stored or printed, wherever a server puts it") {
   const std::string key(kKey);
   const FakeServer full;

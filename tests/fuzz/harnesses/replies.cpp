@@ -32,7 +32,8 @@ bool run(const Files& files) {
   bool accepted = true;
   for (const auto& [name, body] : files) {
     const Endpoint endpoint{.api = name == "chat" ? ServerApi::kChat : ServerApi::kIds,
-                            .key_variable = "KVSTRESS_FUZZ_KEY"};
+                            .key_variable = "KVSTRESS_FUZZ_KEY",
+                            .is_typed = true};
     models_in(body);
     error_message_in(body);
     try {

@@ -1,6 +1,7 @@
 #include "common/setting.h"
 
 #include <algorithm>
+#include <bit>
 #include <cmath>
 #include <numeric>
 #include <utility>
@@ -34,6 +35,12 @@ bool is_one_number(std::string_view before, std::string_view after) {
   return parse_integer(before.substr(before.rfind('=') + 1)).has_value();
 }
 
+// Such as 16,384, 40,960, 32,767 or 7,500. Other multiples of 512 are left alone: 64,512 is a list.
+bool is_usual_length(uint64_t tokens) {
+  const bool is_binary = tokens % 512 == 0 && tokens >> std::countr_zero(tokens) < 16;
+  return is_binary || std::has_single_bit(tokens + 1) || (tokens % 500 == 0 && tokens < 50'000);
+}
+
 }  // namespace
 
 int64_t parse_whole_setting(std::string_view what, std::string_view typed, int64_t min,
@@ -41,6 +48,39 @@ int64_t parse_whole_setting(std::string_view what, std::string_view typed, int64
   const std::optional<int64_t> value = parse_integer(trim(typed));
   if (value && *value >= min && *value <= max) return *value;
   throw Error("{} must be a whole number from {} to {}, not \"{}\"", what, min, max, typed);
+}
+
+int parse_length_setting(std::string_view what, std::string_view typed, int min, int max) {
+  const std::string length = ascii_lower(trim(typed));
+  if (!length.ends_with('k') && !length.ends_with('m')) {
+    return static_cast<int>(parse_whole_setting(what, typed, min, max));
+  }
+  const std::optional<double> units = parse_real(length.substr(0, length.size() - 1));
+  const double tokens = std::ldexp(units.value_or(0), length.ends_with('k') ? 10 : 20);
+  if (!units || tokens != std::floor(tokens) || tokens < min || tokens > max) {
+    throw Error("{} must be a whole number from {} to {}, where 1k is 1024, not \"{}\"", what, min,
+                max, typed);
+  }
+  return static_cast<int>(tokens);
+}
+
+void refuse_split_length(std::string_view what, std::span<const int> numbers) {
+  constexpr size_t kMostGroups = 3;
+  for (size_t first = 0; first < numbers.size(); ++first) {
+    if (numbers[first] < 1 || numbers[first] > 999) continue;
+    uint64_t whole = numbers[first];
+    std::string spelt = std::to_string(whole);
+    for (size_t next = first + 1; next < std::min(first + kMostGroups, numbers.size()); ++next) {
+      if (numbers[next] < 100 || numbers[next] > 999) break;
+      whole = whole * 1000 + numbers[next];
+      spelt += fmt::format(",{}", numbers[next]);
+      if (!is_usual_length(whole)) continue;
+      throw Error(
+          "{}: a comma starts a new item, so {} is not {}. Write {}; or, if you mean them apart, "
+          "give them in another order",
+          what, spelt, whole, whole);
+    }
+  }
 }
 
 int64_t parse_size_setting(std::string_view what, std::string_view typed) {

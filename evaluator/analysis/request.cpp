@@ -48,7 +48,7 @@ std::vector<std::string> analysis_setting_names() {
 }
 
 void apply_analysis_setting(AnalysisRequest& request, const std::string& name, Values values,
-                            const std::string& what) {
+                            const std::string& what, bool is_stored) {
   const std::vector<std::string> names = analysis_setting_names();
   if (!holds(names, name)) {
     throw Error("{} is not a setting of analyze{}\nThe settings are: {}", what,
@@ -67,11 +67,13 @@ void apply_analysis_setting(AnalysisRequest& request, const std::string& name, V
   } else if (name == "analyses") {
     request.analyses = typed.choices({"persistence", "mlp", "maps", "error"});
   } else if (name == "lengths") {
-    request.lengths = typed.wholes(kLeastPassageTokens, kMaxLength);
+    request.lengths = typed.lengths(kLeastPassageTokens, kMaxLength);
+    if (!is_stored) refuse_split_length(what, request.lengths);
   } else if (name == "policies") {
     request.policies = typed.texts();
   } else if (name == "positions") {
-    request.positions = typed.wholes(-kMaxLength, kMaxLength);
+    request.positions = typed.lengths(-kMaxLength, kMaxLength);
+    if (!is_stored) refuse_split_length(what, request.positions);
   } else if (name == "layers") {
     request.layers = typed.wholes(-kMaxLength, kMaxLength);
   } else if (name == "heads") {
@@ -95,7 +97,8 @@ AnalysisRequest read_analysis_config(const std::filesystem::path& path) {
                          bool is_null) {
     if (is_null && holds(analysis_setting_names(), name)) return;
     // Some stored analyses spell `ids` that way.
-    apply_analysis_setting(request, is_stored && name == "list-ids" ? "ids" : name, values, what);
+    apply_analysis_setting(request, is_stored && name == "list-ids" ? "ids" : name, values, what,
+                           is_stored);
   };
   for_each_setting(is_stored ? json["config"] : json, path.string(), apply);
   if (!is_stored) return request;

@@ -38,7 +38,8 @@ struct AnalysisRequest {
 std::vector<std::string> analysis_setting_names();
 // As apply_setting does for a run.
 void apply_analysis_setting(AnalysisRequest& request, const std::string& name,
-                            std::span<const std::string> values, const std::string& what);
+                            std::span<const std::string> values, const std::string& what,
+                            bool is_stored = false);
 // A JSON object of settings, or a stored analysis.
 AnalysisRequest read_analysis_config(const std::filesystem::path& path);
 

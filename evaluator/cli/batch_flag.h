@@ -3,6 +3,7 @@
 
 #include <vector>
 
+#include "common/setting.h"
 #include "evaluator/cli/command.h"
 #include "evaluator/store/config_json.h"
 
@@ -14,7 +15,9 @@ inline Flag batch_flag() {
 
 inline std::vector<int> read_batches(const TypedSetting& typed) {
   constexpr int kLargestBatch = 1 << 20;
-  return typed.wholes(1, kLargestBatch);
+  std::vector<int> batches = typed.wholes(1, kLargestBatch);
+  refuse_split_length(typed.what, batches);
+  return batches;
 }
 
 }  // namespace kvstress

@@ -1,4 +1,5 @@
 #include "common/json.h"
+#include "common/setting.h"
 #include "evaluator/cli/commands.h"
 #include "evaluator/cli/finding_output.h"
 #include "evaluator/cli/run_flags.h"
@@ -12,12 +13,14 @@ ExplainRequest read_request(const Arguments& arguments) {
   ExplainRequest request{
       .run = arguments.operands()[0],
       .choice = RecordChoice{.task = arguments.text("task"),
-                             .length = arguments.integer("length", 1, kMaxLength),
                              .policy = arguments.text("policy"),
                              .sample = arguments.integer("sample", 0, kMaxSamples)},
       .turn = arguments.integer("turn", 1),
       .data_dir = config.data_dir,
       .execution = config.execution};
+  if (const auto length = arguments.text("length")) {
+    request.choice.length = parse_length_setting("--length", *length, 1, kMaxLength);
+  }
   if (const auto budget = arguments.text("budget")) request.choice.budget.emplace(*budget);
   if (const auto regime = arguments.text("regime")) request.choice.regime = parse_regime(*regime);
   if (arguments.has("model")) request.model = config.model;

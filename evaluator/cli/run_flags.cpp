@@ -6,6 +6,7 @@
 #include <cassert>
 
 #include "common/error.h"
+#include "common/setting.h"
 
 namespace kvstress {
 namespace {
@@ -20,7 +21,8 @@ std::vector<Flag> all_run_flags() {
        "Tasks or suites, each as name:key=value; see `kvstress list` (default: uuid)",
        Repeat::kMany},
       {"lengths", "N,..",
-       "Tokens that a probe's prompt and its reply take together (default: 2048)", Repeat::kMany},
+       "Tokens that a probe's prompt and its reply take together; 16k is 16384 (default: 2048)",
+       Repeat::kMany},
       {"samples", "N", "Samples of each task and length (default: 20 of a probe, all of a split)"},
       {"seed", "S", "Decides the samples (default: 0)"},
       {"filler", "FILE",
@@ -134,6 +136,7 @@ RunConfig read_run_flags(const Arguments& arguments, const OwnSettings& own) {
   for (const std::string& name : setting_names()) {
     if (is_given(name)) apply_setting(config, name, arguments.all(name), "--" + name);
   }
+  if (is_given("lengths")) refuse_split_length("--lengths", config.grids[0].lengths);
   // The flag replaces all of a file's endpoints.
   for (Endpoint& endpoint : config.endpoints) endpoint.is_typed = is_given("endpoint");
   read_own_flags(arguments, own);

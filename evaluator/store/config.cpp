@@ -33,7 +33,8 @@ struct Setting {
 constexpr Setting kSettings[] = {
     {"model", [](RunConfig& c, Typed t) { c.model = t.text(); }},
     {"tasks", [](RunConfig& c, Typed t) { set_all(c, &Grid::tasks, t.texts()); }},
-    {"lengths", [](RunConfig& c, Typed t) { set_all(c, &Grid::lengths, t.wholes(1, kMaxLength)); }},
+    {"lengths",
+     [](RunConfig& c, Typed t) { set_all(c, &Grid::lengths, t.lengths(1, kMaxLength)); }},
     {"policies", [](RunConfig& c, Typed t) { set_all(c, &Grid::policies, t.texts()); }},
     {"budgets", [](RunConfig& c, Typed t) { set_all(c, &Grid::budgets, t.list(checked_budget)); }},
     {"regimes", [](RunConfig& c, Typed t) { set_all(c, &Grid::regimes, t.list(parse_regime)); }},

@@ -3,6 +3,7 @@
 #include "common/error.h"
 #include "common/json.h"
 #include "common/lists.h"
+#include "common/setting.h"
 #include "evaluator/store/settings_file.h"
 #include "evaluator/store/stored_paths.h"
 #include "evaluator/store/sweep_size.h"
@@ -93,6 +94,7 @@ RunConfig read_run_config(const std::filesystem::path& path, const OwnSettings& 
     throw Error("{} is the report of scored predictions, which `run` cannot repeat", file.string());
   }
   RunConfig config = config_from_json(object, file.string(), own);
+  if (!is_report) refuse_split_length(file.string() + ": \"lengths\"", config.grids[0].lengths);
   if (is_report) locate_stored_paths(config, file);
   // A report lists every setting, asked for or not. So its samples can be put to servers.
   if (is_report && config.endpoints.empty()) config.given = {std::string(kAllOfReport)};

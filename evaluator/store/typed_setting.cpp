@@ -53,6 +53,10 @@ std::vector<int> TypedSetting::wholes(int min, int max) const {
   });
 }
 
+std::vector<int> TypedSetting::lengths(int min, int max) const {
+  return list([&](const std::string& item) { return parse_length_setting(what, item, min, max); });
+}
+
 std::vector<std::string> TypedSetting::choices(const std::vector<std::string>& choices) const {
   return list([&](const std::string& item) { return parse_choice_setting(what, item, choices); });
 }

@@ -27,6 +27,8 @@ struct TypedSetting {
   // Lists are never empty, and hold each item once.
   std::vector<std::string> texts() const;
   std::vector<int> wholes(int min, int max) const;
+  // Also as 16k.
+  std::vector<int> lengths(int min, int max) const;
   std::vector<std::string> choices(const std::vector<std::string>& choices) const;
   template <typename Parse>
   auto list(const Parse& parse) const {

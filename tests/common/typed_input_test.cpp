@@ -42,5 +42,38 @@ TEST_CASE("a comma inside a number does not make two items") {
   }
 }
 
+TEST_CASE("a length may be given in k or M, which are powers of two") {
+  const auto length = [](const char* text) {
+    return parse_length_setting("--x", text, 1, 1 << 24);
+  };
+  CHECK(length("16k") == 16384);
+  CHECK(length(" 128K ") == 131072);
+  CHECK(length("1.5k") == 1536);
+  CHECK(length("1M") == 1048576);
+  CHECK(length("4000") == 4000);
+  for (const char* text : {"k", "0k", "-1k", "0.1k", "17M", "1e30k", "16kk", "16kb", "16.384"}) {
+    CHECK(contains(error_of([&] { length(text); }), "--x must be a whole number"));
+  }
+}
+
+TEST_CASE("a list that spells one usual length is refused, and usual lists are not") {
+  const auto error = [](const std::vector<int>& list) {
+    return error_of([&] { refuse_split_length("--x", list); });
+  };
+  for (const int length : {1536, 2560, 6144, 7500, 8192, 10240, 12288, 16384, 32767, 32768, 40960,
+                           65536, 98304, 163840, 262144, 524288}) {
+    const std::string advice = "Write " + std::to_string(length);
+    CHECK(contains(error({length / 1000, length % 1000}), advice));
+    CHECK(contains(error({4096, length / 1000, length % 1000, 131072}), advice));
+    CHECK(error({length % 1000, length / 1000}) == "(no error)");
+  }
+  CHECK(contains(error({4, 194, 304}), "Write 4194304"));
+  const std::vector<int> usual = {50, 64, 100, 128, 200, 250, 256, 300, 384, 400, 500, 512, 768};
+  CHECK(error(usual) == "(no error)");
+  for (const int first : usual) {
+    for (const int second : usual) CHECK(error({first, second}) == "(no error)");
+  }
+}
+
 }  // namespace
 }  // namespace kvstress::test

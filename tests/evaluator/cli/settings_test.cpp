@@ -99,5 +99,31 @@ TEST_CASE("a key is the same with - and with _") {
   CHECK(contains(here.refuse("memory --model tiny --kv int4:kv_group=2:kv-group=4"), "twice"));
 }
 
+TEST_CASE("16,384 is not two lengths, wherever it is written, and 16k is one") {
+  const Workspace here;
+  here.write("list.json", R"({"lengths": [16,384]})");
+  here.write("text.json", R"({"lengths": "16,384"})");
+  for (const std::string command :
+       {"run", "probes", "fetch", "search", "memory", "bench", "analyze"}) {
+    for (const char* given : {"--lengths 16,384", "--lengths 16 --lengths 384",
+                              "--config list.json", "--config text.json"}) {
+      INFO(command, " ", given);
+      CHECK(contains(here.refuse(command + " --model tiny " + given), "Write 16384"));
+    }
+  }
+  CHECK(contains(here.refuse("analyze --model tiny --positions 1,536"), "Write 1536"));
+  CHECK(contains(here.refuse("memory --model tiny --batch 1,536"), "Write 1536"));
+
+  const std::string probes = "probes --model tiny --samples 1 --lengths ";
+  CHECK(here.succeed(probes + "0.5k,1K") == here.succeed(probes + "512,1024"));
+  // A run that has come to hold such a list is still repeated.
+  here.write("text.txt", std::string(2000, '%'));
+  const std::string run = kRun + "--tasks perplexity:file=text.txt --policies full --out a ";
+  here.succeed(run + "--lengths 16");
+  here.succeed(run + "--lengths 384");
+  here.succeed("run --config a --out b");
+  CHECK(here.records("b") == here.records("a"));
+}
+
 }  // namespace
 }  // namespace kvstress::test

@@ -4,29 +4,13 @@
 
 #include "common/error.h"
 #include "common/json.h"
+#include "common/python_json.h"
 #include "common/text.h"
 #include "datasets/read/byte_source.h"
 #include "datasets/read/formats.h"
 
 namespace kvstress {
 namespace {
-
-// Just past the string that opens before `at`; past the text's end if it is not closed.
-size_t end_of_string(std::string_view text, size_t at) {
-  while (at < text.size() && text[at] != '"') at += text[at] == '\\' ? 2 : 1;
-  return at + 1;
-}
-
-// Python writes a missing number as NaN. As null it harms only a task that needs that column.
-std::string with_nan_as_null(std::string_view text) {
-  std::string mended;
-  for (size_t at = 0, end = 0; at < text.size(); at = end) {
-    const bool is_nan = text.substr(at, 3) == "NaN";
-    end = text[at] == '"' ? end_of_string(text, at + 1) : at + (is_nan ? 3 : 1);
-    mended += is_nan ? "null" : text.substr(at, end - at);
-  }
-  return mended;
-}
 
 class JsonSplitter {
  public:
@@ -102,7 +86,7 @@ class JsonSplitter {
       if (c == '{' || c == '[') ++depth_;
       if (c == '}' || c == ']') --depth_;
       if (c == '"') {
-        at = end_of_string(line, at);
+        at = end_of_json_string(line, at);
         if (at > line.size()) depth_ = 0;  // A string cannot span lines: let the parser say so.
       }
       if (depth_ == 0) break;
@@ -117,7 +101,7 @@ class JsonSplitter {
 
   bool emit() {
     while (record_.ends_with('\n')) record_.pop_back();
-    if (record_.find("NaN") != std::string::npos) record_ = with_nan_as_null(record_);
+    record_ = quote_non_finite(std::move(record_), NanIs::kNull);
     Json value;
     try {
       value = parse_json(record_, lines_.name(), first_line_);

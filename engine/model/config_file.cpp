@@ -4,15 +4,13 @@
 #include <cmath>
 
 #include "common/error.h"
-#include "common/files.h"
 #include "common/json.h"
+#include "common/python_json.h"
 #include "common/text.h"
 
 namespace kvstress {
 namespace {
 
-// The index of a model with a hundred thousand tensors takes about 10 MB.
-constexpr uint64_t kMaxFileBytes = 64 << 20;
 constexpr size_t kMaxQuotedBytes = 60;
 
 std::optional<double> as_number(const Json& value) {
@@ -28,12 +26,9 @@ bool is_listed(const std::filesystem::path& path) {
   return std::filesystem::exists(std::filesystem::symlink_status(path, ignored));
 }
 
-ConfigFile::ConfigFile(const std::filesystem::path& path) : place_(path.string() + ": ") {
-  const std::string content = read_text_file(path, kMaxFileBytes);
-  if (is_git_lfs_pointer(content)) {
-    throw Error("{} is a Git LFS pointer, not the file itself. Run `git lfs pull`.", path.string());
-  }
-  object_ = std::make_shared<const Json>(parse_json(content, path.string()));
+ConfigFile::ConfigFile(const std::filesystem::path& path)
+    : place_(path.string() + ": "),
+      object_(std::make_shared<const Json>(read_python_json_file(path))) {
   if (!object_->is_object()) throw Error("{}expected a JSON object", place_);
 }
 

@@ -4,6 +4,7 @@
 
 #include "common/files.h"
 #include "common/json.h"
+#include "common/python_json.h"
 #include "common/text.h"
 #include "engine/tokenizer/error_place.h"
 
@@ -22,7 +23,7 @@ struct JsonFile {
 };
 
 JsonFile read_optional(const fs::path& path) {
-  JsonFile file{path.string(), has_file(path) ? read_json_file(path) : Json::object()};
+  JsonFile file{path.string(), has_file(path) ? read_python_json_file(path) : Json::object()};
   if (!file.content.is_object()) throw Error("{}: expected a JSON object", file.name);
   return file;
 }

@@ -4,6 +4,7 @@
 #include "common/error.h"
 #include "common/forbidden_path.h"
 #include "common/json.h"
+#include "common/python_json.h"
 #include "engine/model/checkpoint_files.h"
 
 namespace kvstress {
@@ -139,7 +140,7 @@ std::string weights_digest(const ModelWeights& weights) {
 std::string config_digest(const fs::path& folder) {
   Digest digest;
   for (const char* name : {"config.json", "generation_config.json"}) {
-    if (fs::exists(folder / name)) digest.add(dump_json(read_json_file(folder / name)));
+    if (fs::exists(folder / name)) digest.add(dump_json(read_python_json_file(folder / name)));
   }
   return digest.finish();
 }

@@ -2,6 +2,7 @@
 #include <clocale>
 
 #include "common/json.h"
+#include "common/python_json.h"
 #include "common/setting.h"
 #include "common/text.h"
 #include "tests/support/support.h"
@@ -73,6 +74,14 @@ TEST_CASE("a list that spells one usual length is refused, and usual lists are n
   for (const int first : usual) {
     for (const int second : usual) CHECK(error({first, second}) == "(no error)");
   }
+}
+
+TEST_CASE("Python's words for numbers that are not finite are quoted, and nothing else is") {
+  const std::string text = R"({"NaN \" NaN":NaN, "b": [Infinity,-Infinity], "c": "Infinity"})";
+  CHECK(quote_non_finite(text, NanIs::kText) ==
+        R"({"NaN \" NaN":"NaN", "b": ["Infinity","-Infinity"], "c": "Infinity"})");
+  CHECK(quote_non_finite("[NaN, Infinity]", NanIs::kNull) == R"([null, "Infinity"])");
+  CHECK(quote_non_finite("[NaNa, 1Infinity, \"NaN\\", NanIs::kText) == "[NaNa, 1Infinity, \"NaN\\");
 }
 
 }  // namespace

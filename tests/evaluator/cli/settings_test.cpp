@@ -125,5 +125,25 @@ TEST_CASE("16,384 is not two lengths, wherever it is written, and 16k is one") {
   CHECK(here.records("b") == here.records("a"));
 }
 
+TEST_CASE("Infinity and NaN in a model's files matter only in the keys that are used") {
+  const Workspace here;
+  const std::string flags = "--threads 1 --samples 1 --lengths 400 --policies full --out ";
+  here.succeed("run --model tiny " + flags + "a");
+  here.copy_model("m");
+  here.replace("m/config.json", "{", R"({"time_step_limit": [-Infinity, Infinity, NaN],)");
+  here.replace("m/tokenizer_config.json", "{", R"({"longest": Infinity,)");
+  here.write("m/generation_config.json", R"({"max_time": Infinity, "eos_token_id": 2})");
+  here.succeed("run --model m " + flags + "b");
+  CHECK(here.records("b") == here.records("a"));
+
+  for (const std::string word : {"Infinity", "-Infinity", "NaN"}) {
+    here.copy_model(word + "-model");
+    here.replace(word + "-model/config.json", "50000.0", word);
+    const std::string message = here.refuse("run --model ./" + word + "-model " + flags + "c");
+    CHECK(contains(message, "rope_theta must be a number"));
+    CHECK(contains(message, word));
+  }
+}
+
 }  // namespace
 }  // namespace kvstress::test

@@ -40,6 +40,8 @@ std::vector<Files> seeds() {
   }
   std::sort(all.begin(), all.end());
   all.front()["generation_config.json"] = R"({"eos_token_id": [1, 2]})";
+  all.push_back(all.front());
+  all.back()["generation_config.json"] = R"({"limits": [NaN, -Infinity, Infinity], "a": "NaN"})";
   return all;
 }
 

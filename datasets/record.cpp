@@ -184,11 +184,22 @@ std::vector<std::string> Record::texts(std::string_view path) const {
   return all;
 }
 
+bool Record::is_cell() const { return origin_->is_table && path_.find('[') == std::string::npos; }
+
 bool Record::is_list(std::string_view path) const {
   const std::optional<Record> value = find(path);
-  if (!value) return false;
-  const bool is_cell = origin_->is_table && value->path_.find('[') == std::string::npos;
-  return (is_cell ? value->opened() : *value).json().is_array();
+  return value && (value->is_cell() ? value->opened() : *value).json().is_array();
+}
+
+std::vector<std::string> Record::one_or_more_texts(std::string_view path) const {
+  const Record value = at(path);
+  if (value.is_list()) return value.texts();
+  if (value.is_cell() && looks_printed(value.text())) {
+    value.refuse(fmt::format(
+        R"(cannot tell whether {} is one text or several; write a list, as in ["a", "b"] or ["a"])",
+        excerpt(value.json())));
+  }
+  return {value.text()};
 }
 
 std::vector<std::string> Record::columns() const {

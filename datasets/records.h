@@ -51,6 +51,8 @@ class Record {
   std::vector<std::string> texts(std::string_view path = {}) const;
   // A table's cell counts if it spells out a list. Elsewhere a text is a text.
   bool is_list(std::string_view path = {}) const;
+  // The texts of a list, or the one text. Refuses a cell that may be a list, but cannot be read.
+  std::vector<std::string> one_or_more_texts(std::string_view path = {}) const;
   // The names in an object, and their values, in the file's order.
   std::vector<std::string> columns() const;
   std::vector<Record> values() const;
@@ -66,6 +68,7 @@ class Record {
  private:
   Record inner(std::shared_ptr<const Json> value, std::string_view name) const;
   Record opened() const;
+  bool is_cell() const;
   std::optional<Record> member(std::string_view name) const;
 
   std::shared_ptr<const Json> value_;

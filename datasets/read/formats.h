@@ -24,7 +24,9 @@ constexpr size_t kMaxColumnNameBytes = 1024;
 // The form in which columns' names are compared: lower case, without spaces, `_` and `-`.
 std::string fold_name(std::string_view name);
 
-// A list or an object as Python, NumPy or JSON prints it. Nothing if the text is anything else.
+// A list or an object as Python, NumPy, R or JSON prints it. Nothing for any other text.
 std::optional<Json> parse_printed_value(std::string_view text);
+// Whether a text that is not JSON was probably meant as such a value, readable or not.
+bool looks_printed(std::string_view text);
 
 }  // namespace kvstress

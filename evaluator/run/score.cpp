@@ -43,12 +43,11 @@ std::optional<int> optional_count(const Record& line, std::string_view column) {
 
 ProbeLine read_probe(const Record& line) {
   ProbeLine probe{.id = std::string(trim(line.text("id"))), .line = line.line()};
-  probe.text = {
-      .context = line.text("context"),
-      .question = line.text("question"),
-      .answer_prefix = line.has("answer_prefix") ? line.text("answer_prefix") : "",
-      .answers = line.is_list("answer") ? line.texts("answer") : std::vector{line.text("answer")},
-      .max_new_tokens = optional_count(line, "max_new_tokens").value_or(0)};
+  probe.text = {.context = line.text("context"),
+                .question = line.text("question"),
+                .answer_prefix = line.has("answer_prefix") ? line.text("answer_prefix") : "",
+                .answers = line.one_or_more_texts("answer"),
+                .max_new_tokens = optional_count(line, "max_new_tokens").value_or(0)};
   if (probe.text.answers.empty()) line.at("answer").refuse("has no answer");
   if (is_filled(line, "stop_strings")) probe.text.stop_strings = line.texts("stop_strings");
   if (is_filled(line, "all_classes")) probe.text.classes = line.texts("all_classes");

@@ -214,7 +214,7 @@ int tokens_taken(const Sample& sample) {
 }
 
 std::vector<std::string> answers_in(const Record& value) {
-  std::vector<std::string> answers = value.is_list() ? value.texts() : std::vector{value.text()};
+  std::vector<std::string> answers = value.one_or_more_texts();
   if (answers.empty()) value.refuse("has no answer");
   return answers;
 }

@@ -4,6 +4,7 @@
 
 #include "common/digest.h"
 #include "common/error.h"
+#include "common/json.h"
 #include "common/rng.h"
 #include "common/text.h"
 #include "tests/datasets/archives.h"
@@ -269,6 +270,86 @@ TEST_CASE_FIXTURE(Files, "numbers may be texts, but are never guessed") {
   CHECK(!value("0").flag());
   for (const char* bad : {"\"['a', ..., 'z']\"", "\"['a'\"", "\"a, b\"", "\"[a, b]\""}) {
     CHECK(contains(error_of([&] { value(bad).items(); }), "expected a list"));
+  }
+}
+
+Texts answers_in_cell(const std::string& cell) {
+  return Record(Json::object({{"a", cell}}), {.file = "f.csv", .line = 2, .is_table = true})
+      .one_or_more_texts("a");
+}
+
+TEST_CASE("a cell's list is read however Python, NumPy or R printed it") {
+  for (const std::string cell :
+       {"('Paris', 'paris')", "{'Paris', 'paris'}", "[u'Paris', b'paris',]", "['Paris'\n 'paris']",
+        "[np.str_('Paris'), np.str_('paris')]", "(np.str_('Paris'), \"paris\")",
+        "array(['Paris', 'paris'], dtype='<U5')", "np.array(['Paris', 'paris'])",
+        "list(['Paris', 'paris'])", "frozenset({'Paris', 'paris'})",
+        "dict_keys(['Paris', 'paris'])", "c(\"Paris\", \"paris\")"}) {
+    INFO(cell);
+    CHECK(answers_in_cell(cell) == Texts{"Paris", "paris"});
+  }
+  for (const std::string cell : {"[np.str_('Paris')]", "('Paris',)", "{'Paris'}"}) {
+    CHECK(answers_in_cell(cell) == Texts{"Paris"});
+  }
+  CHECK(answers_in_cell("[np.int64(7), np.float64(0.5), np.True_]") == Texts{"7", "0.5", "true"});
+  CHECK(answers_in_cell("(7,)") == Texts{"7"});
+  CHECK(answers_in_cell("[\"('a', 'b')\"]") == Texts{"('a', 'b')"});
+}
+
+TEST_CASE("a cell that may be a list is refused if it cannot be read, and a text is a text") {
+  for (const std::string& cell :
+       Texts{"['a' 'b' ... 'z']", "[1 2 ... 9]", "['Paris', 'par...", "['Paris', 'paris'",
+             "[Paris, paris]", "[\u2018Paris\u2019, \u2018paris\u2019]", "[Decimal('1.5')]",
+             "('a', 'it's')", "np.str_('Paris')", "{'text': ['Paris'], 'answer_start': [3]}",
+             std::string(500, '[') + "'a'" + std::string(500, ']')}) {
+    INFO(cell);
+    CHECK(contains(error_of([&] { answers_in_cell(cell); }),
+                   "f.csv, line 2, column \"a\": cannot tell whether"));
+  }
+  for (const std::string cell : {"Paris",
+                                 "Paris, France",
+                                 "(3, 4)",
+                                 "{1, 2}",
+                                 "(A)",
+                                 "(B) Paris, France",
+                                 "[0, 1)",
+                                 "[a, b]",
+                                 "[1, \\infty]",
+                                 "[citation needed]",
+                                 "(\"Heroes\")",
+                                 "(I Can't Get No) Satisfaction",
+                                 "()",
+                                 "(Don't Fear) The Reaper, it's",
+                                 "{\"city\": \"Paris\"}",
+                                 "print(['a', 'b'])",
+                                 "set(x)",
+                                 "c(5, 2)",
+                                 "[laughs] 'no'",
+                                 ""}) {
+    CHECK(answers_in_cell(cell) == Texts{cell});
+  }
+}
+
+TEST_CASE("any texts come back from a printed list") {
+  Rng rng(7);
+  const Texts pieces = {"a", " ", ",", "'", "\"", "\\", "(", ")", "[", "]", "{", "}", ":", "é"};
+  const Texts brackets = {"[]", "()", "{}"};
+  for (int round = 0; round < 2000; ++round) {
+    const std::string& pair = brackets[rng.below(brackets.size())];
+    const bool is_numpy = rng.below(2) == 0;
+    Texts texts(1 + rng.below(3));
+    std::string cell(1, pair[0]);
+    for (std::string& text : texts) {
+      cell += is_numpy ? "np.str_('" : "'";
+      for (uint64_t left = rng.below(5); left > 0; --left) {
+        const std::string& piece = pieces[rng.below(pieces.size())];
+        text += piece;
+        cell += piece == "'" || piece == "\\" ? "\\" + piece : piece;
+      }
+      cell += is_numpy ? "'), " : "', ";
+    }
+    INFO(cell);
+    CHECK(answers_in_cell(cell + pair[1]) == texts);
   }
 }
 

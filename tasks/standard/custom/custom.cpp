@@ -40,7 +40,7 @@ Item word(const Description& description, const Record& record) {
   if (python::strip(item.context + item.question).empty()) record.refuse("the prompt is blank");
   if (description.generates()) {
     const Record answers = record.at(description.answers_column);
-    item.choices = answers.is_list() ? answers.texts() : std::vector{answers.text()};
+    item.choices = answers.one_or_more_texts();
     if (item.choices.empty()) answers.refuse("there is no answer");
     refuse_blanks(answers, item.choices, "answer");
     return item;

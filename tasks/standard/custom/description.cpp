@@ -54,7 +54,7 @@ ReplyRules reply_rules(const Record& root) {
     rules.max_new_tokens = static_cast<int>(cap->integer());
   }
   if (const std::optional<Record> stop = root.find("stop")) {
-    rules.stop_strings = stop->is_list() ? stop->texts() : std::vector{stop->text()};
+    rules.stop_strings = stop->one_or_more_texts();
   }
   return rules;
 }

@@ -26,6 +26,7 @@ void read_every_way(const Record& record) {
       if (value->is_list()) {
         value->texts();
       } else if (!value->json().is_object()) {
+        accepts([&] { expect(value->one_or_more_texts().size() == 1, "a text is one text"); });
         expect(!find_invalid_utf8(value->text()), "a record's text is UTF-8");
         expect(static_cast<double>(value->integer()) == value->real(), "a number reads one way");
       }
@@ -150,6 +151,7 @@ std::vector<Files> seeds() {
       {{"data.csv",
         "sep=;\nTitle;;\ntext;endings;choices\n\"a \"\"b\"\"\nc\";['x' \"\\u00e9\"];"
         "{'text': array([1., None], dtype=object)}\n"}},
+      {{"data.tsv", "text\tlabel\tendings\n(u'a', np.str_('b'),)\t[Paris, b]\t{'a', c(1, 2)}\n"}},
       {{"data.txt",
         "*** START OF THE PROJECT GUTENBERG EBOOK ***\nMr. A said \u201cNo.\u201d B\n\n"
         "\u4e2d\u3002\u6587\n*** END OF THE PROJECT GUTENBERG EBOOK ***\n"}},

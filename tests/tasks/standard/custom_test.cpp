@@ -101,5 +101,12 @@ TEST_CASE_FIXTURE(OwnTask, "a bad description is refused by name") {
   CHECK(contains(refusal("custom", plain_setup()), "custom:file="));
 }
 
+TEST_CASE_FIXTURE(OwnTask, "each answer in a CSV's tuple counts") {
+  data.write("d.csv", "q,a\nCapital?,\"('Paris', 'paris')\"\n");
+  const auto file = data.write("t.json", R"({"data": "d.csv", "prompt": "{{q}}", "answers": "a"})");
+  const LoadedTask loaded("custom:file=" + file.string(), plain_setup());
+  CHECK(loaded.task->score_reply(loaded.of_item(0).text, "paris").at(0).value == 1);
+}
+
 }  // namespace
 }  // namespace kvstress::test

@@ -37,56 +37,129 @@ constexpr auto kChatWrappers = std::to_array<ChatWrapper>({
     {"\n\nUser: ", "\n\nAssistant:"},
 });
 
-// Data never becomes a special token, so a template that was saved as text must go.
-bool strip_chat_wrapper(std::string& input, const Record& record) {
-  constexpr size_t kReach = 600;  // Past the longest system message, and the longest prefix.
-  for (const ChatWrapper& wrapper : kChatWrappers) {
-    const size_t opening = std::string_view(input).substr(0, kReach).find(wrapper.opening);
-    const size_t closing = input.rfind(wrapper.closing);
-    if (opening == kAbsent || closing == kAbsent || closing < opening + wrapper.opening.size() ||
-        closing + kReach < input.size()) {
-      continue;
+// As RULER's --remove_newline_tab leaves a piece of a template.
+std::string on_one_line(std::string_view text) {
+  std::string line;
+  for (const char c : text) {
+    if (c != '\n' && c != ' ') {
+      line += c;
+    } else if (!line.ends_with(' ')) {
+      line += ' ';
     }
-    input.erase(closing, wrapper.closing.size());
-    input.erase(0, opening + wrapper.opening.size());
-    return true;
+  }
+  return line;
+}
+
+bool strip_wrapper(std::string& input, const ChatWrapper& wrapper) {
+  constexpr size_t kReach = 600;  // Past the longest system message, and the longest prefix.
+  const size_t opening = std::string_view(input).substr(0, kReach).find(wrapper.opening);
+  const size_t closing = input.rfind(wrapper.closing);
+  if (opening == kAbsent || closing == kAbsent || closing < opening + wrapper.opening.size() ||
+      closing + kReach < input.size()) {
+    return false;
+  }
+  input.erase(closing, wrapper.closing.size());
+  input.erase(0, opening + wrapper.opening.size());
+  return true;
+}
+
+// Data never becomes a special token, so a template that was saved as text must go.
+bool strip_chat_wrapper(std::string& input, const Record& column) {
+  const bool is_one_line = input.find('\n') == kAbsent;
+  for (const ChatWrapper& wrapper : kChatWrappers) {
+    if (strip_wrapper(input, wrapper)) return true;
+    if (!is_one_line) continue;
+    // The closing's last space has become the prefix's first.
+    std::string closing = on_one_line(wrapper.closing);
+    if (closing.ends_with(' ')) closing.pop_back();
+    if (strip_wrapper(input, {on_one_line(wrapper.opening), closing})) return true;
   }
   if (input.starts_with('<') || input.starts_with('[')) {
-    record.at("input").refuse(
+    column.refuse(
         "starts with a chat template that kvstress does not know; make the file with RULER's "
         "template type `base`");
   }
   return false;
 }
 
+// Where the instruction that opens the input stands again, just before `label`.
+size_t start_of_repeated_instruction(std::string_view input, size_t label) {
+  const std::string_view before = trim(input.substr(0, label));
+  const size_t at = before.rfind(before.substr(0, before.find(". ")));
+  return at > 0 && at != kAbsent && before.starts_with(before.substr(at))
+             ? before.data() - input.data() + at
+             : kAbsent;
+}
+
 size_t start_of_question(RulerKind kind, std::string_view input) {
   const auto after = [](size_t at, size_t bytes) { return at == kAbsent ? kAbsent : at + bytes; };
-  if (kind == RulerKind::kNeedles) return after(input.rfind('\n', input.rfind('?')), 1);
+  const bool is_one_line = input.find('\n') == kAbsent;
+  if (kind == RulerKind::kNeedles) {
+    // A haystack may end in mid-sentence, so no full stop marks the place.
+    const size_t mark = input.rfind('?');
+    if (mark == kAbsent) return kAbsent;
+    return is_one_line ? input.rfind("What ", mark) : after(input.rfind('\n', mark), 1);
+  }
   const size_t label = input.rfind("Question:");  // Solved examples hold earlier ones.
   if (kind != RulerKind::kDocuments || label == kAbsent) return label;
+  if (is_one_line) return start_of_repeated_instruction(input, label);
   // The instruction is repeated in the paragraph before it.
   return label < 3 ? kAbsent : after(input.rfind("\n\n", label - 3), 2);
 }
 
 size_t start_of_prefix(RulerKind kind, std::string_view input, size_t question) {
   if (kind != RulerKind::kNeedles) return input.find("Answer:", question);
-  const size_t mark = input.find('?', question);
-  return mark == kAbsent ? kAbsent : input.find_first_not_of(" \n", mark + 1);
+  return input.find_first_not_of(" \n", input.find('?', question) + 1);
 }
 
-WordedRecord cut_input(RulerKind kind, const std::string& input, const Record& record) {
+// What RULER's generator calls its columns, and what NeMo-Skills renames them to.
+struct Layout {
+  std::string_view input;
+  std::string_view answers;
+  std::string_view prefix;
+};
+constexpr Layout kRulerLayout = {"input", "outputs", "answer_prefix"};
+constexpr Layout kNemoLayout = {"question", "expected_answer", "generation"};
+
+bool is_nemo_record(const Record& record) { return record.has(kNemoLayout.answers); }
+
+// NeMo-Skills strips the prefix's space, and in its results puts the model's reply in that column.
+std::string nemo_prefix(const Record& record) {
+  if (record.has("num_generated_tokens") || record.has("is_correct") ||
+      record.has("predicted_answer")) {
+    record.at(kNemoLayout.prefix)
+        .refuse("holds a model's reply, not an answer prefix; give the prepared test.jsonl");
+  }
+  const std::string prefix(trim(record.text(kNemoLayout.prefix)));
+  return prefix.empty() ? prefix : " " + prefix;
+}
+
+WordedRecord read_ruler_record(RulerKind kind, const Record& record,
+                               std::vector<std::string>& warnings) {
+  const bool is_nemo = is_nemo_record(record);
+  const Layout& layout = is_nemo ? kNemoLayout : kRulerLayout;
+  const Record column = record.at(layout.input);
+  std::string input = column.text();
+  if (strip_chat_wrapper(input, column)) {
+    add_new<std::string>(warnings,
+                         "The file holds a chat template as text. It is taken out, and the "
+                         "model's own is used as --chat says.");
+  }
   const size_t question = start_of_question(kind, input);
-  if (question == kAbsent) record.at("input").refuse("has no question in this task's form");
-  const bool has_prefix = record.has("answer_prefix");
-  const size_t prefix = has_prefix ? input.size() : start_of_prefix(kind, input, question);
-  if (prefix == kAbsent) {
+  if (question == kAbsent) column.refuse("has no question in this task's form");
+  std::string prefix;
+  if (record.has(layout.prefix)) {
+    prefix = is_nemo ? nemo_prefix(record) : record.text(layout.prefix);
+  } else if (const size_t at = start_of_prefix(kind, input, question); at != kAbsent) {
+    prefix = input.substr(at);
+    input.resize(at);
+  } else if (!is_nemo) {  // Its form for chat models has none.
     record.refuse("has no answer_prefix, and its input has none after the question");
   }
   return {.text = SampleText{.context = input.substr(0, question),
-                             .question = input.substr(question, prefix - question),
-                             .answer_prefix =
-                                 has_prefix ? record.text("answer_prefix") : input.substr(prefix),
-                             .answers = answers_in(record.at("outputs")),
+                             .question = input.substr(question),
+                             .answer_prefix = std::move(prefix),
+                             .answers = answers_in(record.at(layout.answers)),
                              .max_new_tokens = ruler_cap(kind)},
           .place = record.place()};
 }
@@ -110,20 +183,14 @@ WordedSplit read_ruler_file(const std::string& task, const DataFile& file) {
   WordedSplit split{.task = task, .source = file.name(), .official_items = kRecordsPerTask};
   EmptyColumns empty;
   for_each_record_of(file, {task}, [&](const Record& record) {
-    if (is_kvpress_record(record)) {
+    if (!is_nemo_record(record) && is_kvpress_record(record)) {
       split.records.push_back(read_kvpress_record(record));
       empty.note(record, "context");
       empty.note(record, "question");
       return;
     }
     if (split.records.empty()) refuse_other_task(task, file);
-    std::string input = record.text("input");
-    if (strip_chat_wrapper(input, record)) {
-      add_new<std::string>(split.warnings,
-                           "The file holds a chat template as text. It is taken out, and the "
-                           "model's own is used as --chat says.");
-    }
-    split.records.push_back(cut_input(*ruler_kind_of(task), input, record));
+    split.records.push_back(read_ruler_record(*ruler_kind_of(task), record, split.warnings));
   });
   empty.refuse_if_always_empty();
   add_all_new(split.warnings, empty.warnings());

@@ -74,6 +74,44 @@ TEST_CASE("RULER's files are cut where kvpress cuts them") {
                  "chat template"));
 }
 
+TEST_CASE("RULER's files without newlines are cut at the same places") {
+  const auto cut = [](const std::string& task, const std::string& fields) {
+    return parts_of(imported(task, R"("outputs": ["1"], )" + fields));
+  };
+  CHECK(cut("niah_single_2",
+            R"("input": "What hay? It ends in What is it?", "answer_prefix": " It")") ==
+        "What hay? It ends in |What is it?| It");
+  CHECK(cut("niah_single_1", R"("input": "Hay. What is it? It is")") == "Hay. |What is it? |It is");
+  CHECK(cut("cwe", R"("input": "Question: a Answer: b Hay. Question: c Answer: d")") ==
+        "Question: a Answer: b Hay. |Question: c |Answer: d");
+  CHECK(cut("qa_1", R"("input": "Read. Be brief. Text. Read. Be brief. Question: c? Answer:")") ==
+        "Read. Be brief. Text. |Read. Be brief. Question: c? |Answer:");
+  CHECK(cut("niah_single_1",
+            R"("input": "<|im_start|>user Hay. What is it?<|im_end|> )"
+            R"(<|im_start|>assistant", "answer_prefix": " It")") == "Hay. |What is it?| It");
+  for (const char* task : {"qa_1", "niah_single_1"}) {
+    CHECK(contains(error_of([&] { cut(task, R"("input": "Read. Text. Question: c? Answer:")"); }),
+                   "has no question in this task's form"));
+  }
+}
+
+TEST_CASE("NeMo-Skills' copies of RULER's files give the same samples") {
+  const auto nemo = [](const std::string& task, const std::string& fields) {
+    return imported(task, R"("expected_answer": ["1", "2"], )" + fields);
+  };
+  const SampleText text =
+      nemo("niah_multivalue", R"("question": "Hay.\nWhich?", "generation": "It")");
+  CHECK(parts_of(text) == "Hay.\n|Which?| It");
+  CHECK(text.answers == std::vector<std::string>{"1", "2"});
+  CHECK(text.max_new_tokens == 128);
+  CHECK(parts_of(nemo("niah_single_1", R"("question": "Hay.\nWhich?")")) == "Hay.\n|Which?|");
+  CHECK(parts_of(nemo("niah_single_1", R"("question": "Hay.\nWhich?It")")) == "Hay.\n|Which?|It");
+  CHECK(parts_of(nemo("vt", R"("question": "Question: a Answer: b\nQuestion: c")")) ==
+        "Question: a Answer: b\n|Question: c|");
+  const std::string result = R"("question": "Question: c", "generation": "1 2", "is_correct": 1)";
+  CHECK(contains(error_of([&] { nemo("vt", result); }), "holds a model's reply"));
+}
+
 TEST_CASE("RULER's files are found by task and length, and are never cut") {
   const TempDir folder;
   const std::string record = R"({"input": "Hay.\nQuestion: c Answer:", "outputs": ["X"]})";

@@ -89,7 +89,7 @@ BenchmarkData::BenchmarkData(Benchmark benchmark, Options& options, DrawKeys::Ex
 
 ItemPool BenchmarkData::load(const TaskSetup& setup) const {
   const SplitName& scored = benchmark_.scored;
-  ItemPool pool{.task = benchmark_.layout.folders[0]};
+  ItemPool pool{.task = benchmark_.layout.folders[0], .is_lm_eval_task = true};
   if (file_) {
     pool.scored = read(split_in_file(*file_), scored);
   } else if (setup.data_dir) {

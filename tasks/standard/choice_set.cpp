@@ -1,16 +1,20 @@
 #include "tasks/standard/choice_set.h"
 
+#include <algorithm>
 #include <cassert>
 
 #include "common/error.h"
 #include "engine/tokenizer/chat.h"
 #include "tasks/standard/python_text.h"
+#include "tasks/standard/shorten.h"
 
 namespace kvstress {
 namespace {
 
-std::string context_for(const Item& item, size_t choice) {
-  return item.ending ? item.context + item.choices[choice] : item.context;
+// With an ending, each choice completes the prompt.
+PromptText with_choice(PromptText prompt, const Item& item, size_t choice) {
+  if (item.ending) prompt.question += item.choices[choice];
+  return prompt;
 }
 
 const std::string& scored_text(const Item& item, size_t choice) {
@@ -30,7 +34,7 @@ class ChoiceSet final : public ItemSet {
     for (const Item& item : items()) {
       for (size_t choice = 0; choice < item.choices.size(); ++choice) {
         const size_t bytes = scored_text(item, choice).size();
-        if (bytes == 0 || bytes + 2 > window_) encode(item, choice, opening({}));
+        if (bytes == 0 || bytes + 2 > window_) encode(item, choice, prompt_of(item, {}));
       }
     }
   }
@@ -63,21 +67,23 @@ class ChoiceSet final : public ItemSet {
   }
 
   Sample word(const Item& item, std::span<const Item* const> examples) const override {
-    PromptText prompt = opening(examples);
-    Request request{.kind = RequestKind::kScore};
-    bool cut = false;
-    for (size_t choice = 0; choice < item.choices.size(); ++choice) {
-      TokenPair ids = encode(item, choice, prompt);
-      // The last token is scored but never fed, so one more than the window fits.
-      const size_t room = window_ + 1 - ids.continuation.size();
+    PromptText prompt = prompt_of(item, examples);
+    Request request{.kind = RequestKind::kScore, .choices = encode_choices(item, prompt)};
+    const bool cut = !fits(request.choices);
+    if (cut && !cuts_start(format_)) {
+      shorten_to_fit(
+          prompt, [&](const PromptText& text) { return fits(encode_choices(item, text)); },
+          item.place);
+      request.choices = encode_choices(item, prompt);
+    }
+    for (Continuation& ids : request.choices) {
+      const size_t room = room_before(ids);
       if (ids.context.size() > room) {
         ids.context.erase(ids.context.begin(), ids.context.end() - room);
-        cut = true;
       }
-      request.choices.push_back({std::move(ids.context), std::move(ids.continuation)});
     }
-    prompt.context = context_for(item, item.gold);
-    Sample sample{.text = {.context = PromptFormat(format_.tokenizer()).render(prompt),
+    const PromptFormat plain(format_.tokenizer());
+    Sample sample{.text = {.context = plain.render(with_choice(prompt, item, item.gold)),
                            .answers = {item.choices[item.gold]}}};
     sample.requests.push_back(std::move(request));
     if (cut) sample.warnings.emplace_back(kCutToWindow);
@@ -87,20 +93,41 @@ class ChoiceSet final : public ItemSet {
   // In a chat the reply opens a turn of its own, so lm-eval puts no space before it.
   std::string delimiter() const { return format_.is_chat() ? "" : " "; }
 
-  PromptText opening(std::span<const Item* const> examples) const {
-    PromptText prompt;
+  // The last token is scored but never fed, so one more than the window fits.
+  size_t room_before(const Continuation& choice) const { return window_ + 1 - choice.ids.size(); }
+
+  bool fits(std::span<const Continuation> choices) const {
+    return std::all_of(choices.begin(), choices.end(), [&](const Continuation& choice) {
+      return choice.context.size() <= room_before(choice);
+    });
+  }
+
+  PromptText prompt_of(const Item& item, std::span<const Item* const> examples) const {
+    const size_t seam = item.context.size() - item.question_bytes;
+    PromptText prompt{.context = item.context.substr(0, seam),
+                      .question = item.context.substr(seam)};
     if (!instruction_.empty()) prompt.system = instruction_;
     for (const Item* example : examples) {
-      prompt.turns.push_back({context_for(*example, example->gold),
-                              delimiter() + scored_text(*example, example->gold)});
+      prompt.turns.push_back(
+          {example->context + (example->ending ? example->choices[example->gold] : ""),
+           delimiter() + scored_text(*example, example->gold)});
     }
     return prompt;
   }
 
-  TokenPair encode(const Item& item, size_t choice, PromptText prompt) const {
-    prompt.context = context_for(item, choice);
+  std::vector<Continuation> encode_choices(const Item& item, const PromptText& prompt) const {
+    std::vector<Continuation> choices;
+    for (size_t choice = 0; choice < item.choices.size(); ++choice) {
+      TokenPair ids = encode(item, choice, prompt);
+      choices.push_back({std::move(ids.context), std::move(ids.continuation)});
+    }
+    return choices;
+  }
+
+  TokenPair encode(const Item& item, size_t choice, const PromptText& prompt) const {
     const std::string space = scoring_ == ChoiceScoring::kLastWord ? "" : delimiter();
-    TokenPair ids = format_.encode_pair(prompt, space + scored_text(item, choice));
+    TokenPair ids =
+        format_.encode_pair(with_choice(prompt, item, choice), space + scored_text(item, choice));
     if (ids.context.empty() || ids.continuation.empty()) {
       throw Error("{}: choice {} or its context is blank, so it cannot be scored", item.place,
                   choice + 1);

@@ -17,7 +17,8 @@ struct Item {
   int gold = 0;
   // If set, each choice completes the context instead, and this is what is scored after it.
   std::optional<std::string> ending;
-  std::string place;  // The file and line, for messages.
+  size_t question_bytes = 0;  // Of multiple choice: the end of `context` that is its question.
+  std::string place;          // The file and line, for messages.
 };
 
 struct Split {

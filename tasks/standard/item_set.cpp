@@ -8,6 +8,7 @@
 #include "common/digest.h"
 #include "common/error.h"
 #include "common/lists.h"
+#include "engine/tokenizer/chat.h"
 
 namespace kvstress {
 namespace {
@@ -122,6 +123,10 @@ std::vector<std::string> ItemSet::warnings() const {
         *examples.official_items));
   }
   return warnings;
+}
+
+bool ItemSet::cuts_start(const PromptFormat& format) const {
+  return pool_.is_lm_eval_task && !format.is_chat();
 }
 
 void ItemSet::require_enough_examples() const {

@@ -42,6 +42,7 @@ struct ItemPool {
   std::optional<Split> training;  // Without it, examples are other scored items.
   std::string settings;     // Whatever else, beyond the spec, changes results. It joins the digest.
   std::string main_metric;  // If it is not the first that the subclass scores.
+  bool is_lm_eval_task = false;
 };
 
 // A SampleSet over a split. Subclasses word and score the items that it draws.
@@ -61,6 +62,9 @@ class ItemSet : public SampleSet {
                                         std::span<const Response> responses) const = 0;
 
   const std::vector<Item>& items() const { return pool_.scored.items; }
+  // Whether a long prompt loses its start, as lm-eval's do. That would break a chat, and take a
+  // user's instruction, so those are shortened within.
+  bool cuts_start(const PromptFormat& format) const;
 
  private:
   const Split& example_split() const { return pool_.training ? *pool_.training : pool_.scored; }
@@ -74,7 +78,7 @@ class ItemSet : public SampleSet {
   int size_;
 };
 
-// A sample's warning when its start was cut off.
+// A sample's warning when its prompt was too long.
 inline constexpr const char* kCutToWindow = "cut to the model's window";
 
 }  // namespace kvstress

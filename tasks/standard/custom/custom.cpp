@@ -46,6 +46,7 @@ Item word(const Description& description, const Record& record) {
     return item;
   }
   const ChoiceRules& rules = *description.choices;
+  item.question_bytes = item.question.size();
   item.context += std::exchange(item.question, "");
   if (rules.templates.empty()) item.choices = record.texts(rules.list_column);
   for (const TextTemplate& choice : rules.templates) item.choices.push_back(choice.fill(record));

@@ -6,6 +6,7 @@
 #include "common/error.h"
 #include "engine/tokenizer/chat.h"
 #include "tasks/standard/python_text.h"
+#include "tasks/standard/shorten.h"
 
 namespace kvstress {
 namespace {
@@ -24,6 +25,13 @@ class ReplySet final : public ItemSet {
           "{}: max_new_tokens of {} leaves no room for a prompt in the model's {} positions",
           data().source, rules_.max_new_tokens, setup.window);
     }
+    // An item that cannot be made to fit fails now, not in the run. A token is at least a byte.
+    PromptText bare{.answer_prefix = rules_.answer_prefix};
+    if (!instruction_.empty()) bare.system = instruction_;
+    const int spare = -excess_of(format_.encode(bare)) - kLeastKeptBytes;
+    for (const Item& item : items()) {
+      if (std::ssize(item.question) > spare && !item.context.empty()) word(item, {});
+    }
   }
 
  private:
@@ -34,7 +42,8 @@ class ReplySet final : public ItemSet {
   }
 
   Sample word(const Item& item, std::span<const Item* const> examples) const override {
-    PromptText prompt{.context = item.context};
+    PromptText prompt{
+        .context = item.context, .question = item.question, .answer_prefix = rules_.answer_prefix};
     if (!instruction_.empty()) prompt.system = instruction_;
     const bool opens_turn = format_.is_chat() && rules_.answer_prefix.empty();
     for (const Item* example : examples) {
@@ -42,19 +51,24 @@ class ReplySet final : public ItemSet {
           {example->context + example->question,
            rules_.answer_prefix + (opens_turn ? "" : " ") + example->choices[0]});
     }
-    Sample sample{.text = {.context = PromptFormat(format_.tokenizer()).render(prompt),
-                           .question = item.question,
+    PromptIds ids = format_.encode(prompt);
+    const bool is_cut = excess_of(ids) > 0;
+    if (is_cut && !cuts_start(format_)) {
+      const auto fits = [&](const PromptText& text) {
+        return excess_of(format_.encode(text)) <= 0;
+      };
+      shorten_to_fit(prompt, fits, item.place);
+      ids = format_.encode(prompt);
+    }
+    const PromptText before_question{prompt.system, prompt.turns, prompt.context};
+    Sample sample{.text = {.context = PromptFormat(format_.tokenizer()).render(before_question),
+                           .question = prompt.question,
                            .answer_prefix = rules_.answer_prefix,
                            .answers = item.choices,
                            .max_new_tokens = rules_.max_new_tokens,
                            .stop_strings = rules_.stop_strings}};
-    prompt.question = item.question;
-    prompt.answer_prefix = rules_.answer_prefix;
-    PromptIds ids = format_.encode(prompt);
-
-    // As lm-eval does, keep the prompt's end.
-    int excess = static_cast<int>(ids.context.size() + ids.question.size()) - room_;
-    if (excess > 0) sample.warnings.emplace_back(kCutToWindow);
+    if (is_cut) sample.warnings.emplace_back(kCutToWindow);
+    int excess = excess_of(ids);
     for (std::vector<int>* part : {&ids.context, &ids.question}) {
       const int cut = std::clamp(excess, 0, static_cast<int>(part->size()));
       part->erase(part->begin(), part->begin() + cut);
@@ -65,6 +79,10 @@ class ReplySet final : public ItemSet {
                                .question = std::move(ids.question),
                                .max_new_tokens = rules_.max_new_tokens});
     return sample;
+  }
+
+  int excess_of(const PromptIds& ids) const {
+    return static_cast<int>(ids.context.size() + ids.question.size()) - room_;
   }
 
   PromptFormat format_;

@@ -1,4 +1,6 @@
 // Users' own tasks.
+#include <fmt/core.h>
+
 #include <set>
 
 #include "common/error.h"
@@ -20,7 +22,7 @@ TEST_CASE("the example of multiple choice is worded and scored as it says") {
   CHECK(scores.at(1).value == 1);  // and "hammer" per character.
 }
 
-TEST_CASE("the example of generation is worded, cut and scored as it says") {
+TEST_CASE("the example of generation is worded and scored as it says") {
   const std::string spec = "custom:file=examples/tasks/delivery_notes.json:fewshot=1";
   TaskSetup setup = plain_setup();
   const LoadedTask prepared(spec, setup);
@@ -43,11 +45,6 @@ TEST_CASE("the example of generation is worded, cut and scored as it says") {
   const Response response{.text = " yellow"};
   CHECK(prepared.set->score(sample, {&response, 1}).at(0).metric == "contains");
 
-  setup.window = request.max_new_tokens + request.question.size() + 2;
-  const Sample cut = LoadedTask(spec, setup).of_item(2);
-  CHECK(cut.requests[0].context == std::vector(request.context.end() - 2, request.context.end()));
-  CHECK(cut.requests[0].question == request.question);
-  CHECK(cut.warnings.size() == 1);
   setup.window = request.max_new_tokens;
   CHECK(contains(refusal(spec, setup), "no room for a prompt"));
 }
@@ -106,6 +103,74 @@ TEST_CASE_FIXTURE(OwnTask, "each answer in a CSV's tuple counts") {
   const auto file = data.write("t.json", R"({"data": "d.csv", "prompt": "{{q}}", "answers": "a"})");
   const LoadedTask loaded("custom:file=" + file.string(), plain_setup());
   CHECK(loaded.task->score_reply(loaded.of_item(0).text, "paris").at(0).value == 1);
+}
+
+struct LongItem {
+  DataDir data{Files{}};
+  std::string notes = "Start ";
+  LongItem() {
+    for (int i = 0; i < 300; ++i) notes += "é%";
+    data.write("d.jsonl", fmt::format(R"({{"notes": "{0} end", "a": "x", "n": 0}})"
+                                      "\n"
+                                      R"({{"notes": "Short", "a": "y", "n": 1}})",
+                                      notes));
+  }
+
+  std::string spec(std::string_view keys) const {
+    const std::string json =
+        fmt::format(R"({{"data": "d.jsonl", "instruction": "Be brief.", {}}})", keys);
+    return "custom:file=" + data.write("task.json", json).string();
+  }
+};
+
+// All that the model is fed, and the positions that the sample takes.
+std::pair<std::string, int> fed_for(const Sample& sample, const PromptFormat& format) {
+  const Request& request = sample.requests.at(0);
+  std::vector<int> ids = request.choices.empty() ? request.context : request.choices[0].context;
+  ids.insert(ids.end(), request.question.begin(), request.question.end());
+  const size_t more =
+      request.choices.empty() ? request.max_new_tokens : request.choices[0].ids.size() - 1;
+  return {format.tokenizer().decode(ids, SpecialTokens::kKeep), ids.size() + more};
+}
+
+TEST_CASE_FIXTURE(LongItem, "a long item loses the middle of its context, and nothing else") {
+  const std::filesystem::path folder = fixture("tokenizer/byte-level");
+  for (const ChatMode mode : {ChatMode::kOn, ChatMode::kOff}) {
+    const PromptFormat format(Tokenizer(folder), folder, {.mode = mode});
+    for (const std::string kind : {R"("answers": "a")", R"("choices": ["x", "y"], "label": "n")"}) {
+      for (const char* texts : {R"("context": "{{notes}}\n", "prompt": "Which?", )",
+                                R"("prompt": "{{notes}}\nWhich?", )"}) {
+        const std::string task = spec(texts + kind);
+        TaskSetup setup{.format = &format, .chat_forced = true, .window = 4096};
+        const Sample uncut = LoadedTask(task, setup).of_item(0);
+        CHECK(uncut.warnings.empty());
+        const std::string whole = fed_for(uncut, format).first;
+        for (setup.window = 200; setup.window < 600; setup.window += 67) {
+          const Sample sample = LoadedTask(task, setup).of_item(0);
+          const auto fed = fed_for(sample, format);
+          INFO(fed.first);
+          CHECK(fed.first.starts_with(whole.substr(0, whole.find("é"))));
+          CHECK(fed.first.ends_with(whole.substr(whole.find(" end"))));
+          CHECK(fed.second <= setup.window);
+          CHECK(fed.second > setup.window - 4);
+          CHECK_FALSE(find_invalid_utf8(sample.text.context + sample.text.question));
+          CHECK(sample.warnings == std::vector<std::string>{"cut to the model's window"});
+        }
+      }
+    }
+  }
+}
+
+TEST_CASE_FIXTURE(LongItem, "examples go before an item's own text does, and a question never") {
+  TaskSetup setup = plain_setup();
+  setup.window = 200;
+  const std::string task = spec(R"("context": "{{notes}}\n", "prompt": "Which?", "answers": "a")");
+  const Sample sample = LoadedTask(task + ":fewshot=1", setup).of_item(1);
+  CHECK(fed_for(sample, *setup.format).first == "Be brief.\n\nShort\nWhich?");
+  CHECK(sample.warnings.size() == 1);
+  CHECK(
+      contains(refusal(spec(R"("context": "{{a}}", "prompt": "{{notes}}", "answers": "a")"), setup),
+               "d.jsonl, line 1: the instruction, the question and the reply leave no room"));
 }
 
 }  // namespace

@@ -19,6 +19,9 @@ namespace {
 
 namespace fs = std::filesystem;
 
+// About as many as the viewer is reported to give before it answers 429.
+constexpr size_t kPagesAtOneGo = 30;
+
 void require_count(const DataFile& file, size_t official,
                    RecordFormat format = RecordFormat::kAuto) {
   size_t count = 0;
@@ -32,12 +35,25 @@ std::string hub_origin(const SplitSource& source, std::string_view revision) {
                      source.config, source.split);
 }
 
+DownloadedSplit split_in(const fs::path& path, const SplitSource& source, std::string origin) {
+  DownloadedSplit split{.file = {path, source.member}, .origin = std::move(origin)};
+  if (source.file_holds_records) require_count(split.file, source.count);
+  split.sha256 = content_sha256(split.file);
+  if (!source.labels_member.empty()) {
+    split.labels = DataFile{path, source.labels_member};
+    require_count(*split.labels, source.count, RecordFormat::kList);
+    split.sha256 = sha256(split.sha256 + content_sha256(*split.labels));
+  }
+  return split;
+}
+
 DownloadedSplit from_hub_file(const SplitSource& source, const DownloadSettings& settings) {
-  HubRepo repo(RepoKind::kDataset, source.hub_id, settings);
-  const DataFile file{repo.file(source.hub_file)};
-  require_count(file, source.count);
-  return {
-      .file = file, .origin = hub_origin(source, repo.commit()), .sha256 = content_sha256(file)};
+  const bool is_own = source.hub_file_repo.empty();
+  HubRepo repo(RepoKind::kDataset, is_own ? source.hub_id : source.hub_file_repo, settings);
+  const fs::path path = repo.file(source.hub_file);
+  return split_in(path, source,
+                  is_own ? hub_origin(source, repo.commit())
+                         : fmt::format("{} {}", source.hub_file_repo, source.hub_file));
 }
 
 // Rows that had to be assembled are kept as JSON Lines, which every build can read. Beside them
@@ -104,23 +120,14 @@ DownloadedSplit from_parquet(const SplitSource& source, const DownloadSettings& 
 
 DownloadedSplit from_publisher(const SplitSource& source, const DownloadSettings& settings) {
   const fs::path path = download_url(source.url, source.url_sha256, settings);
-  DownloadedSplit split{
-      .file = {path, source.member}, .from_publisher = true, .origin = source.url};
   try {
-    if (source.url_holds_records) require_count(split.file, source.count);
-    split.sha256 = content_sha256(split.file);
-    if (!source.labels_member.empty()) {
-      split.labels = DataFile{path, source.labels_member};
-      require_count(*split.labels, source.count, RecordFormat::kList);
-      split.sha256 = sha256(split.sha256 + content_sha256(*split.labels));
-    }
+    return split_in(path, source, source.url);
   } catch (const Error&) {
     // It may be a login page, which must not stand in for the data for good.
     std::error_code harmless;
     if (!settings.offline) fs::remove(path, harmless);
     throw;
   }
-  return split;
 }
 
 struct Way {
@@ -137,10 +144,13 @@ std::vector<Way> ways_to(const SplitSource& source) {
                   server_text(hub_origin(source, "")));
     }
     if (!source.hub_file.empty()) ways.push_back({"the Hub's file", from_hub_file});
-    ways.push_back({"the dataset viewer", from_viewer});
     if (has_arrow_support()) ways.push_back({"the Hub's Parquet copy", from_parquet});
+    ways.push_back({"the dataset viewer", from_viewer});
   }
-  if (!source.url.empty()) ways.push_back({"the publisher's file", from_publisher});
+  if (!source.url.empty()) {
+    const bool goes_first = !ways.empty() && source.count > kPagesAtOneGo * kPageRows;
+    ways.insert(ways.end() - (goes_first ? 1 : 0), {"the publisher's file", from_publisher});
+  }
   return ways;
 }
 

@@ -9,27 +9,28 @@
 
 namespace kvstress {
 
-// The ways to a split, tried in this order: the Hub's file, the dataset viewer, the Hub's Parquet
-// copy (in builds with Arrow), the publisher's file. Leave out those that do not exist.
+// The ways to a split. Leave out those that do not exist. Files on the Hub are tried first: the one
+// named here, and in builds with Arrow the Parquet copy. Then come the dataset viewer and the
+// publisher's file, which goes first for a split of more pages than the viewer gives at one go.
 struct SplitSource {
   std::string hub_id;
   std::string config = "default";
   std::string split;
   size_t count = 0;  // The official number of records. A download with any other is refused.
 
-  std::string hub_file;  // A file of the repository that holds the split, such as JSON Lines.
-
-  std::string url;            // The publisher's file.
+  // The publisher's file.
+  std::string hub_file;       // Its name on the Hub.
+  std::string hub_file_repo;  // As id@commit, if that is in another repository than `hub_id`.
+  std::string url;
   std::string url_sha256;     // Its digest, where that is known.
   std::string member;         // If it is a zip archive: the split's path in it, or the end of that.
   std::string labels_member;  // A list of labels, where the publisher keeps them apart.
-  bool url_holds_records = true;  // False for running text, which the caller divides and counts.
+  bool file_holds_records = true;  // False for running text, which the caller divides and counts.
 };
 
 struct DownloadedSplit {
-  DataFile file;  // In the publisher's layout if it came from there, else with the Hub's columns.
+  DataFile file;  // The publisher's file, or rows with the Hub's columns.
   std::optional<DataFile> labels;
-  bool from_publisher = false;
   std::string origin;  // For reports: `id@commit config/split`, or the URL.
   std::string sha256;  // Of the content, and that of the labels.
 };

@@ -160,13 +160,6 @@ HttpReply HttpClient::send(const HttpRequest& request) {
   return {.fault = Fault::kFinal, .cause = fmt::format("more than {} redirects", kMaxRedirects)};
 }
 
-HttpReply HttpClient::send_with_retries(const HttpRequest& request, std::string_view what) {
-  Retries retries(*this, what);
-  HttpReply reply = send(request);
-  while (retries.wait_after(reply)) reply = send(request);
-  return reply;
-}
-
 HttpReply HttpClient::send_once(const HttpRequest& request, const std::string& url) {
   if (!curl_) curl_.reset(new_handle());
   CURL* curl = curl_.get();
@@ -176,8 +169,7 @@ HttpReply HttpClient::send_once(const HttpRequest& request, const std::string& u
       curl_slist_append(nullptr, "Accept-Encoding: identity"), curl_slist_free_all);
   for (const std::string& header : request.headers)
     curl_slist_append(headers.get(), header.c_str());
-  if (with_token_ && !settings_.token.empty() &&
-      origin_of(url) == origin_of(settings_.hub_endpoint)) {
+  if (with_token_ && !settings_.token.empty() && takes_hub_token(url, settings_)) {
     curl_slist_append(headers.get(), ("Authorization: Bearer " + settings_.token).c_str());
   }
 
@@ -237,6 +229,13 @@ HttpReply HttpClient::send_once(const HttpRequest& request, const std::string& u
   }
   has_connected_ = has_connected_ || reply.fault != Fault::kUnreachable;
   return std::move(reply);
+}
+
+bool takes_hub_token(const std::string& url, const DownloadSettings& settings) {
+  const DownloadSettings official;
+  const std::string hub = origin_of(settings.hub_endpoint);
+  return origin_of(url) == hub || (hub == origin_of(official.hub_endpoint) &&
+                                   origin_of(url) == origin_of(official.viewer_endpoint));
 }
 
 std::string origin_of(const std::string& url) {

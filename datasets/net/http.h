@@ -55,14 +55,11 @@ struct HttpRequest {
 // Keeps connections open between requests.
 class HttpClient {
  public:
-  // The token is sent to the scheme, host and port of the Hub's endpoint and nowhere else, and only
-  // if `with_token`.
+  // Only if `with_token` is the Hub's token sent, and only where takes_hub_token allows.
   HttpClient(const DownloadSettings& settings, bool with_token);
 
   // Follows redirects. Failures are returned, not thrown.
   HttpReply send(const HttpRequest& request);
-  // Sends until the reply is final or the retries are used up.
-  HttpReply send_with_retries(const HttpRequest& request, std::string_view what);
 
   const DownloadSettings& settings() const { return settings_; }
   bool has_connected() const { return has_connected_; }
@@ -83,6 +80,9 @@ class Retries {
 
   // Waits and returns true if the request is worth sending again.
   bool wait_after(const HttpReply& reply);
+  // The same, for a service whose 429 does not say how long it lasts. It is waited out for ten
+  // minutes, and uses up none of the retries.
+  bool wait_out(const HttpReply& reply);
   // A transfer that gets further each time is never given up.
   void reset() { failures_ = 0; }
 
@@ -90,7 +90,12 @@ class Retries {
   const HttpClient& client_;
   std::string what_;
   int failures_ = 0;
+  double limited_seconds_ = 0;
 };
+
+// As in huggingface_hub: the Hub's own scheme, host and port, and Hugging Face's dataset viewer if
+// the Hub is Hugging Face's. A mirror's token is none of that viewer's business.
+bool takes_hub_token(const std::string& url, const DownloadSettings& settings);
 
 // Whether the same request may succeed later.
 bool is_temporary(const HttpReply& reply);

@@ -68,4 +68,17 @@ bool Retries::wait_after(const HttpReply& reply) {
   return true;
 }
 
+bool Retries::wait_out(const HttpReply& reply) {
+  if (reply.status != 429) return wait_after(reply);
+  // Each wait is as long as all before it, up to a minute.
+  const double seconds =
+      std::max(wait_asked_for(reply).value_or(0), std::clamp(limited_seconds_, 2.0, 60.0));
+  if (limited_seconds_ >= kMaxAskedSeconds || seconds > kMaxAskedSeconds) return false;
+  limited_seconds_ += seconds;
+  client_.settings().notice(fmt::format("{}: the server limits its rate (HTTP 429); waiting {}",
+                                        what_, format_duration(seconds)));
+  client_.settings().wait(seconds);
+  return true;
+}
+
 }  // namespace kvstress

@@ -15,8 +15,11 @@ namespace {
 
 namespace fs = std::filesystem;
 
-constexpr size_t kPageRows = 100;  // The viewer refuses more.
 constexpr int kMaxRestarts = 3;
+// The viewer publishes no limit. This is the Hub's for its API without a token: 500 in five
+// minutes.
+constexpr double kFirstPauseSeconds = 0.6;
+constexpr double kLongestPauseSeconds = 5;
 
 size_t count_lines(std::string_view text) { return std::count(text.begin(), text.end(), '\n'); }
 
@@ -97,31 +100,62 @@ std::string rows_of(const Record& reply, size_t offset, size_t count) {
   return lines;
 }
 
-SplitRows fetch_page(HttpClient& client, const SplitSource& source, size_t offset,
-                     std::string_view what) {
-  const std::string url =
-      fmt::format("{}/rows?dataset={}&config={}&split={}&offset={}&length={}",
-                  client.settings().viewer_endpoint, percent_encode(source.hub_id),
-                  percent_encode(source.config), percent_encode(source.split), offset,
-                  std::min(kPageRows, source.count - offset));
-  const HttpReply reply = client.send_with_retries({.url = url}, what);
-  if (!reply.ok()) throw Error("{}", reply.describe());
-  const Record body(parse_json(reply.body, "its reply"), {.file = "its reply", .line = 1});
-  return {rows_of(body, offset, source.count), server_text(reply.header("x-revision"))};
-}
+// Pauses between requests, and for twice as long after each time that the limit is met.
+class PacedViewer {
+ public:
+  PacedViewer(const DownloadSettings& settings, std::string_view what)
+      : http_(settings, /*with_token=*/true), what_(what) {}
+
+  SplitRows page(const SplitSource& source, size_t offset) {
+    const HttpReply reply =
+        get(fmt::format("{}/rows?dataset={}&config={}&split={}&offset={}&length={}",
+                        http_.settings().viewer_endpoint, percent_encode(source.hub_id),
+                        percent_encode(source.config), percent_encode(source.split), offset,
+                        std::min(kPageRows, source.count - offset)));
+    if (!reply.ok()) {
+      throw Error("{}{}{}", reply.describe(), advice_on(reply),
+                  offset > 0 ? fmt::format("; {} of {} rows are kept for the next try", offset,
+                                           source.count)
+                             : "");
+    }
+    const Record body(parse_json(reply.body, "its reply"), {.file = "its reply", .line = 1});
+    return {rows_of(body, offset, source.count), server_text(reply.header("x-revision"))};
+  }
+
+ private:
+  HttpReply get(const std::string& url) {
+    if (http_.has_connected()) http_.settings().wait(pause_seconds_);
+    Retries retries(http_, what_);
+    HttpReply reply = http_.send({.url = url});
+    if (reply.status == 429) pause_seconds_ = std::min(2 * pause_seconds_, kLongestPauseSeconds);
+    while (retries.wait_out(reply)) reply = http_.send({.url = url});
+    return reply;
+  }
+
+  std::string_view advice_on(const HttpReply& reply) const {
+    const DownloadSettings& settings = http_.settings();
+    if (!takes_hub_token(settings.viewer_endpoint, settings)) return "";
+    if (settings.token.empty()) return reply.status == 429 ? "; setting HF_TOKEN may help" : "";
+    return reply.status == 401 ? "; renew or unset HF_TOKEN" : "";
+  }
+
+  HttpClient http_;
+  std::string_view what_;
+  double pause_seconds_ = kFirstPauseSeconds;
+};
 
 }  // namespace
 
 SplitRows download_viewer_rows(const SplitSource& source, const fs::path& scratch,
                                const DownloadSettings& settings) {
   const std::string what = fmt::format("{} {} {}", source.hub_id, source.config, source.split);
-  HttpClient client(settings, /*with_token=*/false);
+  PacedViewer viewer(settings, what);
   ProgressReport progress(settings, {.name = what, .unit = DownloadProgress::Unit::kRows});
   SavedPages pages(scratch);
   if (pages.rows() > source.count) pages.discard();
   for (int restarts = 0; pages.rows() < source.count;) {
     progress.update(pages.rows(), source.count);
-    const SplitRows page = fetch_page(client, source, pages.rows(), what);
+    const SplitRows page = viewer.page(source, pages.rows());
     if (pages.rows() == 0 || page.revision == pages.revision()) {
       pages.add(page);
       continue;

@@ -8,6 +8,8 @@
 
 namespace kvstress {
 
+constexpr size_t kPageRows = 100;  // The viewer refuses more.
+
 struct SplitRows {
   std::string lines;  // JSON Lines, one row each.
   std::string revision;

@@ -23,16 +23,29 @@ std::vector<Score> score_solution(std::span<const std::string> answers, std::str
           {"flexible_match", best_over(answers, reply, last_number_match)}};
 }
 
+SplitName split_of(const std::string& name, size_t count, std::string sha256) {
+  return {.name = name,
+          .count = count,
+          .url =
+              "https://raw.githubusercontent.com/openai/grade-school-math/"
+              "3101c7d5072418e28b9008a6636bde82a006892c/grade_school_math/data/" +
+              name + ".jsonl",
+          .url_sha256 = std::move(sha256)};
+}
+
 class Gsm8kTask final : public Task {
  public:
   explicit Gsm8kTask(Options& options)
-      : data_({.layout = {.folders = {"gsm8k", "grade-school-math"}, .foreign_words = {"socratic"}},
-               .download = {.hub_id = "openai/gsm8k", .config = "main"},
-               .scored = {"test", 1319},
-               .training = SplitName{"train", 7473},
-               .columns = {"question", "answer"},
-               .word = word},
-              options, DrawKeys::Examples::kAllowed) {}
+      : data_(
+            {.layout = {.folders = {"gsm8k", "grade-school-math"}, .foreign_words = {"socratic"}},
+             .download = {.hub_id = "openai/gsm8k", .config = "main"},
+             .scored = split_of("test", 1319,
+                                "3730d312f6e3440559ace48831e51066acaca737f6eabec99bccb9e4b3c39d14"),
+             .training = split_of(
+                 "train", 7473, "17f347dc51477c50d4efb83959dbb7c56297aba886e5544ee2aaed3024813465"),
+             .columns = {"question", "answer"},
+             .word = word},
+            options, DrawKeys::Examples::kAllowed) {}
 
   RequestKind kind() const override { return RequestKind::kGenerate; }
   std::vector<MetricSpec> metrics() const override { return {{"exact_match"}, {"flexible_match"}}; }

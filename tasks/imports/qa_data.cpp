@@ -30,20 +30,25 @@ QaOrigin origin_of(QaDataSet set) {
              .config = "distractor",
              .split = "validation",
              .count = 7405,
-             .url = "http://curtis.ml.cmu.edu/datasets/hotpot/" + file},
+             // The publisher's host is gone. RULER and lm-eval take this copy.
+             .hub_file = file,
+             .hub_file_repo = "namlh2004/hotpotqa@7e54db4656209750ff487f6fdf8e39a66dba136b"},
             7405};
   }
   const bool second = set == QaDataSet::kSquad2;
   const std::string file = second ? "dev-v2.0.json" : "dev-v1.1.json";
-  return {{"squad", "squad_v2"},
-          file,
-          {.hub_id = second ? "rajpurkar/squad_v2" : "rajpurkar/squad",
-           .config = second ? "squad_v2" : "plain_text",
-           .split = "validation",
-           .count = second ? size_t{11873} : size_t{10570},
-           .url = "https://rajpurkar.github.io/SQuAD-explorer/dataset/" + file,
-           .url_holds_records = false},
-          second ? 5928 : 10570};
+  return {
+      {"squad", "squad_v2"},
+      file,
+      {.hub_id = second ? "rajpurkar/squad_v2" : "rajpurkar/squad",
+       .config = second ? "squad_v2" : "plain_text",
+       .split = "validation",
+       .count = second ? size_t{11873} : size_t{10570},
+       .url = "https://rajpurkar.github.io/SQuAD-explorer/dataset/" + file,
+       .url_sha256 = second ? "80a5225e94905956a6446d296ca1093975c4d3b3260f1d6c8f68bc2ab77182d8"
+                            : "95aa6a52d5d6a735563366753ca50492a658031da74f301ac5238b03966972c9",
+       .file_holds_records = false},
+      second ? 5928 : 10570};
 }
 
 WantedFile development_file(const QaOrigin& origin, const std::string& key) {

@@ -139,6 +139,10 @@ Split BenchmarkData::download(const SplitName& name) const {
   source.count = name.count;
   source.member = name.member;
   source.labels_member = name.labels_member;
+  if (!name.url.empty()) {
+    source.url = name.url;
+    source.url_sha256 = name.url_sha256;
+  }
   const DownloadedSplit downloaded = download_split(source);
   Split split = read({{downloaded.file}, downloaded.labels}, name);
   if (split.items.size() != name.count) {

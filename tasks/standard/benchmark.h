@@ -16,6 +16,8 @@ struct SplitName {
   size_t count = 0;    // The official number of records.
   std::string member;  // In the publisher's archive.
   std::string labels_member;
+  std::string url;  // If the publisher has a file for each split.
+  std::string url_sha256;
 };
 
 struct Benchmark {

@@ -1,7 +1,10 @@
 #include "datasets/splits.h"
 
+#include <numeric>
+
 #include "common/digest.h"
 #include "common/error.h"
+#include "datasets/net/http.h"
 #include "datasets/records.h"
 #include "tests/datasets/archives.h"
 #include "tests/datasets/local_server.h"
@@ -38,12 +41,19 @@ class FakeServices {
   std::map<size_t, std::function<void(Response&)>> faults;  // By the number of the /rows request.
   std::map<std::string, std::string> files;
   Offsets offsets;
+  // At most so many pages in each window. Past that comes a 429 that does not say for how long.
+  size_t pages_a_window = SIZE_MAX;
+  double window_seconds = 60;
+  std::map<int, size_t> served;  // By window.
   LocalServer server{[this](const Request& request) {
     return request.path == "/rows" ? page(request) : file(request);
   }};
   Downloads downloads{server.url()};
   SplitSource source{.hub_id = "acme/quiz", .config = "main", .split = "test", .count = 250};
 
+  double seconds() const {
+    return std::accumulate(downloads.waits.begin(), downloads.waits.end(), 0.0);
+  }
   DownloadedSplit download() const { return download_split(source, downloads.settings); }
   std::string content() const { return read_data_text(download().file); }
   std::string error() const {
@@ -56,6 +66,9 @@ class FakeServices {
     const size_t offset = std::stoul(query.at("offset"));
     const size_t length = std::stoul(query.at("length"));
     offsets.push_back(offset);
+    if (served[static_cast<int>(seconds() / window_seconds)]++ >= pages_a_window) {
+      return {.status = 429, .body = "<html>Too many requests</html>"};
+    }
     if (length > 100) return viewer_error(422, "InvalidParameter");
     if (query.at("dataset") + query.at("config") + query.at("split") != "acme%2Fquizmaintest") {
       return viewer_error(404, "ResponseNotFound");
@@ -83,19 +96,18 @@ class FakeServices {
 };
 
 TEST_CASE_FIXTURE(FakeServices, "a split is paged through once, and then comes from the cache") {
-  downloads.settings.token = "hf_secret";
   const DownloadedSplit split = download();
   CHECK(offsets == Offsets{0, 100, 200});
   CHECK(read_file(split.file.path) == rows_text(250, "r1"));
   CHECK(split.sha256 == sha256(rows_text(250, "r1")));
   CHECK(split.origin == "acme/quiz@r1 main/test");
-  CHECK(!split.from_publisher);
-  CHECK(server.requests()[0].header("authorization").empty());
+  CHECK(downloads.waits == std::vector<double>{0.6, 0.6});
+  const size_t requests = server.requests().size();
 
   CHECK(download().origin == split.origin);
   downloads.settings.offline = true;
   CHECK(download().sha256 == split.sha256);
-  CHECK(server.requests().size() == 3);
+  CHECK(server.requests().size() == requests);
 }
 
 TEST_CASE_FIXTURE(FakeServices, "pages may be shorter than asked for") {
@@ -116,7 +128,85 @@ TEST_CASE_FIXTURE(FakeServices,
   faults[4] = [](Response& reply) { reply.cut_after = 100; };
   CHECK(content() == rows_text(250, "r1"));
   CHECK(offsets == Offsets{0, 0, 100, 100, 100, 200});
-  CHECK(downloads.waits == std::vector<double>{1, 121, 2});
+  CHECK(downloads.waits == std::vector<double>{1, 0.6, 121, 1, 1.2});
+}
+
+TEST_CASE_FIXTURE(FakeServices, "HellaSwag's 101 pages come through a limit that names no time") {
+  source.count = rows = 10042;
+  double most_seconds = 0;
+  SUBCASE("30 a minute") {
+    pages_a_window = 30;
+    most_seconds = 300;
+  }
+  SUBCASE("30 in five minutes") {
+    pages_a_window = 30;
+    window_seconds = 300;
+    most_seconds = 1100;
+  }
+  CHECK(content() == rows_text(rows, "r1"));
+  CHECK(seconds() < most_seconds);
+  CHECK(offsets.size() < 101 + 30);
+}
+
+TEST_CASE_FIXTURE(FakeServices, "a limit that never ends is given up, and the pages are kept") {
+  pages_a_window = 2;
+  window_seconds = 1e6;
+  CHECK(contains(error(), "HTTP 429; setting HF_TOKEN may help; 200 of 250 rows are kept"));
+  CHECK(seconds() > 600);
+  CHECK(seconds() < 660);
+  pages_a_window = SIZE_MAX;
+  offsets.clear();
+  CHECK(content() == rows_text(250, "r1"));
+  CHECK(offsets == Offsets{200});
+}
+
+TEST_CASE("the token goes where huggingface_hub sends it") {
+  DownloadSettings settings;
+  const std::string viewer = "https://datasets-server.huggingface.co/rows";
+  CHECK(takes_hub_token("https://huggingface.co/datasets/a/b", settings));
+  CHECK(takes_hub_token(viewer, settings));
+  settings.viewer_endpoint = "https://viewer.example";
+  for (const char* url :
+       {"https://viewer.example/rows", "http://datasets-server.huggingface.co",
+        "https://huggingface.co@other.example", "https://huggingface.co.example"}) {
+    CHECK_FALSE(takes_hub_token(url, settings));
+  }
+  settings.hub_endpoint = "https://mirror.example";
+  CHECK(takes_hub_token("https://mirror.example/datasets/a/b", settings));
+  CHECK_FALSE(takes_hub_token(viewer, settings));
+}
+
+TEST_CASE_FIXTURE(FakeServices, "the viewer gets the token, but not a host that it redirects to") {
+  downloads.settings.token = "hf_secret";
+  const LocalServer other([](const Request&) { return Response{.status = 404}; });
+  faults[2] = [&](Response& reply) { reply = {302, {{"Location", other.url() + "/rows"}}}; };
+  source.url = other.url() + "/quiz.jsonl";
+  CHECK(contains(error(), "HTTP 404"));
+  CHECK(server.requests().back().header("authorization") == "Bearer hf_secret");
+  REQUIRE(other.requests().size() == 2);
+  for (const Request& request : other.requests()) CHECK(request.header("authorization").empty());
+}
+
+TEST_CASE_FIXTURE(FakeServices, "a split of many pages comes from its publisher's file") {
+  source.url = server.url() + "/quiz.jsonl";
+  std::string from = "file";
+  SUBCASE("many") { rows = 3001; }
+  SUBCASE("few") { from = "r1"; }
+  source.count = rows;
+  files["quiz.jsonl"] = rows_text(rows, "file");
+  CHECK(content() == rows_text(rows, from));
+  CHECK(offsets.empty() == (from == "file"));
+}
+
+TEST_CASE_FIXTURE(FakeServices, "a publisher's archive may be in another repository on the Hub") {
+  source.hub_file = "quiz.zip";
+  source.hub_file_repo = "other/copy@" + std::string(40, 'a');
+  source.member = "test.raw";
+  source.file_holds_records = false;
+  files["quiz.zip"] = zipped({{"q/test.raw", "Text."}, {"q/train.raw", "More."}});
+  CHECK(content() == "Text.");
+  CHECK(download().origin == source.hub_file_repo + " quiz.zip");
+  CHECK(server.requests().at(0).path.starts_with("/datasets/other/copy/resolve/aaaa"));
 }
 
 TEST_CASE_FIXTURE(FakeServices, "a download that failed goes on from its last page") {
@@ -218,7 +308,6 @@ TEST_CASE_FIXTURE(FakeServices, "the publisher's archive serves when the viewer 
 
   publish("0\n1\n1\n");
   const DownloadedSplit split = download();
-  CHECK(split.from_publisher);
   CHECK(split.origin == source.url);
   CHECK(read_records(split.file)[2].text("goal") == "é 2 of zip");
   CHECK(read_records(*split.labels)[2].integer() == 1);
@@ -228,13 +317,13 @@ TEST_CASE_FIXTURE(FakeServices, "the publisher's archive serves when the viewer 
   CHECK(server.requests().size() == requests);
 }
 
-TEST_CASE_FIXTURE(FakeServices,
-                  "with Arrow, the Hub's Parquet copy serves when the viewer cannot") {
+TEST_CASE_FIXTURE(FakeServices, "with Arrow, the Hub's Parquet copy comes before the viewer") {
   faults[1] = [](Response& reply) { reply = viewer_error(500, "TooBigContentError"); };
   files["0000.parquet"] = files["0001.parquet"] = read_file(fixture("datasets/quiz.parquet"));
   source.count = 6;
   if (has_arrow_support()) {
     CHECK(read_records(download().file)[4].text("question") == "Où?");
+    CHECK(offsets.empty());
   } else {
     CHECK(contains(error(), "TooBigContentError"));
   }

@@ -19,6 +19,7 @@ std::unique_ptr<Task> make_lambada_openai(Options& options) {
       .layout = {.folders = {"lambada_openai", "lambada"},
                  .foreign_words = {"de", "en", "es", "fr", "it"}},
       .download = {.hub_id = "EleutherAI/lambada_openai",
+                   .hub_file = "data/lambada_test.jsonl",
                    .url = "https://openaipublic.blob.core.windows.net/gpt-2/data/"
                           "lambada_test.jsonl",
                    .url_sha256 =

@@ -162,9 +162,12 @@ std::unique_ptr<Task> make_wikitext(Options& options) {
                  .foreign_words = {"103"}},
       .download = {.hub_id = "EleutherAI/wikitext_document_level",
                    .config = "wikitext-2-raw-v1",
-                   .url = "https://s3.amazonaws.com/research.metamind.io/wikitext/"
-                          "wikitext-2-raw-v1.zip",
-                   .url_holds_records = false},
+                   // llama.cpp's copy, and then the author's.
+                   .hub_file = "wikitext-2-raw-v1.zip",
+                   .hub_file_repo = "ggml-org/ci@927b3642933080f1b0e811e2f916e14c292992f9",
+                   .url = "https://wikitext.smerity.com/wikitext-2-raw-v1.zip",
+                   .url_sha256 = "ef7edb566e3e2b2d31b29c1fdb0c89a4cc683597484c3dc2517919c615435a11",
+                   .file_holds_records = false},
       .scored = {"test", 62, "wiki.test.raw"},
       .columns = {"page"},
       .word = page_of,

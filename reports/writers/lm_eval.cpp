@@ -1,5 +1,8 @@
 // The results file of lm-evaluation-harness. It has no place for a policy, so each cell is a task.
+#include <map>
+
 #include "common/error.h"
+#include "common/lists.h"
 #include "common/text.h"
 #include "reports/json_values.h"
 #include "reports/writers/writers.h"
@@ -7,9 +10,52 @@
 namespace kvstress {
 namespace {
 
+std::string without_keys(const std::string& task) { return task.substr(0, task.find(':')); }
+
+// lm-eval has other tasks under some of these plain names, such as triviaqa.
+bool is_longbench(const std::string& task) {
+  static const std::vector<std::string> kTasks = split(
+      "narrativeqa qasper multifieldqa_en hotpotqa 2wikimqa musique gov_report qmsum multi_news "
+      "trec triviaqa samsum passage_count passage_retrieval_en lcc repobench-p lsht "
+      "passage_retrieval_zh",
+      ' ');
+  return holds(kTasks, without_keys(task));
+}
+
+bool is_ruler(const std::string& task) {
+  static const std::vector<std::string> kOthers = {"vt", "cwe", "fwe", "qa_1", "qa_2"};
+  return task.starts_with("niah_") || holds(kOthers, without_keys(task));
+}
+
+// A result's key is `metric,filter`.
+struct ResultName {
+  std::string metric;
+  std::string filter = "none";
+};
+
+// What lm-eval calls one of our metrics. It reports some of them twice.
+std::vector<ResultName> result_names(const CellKey& key, const std::string& metric) {
+  const std::string task = without_keys(key.task);
+  if (task == "gsm8k" && metric == "exact_match") return {{metric, "strict-match"}};
+  if (task == "gsm8k" && metric == "flexible_match") return {{"exact_match", "flexible-extract"}};
+  if (is_ruler(task) && key.length && metric == "contains") {
+    return {{std::to_string(*key.length)}, {metric}};
+  }
+  static const std::map<std::string, std::string> kLongBenchMetrics = {
+      {"f1", "qa_f1_score"},
+      {"rouge_l", "rouge_score"},
+      {"classification", "classification_score"},
+      {"retrieval", "retrieval_score"},
+      {"count", "count_score"},
+      {"code_similarity", "code_sim_score"}};
+  const auto known = kLongBenchMetrics.find(metric);
+  if (!is_longbench(task) || known == kLongBenchMetrics.end()) return {{metric}};
+  return {{"score"}, {task == "passage_retrieval_zh" ? "retrieval_zh_score" : known->second}};
+}
+
 // `full` keeps the task's plain name, under which other tools look for it.
 std::string task_name(const CellKey& key) {
-  std::vector<std::string> parts = {key.task};
+  std::vector<std::string> parts = {(is_longbench(key.task) ? "longbench_" : "") + key.task};
   if (key.length) parts.push_back(std::to_string(*key.length));
   if (key != key.full()) parts.push_back(key.policy);
   if (key.budget) parts.push_back(*key.budget);
@@ -48,13 +94,16 @@ void add_cell(const Report& report, const Cell& cell, Json& file) {
   for (const MetricDescription& description : task.metrics) {
     const CellMetric* metric = cell.find_metric(description.name);
     if (metric == nullptr) continue;
-    result[metric->name + ",none"] = metric->score.value;
-    result[metric->name + "_stderr,none"] =
-        metric->standard_error ? Json(*metric->standard_error) : Json("N/A");
-    directions[metric->name] = description.higher_is_better;
-    Json& listed = config["metric_list"].emplace_back();
-    listed["metric"] = metric->name;
-    listed["higher_is_better"] = description.higher_is_better;
+    for (const auto& [known_as, filter] : result_names(cell.key, metric->name)) {
+      result[fmt::format("{},{}", known_as, filter)] = metric->score.value;
+      result[fmt::format("{}_stderr,{}", known_as, filter)] =
+          metric->standard_error ? Json(*metric->standard_error) : Json("N/A");
+      if (directions.contains(known_as)) continue;
+      directions[known_as] = description.higher_is_better;
+      Json& listed = config["metric_list"].emplace_back();
+      listed["metric"] = known_as;
+      listed["higher_is_better"] = description.higher_is_better;
+    }
   }
   config["metadata"] = metadata_of(report, cell);
 

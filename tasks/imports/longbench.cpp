@@ -158,7 +158,7 @@ class LongBenchImport final : public Task {
     if (setup.chat_forced && !split.uses_chat) {
       split.warnings.emplace_back("LongBench runs this task without a chat template.");
     }
-    const std::optional<DataFile> prompts = locate_prompts(setup, split);
+    const std::optional<DataFile> prompts = locate_prompts(setup);
     if (!prompts) {
       split.warnings.push_back(fmt::format(
           "The prompt's wording is kvstress's, so scores are not comparable with published ones; "
@@ -174,7 +174,7 @@ class LongBenchImport final : public Task {
     return pattern.text();
   }
 
-  std::optional<DataFile> locate_prompts(const TaskSetup& setup, WordedSplit& split) const {
+  std::optional<DataFile> locate_prompts(const TaskSetup& setup) const {
     const auto download = [] { return DataFile{download_url(kPromptsUrl, kPromptsSha256)}; };
     if (prompts_) {
       if (ascii_lower(*prompts_) == "ours") return std::nullopt;
@@ -190,10 +190,11 @@ class LongBenchImport final : public Task {
     if (file_) return std::nullopt;  // Whoever names a local file does not expect a download.
     try {
       return download();
-    } catch (const Error&) {
-      split.warnings.emplace_back(
-          "LongBench's prompt templates could not be downloaded; prompts=download shows why.");
-      return std::nullopt;
+    } catch (const Error& error) {
+      // Another wording gives other scores, which must not hang on the network.
+      throw Error(
+          "{}\nGive {} LongBench's {} with prompts=PATH, or take our wording with prompts=ours",
+          error.what(), name_, kPromptsName);
     }
   }
 

@@ -1,4 +1,5 @@
 // With --data-dir nothing is downloaded, not even the filler.
+#include "tests/datasets/archives.h"
 #include "tests/evaluator/cli/program.h"
 
 namespace kvstress::test {
@@ -18,6 +19,19 @@ TEST_CASE("c4 is read from --data-dir, as filler and as the text of analyze") {
   CHECK(contains(
       here.succeed("analyze --model tiny --lengths 64 --samples 2 --text c4 --data-dir data"),
       "validation.jsonl"));
+}
+
+TEST_CASE("LongBench's wording does not change because a download failed") {
+  const Workspace here;
+  const std::string commit(40, 'a');
+  here.write("hub/datasets--THUDM--LongBench/refs/main", commit);
+  here.write(
+      "hub/datasets--THUDM--LongBench/snapshots/" + commit + "/data.zip",
+      zipped({{"data/qasper.jsonl", R"({"context": "C", "input": "I", "answers": ["a"]})"}}));
+  const Launch launch{.environment = {{"HF_HUB_CACHE", here.path("hub")}}};
+  CHECK(contains(here.refuse("probes --model tiny --tasks qasper", launch), "prompts=ours"));
+  CHECK(contains(here.succeed("probes --model tiny --tasks qasper:prompts=ours", launch),
+                 "Question: I"));
 }
 
 }  // namespace

@@ -48,7 +48,9 @@ class Comparison:
         )
 
     def kvstress(self, *words: object) -> str:
-        command = [BUILD / "kvstress", *words, "--device", "cpu", "--threads", self.args.threads]
+        # The PyTorch peers keep their caches in f32.
+        command = [BUILD / "kvstress", *words, "--kv", "f32"]
+        command += ["--device", "cpu", "--threads", self.args.threads]
         done = subprocess.run([str(word) for word in command], capture_output=True, text=True)
         if done.returncode != 0:
             sys.exit(done.stderr)

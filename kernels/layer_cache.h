@@ -96,6 +96,7 @@ class LayerCache {
   virtual ~LayerCache() = default;
 
   virtual const AttentionShape& shape() const = 0;
+  virtual const KvFormat& format() const = 0;
   virtual int tokens_seen() const = 0;
   virtual int entries(int head) const = 0;
   int most_entries() const;
@@ -105,7 +106,7 @@ class LayerCache {
   virtual std::vector<int> held_positions(int head) const = 0;
 
   // A copy that goes its own way. It can need no more than this cache has gathered, but it can
-  // take an f32 cache into another number type.
+  // take the entries into another number type, unless they are in KIVI's.
   virtual std::unique_ptr<LayerCache> fork(const Needs& needs) const = 0;
 
   // Stops sharing memory with forks, as if it had read its tokens by itself.

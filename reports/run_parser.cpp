@@ -5,6 +5,7 @@
 #include "common/error.h"
 #include "reports/json_field.h"
 #include "reports/json_values.h"
+#include "reports/migration.h"
 #include "reports/run_files.h"
 
 namespace kvstress {
@@ -269,6 +270,7 @@ Report parse_report(std::string_view text, std::string_view source) {
   }
   require_distinct(json["cells"], report.cells, &Cell::key);
   report.not_applicable = json["not_applicable"].list(parse_inapplicable);
+  migrate_report(report);
   return report;
 }
 

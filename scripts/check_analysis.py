@@ -49,6 +49,7 @@ def command(model: str, length: int, samples: int, arguments: argparse.Namespace
         "threads": arguments.threads,
         "device": arguments.device,
         "precision": "f32",
+        "kv": "f32",
     }
     if arguments.random:
         flags["weights"] = "random"

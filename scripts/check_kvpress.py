@@ -50,6 +50,7 @@ def probe_context(arguments: argparse.Namespace) -> list[int]:
 def trace(arguments: argparse.Namespace, policy: str, context: list[int]) -> Any:
     flags = ["--input", "-", "--policy", policy, "--budget", "50%", "--regime", "before-question"]
     flags += ["--scores", "--max-new-tokens", "1", "--threads", str(arguments.threads)]
+    flags += ["--kv", "f32"]
     prompt = json.dumps({"context_ids": context, "question_ids": []})
     return kvstress(arguments, "trace", flags, prompt)
 

@@ -2,7 +2,7 @@
 """Holds a run's standard tasks against lm-eval, in f32 on the same local files.
 
     build/kvstress run --model openai-community/gpt2 --tasks zero-shot --policies full \\
-        --samples 200 --data-dir DATA --out RUN
+        --kv f32 --samples 200 --data-dir DATA --out RUN
     scripts/check_lm_eval.py RUN --model openai-community/gpt2 --data-dir DATA
 
 Each `full` record is scored again by lm-eval, with the few-shot examples that the record names.
@@ -196,6 +196,8 @@ def main() -> int:
     by_task = defaultdict(list)
     for record in json_lines(args.run / "samples.jsonl"):
         if record["policy"] == "full" and record["task"].split(":")[0] in TASKS:
+            if record["cache"]["number_type"] != "f32":
+                parser.error(f"lm-eval runs in f32 here, so make {args.run} with --kv f32")
             by_task[record["task"]].append(record)
     if not by_task:
         parser.error(f"{args.run} holds no record of `full` on any of {', '.join(TASKS)}")

@@ -71,7 +71,7 @@ def trace(model: str, context: str, arguments: argparse.Namespace) -> Any:
         path = Path(folder) / "input.json"
         path.write_text(json.dumps({"context": context, "question": QUESTION}))
         flags = ["--input", str(path), "--policy", "full", "--threads", str(arguments.threads)]
-        flags += ["--max-new-tokens", str(arguments.max_new_tokens)]
+        flags += ["--max-new-tokens", str(arguments.max_new_tokens), "--kv", "f32"]
         return json.loads(run("trace", model, flags, arguments))
 
 

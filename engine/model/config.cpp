@@ -98,8 +98,9 @@ void check_widths(const ConfigFile& file, const ModelConfig& config) {
   check("the MLP's width", config.mlp_size, kMaxMlpWidth);
 }
 
-NumberType read_stated_type(const ConfigFile& file) {
+std::optional<NumberType> read_stated_type(const ConfigFile& file) {
   const std::string type = file.text("dtype", file.text("torch_dtype", ""));
+  if (type.empty()) return std::nullopt;
   if (type == "bfloat16") return NumberType::kBf16;
   return type == "float16" ? NumberType::kF16 : NumberType::kF32;
 }
@@ -118,10 +119,12 @@ ModelConfig load_model_config(const fs::path& folder) {
   const Family& family = choose_family(file);
   refuse_unimplemented(file, family);
 
+  const std::optional<NumberType> stated_type = read_stated_type(file);
   ModelConfig config{.model_type = std::string(family.model_type),
                      .vocab_size = file.size("vocab_size"),
                      .max_positions = stated_positions(file).value(),
-                     .stated_type = read_stated_type(file)};
+                     .stated_type = stated_type.value_or(NumberType::kF32),
+                     .states_type = stated_type.has_value()};
   family.read_config(file, config);
   check_widths(file, config);
   if (config.rotary) config.max_positions = positions_after_scaling(file, config.max_positions);

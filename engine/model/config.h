@@ -61,6 +61,7 @@ struct ModelConfig {
   std::vector<int> stop_ids;  // From generation_config.json, else config.json.
   OptionalWeights has;
   NumberType stated_type = NumberType::kF32;  // Good for estimates; each tensor has its own.
+  bool states_type = false;                   // Otherwise the above is only presumed.
 };
 
 // Reads a Hugging Face folder's config, or a config file by itself. Refuses by name whatever would

@@ -8,10 +8,13 @@ namespace kvstress {
 
 struct KvChoice {
   KvFormat format;
-  bool from_answer = false;  // The prompt is read in f32, and quantised when the answer begins.
+  bool from_answer = false;  // The prompt is read in the run's type, and converted at the answer.
 };
 
-// Refuses a key that has no meaning for the type.
-KvChoice read_kv_options(Options& options);
+// With its default groups and scale.
+KvFormat kv_format_named(std::string_view name);
+
+// Without `kv`, the type is the run's. Refuses a key that has no meaning for the type.
+KvChoice read_kv_options(Options& options, const KvFormat& of_run);
 
 }  // namespace kvstress

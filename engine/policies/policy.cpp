@@ -4,6 +4,7 @@
 
 #include "common/error.h"
 #include "common/lists.h"
+#include "common/policy_defaults.h"
 #include "common/spec_list.h"
 #include "common/text.h"
 #include "engine/policies/python/function.h"
@@ -59,8 +60,9 @@ bool Eviction::protection_fills_budget() const {
   return protection.sinks + protection.recent >= budget;
 }
 
-Policy::Policy(std::string_view spec) {
+Policy::Policy(std::string_view spec, const PolicyDefaults& defaults) : run_kv_(defaults.kv) {
   Options options("policy", spec);
+  prefer_defaults(options, defaults.keys);
   spec_ = options.spec();
   name_ = options.name();
   if (const PolicyEntry& entry = find_entry(options); entry.make != nullptr) {
@@ -74,7 +76,7 @@ Policy::Policy(std::string_view spec) {
       read_amount(options, "drop", amounts_.drop, 1, "entries evicted at a time in streaming");
   reindex_ = options.choice("positions", {"original", "slots"},
                             "whether kept keys are re-indexed without gaps") == "slots";
-  kv_ = read_kv_options(options);
+  kv_ = read_kv_options(options, run_kv_);
   if (evicts() && kv_.format.is_kivi()) {
     options.refuse(
         "KIVI's keys share their scales with other tokens, so it combines only with full");
@@ -85,7 +87,7 @@ Policy::Policy(std::string_view spec) {
 
 Needs Policy::needs() const {
   Needs needs = evicts() ? scorer_->needs() | Needs{.reindex = reindex_} : Needs{};
-  if (!kv_.from_answer) needs.kv = kv_.format;
+  needs.kv = kv_.from_answer ? run_kv_ : kv_.format;
   return needs;
 }
 

@@ -26,10 +26,16 @@ struct Eviction {
   bool protection_fills_budget() const;
 };
 
+// What a run sets for the keys that its policies leave out.
+struct PolicyDefaults {
+  KvFormat kv;
+  std::vector<std::string> keys;  // See common/policy_defaults.h.
+};
+
 class Policy {
  public:
   // Throws on an unknown name or key, listing the valid ones.
-  explicit Policy(std::string_view spec);
+  explicit Policy(std::string_view spec, const PolicyDefaults& defaults = {});
 
   // As typed.
   const std::string& spec() const { return spec_; }
@@ -38,8 +44,12 @@ class Policy {
   const std::vector<OptionInfo>& options() const { return options_; }
   // The cache's number type, such as "f32".
   std::string kv() const { return std::string(kv_.format.name()); }
-  // That of the answer. The prompt is read in that of needs(), which may be f32.
+  // That of the answer. The prompt is read in that of needs(), which may be the run's.
   const KvFormat& kv_format() const { return kv_.format; }
+  // That of the run, and so of the `full` that it is measured against.
+  const KvFormat& run_kv() const { return run_kv_; }
+  // Whether it rounds entries in a way that `full` does not.
+  bool quantises() const { return kv_.format != run_kv_ && kv_.format.type != KvType::kF32; }
 
   // False for `full`, which has no budget, regime or scorer.
   bool evicts() const { return scorer_ != nullptr; }
@@ -64,6 +74,7 @@ class Policy {
   std::string spec_;
   std::string name_;
   std::vector<OptionInfo> options_;
+  KvFormat run_kv_;
   KvChoice kv_;
   std::unique_ptr<Scorer> scorer_;
   Sharing sharing_;

@@ -58,9 +58,9 @@ std::vector<PolicySuite> all_policy_suites() {
        {"scissorhands", "scissorhands:threshold=topk", "window", "random", "frequency",
         "frequency:source=id", "nucleus", "value-norm", "weight-similarity"}},
       {"quantised",
-       "The whole cache in each smaller number type",
-       {"full:kv=f16", "full:kv=bf16", "full:kv=fp8_e4m3", "full:kv=fp8_e5m2", "full:kv=int8",
-        "full:kv=int4", "full:kv=kivi4", "full:kv=kivi2"}},
+       "The whole cache in each type of fewer than 16 bits",
+       {"full:kv=fp8_e4m3", "full:kv=fp8_e5m2", "full:kv=int8", "full:kv=int4", "full:kv=kivi4",
+        "full:kv=kivi2"}},
       all,
   };
 }

@@ -133,6 +133,7 @@ class Analyst {
 
     Json result;
     result["label"] = label;
+    result["kv"] = model.defaults.kv.name();
     result["model"] = model_to_json(model);
     result["length"] = set.length;
     result["n"] = set.ids.size();

@@ -128,7 +128,7 @@ class FullReader {
 }  // namespace
 
 Needs ReadingPlan::needs() const {
-  return {.recent_queries = persistence || !maps.empty() ? kQueriesAtATime : 0};
+  return {.recent_queries = persistence || !maps.empty() ? kQueriesAtATime : 0, .kv = kv};
 }
 
 FullReading read_in_full(Engine& engine, std::span<const int> tokens, const ReadingPlan& plan,

@@ -41,6 +41,7 @@ struct ReadingPlan {
   bool persistence = false;
   bool mlp = false;
   std::vector<MapRow> maps;  // With no attention yet.
+  KvFormat kv;
 
   Needs needs() const;
 };

@@ -25,7 +25,7 @@ class ErrorMeter {
   ErrorMeter(Engine& engine, const Prompt& passage, std::span<const BranchPlan> plans)
       : engine_(engine),
         passage_(passage),
-        full_(engine.start()),
+        full_(engine.start({.kv = plans[0].policy->run_kv()})),
         outputs_(engine.backend().allocate(kBlockTokens,
                                            engine.config().query_heads * engine.config().head_dim)),
         of_full_(engine.config().layers.size()) {
@@ -146,9 +146,9 @@ BranchPlan plan_passage(const ModelConfig& model, const Compression& cell, const
 
 int first_changed_position(const BranchPlan& plan) {
   constexpr int kNever = std::numeric_limits<int>::max();
-  const bool is_quantised = plan.policy->kv_format() != KvFormat{};
+  const bool is_quantised = plan.policy->kv_format() != plan.policy->run_kv();
   if (cuts_once(plan)) {
-    if (plan.policy->needs().kv != KvFormat{}) return 0;
+    if (plan.policy->needs().kv != plan.policy->run_kv()) return 0;
     return is_quantised || plan.least_budget() < plan.at ? plan.at : kNever;
   }
   if (is_quantised) return 0;

@@ -10,6 +10,7 @@
 #include "evaluator/store/stored_paths.h"
 #include "evaluator/store/typed_setting.h"
 #include "reports/json_values.h"
+#include "reports/migration.h"
 
 namespace kvstress {
 namespace {
@@ -42,8 +43,8 @@ bool AnalysisRequest::wants(std::string_view analysis) const { return holds(anal
 std::vector<std::string> analysis_setting_names() {
   return split(
       "model models revisions weights analyses text lengths samples seed positions layers heads "
-      "policies budgets regimes bin ids beyond-window name out device precision threads simd "
-      "memory-limit data-dir",
+      "policies budgets regimes kv policy-defaults bin ids beyond-window name out device precision "
+      "threads simd memory-limit data-dir",
       ' ');
 }
 
@@ -90,8 +91,9 @@ void apply_analysis_setting(AnalysisRequest& request, const std::string& name, V
 }
 
 AnalysisRequest read_analysis_config(const std::filesystem::path& path) {
-  const Json json = read_json_file(path);
+  Json json = read_json_file(path);
   const bool is_stored = json.contains("kind") && json.contains("config");
+  if (is_stored) migrate_config(json["config"]);
   AnalysisRequest request;
   const auto apply = [&](const std::string& name, Values values, const std::string& what,
                          bool is_null) {
@@ -161,6 +163,7 @@ Json request_to_json(const AnalysisRequest& request) {
   add_list("lengths", request.lengths);
   object["samples"] = or_null(grid.samples);
   object["seed"] = request.run.seed;
+  object["kv"] = request.run.kv.empty() ? "auto" : request.run.kv;
   if (request.wants("maps")) {
     add_list("positions", request.positions);
     add_list("layers", request.layers);
@@ -168,6 +171,7 @@ Json request_to_json(const AnalysisRequest& request) {
   }
   if (request.wants("error")) {
     add_list("policies", request.policies);
+    add_list("policy_defaults", defaults_in_use(request.run.policy_defaults, request.run));
     add_list("budgets", grid.budgets);
     for (const Regime regime : grid.regimes) object["regimes"].push_back(to_string(regime));
     object["bin"] = or_null(request.bin);

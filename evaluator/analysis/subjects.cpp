@@ -170,6 +170,10 @@ class Preparer {
         .format = PromptFormat(Tokenizer(source.with_tokenizer()))};
     model.identity.config_sha256 = config_digest(folder);
     model.identity.tokenizer_sha256 = model.format.tokenizer().digest();
+    const bool has_weights = holds(request_.weights, "trained");
+    model.defaults =
+        defaults_of(request_.run, has_weights ? weights_type(source, config) : config.stated_type);
+    require_cache_type(backend_, Policy(kFullPolicy, model.defaults));
     if (request_.wants("error")) model.cells = cells_for(model);
     return model;
   }
@@ -179,7 +183,8 @@ class Preparer {
                                          model.identity.name, request_.run.beyond_window)) {
       add_new(warnings_, "The " + *excess + ".");
     }
-    PassageSet set{length, {}, {request_.wants("persistence"), request_.wants("mlp")}};
+    PassageSet set{
+        length, {}, {request_.wants("persistence"), request_.wants("mlp"), {}, model.defaults.kv}};
     // A hopeless length is refused before its text is made, which would take minutes.
     const MemoryPlan memory = memory_for(model, set);
     const int64_t full = full_cache_bytes(model.config, set);
@@ -236,7 +241,7 @@ class Preparer {
     };
     for (const std::string& spec : request_.policies) {
       if (spec == kFullPolicy) continue;
-      const auto policy = std::make_shared<const Policy>(spec);
+      const auto policy = std::make_shared<const Policy>(spec, model.defaults);
       require_cache_type(backend_, *policy);
       for (const Compression& cell : compressions_of(policy, grid)) add(cell);
     }

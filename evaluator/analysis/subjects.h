@@ -27,6 +27,7 @@ struct AnalysedModel {
   ModelIdentity identity;
   ModelConfig config;
   PromptFormat format;
+  PolicyDefaults defaults;
   // One of the two. Random weights are drawn anew for each passage.
   std::optional<ModelWeights> weights;
   std::optional<Initialisation> initialisation;

@@ -23,14 +23,15 @@ namespace {
 constexpr int kQuestionTokens = 16;
 
 // `full` comes first.
-std::vector<Compression> cells_of(RunConfig config) {
+std::vector<Compression> cells_of(RunConfig config, NumberType weights) {
   resolve_policies(config);
+  const PolicyDefaults defaults = defaults_of(config, weights);
   const Grid& grid = config.grids.front();
-  std::vector<Compression> cells = {{std::make_shared<const Policy>(kFullPolicy)}};
+  std::vector<Compression> cells = {{std::make_shared<const Policy>(kFullPolicy, defaults)}};
   for (const std::string& spec : grid.policies) {
     if (spec == kFullPolicy) continue;
     const std::vector<Compression> own =
-        compressions_of(std::make_shared<const Policy>(spec), grid);
+        compressions_of(std::make_shared<const Policy>(spec, defaults), grid);
     cells.insert(cells.end(), own.begin(), own.end());
   }
   return cells;
@@ -114,11 +115,14 @@ BenchResult run_bench(const BenchRequest& request,
   }
   require_one_grid(request.config, "bench");
   const Grid& grid = request.config.grids.front();
-  std::vector<Compression> cells = cells_of(request.config);
+  // They are checked before any download, and made again once the weights' type is known.
+  std::vector<Compression> cells = cells_of(request.config, NumberType::kF32);
   std::unique_ptr<Backend> backend = make_backend(request.config.execution, notice);
   for (const Compression& cell : cells) require_cache_type(*backend, *cell.policy);
   ModelSource source(request.config.model);
   const OpenModel model = open_for(request, source);
+  cells = cells_of(request.config, request.random_weights ? model.config.stated_type
+                                                          : weights_type(source, model.config));
   leave_out_inapplicable(cells, model.config, notice);
   const int longest = *std::max_element(grid.lengths.begin(), grid.lengths.end());
   const std::optional<std::string> beyond =
@@ -142,6 +146,7 @@ BenchResult run_bench(const BenchRequest& request,
 
   Engine engine(model.config, model.weights, std::move(backend));
   BenchResult result{.model = source.name() + (request.random_weights ? " (random weights)" : ""),
+                     .kv = cells[0].policy->kv(),
                      .device = engine.backend().device(),
                      .simd = engine.backend().simd(),
                      .threads = engine.backend().threads(),

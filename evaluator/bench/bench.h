@@ -38,6 +38,7 @@ struct SweepTiming {
 
 struct BenchResult {
   std::string model;
+  std::string kv;  // In cells that name none.
   std::string device;
   std::string simd;
   int threads = 0;

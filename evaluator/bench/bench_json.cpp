@@ -35,6 +35,7 @@ Json bench_to_json(const BenchResult& result) {
       {"kind", "bench"},
       {"schema_version", kFindingSchemaVersion},
       {"model", result.model},
+      {"kv", result.kv},
       {"device", result.device},
       {"simd", result.simd},
       {"threads", result.threads},

@@ -19,7 +19,7 @@ AnalysisRequest read_request(const Arguments& arguments) {
                                 ? read_analysis_config(arguments.required("config"))
                                 : AnalysisRequest();
   for (const std::string& name : analysis_setting_names()) {
-    if (arguments.has(name))
+    if (arguments.declares(name) && arguments.has(name))
       apply_analysis_setting(request, name, arguments.all(name), "--" + name);
   }
   return request;
@@ -89,7 +89,7 @@ Command analyze_command() {
           "`maps` shows attention at chosen positions. `error` is how far a policy moves attention "
           "outputs and predictions, by position.",
       .flags = run_flags({"model"}) + what + run_flags({"policies", "budgets"}) + how +
-               run_flags({"seed", "beyond-window"}) + finding_flags() + machine_flags(),
+               run_flags({"kv", "seed", "beyond-window"}) + finding_flags() + machine_flags(),
       .examples =
           {{"Does importance persist, in trained and in random weights?",
             "kvstress analyze --text book.txt --weights trained,random"},

@@ -48,7 +48,7 @@ int bench(const Arguments& arguments) {
 
 Command bench_command() {
   std::vector<Flag> flags =
-      run_flags({"model", "policies", "budgets", "regimes", "lengths", "beyond-window"}) +
+      run_flags({"model", "policies", "budgets", "regimes", "kv", "lengths", "beyond-window"}) +
       own_flags() + run_flags({"config"}) + std::vector{finding_out_flag()} + finding_flags() +
       machine_flags();
   reword(flags, "lengths", "Tokens of a sequence, prompt and reply together (default: 2048)");

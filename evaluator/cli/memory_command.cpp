@@ -15,7 +15,7 @@ std::vector<Flag> own_flags() {
       batch_flag(),
       {"kv", "TYPE,..",
        "The cache's number types, as a policy's kv= takes them: f16, int4:kv-group=32 (default: "
-       "f32, as in `run`)",
+       "that of the weights, as in `run`)",
        Repeat::kMany},
       {"fit", "SIZE",
        "The memory that the largest batch must fit, with the weights (default: 80G)"},
@@ -30,6 +30,10 @@ SizingRequest read_request(const Arguments& arguments) {
     if (name == "fit") request.fit_bytes = typed.bytes();
   };
   request.config = read_run_flags(arguments, {names_of(own_flags()), apply});
+  // One plain type is the run's, in which KIVI and kv-from=answer read the prompt.
+  if (request.kv.size() == 1 && holds(run_kv_names(), request.kv[0]))
+    request.config.kv = request.kv[0];
+  if (request.kv == std::vector<std::string>{"auto"}) request.kv.clear();
   return request;
 }
 

@@ -33,8 +33,8 @@ Command run_command() {
       .details =
           "It prints a table, and writes report.json and samples.jsonl. Each finished "
           "sample is kept at once, so the same command resumes a run that was stopped.",
-      .flags = sample_flags() + run_flags({"policies", "budgets", "regimes"}) + machine_flags() +
-               run_flags({"endpoint", "concurrency", "timeout", "retries"}) +
+      .flags = sample_flags() + run_flags({"policies", "budgets", "regimes", "kv"}) +
+               machine_flags() + run_flags({"endpoint", "concurrency", "timeout", "retries"}) +
                run_flags({"shard", "allow-mixed", "out"}) +
                std::vector<Flag>{
                    {"dry-run", "", "Print the cells and estimates of tokens, time and memory"}},

@@ -44,6 +44,9 @@ std::vector<Flag> all_run_flags() {
        Repeat::kMany},
       {"regimes", "R,..", "Any of streaming (the default), before-question and after-question",
        Repeat::kMany},
+      {"kv", "TYPE",
+       "The cache's number type in full, and in every policy that names none: f32, f16, bf16, "
+       "fp8_e4m3, fp8_e5m2, int8 or int4 (default: auto, the type of the model's weights)"},
       {"endpoint", "NAME=URL",
        "Ask an OpenAI-compatible server in the engine's place, once for each cell; full is the "
        "reference. Keys go before the URL, as in fp8:model=SERVED=URL: model (default: the name of "
@@ -134,7 +137,8 @@ RunConfig read_run_flags(const Arguments& arguments, const OwnSettings& own) {
                 arguments.required("config"));
   }
   for (const std::string& name : setting_names()) {
-    if (is_given(name)) apply_setting(config, name, arguments.all(name), "--" + name);
+    if (is_given(name) && !holds(own.names, name))
+      apply_setting(config, name, arguments.all(name), "--" + name);
   }
   if (is_given("lengths")) refuse_split_length("--lengths", config.grids[0].lengths);
   // The flag replaces all of a file's endpoints.

@@ -39,7 +39,7 @@ int search(const Arguments& arguments) {
 
 Command search_command() {
   std::vector<Flag> flags = own_flags() + sample_flags() +
-                            run_flags({"policies", "budgets", "regimes"}) + machine_flags() +
+                            run_flags({"policies", "budgets", "regimes", "kv"}) + machine_flags() +
                             run_flags({"allow-mixed", "out"}) + finding_flags();
   reword(flags, "samples",
          "Samples of each task and length: half to screen, and half to confirm (default: enough "

@@ -9,6 +9,7 @@ namespace {
 int trace(const Arguments& arguments) {
   const RunConfig config = read_run_flags(arguments);
   TraceRequest request{.model = config.model,
+                       .kv = config.kv,
                        .max_new_tokens = arguments.integer("max-new-tokens", 1, kMaxLength),
                        .ignore_stop = arguments.has("ignore-stop"),
                        .list_scores = arguments.has("scores"),
@@ -42,7 +43,7 @@ Command trace_command() {
       .name = "trace",
       .summary = "Run one prompt, and print its tokens, log-probabilities and what the cache kept",
       .details = "The prompt is used as given, with no chat template. The output is JSON.",
-      .flags = run_flags({"model"}) + own + run_flags({"beyond-window"}) + machine_flags(),
+      .flags = run_flags({"model"}) + own + run_flags({"kv", "beyond-window"}) + machine_flags(),
       .examples = {{"Which positions does each head keep?",
                     "kvstress trace --input prompt.json --policy h2o --budget 20% --max-new-tokens "
                     "16"}},

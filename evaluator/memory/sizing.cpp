@@ -4,6 +4,7 @@
 #include "common/lists.h"
 #include "common/text.h"
 #include "engine/forward/forward_pass.h"
+#include "engine/model/checkpoint_files.h"
 #include "evaluator/bench/serving_memory.h"
 #include "evaluator/run/cells.h"
 #include "evaluator/run/model.h"
@@ -34,7 +35,13 @@ NamedConfig read_config(const std::string& spec) {
     return {named.filename().string(), load_model_config(spec)};
   }
   ModelSource source(spec);
-  return {source.name(), load_model_config(source.with_config())};
+  ModelConfig config = load_model_config(source.with_config());
+  const auto is_there = [&](std::string_view name) {
+    return fs::exists(fs::path(spec) / name, ignored);
+  };
+  if (source.is_local() && std::ranges::any_of(kCheckpointNames, is_there))
+    config.stated_type = weights_type(source, config);
+  return {source.name(), config};
 }
 
 // The model itself is one of them. A prime number of heads has no grouped form.
@@ -57,7 +64,7 @@ const char* attention_name(const ModelConfig& model) {
 
 KvFormat kv_format_of(const std::string& kv) {
   Options options("--kv, as in", "full:kv=" + kv);
-  const KvFormat format = read_kv_options(options).format;
+  const KvFormat format = read_kv_options(options, {}).format;
   options.refuse_unknown_keys();
   return format;
 }
@@ -72,15 +79,17 @@ void add_kinds(const std::string& spec, const SizingRequest& request, bool is_na
                const ModelConfig& model, std::vector<CacheKind>& kinds,
                std::vector<std::string>& warnings) {
   const Grid& grid = request.config.grids[0];
-  const Policy plain(spec);
+  const PolicyDefaults defaults = defaults_of(request.config, model.stated_type);
+  const Policy plain(spec, defaults);
   const bool has_own_kv = Options("policy", spec).given("kv").has_value();
-  for (const std::string& kv : has_own_kv ? std::vector{plain.kv()} : request.kv) {
+  for (const std::string& kv :
+       has_own_kv || request.kv.empty() ? std::vector{plain.kv()} : request.kv) {
     if (plain.evicts() && kv_format_of(kv).is_kivi()) {
       add_new(warnings, fmt::format("{} combines with no budget, so only `full` has it.", kv));
       continue;
     }
     const auto policy =
-        std::make_shared<Policy>(has_own_kv ? spec : fmt::format("{}:kv={}", spec, kv));
+        std::make_shared<Policy>(has_own_kv ? spec : fmt::format("{}:kv={}", spec, kv), defaults);
     SizedCache names{.policy = is_named ? std::optional(spec) : std::nullopt, .kv = kv};
     for (const Compression& cell : compressions_of(policy, grid)) {
       if (const auto reason = why_not(cell, model)) {

@@ -16,7 +16,7 @@ struct SizingRequest {
   // `given` names either; budgets alone stand for any policy that has no state.
   RunConfig config;
   std::vector<int> batches = {1};
-  std::vector<std::string> kv = {"f32"};  // Each may have keys: "int4:kv-group=32".
+  std::vector<std::string> kv;  // Each may have keys: "int4:kv-group=32". Empty: the weights'.
   int64_t fit_bytes = int64_t{80} << 30;
 };
 

@@ -2,6 +2,7 @@
 
 #include <set>
 
+#include "common/error.h"
 #include "common/lists.h"
 #include "evaluator/run/facts.h"
 #include "evaluator/store/sweep_size.h"
@@ -20,11 +21,20 @@ std::optional<std::string> why_no_oracle(const WorkSet& set, const Tokenizer& to
 
 }  // namespace
 
+PolicyDefaults defaults_of(const RunConfig& config, NumberType weights) {
+  return {kv_format_named(config.kv.empty() ? name_of(weights) : config.kv),
+          config.policy_defaults};
+}
+
 void resolve_policies(RunConfig& config) {
+  for (const std::string& preset : config.policy_defaults) {
+    // `full` is the reference, whose one setting is the run's `kv`.
+    if (!Policy(preset).evicts()) throw Error("policy_defaults cannot change {}", preset);
+  }
   for (Grid& grid : config.grids) {
     std::vector<std::string> specs;
     for (const std::string& spec : expand_policies(grid.policies)) {
-      const Policy policy(spec);
+      const Policy policy(spec, defaults_of(config));
       const bool is_reference = !policy.evicts() && spec.find(':') == std::string::npos;
       add_new(specs, is_reference ? std::string(kFullPolicy) : policy.spec());
     }
@@ -66,7 +76,8 @@ PlannedSet plan_cells(const RunConfig& config, const WorkSet& set, const ModelCo
   for (const size_t index : set.grids) {
     const Grid& grid = config.grids[index];
     for (const std::string& spec : grid.policies) {
-      for (const Compression& cell : compressions_of(std::make_shared<Policy>(spec), grid)) {
+      for (const Compression& cell :
+           compressions_of(std::make_shared<Policy>(spec, defaults_of(config)), grid)) {
         add(*cell.policy,
             cell.budget ? CellKey{set.name, set.length, spec, cell.budget->text(), cell.regime}
                         : CellKey{set.name, set.length, spec});
@@ -76,13 +87,13 @@ PlannedSet plan_cells(const RunConfig& config, const WorkSet& set, const ModelCo
   return planned;
 }
 
-std::vector<Compression> compressions_of(const PlannedSet& set) {
+std::vector<Compression> compressions_of(const PlannedSet& set, const RunConfig& config) {
   // Cells that share a Policy also share its scores in a sweep.
   std::map<std::string, std::shared_ptr<const Policy>> policies;
   std::vector<Compression> compressions;
   for (const CellKey& cell : set.cells) {
     std::shared_ptr<const Policy>& policy = policies[cell.policy];
-    if (!policy) policy = std::make_shared<Policy>(cell.policy);
+    if (!policy) policy = std::make_shared<Policy>(cell.policy, defaults_of(config));
     compressions.push_back({policy,
                             cell.budget ? std::optional(Budget(*cell.budget)) : std::nullopt,
                             cell.regime.value_or(Regime::kStreaming)});

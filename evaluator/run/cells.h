@@ -10,6 +10,9 @@ namespace kvstress {
 // reports expect it.
 void resolve_policies(RunConfig& config);
 
+// Without a `kv` in the config, the cache has the type of the weights.
+PolicyDefaults defaults_of(const RunConfig& config, NumberType weights = NumberType::kF32);
+
 // The policy in each of the grid's regimes at each budget, or alone if it evicts nothing.
 std::vector<Compression> compressions_of(const std::shared_ptr<const Policy>& policy,
                                          const Grid& grid);
@@ -21,6 +24,6 @@ PlannedSet plan_cells(const RunConfig& config, const WorkSet& set, const ModelCo
                       const Tokenizer& tokenizer, std::vector<InapplicableCell>& not_applicable);
 
 // One for each of the set's cells.
-std::vector<Compression> compressions_of(const PlannedSet& set);
+std::vector<Compression> compressions_of(const PlannedSet& set, const RunConfig& config);
 
 }  // namespace kvstress

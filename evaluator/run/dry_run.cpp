@@ -50,6 +50,7 @@ RunEstimate estimate_evaluation(RunConfig config, const Notice& notice) {
                        .not_applicable = manifest.not_applicable,
                        .weight_bytes = memory.weight_bytes,
                        .memory_limit_bytes = memory.limit_bytes};
+  if (manifest.config.kv.empty()) estimate.settings.push_back({"kv", "f32 (presumed)"});
   estimate.settings.push_back({"threads", std::to_string(manifest.threads)});
   const MachineSpeed speed = measure_machine_speed(*backend);
   const int64_t fixed_bytes = memory.weight_bytes + memory.overhead_bytes;

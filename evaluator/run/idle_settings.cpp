@@ -6,7 +6,7 @@
 
 #include "common/lists.h"
 #include "common/options.h"
-#include "engine/policies/policy.h"
+#include "evaluator/run/cells.h"
 #include "evaluator/run/model.h"
 
 namespace kvstress {
@@ -86,7 +86,7 @@ void notice_idle_cell_settings(const RunConfig& config, const Notice& notice) {
   bool evicts = false;
   for (const Grid& grid : config.grids) {
     for (const std::string& spec : grid.policies) {
-      const Policy policy(spec);
+      const Policy policy(spec, defaults_of(config));
       evicts |= policy.evicts();
       if (holds(config.given, "policies")) notice_idle_keys(policy, grid, notice);
     }

@@ -126,6 +126,11 @@ OpenModel open_model(std::string_view spec) {
   return open_model(source);
 }
 
+NumberType weights_type(ModelSource& source, const ModelConfig& config) {
+  if (config.states_type) return config.stated_type;
+  return open_model_weights(source.with_weights(), config).layers[0].qkv.matrix.type;
+}
+
 PromptFormat open_prompt_format(ModelSource& source, std::string_view chat, bool thinking) {
   const fs::path folder = source.with_tokenizer();
   return {Tokenizer(folder), folder, {.mode = parse_chat_mode(chat), .thinking = thinking}};

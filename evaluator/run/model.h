@@ -48,6 +48,10 @@ struct OpenModel {
 OpenModel open_model(ModelSource& source);
 OpenModel open_model(std::string_view spec);
 
+// As transformers' dtype="auto" finds it: what config.json states, or else what the checkpoint
+// holds, which is then downloaded.
+NumberType weights_type(ModelSource& source, const ModelConfig& config);
+
 // The tokenizer and chat template alone, whatever the architecture. `chat` is auto, on or off.
 PromptFormat open_prompt_format(ModelSource& source, std::string_view chat, bool thinking);
 

@@ -19,6 +19,7 @@ namespace {
 
 // The earlier run's grids come first, so that its table keeps its order.
 void extend(RunConfig& config, const RunConfig& before) {
+  join_defaults(config, before);
   std::vector<Grid> grids = before.grids;
   for (const Grid& grid : config.grids) add_grid(grids, grid);
   config.grids = std::move(grids);
@@ -108,8 +109,9 @@ RunConfig resolve_config(RunConfig config) {
   // Preparing a probe looks at every sample, so its count is checked first.
   for (const Grid& grid : config.grids) {
     const auto probes = std::count_if(grid.tasks.begin(), grid.tasks.end(), is_probe);
-    const auto evicting = std::count_if(grid.policies.begin(), grid.policies.end(),
-                                        [](const auto& spec) { return Policy(spec).evicts(); });
+    const auto evicting =
+        std::count_if(grid.policies.begin(), grid.policies.end(),
+                      [&](const auto& spec) { return Policy(spec, defaults_of(config)).evicts(); });
     check_record_count(probes * std::ssize(grid.lengths) * evicting * std::ssize(grid.budgets) *
                        config.shard.share_of(grid.samples.value_or(0)));
   }
@@ -142,10 +144,11 @@ Preparation::Preparation(RunConfig config, const Backend* backend, const Notice&
     extend(settings, before_->config);
     manifest_.warnings = before_->warnings;
   }
+  if (backend != nullptr) require_cache_type(*backend, Policy(kFullPolicy, defaults_of(settings)));
   for (const Grid& grid : settings.grids) {
     if (backend == nullptr) break;
     for (const std::string& spec : grid.policies) {
-      const Policy policy(spec);
+      const Policy policy(spec, defaults_of(settings));
       require_cache_type(*backend, policy);
       if (const auto digest = policy.source_digest()) manifest_.policy_sources[spec] = *digest;
     }
@@ -221,8 +224,9 @@ void Preparation::plan(const Notice& notice) {
 }
 
 void Preparation::plan_for_engine() {
-  const RunConfig& config = manifest_.config;
+  RunConfig& config = manifest_.config;
   model_ = load_model_config(source_.with_config());
+  if (config.kv.empty() && model_.states_type) config.kv = name_of(model_.stated_type);
   if (config.beyond_window && !model_.rotary) {
     throw Error("--beyond-window needs a rotary model, but {} has learned positions, {} of them",
                 source_.name(), model_.max_positions);
@@ -235,7 +239,7 @@ void Preparation::plan_for_engine() {
     longest_tokens_ = std::max(longest_tokens_, longest_tokens(set));
     manifest_.plan.push_back(
         plan_cells(config, set, model_, workload_->format().tokenizer(), manifest_.not_applicable));
-    if (wants_of(compressions_of(manifest_.plan.back())).filler_counts) {
+    if (wants_of(compressions_of(manifest_.plan.back(), config)).filler_counts) {
       manifest_.model.counted_filler_sha256 = workload_->filler().get().digest();
     }
   }
@@ -257,6 +261,7 @@ void Preparation::plan_for_servers(const Notice& notice) {
 ModelWeights Preparation::open_weights() {
   ModelWeights weights = open_model_weights(source_.with_weights(), model_);
   manifest_.model.weights_sha256 = weights_digest(weights);
+  if (manifest_.config.kv.empty()) manifest_.config.kv = name_of(weights_type(source_, model_));
   if (before_) refuse_changes(changed_inputs(*before_, manifest_));
   return weights;
 }

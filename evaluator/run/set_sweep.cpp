@@ -133,7 +133,7 @@ SetSweep::SetSweep(const WorkSet& set, const PlannedSet& planned, const Workload
       planned_(planned),
       format_(workload.format()),
       index_(index),
-      compressions_(compressions_of(planned)),
+      compressions_(compressions_of(planned, config)),
       facts_(format_, workload.filler(), wants_of(compressions_), config.seed),
       pending_(pending_samples(planned, index, config.shard)) {}
 

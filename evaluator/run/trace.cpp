@@ -7,6 +7,7 @@
 #include "common/lists.h"
 #include "datasets/records.h"
 #include "engine/forward/cut_scores.h"
+#include "evaluator/run/cells.h"
 #include "evaluator/run/machine.h"
 #include "evaluator/run/model.h"
 #include "evaluator/run/set_sweep.h"
@@ -16,7 +17,8 @@ namespace kvstress {
 namespace {
 
 Compression compression_of(const TraceRequest& request, const Notice& notice) {
-  Compression cell{std::make_shared<Policy>(request.policy), request.budget, request.regime};
+  Compression cell{std::make_shared<Policy>(request.policy, defaults_of({.kv = request.kv})),
+                   request.budget, request.regime};
   if (request.list_scores && (!cell.policy->evicts() || cell.regime == Regime::kStreaming)) {
     throw Error(
         "--scores needs a policy that evicts, and --regime before-question or after-question");
@@ -141,7 +143,7 @@ Json trace_to_json(const Prompt& prompt, const Outcome& outcome,
 
 std::string trace_prompt(const TraceRequest& request, std::string_view input_text,
                          std::string_view input_name, const Notice& notice) {
-  const Compression cell = compression_of(request, notice);
+  Compression cell = compression_of(request, notice);
   const Record input(parse_json(input_text, input_name), {std::string(input_name), 1});
   const bool has_ids = input.json().is_object() && input.has("context_ids");
   if (!has_ids && !(input.json().is_object() && input.has("context"))) {
@@ -189,6 +191,8 @@ std::string trace_prompt(const TraceRequest& request, std::string_view input_tex
   check_length(prompt, model, source.name(), request.beyond_window, notice);
 
   const ModelWeights weights = open_model_weights(source.with_weights(), model);
+  cell.policy = std::make_shared<Policy>(
+      request.policy, defaults_of({.kv = request.kv}, weights_type(source, model)));
   const int tokens =
       static_cast<int>(prompt.context.size() + prompt.question.size()) + prompt.max_new_tokens;
   const MemoryPlan memory =
@@ -198,6 +202,7 @@ std::string trace_prompt(const TraceRequest& request, std::string_view input_tex
   Sweep sweep(engine, {cell}, {.cache_limit_bytes = memory.cache_limit_bytes(), .list_kept = true});
   const Outcome outcome = sweep.run_one(prompt).at(0);
   Json trace = trace_to_json(prompt, outcome, format);
+  trace["cache"]["number_type"] = cell.policy->kv();
   if (request.list_scores) {
     trace["scores"] = scores_to_json(engine, cell, prompt, outcome.budget_entries.value());
   }

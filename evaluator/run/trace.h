@@ -9,6 +9,7 @@ constexpr int kDefaultTraceTokens = 32;
 
 struct TraceRequest {
   std::string model{kDefaultModel};
+  std::string kv;  // As in RunConfig.
   std::string policy{kFullPolicy};
   std::optional<Budget> budget;
   Regime regime = Regime::kStreaming;

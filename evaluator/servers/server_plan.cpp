@@ -42,7 +42,7 @@ void resolve_endpoints(RunConfig& config) {
   if (config.endpoints.empty()) {
     return refuse_given(config, {"concurrency", "timeout", "retries"}, "without --endpoint");
   }
-  refuse_given(config, {"policies", "budgets", "regimes"},
+  refuse_given(config, {"policies", "budgets", "regimes", "kv"},
                "with --endpoint: each endpoint is a cell, and its server decides what is kept");
   refuse_given(config, {"device", "precision", "simd", "threads", "memory-limit"},
                "with --endpoint: the servers do the computing. --concurrency sets their load");
@@ -54,6 +54,7 @@ void resolve_endpoints(RunConfig& config) {
       throw Error("endpoint {}: the URL's host or port is not valid", endpoint.name);
     }
   }
+  config.kv.clear();
   for (Grid& grid : config.grids) {
     grid = {grid.tasks, grid.lengths, {}, {}, {}, grid.samples};
     for (const std::string& spec : grid.tasks) {

@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 
 #include "common/lists.h"
+#include "common/text.h"
 
 namespace kvstress {
 namespace {
@@ -50,6 +51,20 @@ void compare_tasks(Changes& changes, const TaskDescription& before, const TaskDe
           with_digest(now.data_source, now.data_digest));
 }
 
+// Defaults differ only if joining the runs would change what some cell means.
+void compare_defaults(Changes& changes, const RunConfig& before, const RunConfig& now) {
+  if (!before.kv.empty() && !now.kv.empty()) compare(changes, "kv", before.kv, now.kv);
+  RunConfig joined = now;
+  join_defaults(joined, before);
+  const auto used = [](const RunConfig& defaults, const RunConfig& cells) {
+    const std::vector<std::string> list = defaults_in_use(defaults.policy_defaults, cells);
+    return list.empty() ? "none" : join(list, ", ");
+  };
+  if (used(joined, before) != used(before, before) || used(joined, now) != used(now, now))
+    add_new(changes,
+            fmt::format("policy_defaults: {}, not {}", used(now, now), used(before, before)));
+}
+
 void compare_endpoints(Changes& changes, const RunConfig& before, const RunConfig& now) {
   const auto model = [](const Endpoint& one) {
     return one.model.empty() ? "the default" : one.model;
@@ -79,6 +94,7 @@ Changes changed_settings(const RunConfig& before, const RunConfig& now) {
   compare(changes, "chat", before.chat, now.chat);
   compare(changes, "thinking", before.thinking ? "on" : "off", now.thinking ? "on" : "off");
   compare(changes, "fewshot", shots(before), shots(now));
+  compare_defaults(changes, before, now);
   compare_endpoints(changes, before, now);
   return changes;
 }

@@ -3,9 +3,11 @@
 
 #include "common/error.h"
 #include "common/lists.h"
+#include "common/policy_defaults.h"
 #include "common/setting.h"
 #include "common/text.h"
 #include "evaluator/store/typed_setting.h"
+#include "kernels/kv_format.h"
 
 namespace kvstress {
 namespace {
@@ -19,6 +21,13 @@ constexpr double kMaxTimeoutSeconds = 86'400;
 using Typed = TypedSetting;
 
 std::string checked_budget(const std::string& typed) { return Budget(typed).text(); }
+
+std::string checked_kv(Typed typed) {
+  std::vector<std::string> names = run_kv_names();
+  names.insert(names.begin(), "auto");
+  const std::string name = typed.choice(names);
+  return name == "auto" ? "" : name;
+}
 
 template <typename Field, typename Value>
 void set_all(RunConfig& config, Field Grid::*field, const Value& value) {
@@ -39,6 +48,8 @@ constexpr Setting kSettings[] = {
     {"budgets", [](RunConfig& c, Typed t) { set_all(c, &Grid::budgets, t.list(checked_budget)); }},
     {"regimes", [](RunConfig& c, Typed t) { set_all(c, &Grid::regimes, t.list(parse_regime)); }},
     {"samples", [](RunConfig& c, Typed t) { set_all(c, &Grid::samples, t.whole(1, kMaxSamples)); }},
+    {"kv", [](RunConfig& c, Typed t) { c.kv = checked_kv(t); }},
+    {"policy-defaults", [](RunConfig& c, Typed t) { c.policy_defaults = t.texts(); }},
     {"seed",
      [](RunConfig& c, Typed t) { c.seed = parse_whole_setting(t.what, t.text(), 0, INT64_MAX); }},
     {"filler", [](RunConfig& c, Typed t) { c.filler = t.text(); }},
@@ -71,10 +82,32 @@ constexpr Setting kSettings[] = {
 
 }  // namespace
 
+std::vector<std::string> run_kv_names() {
+  std::vector<std::string> names;
+  for (size_t type = 0; type < std::size(kKvTypes); ++type) {
+    const KvFormat format{static_cast<KvType>(type)};
+    if (!format.is_kivi()) names.emplace_back(format.name());
+  }
+  return names;
+}
+
 std::vector<std::string> setting_names() {
   std::vector<std::string> names;
   for (const Setting& setting : kSettings) names.emplace_back(setting.name);
   return names;
+}
+
+std::vector<std::string> defaults_in_use(const std::vector<std::string>& defaults,
+                                         const RunConfig& config) {
+  std::vector<std::string> used;
+  for (const Grid& grid : config.grids) add_all_new(used, defaults_in_use(defaults, grid.policies));
+  std::sort(used.begin(), used.end());
+  return used;
+}
+
+void join_defaults(RunConfig& config, const RunConfig& other) {
+  config.policy_defaults = defaults_in_use(config.policy_defaults, config);
+  add_all_new(config.policy_defaults, defaults_in_use(other.policy_defaults, other));
 }
 
 void apply_setting(RunConfig& config, std::string_view name, std::span<const std::string> values,

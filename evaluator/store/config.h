@@ -50,6 +50,9 @@ struct RunConfig {
   std::string model{kDefaultModel};
   // One, until the run is extended by cells that do not complete a larger grid.
   std::vector<Grid> grids = {Grid{}};
+  // The cache's type in cells that name none. Empty for servers, and until the weights' is known.
+  std::string kv;
+  std::vector<std::string> policy_defaults;  // See common/policy_defaults.h.
   int64_t seed = 0;
   std::string filler = "built-in";
   std::optional<std::filesystem::path> data_dir;
@@ -65,6 +68,9 @@ struct RunConfig {
   std::vector<std::string> given;
 };
 
+// The types that can be a whole run's: all but KIVI's, which combine with no eviction.
+std::vector<std::string> run_kv_names();
+
 // The flags of `run` that are settings, without their dashes.
 std::vector<std::string> setting_names();
 
@@ -75,6 +81,12 @@ void apply_setting(RunConfig& config, std::string_view name, std::span<const std
 
 // A JSON object of settings, or a run's report.json, or its folder.
 RunConfig read_run_config(const std::filesystem::path& path);
+
+// Those of `defaults` that a cell of the config would take.
+std::vector<std::string> defaults_in_use(const std::vector<std::string>& defaults,
+                                         const RunConfig& config);
+// Before `other`'s grids are added: takes over the defaults that its cells have.
+void join_defaults(RunConfig& config, const RunConfig& other);
 
 // Adds the grid's cells and samples, in as few grids as give exactly the union.
 void add_grid(std::vector<Grid>& grids, Grid grid);

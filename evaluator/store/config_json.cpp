@@ -8,6 +8,7 @@
 #include "evaluator/store/stored_paths.h"
 #include "evaluator/store/sweep_size.h"
 #include "reports/json_values.h"
+#include "reports/migration.h"
 #include "reports/run_files.h"
 
 namespace kvstress {
@@ -73,6 +74,9 @@ Json config_to_json(const RunConfig& config) {
     write_grid(object["extensions"][i - 1], config.grids[i]);
   }
   for (const Endpoint& endpoint : config.endpoints) object["endpoint"].push_back(endpoint.text());
+  object["kv"] = config.kv.empty() ? Json() : Json(config.kv);
+  if (const auto used = defaults_in_use(config.policy_defaults, config); !used.empty())
+    object["policy_defaults"] = used;
   object["seed"] = config.seed;
   object["filler"] = config.filler;
   object["data_dir"] = config.data_dir ? Json(config.data_dir->string()) : Json();
@@ -87,8 +91,9 @@ Json config_to_json(const RunConfig& config) {
 RunConfig read_run_config(const std::filesystem::path& path, const OwnSettings& own) {
   std::error_code error;
   const auto file = std::filesystem::is_directory(path, error) ? path / kReportFile : path;
-  const Json json = read_json_file(file);
+  Json json = read_json_file(file);
   const bool is_report = json.contains("config") && json.contains("cells");
+  if (is_report) migrate_config(json["config"]);
   const Json& object = is_report ? json["config"] : json;
   if (object.contains("plan") && !object.contains("tasks")) {
     throw Error("{} is the report of scored predictions, which `run` cannot repeat", file.string());

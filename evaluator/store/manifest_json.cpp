@@ -120,6 +120,9 @@ std::vector<ShownSetting> shown_settings(const Manifest& manifest) {
     if (std::any_of(manifest.tasks.begin(), manifest.tasks.end(), is_probe)) {
       shown.push_back({"filler", std::filesystem::path(config.filler).filename().string()});
     }
+    if (!config.kv.empty()) shown.push_back({"kv", config.kv});
+    if (const auto used = defaults_in_use(config.policy_defaults, config); !used.empty())
+      shown.push_back({"defaults", join(used, " ")});
   }
   std::vector<std::string> devices;
   for (const Origin& origin : manifest.origins) {

@@ -54,6 +54,8 @@ void absorb(Manifest& merged, const Manifest& other) {
     merged.model = other.model;
   }
   RunConfig& config = merged.config;
+  if (config.kv.empty()) config.kv = other.config.kv;
+  join_defaults(config, other.config);
   for (const Grid& grid : other.config.grids) add_grid(config.grids, grid);
   config.beyond_window |= other.config.beyond_window;
   for (const std::string& change : changed_addresses(config, other.config)) {

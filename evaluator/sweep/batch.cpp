@@ -185,7 +185,7 @@ void Batch::score_tokens(Trunk& trunk) {
   const std::span<const int> text = prompts_[trunk.prompt].context;
   std::vector<Branch> branches;
   std::vector<TokenScore> of_full;
-  trunk.sequence->begin_answer({}, /*with_last_token=*/false);
+  trunk.sequence->begin_answer(trunk.reading.needs.kv, /*with_last_token=*/false);
   while (of_full.size() < trunk.reading.tokens.size()) {
     const std::vector<BranchPlan>& plans = trunk.reading.branches;
     const size_t first = of_full.size();
@@ -236,7 +236,7 @@ Outcome& Batch::outcome_of(const Branch& branch) {
 void Batch::record_cache(const Branch& branch, const Sequence& sequence) {
   Outcome& outcome = outcome_of(branch);
   const CacheUsage usage = sequence.usage();
-  record_peaks(outcome, usage);
+  record_peaks(outcome, *branch.plan.policy, usage);
   outcome.mean_bytes = std::max(outcome.mean_bytes, usage.mean_bytes);
   outcome.mean_policy_bytes = std::max(outcome.mean_policy_bytes, usage.mean_policy_bytes);
 }

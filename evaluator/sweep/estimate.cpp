@@ -107,8 +107,9 @@ int64_t add_branch(const CostModel& cost, const Prompt& prompt, const Reading& r
   // A cache that is quantised only for the answer stands in both types for a moment.
   const int asked =
       prompt.sequel.kind == SequelKind::kRestart ? read + answer_of_turns(prompt).reach : read;
-  int64_t bytes =
-      needs.kv == reading_needs.kv ? 0 : cost.bytes({}, entries_held(plan, asked).most, 0);
+  int64_t bytes = needs.kv == reading_needs.kv
+                      ? 0
+                      : cost.bytes({.kv = reading_needs.kv}, entries_held(plan, asked).most, 0);
   int unread = read - plan.at;
   for (const Answer& answer : answers_of(prompt, reading)) {
     const int end = read + answer.reach;
@@ -189,9 +190,10 @@ SweepEstimate estimate_sweep(const ModelConfig& model, std::span<const Compressi
       const int64_t bytes = add_branch(cost, prompt, reading, plan, estimate);
       const bool starts_alone = prompt.work == Work::kPerplexity && plan.at == 0;
       estimate.cache_bytes += bytes;
-      bytes_alone[plan.outcome] += bytes + rehearsal->second +
-                                   trunk_bytes(cost, starts_alone ? Needs{} : plan.policy->needs(),
-                                               plan, trunk_tokens(plan));
+      bytes_alone[plan.outcome] +=
+          bytes + rehearsal->second +
+          trunk_bytes(cost, starts_alone ? Needs{.kv = reading.needs.kv} : plan.policy->needs(),
+                      plan, trunk_tokens(plan));
     }
     const int tokens = trunk_tokens(reading.branches.back());
     estimate.cache_bytes += trunk_bytes(cost, reading.needs, reading.branches.back(), tokens);

@@ -63,7 +63,7 @@ class Conversation {
 
   void close_turn(bool list_kept) {
     const CacheUsage usage = speaker_.sequence.usage();
-    record_peaks(outcome_, usage);
+    record_peaks(outcome_, *speaker_.policy, usage);
     // The means are over the steps of all replies so far.
     const double share =
         turn_ == 0 ? 1

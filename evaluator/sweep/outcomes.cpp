@@ -6,9 +6,9 @@
 
 namespace kvstress {
 
-void record_peaks(Outcome& outcome, const CacheUsage& usage) {
+void record_peaks(Outcome& outcome, const Policy& policy, const CacheUsage& usage) {
   outcome.evicted = std::max(outcome.evicted, usage.evicted);
-  outcome.quantised = std::max(outcome.quantised, usage.quantised);
+  if (policy.quantises()) outcome.quantised = std::max(outcome.quantised, usage.quantised);
   outcome.peak_bytes = std::max(outcome.peak_bytes, usage.peak_bytes);
   outcome.policy_bytes = std::max(outcome.policy_bytes, usage.peak_policy_bytes);
 }

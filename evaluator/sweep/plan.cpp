@@ -122,8 +122,8 @@ Reading& reading_for(const Needs& needs, const Reading& blank, std::vector<Readi
   return readings.back();
 }
 
-// Perplexity has one reading, in f32, as every cell is measured against it. A cell that cannot
-// share it starts by itself.
+// Perplexity has one reading, in the run's type, as every cell is measured against it. A cell that
+// cannot share it starts by itself.
 void join_perplexity(BranchPlan& plan, Reading& reading) {
   const Needs needs = plan.needs();
   if (reading.needs.agrees_with(needs) && plan.policy->kv_format() == needs.kv) {
@@ -155,6 +155,7 @@ std::vector<Reading> plan_readings(const ModelConfig& model, std::span<const Com
   std::vector<Reading> all;
   for (const Reading& blank : readings_without_branches(prompt)) {
     std::vector<Reading> readings(prompt.work == Work::kPerplexity ? 1 : 0, blank);
+    if (!readings.empty()) readings[0].needs.kv = cells[0].policy->run_kv();
     for (size_t outcome = 0; outcome < prompt.cells.size(); ++outcome) {
       BranchPlan plan =
           plan_branch(model, cells[prompt.cells[outcome]], prompt, extents, size_of(blank.tokens));

@@ -17,6 +17,7 @@ class CudaCache final : public LayerCache {
   void admit(Rows qkv, Rows out, std::vector<AppendJob>& appends, std::vector<QueryRun>& runs);
 
   const AttentionShape& shape() const override { return shape_; }
+  const KvFormat& format() const override { return needs_.kv; }
   int tokens_seen() const override { return tokens_seen_; }
   int entries(int head) const override { return heads_[head].entries; }
   CacheBytes bytes(int tokens_ago) const override;

@@ -98,7 +98,7 @@ std::unique_ptr<LayerCache> HostCache::fork(const Needs& needs) const {
   assert(needs.recent_queries <= needs_.recent_queries);
   assert(needs.attention_sums <= needs_.attention_sums && needs.reindex <= needs_.reindex);
   assert(!needs.query_moments_from || needs.query_moments_from == needs_.query_moments_from);
-  assert(needs.kv == needs_.kv || needs_.kv.type == KvType::kF32);
+  assert(needs.kv == needs_.kv || !needs_.kv.is_kivi());
   std::unique_ptr<HostCache> copy = clone();
   copy->keep_queries(needs.recent_queries);
   copy->needs_ = needs;

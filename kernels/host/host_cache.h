@@ -38,7 +38,6 @@ class HostCache : public LayerCache {
     Rows attention;  // [token × group + member][slot]
   };
 
-  const KvFormat& format() const { return needs_.kv; }
   const Head& head(int index) const { return heads_[index]; }
   // Whether a head's keys must be moved by its shifts.
   bool is_shifted(int head) const { return needs_.reindex && entries(head) < tokens_seen_; }
@@ -52,6 +51,7 @@ class HostCache : public LayerCache {
   Queries newest_queries(int head, Rows qkv, Rows out);
 
   const AttentionShape& shape() const final { return shape_; }
+  const KvFormat& format() const final { return needs_.kv; }
   int tokens_seen() const final { return tokens_seen_; }
   int entries(int head) const final { return static_cast<int>(heads_[head].positions.size()); }
   CacheBytes bytes(int tokens_ago) const final;

@@ -9,6 +9,7 @@
 #include "common/text.h"
 #include "reports/findings/finding.h"
 #include "reports/json_values.h"
+#include "reports/migration.h"
 #include "reports/plots/chart.h"
 #include "reports/wording.h"
 
@@ -183,9 +184,10 @@ FindingPage draw_bench(const JsonField& document) {
   FindingPage page;
   page.section.title = document["model"].text();
   page.section.settings = fmt::format(
-      "{} {}, threads {}, {} new tokens, {}, weights {}, process peak {}",
-      document["device"].text(), document["simd"].text(), document["threads"].count(),
-      document["max_new_tokens"].count(), repeats, format_bytes(document["weight_bytes"].number()),
+      "kv {}, {} {}, threads {}, {} new tokens, {}, weights {}, process peak {}",
+      document["kv"].present() ? document["kv"].text() : kKvOfFormat1, document["device"].text(),
+      document["simd"].text(), document["threads"].count(), document["max_new_tokens"].count(),
+      repeats, format_bytes(document["weight_bytes"].number()),
       format_bytes(document["peak_resident_bytes"].number()));
   const std::string subtitle = page.section.title + "; " + repeats;
 

@@ -17,6 +17,7 @@ class Scissorhands final : public Scorer {
                                         "with threshold=topk")),
         counts_low_(options.choice("count", {"high", "low"},
                                    "count votes, or against an entry their absence") == "low") {
+    options.choice("votes", {"recomputed"}, "from stored queries, at each eviction");
     if (top_k_ && threshold_ != "topk") options.refuse("k has a meaning only with threshold=topk");
   }
 

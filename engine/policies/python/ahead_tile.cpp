@@ -36,6 +36,7 @@ HostArray AheadTile::part(const char* name, EntryPart part) const {
   for (int head = 0; head < shape.kv_heads; ++head) {
     for (int place = 0; place < kPlaces; ++place, next += shape.head_dim) {
       std::copy_n(&rows[row_at(place) * width + head * shape.head_dim], shape.head_dim, next);
+      round_trip(layer_.cache.format(), {next, static_cast<size_t>(shape.head_dim)});
       if (part != EntryPart::kUnrotatedKeys || shape.rotary == nullptr) continue;
       shape.rotary->shift(next, 1, -(first_position_ + row_at(place)));
     }

@@ -17,8 +17,7 @@ class PythonScorer final : public Scorer {
         declared_(function_.needs),
         reindexed_(options.given("positions") == "slots"),
         // Re-indexing and late quantisation change keys that are already held.
-        remembers_(declared_.entrywise && !reindexed_ && options.given("kv-from") != "answer"),
-        looks_ahead_(remembers_ && options.given("kv").value_or("f32") == "f32") {}
+        remembers_(declared_.entrywise && !reindexed_ && options.given("kv-from") != "answer") {}
 
   Defaults defaults() const override { return {}; }
   Needs needs() const override {
@@ -89,7 +88,7 @@ class PythonScorer final : public Scorer {
     OrderedLayer ordered(layer, state, remembers_ ? 1 : declared_.state);
     const int count = remembers_ ? ordered.new_entries() : ordered.entries();
     const int keep = cut.keep.empty() ? 0 : cut.keep[0];
-    const PythonResult result = looks_ahead_ && layer.state != nullptr && count == 1
+    const PythonResult result = remembers_ && layer.state != nullptr && count == 1
                                     ? PythonResult{score_newest(layer)}
                                     : function_.call({layer, ordered.new_entries(), keep,
                                                       cut.protection, gather(ordered, count)});
@@ -109,8 +108,8 @@ class PythonScorer final : public Scorer {
   PythonFunction function_;
   PythonNeeds declared_;
   bool reindexed_;
-  bool remembers_;    // Each entry is scored once, and its score is kept as its state.
-  bool looks_ahead_;  // And a token can be scored before the cache holds it.
+  // Each entry is scored once, perhaps before the cache holds it, and its score is its state.
+  bool remembers_;
 };
 
 }  // namespace

@@ -3,6 +3,7 @@
 #include "common/lists.h"
 #include "common/text.h"
 #include "reports/findings/analysis/parts.h"
+#include "reports/migration.h"
 
 namespace kvstress {
 
@@ -21,10 +22,13 @@ FindingPage draw_analysis(const JsonField& document) {
   section.title =
       "Analysis of " +
       (names.size() > kMostNames ? fmt::format("{} models", names.size()) : join(names, ", "));
+  std::vector<std::string> types;
+  for (const JsonField& result : parts.results)
+    add_new(types, result["kv"].present() ? result["kv"].text() : kKvOfFormat1);
   section.settings =
-      fmt::format("{}; seed {}; {} ({})", parts.subtitle(parts.results, false),
-                  document["config"]["seed"].count(), document["environment"]["device"].text(),
-                  document["environment"]["simd"].text());
+      fmt::format("{}; seed {}; kv {}; {} ({})", parts.subtitle(parts.results, false),
+                  document["config"]["seed"].count(), join(types, " and "),
+                  document["environment"]["device"].text(), document["environment"]["simd"].text());
   section.warnings = parts.warnings = document["warnings"].list(&JsonField::text);
   if (has_intervals) parts.explain("Intervals are 95%, by Student's t over the passages.");
 

@@ -85,9 +85,10 @@ TEST_CASE("a flag takes the same kind of value in every command") {
   std::map<std::string, std::string> kinds;
   for (const std::string& command : command_names(here)) {
     for (std::string label : labels_under("Flags:", here.succeed(command + " --help"))) {
-      // A run is a folder, and `report` can show several metrics.
+      // A run is a folder, `report` can show several metrics, and `memory` several types.
       if (label == "--out RUN") label = "--out DIR";
       if (label == "--metric M,..") label = "--metric M";
+      if (label == "--kv TYPE,..") label = "--kv TYPE";
       const std::string& usual = kinds.try_emplace(split(label, ' ')[0], label).first->second;
       CHECK_MESSAGE(label == usual, command);
     }

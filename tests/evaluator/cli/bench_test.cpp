@@ -13,7 +13,8 @@
 namespace kvstress::test {
 namespace {
 
-const std::string kBench = "bench --model tiny --threads 1 --lengths 320 --max-new-tokens 4 ";
+const std::string kBench =
+    "bench --model tiny --kv f32 --threads 1 --lengths 320 --max-new-tokens 4 ";
 // 2 layers and 2 KV heads, each with a key and a value of 8 floats.
 constexpr int64_t kBytesPerEntry = 2 * 2 * 2 * 8 * 4;
 

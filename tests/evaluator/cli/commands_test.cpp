@@ -184,7 +184,7 @@ TEST_CASE("trace gives transformers' next token from ids alone, and what the cac
   const auto ids = golden["ids"].get<std::vector<int>>();
   const Json input = {{"context_ids", std::vector(ids.begin(), ids.begin() + 20)},
                       {"question_ids", std::vector(ids.begin() + 20, ids.begin() + 27)}};
-  const Json full = trace(here, "--model bare --max-new-tokens 1", input);
+  const Json full = trace(here, "--model bare --kv f32 --max-new-tokens 1", input);
   CHECK(full["output_ids"][0] == golden["top_ids"][26]);
   CHECK(std::abs(full["logprobs"][0].get<double>() - golden["top_logprobs"][26].get<double>()) <
         1e-4);

@@ -144,7 +144,7 @@ TEST_CASE("memory: a quantised cache holds what a run's answer held on average")
 TEST_CASE("memory: streaming holds one entry more than its budget, in whole pages") {
   const Workspace space;
   const Json caches = sized(space, "--model tiny --lengths 100 --budgets 47t,48t,100%")["caches"];
-  constexpr int kEntry = 2 * 2 * 2 * 8 * 4;  // Keys and values, layers, heads, size, f32.
+  constexpr int kEntry = 2 * 2 * 2 * 8 * 2;  // Keys and values, layers, heads, size, bf16.
   CHECK(caches[0]["sequence"]["held_bytes"] == 100 * kEntry);
   CHECK(caches[0]["cache_bytes"] == 112 * kEntry);
   CHECK(caches[1]["cache_bytes"] == 48 * kEntry);

@@ -12,8 +12,8 @@ namespace {
 
 namespace fs = std::filesystem;
 
-const std::set<std::string> kFreeToChange = {"warnings", "text", "reason", "run",
-                                             "samples_to_decide"};
+const std::set<std::string> kFreeToChange = {"warnings",          "text",          "reason", "run",
+                                             "samples_to_decide", "schema_version"};
 
 void check_codes_kept(const Json& stored, const Json& now) {
   std::set<Json> codes;

@@ -16,7 +16,7 @@ namespace fs = std::filesystem;
 const std::string kTiny = "run --model tiny --lengths 400 ";
 const std::string kRun = kTiny + "--threads 1 ";
 const std::string kSweep =
-    "--samples 5 --policies scissorhands,h2o,snapkv --budgets 50%,40t "
+    "--samples 5 --kv f32 --policies scissorhands,h2o,snapkv --budgets 50%,40t "
     "--regimes streaming,before-question,after-question ";
 
 TEST_CASE("records have the same bits with any threads, sharded, in tight memory and alone") {
@@ -44,7 +44,7 @@ TEST_CASE("records have the same bits with any threads, sharded, in tight memory
   here.succeed("merge s2 s0 s1 --out merged");
   CHECK(here.snapshot("merged") == here.snapshot("whole"));
 
-  here.succeed(kRun + "--samples 2 --policies h2o --budgets 40t --out alone");
+  here.succeed(kRun + "--kv f32 --samples 2 --policies h2o --budgets 40t --out alone");
   for (const std::string& line : lines_of(here.records("alone"))) {
     CHECK(holds(lines_of(whole), line));
   }

@@ -23,7 +23,7 @@ TEST_CASE("a number type that changed no entry is warned of, and passes no gate"
     CHECK(here.run("gate " + run + " --config gate.json").code == (is_warned ? 3 : 0));
     return is_warned;
   };
-  CHECK(is_idle("full:kv=f32", "100"));
+  CHECK(is_idle("full:kv=bf16", "100"));
   CHECK(is_idle("full:kv=kivi2", "100"));  // Within its residual of 128 entries.
   CHECK_FALSE(is_idle("full:kv=kivi2", "300"));
   CHECK_FALSE(is_idle("full:kv=f16", "100"));

@@ -56,8 +56,9 @@ Prompt prompt_for(Work work, int tokens, uint64_t seed) {
 
 std::vector<Compression> cells_for(Work work, const std::vector<std::string>& budgets) {
   std::vector<Compression> cells = {full_cell()};
-  for (const std::string& spec : expand_policies(std::vector<std::string>{
-           "quantised", "full:kv=int4:kv-from=answer", "full:kv=kivi2:kv-residual=32"})) {
+  for (const std::string& spec : expand_policies(
+           std::vector<std::string>{"quantised", "full:kv=f16+bf16", "full:kv=int4:kv-from=answer",
+                                    "full:kv=kivi2:kv-residual=32"})) {
     cells.push_back({std::make_shared<Policy>(spec)});
   }
   for (const std::string& policy : policy_variants()) {

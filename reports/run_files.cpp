@@ -9,6 +9,7 @@
 #include "common/text.h"
 #include "reports/bounded_line.h"
 #include "reports/record_lines.h"
+#include "reports/references.h"
 
 namespace kvstress {
 namespace {
@@ -138,7 +139,10 @@ StoredRun read_run(const fs::path& path, WithRecords with_records) {
   }
   if (!finished && !fs::exists(samples)) return run;
   visit_records(samples, finished ? LastLine::kWhole : LastLine::kMayBeCut,
-                [&](SampleRecord record) { run.records.push_back(std::move(record)); });
+                [&](SampleRecord record) {
+                  drop_foreign_reference(run.report, record);
+                  run.records.push_back(std::move(record));
+                });
   if (finished) check_counts(run, samples);
   return run;
 }

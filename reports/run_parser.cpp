@@ -6,6 +6,7 @@
 #include "reports/json_field.h"
 #include "reports/json_values.h"
 #include "reports/migration.h"
+#include "reports/references.h"
 #include "reports/run_files.h"
 
 namespace kvstress {
@@ -271,6 +272,7 @@ Report parse_report(std::string_view text, std::string_view source) {
   require_distinct(json["cells"], report.cells, &Cell::key);
   report.not_applicable = json["not_applicable"].list(parse_inapplicable);
   migrate_report(report);
+  drop_foreign_comparisons(report);
   return report;
 }
 

@@ -129,11 +129,13 @@ const SampleRecord& choose_record(const StoredRun& run, const RecordChoice& choi
   };
   std::map<std::pair<CellKey, int>, double> of_full;
   for (const SampleRecord& record : run.records) {
-    if (record.cell.is_full()) of_full[{record.cell, record.sample}] = score_of(record);
+    if (record.cell.policy == record.reference)
+      of_full[{record.cell, record.sample}] = score_of(record);
   }
   const auto interest_of = [&](const SampleRecord& record) {
-    if (record.cell.is_full()) return Interest::kOfFull;
-    const auto full = of_full.find({record.cell.full(), record.sample});
+    if (record.cell.policy == record.reference) return Interest::kOfFull;
+    const CellKey reference{record.cell.task, record.cell.length, record.reference};
+    const auto full = of_full.find({reference, record.sample});
     if (full == of_full.end() || full->second <= score_of(record))
       return score_of(record) < 1 ? Interest::kFailed : Interest::kRight;
     return full->second == 1 ? Interest::kLostFromRight : Interest::kLost;

@@ -8,10 +8,10 @@
 #include "evaluator/run/build.h"
 #include "evaluator/run/cells.h"
 #include "evaluator/run/idle_settings.h"
-#include "evaluator/run/score.h"
 #include "evaluator/servers/server_plan.h"
 #include "evaluator/store/changes.h"
 #include "evaluator/store/sweep_size.h"
+#include "reports/references.h"
 #include "reports/run_files.h"
 
 namespace kvstress {

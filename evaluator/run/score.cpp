@@ -9,6 +9,7 @@
 #include "evaluator/run/probes.h"
 #include "evaluator/run/workload.h"
 #include "evaluator/store/merge.h"
+#include "reports/references.h"
 #include "tasks/registry.h"
 
 namespace kvstress {
@@ -240,8 +241,9 @@ Report score_predictions(const std::filesystem::path& probes, std::span<const Pr
     for (const SampleRecord& record : records) visit(record);
   };
   Report report = merge_runs({{"these predictions", std::move(manifest), visit_records}}, out);
-  if (report.find_cell(report.cells.at(0).key.full()) == nullptr) {
-    notice("No set of predictions is named full, so the run has no reference to compare with");
+  const Cell* added = report.find_cell(records.at(0).cell);
+  if (added != nullptr && report.find_cell(added->reference_key()) == nullptr) {
+    notice("No set of predictions is named full, so these have no reference to compare with");
   }
   return report;
 }

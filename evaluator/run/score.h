@@ -5,9 +5,6 @@
 
 namespace kvstress {
 
-// Origin::device of such records.
-constexpr std::string_view kPredictionsDevice = "predictions";
-
 struct PredictionSet {
   std::string name;  // The cell's policy. `full` is the reference.
   std::filesystem::path file;

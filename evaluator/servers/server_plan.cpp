@@ -11,6 +11,7 @@
 #include "evaluator/run/build.h"
 #include "evaluator/servers/api_key.h"
 #include "evaluator/servers/queries.h"
+#include "reports/references.h"
 #include "tasks/registry.h"
 
 namespace kvstress {

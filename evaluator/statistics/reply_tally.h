@@ -5,6 +5,7 @@
 #include <span>
 #include <vector>
 
+#include "evaluator/statistics/repeats.h"
 #include "reports/run.h"
 
 namespace kvstress {
@@ -20,9 +21,14 @@ class ReplyTally {
   std::optional<CellGeneration> summarise(const ReplyTally* full) const;
 
  private:
+  struct Reply {
+    PromptId prompt = 0;
+    std::vector<int> ids;
+  };
+
   std::optional<GenerationChange> compare_with(const ReplyTally& full) const;
 
-  std::map<int, std::vector<int>> replies_;  // By sample.
+  std::map<int, Reply> replies_;  // By sample.
   int hit_cap_ = 0;
   int loops_ = 0;
 };

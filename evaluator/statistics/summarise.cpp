@@ -23,7 +23,7 @@ bool lacks_its_needle(const TaskDescription& task) {
 }
 
 std::optional<CellWarning> reference_warning(const TaskDescription& task, const Cell* full) {
-  if (full == nullptr) return CellWarning{"no-full", "there is no `full` cell to compare with"};
+  if (full == nullptr) return std::nullopt;
   const MetricDescription& metric = task.metrics[0];
   const CellMetric* main = full->find_metric(metric.name);
   const double least = task.is_probe ? kWeakProbeScore : kWeakBenchmarkScore;
@@ -50,6 +50,7 @@ std::optional<CellWarning> chance_warning(const TaskDescription& task, const Cel
 
 void add_shared_warnings(const TaskDescription& task, const Cell* full,
                          std::optional<double> chance, Cell& cell) {
+  if (const auto note = reference_note(cell, full != nullptr)) cell.warnings.push_back(*note);
   std::optional<CellWarning> warning = reference_warning(task, full);
   if (!warning && full != nullptr) warning = chance_warning(task, *full, chance);
   if (warning) cell.warnings.push_back(*warning);
@@ -83,20 +84,31 @@ void Summariser::add(const SampleRecord& record) {
   tallies_.emplace(record.cell, std::move(first));
 }
 
+const Tally* Summariser::reference_of(const Cell& cell) const {
+  const auto found = tallies_.find(cell.reference_key());
+  return found == tallies_.end() ? nullptr : &found->second;
+}
+
 std::vector<Cell> Summariser::cells() const {
   std::vector<Cell> cells;
   for (const TaskDescription& task : tasks_) {
-    std::vector<CellKey> keys;
+    std::vector<Cell> names;
     for (const auto& [key, tally] : tallies_) {
-      if (key.task == task.name) keys.push_back(key);
+      if (key.task != task.name) continue;
+      Cell& named = names.emplace_back(Cell{.key = key, .reference = tally.reference()});
+      const Tally* full = reference_of(named);
+      if (full != nullptr && full != &tally &&
+          (!tally.has_runner_of(*full) || full->reference() != named.reference)) {
+        named.reference = kUnknownReference;
+      }
     }
-    std::sort(keys.begin(), keys.end(), is_shown_before);
-    size_t full_index = 0;  // `full` comes first among the cells of its length.
-    for (const CellKey& key : keys) {
-      const auto found = tallies_.find(key.full());
-      const Tally* full = found == tallies_.end() ? nullptr : &found->second;
-      if (key == key.full()) full_index = cells.size();
-      cells.push_back(tallies_.at(key).summarise(key, task, full));
+    std::sort(names.begin(), names.end(), is_listed_before);
+    size_t full_index = 0;  // A reference comes before the cells that are compared with it.
+    for (const Cell& named : names) {
+      const Tally* full = reference_of(named);
+      if (named.key == named.reference_key()) full_index = cells.size();
+      cells.push_back(tallies_.at(named.key).summarise(named.key, task, full));
+      cells.back().reference = named.reference;
       add_shared_warnings(task, full == nullptr ? nullptr : &cells[full_index],
                           full == nullptr ? std::nullopt : full->chance(), cells.back());
     }

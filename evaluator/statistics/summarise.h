@@ -18,11 +18,15 @@ class Summariser {
 
   // Throws for an undescribed task or metric, a score out of range, or a cell's sample seen twice.
   void add(const SampleRecord& record);
-  // In the order of the tasks; then by length, regime, policy and falling budget, `full` first.
-  // Throws if a cell and its `full` saw different prompts for a sample.
+  // In the order of the tasks, and then that of is_listed_before(). A cell whose reference another
+  // kind of runner answered gets kUnknownReference. Throws if a cell and its reference saw
+  // different prompts for a sample.
   std::vector<Cell> cells() const;
 
  private:
+  // Null if the run does not have it.
+  const Tally* reference_of(const Cell& cell) const;
+
   std::vector<TaskDescription> tasks_;
   std::map<CellKey, Tally> tallies_;
 };

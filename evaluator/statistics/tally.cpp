@@ -36,7 +36,11 @@ std::vector<WeightedValue> scores_by_metric(const SampleRecord& record,
 }  // namespace
 
 void Tally::add(const SampleRecord& record, const TaskDescription& task) {
-  Row row{.prompt = Rng(0).derive(record.prompt_sha256).next(),
+  if (!rows_.empty() && record.reference != reference_) {
+    refuse(record, fmt::format("its reference is {}, and that of the cell's other samples {}",
+                               record.reference, reference_));
+  }
+  Row row{.prompt = prompt_id(record),
           .output = Rng(0).derive(record.output.value_or("")).next(),
           .depth = record.depth,
           .scores = scores_by_metric(record, task)};
@@ -45,6 +49,8 @@ void Tally::add(const SampleRecord& record, const TaskDescription& task) {
                  use->mean_policy_bytes};
   }
   if (!rows_.emplace(record.sample, std::move(row)).second) refuse(record, "recorded twice");
+  reference_ = record.reference;
+  runners_.insert(runner_of(record));
   add_counts(record);
   replies_.add(record);
   needles_.add(record, task);
@@ -98,22 +104,28 @@ std::vector<Tally::RowPair> Tally::pair_with(const Tally& full, const CellKey& k
 std::optional<CellMetric> Tally::summarise_metric(const MetricDescription& metric, size_t index,
                                                   const std::vector<RowPair>& pairs) const {
   std::vector<WeightedValue> scores;
+  std::vector<PromptId> prompts;
   for (const auto& [sample, row] : rows_) {
-    if (row.scores[index].weight > 0) scores.push_back(row.scores[index]);
+    if (row.scores[index].weight == 0) continue;
+    scores.push_back(row.scores[index]);
+    prompts.push_back(row.prompt);
   }
   if (scores.empty()) return std::nullopt;
   CellMetric summary{.name = metric.name,
                      .n = static_cast<int>(scores.size()),
-                     .score = estimate(metric.kind, scores),
-                     .standard_error = standard_error(metric.kind, scores)};
+                     .score = estimate(metric.kind, scores, prompts),
+                     .standard_error = standard_error(metric.kind, scores, prompts)};
   std::vector<ScorePair> paired;
+  prompts.clear();
   for (const auto& [row, reference] : pairs) {
     const ScorePair pair{row->scores[index], reference->scores[index]};
     // A slice, such as the tokens after an eviction, may cover other tokens in each cell.
     if (metric.is_slice() && pair.score.weight != pair.reference.weight) return summary;
-    if (pair.score.weight > 0 && pair.reference.weight > 0) paired.push_back(pair);
+    if (pair.score.weight == 0 || pair.reference.weight == 0) continue;
+    paired.push_back(pair);
+    prompts.push_back(row->prompt);
   }
-  if (!paired.empty()) summary.vs_full = compare(metric, paired);
+  if (!paired.empty()) summary.vs_full = compare(metric, paired, prompts);
   return summary;
 }
 
@@ -125,8 +137,9 @@ std::optional<CellCache> Tally::summarise_cache(const CellKey& key, const Tally*
     total.mean_entries += bytes.mean_entries;
     total.mean_policy += bytes.mean_policy;
   };
+  const bool is_mean = full != this && key.is_cut_once();
   const auto shown = [&](const Bytes& total, size_t count) {
-    return key.is_cut_once() ? (total.mean_entries + total.mean_policy) / count : total.peak;
+    return is_mean ? (total.mean_entries + total.mean_policy) / count : total.peak;
   };
   Bytes all;
   for (const auto& [sample, row] : rows_) fold(all, row.bytes);
@@ -134,7 +147,7 @@ std::optional<CellCache> Tally::summarise_cache(const CellKey& key, const Tally*
   cache.use.mean_bytes = all.mean_entries / n();
   cache.use.mean_policy_bytes = all.mean_policy / n();
 
-  if (key.is_full()) cache.ratio_to_full = 1;
+  if (full == this) cache.ratio_to_full = 1;
   if (pairs.empty() || full->with_cache_ < full->n()) return cache;
   Bytes own;
   Bytes reference;
@@ -150,11 +163,13 @@ std::vector<DepthScore> Tally::summarise_depths(MetricKind kind) const {
   const std::optional<double> first = rows_.begin()->second.depth;
   bool all_at_first = true;
   std::array<std::vector<WeightedValue>, kDepthBins> bins;
+  std::array<std::vector<PromptId>, kDepthBins> prompts;
   for (const auto& [sample, row] : rows_) {
     if (!row.depth || row.scores[0].weight == 0) continue;
     all_at_first = all_at_first && row.depth == first;
     const int bin = std::clamp(static_cast<int>(*row.depth * kDepthBins), 0, kDepthBins - 1);
     bins[bin].push_back(row.scores[0]);
+    prompts[bin].push_back(row.prompt);
   }
   std::vector<DepthScore> depths;
   for (int bin = 0; bin < kDepthBins; ++bin) {
@@ -162,7 +177,7 @@ std::vector<DepthScore> Tally::summarise_depths(MetricKind kind) const {
     depths.push_back({.from = all_at_first ? *first : bin / double{kDepthBins},
                       .to = all_at_first ? *first : (bin + 1) / double{kDepthBins},
                       .n = static_cast<int>(bins[bin].size()),
-                      .score = estimate(kind, bins[bin])});
+                      .score = estimate(kind, bins[bin], prompts[bin])});
   }
   return depths;
 }
@@ -187,6 +202,10 @@ std::vector<CellWarning> Tally::warnings(const CellKey& key) const {
   count("only-protected", only_protected_,
         "protected entries (sinks and recent) filled the budget, so no score was used");
   count("hit-cap", hit_cap_, "the reply ran into the cap on new tokens");
+  std::set<PromptId> prompts;
+  for (const auto& [sample, row] : rows_) prompts.insert(row.prompt);
+  count("repeated-prompts", n() - static_cast<int>(prompts.size()),
+        "the prompt is that of an earlier sample, with which it counts as one in the intervals");
   for (const auto& [phrase, samples] : phrases_) count("sample", samples, phrase);
   if (key.is_upper_bound()) {
     all.push_back({"upper-bound", "an upper bound, not a method: it is told where the answer is"});

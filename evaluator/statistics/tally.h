@@ -3,12 +3,15 @@
 
 #include <map>
 #include <optional>
+#include <set>
 #include <string>
 #include <vector>
 
 #include "evaluator/statistics/estimates.h"
 #include "evaluator/statistics/needle_tally.h"
+#include "evaluator/statistics/repeats.h"
 #include "evaluator/statistics/reply_tally.h"
+#include "reports/references.h"
 #include "reports/run.h"
 
 namespace kvstress {
@@ -16,8 +19,15 @@ namespace kvstress {
 class Tally {
  public:
   void add(const SampleRecord& record, const TaskDescription& task);
-  // Without the warnings that depend on the task or on other cells. `full` may be null.
+  // Without its `reference`, and the warnings that depend on the task or on other cells. `full` is
+  // its reference, or null.
   Cell summarise(const CellKey& key, const TaskDescription& task, const Tally* full) const;
+  // The policy that its records name as their reference.
+  const std::string& reference() const { return reference_; }
+  // Whether one kind of runner answered all the samples of both.
+  bool has_runner_of(const Tally& other) const {
+    return runners_.size() == 1 && runners_ == other.runners_;
+  }
   // What guessing scores, if every sample is one of multiple choice.
   std::optional<double> chance() const;
 
@@ -28,8 +38,8 @@ class Tally {
     double mean_policy = 0;
   };
   struct Row {
-    uint64_t prompt = 0;  // Stands for the digest, in an eighth of the room.
-    uint64_t output = 0;  // And this for the text.
+    PromptId prompt = 0;
+    uint64_t output = 0;  // Stands for the text.
     std::optional<double> depth;
     Bytes bytes;
     std::vector<WeightedValue> scores;  // One per metric of the task. A weight of 0 means none.
@@ -52,6 +62,8 @@ class Tally {
   // Real numbers are summed in the order of the samples, so that the order of the records leaves
   // no trace in the bits. Whole numbers are summed as they come.
   std::map<int, Row> rows_;
+  std::string reference_;
+  std::set<RunnerKind> runners_;
   std::vector<int> budget_entries_;
   std::map<size_t, int> samples_by_choices_;
   CacheUse largest_;

@@ -8,9 +8,6 @@
 
 namespace kvstress {
 
-// Origin::device of a server's records.
-constexpr std::string_view kServerDevice = "server";
-
 // The form in which a server gets a prompt.
 enum class ServerApi {
   kIds,   // /completions, with the very token ids that a local run reads.

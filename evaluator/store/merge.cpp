@@ -4,11 +4,14 @@
 #include <utility>
 
 #include "common/error.h"
+#include "common/files.h"
 #include "common/lists.h"
 #include "common/text.h"
 #include "evaluator/store/changes.h"
 #include "evaluator/store/folder_lock.h"
+#include "evaluator/store/programs.h"
 #include "evaluator/store/run_writer.h"
+#include "reports/references.h"
 #include "reports/run_files.h"
 
 namespace kvstress {
@@ -49,10 +52,6 @@ void absorb_samples(PlannedSet& joined, const PlannedSet& other) {
 }
 
 void absorb(Manifest& merged, const Manifest& other) {
-  if (merged.is_only_predictions() && !other.is_only_predictions()) {
-    merged.config = other.config;
-    merged.model = other.model;
-  }
   RunConfig& config = merged.config;
   if (config.kv.empty()) config.kv = other.config.kv;
   join_defaults(config, other.config);
@@ -132,7 +131,10 @@ constexpr size_t kMaxNamedShards = 10;
 
 // Such as "; absent shards: 1/4, 3/4".
 std::string name_absent_shards(const std::vector<MergeSource>& sources) {
-  const int count = sources.back().manifest.config.shard.count;
+  int count = 1;
+  for (const MergeSource& source : sources) {
+    count = std::max(count, source.manifest.config.shard.count);
+  }
   std::vector<bool> present(count);
   for (const MergeSource& source : sources) {
     const Shard shard = source.manifest.config.shard;
@@ -179,6 +181,31 @@ void refuse_gaps(const RecordIndex& index, const Manifest& merged,
   }
 }
 
+// The run's settings and model are those of the first source, which must be one that knows them.
+void put_engine_first(std::vector<MergeSource>& sources) {
+  std::ranges::stable_sort(sources, {}, [](const MergeSource& source) {
+    RunnerKind first = RunnerKind::kPredictions;
+    for (const Origin& origin : source.manifest.origins) {
+      first = std::min(first, runner_of_device(origin.device));
+    }
+    return first;
+  });
+}
+
+// Until the records have their new names, the report plans the old ones too.
+void rewrite_records(const MergeSource& renamed, Manifest both) {
+  const fs::path& folder = renamed.folder.value();
+  std::string lines;
+  renamed.visit_records(
+      [&](const SampleRecord& record) { lines += record_to_json(record) + '\n'; });
+  const Manifest stored = read_manifest(folder).value();
+  for (const PlannedSet& set : stored.plan) {
+    add_all_new(planned_set(both.plan, set.task, set.length).cells, set.cells);
+  }
+  write_file_atomically(folder / kReportFile, report_to_json(to_report(both)));
+  write_file_atomically(folder / kSamplesFile, lines);
+}
+
 }  // namespace
 
 MergeSource stored_run(const fs::path& path) {
@@ -187,26 +214,39 @@ MergeSource stored_run(const fs::path& path) {
   const fs::path folder = is_run_file && !fs::is_directory(path, error) ? path.parent_path() : path;
   std::optional<Manifest> manifest = read_manifest(folder);
   if (!manifest) throw Error("{} is not a run: it has no {}", path.string(), kReportFile);
-  return {path.string(), std::move(*manifest), [folder](const auto& visit) {
-            scan_journal(folder / kSamplesFile,
-                         [&](const SampleRecord& record, LinePlace) { visit(record); });
-          }};
+  const auto visit_records = [folder,
+                              report = read_report(folder / kReportFile)](const auto& visit) {
+    scan_journal(folder / kSamplesFile, [&](SampleRecord record, LinePlace) {
+      drop_foreign_reference(report, record);
+      visit(record);
+    });
+  };
+  return {path.string(), std::move(*manifest), visit_records, folder};
 }
 
 Report merge_runs(std::vector<MergeSource> sources, const fs::path& out,
                   const MergeOptions& options) {
   const FolderLock lock(out);
+  const auto is_out = [&](const MergeSource& source) {
+    std::error_code absent;
+    return source.folder && fs::equivalent(*source.folder / ".", out, absent);
+  };
   const bool extends = read_manifest(out).has_value();
+  std::erase_if(sources, is_out);
   if (extends) sources.insert(sources.begin(), stored_run(out));
+  const bool renames_out = separate_programs(sources, extends);
+  put_engine_first(sources);
   Manifest merged = joined_manifest(sources, options);
   {
     RecordIndex trial(merged);
     add_sources(trial, sources, merged);
     if (!options.allow_partial) refuse_gaps(trial, merged, sources);
   }
+  if (renames_out) rewrite_records(*std::ranges::find_if(sources, is_out), merged);
   RunWriter writer(out, std::move(merged));
   writer.begin();
-  for (const MergeSource& source : std::span(sources).subspan(extends ? 1 : 0)) {
+  for (const MergeSource& source : sources) {
+    if (is_out(source)) continue;
     source.visit_records([&](const SampleRecord& record) { writer.append({&record, 1}); });
   }
   return writer.finish();

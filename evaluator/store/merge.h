@@ -15,8 +15,9 @@ struct MergeOptions {
 struct MergeSource {
   std::string name;
   Manifest manifest;
-  // Called twice: once to check the records, and once to write them.
+  // Called more than once: to check the records, and to write them.
   std::function<void(const std::function<void(const SampleRecord&)>&)> visit_records;
+  std::optional<std::filesystem::path> folder;  // None for predictions that are being scored.
 };
 
 // `path` is a run's folder, or either of its two files.

@@ -66,6 +66,22 @@ class MadeUpRun {
     return MadeUpRun().add(uuid_cell("full"), full).add(uuid_cell("h2o"), cell);
   }
 
+  // The engine's `full` and h2o score 20% and 10%. Another program's `full` scores 100% with 400
+  // bytes of f16, and its ada 50% with 200.
+  static MadeUpRun with_outside_method() {
+    MadeUpRun made;
+    made.add(uuid_cell("full"), first_right(2, 10)).add(uuid_cell("h2o"), first_right(1, 10));
+    for (const auto& [policy, right] : {std::pair("full@theirs", 10), std::pair("ada", 5)}) {
+      const int64_t bytes = right == 10 ? 400 : 200;
+      made.add(uuid_cell(policy), first_right(right, 10)).change(policy, [&](SampleRecord& record) {
+        record.reference = "full@theirs";
+        record.evicted.reset();
+        record.cache = {bytes, static_cast<double>(bytes), 0, 0, "f16", true};
+      });
+    }
+    return made;
+  }
+
   template <typename Change>
   MadeUpRun& change(const std::string& policy, Change change_record) {
     for (SampleRecord& record : run.records) {

@@ -307,8 +307,12 @@ TEST_CASE("score makes a run of predictions, and never a smaller one") {
   here.succeed("score p.jsonl --predictions theirs=right.jsonl --out theirs");
   CHECK(contains(here.refuse("merge engine theirs --out both"), "--allow-mixed"));
   here.succeed("merge engine theirs --allow-mixed --out both");
-  CHECK(here.stored("both").report.find_cell({"uuid", 400, "theirs"})->metrics[0].vs_full->gained ==
-        3);
+  CHECK(!here.stored("both").report.find_cell({"uuid", 400, "theirs"})->metrics[0].vs_full);
+  here.succeed("merge engine run --allow-mixed --out all");
+  const Cell merged = *here.stored("all").report.find_cell(mine->key);
+  CHECK(merged.reference == "full@run");
+  CHECK(merged.metrics == mine->metrics);
+  CHECK(merged.cache == mine->cache);
   here.replace("p.jsonl", R"("question":")", R"("question":"Now: )");
   here.succeed("score p.jsonl --predictions theirs=right.jsonl --out edited");
   CHECK(contains(here.refuse("merge engine edited --allow-mixed --out bad"), "another prompt"));

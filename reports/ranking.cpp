@@ -2,27 +2,27 @@
 
 #include <algorithm>
 
-#include "common/number_type.h"
-
 namespace kvstress {
 
+MemoryMeasure ranking_measure(const View& view) { return measures_of(view.cells).back(); }
+
 std::vector<RankedCell> rank_by_memory(const View& view) {
+  const MemoryMeasure measure = ranking_measure(view);
   std::vector<RankedCell> ranked;
   for (const Cell* cell : view.cells) {
-    if (cell->cache && view.score(*cell) != nullptr && !cell->key.is_upper_bound()) {
-      ranked.push_back({cell});
+    const std::optional<ShownMemory> memory = memory_of(view, *cell, measure);
+    if (memory && view.score(*cell) != nullptr && !cell->key.is_upper_bound()) {
+      ranked.push_back({cell, *memory});
     }
   }
-  // Where items differ in length, the longest one's peak and the mean of all do not compare. Their
-  // shares of `full` do.
+  // Where cells have other samples, their bytes do not compare. Their shares of `full` do.
   const bool by_ratio = std::all_of(ranked.begin(), ranked.end(), [](const RankedCell& entry) {
-    return entry.cell->cache->ratio_to_full.has_value();
+    return entry.memory.ratio.has_value();
   });
   // Less is better in both parts.
   const auto cost = [&](const RankedCell& entry) {
     const double value = view.score(*entry.cell)->score.value;
-    const CellCache& cache = *entry.cell->cache;
-    return std::pair(by_ratio ? *cache.ratio_to_full : cache.shown_bytes,
+    return std::pair(by_ratio ? *entry.memory.ratio : entry.memory.bytes,
                      view.metric->higher_is_better ? -value : value);
   };
   std::stable_sort(ranked.begin(), ranked.end(),
@@ -34,18 +34,6 @@ std::vector<RankedCell> rank_by_memory(const View& view) {
     if (entry.is_best) best = &entry;
   }
   return ranked;
-}
-
-std::optional<double> ratio_to_16_bits(const View& view, const Cell& cell) {
-  const Cell& full = *view.cells[0];
-  if (!full.key.is_full() || !full.cache || !cell.cache || !cell.cache->ratio_to_full) {
-    return std::nullopt;
-  }
-  for (const NumberType type : {NumberType::kF32, NumberType::kF16, NumberType::kBf16}) {
-    if (full.cache->use.number_type != name_of(type)) continue;
-    return *cell.cache->ratio_to_full * static_cast<double>(bytes_of(type)) / 2;
-  }
-  return std::nullopt;
 }
 
 }  // namespace kvstress

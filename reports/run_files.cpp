@@ -137,7 +137,7 @@ StoredRun read_run(const fs::path& path, WithRecords with_records) {
     if (finished && fs::exists(samples)) warn_if_cut(run.report, samples);
     return run;
   }
-  if (!finished && !fs::exists(samples)) return run;
+  if ((!finished || with_records == WithRecords::kIfStored) && !fs::exists(samples)) return run;
   visit_records(samples, finished ? LastLine::kWhole : LastLine::kMayBeCut,
                 [&](SampleRecord record) {
                   drop_foreign_reference(run.report, record);

@@ -30,7 +30,8 @@ std::string report_to_json(const Report& report);
 Report parse_report(std::string_view text, std::string_view source);
 Report read_report(const std::filesystem::path& file);
 
-enum class WithRecords { kNo, kYes };
+// kIfStored: a run may have been published as its report.json alone.
+enum class WithRecords { kNo, kIfStored, kYes };
 // `path` is a run's folder, or either of its two files. An unfinished run may lack samples.jsonl,
 // or have it cut in mid-line; a finished one must hold exactly the records that its cells count.
 StoredRun read_run(const std::filesystem::path& path, WithRecords with_records);

@@ -2,6 +2,7 @@
 
 #include "common/error.h"
 #include "common/setting.h"
+#include "reports/differences.h"
 #include "reports/findings/finding.h"
 #include "reports/run_files.h"
 #include "reports/views.h"
@@ -68,11 +69,13 @@ std::string show_stored(std::span<const std::string> paths, std::string_view for
   check_options(options, format.name);
   std::vector<StoredRun> runs;
   for (const std::string& path : paths) {
-    runs.push_back(read_run(path, format.needs_records ? WithRecords::kYes : WithRecords::kNo));
+    runs.push_back(
+        read_run(path, format.needs_records ? WithRecords::kIfStored : WithRecords::kNo));
     if (format.needs_records) runs.back().findings = read_findings(runs.back().name);
   }
   if (!tasks.empty()) keep_tasks(runs, tasks);
   check_metric_names(runs, options.metrics);
+  warn_of_differences(runs);
   return format.write(runs, options);
 }
 

@@ -5,6 +5,7 @@
 
 #include "common/error.h"
 #include "common/text.h"
+#include "reports/references.h"
 
 namespace kvstress {
 namespace {
@@ -29,9 +30,11 @@ std::string listed(const std::set<std::string>& names) {
 
 }  // namespace
 
-const Cell* View::full() const {
-  const Cell* first = cells[0];
-  return first->key.is_full() && score(*first) != nullptr ? first : nullptr;
+const Cell* View::reference_of(const Cell& cell) const {
+  const auto found = std::ranges::find_if(cells, [&](const Cell* other) {
+    return other->is_reference() && other->reference == cell.reference;
+  });
+  return found != cells.end() && score(**found) != nullptr ? *found : nullptr;
 }
 
 std::vector<int> View::counts() const {
@@ -40,6 +43,34 @@ std::vector<int> View::counts() const {
     if (const CellMetric* scored = score(*cell)) found.push_back(scored->n);
   }
   return found;
+}
+
+std::vector<CellKey> methods_of(std::span<const Cell* const> cells) {
+  std::set<CellKey> seen;
+  std::vector<Cell> firsts;
+  for (const Cell* cell : cells) {
+    const CellKey method = method_of(cell->key);
+    if (seen.insert(method).second) firsts.push_back({.key = method, .reference = cell->reference});
+  }
+  std::ranges::sort(firsts, is_listed_before);
+  std::vector<CellKey> methods(firsts.size());
+  std::ranges::transform(firsts, methods.begin(), &Cell::key);
+  return methods;
+}
+
+std::vector<View> by_reference(std::span<const View> views) {
+  std::vector<View> parts;
+  for (const View& view : views) {
+    const size_t first = parts.size();
+    for (const Cell* cell : view.cells) {
+      if (parts.size() == first || parts.back().cells[0]->reference != cell->reference) {
+        parts.push_back({view.report, view.task, view.length, view.metric});
+      }
+      parts.back().cells.push_back(cell);
+    }
+  }
+  std::erase_if(parts, [](const View& part) { return part.counts().empty(); });
+  return parts;
 }
 
 std::vector<View> views_of(const Report& report, const ReportOptions& options) {

@@ -17,8 +17,8 @@ struct View {
   std::vector<const Cell*> cells;  // All of the task and length, with the metric or without.
 
   const CellMetric* score(const Cell& cell) const { return cell.find_metric(metric->name); }
-  // Null if there is no `full`, or it lacks the metric.
-  const Cell* full() const;
+  // Null if it is not among the cells, or lacks the metric.
+  const Cell* reference_of(const Cell& cell) const;
   // The samples behind each cell's score.
   std::vector<int> counts() const;
 };
@@ -27,6 +27,12 @@ struct View {
 inline CellKey method_of(const CellKey& key) {
   return {.policy = key.policy, .budget = key.budget, .regime = key.regime};
 }
+
+// Each once, in the order in which cells are listed.
+std::vector<CellKey> methods_of(std::span<const Cell* const> cells);
+
+// A view for each reference, with the cells that are compared with it.
+std::vector<View> by_reference(std::span<const View> views);
 
 // In the order of the cells. A metric that no cell has gets no view.
 std::vector<View> views_of(const Report& report, const ReportOptions& options);

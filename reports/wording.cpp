@@ -6,6 +6,9 @@
 #include <cmath>
 #include <set>
 
+#include "common/text.h"
+#include "reports/references.h"
+
 namespace kvstress {
 
 std::string show_number(double value, MetricKind kind, Sign sign) {
@@ -44,8 +47,20 @@ std::string show_task(const TaskDescription& task, std::optional<int> length) {
   return text;
 }
 
+std::string show_budget(const std::string& budget) {
+  if (!ascii_lower(budget).ends_with('x')) return budget;
+  return fmt::format("1/{}", trim(std::string_view(budget).substr(0, budget.size() - 1)));
+}
+
 std::string show_method(const CellKey& key) {
-  return key.budget ? key.policy + " " + *key.budget : key.policy;
+  return key.budget ? key.policy + " " + show_budget(*key.budget) : key.policy;
+}
+
+std::string show_group(const Cell& cell) {
+  if (cell.is_reference()) return cell.key.is_full() ? "" : "another program";
+  const std::string regime = cell.key.regime ? to_string(*cell.key.regime) : "no regime";
+  if (cell.reference == kFullPolicy) return regime;
+  return regime + ", against " + (cell.reference == kUnknownReference ? "nothing" : cell.reference);
 }
 
 std::string show_counts(std::span<const int> counts) {

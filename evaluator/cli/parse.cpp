@@ -55,6 +55,10 @@ void check_operands(const Command& command, const std::vector<std::string>& oper
     throw Error("{0} needs {1}; see `kvstress {0} --help`", command.name, command.operands.usage);
   }
   if (std::ssize(operands) > command.operands.max) {
+    if (command.operands.max > 1) {
+      throw Error("{} was given {} runs, and its limit is {}", command.name, operands.size(),
+                  command.operands.max);
+    }
     throw Error("unexpected \"{}\"; lists take commas and no spaces. See `kvstress {} --help`",
                 operands[command.operands.max], command.name);
   }

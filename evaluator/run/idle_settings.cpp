@@ -32,19 +32,6 @@ bool all_tasks_have_own_samples(const RunConfig& config) {
   });
 }
 
-void notice_idle_keys(const Policy& policy, const Grid& grid, const Notice& notice) {
-  const Options typed("policy", policy.spec());
-  const auto tell = [&](std::string_view key, std::string_view reason) {
-    if (!typed.given(key)) return;
-    notice(fmt::format("{} has no effect in {}: {}", key, policy.spec(), reason));
-  };
-  if (!policy.evicts()) {
-    for (const char* key : {"sinks", "recent", "drop", "positions"}) tell(key, "it evicts nothing");
-  } else if (!holds(grid.regimes, Regime::kStreaming)) {
-    tell("drop", "it applies only in streaming");
-  }
-}
-
 }  // namespace
 
 void notice_idle_sample_settings(const RunConfig& config, const Workload& workload,
@@ -82,13 +69,27 @@ void notice_idle_sample_settings(const RunConfig& config, const Workload& worklo
   }
 }
 
+void notice_idle_keys(const Policy& policy, const std::vector<Regime>& regimes,
+                      const Notice& notice) {
+  const Options typed("policy", policy.spec());
+  const auto tell = [&](std::string_view key, std::string_view reason) {
+    if (!typed.given(key)) return;
+    notice(fmt::format("{} has no effect in {}: {}", key, policy.spec(), reason));
+  };
+  if (!policy.evicts()) {
+    for (const char* key : {"sinks", "recent", "drop", "positions"}) tell(key, "it evicts nothing");
+  } else if (!holds(regimes, Regime::kStreaming)) {
+    tell("drop", "it applies only in streaming");
+  }
+}
+
 void notice_idle_cell_settings(const RunConfig& config, const Notice& notice) {
   bool evicts = false;
   for (const Grid& grid : config.grids) {
     for (const std::string& spec : grid.policies) {
       const Policy policy(spec, defaults_of(config));
       evicts |= policy.evicts();
-      if (holds(config.given, "policies")) notice_idle_keys(policy, grid, notice);
+      if (holds(config.given, "policies")) notice_idle_keys(policy, grid.regimes, notice);
     }
   }
   if (evicts) return;

@@ -2,6 +2,7 @@
 // They are not refused, since one script or config file may serve several runs.
 #pragma once
 
+#include "engine/policies/policy.h"
 #include "evaluator/run/workload.h"
 
 namespace kvstress {
@@ -10,6 +11,9 @@ namespace kvstress {
 void notice_idle_sample_settings(const RunConfig& config, const Workload& workload,
                                  ModelSource& source, bool policy_reads_filler,
                                  const Notice& notice);
+// The keys of one policy, which runs in these regimes.
+void notice_idle_keys(const Policy& policy, const std::vector<Regime>& regimes,
+                      const Notice& notice);
 // Those that decide the cells. The policies are resolved.
 void notice_idle_cell_settings(const RunConfig& config, const Notice& notice);
 

@@ -5,6 +5,7 @@
 #include "common/forbidden_path.h"
 #include "common/json.h"
 #include "common/python_json.h"
+#include "common/text.h"
 #include "engine/model/checkpoint_files.h"
 
 namespace kvstress {
@@ -113,6 +114,15 @@ std::string ModelSource::pinned_spec() const {
 
 std::vector<std::string> ModelSource::presumed_absent() const {
   return repo_ ? repo_->presumed_absent() : std::vector<std::string>();
+}
+
+std::optional<std::string> incomplete_cache_warning(const ModelSource& source) {
+  const std::vector<std::string> files = source.presumed_absent();
+  if (files.empty()) return std::nullopt;
+  return fmt::format(
+      "The Hub could not be asked whether the model has {}, which the cache lacks. If it has, "
+      "prompts or stop tokens may be wrong; `kvstress fetch` settles it.",
+      join(files, ", "));
 }
 
 OpenModel open_model(ModelSource& source) {

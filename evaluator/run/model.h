@@ -39,6 +39,9 @@ class ModelSource {
   std::optional<HubRepo> repo_;
 };
 
+// For the parts that have been asked for so far.
+std::optional<std::string> incomplete_cache_warning(const ModelSource& source);
+
 struct OpenModel {
   ModelConfig config;
   ModelWeights weights;

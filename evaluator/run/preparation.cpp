@@ -86,15 +86,6 @@ std::optional<std::string> sliding_window_warning(const ModelConfig& model, int 
       narrowest);
 }
 
-std::optional<std::string> incomplete_cache_warning(const ModelSource& source) {
-  const std::vector<std::string> files = source.presumed_absent();
-  if (files.empty()) return std::nullopt;
-  return fmt::format(
-      "The Hub could not be asked whether the model has {}, which the cache lacks. If it has, "
-      "prompts or stop tokens may be wrong; `kvstress fetch` settles it.",
-      join(files, ", "));
-}
-
 Origin origin_of_work(const Backend* backend) {
   if (backend == nullptr) return server_origin();
   return {std::string(build_id()), backend->device(), backend->simd()};

@@ -22,24 +22,6 @@ void add_reply(SampleRecord& record, const std::string& reply) {
   record.output = (record.output ? *record.output + '\n' : "") + reply;
 }
 
-// Requests run one after another, so the cache figures are those of the one that held the most.
-void add_outcome(SampleRecord& record, const Outcome& outcome) {
-  record.output_ids.insert(record.output_ids.end(), outcome.output_ids.begin(),
-                           outcome.output_ids.end());
-  for (const ChoiceScore& choice : outcome.choices) {
-    record.loglikelihoods.push_back(choice.loglikelihood);
-  }
-  record.hit_cap |= outcome.hit_cap;
-  add_all_new(record.warnings, outcome.warnings);
-  record.evicted = record.evicted.value_or(0) + outcome.evicted;
-  if (record.quantised) *record.quantised += outcome.quantised;
-  if (record.cache && record.cache->peak_bytes >= outcome.peak_bytes) return;
-  record.cache = {outcome.peak_bytes, outcome.mean_bytes, outcome.policy_bytes,
-                  outcome.mean_policy_bytes};
-  record.budget_entries = outcome.budget_entries;
-  record.protection_fills_budget = outcome.protection_fills_budget;
-}
-
 }  // namespace
 
 std::string prompt_digest(const Sample& sample) {
@@ -113,6 +95,24 @@ SampleRecord unanswered_record(int index, const Sample& sample) {
           .prompt_tokens = prompt_tokens(sample),
           .expected = expected,
           .warnings = sample.warnings};
+}
+
+// Requests run one after another, so the cache figures are those of the one that held the most.
+void add_outcome(SampleRecord& record, const Outcome& outcome) {
+  record.output_ids.insert(record.output_ids.end(), outcome.output_ids.begin(),
+                           outcome.output_ids.end());
+  for (const ChoiceScore& choice : outcome.choices) {
+    record.loglikelihoods.push_back(choice.loglikelihood);
+  }
+  record.hit_cap |= outcome.hit_cap;
+  add_all_new(record.warnings, outcome.warnings);
+  record.evicted = record.evicted.value_or(0) + outcome.evicted;
+  if (record.quantised) *record.quantised += outcome.quantised;
+  if (record.cache && record.cache->peak_bytes >= outcome.peak_bytes) return;
+  record.cache = {outcome.peak_bytes, outcome.mean_bytes, outcome.policy_bytes,
+                  outcome.mean_policy_bytes};
+  record.budget_entries = outcome.budget_entries;
+  record.protection_fills_budget = outcome.protection_fills_budget;
 }
 
 void add_responses(SampleRecord& record, const WorkSet& set, const Sample& sample,

@@ -24,6 +24,8 @@ std::vector<int> pending_samples(const PlannedSet& set, const RecordIndex& index
 std::vector<int> samples_to_estimate(const std::vector<int>& pending);
 // What the records of all the sample's cells share.
 SampleRecord unanswered_record(int index, const Sample& sample);
+// Adds what one request did to the cache, and its tokens.
+void add_outcome(SampleRecord& record, const Outcome& outcome);
 // Adds the output and the scores. There is a response for each request.
 void add_responses(SampleRecord& record, const WorkSet& set, const Sample& sample,
                    std::span<const Response> responses);

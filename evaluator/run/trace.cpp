@@ -8,10 +8,12 @@
 #include "datasets/records.h"
 #include "engine/forward/cut_scores.h"
 #include "evaluator/run/cells.h"
+#include "evaluator/run/idle_settings.h"
 #include "evaluator/run/machine.h"
 #include "evaluator/run/model.h"
 #include "evaluator/run/set_sweep.h"
 #include "evaluator/run/window.h"
+#include "evaluator/statistics/tally.h"
 
 namespace kvstress {
 namespace {
@@ -23,6 +25,7 @@ Compression compression_of(const TraceRequest& request, const Notice& notice) {
     throw Error(
         "--scores needs a policy that evicts, and --regime before-question or after-question");
   }
+  notice_idle_keys(*cell.policy, {cell.regime}, notice);
   if (!cell.policy->evicts()) {
     if (cell.budget) notice("--budget has no effect without a --policy that evicts");
     if (cell.regime != Regime::kStreaming) {
@@ -91,16 +94,25 @@ SampleFacts facts_of(const Record& input, const PromptFormat& format, Wants want
   return FactFinder(format, built_in, wants, 0).facts_of(0, sample, context);
 }
 
-void check_length(const Prompt& prompt, const ModelConfig& model, const std::string& model_name,
-                  bool beyond_window, const Notice& notice) {
+// Returns a warning, if the prompt goes beyond the window and may.
+std::optional<std::string> check_length(const Prompt& prompt, const ModelConfig& model,
+                                        const std::string& model_name, bool beyond_window) {
   const int64_t tokens = std::ssize(prompt.context) + std::ssize(prompt.question);
   if (tokens == 0) throw Error("{} is empty", prompt.name);
   const std::string subject = fmt::format("{}, with {} tokens and {} new ones,", prompt.name,
                                           tokens, prompt.max_new_tokens);
-  if (const auto excess =
-          check_window(subject, tokens + prompt.max_new_tokens, model, model_name, beyond_window)) {
-    notice("Warning: " + *excess);
-  }
+  return check_window(subject, tokens + prompt.max_new_tokens, model, model_name, beyond_window);
+}
+
+// What `run` would say of a cell that had only this sample.
+std::vector<CellWarning> cell_warnings(const Compression& cell, const Outcome& outcome) {
+  SampleRecord record{.cell = CellKey{.policy = cell.policy->spec()}};
+  if (cell.budget) record.cell.budget = cell.budget->text();
+  if (!cell.budget && !record.cell.is_full()) record.quantised = 0;
+  add_outcome(record, outcome);
+  Tally tally;
+  tally.add(record, {.metrics = {{}}});
+  return tally.warnings(record.cell);
 }
 
 Json scores_to_json(Engine& engine, const Compression& cell, const Prompt& prompt, int budget) {
@@ -188,7 +200,11 @@ std::string trace_prompt(const TraceRequest& request, std::string_view input_tex
                 request.policy, input_name);
   }
   if (request.ignore_stop) prompt.stop_ids.clear();
-  check_length(prompt, model, source.name(), request.beyond_window, notice);
+  std::vector<std::string> warnings;
+  const auto warn = [&](const std::optional<std::string>& warning) {
+    if (warning) notice("Warning: " + warnings.emplace_back(*warning));
+  };
+  warn(check_length(prompt, model, source.name(), request.beyond_window));
 
   const ModelWeights weights = open_model_weights(source.with_weights(), model);
   cell.policy = std::make_shared<Policy>(
@@ -203,6 +219,11 @@ std::string trace_prompt(const TraceRequest& request, std::string_view input_tex
   const Outcome outcome = sweep.run_one(prompt).at(0);
   Json trace = trace_to_json(prompt, outcome, format);
   trace["cache"]["number_type"] = cell.policy->kv();
+  warn(incomplete_cache_warning(source));
+  for (const CellWarning& warning : cell_warnings(cell, outcome)) {
+    if (warning.code != "hit-cap" || !request.ignore_stop) warn(warning.text);
+  }
+  trace["warnings"] = warnings;
   if (request.list_scores) {
     trace["scores"] = scores_to_json(engine, cell, prompt, outcome.budget_entries.value());
   }

@@ -22,6 +22,8 @@ class Tally {
   // Without its `reference`, and the warnings that depend on the task or on other cells. `full` is
   // its reference, or null.
   Cell summarise(const CellKey& key, const TaskDescription& task, const Tally* full) const;
+  // Those that follow from its own records alone.
+  std::vector<CellWarning> warnings(const CellKey& key) const;
   // The policy that its records name as their reference.
   const std::string& reference() const { return reference_; }
   // Whether one kind of runner answered all the samples of both.
@@ -56,7 +58,6 @@ class Tally {
   std::optional<CellCache> summarise_cache(const CellKey& key, const Tally* full,
                                            const std::vector<RowPair>& pairs) const;
   std::vector<DepthScore> summarise_depths(MetricKind kind) const;
-  std::vector<CellWarning> warnings(const CellKey& key) const;
   int n() const { return static_cast<int>(rows_.size()); }
 
   // Real numbers are summed in the order of the samples, so that the order of the records leaves

@@ -23,6 +23,10 @@ def _flattened(nested: Record, prefix: str = "") -> Iterator[tuple[str, Any]]:
             yield prefix + key, value
 
 
+def _name_of(cell: Record) -> tuple:
+    return tuple(cell[key] for key in _COORDINATES)
+
+
 @dataclass(frozen=True)
 class Run:
     """A run's folder. It can stand wherever a path can."""
@@ -44,14 +48,30 @@ class Run:
         return [
             {
                 **{key: cell[key] for key in _COORDINATES},
+                "reference": cell["reference"],
                 "metric": name,
                 "is_main": name == main[cell["task"]],
                 **dict(_flattened({"vs_full": {}, **metric, "cache": cell["cache"] or {}})),
                 "warnings": cell["warnings"],
             }
-            for cell in self.report["cells"]
+            for cell in self._current_cells()
             for name, metric in cell["metrics"].items()
         ]
+
+    def _current_cells(self) -> Iterator[Record]:
+        """Format 1 compared merged cells with another program's `full`. The library knows which."""
+        checked = {}
+        if self.report["schema_version"] == 1 and self.report["mixed"]:
+            for config in json.loads(self.table("lm-eval"))["configs"].values():
+                checked[_name_of(config["metadata"])] = config["metadata"]
+        for stored in self.report["cells"]:
+            cell = {"reference": "full", **stored}
+            now = checked.get(_name_of(cell), cell)
+            if now["reference"] != cell["reference"]:
+                cell["reference"], cell["warnings"] = now["reference"], now["warnings"]
+                cell["metrics"] = {k: {**v, "vs_full": None} for k, v in cell["metrics"].items()}
+                cell["cache"] = {**cell["cache"], "ratio_to_full": None}
+            yield cell
 
     def samples(self) -> list[Record]:
         """One flat record for each sample and cell, with keys such as `scores.exact_match`."""

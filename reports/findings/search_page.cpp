@@ -108,10 +108,11 @@ std::string screening_words(const ShownRung& rung) {
 Table rung_table(const ShownSearch& search) {
   constexpr ColumnLayout kNumber = ColumnLayout::kNumber;
   const MetricKind kind = search.metric.kind;
+  const MemoryMeasure measure = stored_measure({.key = search.rungs[0].cell});
   Table table{.title = fmt::format("{}: {}, with a limit of {} on the drop", search.subject(),
                                    show_metric(search.metric), show_number(search.max_drop, kind)),
               .columns = {{{search.over_length ? "length" : "budget"}},
-                          {{"memory"}, kNumber},
+                          {{to_string(measure) + " memory"}, kNumber},
                           {{"n"}, kNumber},
                           {{"full"}, kNumber},
                           {{"drop"}, kNumber},
@@ -123,7 +124,7 @@ Table rung_table(const ShownSearch& search) {
     const ShownConfirmation fresh = rung.confirmation.value_or(ShownConfirmation{});
     table.rows.push_back(
         {.entries = {
-             {search.label(index)},
+             {show_budget(search.label(index))},
              {rung.memory_ratio ? show_ratio(*rung.memory_ratio) : ""},
              {std::to_string(rung.n)},
              {rung.full ? show_number(rung.full->value, kind) : ""},

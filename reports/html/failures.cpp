@@ -48,9 +48,9 @@ std::vector<FailedCell> failed_cells(const StoredRun& run, const std::string& la
   for (const Cell& cell : run.report.cells) {
     const CellKey& key = cell.key;
     FailedCell failed{{label, key.length ? fmt::format("{} {}", key.task, *key.length) : key.task,
-                       key.policy, key.budget.value_or(""),
+                       key.policy, key.budget ? show_budget(*key.budget) : "",
                        key.regime ? to_string(*key.regime) : ""}};
-    const std::map<int, Failure>& full = scored[key.full()];
+    const std::map<int, Failure>& full = scored[cell.reference_key()];
     for (auto [sample, failure] : scored[key]) {
       if (full.contains(sample)) failure.score_of_full = full.at(sample).score;
       if (failure.score < 1) failed.failures.push_back(failure);
@@ -132,10 +132,16 @@ size_t rows_per_cell(const std::vector<FailedCell>& cells) {
 std::string failures_html(std::span<const StoredRun> runs) {
   const std::vector<std::string> labels = run_labels(runs);
   std::vector<FailedCell> cells;
+  std::string html;
   for (size_t i = 0; i < runs.size(); ++i) {
+    if (runs[i].records.empty() && !runs[i].report.cells.empty()) {
+      html += fmt::format(
+          "<p class=\"warning\">{} has no samples.jsonl, so its samples cannot be listed.</p>\n",
+          escape_xml(runs[i].name));
+    }
     for (FailedCell& cell : failed_cells(runs[i], labels[i])) cells.push_back(std::move(cell));
   }
-  if (cells.empty()) return "<p>There are none.</p>\n";
+  if (cells.empty()) return html.empty() ? "<p>There are none.</p>\n" : html;
 
   const size_t limit = rows_per_cell(cells);
   size_t left_out = 0;
@@ -145,7 +151,7 @@ std::string failures_html(std::span<const StoredRun> runs) {
     for (size_t i = 0; i < shown; ++i) rows += row_html(facets, failures[i]);
     left_out += failures.size() - shown;
   }
-  std::string html =
+  html +=
       "<p class=\"key\">In a reply: <b>agrees with the answer</b>, <mark>wrong</mark>, "
       "<del>left out</del>.</p>\n";
   if (left_out > 0) {

@@ -7,6 +7,7 @@
 
 #include "common/lists.h"
 #include "common/text.h"
+#include "reports/memory_measure.h"
 #include "reports/plots/chart.h"
 #include "reports/plots/plots.h"
 #include "reports/views.h"
@@ -38,11 +39,22 @@ class ChartBuilder {
     add(cell.key.policy, style - source_.policies.begin(), cell, *view_.score(cell), x);
   }
 
-  void add_level_of_full() {
-    const Cell* full = view_.full();
-    if (full == nullptr) return;
-    chart.full = view_.score(*full)->score;
-    note(*full, *view_.score(*full));
+  // Those of the cells so far, each as a level across the chart.
+  std::vector<const Cell*> add_references() {
+    std::vector<const Cell*> references;
+    for (const Cell* cell : cells_) {
+      if (const Cell* full = view_.reference_of(*cell)) add_new(references, full);
+    }
+    for (const Cell* full : references) {
+      const CellMetric& metric = *view_.score(*full);
+      if (full->key.is_full()) {
+        chart.full = metric.score;
+      } else {
+        chart.y_marks.push_back({metric.score.value, full->key.policy});
+      }
+      note(*full, metric);
+    }
+    return references;
   }
 
   Figure draw(std::optional<Regime> regime) {
@@ -79,7 +91,7 @@ class ChartBuilder {
 std::map<std::optional<Regime>, std::vector<const Cell*>> by_regime(const View& view) {
   std::map<std::optional<Regime>, std::vector<const Cell*>> groups;
   for (const Cell* cell : view.cells) {
-    if (!cell->key.is_full() && view.score(*cell) != nullptr) {
+    if (!cell->is_reference() && view.score(*cell) != nullptr) {
       groups[cell->key.regime].push_back(cell);
     }
   }
@@ -100,34 +112,39 @@ std::optional<Figure> budget_chart(ChartBuilder builder, std::span<const Cell* c
     builder.add(*cell, of_shares ? 100 * *budget.share() : budget.entries(0));
   }
   if (builder.xs.empty()) return std::nullopt;
-  builder.add_level_of_full();
+  builder.add_references();
   if (of_shares) builder.xs.push_back(100);
   builder.chart.x = of_shares ? from_zero("budget (% of the entries kept)", builder.xs)
                               : logarithmic_axis("budget (entries per KV head)", builder.xs, 2);
   return builder.draw(cells[0]->key.regime);
 }
 
-std::optional<Figure> memory_chart(ChartBuilder builder, std::vector<const Cell*> cells,
+std::optional<Figure> memory_chart(const PlotSource& source, const View& view,
+                                   const std::vector<const Cell*>& cells,
                                    std::optional<Regime> regime) {
-  std::erase_if(cells, [](const Cell* cell) { return !cell->cache; });
-  if (cells.empty()) return std::nullopt;
-  const bool relative = std::all_of(cells.begin(), cells.end(),
-                                    [](const Cell* cell) { return cell->cache->ratio_to_full; });
-  std::set<std::string> types;
+  const MemoryMeasure measure = measures_of(cells)[0];
+  std::vector<std::pair<const Cell*, ShownMemory>> points;
   for (const Cell* cell : cells) {
-    builder.add(*cell, relative ? *cell->cache->ratio_to_full : cell->cache->shown_bytes / 0x1p20);
-    types.insert(cell->cache->use.number_type);
+    if (const auto memory = memory_of(view, *cell, measure)) points.emplace_back(cell, *memory);
   }
-  types.erase("");
-  builder.add_level_of_full();
+  if (points.empty()) return std::nullopt;
+  const bool relative =
+      std::ranges::all_of(points, [](const auto& point) { return point.second.ratio.has_value(); });
+  ChartBuilder builder(source, view);
+  for (const auto& [cell, memory] : points) {
+    builder.add(*cell, relative ? *memory.ratio : memory.bytes / 0x1p20);
+  }
+  const std::vector<const Cell*> references = builder.add_references();
   builder.chart.intervals = IntervalStyle::kBars;
-  std::string label = regime == Regime::kStreaming ? "peak" : "mean";
-  if (regime == Regime::kStreaming && !cells.back()->key.regime) {
-    builder.chart.caption.notes = {"Cells with no regime show their mean memory."};
+  std::string label = to_string(measure) + " memory with policy state, ";
+  if (!relative) {
+    label += "in MiB";
+  } else if (references.size() > 1) {
+    label += "as a multiple of its own full's";
+  } else {
+    const std::string types = reference_types(references);
+    label += "as a multiple of full's" + (types.empty() ? "" : " (" + types + ")");
   }
-  label += relative ? " memory with policy state, as a multiple of full's"
-                    : " memory with policy state, in MiB";
-  if (!types.empty()) label += " (" + join(std::vector(types.begin(), types.end()), ", ") + ")";
   if (relative) builder.xs.push_back(1);
   builder.chart.x = from_zero(label, builder.xs);
   return builder.draw(regime);
@@ -201,7 +218,7 @@ std::vector<Figure> plot_memory(const PlotSource& source) {
     }
     for (auto& [regime, cells] : groups) {
       cells.insert(cells.end(), rivals.begin(), rivals.end());
-      if (auto figure = memory_chart({source, view}, cells, regime)) figures.push_back(*figure);
+      if (auto figure = memory_chart(source, view, cells, regime)) figures.push_back(*figure);
     }
   }
   return figures;

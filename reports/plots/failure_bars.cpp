@@ -106,7 +106,7 @@ std::vector<Figure> plot_failures(const PlotSource& source) {
   for (const View& view : views_of(source.report, {})) {
     std::vector<const Cell*> cells = view.cells;
     std::erase_if(cells, [](const Cell* cell) {
-      return cell->key.is_full() || !cell->survival || !cell->failures;
+      return cell->is_reference() || !cell->survival || !cell->failures;
     });
     if (view.metric == view.task->metrics.data() && !cells.empty())
       figures.push_back(draw_bars(source, view, cells));

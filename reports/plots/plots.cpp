@@ -23,7 +23,7 @@ std::vector<std::string> policies_of(std::span<const StoredRun> runs) {
   std::set<std::pair<bool, std::string>> ranked;
   for (const StoredRun& run : runs) {
     for (const Cell& cell : run.report.cells) {
-      if (!cell.key.is_full()) ranked.emplace(!cell.key.budget, cell.key.policy);
+      if (!cell.is_reference()) ranked.emplace(!cell.key.budget, cell.key.policy);
     }
   }
   std::vector<std::string> policies;

@@ -42,8 +42,9 @@ std::vector<Line> lines_of(std::span<const View> views, const std::vector<CellKe
   return lines;
 }
 
-TableEntry full_entry(const View& view, Footnotes& footnotes) {
-  const Cell* full = view.full();
+TableEntry full_entry(const Line& line, Footnotes& footnotes) {
+  const View& view = *line.view;
+  const Cell* full = view.reference_of(*line.cells[0]);
   if (full == nullptr) return {"-"};
   const Interval& score = view.score(*full)->score;
   const MetricKind kind = view.metric->kind;
@@ -79,7 +80,7 @@ Table table_of(std::span<const View> views, const std::vector<CellKey>& columns)
   std::vector<const Cell*> cells;
   for (const Line& line : lines) {
     cells.insert(cells.end(), line.cells.begin(), line.cells.end());
-    if (const Cell* full = line.view->full()) cells.push_back(full);
+    if (const Cell* full = line.view->reference_of(*line.cells[0])) cells.push_back(full);
   }
   // With one policy a row is a task. With several, a task and its `full` are a heading.
   const bool one_policy = std::all_of(
@@ -89,9 +90,9 @@ Table table_of(std::span<const View> views, const std::vector<CellKey>& columns)
   table.columns.push_back({{one_policy ? "task" : "policy"}, ColumnLayout::kStacked});
   if (one_policy) table.columns.push_back({{"full's score"}, ColumnLayout::kStacked});
   for (const CellKey& column : columns) {
-    table.columns.push_back(
-        {{column.budget.value_or("no budget"), column.regime ? to_string(*column.regime) : ""},
-         ColumnLayout::kStacked});
+    table.columns.push_back({{column.budget ? show_budget(*column.budget) : "no budget",
+                              column.regime ? to_string(*column.regime) : ""},
+                             ColumnLayout::kStacked});
   }
 
   Footnotes footnotes(cells);
@@ -99,12 +100,12 @@ Table table_of(std::span<const View> views, const std::vector<CellKey>& columns)
   for (const Line& line : lines) {
     TableRow& row = table.rows.emplace_back();
     const TableEntry subject = subject_entry(*line.view);
-    const TableEntry full = full_entry(*line.view, footnotes);
+    const TableEntry full = full_entry(line, footnotes);
     row.entries = one_policy ? std::vector{subject, full} : std::vector{TableEntry{line.policy}};
     if (!one_policy && line.view != last) {
-      row.heading =
-          fmt::format("{}: {}; full scores {} {}{}", subject.text, subject.detail, full.text,
-                      full.detail, full.marks.empty() ? "" : ", note " + full.marks);
+      row.heading = fmt::format("{}: {}; {} scores {} {}{}", subject.text, subject.detail,
+                                line.cells[0]->reference, full.text, full.detail,
+                                full.marks.empty() ? "" : ", note " + full.marks);
     }
     last = line.view;
     for (const CellKey& column : columns) row.entries.push_back(entry_at(line, column, footnotes));
@@ -115,7 +116,8 @@ Table table_of(std::span<const View> views, const std::vector<CellKey>& columns)
 
 }  // namespace
 
-std::vector<Table> budget_tables(std::span<const View> views) {
+std::vector<Table> budget_tables(std::span<const View> whole_views) {
+  const std::vector<View> views = by_reference(whole_views);
   std::vector<CellKey> columns;
   for (const View& view : views) {
     for (const Cell* cell : view.cells) {

@@ -4,7 +4,9 @@
 #include <algorithm>
 #include <set>
 
+#include "common/lists.h"
 #include "common/text.h"
+#include "reports/references.h"
 #include "reports/tables/notes.h"
 #include "reports/tables/table.h"
 #include "reports/wording.h"
@@ -12,22 +14,17 @@
 namespace kvstress {
 namespace {
 
-struct Line {
-  const CellKey* key;
-  const Cell* cell;  // Null if not applicable.
-  std::string reason;
-};
-
-std::vector<Line> lines_of(const View& view) {
-  std::vector<Line> lines;
-  lines.reserve(view.cells.size());
-  for (const Cell* cell : view.cells) lines.push_back({&cell->key, cell});
-  for (const InapplicableCell& cell : view.report->not_applicable) {
-    if (cell.key.full() == lines[0].key->full()) lines.push_back({&cell.key, nullptr, cell.reason});
+// Cells that are not applicable. With two tables, each stands in that of its regime.
+std::vector<Cell> inapplicable_cells(const View& view, MemoryMeasure measure,
+                                     const std::vector<MemoryMeasure>& measures) {
+  std::vector<Cell> cells;
+  for (const auto& [key, reason] : view.report->not_applicable) {
+    if (key.task != view.task->name || key.length != view.length) continue;
+    const bool has_table = key.regime && holds(measures, measure_of(*key.regime));
+    if (measure != (has_table ? measure_of(*key.regime) : measures[0])) continue;
+    cells.push_back({.key = key, .warnings = {{.text = "not applicable: " + reason}}});
   }
-  std::sort(lines.begin(), lines.end(),
-            [](const Line& a, const Line& b) { return is_shown_before(*a.key, *b.key); });
-  return lines;
+  return cells;
 }
 
 // The cells' number type, if they have only one.
@@ -39,38 +36,28 @@ std::optional<std::string> shared_number_type(const View& view) {
   return types.size() == 1 ? std::optional(*types.begin()) : std::nullopt;
 }
 
-TableEntry budget_entry(const Line& line) {
-  TableEntry entry{line.key->budget.value_or("")};
-  if (line.cell != nullptr && line.cell->median_budget_entries && line.key->budget &&
-      Budget(*line.key->budget).share()) {
-    entry.detail = fmt::format("({}t)", *line.cell->median_budget_entries);
+TableEntry budget_entry(const Cell& cell) {
+  if (!cell.key.budget) return {};
+  TableEntry entry{show_budget(*cell.key.budget)};
+  if (cell.median_budget_entries && Budget(*cell.key.budget).share()) {
+    entry.detail = fmt::format("({}t)", *cell.median_budget_entries);
   }
   return entry;
 }
 
-TableEntry memory_entry(const Cell& cell, bool name_type) {
-  if (!cell.cache) return {"unknown"};
-  const CellCache& cache = *cell.cache;
-  TableEntry entry{cache.ratio_to_full ? show_ratio(*cache.ratio_to_full) : "",
-                   format_bytes(cache.shown_bytes)};
-  if (name_type && !cache.use.number_type.empty()) entry.detail += " " + cache.use.number_type;
-  return entry;
-}
-
-std::vector<TableEntry> entries_of(const Line& line, const View& view, bool name_type,
+std::vector<TableEntry> entries_of(const View& view, const Cell& cell, const TableEntry& memory,
                                    Footnotes& footnotes) {
-  const TableEntry policy{line.key->policy};
-  if (line.cell == nullptr) {
-    const TableEntry note{.marks = footnotes.mark("not applicable: " + line.reason)};
-    return {policy, budget_entry(line), {}, {"n/a"}, {}, {}, note};
+  const TableEntry policy{cell.key.policy};
+  if (cell.n == 0 && !cell.warnings.empty()) {
+    const TableEntry note{.marks = footnotes.mark(cell.warnings[0].text)};
+    return {policy, budget_entry(cell), {}, {"n/a"}, {}, {}, note};
   }
-  const TableEntry memory = memory_entry(*line.cell, name_type);
-  const TableEntry notes{.marks = footnotes.marks(*line.cell)};
-  const CellMetric* metric = view.score(*line.cell);
-  if (metric == nullptr) return {policy, budget_entry(line), {"0"}, {"none"}, {}, memory, notes};
+  const TableEntry notes{.marks = footnotes.marks(cell)};
+  const CellMetric* metric = view.score(cell);
+  if (metric == nullptr) return {policy, budget_entry(cell), {"0"}, {"none"}, {}, memory, notes};
   const MetricKind kind = view.metric->kind;
   return {policy,
-          budget_entry(line),
+          budget_entry(cell),
           {std::to_string(metric->n)},
           {show_number(metric->score.value, kind), show_interval(metric->score, kind)},
           difference_entry(*metric, kind),
@@ -78,11 +65,32 @@ std::vector<TableEntry> entries_of(const Line& line, const View& view, bool name
           notes};
 }
 
-std::string heading_of(const CellKey& key) {
-  if (key.is_full()) return "";
-  if (!key.regime) return "no regime (mean memory)";
-  return to_string(*key.regime) +
-         (key.is_cut_once() ? " (mean memory after the cut)" : " (peak memory)");
+Table cell_table(const View& view, MemoryMeasure measure, const std::vector<Cell>& inapplicable) {
+  const std::optional<std::string> type = shared_number_type(view);
+  Table table;
+  table.title = show_task(*view.task, view.length) + ": " + show_metric(*view.metric);
+  table.columns = {{{"policy"}},
+                   {{"budget"}, ColumnLayout::kNumber},
+                   {{"n"}, ColumnLayout::kNumber},
+                   {{"score", "[95% CI]"}, ColumnLayout::kNumber},
+                   {{"vs full", "[95% CI]"}, ColumnLayout::kNumber},
+                   {{to_string(measure) + " memory", type.value_or("")}, ColumnLayout::kNumber},
+                   {{"notes"}}};
+  table.legend = {kMemoryLegend, "Beside a budget stands its median in entries per KV head."};
+  std::vector<const Cell*> cells = view.cells;
+  for (const Cell& cell : inapplicable) cells.push_back(&cell);
+  std::ranges::sort(cells, [](const Cell* a, const Cell* b) { return is_listed_before(*a, *b); });
+  Footnotes footnotes(view.cells);
+  std::string heading;
+  for (const Cell* cell : cells) {
+    TableRow row{.entries =
+                     entries_of(view, *cell, memory_entry(view, *cell, measure, !type), footnotes)};
+    if (show_group(*cell) != heading) row.heading = heading = show_group(*cell);
+    table.rows.push_back(std::move(row));
+  }
+  drop_empty_columns(table);
+  table.notes = footnotes.notes();
+  return table;
 }
 
 }  // namespace
@@ -108,28 +116,26 @@ void drop_empty_columns(Table& table) {
   }
 }
 
-Table cell_table(const View& view) {
-  const std::optional<std::string> type = shared_number_type(view);
-  Table table;
-  table.title = show_task(*view.task, view.length) + ": " + show_metric(*view.metric);
-  table.columns = {{{"policy"}},
-                   {{"budget"}, ColumnLayout::kNumber},
-                   {{"n"}, ColumnLayout::kNumber},
-                   {{"score", "[95% CI]"}, ColumnLayout::kNumber},
-                   {{"vs full", "[95% CI]"}, ColumnLayout::kNumber},
-                   {{"memory", type.value_or("")}, ColumnLayout::kNumber},
-                   {{"notes"}}};
-  table.legend = {kMemoryLegend, "Beside a budget stands its median in entries per KV head."};
-  Footnotes footnotes(view.cells);
-  std::string heading;
-  for (const Line& line : lines_of(view)) {
-    TableRow row{.entries = entries_of(line, view, !type, footnotes)};
-    if (heading_of(*line.key) != heading) row.heading = heading = heading_of(*line.key);
-    table.rows.push_back(std::move(row));
+TableEntry memory_entry(const View& view, const Cell& cell, MemoryMeasure measure, bool name_type) {
+  const std::optional<ShownMemory> memory = memory_of(view, cell, measure);
+  if (!memory) return {"unknown"};
+  TableEntry entry{memory->ratio ? show_ratio(*memory->ratio) : "", format_bytes(memory->bytes)};
+  const std::string& type = cell.cache->use.number_type;
+  if (name_type && !type.empty()) entry.detail += " " + type;
+  return entry;
+}
+
+std::vector<Table> cell_tables(std::span<const View> views) {
+  std::vector<Table> tables;
+  for (const View& view : views) {
+    const std::vector<MemoryMeasure> measures = measures_of(view.cells);
+    for (const MemoryMeasure measure : measures) {
+      tables.push_back(cell_table(with_measure(view, measure), measure,
+                                  inapplicable_cells(view, measure, measures)));
+      if (measures.size() > 1) tables.back().title += ", with " + to_string(measure) + " memory";
+    }
   }
-  drop_empty_columns(table);
-  table.notes = footnotes.notes();
-  return table;
+  return tables;
 }
 
 }  // namespace kvstress

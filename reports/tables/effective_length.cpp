@@ -5,8 +5,8 @@
 #include <map>
 #include <set>
 
-#include "common/lists.h"
 #include "common/text.h"
+#include "reports/tables/notes.h"
 #include "reports/tables/table.h"
 #include "reports/wording.h"
 
@@ -26,29 +26,35 @@ bool is_ruler_task(std::string_view name) {
 struct RulerGroup {
   std::set<std::string> tasks;
   std::set<int> lengths;
-  std::vector<CellKey> methods;  // Cells without their task and length.
+  std::vector<const Cell*> cells;
   std::vector<int> counts;
 };
 
 using CellsByKey = std::map<CellKey, const Cell*>;
 
-// None unless the method has every task at this length: a mean of fewer would not compare.
-std::optional<double> mean_score(const CellsByKey& cells, const RulerGroup& group, CellKey key,
-                                 int length) {
-  double sum = 0;
+// A method's cells at one length. None unless it has every task: a mean of fewer would not compare.
+std::vector<const Cell*> cells_at(const CellsByKey& cells, const RulerGroup& group, CellKey key,
+                                  int length) {
+  std::vector<const Cell*> found;
   key.length = length;
   for (const std::string& task : group.tasks) {
     key.task = task;
     const auto cell = cells.find(key);
-    const CellMetric* metric =
-        cell == cells.end() ? nullptr : cell->second->find_metric("contains");
-    if (metric == nullptr) return std::nullopt;
-    sum += metric->score.value;
+    if (cell == cells.end() || cell->second->find_metric("contains") == nullptr) return {};
+    found.push_back(cell->second);
   }
-  return sum / static_cast<double>(group.tasks.size());
+  return found;
 }
 
-TableEntry longest_above(const std::map<int, double>& means, double bar, bool bar_passes) {
+// Of no cells it is 0.
+double mean_score(const std::vector<const Cell*>& cells) {
+  double sum = 0;
+  for (const Cell* cell : cells) sum += cell->find_metric("contains")->score.value;
+  return cells.empty() ? 0 : sum / static_cast<double>(cells.size());
+}
+
+TableEntry longest_above(const std::map<int, double>& means, double bar, bool bar_passes,
+                         Footnotes& footnotes) {
   constexpr double kRounding = 1e-9;
   if (means.empty()) return {"n/a"};
   TableEntry longest{fmt::format("< {}", means.begin()->first)};
@@ -59,59 +65,61 @@ TableEntry longest_above(const std::map<int, double>& means, double bar, bool ba
       continue;
     }
     longest.text = fmt::format("{}{}", length == means.rbegin()->first ? ">= " : "", length);
-    longest.marks = failed_before ? "c" : "";
+    longest.marks = failed_before ? footnotes.mark("a shorter length is below the bar") : "";
   }
   return longest;
 }
 
-std::vector<TableNote> notes_of(const RulerGroup& group, const std::vector<TableRow>& rows) {
-  std::vector<TableNote> notes = {
-      {"a", "the longest length run whose mean is above 85.6"},
-      {"b",
-       "the longest whose mean is at least 85% of full's at the shortest. The means have no "
-       "interval; the tasks' own tables have those, and the warnings"}};
-  if (group.tasks.size() < kRulerTaskCount) {
-    notes.push_back({"", "RULER's threshold is meant for the mean of all 13 tasks."});
+TableRow row_of(const CellsByKey& cells, const RulerGroup& group, const CellKey& method,
+                Footnotes& footnotes) {
+  TableRow row{.entries = {{show_method(method), method.regime ? to_string(*method.regime) : ""}}};
+  std::map<int, double> means;
+  std::set<std::string> references;
+  for (const int length : group.lengths) {
+    const std::vector<const Cell*> own = cells_at(cells, group, method, length);
+    if (own.empty()) {
+      row.entries.push_back({"n/a"});
+      continue;
+    }
+    means[length] = mean_score(own);
+    for (const Cell* cell : own) references.insert(cell->reference);
+    row.entries.push_back({.text = show_number(means[length], MetricKind::kBoundedMean),
+                           .marks = footnotes.marks(own)});
   }
-  const auto is_marked = [](const TableRow& row) {
-    return std::any_of(row.entries.begin(), row.entries.end(),
-                       [](const TableEntry& entry) { return !entry.marks.empty(); });
-  };
-  if (std::any_of(rows.begin(), rows.end(), is_marked)) {
-    notes.push_back({"c", "a shorter length is below the bar"});
-  }
-  return notes;
+  row.entries.push_back(longest_above(means, kRulerThreshold, false, footnotes));
+  const double base = references.size() != 1
+                          ? 0
+                          : mean_score(cells_at(cells, group, {.policy = *references.begin()},
+                                                *group.lengths.begin()));
+  // Any score at all is 85% of nothing.
+  row.entries.push_back(base > 0 ? longest_above(means, kRelativeShare * base, true, footnotes)
+                                 : TableEntry{"n/a"});
+  return row;
 }
 
-Table effective_length_table(const CellsByKey& cells, const std::string& keys, RulerGroup group) {
+Table effective_length_table(const CellsByKey& cells, const std::string& keys,
+                             const RulerGroup& group) {
   Table table{.title = fmt::format("RULER{}, mean of contains (%) over {} of its 13 tasks, {} each",
                                    keys, group.tasks.size(), show_counts(group.counts))};
   table.columns.push_back({{"policy"}, ColumnLayout::kStacked});
   for (const int length : group.lengths) {
     table.columns.push_back({{std::to_string(length)}, ColumnLayout::kNumber});
   }
-  table.columns.push_back({{"effective", "RULER's rule", "a"}, ColumnLayout::kStacked});
-  table.columns.push_back({{"effective", "relative rule", "b"}, ColumnLayout::kStacked});
-
-  const std::optional<double> base =
-      mean_score(cells, group, CellKey().full(), *group.lengths.begin());
-  std::sort(group.methods.begin(), group.methods.end(), is_shown_before);
-  for (const CellKey& method : group.methods) {
-    std::vector<TableEntry> entries = {
-        {show_method(method), method.regime ? to_string(*method.regime) : ""}};
-    std::map<int, double> means;
-    for (const int length : group.lengths) {
-      const std::optional<double> mean = mean_score(cells, group, method, length);
-      entries.push_back({mean ? show_number(*mean, MetricKind::kBoundedMean) : "n/a"});
-      if (mean) means[length] = *mean;
-    }
-    entries.push_back(longest_above(means, kRulerThreshold, false));
-    // Any score at all is 85% of nothing.
-    entries.push_back(base.value_or(0) > 0 ? longest_above(means, kRelativeShare * *base, true)
-                                           : TableEntry{"n/a"});
-    table.rows.push_back({.entries = std::move(entries)});
+  Footnotes footnotes(group.cells);
+  for (const auto& [name, rule] :
+       {std::pair("RULER's rule", "the longest length run whose mean is above 85.6"),
+        {"relative rule",
+         "the longest whose mean is at least 85% of full's at the shortest. The means have no "
+         "interval; the tasks' own tables have those"}}) {
+    table.columns.push_back({{"effective", name, footnotes.mark(rule)}, ColumnLayout::kStacked});
   }
-  table.notes = notes_of(group, table.rows);
+  for (const CellKey& method : methods_of(group.cells)) {
+    table.rows.push_back(row_of(cells, group, method, footnotes));
+  }
+  table.notes = footnotes.notes();
+  if (group.tasks.size() < kRulerTaskCount) {
+    table.notes.push_back({"", "RULER's threshold is meant for the mean of all 13 tasks."});
+  }
   return table;
 }
 
@@ -131,13 +139,13 @@ std::vector<Table> effective_length_tables(const Report& report) {
     cells.emplace(key, &cell);
     group.tasks.insert(key.task);
     group.lengths.insert(*key.length);
-    add_new(group.methods, {.policy = key.policy, .budget = key.budget, .regime = key.regime});
+    group.cells.push_back(&cell);
     group.counts.push_back(cell.n);
   }
   std::vector<Table> tables;
-  for (auto& [keys, group] : groups) {
+  for (const auto& [keys, group] : groups) {
     if (group.tasks.size() == 1 && group.lengths.size() == 1) continue;  // Nothing to sum up.
-    tables.push_back(effective_length_table(cells, keys, std::move(group)));
+    tables.push_back(effective_length_table(cells, keys, group));
   }
   return tables;
 }

@@ -1,8 +1,7 @@
 // How each cell's replies differ from those of `full`, whatever they scored.
 #include <fmt/core.h>
 
-#include <utility>
-
+#include "reports/tables/notes.h"
 #include "reports/tables/table.h"
 #include "reports/wording.h"
 
@@ -20,7 +19,8 @@ TableEntry length_entry(const GenerationChange& change) {
   return entry;
 }
 
-TableRow row_of(const Cell& cell, const CellGeneration& generation) {
+TableRow row_of(const Cell& cell, Footnotes& footnotes) {
+  const CellGeneration& generation = *cell.generation;
   const std::optional<GenerationChange>& change = generation.vs_full;
   const bool diverged = change && change->median_first_divergence;
   return {.entries = {{show_method(cell.key)},
@@ -30,37 +30,45 @@ TableRow row_of(const Cell& cell, const CellGeneration& generation) {
                       percent(generation.hit_cap_share),
                       percent(generation.loop_share),
                       change ? percent(change->diverged_share) : TableEntry{},
-                      {diverged ? fmt::format("{}", *change->median_first_divergence) : ""}}};
+                      {diverged ? fmt::format("{}", *change->median_first_divergence) : ""},
+                      {.marks = footnotes.marks(cell)}}};
 }
 
-Table empty_table(const Report& report, const CellKey& key) {
-  return {.title = show_task(report.task(key.task), key.length) + ": how generation changed",
-          .columns = {{{"policy"}},
-                      {{"n"}, ColumnLayout::kNumber},
-                      {{"tokens"}, ColumnLayout::kNumber},
-                      {{"vs full", "[95% CI]"}, ColumnLayout::kNumber},
-                      {{"at cap %"}, ColumnLayout::kNumber},
-                      {{"loops %"}, ColumnLayout::kNumber},
-                      {{"differ %"}, ColumnLayout::kNumber},
-                      {{"from token"}, ColumnLayout::kNumber}}};
+Table generation_table(const Report& report, std::span<const Cell* const> cells) {
+  const CellKey& key = cells[0]->key;
+  Table table{.title = show_task(report.task(key.task), key.length) + ": how generation changed",
+              .columns = {{{"policy"}},
+                          {{"n"}, ColumnLayout::kNumber},
+                          {{"tokens"}, ColumnLayout::kNumber},
+                          {{"vs full", "[95% CI]"}, ColumnLayout::kNumber},
+                          {{"at cap %"}, ColumnLayout::kNumber},
+                          {{"loops %"}, ColumnLayout::kNumber},
+                          {{"differ %"}, ColumnLayout::kNumber},
+                          {{"from token"}, ColumnLayout::kNumber},
+                          {{"notes"}}}};
+  Footnotes footnotes(cells);
+  std::string heading;
+  for (const Cell* cell : cells) {
+    TableRow& row = table.rows.emplace_back(row_of(*cell, footnotes));
+    if (show_group(*cell) != heading) row.heading = heading = show_group(*cell);
+  }
+  drop_empty_columns(table);
+  table.notes = footnotes.notes();
+  return table;
 }
 
 }  // namespace
 
 std::vector<Table> generation_tables(const Report& report) {
-  std::vector<Table> tables;
-  std::optional<CellKey> current;
-  std::optional<Regime> regime;
+  std::vector<std::vector<const Cell*>> groups;
   for (const Cell& cell : report.cells) {
     if (!cell.generation) continue;
-    if (current != cell.key.full()) tables.push_back(empty_table(report, cell.key));
-    current = cell.key.full();
-    TableRow& row = tables.back().rows.emplace_back(row_of(cell, *cell.generation));
-    if (std::exchange(regime, cell.key.regime) != cell.key.regime && !cell.key.is_full()) {
-      row.heading = regime ? to_string(*regime) : "no regime";
-    }
+    if (groups.empty() || groups.back()[0]->key.full() != cell.key.full()) groups.emplace_back();
+    groups.back().push_back(&cell);
   }
-  for (Table& table : tables) drop_empty_columns(table);
+  std::vector<Table> tables;
+  tables.reserve(groups.size());
+  for (const auto& cells : groups) tables.push_back(generation_table(report, cells));
   return tables;
 }
 

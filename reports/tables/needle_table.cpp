@@ -1,5 +1,6 @@
 // How much of the needle each compressed cell held, and its failures sorted by that.
 #include "reports/needle_wording.h"
+#include "reports/tables/notes.h"
 #include "reports/tables/table.h"
 #include "reports/wording.h"
 
@@ -25,28 +26,36 @@ TableRow row_of(const Cell& cell, const CellSurvival& survival, const CellFailur
 }  // namespace
 
 std::optional<Table> needle_table(const Report& report) {
+  std::vector<const Cell*> cells;
+  for (const Cell& cell : report.cells) {
+    if (!cell.is_reference() && cell.survival && cell.failures) cells.push_back(&cell);
+  }
+  if (cells.empty()) return std::nullopt;
+  Footnotes footnotes(cells);
+  const std::string survival_mark =
+      footnotes.mark(std::string(kSurvivalRule) +
+                     " Its mean is over all samples, those answered right, and those on which full "
+                     "scored better.");
+  const std::string failure_mark = footnotes.mark(std::string(kFailureRule));
   Table table{.title = "Needle survival (%), and the failed samples by what became of the needle",
               .columns = {{{"policy"}},
-                          {{.text = "survival", .marks = "a"}, ColumnLayout::kNumber},
+                          {{.text = "survival", .marks = survival_mark}, ColumnLayout::kNumber},
                           {{"if right"}, ColumnLayout::kNumber},
                           {{"if lost"}, ColumnLayout::kNumber},
-                          {{.text = "failed", .marks = "b"}, ColumnLayout::kNumber}},
-              .notes = {{"a", std::string(kSurvivalRule) +
-                                  " Its mean is over all samples, those answered right, and those "
-                                  "on which full scored better."},
-                        {"b", std::string(kFailureRule)}}};
+                          {{.text = "failed", .marks = failure_mark}, ColumnLayout::kNumber}}};
   for (const FailureKind& kind : kFailureKinds)
     table.columns.push_back({{std::string(kind.head)}, ColumnLayout::kNumber});
+  table.columns.push_back({{"notes"}});
   std::string heading;
-  for (const Cell& cell : report.cells) {
-    if (cell.key.is_full() || !cell.survival || !cell.failures) continue;
-    table.rows.push_back(row_of(cell, *cell.survival, *cell.failures));
-    const std::string own = show_task(report.task(cell.key.task), cell.key.length) +
-                            (cell.key.regime ? ", " + to_string(*cell.key.regime) : "");
-    if (own != heading) table.rows.back().heading = heading = own;
+  for (const Cell* cell : cells) {
+    TableRow& row = table.rows.emplace_back(row_of(*cell, *cell->survival, *cell->failures));
+    row.entries.push_back({.marks = footnotes.marks(*cell)});
+    const std::string own = show_task(report.task(cell->key.task), cell->key.length) +
+                            (cell->key.regime ? ", " + to_string(*cell->key.regime) : "");
+    if (own != heading) row.heading = heading = own;
   }
-  if (table.rows.empty()) return std::nullopt;
   drop_empty_columns(table);
+  table.notes = footnotes.notes();
   return table;
 }
 

@@ -39,10 +39,24 @@ size_t Footnotes::index_of(const std::string& text) {
 
 std::string Footnotes::mark(const std::string& text) { return letters(index_of(text)); }
 
-std::string Footnotes::marks(const Cell& cell) {
+std::string Footnotes::marks(const Cell& cell) { return marks(std::vector{&cell}); }
+
+std::string Footnotes::marks(std::span<const Cell* const> cells) {
+  std::vector<CellWarning> warnings;
+  for (const Cell* cell : cells) {
+    for (const CellWarning& warning : cell->warnings) {
+      if (std::count(shared_.begin(), shared_.end(), warning.message(cell->n)) > 0) continue;
+      const auto known = std::ranges::find(warnings, warning.text, &CellWarning::text);
+      if (known == warnings.end()) {
+        warnings.push_back(warning);
+      } else if (known->samples) {
+        const int64_t sum = int64_t{*known->samples} + warning.samples.value_or(cell->n);
+        known->samples = static_cast<int>(std::min<int64_t>(sum, INT32_MAX));
+      }
+    }
+  }
   std::vector<std::string> all;
-  for (const CellWarning& warning : cell.warnings) {
-    if (std::count(shared_.begin(), shared_.end(), warning.message(cell.n)) > 0) continue;
+  for (const CellWarning& warning : warnings) {
     all.push_back(mark(warning.text));
     if (warning.samples) {
       all.back() += fmt::format("({})", *warning.samples);

@@ -16,6 +16,8 @@ class Footnotes {
 
   // "a,b(3)", where 3 is the number of samples concerned.
   std::string marks(const Cell& cell);
+  // For a figure that is made of several cells.
+  std::string marks(std::span<const Cell* const> cells);
   std::string mark(const std::string& text);
   std::vector<TableNote> notes() const;
 

@@ -1,7 +1,8 @@
 // The cells of one task and length, from the least memory to the most.
+#include <fmt/core.h>
+
 #include <algorithm>
 
-#include "common/text.h"
 #include "reports/ranking.h"
 #include "reports/tables/notes.h"
 #include "reports/tables/table.h"
@@ -10,55 +11,54 @@
 namespace kvstress {
 namespace {
 
-TableEntry memory_entry(const View& view, const Cell& cell) {
-  if (!cell.cache) return {"unknown"};
-  const std::optional<double> ratio = ratio_to_16_bits(view, cell);
-  const std::string size =
-      format_bytes(cell.cache->shown_bytes) + " " + cell.cache->use.number_type;
-  return {ratio ? show_ratio(*ratio) : "", std::string(trim(size))};
-}
-
-TableRow row_of(const View& view, const RankedCell& ranked, Footnotes& footnotes) {
-  const Cell& cell = *ranked.cell;
-  const CellMetric& metric = *view.score(cell);
-  const MetricKind kind = view.metric->kind;
-  return {.entries = {{show_method(cell.key) + (ranked.is_best ? " *" : "")},
-                      {cell.key.regime ? to_string(*cell.key.regime) : ""},
-                      {std::to_string(metric.n)},
-                      {show_number(metric.score.value, kind), show_interval(metric.score, kind)},
-                      memory_entry(view, cell),
-                      {.marks = footnotes.marks(cell)}}};
-}
-
-}  // namespace
-
 Table ranking_table(const View& view) {
+  const std::vector<MemoryMeasure> measures = measures_of(view.cells);
   Table table;
-  table.title =
-      show_task(*view.task, view.length) + ": " + show_metric(*view.metric) + ", by memory";
+  table.title = fmt::format("{}: {}, by {} memory", show_task(*view.task, view.length),
+                            show_metric(*view.metric), to_string(ranking_measure(view)));
   table.columns = {{{"policy"}},
                    {{"regime"}},
                    {{"n"}, ColumnLayout::kNumber},
-                   {{"score", "[95% CI]"}, ColumnLayout::kNumber},
-                   {{"memory", "vs 16 bits"}, ColumnLayout::kNumber},
-                   {{"notes"}}};
+                   {{"score", "[95% CI]"}, ColumnLayout::kNumber}};
+  for (const MemoryMeasure measure : measures) {
+    table.columns.push_back({{to_string(measure) + " memory"}, ColumnLayout::kNumber});
+  }
+  table.columns.push_back({{"notes"}});
   table.legend = {kMemoryLegend};
   Footnotes footnotes(view.cells);
+  const auto add_row = [&](const Cell& cell, bool is_best) {
+    const CellMetric& metric = *view.score(cell);
+    const MetricKind kind = view.metric->kind;
+    std::vector<TableEntry>& entries = table.rows.emplace_back().entries;
+    entries = {{show_method(cell.key) + (is_best ? " *" : "")},
+               {cell.key.regime ? to_string(*cell.key.regime) : ""},
+               {std::to_string(metric.n)},
+               {show_number(metric.score.value, kind), show_interval(metric.score, kind)}};
+    for (const MemoryMeasure measure : measures) {
+      entries.push_back(memory_entry(view, cell, measure, measure == measures.back()));
+    }
+    entries.push_back({.marks = footnotes.marks(cell)});
+  };
   const std::vector<RankedCell> ranked = rank_by_memory(view);
-  for (const RankedCell& cell : ranked) table.rows.push_back(row_of(view, cell, footnotes));
+  for (const RankedCell& entry : ranked) add_row(*entry.cell, entry.is_best);
   for (const Cell* cell : view.cells) {
-    const auto is_this = [&](const RankedCell& other) { return other.cell == cell; };
-    if (view.score(*cell) == nullptr || std::any_of(ranked.begin(), ranked.end(), is_this))
+    if (view.score(*cell) == nullptr || std::ranges::count(ranked, cell, &RankedCell::cell) > 0)
       continue;
-    table.rows.push_back(row_of(view, {cell}, footnotes));
+    add_row(*cell, false);
     if (table.rows.size() == ranked.size() + 1) table.rows.back().heading = "not ranked";
   }
   drop_empty_columns(table);
   table.notes = footnotes.notes();
-  table.notes.push_back({"*",
-                         "the best observed score at this size or less; mind the intervals. In "
-                         "this table memory is a multiple of what full would take in 16 bits"});
+  table.notes.push_back({"*", "the best observed score at this size or less; mind the intervals"});
   return table;
+}
+
+}  // namespace
+
+std::vector<Table> ranking_tables(std::span<const View> views) {
+  std::vector<Table> tables;
+  for (const View& view : by_reference(views)) tables.push_back(ranking_table(view));
+  return tables;
 }
 
 }  // namespace kvstress

@@ -1,6 +1,4 @@
 // Which tables a report has, and in what order.
-#include <fmt/core.h>
-
 #include <algorithm>
 #include <array>
 
@@ -13,50 +11,10 @@
 namespace kvstress {
 namespace {
 
-std::optional<std::string> setting_of(const Report& report, std::string_view name) {
-  for (const ShownSetting& setting : report.settings) {
-    if (setting.name == name) return setting.value;
-  }
-  return std::nullopt;
-}
-
-// What makes the scores of two runs differ besides the model and the compression.
-std::vector<std::string> sample_differences(const Report& a, const Report& b) {
-  std::vector<std::string> found;
-  const auto note = [&](std::string_view what, const auto& one, const auto& other) {
-    if (one != other) add_new(found, fmt::format("{} {} and {}", what, one, other));
-  };
-  for (const Cell& cell : a.cells) {
-    const auto twin = std::find_if(b.cells.begin(), b.cells.end(), [&](const Cell& other) {
-      return other.key.task == cell.key.task && other.key.length == cell.key.length;
-    });
-    if (twin == b.cells.end()) continue;
-    const auto seeds = std::pair(setting_of(a, "seed"), setting_of(b, "seed"));
-    if (seeds.first && seeds.second) note("seed", *seeds.first, *seeds.second);
-    const TaskDescription& one = a.task(cell.key.task);
-    const TaskDescription& other = b.task(cell.key.task);
-    if (!one.data_digest.empty() && !other.data_digest.empty() &&
-        one.data_digest != other.data_digest) {
-      add_new(found, (one.is_probe ? "other filler for " : "other data for ") + one.name);
-    }
-    note(one.name + " with fewshot", one.fewshot, other.fewshot);
-    // An unfinished run has a warning of its own, and cells of many sizes.
-    if (a.finished && b.finished) note(one.name + " with n =", cell.n, twin->n);
-  }
-  return found;
-}
-
 struct TableSource {
   const Report& report;
   std::vector<View> views;
 };
-
-std::vector<Table> one_for_each_view(const TableSource& source, Table (*make)(const View&)) {
-  std::vector<Table> tables;
-  tables.reserve(source.views.size());
-  for (const View& view : source.views) tables.push_back(make(view));
-  return tables;
-}
 
 struct TableKind {
   std::string_view name;
@@ -64,8 +22,8 @@ struct TableKind {
 };
 
 constexpr std::array kTableKinds = {
-    TableKind{"scores", [](const TableSource& of) { return one_for_each_view(of, cell_table); }},
-    TableKind{"memory", [](const TableSource& of) { return one_for_each_view(of, ranking_table); }},
+    TableKind{"scores", [](const TableSource& of) { return cell_tables(of.views); }},
+    TableKind{"memory", [](const TableSource& of) { return ranking_tables(of.views); }},
     TableKind{"budgets", [](const TableSource& of) { return budget_tables(of.views); }},
     TableKind{"needles",
               [](const TableSource& of) {
@@ -138,15 +96,6 @@ std::vector<TableSection> table_sections(std::span<const StoredRun> runs,
     if (labels[i] != runs[i].report.model_name) sections.back().title += " (" + labels[i] + ")";
     for (const std::string& warning : runs[i].report.all_warnings()) {
       comparison.warnings.push_back(labels[i] + ": " + warning);
-    }
-    // Only against the first run that differs, so that many runs give few warnings.
-    for (size_t earlier = 0; earlier < i; ++earlier) {
-      const std::vector<std::string> found =
-          sample_differences(runs[earlier].report, runs[i].report);
-      if (found.empty()) continue;
-      comparison.warnings.push_back(fmt::format("{} and {} did not see the same samples: {}",
-                                                labels[earlier], labels[i], join(found, "; ")));
-      break;
     }
   }
   if (holds(kinds_to_show(options), kRunsTable)) {

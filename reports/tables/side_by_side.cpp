@@ -2,7 +2,6 @@
 #include <fmt/core.h>
 
 #include <algorithm>
-#include <set>
 
 #include "common/text.h"
 #include "reports/tables/notes.h"
@@ -22,14 +21,30 @@ struct Source {
   View view;
 };
 
-std::vector<CellKey> methods_of(std::span<const Source> sources) {
-  std::set<CellKey> unique;
+std::vector<const Cell*> cells_of(std::span<const Source> sources) {
+  std::vector<const Cell*> cells;
   for (const Source& source : sources) {
-    for (const Cell* cell : source.view.cells) unique.insert(method_of(cell->key));
+    cells.insert(cells.end(), source.view.cells.begin(), source.view.cells.end());
   }
-  std::vector<CellKey> methods(unique.begin(), unique.end());
-  std::sort(methods.begin(), methods.end(), is_shown_before);
-  return methods;
+  return cells;
+}
+
+// What one table can hold: the cells that state their memory by one measure.
+struct Measured {
+  MemoryMeasure measure;
+  std::vector<Source> sources;
+};
+
+std::vector<Measured> by_measure(std::span<const Source> sources) {
+  std::vector<Measured> all;
+  for (const MemoryMeasure measure : measures_of(cells_of(sources))) {
+    all.push_back({measure});
+    for (const Source& source : sources) {
+      View view = with_measure(source.view, measure);
+      if (!view.cells.empty()) all.back().sources.push_back({source.label, std::move(view)});
+    }
+  }
+  return all;
 }
 
 const Cell* find_cell(const View& view, const CellKey& method) {
@@ -39,32 +54,22 @@ const Cell* find_cell(const View& view, const CellKey& method) {
   return found == view.cells.end() ? nullptr : *found;
 }
 
-TableEntry score_entry(const View& view, const Cell* cell, Footnotes& footnotes) {
+TableEntry score_entry(const View& view, const Cell* cell, MemoryMeasure measure,
+                       Footnotes& footnotes) {
   if (cell == nullptr) return {"-"};
   const Interval& score = view.score(*cell)->score;
   std::string text = show_number(score.value, view.metric->kind);
-  if (const std::optional<CellCache>& cache = cell->cache) {
-    text += fmt::format(" ({})", cache->ratio_to_full ? show_ratio(*cache->ratio_to_full)
-                                                      : format_bytes(cache->shown_bytes));
+  if (const std::optional<ShownMemory> memory = memory_of(view, *cell, measure)) {
+    text += fmt::format(" ({})",
+                        memory->ratio ? show_ratio(*memory->ratio) : format_bytes(memory->bytes));
   }
   return {text, show_interval(score, view.metric->kind), footnotes.marks(*cell)};
-}
-
-std::string memory_caption(std::span<const Cell* const> cells) {
-  std::set<std::string> types;
-  for (const Cell* cell : cells) {
-    if (cell->cache && cell->key.is_full()) types.insert(cell->cache->use.number_type);
-  }
-  types.erase("");
-  if (types.empty()) return "with memory in brackets";
-  return fmt::format("with memory in brackets (full is {})",
-                     join(std::vector(types.begin(), types.end()), " or "));
 }
 
 enum class Across { kMethods, kSources };
 
 Table grid(std::string_view title, std::span<const Source> sources,
-           std::span<const CellKey> methods, Across across) {
+           std::span<const CellKey> methods, MemoryMeasure measure, Across across) {
   std::vector<TableEntry> method_labels;
   for (const CellKey& method : methods) {
     method_labels.push_back({show_method(method), method.regime ? to_string(*method.regime) : ""});
@@ -81,7 +86,9 @@ Table grid(std::string_view title, std::span<const Source> sources,
   const std::vector<TableEntry>& heads = methods_across ? method_labels : source_labels;
   const std::vector<TableEntry>& stubs = methods_across ? source_labels : method_labels;
 
-  Table table{.title = fmt::format("{}, {}", title, memory_caption(cells))};
+  const std::string types = reference_types(cells_of(sources));
+  Table table{.title = fmt::format("{}, with {} memory in brackets{}", title, to_string(measure),
+                                   types.empty() ? "" : " (full is " + types + ")")};
   table.legend = {kMemoryLegend};
   table.columns.push_back({{methods_across ? "task" : "policy"}, ColumnLayout::kStacked});
   for (const TableEntry& head : heads) table.columns.push_back({head, ColumnLayout::kStacked});
@@ -91,7 +98,7 @@ Table grid(std::string_view title, std::span<const Source> sources,
     for (size_t column = 0; column < heads.size(); ++column) {
       const View& view = sources[methods_across ? row : column].view;
       const Cell* cell = find_cell(view, methods[methods_across ? column : row]);
-      table.rows.back().entries.push_back(score_entry(view, cell, footnotes));
+      table.rows.back().entries.push_back(score_entry(view, cell, measure, footnotes));
     }
   }
   table.notes = footnotes.notes();
@@ -107,6 +114,13 @@ std::vector<std::vector<Item>> in_blocks(const std::vector<Item>& items, size_t 
     blocks.back().push_back(items[i]);
   }
   return blocks;
+}
+
+void add_sources_across(std::vector<Table>& tables, std::string_view title, const Measured& part) {
+  for (const std::vector<Source>& block : in_blocks(part.sources, kSourcesAcross)) {
+    tables.push_back(
+        grid(title, block, methods_of(cells_of(block)), part.measure, Across::kSources));
+  }
 }
 
 bool is_same_subject(const View& a, const View& b) {
@@ -129,15 +143,15 @@ std::vector<Table> tasks_side_by_side(std::span<const View> views) {
   }
   if (sources.size() < 2) return {};
   std::vector<Table> tables;
-  const std::vector<CellKey> methods = methods_of(sources);
-  if (sources.size() < methods.size() && methods.size() > kMethodsAcross) {
-    for (const std::vector<Source>& block : in_blocks(sources, kSourcesAcross)) {
-      tables.push_back(grid("All tasks", block, methods_of(block), Across::kSources));
+  for (const Measured& part : by_measure(sources)) {
+    const std::vector<CellKey> methods = methods_of(cells_of(part.sources));
+    if (part.sources.size() < methods.size() && methods.size() > kMethodsAcross) {
+      add_sources_across(tables, "All tasks", part);
+      continue;
     }
-    return tables;
-  }
-  for (const std::vector<CellKey>& block : in_blocks(methods, kMethodsAcross)) {
-    tables.push_back(grid("All tasks", sources, block, Across::kMethods));
+    for (const std::vector<CellKey>& block : in_blocks(methods, kMethodsAcross)) {
+      tables.push_back(grid("All tasks", part.sources, block, part.measure, Across::kMethods));
+    }
   }
   return tables;
 }
@@ -164,9 +178,7 @@ std::vector<Table> runs_side_by_side(std::span<const StoredRun> runs,
     // Shots and the split may differ between the runs, so the title names neither.
     const std::string title =
         show_task({.name = first.task->name}, first.length) + ": " + show_metric(*first.metric);
-    for (const std::vector<Source>& block : in_blocks(sources, kSourcesAcross)) {
-      tables.push_back(grid(title, block, methods_of(block), Across::kSources));
-    }
+    for (const Measured& part : by_measure(sources)) add_sources_across(tables, title, part);
   }
   return tables;
 }

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "reports/formats.h"
+#include "reports/memory_measure.h"
 #include "reports/views.h"
 
 namespace kvstress {
@@ -49,6 +50,8 @@ struct Table {
 void drop_empty_columns(Table& table);
 // The paired difference from `full` with its interval, or nothing.
 TableEntry difference_entry(const CellMetric& metric, MetricKind kind);
+// "0.21x", with the bytes and perhaps the number type as its detail.
+TableEntry memory_entry(const View& view, const Cell& cell, MemoryMeasure measure, bool name_type);
 
 // One run, or the comparison of several.
 struct TableSection {
@@ -70,19 +73,20 @@ std::string terminal_text(const std::vector<TableSection>& sections);
 // How to read these tables.
 std::string legend_of(const std::vector<TableSection>& sections);
 inline constexpr const char* kMemoryLegend =
-    "Memory is the cache plus the policy's own state, as a multiple of full's: the peak, or the "
-    "mean where a cache is cut once or only quantised.";
+    "Memory is the cache plus the policy's own state, at its peak or as its mean over the "
+    "answer. An x marks a multiple of full's.";
 
-// A row per cell, with its score, its difference from `full` and its memory.
-Table cell_table(const View& view);
-// The same cells by rising memory, with the best at each size marked.
-Table ranking_table(const View& view);
+// For each view and measure of memory: a row per cell, with its score, its difference from `full`
+// and its memory.
+std::vector<Table> cell_tables(std::span<const View> views);
+// For each view and reference: the cells by rising memory, with the best at each size marked.
+std::vector<Table> ranking_tables(std::span<const View> views);
 // A row per compressed cell of a probe: its needles' survival, and its failures by kind.
 std::optional<Table> needle_table(const Report& report);
 // For each generative task and length: a row per cell, with how its replies differ from full's.
 std::vector<Table> generation_tables(const Report& report);
 // Each policy's paired differences from `full`, with a row per task and a column per budget.
-std::vector<Table> budget_tables(std::span<const View> views);
+std::vector<Table> budget_tables(std::span<const View> whole_views);
 // Tasks against methods, with the fewer of the two across, in tables of a few columns each.
 std::vector<Table> tasks_side_by_side(std::span<const View> views);
 // For RULER's tasks: a row per method, with its mean at each length and its effective length.

@@ -5,6 +5,7 @@
 #include <cmath>
 #include <map>
 
+#include "common/number_type.h"
 #include "common/text.h"
 #include "reports/escape.h"
 #include "reports/ranking.h"
@@ -28,12 +29,27 @@ std::string number(std::optional<Number> value) {
   return value ? number(*value) : "";
 }
 
-// Where a cell stands among those of its task and length.
+// Where a cell stands among those of its task, length and reference.
 struct Standing {
   std::optional<double> ratio_to_16_bits;
+  std::optional<double> peak_ratio;
+  std::optional<double> mean_ratio;
   std::optional<int> rank;
   bool is_best = false;
 };
+
+// To what the cell's reference would take in 16 bits, which compares runs of other number types.
+std::optional<double> ratio_to_16_bits(const View& view, const Cell& cell) {
+  const Cell* full = view.reference_of(cell);
+  if (full == nullptr || !full->cache || !cell.cache || !cell.cache->ratio_to_full) {
+    return std::nullopt;
+  }
+  for (const NumberType type : {NumberType::kF32, NumberType::kF16, NumberType::kBf16}) {
+    if (full->cache->use.number_type != name_of(type)) continue;
+    return *cell.cache->ratio_to_full * static_cast<double>(bytes_of(type)) / 2;
+  }
+  return std::nullopt;
+}
 
 // `metric` is null for a cell that is not applicable.
 std::vector<Field> fields_of(const StoredRun& run, const Cell& cell, const CellMetric* metric,
@@ -102,7 +118,11 @@ std::vector<Field> fields_of(const StoredRun& run, const Cell& cell, const CellM
           {"failed_partly_evicted", number(failures.partly_evicted, sorted)},
           {"failed_kept", number(failures.kept, sorted)},
           {"failed_unknown", number(failures.unknown, sorted)},
-          {"warnings", escape_csv(join(warnings, " | "))}};
+          {"warnings", escape_csv(join(warnings, " | "))},
+          {"reference", scored ? escape_csv(cell.reference) : ""},
+          {"memory_measure", sized ? to_string(stored_measure(cell)) : ""},
+          {"peak_ratio", number(standing.peak_ratio)},
+          {"mean_ratio", number(standing.mean_ratio)}};
 }
 
 template <typename Part>
@@ -128,8 +148,14 @@ std::string rows_of(const StoredRun& run, const View& view, const ReportOptions&
   std::string text;
   for (const Cell* cell : cells) {
     if (view.score(*cell) == nullptr) continue;
-    standings[cell].ratio_to_16_bits = ratio_to_16_bits(view, *cell);
-    text += line(fields_of(run, *cell, view.score(*cell), standings[cell]), &Field::text);
+    const auto ratio = [&](MemoryMeasure measure) {
+      return memory_of(view, *cell, measure).value_or(ShownMemory{}).ratio;
+    };
+    Standing& standing = standings[cell];
+    standing.ratio_to_16_bits = ratio_to_16_bits(view, *cell);
+    standing.peak_ratio = ratio(MemoryMeasure::kPeak);
+    standing.mean_ratio = ratio(MemoryMeasure::kMean);
+    text += line(fields_of(run, *cell, view.score(*cell), standing), &Field::text);
   }
   return text;
 }
@@ -141,7 +167,9 @@ std::string write_csv(std::span<const StoredRun> runs, const ReportOptions& opti
   if (chosen.metrics.empty()) chosen.metrics = {"all"};
   std::string text = line(fields_of({}, {}, nullptr), &Field::name);
   for (const StoredRun& run : runs) {
-    for (const View& view : views_of(run.report, chosen)) text += rows_of(run, view, options);
+    for (const View& view : by_reference(views_of(run.report, chosen))) {
+      text += rows_of(run, view, options);
+    }
     for (const auto& [key, reason] : run.report.not_applicable) {
       const Cell cell{.key = key, .warnings = {{.text = "not applicable: " + reason}}};
       text += line(fields_of(run, cell, nullptr), &Field::text);

@@ -5,6 +5,7 @@
 #include "common/lists.h"
 #include "common/text.h"
 #include "reports/json_values.h"
+#include "reports/memory_measure.h"
 #include "reports/writers/writers.h"
 
 namespace kvstress {
@@ -67,6 +68,8 @@ std::string task_name(const CellKey& key) {
 Json metadata_of(const Report& report, const Cell& cell) {
   Json metadata = key_to_json(cell.key);
   metadata["version"] = kSchemaVersion;
+  metadata["reference"] = cell.reference;
+  metadata["memory_measure"] = cell.cache ? Json(to_string(stored_measure(cell))) : Json();
   metadata["memory_bytes"] = cell.cache ? Json(cell.cache->shown_bytes) : Json();
   metadata["memory_ratio"] = cell.cache ? or_null(cell.cache->ratio_to_full) : Json();
   for (const CellMetric& metric : cell.metrics) {

@@ -34,6 +34,24 @@ def test_what_a_policy_prints_stays_out_of_the_results():
     assert "hello" in done.stderr
 
 
+def test_cells_of_format_1_keep_no_difference_from_another_programs_full():
+    folder = run(policies="knorm", budgets="50%", samples=2).folder
+    report = json.loads((folder / "report.json").read_text())
+    report.update(schema_version=1, mixed=True)
+
+    def last_cell():
+        (folder / "report.json").write_text(json.dumps(report))
+        return kvstress.load(folder).cells()[-1]
+
+    assert last_cell()["vs_full.n"] == 2
+    # As predictions were stored.
+    report["cells"][-1]["cache"]["evicted"] = report["cells"][-1]["generation"] = None
+    cell = last_cell()
+    assert cell["reference"] == "full@unknown"
+    assert "vs_full.n" not in cell
+    assert cell["cache.ratio_to_full"] is None
+
+
 def test_a_run_loads_as_flat_records():
     pandas = pytest.importorskip("pandas", reason="skipped: pandas is not installed")
     result = run(policies="knorm", budgets=["50%", "5x"], samples=3)

@@ -43,7 +43,7 @@ TEST_CASE("the budgets of one policy have a row for each task, from mild to hars
   const std::vector<Table> tables = tables_of(two_lengths(), {"budgets"});
   REQUIRE(tables.size() == 1);
   CHECK(grid_of(tables[0]) ==
-        "task|full's score|50%|5x|\n"
+        "task|full's score|50%|1/5|\n"
         "uuid at 512 tokens|100.0|-10.0|-40.0|\n"
         "uuid at 1024 tokens|80.0|-|-50.0|");
   CHECK(tables[0].rows[1].entries[0].detail == "exact_match (%), n = 10");
@@ -58,7 +58,8 @@ TEST_CASE("the budgets of several policies stand under their task, with every wa
   made.add({"uuid", 512, "tova", "5x", Regime::kAfterQuestion}, first_right(8, 10));
   made.change("tova", [](SampleRecord& record) { record.hit_cap = record.sample < 3; });
   const Table table = tables_of(made, {"budgets"}).at(0);
-  CHECK(grid_of(table) == "policy|50%|5x|5x|\nh2o|-10.0|-40.0|-|\ntova|-|-|-20.0|\nh2o|-|-50.0|-|");
+  CHECK(grid_of(table) ==
+        "policy|50%|1/5|1/5|\nh2o|-10.0|-40.0|-|\ntova|-|-|-20.0|\nh2o|-|-50.0|-|");
   CHECK(table.columns[3].head.detail == "after-question");
   CHECK(
       contains(table.rows[2].heading, "1024 tokens: exact_match (%), n = 10; full scores 80.0 ["));
@@ -111,7 +112,7 @@ TEST_CASE("only the chosen tables are shown, in the order given") {
 
 TEST_CASE("the plot against length has a curve for full and for each cell") {
   const std::string picture = write_svg(std::vector{two_lengths().done()}, {.plots = {"length"}});
-  for (const char* part : {">full<", ">h2o 50%<", ">h2o 5x<", "<title>uuid, streaming</title>"}) {
+  for (const char* part : {">full<", ">h2o 50%<", ">h2o 1/5<", "<title>uuid, streaming</title>"}) {
     CHECK(contains(picture, part));
   }
   // The frame is x 64..438 for 512..1024, and 220 high from y 54.5. h2o 5x scores 60% and 30%.

@@ -45,5 +45,18 @@ TEST_CASE("the effective length follows RULER's threshold and the relative rule"
   CHECK(row_text(tables[0].rows.at(2)) == "tova 20%|10.0|10.0|n/a|< 1024|< 1024");
 }
 
+TEST_CASE("the relative rule takes its bar from a method's own full") {
+  Report report;
+  for (const int length : {1024, 2048}) {
+    add_cell(report, "vt", length, "full", 1);
+    for (const char* policy : {"full@theirs", "ada"}) {
+      add_cell(report, "vt", length, policy, 0.5);
+      report.cells.back().reference = "full@theirs";
+    }
+  }
+  CHECK(row_text(effective_length_tables(report).at(0).rows.at(2)) ==
+        "ada 20%|50.0|50.0|< 1024|>= 2048");
+}
+
 }  // namespace
 }  // namespace kvstress

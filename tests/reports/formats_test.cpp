@@ -55,15 +55,15 @@ TEST_CASE("the terminal's table") {
 seed: 0
 
 uuid at 512 tokens: exact_match (%)
-------------------------------------------------------------------------------------------
-policy   budget        n   score [95% CI]      vs full [95% CI]       memory f32     notes
-------------------------------------------------------------------------------------------
+---------------------------------------------------------------------------------------------
+policy   budget        n   score [95% CI]      vs full [95% CI]       peak memory f32   notes
+---------------------------------------------------------------------------------------------
 full                  50   98.0 [89.4, 99.9]                          1.00x 1000 B
 
-streaming (peak memory)
-h2o      20% (100t)   50   70.0 [55.4, 82.1]   -28.0 [-43.3, -11.7]   0.20x 200 B    a(3)
-kvzip    20%                n/a                                                      b
-------------------------------------------------------------------------------------------
+streaming
+h2o      20% (100t)   50   70.0 [55.4, 82.1]   -28.0 [-43.3, -11.7]   0.20x 200 B       a(3)
+kvzip    20%                n/a                                                         b
+---------------------------------------------------------------------------------------------
 a(N): on N samples, the reply ran into the cap on new tokens
 b: not applicable: it cuts only once
 )"));
@@ -153,16 +153,16 @@ TEST_CASE("cells are ranked by their bytes, and the best at each size is marked"
   add("tova", 2, 100, 0);
   add("scissorhands", 8, 100, 300);
   add("needle-oracle:recent=1", 10, 50, 0);
-  add("full:kv=int4", 8, 1000, 0);  // Quantised once, so its mean of 180 bytes counts.
+  add("full:kv=int4", 8, 180, 0);
   made.change("full:kv=int4", [](SampleRecord& record) { record.cache->number_type = "int4"; });
   const std::vector<StoredRun> runs = {made.done()};
 
   const std::string text = show(runs, "table", {.by_memory = true});
   check_fits_terminal(text);
   size_t at = 0;
-  for (const char* next : {"h2o 20% *", "0.20x 100 B f32", "tova 20% *", "knorm 20%  ",
-                           "full:kv=int4 *", "0.40x 180 B int4", "scissorhands 20%  ", "0.80x",
-                           "full *", "2.00x", "not ranked", "recent=1 20%  ", "an upper bound"}) {
+  for (const char* next : {"h2o 20% *", "0.10x 100 B f32", "tova 20% *", "knorm 20%  ",
+                           "full:kv=int4 *", "0.18x 180 B int4", "scissorhands 20%  ", "0.40x",
+                           "full *", "1.00x", "not ranked", "recent=1 20%  ", "an upper bound"}) {
     at = text.find(next, at);
     INFO(next, " in\n", text);
     REQUIRE(at != std::string::npos);
@@ -170,22 +170,6 @@ TEST_CASE("cells are ranked by their bytes, and the best at each size is marked"
   CHECK(occurrences(text, "never took effect") == 0);
   CHECK(contains(show(runs, "csv"), ",180,0.2,0.4,4,1,int4,"));
   CHECK(contains(split(show(runs, "csv", {.by_memory = true}), '\n')[1], ",h2o,"));
-}
-
-TEST_CASE("on items of uneven length, a peak and a mean are ranked as shares of full") {
-  MadeUpRun made;
-  made.add(uuid_cell("full"), first_right(10, 10)).add(uuid_cell("h2o"), first_right(5, 10));
-  made.add({"uuid", 512, "tova", "80%", Regime::kBeforeQuestion}, first_right(6, 10));
-  for (SampleRecord& record : made.run.records) {
-    const int64_t whole = record.sample == 0 ? 1000 : 100;
-    const int64_t bytes = whole * (record.cell.budget ? std::stoi(*record.cell.budget) : 100) / 100;
-    record.cache->peak_bytes = bytes;
-    record.cache->mean_bytes = static_cast<double>(bytes);
-  }
-  // h2o's peak of 200 bytes is a fifth of full's. tova's mean of 152 is four fifths.
-  const std::string text = show({made.done()}, "table", {.by_memory = true});
-  REQUIRE(contains(text, "tova 80% *"));
-  CHECK(text.find("h2o 20% *") < text.find("tova 80% *"));
 }
 
 TEST_CASE("the legend explains only the columns that are shown, and each once") {

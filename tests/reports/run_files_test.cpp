@@ -97,7 +97,7 @@ TEST_CASE("errors name the file, the line and the field") {
     return error_of([&] { parse_report(text, "report.json"); });
   };
   CHECK(
-      contains(report_error("\"schema_version\": 1", "\"schema_version\": 2"), "a newer kvstress"));
+      contains(report_error("\"schema_version\": ", "\"schema_version\": 9"), "a newer kvstress"));
   CHECK(contains(report_error("schema_version", "version"), "not the report of a kvstress run"));
   CHECK(contains(report_error("\"low\"", "\"lo\""), "cells[0].metrics.exact_match.low is missing"));
   CHECK(contains(report_error("\"task\": \"uuid\"", "\"task\": \"x\""), "cells[0].task is wrong"));

@@ -174,6 +174,26 @@ TEST_CASE("probes and standard tasks share a run, and cells with no meaning say 
   CHECK(contains(here.refuse(command + "--out run"), "data of piqa"));
 }
 
+TEST_CASE("trace gives the warnings that run gives") {
+  const Workspace here;
+  const std::string input = R"({"context_ids": [5, 6, 7, 8, 9, 10, 11, 12], "question_ids": [13]})";
+  const auto warnings = [&](const std::string& flags) {
+    const Exit exit = here.run("trace --model tiny --input - --max-new-tokens 2 " + flags, {input});
+    const Json listed = parse_json(exit.out, "the trace")["warnings"];
+    for (const Json& warning : listed) CHECK(contains(exit.err, warning.get<std::string>()));
+    return dump_json(listed);
+  };
+  CHECK(warnings("--ignore-stop --policy knorm:sinks=0:recent=0 --budget 4t") == "[]");
+  CHECK(warnings("--ignore-stop") == "[]");
+  CHECK(contains(warnings(""), "the cap on new tokens"));
+  CHECK(contains(warnings("--policy h2o --budget 100t"), "the budget never took effect"));
+  CHECK(contains(warnings("--policy h2o:recent=4 --budget 4t"), "filled the budget"));
+  CHECK(contains(warnings("--policy full:kv=kivi2"), "no entry was quantised"));
+  CHECK(contains(warnings("--policy pyramidkv --budget 4t --regime before-question"), "pyramid"));
+  CHECK(contains(here.run("trace --model tiny --input - --policy full:sinks=1", {input}).err,
+                 "sinks has no effect"));
+}
+
 TEST_CASE("trace gives transformers' next token from ids alone, and what the cache kept") {
   const Workspace here;
   here.copy_model("bare");

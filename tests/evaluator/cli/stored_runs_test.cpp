@@ -5,6 +5,7 @@
 #include <set>
 
 #include "common/json.h"
+#include "reports/formats.h"
 #include "tests/evaluator/cli/program.h"
 
 namespace kvstress::test {
@@ -88,6 +89,37 @@ TEST_CASE("stored runs are reported in every format, with their findings") {
         CHECK(contains(findings, part));
     }
   });
+}
+
+TEST_CASE("all that the study stored opens in every format, with its samples or without") {
+  const Workspace here;
+  fs::create_directory_symlink(fs::absolute("results/study"), here.path("study"));
+  int runs = 0;
+  for (const fs::directory_entry& entry : fs::directory_iterator(here.path("study"))) {
+    if (!entry.is_directory()) continue;
+    const bool is_run = fs::exists(entry.path() / "report.json");
+    runs += is_run;
+    for (const ReportFormat& format : all_report_formats()) {
+      if (!is_run && (format.name == "csv" || format.name == "lm-eval")) continue;
+      const std::string text = here.succeed(fmt::format(
+          "report study/{} --format {}", entry.path().filename().string(), format.name));
+      if (!is_run || !format.needs_records) continue;
+      const bool says_so = text.find("has no samples.jsonl") != std::string::npos;
+      CHECK(says_so != fs::exists(entry.path() / "samples.jsonl"));
+      CHECK(text.find("There are none") == std::string::npos);
+    }
+  }
+  CHECK(runs >= 10);
+  CHECK(contains(here.refuse("gate study/4-methods --max-drop 0.1"), "samples.jsonl"));
+}
+
+TEST_CASE("a report shows 64 runs, and names that limit to the 65th") {
+  const Workspace here;
+  fs::create_directory_symlink(fs::absolute("results/study/3-instruction"), here.path("a"));
+  std::string command = "report --format csv";
+  for (int run = 0; run < 64; ++run) command += " a";
+  here.succeed(command);
+  CHECK(contains(here.refuse(command + " a"), "was given 65 runs, and its limit is 64"));
 }
 
 TEST_CASE("stored runs get the verdicts that they got") {

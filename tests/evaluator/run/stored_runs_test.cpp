@@ -95,6 +95,10 @@ TEST_CASE("runs side by side say when they did not see the same samples") {
   CHECK(contains(beside_a(kRun + "--seed 1"), "same samples: seed 0 and 1"));
   CHECK(contains(beside_a(kRun + "--filler filler.txt"), "same samples: other filler for uuid"));
   CHECK(contains(beside_a("run --config a --samples 3"), "same samples: uuid with n = 2 and 3"));
+  CHECK(contains(beside_a(kRun + "--chat off"), "same samples: chat on and off"));
+  for (const std::string flags : {"--tables scores", "--format csv", "--format svg"}) {
+    CHECK(contains(here.succeed("report a b " + flags), "chat on"));
+  }
 }
 
 TEST_CASE("a warning about one length stays with that length") {

@@ -1,0 +1,13 @@
+// What, besides the compression, makes the scores of runs differ that are shown side by side.
+#pragma once
+
+#include <span>
+
+#include "reports/run.h"
+
+namespace kvstress {
+
+// Adds it to the runs' warnings, which every format carries.
+void warn_of_differences(std::span<StoredRun> runs);
+
+}  // namespace kvstress

@@ -1,0 +1,37 @@
+// Peak or mean: the figure by which a table's or a plot's cells state their memory. It is the same
+// for all of them, since a mean beside a peak would pass for a saving.
+#pragma once
+
+#include <optional>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "reports/views.h"
+
+namespace kvstress {
+
+enum class MemoryMeasure { kPeak, kMean };
+
+std::string to_string(MemoryMeasure measure);
+// The peak where a budget always holds. A single cut saves nothing before it, so there the mean.
+MemoryMeasure measure_of(Regime regime);
+// That of the cell's `shown_bytes` and `ratio_to_full`.
+MemoryMeasure stored_measure(const Cell& cell);
+// Those that the cells' regimes call for: one, or the peak and then the mean.
+std::vector<MemoryMeasure> measures_of(std::span<const Cell* const> cells);
+// Without the cells whose regimes call for the other measure, and a reference that had only those.
+View with_measure(View view, MemoryMeasure measure);
+
+// With the policy's state.
+struct ShownMemory {
+  double bytes = 0;
+  std::optional<double> ratio;  // To the same measure of its reference.
+};
+
+std::optional<ShownMemory> memory_of(const View& view, const Cell& cell, MemoryMeasure measure);
+
+// "bf16", or "bf16 or f32": the number types of the references among these cells. May be empty.
+std::string reference_types(std::span<const Cell* const> cells);
+
+}  // namespace kvstress

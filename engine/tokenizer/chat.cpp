@@ -33,6 +33,10 @@ TracedText last_message(const PromptText& prompt) {
 
 bool is_blank(std::string_view text) { return start_of_trailing(text, is_python_space) == 0; }
 
+std::string_view without_trailing_space(std::string_view text) {
+  return text.substr(0, start_of_trailing(text, is_python_space));
+}
+
 // Where the question's part starts, if the text holds anything of the last message.
 size_t find_seam(const TracedText& text) {
   const size_t context_end = text.last_from(TextOrigin::kContext);
@@ -54,14 +58,19 @@ class PromptFormat::Template {
     for (const auto& token : tokenizer.named_tokens()) {
       variables_.push_back({token.name, Value::text(token.text)});
     }
-    has_system_role_ = shows_system_message();
+    continues_replies_ = shows({{"user", TracedText("question", TextOrigin::kQuestion)},
+                                {"assistant", TracedText("reply", TextOrigin::kData)}},
+                               false);
+    has_system_role_ = shows_system_message(/*before_reply=*/false);
+    keeps_system_role_ = continues_replies_ ? shows_system_message(true) : has_system_role_;
   }
 
   const std::string& digest() const { return digest_; }
 
   TracedText lay_out(const PromptText& prompt) const {
+    const bool has_role = prompt.answer_prefix.empty() ? has_system_role_ : keeps_system_role_;
     std::vector<Message> messages;
-    if (prompt.system && has_system_role_) {
+    if (prompt.system && has_role) {
       messages.push_back({"system", TracedText(*prompt.system, TextOrigin::kData)});
     }
     for (const ChatTurn& turn : prompt.turns) {
@@ -69,12 +78,12 @@ class PromptFormat::Template {
       messages.push_back({"assistant", TracedText(turn.assistant, TextOrigin::kData)});
     }
     messages.push_back({"user", last_message(prompt)});
-    if (prompt.system && !prompt.system->empty() && !has_system_role_) {
+    if (prompt.system && !prompt.system->empty() && !has_role) {
       TracedText first(*prompt.system + std::string(kBlankLine), TextOrigin::kData);
       first.append(messages.front().content);
       messages.front().content = std::move(first);
     }
-    TracedText text = render(messages, true);
+    TracedText text = render_with_prefix(std::move(messages), prompt.answer_prefix);
     const size_t context_end = text.last_from(TextOrigin::kContext);
     const size_t question_begin = text.first_from(TextOrigin::kQuestion);
     if ((context_end == kNowhere && !is_blank(prompt.context)) ||
@@ -102,12 +111,13 @@ class PromptFormat::Template {
     return std::nullopt;
   }
 
-  // From the end of a reply to the start of the next.
-  TracedText between_replies(std::string_view question) const {
-    const TracedText text = render({{"user", TracedText("question", TextOrigin::kData)},
-                                    {"assistant", TracedText("reply", TextOrigin::kContext)},
-                                    {"user", TracedText(question, TextOrigin::kQuestion)}},
-                                   true);
+  // From the end of a reply to the end of the next one's answer prefix.
+  TracedText between_replies(std::string_view question, std::string_view answer_prefix) const {
+    const TracedText text =
+        render_with_prefix({{"user", TracedText("question", TextOrigin::kData)},
+                            {"assistant", TracedText("reply", TextOrigin::kContext)},
+                            {"user", TracedText(question, TextOrigin::kQuestion)}},
+                           answer_prefix);
     const size_t reply_last = text.last_from(TextOrigin::kContext);
     if (reply_last == kNowhere) throw Error("{}: the template does not print earlier turns", name_);
     return text.slice(reply_last + 1, text.size());
@@ -127,6 +137,30 @@ class PromptFormat::Template {
     return jinja::render(program_, variables);
   }
 
+  // The prefix starts an assistant's message, as with transformers' `continue_final_message`: a
+  // template may head, space or trim a message otherwise than its generation prompt does. A tag
+  // shows where the message ends, and the tag's last space whether the template trims.
+  TracedText render_with_prefix(std::vector<Message> messages, std::string_view prefix) const {
+    constexpr std::string_view kTag = "CONTINUE_FINAL_MESSAGE_TAG ";
+    if (!prefix.empty() && continues_replies_) {
+      messages.push_back(
+          {"assistant", TracedText(std::string(prefix).append(kTag), TextOrigin::kData)});
+      const TracedText text = render(messages, false);
+      messages.pop_back();
+      const std::string_view bytes = text.bytes();
+      const size_t tag = bytes.rfind(trim(kTag));
+      const std::string_view trimmed = without_trailing_space(bytes.substr(0, tag));
+      const std::string_view words = prefix.substr(end_of_leading(prefix, is_python_space));
+      if (tag != kNowhere && trimmed.ends_with(without_trailing_space(words))) {
+        return text.slice(0, bytes.substr(tag).starts_with(kTag) ? tag : trimmed.size());
+      }
+    }
+    // Where transformers fails, as the template drops a reply or a part of it, the prefix is kept.
+    TracedText text = render(messages, true);
+    text.append(prefix, TextOrigin::kData);
+    return text;
+  }
+
   // Empty if the template refuses the conversation.
   TracedText try_render(const std::vector<Message>& messages, bool add_generation_prompt) const {
     try {
@@ -136,19 +170,29 @@ class PromptFormat::Template {
     }
   }
 
-  // Mistral v0.2 raises an exception on a system message, and others drop it without a word.
-  bool shows_system_message() const {
-    const TracedText text = try_render({{"system", TracedText("rule", TextOrigin::kData)},
-                                        {"user", TracedText("question", TextOrigin::kQuestion)}},
-                                       true);
-    return text.first_from(TextOrigin::kData) != kNowhere;
+  // Whether the text has both the question and the data.
+  bool shows(const std::vector<Message>& messages, bool add_generation_prompt) const {
+    const TracedText text = try_render(messages, add_generation_prompt);
+    return text.first_from(TextOrigin::kData) != kNowhere &&
+           text.first_from(TextOrigin::kQuestion) != kNowhere;
+  }
+
+  // Mistral v0.2 raises an exception on a system message, and others drop it without a word: some
+  // only when the user's message is not the last.
+  bool shows_system_message(bool before_reply) const {
+    std::vector<Message> messages = {{"system", TracedText("rule", TextOrigin::kData)},
+                                     {"user", TracedText("question", TextOrigin::kQuestion)}};
+    if (before_reply) messages.push_back({"assistant", TracedText("reply", TextOrigin::kContext)});
+    return shows(messages, !before_reply);
   }
 
   std::string name_;
   std::string digest_;
   jinja::Program program_;
   std::vector<jinja::Named> variables_;
+  bool continues_replies_ = false;
   bool has_system_role_ = false;
+  bool keeps_system_role_ = false;  // With an answer prefix.
 };
 
 ChatMode parse_chat_mode(std::string_view name) {
@@ -178,6 +222,8 @@ PromptFormat::PromptFormat(Tokenizer tokenizer, const std::filesystem::path& fol
   std::set<int> ids(stop_ids_.begin(), stop_ids_.end());
   try {
     template_ = std::make_shared<const Template>(*source, tokenizer_, options.thinking);
+    without_thinking_ =
+        options.thinking ? std::make_shared<const Template>(*source, tokenizer_, false) : template_;
     encode({.context = "context", .question = "question"});  // A fault shows before any work.
     if (const std::optional<int> id = template_->end_of_turn(tokenizer_)) ids.insert(*id);
   } catch (const Error& error) {
@@ -186,19 +232,22 @@ PromptFormat::PromptFormat(Tokenizer tokenizer, const std::filesystem::path& fol
   stop_ids_.assign(ids.begin(), ids.end());
 }
 
+PromptFormat PromptFormat::without_thinking() const {
+  PromptFormat format = *this;
+  format.template_ = without_thinking_;
+  return format;
+}
+
 TracedText PromptFormat::lay_out(const PromptText& prompt) const {
+  if (template_) return template_->lay_out(prompt);
   TracedText text;
-  if (template_) {
-    text = template_->lay_out(prompt);
-  } else {
-    const auto add_paragraph = [&](const std::string& paragraph) {
-      text.append(paragraph, TextOrigin::kData);
-      text.append(kBlankLine, TextOrigin::kData);
-    };
-    if (prompt.system && !prompt.system->empty()) add_paragraph(*prompt.system);
-    for (const ChatTurn& turn : prompt.turns) add_paragraph(turn.user + turn.assistant);
-    text.append(last_message(prompt));
-  }
+  const auto add_paragraph = [&](const std::string& paragraph) {
+    text.append(paragraph, TextOrigin::kData);
+    text.append(kBlankLine, TextOrigin::kData);
+  };
+  if (prompt.system && !prompt.system->empty()) add_paragraph(*prompt.system);
+  for (const ChatTurn& turn : prompt.turns) add_paragraph(turn.user + turn.assistant);
+  text.append(last_message(prompt));
   text.append(prompt.answer_prefix, TextOrigin::kData);
   return text;
 }
@@ -223,11 +272,11 @@ std::vector<int> PromptFormat::encode_next_turn(std::string_view rest_of_reply,
                                                 std::string_view answer_prefix) const {
   TracedText text(rest_of_reply, TextOrigin::kData);
   if (template_) {
-    text.append(template_->between_replies(question));
+    text.append(template_->between_replies(question, answer_prefix));
   } else {
     text.append(std::string(kBlankLine).append(question), TextOrigin::kData);
+    text.append(answer_prefix, TextOrigin::kData);
   }
-  text.append(answer_prefix, TextOrigin::kData);
   return tokenizer_.encode(text, TextPosition::kContinuation);
 }
 

@@ -27,7 +27,7 @@ struct PromptText {
   std::vector<ChatTurn> turns;
   std::string context;
   std::string question;
-  std::string answer_prefix;
+  std::string answer_prefix;  // In a chat, the start of the assistant's message.
 };
 
 struct PromptIds {
@@ -55,6 +55,8 @@ class PromptFormat {
 
   const Tokenizer& tokenizer() const { return tokenizer_; }
   bool is_chat() const { return template_ != nullptr; }
+  // The same, as if ChatOptions::thinking were off.
+  PromptFormat without_thinking() const;
 
   // The two parts are tokenised separately, and the seam adds no character. Where the template has
   // no system role, the system text and a blank line open the first user message. The completion
@@ -81,6 +83,7 @@ class PromptFormat {
 
   Tokenizer tokenizer_;
   std::shared_ptr<const Template> template_;
+  std::shared_ptr<const Template> without_thinking_;
   std::vector<int> stop_ids_;
 };
 

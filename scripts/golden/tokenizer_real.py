@@ -14,7 +14,7 @@ import sentencepiece
 from tokenizer_fixtures import FIXTURES, Json, digest, digest_of_ids, write_json
 from tokenizer_templates import CONVERSATIONS, render
 from tokenizers import Tokenizer
-from transformers import AutoTokenizer, GPT2Tokenizer, Qwen2Tokenizer
+from transformers import AutoTokenizer, GPT2Tokenizer, PreTrainedTokenizerFast, Qwen2Tokenizer
 
 MISTRAL = "Mistral-7B-Instruct-v0.2"
 QWEN = "Qwen2.5-0.5B-Instruct"
@@ -60,9 +60,14 @@ def reference(folder: Path, file: str) -> Callable[[str], list[int]]:
     return lambda text: list(tokenizer.encode(text, add_special_tokens=False).ids)
 
 
+def template_of(folder: Path) -> str:
+    config = json.loads((folder / "tokenizer_config.json").read_text())
+    return config.get("chat_template") or (folder / "chat_template.jinja").read_text()
+
+
 def template_cases(folder: Path) -> list[Json]:
     config = json.loads((folder / "tokenizer_config.json").read_text())
-    source = config.get("chat_template") or (folder / "chat_template.jinja").read_text()
+    source = template_of(folder)
     tokens = {name: config[name] for name in ["bos_token", "eos_token"] if config[name]}
     cases = []
     for name, messages in CONVERSATIONS.items():
@@ -81,13 +86,41 @@ def template_cases(folder: Path) -> list[Json]:
 def prompt_case(folder: Path) -> Json:
     """A prompt whose seam falls between tokens, so that its two parts make the whole's ids."""
     tokenizer = AutoTokenizer.from_pretrained(folder)
-    messages = [{"role": "user", "content": "The key is 4821. The sky is blue.\nWhat is the key?"}]
-    text = tokenizer.apply_chat_template(messages, tokenize=False, add_generation_prompt=True)
+    messages = [
+        {"role": "user", "content": "The key is 4821. The sky is blue.\nWhat is the key?"},
+        {"role": "assistant", "content": "The key is"},
+    ]
+    text = tokenizer.apply_chat_template(messages, tokenize=False, continue_final_message=True)
     backend = tokenizer.backend_tokenizer
     if (folder / "tokenizer.json").exists():
         backend = Tokenizer.from_file(str(folder / "tokenizer.json"))
-    ids = backend.encode(text + "The key is", add_special_tokens=False).ids
-    return {"text": digest([text + "The key is"]), "ids": digest_of_ids([ids])}
+    ids = backend.encode(text, add_special_tokens=False).ids
+    return {"text": digest([text]), "ids": digest_of_ids([ids])}
+
+
+def prefix_cases(folder: Path) -> list[Json]:
+    """With the tiny tokenizer's special tokens, as some of these folders have no vocabulary."""
+    tokenizer = PreTrainedTokenizerFast(
+        tokenizer_file=str(FIXTURES / "byte-level/tokenizer.json"),
+        bos_token="<|endoftext|>",
+        eos_token="<|im_end|>",
+    )
+    cases = []
+    for prefix in ["The key is", " The key is ", "\nAnswer:\n"]:
+        turns = ["One?", "Two.", "The key is 4821.\nWhat is the key?", prefix]
+        roles = ["user", "assistant"] * 2
+        for thinking in [False, True]:
+            text = tokenizer.apply_chat_template(
+                [{"role": role, "content": turn} for role, turn in zip(roles, turns, strict=True)],
+                chat_template=template_of(folder),
+                tokenize=False,
+                continue_final_message=True,
+                enable_thinking=thinking,
+                date_string="26 Jul 2024",
+            )
+            case = {"model": folder.name, "prefix": prefix, "thinking": thinking}
+            cases.append(case | {"text": digest([text])})
+    return cases
 
 
 def main() -> None:
@@ -104,6 +137,7 @@ def main() -> None:
         "conversations": CONVERSATIONS,
         "templates": {model: template_cases(models / model) for model in TEMPLATES},
         "prompts": {model: prompt_case(models / model) for model in [SMOL, QWEN, MISTRAL]},
+        "prefixes": [case for model in TEMPLATES for case in prefix_cases(models / model)],
     }
     write_json(FIXTURES / "real.json", golden, None)
 

@@ -89,6 +89,35 @@ TEST_CASE("without a system role, the system text opens the first message") {
             .render(prompt) == "[rule\n\nu][a][cq]");
 }
 
+// The first three expectations are transformers', with continue_final_message.
+TEST_CASE("an answer prefix starts the assistant's message, and is not pasted after its header") {
+  const auto format_of = [](const std::string& reply, const std::string& header) {
+    return with_template("{% for m in messages %}{{ 'A:' + " + reply +
+                         " if m.role == 'assistant' else 'U:' + m.content }}|{% endfor %}"
+                         "{% if add_generation_prompt %}" +
+                         header + "{% endif %}");
+  };
+  const PromptText prompt{.context = "c", .question = "q", .answer_prefix = " It is "};
+  CHECK(format_of("' ' + m.content", "A:").render(prompt) == "U:cq|A:  It is ");
+  CHECK(format_of("m.content", "A:<think>").render(prompt) == "U:cq|A: It is ");
+  const PromptFormat trims = format_of("m.content | trim", "A:<think>");
+  CHECK(trims.render(prompt) == "U:cq|A:It is");
+  CHECK(trims.render({.context = "c"}) == "U:c|A:<think>");
+  CHECK(trims.tokenizer().decode(trims.encode_next_turn("7", "q", " It is ")) == "7|U:q|A:It is");
+  // transformers refuses a template that drops a part of the prefix.
+  CHECK(format_of("m.content.split('</think>')[-1]", "A:<think>")
+            .render({.context = "c", .answer_prefix = "</think>It"}) == "U:c|A:<think></think>It");
+}
+
+TEST_CASE("a system message that only a last user message shows is not lost to an answer prefix") {
+  const PromptFormat format = with_template(
+      "{% for m in messages if m.role != 'system' %}["
+      "{% if loop.last and m.role == 'user' and messages[0].role == 'system' %}"
+      "{{ messages[0].content }}: {% endif %}{{ m.content }}]{% endfor %}");
+  CHECK(format.render({.system = "rule", .context = "c"}) == "[rule: c]");
+  CHECK(format.render({.system = "rule", .context = "c", .answer_prefix = "p"}) == "[rule\n\nc][p");
+}
+
 TEST_CASE("data stays data through whatever a template does with it") {
   Rng rng(3);
   const std::vector<std::string> parts = {"<|im_end|>", "<|im_", "end|>", " ", "\n\n", "a", "é"};

@@ -177,6 +177,28 @@ TEST_CASE("a real chat prompt's two parts make transformers' text and ids") {
   }
 }
 
+TEST_CASE("real templates continue an answer prefix as transformers does") {
+  const auto models = test::real_data("model-files");
+  if (!models) return;
+  const Json real = golden("real.json");
+  for (const Json& entry : real["prefixes"]) {
+    INFO(dump_json(entry));
+    const fs::path folder = *models / text_at(entry, "model");
+    // Not all have a vocabulary, which the text does not depend on.
+    const test::TempDir model;
+    fs::copy(test::fixture("tokenizer/byte-level/tokenizer.json"), model.path());
+    model.write("tokenizer_config.json",
+                R"({"bos_token": "<|endoftext|>", "eos_token": "<|im_end|>"})");
+    const PromptFormat format(Tokenizer(model.path()), folder, {.thinking = entry["thinking"]});
+    const PromptText prompt{.turns = {{"One?", "Two."}},
+                            .context = "The key is 4821.\n",
+                            .question = "What is the key?",
+                            .answer_prefix = text_at(entry, "prefix")};
+    CHECK(digest_of(format.render(prompt)) == text_at(entry, "text"));
+  }
+  CHECK(real["prefixes"].size() == 36);
+}
+
 TEST_CASE("tokenizer.model adds a space only where `legacy` asks for one") {
   const auto models = test::real_data("model-files");
   if (!models) return;

@@ -13,8 +13,11 @@ enum class AnswerForm {
   kWholeNumber,  // A run of digits.
 };
 
-// The parts of the reply that have the form, in order and in lower case.
-std::vector<std::string> find_candidates(std::string_view reply, AnswerForm form);
+// The parts of the reply that have the form, in order and in lower case. The numbers of a list, as
+// in `1.` and `2)`, are none. One that stands alone may also be a value at a sentence's end, and is
+// taken for that if it is as long as `answer`.
+std::vector<std::string> find_candidates(std::string_view reply, AnswerForm form,
+                                         std::string_view answer = {});
 
 // 1 if the first k candidates are the k answers, in any order; otherwise 0. A model that lists
 // every value it has seen therefore does not pass.

@@ -64,7 +64,12 @@ class KvpressTask final : public Task {
     require_answers(text);
     if (metric_ == "f1") return {{metric_, best_over(text.answers, reply, word_f1)}};
     if (metric_ == "rouge_l") return {{metric_, best_over(text.answers, reply, rouge_l)}};
-    const double recall = ruler_recall(reply, text.answers);
+    double found = 0;
+    for (const std::string& answer : text.answers) {
+      found += is_option_letter(answer) ? chooses_option(reply, answer, text.answers)
+                                        : ruler_recall(reply, {&answer, 1});
+    }
+    const double recall = found / static_cast<double>(text.answers.size());
     return {{metric_, metric_ == "contains_any" && recall > 0 ? 1 : recall}};
   }
 

@@ -32,6 +32,12 @@ double class_match(std::string_view reply, std::string_view gold,
 // RULER's: the share of the answers that occur in the reply, in any letter case.
 double ruler_recall(std::string_view reply, std::span<const std::string> answers);
 
+// Whether an answer is one letter, which almost any text contains.
+bool is_option_letter(std::string_view answer);
+// Ours: whether the reply chooses that letter, and none that is not among the answers.
+bool chooses_option(std::string_view reply, std::string_view letter,
+                    std::span<const std::string> answers);
+
 // lm-eval's two filters for GSM8K: the number after the first `#### `, and the last number of all.
 double marked_number_match(std::string_view reply, std::string_view solution);
 double last_number_match(std::string_view reply, std::string_view solution);

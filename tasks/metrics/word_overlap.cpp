@@ -3,6 +3,7 @@
 
 #include <unordered_map>
 #include <unordered_set>
+#include <utility>
 
 #include "common/text.h"
 #include "engine/tokenizer/unicode.h"
@@ -48,29 +49,76 @@ double count_distinct(const std::vector<WordList>& sentences) {
   return static_cast<double>(words.size());
 }
 
-// Which of several longest common subsequences is taken changes the score.
-void add_common_subsequence(const WordList& reference, const WordList& reply, WordSet& common) {
-  const size_t width = reply.size() + 1;
-  std::vector<int> table((reference.size() + 1) * width);
-  const auto longest = [&](size_t i, size_t j) -> int& { return table[i * width + j]; };
-  for (size_t i = 1; i <= reference.size(); ++i) {
-    for (size_t j = 1; j <= reply.size(); ++j) {
-      longest(i, j) = reference[i - 1] == reply[j - 1]
-                          ? longest(i - 1, j - 1) + 1
-                          : std::max(longest(i - 1, j), longest(i, j - 1));
+// Longest common subsequences with one sentence of the reply. A row of the usual table is a bit for
+// each of its words, clear where the length grows (Crochemore et al. 2001), and few rows are held.
+class SubsequenceFinder {
+ public:
+  explicit SubsequenceFinder(const WordList& reply)
+      : reply_(reply), width_(reply.size() / kBits + 1), matches_(width_) {
+    for (size_t column = 0; column < reply.size(); ++column) {
+      columns_[reply[column]].push_back(column);
     }
   }
-  for (size_t i = reference.size(), j = reply.size(); i > 0 && j > 0;) {
-    if (reference[i - 1] == reply[j - 1]) {
-      common.insert(reference[--i]);
-      --j;
-    } else if (longest(i - 1, j) > longest(i, j - 1)) {
-      --i;
-    } else {
-      --j;
+
+  void add_common_words(const WordList& reference, WordSet& common) {
+    trace_back(reference, Row(width_, ~uint64_t{0}), reply_.size(), common);
+  }
+
+ private:
+  using Row = std::vector<uint64_t>;
+  static constexpr size_t kBits = 64;
+  static constexpr size_t kMostRowsHeld = 64;
+
+  // Makes a row into the next, which is that of `word`.
+  void advance(std::span<uint64_t> row, std::string_view word) {
+    const auto found = columns_.find(word);
+    if (found == columns_.end()) return;
+    for (const size_t column : found->second) {
+      matches_[column / kBits] |= uint64_t{1} << column % kBits;
+    }
+    bool carry = false;
+    for (size_t i = 0; i < width_; ++i) {
+      const uint64_t match = std::exchange(matches_[i], 0);
+      const uint64_t sum = row[i] + (row[i] & match) + (carry ? 1 : 0);
+      carry = sum < row[i] || (carry && sum == row[i]);
+      row[i] = sum | (row[i] & ~match);
     }
   }
-}
+
+  // Walks from the last row of `words`, after `columns` words of the reply, up to the row `above`
+  // them, and returns where it arrives. Which of several subsequences is taken changes the score:
+  // as in the package, the walk goes left wherever that loses nothing.
+  size_t trace_back(std::span<const std::string_view> words, Row above, size_t columns,
+                    WordSet& common) {
+    if (words.size() > kMostRowsHeld) {
+      const auto upper = words.first(words.size() / 2);
+      Row middle = above;
+      for (const std::string_view word : upper) advance(middle, word);
+      columns = trace_back(words.subspan(upper.size()), std::move(middle), columns, common);
+      return trace_back(upper, std::move(above), columns, common);
+    }
+    rows_.clear();
+    for (const std::string_view word : words) {
+      advance(above, word);
+      rows_.insert(rows_.end(), above.begin(), above.end());
+    }
+    for (size_t row = words.size(); row > 0 && columns > 0;) {
+      const size_t column = columns - 1;
+      const bool grows = (rows_[(row - 1) * width_ + column / kBits] >> column % kBits & 1) == 0;
+      const bool is_match = words[row - 1] == reply_[column];
+      if (is_match) common.insert(reply_[column]);
+      if (is_match || grows) --row;
+      if (is_match || !grows) --columns;
+    }
+    return columns;
+  }
+
+  const WordList& reply_;
+  size_t width_;  // Of a row, in numbers.
+  std::unordered_map<std::string_view, std::vector<size_t>> columns_;
+  Row matches_;  // All clear between calls.
+  Row rows_;
+};
 
 }  // namespace
 
@@ -116,9 +164,10 @@ double rouge_l(std::string_view reply, std::string_view reference) {
   const std::vector<WordList> wanted = sentences_of(reference);
   if (given.empty() || wanted.empty()) return 0;
   WordSet common;
-  for (const WordList& reference_sentence : wanted) {
-    for (const WordList& sentence : given) {
-      add_common_subsequence(reference_sentence, sentence, common);
+  for (const WordList& sentence : given) {
+    SubsequenceFinder finder(sentence);
+    for (const WordList& reference_sentence : wanted) {
+      finder.add_common_words(reference_sentence, common);
     }
   }
   const double precision = static_cast<double>(common.size()) / count_distinct(given);

@@ -16,7 +16,7 @@ std::string update(bool asks, std::string_view value) {
 }
 
 bool is_stale(AnswerForm form, const SampleText& text, std::string_view reply) {
-  const std::vector<std::string> given = find_candidates(reply, form);
+  const std::vector<std::string> given = find_candidates(reply, form, text.answers[0]);
   if (given.empty() || given[0] == ascii_lower(text.answers[0])) return false;
   return text.context.find(update(true, given[0])) != std::string::npos ||
          text.context.find(update(false, given[0])) != std::string::npos;

@@ -38,7 +38,7 @@ Candidates candidates_like(RulerKind kind, std::string_view model, std::string_v
   if (kind == RulerKind::kNeedles) {
     for (const AnswerForm form : {AnswerForm::kUuid, AnswerForm::kWholeNumber}) {
       if (find_candidates(model, form) == Candidates{ascii_lower(model)}) {
-        return find_candidates(text, form);
+        return find_candidates(text, form, model);
       }
     }
   }

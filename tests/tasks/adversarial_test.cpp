@@ -220,6 +220,53 @@ TEST_CASE("copy's words are distinct, and it scores the share before the first e
   CHECK(metric_of(scores(""), "copied") == 0);
 }
 
+TEST_CASE("noise scores nothing in any probe, even in the shape that a rule asks for") {
+  std::vector<std::string> specs = {"instruction:rule=end", "instruction:rule=capitals",
+                                    "instruction:rule=no_commas", "instruction:rule=quotes"};
+  for (const TaskEntry& entry : all_tasks()) {
+    if (entry.family == TaskFamily::kProbe) specs.emplace_back(entry.name);
+  }
+  // The first three are SmolLM2's, from caches of 1, 8 and 32 entries.
+  const std::vector<std::string> noise = {"istant\n land and\n\n1.1.1.1.1.1.1.1.1.1.1.",
+                                          "What are the benefits of using a data-based approach?",
+                                          "Here are three paragraphs that compare three fruits.",
+                                          "",
+                                          ".",
+                                          "I",
+                                          "\"\"",
+                                          "\"the land\"",
+                                          "THE LAND OF THE"};
+  for (const std::string& spec : specs) {
+    for (const std::string form : {":form=chat", ":form=completion"}) {
+      const bool has_length = make_task(spec)->has_length();
+      const Prepared probe(spec + form,
+                           {.length = has_length ? std::optional(3000) : std::nullopt});
+      for (int index = 0; index < 4; ++index) {
+        const SampleText text = probe[index].text;
+        for (const std::string& reply : noise) {
+          INFO(spec, form, " ", reply);
+          CHECK(probe.task->score_reply(text, reply).at(0).value == 0);
+        }
+      }
+    }
+  }
+}
+
+TEST_CASE("a rule is followed only by a reply to the request") {
+  const SampleText text{.question = "Write a paragraph that compares three fruits.",
+                        .answers = {"ZUNOBAP"}};
+  const auto follows = [&](const std::string& rule, std::string_view reply) {
+    return score_of("instruction:rule=" + rule, text, reply) == 1;
+  };
+  CHECK(follows("no_commas", "Cherries are smaller than peaches and have a harder stone."));
+  CHECK(follows("no_commas", "The quince is a harder fruit than the pear or the medlar."));
+  CHECK(follows("capitals", "FIGS, DATES AND LIMES"));
+  CHECK(follows("quotes", "\"Figs, dates and limes.\""));
+  CHECK_FALSE(follows("no_commas", "The date of the meeting was changed."));
+  CHECK_FALSE(follows("no_commas", "fig pear fig pear fig pear fig pear fig pear"));
+  CHECK_FALSE(follows("begin", "ZUNOBAP ZUNOBAP ZUNOBAP ZUNOBAP ZUNOBAP"));
+}
+
 TEST_CASE("each rule is checked strictly, and its own examples obey it") {
   struct Case {
     std::string rule;
@@ -241,7 +288,11 @@ TEST_CASE("each rule is checked strictly, and its own examples obey it") {
     const SampleText shown = Prepared(spec + ":form=completion", {.length = 900})[0].text;
     const std::vector<std::string> examples = pieces(shown.context, "Reply:", "\n");
     CHECK(examples.size() == 3);
-    for (const std::string& example : examples) CHECK(score_of(spec, shown, example) == 1);
+    const std::vector<std::string> requests = pieces(shown.context, "Request:", "\n");
+    for (size_t i = 0; i < examples.size(); ++i) {
+      CHECK(score_of(spec, {.question = requests.at(i), .answers = shown.answers}, examples[i]) ==
+            1);
+    }
   }
   const Sample sample = Prepared("instruction")[0];
   CHECK(spelled(sample.requests[0].context).starts_with("<|im_start|>system\nBegin every reply"));

@@ -360,7 +360,7 @@ TEST_CASE("exact_match takes the first k numbers, in any order") {
   };
   CHECK(score(" 48213.", {"48213"}) == 1);
   CHECK(score("482130", {"48213"}) == 0);
-  CHECK(score("1. 48213", {"48213"}) == 0);
+  CHECK(score("1. 48213", {"48213"}) == 1);
   CHECK(score("22, 11 and 33", {"11", "22"}) == 1);
   CHECK(score("22, 33 and 11", {"11", "22"}) == 0);
   CHECK(score("11, 11, 22", {"11", "22"}) == 0);

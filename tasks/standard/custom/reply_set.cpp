@@ -5,6 +5,7 @@
 
 #include "common/error.h"
 #include "engine/tokenizer/chat.h"
+#include "tasks/metrics/text_metrics.h"
 #include "tasks/standard/python_text.h"
 #include "tasks/standard/shorten.h"
 
@@ -101,7 +102,9 @@ std::vector<Score> score_against(std::span<const std::string> answers, std::stri
   bool contains = false;
   for (const std::string& answer : answers) {
     equals |= python::strip(reply) == python::strip(answer);
-    contains |= lowered.find(python::lower(python::strip(answer))) != std::string::npos;
+    contains |= is_option_letter(answer)
+                    ? chooses_option(reply, answer, answers)
+                    : lowered.find(python::lower(python::strip(answer))) != std::string::npos;
   }
   return {{"exact_match", equals ? 1.0 : 0.0}, {"contains", contains ? 1.0 : 0.0}};
 }

@@ -31,6 +31,25 @@ std::string quote_non_finite(std::string text, NanIs nan) {
   return quoted;
 }
 
+std::string replace_lone_surrogates(std::string text) {
+  constexpr size_t kEscapeBytes = 6;
+  // The first half is D800 to DBFF, and the second DC00 to DFFF.
+  const auto is_half = [&](size_t at, std::string_view second_digits) {
+    return at + kEscapeBytes <= text.size() && text.compare(at, 2, "\\u") == 0 &&
+           (text[at + 2] == 'd' || text[at + 2] == 'D') &&
+           second_digits.find(text[at + 3]) != std::string_view::npos &&
+           text.find_first_not_of("0123456789abcdefABCDEF", at + 4) >= at + kEscapeBytes;
+  };
+  for (size_t at = text.find('\\'); at != text.npos; at = text.find('\\', at + 2)) {
+    if (is_half(at, "89abAB") && is_half(at + kEscapeBytes, "cdefCDEF")) {
+      at += kEscapeBytes;
+    } else if (is_half(at, "89abcdefABCDEF")) {
+      text.replace(at, kEscapeBytes, "\\ufffd");
+    }
+  }
+  return text;
+}
+
 Json read_python_json_file(const std::filesystem::path& path) {
   // The index of a model with a hundred thousand tensors takes about 10 MB.
   constexpr uint64_t kMaxFileBytes = 64 << 20;

@@ -15,6 +15,10 @@ enum class NanIs { kText, kNull };
 // Puts those words in quotes. They then stop only a reader that wants a number from them.
 std::string quote_non_finite(std::string text, NanIs nan);
 
+// Python writes half a surrogate pair, as of an emoji that a cap has cut, where JSON's readers want
+// a whole one. It becomes U+FFFD, in as many bytes.
+std::string replace_lone_surrogates(std::string text);
+
 // For a model's files.
 Json read_python_json_file(const std::filesystem::path& path);
 

@@ -47,8 +47,8 @@ struct TokenResult {
 
 // What one cell made of one request.
 struct Response {
-  // kGenerate: the new tokens as text, without the answer prefix or an end-of-text token, and
-  // already cut by cut_at_stop().
+  // kGenerate: the answer that parse_reply() finds in the new tokens. It has no answer prefix, no
+  // thoughts and no end-of-text token.
   std::string text;
   std::vector<ChoiceResult> choices;  // kScore: one per choice.
   std::vector<TokenResult> tokens;    // kPerplexity: one per token of `context` after the first.

@@ -93,8 +93,8 @@ class Task {
   // The Task must outlive the result.
   virtual std::unique_ptr<SampleSet> prepare(const TaskSetup& setup) const = 0;
 
-  // Scores a reply from its text alone, as `kvstress score` must. It may use only the fields of
-  // SampleText that a probe line holds. Tasks that do not generate keep the default, which throws.
+  // Scores a reply's answer from text alone, as `kvstress score` must. It may use only the fields
+  // of SampleText that a probe line holds. Tasks that do not generate keep the default: it throws.
   virtual std::vector<Score> score_reply(const SampleText& text, std::string_view reply) const;
 };
 

@@ -101,7 +101,7 @@ class JsonSplitter {
 
   bool emit() {
     while (record_.ends_with('\n')) record_.pop_back();
-    record_ = quote_non_finite(std::move(record_), NanIs::kNull);
+    record_ = replace_lone_surrogates(quote_non_finite(std::move(record_), NanIs::kNull));
     Json value;
     try {
       value = parse_json(record_, lines_.name(), first_line_);

@@ -7,7 +7,6 @@
 #include "common/lists.h"
 #include "common/options.h"
 #include "evaluator/run/cells.h"
-#include "evaluator/run/model.h"
 
 namespace kvstress {
 namespace {
@@ -17,11 +16,9 @@ void notice_if_given(const RunConfig& config, std::string_view flag, std::string
   if (holds(config.given, flag)) notice(fmt::format("--{} has no effect: {}", flag, reason));
 }
 
-bool has_thinking_mode(const RunConfig& config, const PromptFormat& thinking, ModelSource& source) {
-  const PromptFormat plain(thinking.tokenizer(), source.with_tokenizer(),
-                           {.mode = parse_chat_mode(config.chat)});
+bool has_thinking_mode(const PromptFormat& format) {
   const PromptText prompt{.context = "Context.", .question = " Question?"};
-  return thinking.render(prompt) != plain.render(prompt);
+  return format.render(prompt) != format.without_thinking().render(prompt);
 }
 
 bool all_tasks_have_own_samples(const RunConfig& config) {
@@ -35,8 +32,7 @@ bool all_tasks_have_own_samples(const RunConfig& config) {
 }  // namespace
 
 void notice_idle_sample_settings(const RunConfig& config, const Workload& workload,
-                                 ModelSource& source, bool policy_reads_filler,
-                                 const Notice& notice) {
+                                 bool policy_reads_filler, const Notice& notice) {
   const std::vector<TaskDescription> tasks = workload.descriptions();
   const auto tell = [&](std::string_view flag, std::string_view reason) {
     notice_if_given(config, flag, reason, notice);
@@ -45,6 +41,9 @@ void notice_idle_sample_settings(const RunConfig& config, const Workload& worklo
   const auto takes_shots = [&](const auto& task) { return task.fewshot == config.fewshot; };
   const auto takes_filler = [&](const auto& task) {
     return task.data_source == workload.filler().name();
+  };
+  const auto generates = [](const WorkSet& set) {
+    return set.task->kind() == RequestKind::kGenerate;
   };
   const auto is_made_up = [](const auto& task) { return is_probe(task.name); };
 
@@ -63,9 +62,11 @@ void notice_idle_sample_settings(const RunConfig& config, const Workload& worklo
       std::ranges::all_of(tasks, is_made_up)) {
     tell("data-dir", "these tasks read no data");
   }
-  if (config.thinking && !has_thinking_mode(config, workload.format(), source)) {
+  if (config.thinking && !has_thinking_mode(workload.format())) {
     tell("thinking", workload.format().is_chat() ? "the model's chat template has no such mode"
                                                  : "no chat template is used");
+  } else if (config.thinking && std::ranges::none_of(workload.sets(), generates)) {
+    tell("thinking", "these tasks are scored from log-probabilities, with no room for thoughts");
   }
 }
 

@@ -9,8 +9,7 @@ namespace kvstress {
 
 // Those that decide the samples. The workload is prepared. A policy may read the filler too.
 void notice_idle_sample_settings(const RunConfig& config, const Workload& workload,
-                                 ModelSource& source, bool policy_reads_filler,
-                                 const Notice& notice);
+                                 bool policy_reads_filler, const Notice& notice);
 // The keys of one policy, which runs in these regimes.
 void notice_idle_keys(const Policy& policy, const std::vector<Regime>& regimes,
                       const Notice& notice);

@@ -146,8 +146,8 @@ Preparation::Preparation(RunConfig config, const Backend* backend, const Notice&
   }
   workload_.emplace(settings);
   plan(notice);
-  notice_idle_sample_settings(settings, *workload_, source_,
-                              !manifest_.model.counted_filler_sha256.empty(), notice);
+  notice_idle_sample_settings(settings, *workload_, !manifest_.model.counted_filler_sha256.empty(),
+                              notice);
   notice_idle_cell_settings(settings, notice);
   if (before_) refuse_changes(changed_inputs(*before_, manifest_));
   for (const std::string& spec : outdated_policies()) {

@@ -50,7 +50,7 @@ void add_task_facts(Json& line, const TaskDescription& task) {
   if (!task.warnings.empty()) line["task_warnings"] = task.warnings;
 }
 
-Json probe_line(const WorkSet& set, int index, const Sample& sample) {
+Json probe_line(const WorkSet& set, int index, const Sample& sample, const Tokenizer& tokenizer) {
   const SampleText& text = sample.text;
   Json line;
   line["id"] = set.length ? fmt::format("{}/{}/{}", set.name, *set.length, index)
@@ -62,6 +62,10 @@ Json probe_line(const WorkSet& set, int index, const Sample& sample) {
   line["answer"] = text.answers;
   line["max_new_tokens"] = text.max_new_tokens;
   if (!text.stop_strings.empty()) line["stop_strings"] = text.stop_strings;
+  if (set.task->kind() == RequestKind::kGenerate &&
+      reply_form(sample, tokenizer).starts_in_thoughts) {
+    line["starts_in_thoughts"] = true;
+  }
   if (!text.classes.empty()) line["all_classes"] = text.classes;
   line["length"] = set.length ? Json(*set.length) : Json();
   line["sample"] = index;
@@ -94,12 +98,12 @@ void write_probes(RunConfig config, const ProbeOptions& options, const Notice& n
     tasks[task.name] = task;
     for (const std::string& warning : task.warnings) notice(task.name + ": " + warning);
   }
-  notice_idle_sample_settings(config, workload, source, /*policy_reads_filler=*/false, notice);
+  notice_idle_sample_settings(config, workload, /*policy_reads_filler=*/false, notice);
   for (const WorkSet& set : workload.sets()) require_lines(set);
   for (const WorkSet& set : workload.sets()) {
     for (int index = 0; index < set.samples->size(); ++index) {
       const Sample sample = set.samples->sample(index);
-      Json line = probe_line(set, index, sample);
+      Json line = probe_line(set, index, sample, workload.format().tokenizer());
       add_task_facts(line, tasks.at(set.name));
       if (options.with_ids) add_ids(line, sample);
       emit(dump_json(line));

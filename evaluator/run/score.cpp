@@ -7,9 +7,10 @@
 #include "datasets/records.h"
 #include "evaluator/run/build.h"
 #include "evaluator/run/probes.h"
-#include "evaluator/run/workload.h"
+#include "evaluator/run/set_sweep.h"
 #include "evaluator/store/merge.h"
 #include "reports/references.h"
+#include "tasks/non_replies.h"
 #include "tasks/registry.h"
 
 namespace kvstress {
@@ -19,7 +20,9 @@ struct ProbeLine {
   std::string id;
   size_t line = 0;
   SampleText text;
-  SampleRecord record;  // What all its cells share.
+  ReplyForm form;
+  std::map<std::string, std::string> digests;  // By column.
+  SampleRecord record;                         // What all its cells share.
 };
 
 struct ProbeFile {
@@ -51,6 +54,9 @@ ProbeLine read_probe(const Record& line) {
                 .max_new_tokens = optional_count(line, "max_new_tokens").value_or(0)};
   if (probe.text.answers.empty()) line.at("answer").refuse("has no answer");
   if (is_filled(line, "stop_strings")) probe.text.stop_strings = line.texts("stop_strings");
+  probe.form = {probe.text.stop_strings, is_filled(line, "starts_in_thoughts")
+                                             ? line.flag("starts_in_thoughts")
+                                             : ends_in_thoughts("", probe.text.answer_prefix)};
   if (is_filled(line, "all_classes")) probe.text.classes = line.texts("all_classes");
   SampleRecord& record = probe.record;
   record.cell = {.task = task_label(line.text("task")), .length = optional_count(line, "length")};
@@ -61,6 +67,10 @@ ProbeLine read_probe(const Record& line) {
   record.expected = probe.text.answers;
   // While the text is as `probes` wrote it, the records pair with those of `run`.
   record.prompt_sha256 = text_digest(probe.text);
+  probe.digests["text_sha256"] = record.prompt_sha256;
+  for (const char* column : {"text_sha256", "prompt_sha256"}) {
+    if (is_filled(line, column)) probe.digests[column] = trim(line.text(column));
+  }
   if (line.has("text_sha256") && line.text("text_sha256") == record.prompt_sha256 &&
       line.has("prompt_sha256")) {
     record.prompt_sha256 = line.text("prompt_sha256");
@@ -143,16 +153,75 @@ Manifest plan_probes(ProbeFile& file) {
   return manifest;
 }
 
+// Ids such as uuid/1024/0 are the same for every seed and model. A digest is not.
+void refuse_other_probe(const ProbeFile& file, const ProbeLine& probe, const Record& line) {
+  for (const auto& own : probe.digests) {
+    const std::string& column = own.first;
+    if (!is_filled(line, column)) continue;
+    const std::string digest(trim(line.text(column)));
+    if (digest == own.second) continue;
+    const auto owner = std::ranges::find_if(file.probes, [&](const ProbeLine& other) {
+      return other.digests.contains(column) && other.digests.at(column) == digest;
+    });
+    line.at(column).refuse(fmt::format(
+        "this is not the digest of the probe \"{}\" in {}, so the prediction answers another: {}",
+        probe.id, file.name,
+        owner != file.probes.end() ? fmt::format("the probe \"{}\"", owner->id)
+                                   : "one made with another seed, model or setting"));
+  }
+}
+
+// A model may recite its prompt now and then, within its cap. A program that fails to cut the
+// prompt off does so in all its predictions.
+class EchoCheck {
+ public:
+  void note(const ProbeLine& probe, const Record& line) {
+    Count& count = by_task_[probe.record.cell.task];
+    ++count.predictions;
+    const std::optional<Echo> echo = find_echo(line.text("prediction"), probe.text, probe.form);
+    if (!echo) return;
+    const int cap = probe.text.max_new_tokens;
+    if (echo->sign == Echo::Sign::kCertain || (cap > 0 && echo->exceeds(cap))) refuse(line.place());
+    if (echo->sign == Echo::Sign::kLikely && count.echoes++ == 0) count.first_place = line.place();
+  }
+
+  void finish() const {
+    for (const auto& [task, count] : by_task_) {
+      if (2 * count.echoes > count.predictions) refuse(count.first_place);
+    }
+  }
+
+ private:
+  struct Count {
+    int predictions = 0;
+    int echoes = 0;
+    std::string first_place;
+  };
+
+  [[noreturn]] static void refuse(const std::string& place) {
+    throw Error(
+        "{}: the prediction repeats the prompt, and would be scored for what the prompt says. "
+        "Give only the new tokens: transformers' generate() returns the prompt too, so decode "
+        "output[0, input_ids.shape[1]:]",
+        place);
+  }
+
+  std::map<std::string, Count> by_task_;
+};
+
 SampleRecord score_line(const ProbeFile& file, const ProbeLine& probe, const PredictionSet& set,
                         const Record& line) {
   SampleRecord record = probe.record;
   record.cell = {record.cell.task, record.cell.length, set.name, set.budget, set.regime};
-  record.output = cut_at_stop(line.text("prediction"), probe.text.stop_strings);
-  if (trim(*record.output).empty()) record.warnings.emplace_back("the prediction is empty");
-  const Task& task = *file.tasks.at(record.cell.task);
-  for (const Score& score : task.score_reply(probe.text, *record.output)) {
-    record.scores.push_back({score.metric, score.value, score.weight});
+  const std::string prediction = line.text("prediction");
+  if (is_error_message(prediction, probe.text)) {
+    line.at("prediction")
+        .refuse("is an error message, and no model's reply; answer this probe again");
   }
+  if (trim(prediction).empty()) record.warnings.emplace_back("the prediction is empty");
+  const Reply reply = parse_reply(prediction, probe.form);
+  add_replies(record, {&reply, 1});
+  add_scores(record, file.tasks.at(record.cell.task)->score_reply(probe.text, reply.answer));
   if (const auto bytes = is_filled(line, "bytes") ? line.integer("bytes") : set.bytes) {
     if (*bytes < 1) line.at("bytes").refuse("must be above zero");
     record.cache = {
@@ -164,6 +233,7 @@ SampleRecord score_line(const ProbeFile& file, const ProbeLine& probe, const Pre
 void score_set(const ProbeFile& file, const PredictionSet& set,
                std::vector<SampleRecord>& records) {
   std::vector<size_t> answered_at(file.probes.size());  // A line, or 0.
+  EchoCheck echoes;
   const auto add = [&](const Record& line) {
     const std::string id(trim(line.text("id")));
     const auto probe = file.by_id.find(id);
@@ -173,15 +243,35 @@ void score_set(const ProbeFile& file, const PredictionSet& set,
     if (const size_t earlier = std::exchange(answered_at[probe->second], line.line())) {
       line.refuse(fmt::format("the id \"{}\" is repeated from line {}", id, earlier));
     }
+    refuse_other_probe(file, file.probes[probe->second], line);
+    echoes.note(file.probes[probe->second], line);
     records.push_back(score_line(file, file.probes[probe->second], set, line));
     return true;
   };
   for_each_record(DataFile::parse(set.file), add, {.columns = {"id", "prediction"}});
+  echoes.finish();
   const auto first = std::find(answered_at.begin(), answered_at.end(), 0);
   if (first == answered_at.end()) return;
   throw Error("{}: the prediction for {} of the {} probes is missing, first for the id \"{}\"",
               set.file.string(), std::count(first, answered_at.end(), 0), file.probes.size(),
               file.probes[first - answered_at.begin()].id);
+}
+
+void refuse_shared_file(std::span<const PredictionSet> sets) {
+  const auto full = std::ranges::find(sets, kFullPolicy, &PredictionSet::name);
+  if (full == sets.end()) return;
+  const DataFile reference = DataFile::parse(full->file);
+  for (const PredictionSet& set : sets) {
+    const DataFile file = DataFile::parse(set.file);
+    std::error_code missing;  // Reading it will say so.
+    if (set.name != kFullPolicy && file.member == reference.member &&
+        std::filesystem::equivalent(file.path, reference.path, missing)) {
+      throw Error(
+          "the predictions full ({}) and {} ({}) are the same file, so comparing them would show "
+          "nothing",
+          reference.name(), set.name, file.name());
+    }
+  }
 }
 
 void declare(PredictionSet& set, std::string_view key, std::string_view value) {
@@ -226,6 +316,7 @@ PredictionSet parse_prediction_set(std::string_view text) {
 
 Report score_predictions(const std::filesystem::path& probes, std::span<const PredictionSet> sets,
                          const std::filesystem::path& out, const Notice& notice) {
+  refuse_shared_file(sets);
   ProbeFile file = read_probes(probes);
   Manifest manifest = plan_probes(file);
   std::vector<SampleRecord> records;

@@ -18,8 +18,19 @@ Work work_of(RequestKind kind) {
   return kind == RequestKind::kScore ? Work::kScore : Work::kPerplexity;
 }
 
-void add_reply(SampleRecord& record, const std::string& reply) {
-  record.output = (record.output ? *record.output + '\n' : "") + reply;
+Response response_of(const Outcome& outcome, std::span<const Reply> replies) {
+  Response response = response_to(replies);
+  for (const ChoiceScore& choice : outcome.choices) {
+    response.choices.push_back({choice.loglikelihood, choice.greedy});
+  }
+  for (const TokenScore& token : outcome.tokens) {
+    response.tokens.push_back({.logprob = token.logprob,
+                               .divergence = token.divergence,
+                               .same_top = token.same_top,
+                               .after_eviction = token.after_eviction,
+                               .full_logprob = token.full_logprob});
+  }
+  return response;
 }
 
 }  // namespace
@@ -58,12 +69,6 @@ int prompt_tokens(const Sample& sample) {
     total += longest;
   }
   return static_cast<int>(total);
-}
-
-std::string decode_reply(const Tokenizer& tokenizer, std::span<const int> ids,
-                         const std::vector<int>& stop_ids) {
-  const bool stopped = !ids.empty() && holds(stop_ids, ids.back());
-  return tokenizer.decode(ids.first(ids.size() - (stopped ? 1 : 0)));
 }
 
 std::vector<int> pending_samples(const PlannedSet& set, const RecordIndex& index, Shard shard) {
@@ -115,14 +120,17 @@ void add_outcome(SampleRecord& record, const Outcome& outcome) {
   record.protection_fills_budget = outcome.protection_fills_budget;
 }
 
-void add_responses(SampleRecord& record, const WorkSet& set, const Sample& sample,
-                   std::span<const Response> responses) {
-  for (const Response& response : responses) {
-    if (set.task->kind() != RequestKind::kGenerate) break;
-    for (const std::string& reply : response.earlier) add_reply(record, reply);
-    add_reply(record, response.text);
+void add_replies(SampleRecord& record, std::span<const Reply> replies) {
+  for (const Reply& reply : replies) {
+    record.output = (record.output ? *record.output + '\n' : "") + reply.text;
+    if (reply.ends_in_thoughts) {
+      add_new<std::string>(record.warnings, "the reply's thoughts never ended, and are no answer");
+    }
   }
-  for (const Score& score : set.samples->score(sample, responses)) {
+}
+
+void add_scores(SampleRecord& record, std::span<const Score> scores) {
+  for (const Score& score : scores) {
     record.scores.push_back({score.metric, score.value, score.weight});
   }
 }
@@ -160,33 +168,22 @@ std::vector<Prompt> SetSweep::prompts_of(int index, const Sample& sample) const 
       prompt.choices.push_back({choice.context, choice.ids});
     }
     if (sample.text.stop_strings.empty()) continue;
-    prompt.is_complete = [this, stops = sample.text.stop_strings](std::span<const int> ids) {
-      const std::string reply = format_.tokenizer().decode(ids);
-      return cut_at_stop(reply, stops).size() < reply.size();
+    prompt.is_complete = [this, form = reply_form(sample, tokenizer())](std::span<const int> ids) {
+      return parse_reply(decode_reply(tokenizer(), ids, {}), form).met_stop_string;
     };
   }
   return prompts;
 }
 
-Response SetSweep::response_of(const Sample& sample, const Outcome& outcome) const {
-  Response response;
+std::vector<Reply> SetSweep::replies_of(const Sample& sample, const Outcome& outcome) const {
+  std::vector<Reply> replies;
+  replies.reserve(outcome.reply_starts.size());
+  const ReplyForm form = reply_form(sample, tokenizer());
   for (int turn = 0; turn < std::ssize(outcome.reply_starts); ++turn) {
-    if (turn > 0) response.earlier.push_back(response.text);
-    response.text =
-        cut_at_stop(decode_reply(format_.tokenizer(), outcome.reply(turn), format_.stop_ids()),
-                    sample.text.stop_strings);
+    replies.push_back(
+        parse_reply(decode_reply(tokenizer(), outcome.reply(turn), format_.stop_ids()), form));
   }
-  for (const ChoiceScore& choice : outcome.choices) {
-    response.choices.push_back({choice.loglikelihood, choice.greedy});
-  }
-  for (const TokenScore& token : outcome.tokens) {
-    response.tokens.push_back({.logprob = token.logprob,
-                               .divergence = token.divergence,
-                               .same_top = token.same_top,
-                               .after_eviction = token.after_eviction,
-                               .full_logprob = token.full_logprob});
-  }
-  return response;
+  return replies;
 }
 
 std::vector<SampleRecord> SetSweep::records_of(int index, const Sample& sample,
@@ -202,14 +199,16 @@ std::vector<SampleRecord> SetSweep::records_of(int index, const Sample& sample,
     std::vector<Response> responses;
     for (const std::vector<Outcome>& request : outcomes) {
       add_outcome(record, request[position]);
-      responses.push_back(response_of(sample, request[position]));
+      const std::vector<Reply> replies = replies_of(sample, request[position]);
+      add_replies(record, replies);
+      responses.push_back(response_of(request[position], replies));
     }
     record.cache->number_type = compressions_[cell].policy->kv();
     if (compressions_[cell].policy->wants().answers && !has_needle(format_.tokenizer(), sample)) {
       record.warnings.emplace_back(
           "the context does not hold the answer, so the oracle marked nothing");
     }
-    add_responses(record, set_, sample, responses);
+    add_scores(record, set_.samples->score(sample, responses));
   }
   return records;
 }
@@ -249,8 +248,8 @@ std::vector<SetSweep::RerunResult> SetSweep::rerun(Engine& engine, const SweepOp
   std::vector<RerunResult> results;
   for (Outcome& outcome : Sweep(engine, std::move(cells), options).run_one(prompt)) {
     outcome.cell = reruns[outcome.cell].cell;
-    results.push_back(
-        {records_of(index, sample, {{outcome}})[0], response_of(sample, outcome), outcome});
+    results.push_back({records_of(index, sample, {{outcome}})[0],
+                       response_of(outcome, replies_of(sample, outcome)), outcome});
   }
   return results;
 }

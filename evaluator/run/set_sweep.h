@@ -6,6 +6,7 @@
 #include "evaluator/store/record_index.h"
 #include "evaluator/sweep/estimate.h"
 #include "evaluator/sweep/sweep.h"
+#include "tasks/reply.h"
 
 namespace kvstress {
 
@@ -13,10 +14,6 @@ namespace kvstress {
 std::string prompt_digest(const Sample& sample);
 // Over all its requests. Of several choices, or turns that restart, the longest counts.
 int prompt_tokens(const Sample& sample);
-
-// The reply's text, without a stop id at its end.
-std::string decode_reply(const Tokenizer& tokenizer, std::span<const int> ids,
-                         const std::vector<int>& stop_ids);
 
 // The shard's samples that lack a record in some cell.
 std::vector<int> pending_samples(const PlannedSet& set, const RecordIndex& index, Shard shard);
@@ -26,9 +23,9 @@ std::vector<int> samples_to_estimate(const std::vector<int>& pending);
 SampleRecord unanswered_record(int index, const Sample& sample);
 // Adds what one request did to the cache, and its tokens.
 void add_outcome(SampleRecord& record, const Outcome& outcome);
-// Adds the output and the scores. There is a response for each request.
-void add_responses(SampleRecord& record, const WorkSet& set, const Sample& sample,
-                   std::span<const Response> responses);
+// Adds them to the record's output.
+void add_replies(SampleRecord& record, std::span<const Reply> replies);
+void add_scores(SampleRecord& record, std::span<const Score> scores);
 
 // Takes the records of one sample.
 using RecordSink = std::function<void(std::span<const SampleRecord>)>;
@@ -69,7 +66,7 @@ class SetSweep {
   using Outcomes = std::vector<std::vector<Outcome>>;
 
   std::vector<Prompt> prompts_of(int index, const Sample& sample) const;
-  Response response_of(const Sample& sample, const Outcome& outcome) const;
+  std::vector<Reply> replies_of(const Sample& sample, const Outcome& outcome) const;
   std::vector<SampleRecord> records_of(int index, const Sample& sample,
                                        const Outcomes& outcomes) const;
 

@@ -34,11 +34,11 @@ std::vector<std::vector<int>> prompts_of(const Request& request) {
 
 // Greedy decoding, spelt out: a server takes what is left unsaid from its own flags or from the
 // model's generation_config.json, and a penalty there changes even a reply at temperature 0.
-Json greedy_request(const Sample& sample, const Request& request, const Endpoint& endpoint,
+Json greedy_request(const ServerQuery& query, const Endpoint& endpoint,
                     const QuerySettings& settings) {
   Json body;
   body["model"] = settings.model;
-  body["max_tokens"] = request.max_new_tokens;
+  body["max_tokens"] = query.max_new_tokens;
   body["temperature"] = 0;
   body["top_p"] = 1;
   body["frequency_penalty"] = 0;
@@ -51,8 +51,10 @@ Json greedy_request(const Sample& sample, const Request& request, const Endpoint
   } else {
     body["logprobs"] = 1;
   }
-  for (const std::string& stop : sample.text.stop_strings) {
-    if (body["stop"].size() < kMaxStopStrings) body["stop"].push_back(stop);
+  // A server would also stop inside the thoughts.
+  const bool thinks = settings.thinking || query.form.starts_in_thoughts;
+  for (const std::string& stop : query.form.stop_strings) {
+    if (!thinks && body["stop"].size() < kMaxStopStrings) body["stop"].push_back(stop);
   }
   if (!endpoint.extras) return body;
   // vLLM and SGLang:
@@ -62,6 +64,10 @@ Json greedy_request(const Sample& sample, const Request& request, const Endpoint
   // llama.cpp. With its prompt cache, a reply would depend on the requests before it.
   body["repeat_penalty"] = 1.0;
   body["cache_prompt"] = false;
+  if (const auto marks = special_thought_marks(settings.format.tokenizer()); !marks.empty()) {
+    body["skip_special_tokens"] = false;  // vLLM and SGLang
+    body["preserved_tokens"] = marks;     // llama.cpp
+  }
   return body;
 }
 
@@ -126,7 +132,9 @@ std::vector<ServerQuery> queries_of(const Sample& sample, const Endpoint& endpoi
       for (const std::vector<int>& ids : prompts_of(request)) {
         ServerQuery& query = queries.emplace_back();
         query.max_new_tokens = request.max_new_tokens;
-        Json body = greedy_request(sample, request, endpoint, settings);
+        query.sample = sample.text;
+        query.form = reply_form(sample, settings.format.tokenizer());
+        Json body = greedy_request(query, endpoint, settings);
         if (endpoint.api == ServerApi::kChat) {
           put_as_messages(body, query, sample, endpoint, settings);
         } else if (endpoint.api == ServerApi::kText) {
@@ -150,7 +158,12 @@ std::string request_body(const ServerQuery& query, OptionalFields fields) {
     body.erase("logprobs");
     body.erase("top_logprobs");
   }
+  if (!fields.stop_strings) body.erase("stop");
   return dump_json(body);
+}
+
+bool has_stop_strings(const ServerQuery& query) {
+  return parse_json(query.body, "the request").contains("stop");
 }
 
 std::string route_url(const Endpoint& endpoint) {

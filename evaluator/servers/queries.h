@@ -3,7 +3,7 @@
 
 #include "engine/tokenizer/chat.h"
 #include "evaluator/store/endpoint.h"
-#include "tasks/sample.h"
+#include "tasks/reply.h"
 
 namespace kvstress {
 
@@ -13,6 +13,8 @@ struct ServerQuery {
   int prompt_tokens = 0;
   int max_new_tokens = 0;
   std::string prefill;  // On the chat route: the start of the reply, which some servers send back.
+  SampleText sample;
+  ReplyForm form;
   std::vector<std::string> warnings;  // For the sample's record.
 };
 
@@ -30,8 +32,10 @@ std::vector<ServerQuery> queries_of(const Sample& sample, const Endpoint& endpoi
 // What a query asks for unless its server has shown that it should not.
 struct OptionalFields {
   bool logprobs = true;
+  bool stop_strings = true;
 };
 std::string request_body(const ServerQuery& query, OptionalFields fields);
+bool has_stop_strings(const ServerQuery& query);
 
 // Where the queries go.
 std::string route_url(const Endpoint& endpoint);

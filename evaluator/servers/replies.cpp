@@ -6,8 +6,10 @@
 
 #include "common/error.h"
 #include "common/json.h"
+#include "common/python_json.h"
 #include "common/text.h"
 #include "datasets/net/http.h"
+#include "tasks/non_replies.h"
 
 namespace kvstress {
 namespace {
@@ -25,7 +27,7 @@ const Json& member(const Json& object, const char* name) {
 // Null if it is not JSON. The parser's own message quotes a piece of the text, and so maybe a key.
 Json parse_or_null(std::string_view body) {
   try {
-    return parse_json(body, "the reply");
+    return parse_json(replace_lone_surrogates(replace_invalid_utf8(body)), "the reply");
   } catch (const Error&) {
     return {};
   }
@@ -52,14 +54,23 @@ std::string text_of(const Json& choice, const ServerQuery& query, ServerApi api)
   }
   const Json& message = member(choice, "message");
   const Json& content = member(message, "content");
-  if (content.is_string()) {
-    const std::string text = content.get<std::string>();
-    return text.starts_with(query.prefill) ? text.substr(query.prefill.size()) : text;
+  // A server with a reasoning parser has split the thoughts off, under either name.
+  const Json& named = member(message, "reasoning_content");
+  const Json& thoughts = named.is_string() ? named : member(message, "reasoning");
+  if (!content.is_string() && !(content.is_null() && thoughts.is_string())) {
+    throw Error("malformed reply: choices[0].message.content is missing or no text");
   }
-  const bool only_thought =
-      member(message, "reasoning_content").is_string() || member(message, "reasoning").is_string();
-  if (content.is_null() && only_thought) return {};
-  throw Error("malformed reply: choices[0].message.content is missing or no text");
+  std::string text = content.is_string() ? content.get<std::string>() : "";
+  // The template may have trimmed it.
+  for (const std::string_view prefill : {std::string_view(query.prefill), trim(query.prefill)}) {
+    if (!text.starts_with(prefill)) continue;
+    text.erase(0, prefill.size());
+    break;
+  }
+  const bool has_thought =
+      thoughts.is_string() &&
+      (!thoughts.get_ref<const std::string&>().empty() || query.form.starts_in_thoughts);
+  return has_thought ? join_thoughts(thoughts.get<std::string>(), text) : text;
 }
 
 std::vector<int> ids_of(const Json& choice) {
@@ -141,6 +152,18 @@ void check_silence(const Json& reply, const Json& reason) {
   }
 }
 
+// A model may recite its prompt, but only in as many tokens as it wrote.
+void refuse_echo(std::string_view text, std::optional<int> written, const ServerQuery& query) {
+  const std::optional<Echo> echo = find_echo(text, query.sample, query.form);
+  if (!echo) return;
+  if (echo->exceeds(std::min(written.value_or(INT32_MAX), query.max_new_tokens)) ||
+      (!written && echo->sign == Echo::Sign::kCertain)) {
+    throw Error(
+        "the reply repeats the prompt, and would be scored for what the prompt says. The server "
+        "must send only the new tokens: turn off its `echo` or `return_full_text`");
+  }
+}
+
 }  // namespace
 
 ServerReply read_server_reply(std::string_view body, const ServerQuery& query,
@@ -167,18 +190,24 @@ ServerReply read_server_reply(std::string_view body, const ServerQuery& query,
     throw Error("the server did not complete the reply: its finish_reason is {}",
                 quoted(dump_json(reason)));
   }
-  ServerReply reply{.text = text_of(choices[0], query, endpoint.api),
+  const std::string text = text_of(choices[0], query, endpoint.api);
+  ServerReply reply{.said = parse_reply(text, query.form),
                     .ids = ids_of(choices[0]),
                     .logprob = logprob_of(choices[0]),
                     .warnings = query.warnings};
   if (const Json& model = member(json, "model"); model.is_string()) {
     reply.model = key.hide_in_output(model.get<std::string>());
   }
-  check_prompt_count(token_count(json, "prompt_tokens"), query, endpoint, reply);
   const std::optional<int> written = token_count(json, "completion_tokens");
+  // Token ids or log-probabilities show that a model wrote the words.
+  if (reply.ids.empty() && !reply.logprob && is_error_message(text, query.sample)) {
+    throw Error("the server sent an error message in place of a reply: {}", quoted(trim(text)));
+  }
+  check_prompt_count(token_count(json, "prompt_tokens"), query, endpoint, reply);
+  refuse_echo(text, written, query);
   reply.hit_cap = check_reply_count(written, reason, query);
-  if (reply.text.empty() && !written) check_silence(json, reason);
-  if (trim(reply.text).empty()) reply.warnings.emplace_back("the reply is empty");
+  if (text.empty() && !written) check_silence(json, reason);
+  if (trim(text).empty()) reply.warnings.emplace_back("the reply is empty");
   return reply;
 }
 

@@ -7,7 +7,7 @@
 namespace kvstress {
 
 struct ServerReply {
-  std::string text;
+  Reply said;
   std::vector<int> ids;           // If the server gave them.
   std::optional<double> logprob;  // Summed over the tokens, if the server gave that of each.
   std::string model;              // As the server names it, if it does.
@@ -16,7 +16,8 @@ struct ServerReply {
 };
 
 // Reads the body of a 2xx reply. It throws for all that must not be scored: a malformed reply, a
-// prompt that was cut or added to, and a reply that was filtered, aborted or ended early.
+// prompt that was cut or added to, a reply that was filtered, aborted or ended early, and one that
+// is the prompt or an error message.
 ServerReply read_server_reply(std::string_view body, const ServerQuery& query,
                               const Endpoint& endpoint, const ApiKey& key);
 

@@ -24,13 +24,20 @@ ServerReply ServerClient::ask(const ServerQuery& query, std::string_view place) 
     fields_.logprobs = false;
     reply = post(query, place);
   }
+  ServerReply read;
   try {
     if (!reply.ok()) throw Error("{}", explain(reply));
-    return read_server_reply(reply.body, query, endpoint, access_.key);
+    read = read_server_reply(reply.body, query, endpoint, access_.key);
   } catch (const Error& error) {
     throw Error("endpoint {} ({}), {}: {}", endpoint.name, route_url(endpoint), place,
                 error.what());
   }
+  // The model thinks unasked, and a stop string may be what ended its thoughts.
+  if (read.said.ends_in_thoughts && !read.hit_cap && has_stop_strings(query) &&
+      std::exchange(fields_.stop_strings, false)) {
+    return ask(query, place);
+  }
+  return read;
 }
 
 HttpReply ServerClient::post(const ServerQuery& query, std::string_view place) {

@@ -69,16 +69,17 @@ SampleRecord ServerSweep::record_of(const ServerJob& job, const Sample& sample,
   std::vector<Response> responses;
   auto reply = job.replies.begin();
   for (const Request& request : sample.requests) {
-    Response& response = responses.emplace_back();
+    std::vector<Reply> turns;
     for (size_t turn = 0; turn <= request.sequel.turns.size(); ++turn, ++reply) {
-      if (turn > 0) response.earlier.push_back(response.text);
-      response.text = cut_at_stop(reply->text, sample.text.stop_strings);
-      record.hit_cap |= reply->hit_cap && response.text.size() == reply->text.size();
+      turns.push_back(reply->said);
+      record.hit_cap |= reply->hit_cap && !reply->said.met_stop_string;
       record.output_ids.insert(record.output_ids.end(), reply->ids.begin(), reply->ids.end());
       add_all_new(record.warnings, reply->warnings);
     }
+    add_replies(record, turns);
+    responses.push_back(response_to(turns));
   }
-  add_responses(record, set_, sample, responses);
+  add_scores(record, set_.samples->score(sample, responses));
   const std::string shown = pool.key(job.endpoint).hide_in_output(record.output.value_or(""));
   if (shown != record.output) {
     record.output = shown;

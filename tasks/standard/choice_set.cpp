@@ -5,6 +5,7 @@
 
 #include "common/error.h"
 #include "engine/tokenizer/chat.h"
+#include "tasks/reply.h"
 #include "tasks/standard/python_text.h"
 #include "tasks/standard/shorten.h"
 
@@ -26,10 +27,18 @@ class ChoiceSet final : public ItemSet {
   ChoiceSet(ItemPool pool, const DrawKeys& keys, const TaskSetup& setup, ChoiceScoring scoring,
             std::string instruction)
       : ItemSet(std::move(pool), keys, setup),
-        format_(setup.chat_forced ? *setup.format : PromptFormat(setup.format->tokenizer())),
+        format_(setup.chat_forced ? setup.format->without_thinking()
+                                  : PromptFormat(setup.format->tokenizer())),
         window_(setup.window),
         scoring_(scoring),
         instruction_(std::move(instruction)) {
+    // A choice is the reply's first words, so it must not stand where thoughts would.
+    if (format_.is_chat() && ends_in_thoughts(format_.render({.context = "Which?"}), "")) {
+      throw Error(
+          "{}: the model's chat template always opens a think block, in which choices cannot be "
+          "scored; leave out --chat on",
+          data().source);
+    }
     // A token is at least a byte, so only such items can fail. Wording them now throws early.
     for (const Item& item : items()) {
       for (size_t choice = 0; choice < item.choices.size(); ++choice) {

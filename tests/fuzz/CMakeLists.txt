@@ -14,7 +14,7 @@ if(KVSTRESS_FUZZ)
   # Two files, in place of a layer that needs all the others.
   add_library(fuzz_server_files OBJECT ../../evaluator/servers/replies.cpp
               ../../evaluator/servers/api_key.cpp)
-  target_link_libraries(fuzz_server_files PUBLIC kvstress_datasets)
+  target_link_libraries(fuzz_server_files PUBLIC kvstress_tasks)
   set(replies_links fuzz_server_files)
 endif()
 

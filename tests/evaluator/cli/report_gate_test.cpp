@@ -30,8 +30,9 @@ TEST_CASE("real runs obey the schemas, and every format shows them") {
     predictions += dump_json({{"id", parse_json(line, "probe")["id"]}, {"prediction", "1"}}) + "\n";
   }
   workspace.write("said.jsonl", predictions);
+  workspace.write("mine.jsonl", predictions);
   workspace.succeed(
-      "score probes.jsonl --predictions full=said.jsonl mine=said.jsonl --out scored");
+      "score probes.jsonl --predictions full=said.jsonl mine=mine.jsonl --out scored");
 
   const Schema report("report");
   const Schema sample("samples");

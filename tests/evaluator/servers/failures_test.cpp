@@ -56,6 +56,8 @@ TEST_CASE("a failed request stops the run, names its place, and is never scored"
       {"not a JSON object", sends({.body = R"({"choices": [{"text": "a)"})},
       {"not a JSON object", sends({.body = std::string(100'000, '[')})},
       {"reports an error: busy", sends({.body = R"({"error": {"message": "busy"}})"})},
+      {"an error message in place of a reply: Error: no slot",
+       sets("/choices/0/text", "Error: no slot")},
       {"larger than 8", sends({.body = std::string(9 << 20, ' ')})},
       {"remaining", [](Exchange& exchange) { exchange.response.cut_after = 10; }},
       {"one item in \"choices\"", sets("/choices", Json::array())},

@@ -164,6 +164,94 @@ TEST_CASE("a server that rejects log-probabilities is asked for them once") {
   }
 }
 
+TEST_CASE("a server that sends the prompt back is refused, and a model that recites it is not") {
+  const Workspace here;
+  const std::string flags = "--model tiny --tasks uuid --lengths 1200 --samples 1";
+  const Json probe = probe_lines(flags).at(0);
+  const std::string prompt =
+      "user\n" + probe["context"].get<std::string>() + probe["question"].get<std::string>();
+  const auto run = [&](const std::string& text, const Json& written) {
+    const LocalServer server([&](const Request& /*request*/) {
+      Json reply = completion(text, probe["prompt_tokens"]);
+      reply["usage"]["completion_tokens"] = written;
+      return Response{.body = dump_json(reply)};
+    });
+    return here.run(fmt::format("run {} --endpoint full={}", flags, server.url()));
+  };
+  for (const Exit& exit : {run(prompt, probe["max_new_tokens"]), run(prompt, nullptr),
+                           run(prompt.substr(0, 220), 2)}) {
+    CHECK(exit.code == 2);
+    CHECK(contains(exit.err, "sample 0: the reply repeats the prompt"));
+  }
+  CHECK(run(prompt.substr(0, 220), probe["max_new_tokens"]).code == 0);
+}
+
+TEST_CASE("half an emoji does not void a reply, and a model's own talk of errors is scored") {
+  const Workspace here;
+  const FakeServer full([](Exchange& exchange) {
+    std::string& body = exchange.response.body = dump_json(exchange.reply);
+    body.insert(body.find("\",\"finish"), exchange.sample % 2 == 0 ? " \\ud83d" : " \xF0\x9F");
+  });
+  const FakeServer q4([](Exchange& exchange) {
+    exchange.reply["choices"][0]["text"] = "Error: no key";
+    exchange.reply["choices"][0]["logprobs"]["token_logprobs"] = {-1, -2};
+  });
+  here.succeed(run_on(full, q4));
+  for (const SampleRecord& record : here.stored("a").records) {
+    CHECK(record.scores.at(0).value == (record.cell.is_full() ? 1 : 0));
+    CHECK(record.output->ends_with(" \uFFFD") == record.cell.is_full());
+  }
+}
+
+TEST_CASE("a server's reply is not ended inside its thoughts, and only its answer is scored") {
+  const Workspace here;
+  here.write("items.csv", "q,a\nWhich pot?,red\nWhich pan?,red\n");
+  here.write("task.json",
+             R"({"data": "items.csv", "prompt": "{{q}}", "answers": "a", "stop": "\n"})");
+  here.copy_model("opens");
+  here.replace("opens/tokenizer_config.json", R"(assistant\\n)", R"(assistant\\n<think>\\n)");
+  // How many requests the two samples took, and their exact_match.
+  const auto run = [&](const std::string& flags, const std::string& text,
+                       const Json& message = {}) {
+    const LocalServer server([&](const Request& request) {
+      const bool stops = body_of(request).contains("stop");
+      Json reply = completion(stops ? text.substr(0, text.find('\n')) : text, 0);
+      reply["choices"][0]["message"] = message;
+      return Response{.body = dump_json(reply)};
+    });
+    std::filesystem::remove_all(here.path("a"));
+    here.succeed(fmt::format("run --tasks custom:file=task.json --concurrency 1 --out a {}={}",
+                             flags, server.url()));
+    return fmt::format("{} {:g}", server.requests().size(),
+                       here.stored("a").report.cells.at(0).metrics.at(0).score.value);
+  };
+  const std::string thought = "Blue?\n</think>\n\nred\nMore?";
+  CHECK(run("--model tiny --thinking --endpoint full", "<think>\n" + thought) == "2 1");
+  CHECK(run("--model opens --endpoint full", thought) == "2 1");
+  CHECK(run("--model opens --endpoint full", "red") == "2 0");
+  CHECK(run("--model tiny --endpoint full", "<think>\n" + thought) == "3 1");
+  const std::string chat = "--model opens --endpoint full:api=chat";
+  CHECK(run(chat, "", {{"reasoning", "Blue?"}, {"content", "\n\nred"}}) == "2 1");
+  CHECK(run(chat, "", {{"reasoning_content", "red"}, {"content", nullptr}}) == "2 0");
+  CHECK(run(chat, "", {{"content", thought}}) == "2 1");
+}
+
+TEST_CASE("a server is asked to keep the special tokens that mark thoughts") {
+  const Workspace here;
+  here.copy_model("marked");
+  for (int place = 0; place < 2; ++place)
+    here.replace("marked/tokenizer.json", "<|endoftext|>", "[THINK]");
+  here.replace("marked/tokenizer_config.json", "<|endoftext|>", "[THINK]");
+  const LocalServer server(always("7"));
+  for (const char* model : {"tiny", "marked"}) {
+    here.succeed(fmt::format("run --model {} --lengths 400 --samples 1 --endpoint full={}", model,
+                             server.url()));
+  }
+  CHECK_FALSE(body_of(server.requests().at(0)).contains("skip_special_tokens"));
+  CHECK(body_of(server.requests().at(1))["skip_special_tokens"] == false);
+  CHECK(body_of(server.requests().at(1))["preserved_tokens"] == Json::array({"[THINK]"}));
+}
+
 TEST_CASE("each turn of a conversation is one request with all that came before") {
   for (const std::string mode : {"turns", "requests"}) {
     INFO(mode);

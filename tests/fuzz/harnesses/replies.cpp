@@ -5,7 +5,10 @@
 #include <cstdlib>
 
 #include "common/json.h"
+#include "common/python_json.h"
 #include "common/text.h"
+#include "tasks/answer_match.h"
+#include "tasks/metrics/text_metrics.h"
 #include "tests/fuzz/harness.h"
 
 namespace kvstress::fuzz {
@@ -14,10 +17,22 @@ namespace {
 constexpr const char* kKey = "made-up-key-0123456789";
 
 void check_accepted(const std::string& body, const ServerReply& reply, const ServerQuery& query) {
-  expect(!find_invalid_utf8(reply.text), "a reply is UTF-8");
+  const Reply& said = reply.said;
+  expect(!find_invalid_utf8(said.text) && !find_invalid_utf8(said.answer), "a reply is UTF-8");
+  expect(said.text.find(said.answer) != std::string::npos, "the answer is part of the reply");
+  expect(said.answer.find("<think>") == std::string::npos, "an answer holds no thoughts");
+  expect(said.answer.find('!') == std::string::npos, "an answer holds no stop string");
+  const auto chooses = [&](const std::string& letter) {
+    return chooses_option(said.answer, letter, {&letter, 1});
+  };
+  expect(!chooses("A") || !chooses("B"), "a reply chooses at most one option");
+  for (const std::string& number : find_candidates(said.answer, AnswerForm::kWholeNumber)) {
+    expect(said.answer.find(number) != std::string::npos, "a candidate is part of the answer");
+  }
   expect(std::isfinite(reply.logprob.value_or(0)), "a log-probability is finite");
   expect(reply.model.find(kKey) == std::string::npos, "the model's name does not show the key");
-  const Json usage = Json::parse(body).value("usage", Json());
+  const Json usage =
+      Json::parse(replace_lone_surrogates(replace_invalid_utf8(body))).value("usage", Json());
   const auto count = [&](const char* name) { return usage.contains(name) ? usage[name] : Json(); };
   const Json prompt = count("prompt_tokens");
   expect(prompt == query.prompt_tokens || !reply.warnings.empty(), "a missing count is warned of");
@@ -28,7 +43,13 @@ void check_accepted(const std::string& body, const ServerReply& reply, const Ser
 
 bool run(const Files& files) {
   setenv("KVSTRESS_FUZZ_KEY", kKey, 1);
-  const ServerQuery query{.prompt_tokens = 64, .max_new_tokens = 8, .prefill = "It is"};
+  const ServerQuery query{.prompt_tokens = 64,
+                          .max_new_tokens = 8,
+                          .prefill = "It is",
+                          .sample = SampleText{.context = "The key to the shed is number 7. ",
+                                               .question = "Which key is it?",
+                                               .answers = {"7"}},
+                          .form = ReplyForm{.stop_strings = {"!"}}};
   bool accepted = true;
   for (const auto& [name, body] : files) {
     const Endpoint endpoint{.api = name == "chat" ? ServerApi::kChat : ServerApi::kIds,
@@ -51,12 +72,14 @@ bool run(const Files& files) {
 std::vector<Files> seeds() {
   const std::string rest = fmt::format(
       R"("usage":{{"prompt_tokens":64,"completion_tokens":8}},"data":[{{"id":"{}"}}]}})", kKey);
-  return {{{"ids", R"({"choices":[{"text":" 7","token_ids":[5],"finish_reason":"length",)"
-                   R"("logprobs":{"token_logprobs":[-0.5]}}],"model":"m",)" +
-                       rest}},
-          {{"chat", R"({"choices":[{"message":{"content":"It is 7","reasoning":""},)"
-                    R"("logprobs":{"content":[{"logprob":-0.5}]}}],)" +
-                        rest}}};
+  return {
+      {{"ids",
+        R"({"choices":[{"text":"<think>B?</think>\n1. (A) 2) 7\ud83d!","token_ids":[5],"finish_reason":"length",)"
+        R"("logprobs":{"token_logprobs":[-0.5]}}],"model":"m",)" +
+            rest}},
+      {{"chat", R"({"choices":[{"message":{"content":"It is 7","reasoning":""},)"
+                R"("logprobs":{"content":[{"logprob":-0.5}]}}],)" +
+                    rest}}};
 }
 
 }  // namespace

@@ -1,0 +1,95 @@
+// Runs of models that think, in the engine.
+#include <cstring>
+
+#include "common/json.h"
+#include "engine/tokenizer/tokenizer.h"
+#include "tests/evaluator/cli/program.h"
+
+namespace kvstress::test {
+namespace {
+
+// A copy of the tiny Llama that follows each of the tokens with the next, whatever came before.
+// It has <think> and </think> in place of two of its special tokens.
+void rig_model(const Workspace& here, const std::vector<std::string>& tokens) {
+  here.copy_model("rigged");
+  for (const char* file : {"rigged/tokenizer.json", "rigged/tokenizer_config.json"}) {
+    std::string text = here.read(file);
+    for (const auto& [from, to] : {std::pair<std::string, std::string>{"<|endoftext|>", "<think>"},
+                                   {"<|im_start|>", "</think>"}}) {
+      for (size_t at = text.find(from); at != text.npos; at = text.find(from)) {
+        text.replace(at, from.size(), to);
+      }
+    }
+    here.write(file, text);
+  }
+  const Tokenizer tokenizer(here.path("rigged"));
+  const auto id_of = [&](const std::string& token) {
+    return token == "<think>" ? 0 : token == "</think>" ? 1 : tokenizer.encode(token).at(0);
+  };
+
+  std::string file = here.read("rigged/model.safetensors");
+  uint64_t header_bytes = 0;
+  std::memcpy(&header_bytes, file.data(), sizeof header_bytes);
+  const Json header = parse_json(file.substr(8, header_bytes), "the header");
+  std::fill(file.begin() + 8 + static_cast<int>(header_bytes), file.end(), '\0');
+  const auto set_to_one = [&](const char* tensor, size_t row, size_t column) {
+    const size_t begin = 8 + header_bytes + header[tensor]["data_offsets"][0].get<size_t>();
+    file.replace(begin + 2 * (32 * row + column), 2, "\x80\x3F");  // In bf16, in rows of 32.
+  };
+  for (size_t step = 0; step + 1 < tokens.size(); ++step) {
+    set_to_one("model.embed_tokens.weight", id_of(tokens[step]), step);
+    set_to_one("model.norm.weight", 0, step);
+    set_to_one("lm_head.weight", id_of(tokens[step + 1]), step);
+  }
+  here.write("rigged/model.safetensors", file);
+}
+
+TEST_CASE("the engine writes on through stop strings in the thoughts, and scores the answer") {
+  const Workspace here;
+  rig_model(here, {">", "<think>", "5", ".", "</think>", "\n", "7", "!", "8", "8"});
+  here.write("items.csv", "q,a\nWhich?,7\nWhich other?,5\n");
+  const auto run = [&](const std::string& opening, int cap) {
+    here.write("rigged/chat_template.jinja", "{{ messages[0].content }}>" + opening);
+    here.write("task.json", R"({"data": "items.csv", "prompt": "{{q}}", "answers": "a", )"
+                            R"("stop": [".", "!", "\n"], "max_new_tokens": )" +
+                                std::to_string(cap) + "}");
+    std::filesystem::remove_all(here.path("run"));
+    here.succeed("run --model rigged --tasks custom:file=task.json --policies full --out run");
+    return here.stored("run").records;
+  };
+  for (const std::string opening : {"", "<think>"}) {
+    INFO(opening);
+    for (const SampleRecord& record : run(opening, 20)) {
+      CHECK(opening + record.output.value() == "<think>5.</think>\n7");
+      CHECK(record.output_ids.size() == (opening.empty() ? 7 : 6));
+      CHECK(record.find_score("exact_match")->value == (record.expected[0] == "7" ? 1 : 0));
+      CHECK(record.find_score("contains")->value == (record.expected[0] == "7" ? 1 : 0));
+    }
+    for (const SampleRecord& record : run(opening, 2)) {
+      CHECK(record.find_score("contains")->value == 0);
+      CHECK(contains(record.warnings.at(0), "thoughts never ended"));
+    }
+  }
+}
+
+TEST_CASE("choices are never scored inside a think block") {
+  const Workspace here;
+  here.copy_model("thinker");
+  here.write("thinker/chat_template.jinja",
+             "{{ messages[0].content }}:<think>{{ '' if enable_thinking else '</think>' }}");
+  here.write("items.csv", "q,a,b,right\nWhich floats?,cork,granite,0\n");
+  here.write("task.json", R"({"data": "items.csv", "prompt": "{{q}}", )"
+                          R"("choices": ["{{a}}", "{{b}}"], "label": "right"})");
+  const std::string run = "run --model thinker --tasks custom:file=task.json --policies full ";
+  here.succeed(run + "--chat on --out plain");
+  CHECK(contains(here.run(run + "--chat on --thinking --out thinking").err,
+                 "--thinking has no effect"));
+  CHECK(here.records("thinking") == here.records("plain"));
+
+  here.write("thinker/chat_template.jinja", "{{ messages[0].content }}:<think>\n");
+  CHECK(contains(here.refuse(run + "--chat on --out always"), "always opens a think block"));
+  here.succeed(run + "--out always");
+}
+
+}  // namespace
+}  // namespace kvstress::test

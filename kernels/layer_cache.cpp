@@ -1,14 +1,16 @@
 #include "kernels/layer_cache.h"
 
 #include <cassert>
+#include <stdexcept>
 
 #include "kernels/moment_count.h"
 
 namespace kvstress {
 
 bool Needs::agrees_with(const Needs& other) const {
-  return kv == other.kv && (!query_moments_from || !other.query_moments_from ||
-                            query_moments_from == other.query_moments_from);
+  return kv == other.kv && keeps_hidden == other.keeps_hidden &&
+         (!query_moments_from || !other.query_moments_from ||
+          query_moments_from == other.query_moments_from);
 }
 
 Needs Needs::operator|(const Needs& other) const {
@@ -18,11 +20,12 @@ Needs Needs::operator|(const Needs& other) const {
           reindex || other.reindex,
           query_moments_from ? query_moments_from : other.query_moments_from,
           kv,
-          std::max(state_per_entry, other.state_per_entry)};
+          std::max(state_per_entry, other.state_per_entry),
+          keeps_hidden};
 }
 
 CacheBytes cache_bytes(const AttentionShape& shape, const Needs& needs, int entries,
-                       int tokens_seen) {
+                       int tokens_seen, int ballots) {
   constexpr int64_t kWord = 4;
   const int words_per_entry =
       int{needs.attention_sums} + int{needs.reindex} + needs.state_per_entry;
@@ -33,9 +36,16 @@ CacheBytes cache_bytes(const AttentionShape& shape, const Needs& needs, int entr
           shape.kv_heads * head_bytes(needs.kv, shape.head_dim, round_up(entries, kPageSlots)),
       .held = shape.kv_heads * head_bytes(needs.kv, shape.head_dim, entries),
       .policy = kWord * queries * shape.query_width() +
-                kWord * words_per_entry * entries * shape.kv_heads +
+                (kWord * words_per_entry + int64_t{sizeof(VoteCount)} * ballots) * entries *
+                    shape.kv_heads +
                 2 * kWord * moments * shape.query_heads,
   };
+}
+
+int most_held(const AttentionShape& shape, const Needs& needs, int entries) {
+  if (!shape.window || needs.keeps_hidden) return entries;
+  const int at_a_time = needs.kv.is_kivi() ? needs.kv.residual : 1;
+  return static_cast<int>(std::min<int64_t>(entries, int64_t{shape.most_visible()} + at_a_time));
 }
 
 int LayerCache::most_entries() const {
@@ -44,14 +54,38 @@ int LayerCache::most_entries() const {
   return most;
 }
 
+void LayerCache::open_ballots(std::vector<Ballot> ballots) {
+  if (ballots == ballots_) return;
+  std::vector<int> sources;
+  auto old = ballots_.begin();
+  for (const Ballot& ballot : ballots) {
+    while (old != ballots_.end() && *old < ballot) ++old;
+    const bool is_open = old != ballots_.end() && *old == ballot;
+    if (!is_open && ballot.first < tokens_seen())
+      throw std::logic_error("a ballot was opened after its first query");
+    sources.push_back(is_open ? static_cast<int>(old - ballots_.begin()) : -1);
+  }
+  ballots_ = std::move(ballots);
+  carry_votes(sources);
+}
+
+Scores LayerCache::votes(const Ballot& ballot) const {
+  const auto found = std::find(ballots_.begin(), ballots_.end(), ballot);
+  if (found == ballots_.end()) throw std::logic_error("no votes were gathered for this eviction");
+  return votes_at(static_cast<int>(found - ballots_.begin()));
+}
+
 CacheBytes LayerCache::counted_bytes(const Needs& needs, int tokens_ago) const {
   AttentionShape one_head = shape();
   one_head.query_heads = shape().group();
   one_head.kv_heads = 1;
+  const int seen = tokens_seen() - tokens_ago;
+  const auto open = std::count_if(ballots_.begin(), ballots_.end(),
+                                  [&](const Ballot& ballot) { return ballot.first < seen; });
   CacheBytes total;
   for (int head = 0; head < shape().kv_heads; ++head) {
     const CacheBytes own =
-        cache_bytes(one_head, needs, entries(head) - tokens_ago, tokens_seen() - tokens_ago);
+        cache_bytes(one_head, needs, entries(head) - tokens_ago, seen, static_cast<int>(open));
     total = {total.allocated + own.allocated, total.held + own.held, total.policy + own.policy};
   }
   return total;

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <cstdint>
 #include <functional>
+#include <limits>
 #include <memory>
 #include <optional>
 #include <span>
@@ -29,6 +30,9 @@ struct AttentionShape {
   int group() const { return query_heads / kv_heads; }
   int query_width() const { return query_heads * head_dim; }
   int kv_width() const { return kv_heads * head_dim; }
+  // How many of the entries so far the next token can see, and the oldest position among them.
+  int most_visible() const { return window ? *window - 1 : std::numeric_limits<int>::max(); }
+  int first_visible(int tokens_seen) const { return std::max(0, tokens_seen - most_visible()); }
 };
 
 // How a cache stores its entries, and what it gathers beside them. Gathering never alters the
@@ -39,7 +43,8 @@ struct Needs {
   bool reindex = false;  // After an eviction, entries attend as if their positions had no gaps.
   std::optional<int> query_moments_from;  // The position from which queries count towards them.
   KvFormat kv;
-  int state_per_entry = 0;  // Floats that the policy holds itself. The cache only counts them.
+  int state_per_entry = 0;    // Floats that the policy holds itself. The cache only counts them.
+  bool keeps_hidden = false;  // Entries stay behind a sliding window, for stored queries to see.
 
   // Whether one cache can serve both, and what that cache needs.
   bool agrees_with(const Needs& other) const;
@@ -70,11 +75,36 @@ struct Scores {
   Buffer second;  // Likewise, for a policy that selects in two stages.
 };
 
-// These outrank every score: first the oldest `sinks` tokens, then the newest `recent`.
+// Which of two equal scores goes.
+enum class Ties { kOlder, kNewer, kRandom };
+
+// What ranks entries beside their scores.
 struct Protection {
+  // These outrank every score: first the oldest `sinks` tokens, then the newest `recent`.
   int sinks = 0;
   int recent = 0;
+  Ties ties = Ties::kOlder;
+  uint64_t tie_seed = 0;
+  int first_visible = 0;  // Older entries are behind a sliding window, and go before all others.
 };
+
+// Over a layer's heads. An entry that goes from behind a sliding window is not evicted.
+struct EvictionCounts {
+  int64_t evicted = 0;
+  int64_t by_ties = 0;  // Those that scored the same as an entry of their head that stayed.
+};
+
+// The queries at positions `first` to `end` - 1 each vote, as they attend, for the entries that
+// they give at least `threshold`.
+struct Ballot {
+  int end = 0;
+  int first = 0;
+  float threshold = 0;
+
+  auto operator<=>(const Ballot&) const = default;
+  constexpr bool takes(int position) const { return position >= first && position < end; }
+};
+using VoteCount = uint16_t;
 
 // Entries are allocated for this many slots of a head at a time.
 constexpr int kPageSlots = 16;
@@ -84,12 +114,15 @@ enum class Pooling { kMean, kMax };
 struct CacheBytes {
   int64_t allocated = 0;  // For keys and values.
   int64_t held = 0;       // The part of that in use.
-  int64_t policy = 0;     // What Needs asked for.
+  int64_t policy = 0;     // What Needs asked for, and the votes.
 };
 
 // What a layer takes whose heads each hold `entries`.
 CacheBytes cache_bytes(const AttentionShape& shape, const Needs& needs, int entries,
-                       int tokens_seen);
+                       int tokens_seen, int ballots = 0);
+
+// The most that a head holds on its way to `entries`, if only its sliding window drops any.
+int most_held(const AttentionShape& shape, const Needs& needs, int entries);
 
 class LayerCache {
  public:
@@ -112,9 +145,16 @@ class LayerCache {
   // Stops sharing memory with forks, as if it had read its tokens by itself.
   virtual void unshare() = 0;
 
-  // Leaves keep[head] entries: the protected ones, then the highest scores, the newer on a tie.
-  // The memory of the others is given back.
+  // Leaves keep[head] entries: the protected ones, then the highest scores. The memory of the
+  // others is given back. KIVI can lose only its oldest entries, whole residuals at a time.
   virtual void evict(const Scores& scores, std::span<const int> keep, Protection protection) = 0;
+  // So far. A fork takes them along.
+  virtual EvictionCounts evictions() const = 0;
+
+  // From here on each entry has a counter for each of these, which ascend. One that is open already
+  // keeps its votes, also in a fork.
+  void open_ballots(std::vector<Ballot> ballots);
+  const std::vector<Ballot>& ballots() const { return ballots_; }
 
   // What policies compose. Attention is averaged over a KV head's query heads, and that of recent
   // queries is recomputed, causally, over what is held now.
@@ -123,6 +163,8 @@ class LayerCache {
   virtual Scores mean_recent_attention(int queries) const = 0;
   // How many of the last `queries` give an entry at least `threshold`.
   virtual Scores count_votes(int queries, float threshold) const = 0;
+  // The same as they voted, of a ballot that is open.
+  Scores votes(const Ballot& ballot) const;
   virtual Scores key_norms() const = 0;
   virtual Scores key_cosines_with_mean() const = 0;
 
@@ -146,6 +188,13 @@ class LayerCache {
  protected:
   // From the number of entries in each head alone.
   CacheBytes counted_bytes(const Needs& needs, int tokens_ago) const;
+  // For each of ballots(): its index among those before, or -1 if it is new.
+  virtual void carry_votes(std::span<const int> sources) = 0;
+  virtual Scores votes_at(int index) const = 0;
+  void copy_ballots(const LayerCache& from) { ballots_ = from.ballots_; }
+
+ private:
+  std::vector<Ballot> ballots_;
 };
 
 }  // namespace kvstress

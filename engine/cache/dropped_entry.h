@@ -10,7 +10,7 @@ struct DroppedEntry {
   int rank = 0;         // Among the head's entries, from 1 for the best.
   int entries = 0;      // That the head held,
   int kept = 0;         // and that it went on with.
-  // Its score equalled that of an entry that stayed, and the older one goes.
+  // Its score equalled that of an entry that stayed.
   bool lost_tie = false;
 
   bool operator==(const DroppedEntry&) const = default;

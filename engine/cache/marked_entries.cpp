@@ -45,9 +45,9 @@ std::vector<DroppedEntry> entries_dropped(const LayerView& layer, const Cut& cut
     for (int slot = 0; slot < entries; ++slot) {
       const uint64_t own = ranks[slot];
       if (!is_followed(positions[slot]) || (kept > 0 && own >= last_kept)) continue;
+      if (positions[slot] < cut.protection.first_visible) continue;
       const auto above =
           std::count_if(ranks.begin(), ranks.end(), [own](uint64_t other) { return other > own; });
-      const bool by_score = own == survival_rank(scores[head][slot], positions[slot], seen, {});
       dropped.push_back({
           .head = head,
           .position = positions[slot],
@@ -55,7 +55,7 @@ std::vector<DroppedEntry> entries_dropped(const LayerView& layer, const Cut& cut
           .rank = static_cast<int>(above) + 1,
           .entries = entries,
           .kept = kept,
-          .lost_tie = by_score && own >> kPositionBits == last_kept >> kPositionBits,
+          .lost_tie = is_tie(own, last_kept),
       });
     }
   }

@@ -44,7 +44,9 @@ CacheUsage Sequence::usage() const {
     Account account = layer.account;
     account.catch_up(*layer.cache, tokens_seen());
     usage.allocated_bytes += layer.cache->bytes(0).allocated + layer.cache->bytes(0).policy;
-    usage.evicted += account.evicted;
+    const EvictionCounts counts = layer.has_evicted ? layer.cache->evictions() : EvictionCounts{};
+    usage.evicted += counts.evicted;
+    usage.evicted_by_ties += counts.by_ties;
     usage.quantised += quantised_entries(*layer.cache, needs_.kv);
     usage.peak_bytes += account.peak_bytes;
     usage.peak_policy_bytes += account.peak_policy_bytes;
@@ -64,6 +66,8 @@ std::vector<std::vector<std::vector<int>>> Sequence::kept() const {
   for (size_t layer = 0; layer < layers_.size(); ++layer) {
     for (int head = 0; head < layers_[layer].cache->shape().kv_heads; ++head) {
       std::vector<int> positions = layers_[layer].cache->held_positions(head);
+      const int first = layers_[layer].cache->shape().first_visible(tokens_seen());
+      std::erase_if(positions, [&](int position) { return position < first; });
       std::sort(positions.begin(), positions.end());
       kept[layer].push_back(std::move(positions));
     }
@@ -113,7 +117,8 @@ void Sequence::change_needs(const Needs& needs) {
 Sequence Sequence::copy(const Needs& needs) const {
   Sequence copy;
   for (const Layer& layer : layers_)
-    copy.layers_.push_back({layer.cache->fork(needs), layer.account, layer.state, layer.dropped});
+    copy.layers_.push_back({layer.cache->fork(needs), layer.account, layer.state, layer.dropped,
+                            layer.votes, layer.has_evicted});
   copy.model_ = model_;
   copy.facts_ = facts_;
   copy.tokens_ = tokens_;
@@ -131,8 +136,28 @@ Sequence Sequence::copy(const Needs& needs) const {
 Sequence Sequence::fork() const { return copy(needs_); }
 
 Sequence Sequence::fork_needing(const Needs& needs) const {
-  assert(streaming_scorer_ == nullptr && layers_.front().account.evicted == 0);
-  return copy(needs);
+  assert(streaming_scorer_ == nullptr && !layers_.front().has_evicted);
+  Sequence fork = copy(needs);
+  // A sliding window has had the account brought up to date, with the state of other needs.
+  for (Layer& layer : fork.layers_)
+    layer.account.peak_policy_bytes = layer.account.summed_policy_bytes = 0;
+  return fork;
+}
+
+void Sequence::gather_votes(std::span<const VoteSchedule> schedules) {
+  for (Layer& layer : layers_) layer.votes.clear();
+  for (const VoteSchedule& schedule : schedules) layers_[schedule.layer].votes.push_back(schedule);
+  for (int layer = 0; layer < std::ssize(layers_); ++layer)
+    open_ballots(layer, tokens_seen(), tokens_seen());
+}
+
+void Sequence::open_ballots(int layer, int from, int end) {
+  std::vector<Ballot> ballots;
+  for (const VoteSchedule& schedule : layers_[layer].votes)
+    schedule.add_ballots(from, end, ballots);
+  std::sort(ballots.begin(), ballots.end());
+  ballots.erase(std::unique(ballots.begin(), ballots.end()), ballots.end());
+  layers_[layer].cache->open_ballots(std::move(ballots));
 }
 
 void Sequence::unshare() {
@@ -158,6 +183,7 @@ void Sequence::cut(const Policy& policy, const SequenceScores& scores,
   model_->backend->for_each(count, [&](int layer) { apply(layer, cuts[layer]); });
   scoring_peak_bytes_ = scores.peak_bytes;
   scoring_peak_policy_bytes_ = scores.peak_policy_bytes;
+  gather_votes({});
   change_needs({.reindex = needs_.reindex, .kv = needs_.kv});
 }
 
@@ -165,15 +191,56 @@ void Sequence::announce(std::span<const int> tokens) {
   tokens_.insert(tokens_.end(), tokens.begin(), tokens.end());
 }
 
-int Sequence::largest_append(int layer) const {
-  // What a token sees of KIVI's residual depends on how many tokens have come.
-  if (needs_.kv.is_kivi()) return 1;
-  if (streaming_scorer_ == nullptr) return std::numeric_limits<int>::max();
-  return streaming_evictions_[layer].budget + 1 - layers_[layer].cache->most_entries();
+bool Sequence::is_bounded(int layer) const {
+  return streaming_scorer_ != nullptr &&
+         streaming_evictions_[layer].binds(layers_[layer].cache->shape());
+}
+
+int Sequence::prepare_append(int layer, int tokens) {
+  const LayerCache& cache = *layers_[layer].cache;
+  const int seen = cache.tokens_seen();
+  if (needs_.kv.is_kivi()) {
+    tokens = 1;  // What a token sees of KIVI's residual depends on how many tokens have come.
+  } else if (is_bounded(layer)) {
+    tokens = std::min(tokens, streaming_evictions_[layer].budget + 1 - cache.most_entries());
+  } else if (cache.shape().window && !needs_.keeps_hidden) {
+    // Each token frees a slot, and the order of slots must not depend on the size of blocks.
+    tokens = std::clamp(*cache.shape().window - seen, 1, tokens);
+  }
+  if (!layers_[layer].votes.empty()) open_ballots(layer, seen + 1, seen + tokens);
+  return tokens;
+}
+
+// A bounded layer's evictions must come at known steps, so there hidden entries wait for the next.
+bool Sequence::must_expire(int layer) const {
+  const LayerCache& cache = *layers_[layer].cache;
+  return cache.shape().first_visible(cache.tokens_seen()) > 0 && !needs_.keeps_hidden &&
+         !is_bounded(layer);
+}
+
+void Sequence::expire(int layer) {
+  LayerCache& cache = *layers_[layer].cache;
+  const int first = cache.shape().first_visible(cache.tokens_seen());
+  const auto is_hidden = [&](int position) { return position < first; };
+  std::vector<int> keep;
+  bool drops_any = false;
+  for (int head = 0; head < cache.shape().kv_heads; ++head) {
+    // A head that has lost nothing else need not be read, which on a GPU is a copy.
+    int hidden =
+        layers_[layer].has_evicted
+            ? static_cast<int>(std::ranges::count_if(cache.held_positions(head), is_hidden))
+            : cache.entries(head) - cache.shape().most_visible();
+    if (needs_.kv.is_kivi()) hidden -= hidden % needs_.kv.residual;
+    keep.push_back(cache.entries(head) - hidden);
+    drops_any |= hidden > 0;
+  }
+  if (!drops_any) return;
+  layers_[layer].account.catch_up(cache, cache.tokens_seen() - 1);
+  cache.evict(cache.positions(), keep, {.first_visible = first});
 }
 
 bool Sequence::must_evict(int layer) const {
-  return streaming_scorer_ != nullptr &&
+  return is_bounded(layer) &&
          layers_[layer].cache->most_entries() > streaming_evictions_[layer].budget;
 }
 
@@ -184,12 +251,15 @@ void Sequence::evict(int layer, Rows ahead) {
   streamed.ahead = ahead;
   apply(layer, plan_cut(streamed, *streaming_scorer_, streaming_scorer_->score(streamed), eviction,
                         eviction.streaming_keep()));
+  const int seen = streamed.cache.tokens_seen();
+  open_ballots(layer, seen + 1, seen);
 }
 
 Cut Sequence::plan_cut(const LayerView& layer, const Scorer& scorer, Scores scores,
                        const Eviction& eviction, int keep) const {
   const LayerCache& cache = layer.cache;
-  Cut cut{std::move(scores), std::vector<int>(cache.shape().kv_heads), eviction.protection};
+  Cut cut{std::move(scores), std::vector<int>(cache.shape().kv_heads),
+          eviction.protection_in(layer)};
   for (int head = 0; head < cache.shape().kv_heads; ++head) {
     cut.keep[head] = cache.entries(head) > eviction.budget ? keep : cache.entries(head);
   }
@@ -204,7 +274,7 @@ void Sequence::apply(int layer, const Cut& cut) {
   // The newest token's step is summed later, as it stands after this eviction.
   account.catch_up(cache, cache.tokens_seen() - 1);
   for (int head = 0; head < cache.shape().kv_heads; ++head)
-    account.evicted += cache.entries(head) - cut.keep[head];
+    layers_[layer].has_evicted |= cut.keep[head] < cache.entries(head);
   if (!followed_.empty()) {
     const std::vector<DroppedEntry> now = entries_dropped(view(layer), cut, followed_);
     layers_[layer].dropped.insert(layers_[layer].dropped.end(), now.begin(), now.end());

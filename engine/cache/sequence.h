@@ -7,13 +7,15 @@
 #include <vector>
 
 #include "engine/cache/dropped_entry.h"
+#include "engine/cache/vote_schedule.h"
 #include "engine/policies/policy.h"
 #include "kernels/backend.h"
 
 namespace kvstress {
 
 struct CacheUsage {
-  int64_t evicted = 0;    // Entries, over all layers and heads.
+  int64_t evicted = 0;  // Entries, over all layers and heads.
+  int64_t evicted_by_ties = 0;
   int64_t quantised = 0;  // Of those held now: whose key or value has left f32, or KIVI's residual.
   int64_t peak_bytes = 0;
   int64_t peak_policy_bytes = 0;
@@ -44,7 +46,7 @@ class Sequence {
 
   int tokens_seen() const { return layers_.front().cache->tokens_seen(); }
   CacheUsage usage() const;
-  // [layer][KV head]: ascending positions.
+  // [layer][KV head]: the ascending positions that the next token can see.
   std::vector<std::vector<std::vector<int>>> kept() const;
   std::vector<LayerView> views() const;
 
@@ -59,6 +61,9 @@ class Sequence {
   Sequence fork_needing(const Needs& needs) const;
   void unshare();
 
+  // From here on it gathers the votes of these evictions, and drops those of others. None of them
+  // may have had a query yet, unless it was being gathered.
+  void gather_votes(std::span<const VoteSchedule> schedules);
   // From here on every token is followed by each layer's eviction. The policy must outlive it.
   void stream(const Policy& policy, std::vector<Eviction> evictions);
   // Cuts once. The policy's state has then served, and is dropped.
@@ -71,11 +76,14 @@ class Sequence {
   // From here on these positions stay, within the same budget: see pin_entries().
   void pin(std::vector<TokenSpan> spans) { pinned_ = std::move(spans); }
 
-  // For the forward pass, which announces tokens, appends them to each layer's cache, and evicts
-  // when it must.
+  // For the forward pass, which announces tokens, appends them to each layer's cache, and then
+  // expires or evicts entries when it must.
   void announce(std::span<const int> tokens);
   LayerCache& cache(int layer) { return *layers_[layer].cache; }
-  int largest_append(int layer) const;
+  // Makes ready for as many of the tokens as can go in at once, and says how many.
+  int prepare_append(int layer, int tokens);
+  bool must_expire(int layer) const;
+  void expire(int layer);  // Drops what has left the layer's sliding window.
   bool must_evict(int layer) const;
   void evict(int layer, Rows ahead);  // See LayerView::ahead.
 
@@ -83,7 +91,6 @@ class Sequence {
   // Memory is accounted by layer, so that it does not depend on how tokens are grouped into
   // blocks; and only before it shrinks, since in between it follows from the number of tokens.
   struct Account {
-    int64_t evicted = 0;
     int64_t peak_bytes = 0;
     int64_t peak_policy_bytes = 0;
     int tokens_summed = std::numeric_limits<int>::max();
@@ -97,6 +104,8 @@ class Sequence {
     Account account;
     EntryState state;
     std::vector<DroppedEntry> dropped;
+    std::vector<VoteSchedule> votes;
+    bool has_evicted = false;
   };
 
   Sequence() = default;
@@ -105,6 +114,9 @@ class Sequence {
   Cut plan_cut(const LayerView& layer, const Scorer& scorer, Scores scores,
                const Eviction& eviction, int keep) const;
   void apply(int layer, const Cut& cut);
+  // Whether the layer streams under a budget that its sliding window does not already meet.
+  bool is_bounded(int layer) const;
+  void open_ballots(int layer, int from, int end);
   void change_needs(const Needs& needs);
 
   std::vector<Layer> layers_;

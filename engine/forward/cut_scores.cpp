@@ -15,20 +15,28 @@ std::vector<HostScores> cut_scores(Engine& engine, const Policy& policy, int bud
   if (count == 0) return all;
 
   Sequence sequence = engine.start(policy.needs(), &facts);
+  sequence.gather_votes(schedule_cut(engine.config(), policy, count));
   const Feed feed{&sequence, tokens};
   engine.feed({&feed, 1});
   const SequenceScores scores = engine.score(sequence, policy);
   const std::vector<Eviction> evictions = policy.layer_evictions(budget, count, layers);
   for (const LayerView& layer : sequence.views()) {
     const Eviction& eviction = evictions[layer.index];
-    Cut cut{scores.layers[layer.index], std::vector<int>(heads, std::min(count, eviction.budget)),
-            eviction.protection};
+    const int keep = std::min(layer.cache.most_entries(), eviction.budget);
+    Cut cut{scores.layers[layer.index], std::vector<int>(heads, keep),
+            eviction.protection_in(layer)};
     policy.scorer().adjust(layer, cut);
-    // Nothing has been evicted, so slots are positions.
-    all[layer.index] = layer.download(cut.scores.values);
-    for (std::vector<float>& head : all[layer.index]) {
-      std::fill_n(head.begin(), std::min(count, cut.protection.sinks), kStays);
-      std::fill_n(head.rbegin(), std::min(count, cut.protection.recent), kStays);
+    const HostScores by_slot = layer.download(cut.scores.values);
+    for (int head = 0; head < heads; ++head) {
+      std::vector<float>& by_position = all[layer.index][head];
+      by_position.assign(count, -kStays);
+      auto score = by_slot[head].begin();
+      for (const int position : layer.cache.held_positions(head)) {
+        const bool stays =
+            position < cut.protection.sinks || position >= count - cut.protection.recent;
+        by_position[position] = stays ? kStays : *score;
+        ++score;
+      }
     }
   }
   return all;

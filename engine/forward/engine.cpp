@@ -68,7 +68,10 @@ SequenceScores Engine::score(const Sequence& sequence, const Policy& policy,
   }
 
   const auto rehearse = [&](std::span<const int> tokens, const auto& visit) {
-    Sequence rehearsal = sequence.fork_needing(policy.needs());
+    Needs needs = policy.needs();
+    needs.keeps_hidden = true;  // A block's attention is recomputed after all of it.
+    Sequence rehearsal = sequence.fork_needing(needs);
+    rehearsal.gather_votes({});
     for (Feed rest{&rehearsal, tokens}; !rest.tokens.empty();) {
       const Feed block =
           take_front(rest, std::min(policy.needs().recent_queries, token_count(rest)));

@@ -171,21 +171,26 @@ void ForwardPass::attend(int layer, std::span<const Feed> block, Rows qkv, Rows 
   }
 
   std::vector<AttentionJob> jobs;
+  std::vector<Sequence*> past_window;
   std::vector<Waiting> over_budget;
   while (!waiting.empty()) {
     jobs.clear();
     for (Waiting& next : waiting) {
-      const int count = std::min(next.end - next.row, next.sequence->largest_append(layer));
+      const int count = next.sequence->prepare_append(layer, next.end - next.row);
       jobs.push_back(
           {&next.sequence->cache(layer), qkv.slice(next.row, count), out.slice(next.row, count)});
       next.row += count;
     }
     backend_.attend(jobs);
 
+    past_window.clear();
     over_budget.clear();
     for (const Waiting& next : waiting) {
+      if (next.sequence->must_expire(layer)) past_window.push_back(next.sequence);
       if (next.sequence->must_evict(layer)) over_budget.push_back(next);
     }
+    backend_.for_each(static_cast<int>(past_window.size()),
+                      [&](int index) { past_window[index]->expire(layer); });
     const auto start = std::chrono::steady_clock::now();
     backend_.for_each(static_cast<int>(over_budget.size()), [&](int index) {
       const auto [sequence, row, end] = over_budget[index];

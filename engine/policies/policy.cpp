@@ -5,6 +5,7 @@
 #include "common/error.h"
 #include "common/lists.h"
 #include "common/policy_defaults.h"
+#include "common/rng.h"
 #include "common/spec_list.h"
 #include "common/text.h"
 #include "engine/policies/python/function.h"
@@ -52,6 +53,19 @@ Amount read_amount(Options& options, std::string_view key, Amount fallback, int 
 
 }  // namespace
 
+Protection Eviction::protection_in(const LayerView& layer) const {
+  const int seen = layer.cache.tokens_seen();
+  Protection now = protection;
+  now.first_visible = layer.shape().first_visible(seen);
+  // Each eviction draws again, or earlier winners would go on winning. A layer's heads share the
+  // draw, since some policies need them to keep the same entries.
+  if (now.ties == Ties::kRandom) {
+    now.tie_seed =
+        Rng(layer.facts.random_seed).derive("ties").derive(layer.index).derive(seen).next();
+  }
+  return now;
+}
+
 int Eviction::streaming_keep() const {
   return std::max(budget + 1 - drop, std::min(budget, protection.sinks + protection.recent));
 }
@@ -74,6 +88,9 @@ Policy::Policy(std::string_view spec, const PolicyDefaults& defaults) : run_kv_(
   amounts_.recent = read_amount(options, "recent", amounts_.recent, 0, "last tokens that are kept");
   amounts_.drop =
       read_amount(options, "drop", amounts_.drop, 1, "entries evicted at a time in streaming");
+  const std::string ties =
+      options.choice("ties", {"older", "newer", "random"}, "which of two equal scores goes");
+  ties_ = ties == "older" ? Ties::kOlder : ties == "newer" ? Ties::kNewer : Ties::kRandom;
   reindex_ = options.choice("positions", {"original", "slots"},
                             "whether kept keys are re-indexed without gaps") == "slots";
   kv_ = read_kv_options(options, run_kv_);
@@ -102,7 +119,9 @@ std::vector<Eviction> Policy::layer_evictions(int budget, int tokens, int layers
 Eviction Policy::eviction(int budget) const {
   return {
       .budget = budget,
-      .protection = {.sinks = amounts_.sinks.at(budget), .recent = amounts_.recent.at(budget)},
+      .protection = {.sinks = amounts_.sinks.at(budget),
+                     .recent = amounts_.recent.at(budget),
+                     .ties = ties_},
       .drop = std::max(1, amounts_.drop.at(budget)),
   };
 }

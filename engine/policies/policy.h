@@ -21,6 +21,10 @@ struct Eviction {
   Protection protection;
   int drop = 1;
 
+  // With the draw for ties, and the window, as they are for an eviction in this layer now.
+  Protection protection_in(const LayerView& layer) const;
+  // False if the layer's sliding window alone keeps it within the budget.
+  bool binds(const AttentionShape& shape) const { return budget < shape.most_visible(); }
   // What a head above its budget is left with in `streaming`.
   int streaming_keep() const;
   bool protection_fills_budget() const;
@@ -79,6 +83,7 @@ class Policy {
   std::unique_ptr<Scorer> scorer_;
   Sharing sharing_;
   Defaults amounts_;
+  Ties ties_ = Ties::kOlder;
   bool reindex_ = false;
 };
 

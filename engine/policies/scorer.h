@@ -35,6 +35,17 @@ inline int read_history(Options& options) {
   return options.integer("history", 400, 1, kMaxRecentQueries, "recent queries that score");
 }
 
+// Votes that queries give as they attend, to be counted at the next evictions.
+struct Voting {
+  int history = 0;
+  bool among_held = false;  // A vote takes 1/entries held, and not 1/tokens seen.
+
+  // That of an eviction which comes after `seen` tokens, in heads that hold `held`.
+  Ballot ballot(int seen, int held) const {
+    return {seen, std::max(0, seen - history), 1.0F / static_cast<float>(among_held ? held : seen)};
+  }
+};
+
 // An eviction that is about to be made in one layer.
 struct Cut {
   Scores scores;
@@ -56,6 +67,8 @@ class Scorer {
   virtual Scores score(const LayerView& layer) const = 0;
   virtual Needs needs() const { return {}; }
   virtual Wants wants() const { return {}; }
+  // For a method that reads LayerCache::votes(). It must leave the number that stay as it is.
+  virtual std::optional<Voting> voting() const { return std::nullopt; }
 
   // For a method that does depend on the budget. It may replace the scores, which other budgets
   // share, and keep fewer entries.
@@ -91,6 +104,7 @@ class WrappedScorer : public Scorer {
   Scores score(const LayerView& layer) const override { return base_->score(layer); }
   Needs needs() const override { return base_->needs(); }
   Wants wants() const override { return base_->wants(); }
+  std::optional<Voting> voting() const override { return base_->voting(); }
 
  private:
   std::unique_ptr<Scorer> base_;

@@ -128,7 +128,9 @@ class FullReader {
 }  // namespace
 
 Needs ReadingPlan::needs() const {
-  return {.recent_queries = persistence || !maps.empty() ? kQueriesAtATime : 0, .kv = kv};
+  return {.recent_queries = persistence || !maps.empty() ? kQueriesAtATime : 0,
+          .kv = kv,
+          .keeps_hidden = true};
 }
 
 FullReading read_in_full(Engine& engine, std::span<const int> tokens, const ReadingPlan& plan,

@@ -63,6 +63,7 @@ class ErrorMeter {
   // With no cut, the whole passage is the answer, as it is in a perplexity.
   Sequence start(const BranchPlan& plan) {
     Sequence sequence = engine_.start(plan.policy->needs(), &passage_.facts);
+    sequence.gather_votes(plan.votes);
     if (plan.streams) sequence.stream(*plan.policy, plan.evictions);
     if (!cuts_once(plan))
       sequence.begin_answer(plan.policy->kv_format(), /*with_last_token=*/false);
@@ -149,11 +150,11 @@ int first_changed_position(const BranchPlan& plan) {
   const bool is_quantised = plan.policy->kv_format() != plan.policy->run_kv();
   if (cuts_once(plan)) {
     if (plan.policy->needs().kv != plan.policy->run_kv()) return 0;
-    return is_quantised || plan.least_budget() < plan.at ? plan.at : kNever;
+    return is_quantised || plan.unevicted < plan.at ? plan.at : kNever;
   }
   if (is_quantised) return 0;
   // The token that takes a head over its budget attends before the eviction.
-  return plan.streams && plan.least_budget() < kNever ? plan.least_budget() + 1 : kNever;
+  return plan.streams && plan.unevicted < kNever ? plan.unevicted + 1 : kNever;
 }
 
 std::vector<PolicyErrors> measure_policy_errors(Engine& engine, const Prompt& passage,

@@ -47,6 +47,7 @@ ServingTrial::Timing ServingTrial::read_prompt(const Reading& reading) {
   after_prompt_.reset();
   timing.seconds = seconds_of([&] {
     after_prompt_ = engine_.start(reading.needs, &facts_);
+    after_prompt_->gather_votes(plan.votes);
     if (plan.streams) {
       after_prompt_->stream(*plan.policy, plan.evictions);
     } else if (plan.budget) {

@@ -87,8 +87,14 @@ class Trial {
     for (size_t index = 0; index < all.size(); ++index) {
       if (all[index].turn == turn) held.push_back(result.outcome.needles[index]);
     }
-    return {reply(turn), score(metric), survival_of(needles_.at(turn), held).value(),
-            turns.at(turn).entries_per_head, result.outcome.peak_bytes};
+    const std::optional<NeedleSurvival> survival = survival_of(needles_.at(turn), held);
+    if (!survival) {
+      throw Error(
+          "the needle is behind the model's sliding window in every layer, so no cache holds it "
+          "during the reply; explain a sample whose needle is deeper");
+    }
+    return {reply(turn), score(metric), *survival, turns.at(turn).entries_per_head,
+            result.outcome.peak_bytes};
   }
 
   struct Turn {
@@ -161,6 +167,8 @@ Replay replay_sample(Engine& engine, const SetSweep& sweep, const SweepOptions& 
   reader.inspection.recent_queries = request.max_new_tokens;
   Trial& watched = trials.emplace_back(cell, needles);
   watched.inspection.followed = spans_of(asked, &AskedNeedle::answer);
+  watched.inspection.followed.insert(watched.inspection.followed.end(), statements.begin(),
+                                     statements.end());
   const auto protecting = [&](std::vector<TokenSpan> spans) -> const Trial* {
     if (!sweep.planned().cells[cell].budget || spans.empty()) return nullptr;
     trials.emplace_back(cell, needles).inspection.pinned = std::move(spans);
@@ -187,9 +195,9 @@ Replay replay_sample(Engine& engine, const SetSweep& sweep, const SweepOptions& 
   explanation.budget_entries = watched.result.record.budget_entries;
   explanation.reply_start = seen.start;
   explanation.reply_end = seen.end;
+  explanation.full = full.summary(asked, metric, turn);
   explanation.cause = judge_trials(full.score(metric), score_of(&watched, metric).value(),
                                    score_of(shielded, metric), score_of(control, metric));
-  explanation.full = full.summary(asked, metric, turn);
   explanation.compressed = watched.summary(asked, metric, turn);
   if (shielded != nullptr) explanation.needle_protected = shielded->summary(asked, metric, turn);
   if (control != nullptr) explanation.control = control->summary(asked, metric, turn);

@@ -81,12 +81,15 @@ NeedleHistory read_survival(const Sequence& sequence, std::span<const AskedNeedl
     answer_tokens += int{is_answer};
   }
   int heads = 0;
-  for (const std::vector<std::vector<int>>& layer : sequence.kept()) {
+  for (const LayerView& layer : sequence.views()) {
     history.heads.emplace_back();
-    for (const std::vector<int>& kept : layer) {
+    for (int index = 0; index < layer.shape().kv_heads; ++index) {
       int held = 0;
       for (NeedleToken& token : history.tokens) {
-        if (!std::binary_search(kept.begin(), kept.end(), token.position)) continue;
+        const auto is_it = [&](const DroppedEntry& entry) {
+          return entry.head == index && entry.position == token.position;
+        };
+        if (std::ranges::any_of(sequence.dropped(layer.index), is_it)) continue;
         ++token.survival;
         held += int{token.is_answer};
       }

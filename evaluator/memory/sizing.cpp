@@ -133,16 +133,21 @@ int64_t most_allocated(const AttentionShape& shape, const Needs& needs, int entr
 
 SequenceBytes sequence_bytes(const ModelConfig& model, const Compression& cell, int length) {
   const Policy& policy = *cell.policy;
-  const AttentionShape shape = attention_shape(model, 0, nullptr);
   const int layers = static_cast<int>(model.layers.size());
   const bool streams = cell.budget && cell.regime == Regime::kStreaming;
   std::vector<int> entries(layers, length);
+  std::vector<int> ballots(layers);
   if (cell.budget) {
     const std::vector<Eviction> evictions =
         policy.layer_evictions(cell.budget->entries(length), length, layers);
     for (int layer = 0; layer < layers; ++layer) {
+      if (!evictions[layer].binds(attention_shape(model, layer, nullptr))) continue;
       // In streaming a token is appended before one is evicted.
       entries[layer] = std::min(length - int{streams}, evictions[layer].budget) + int{streams};
+    }
+    for (const VoteSchedule& votes : streams ? schedule_stream(model, policy, evictions, length)
+                                             : schedule_cut(model, policy, length)) {
+      ballots[votes.layer] = votes.most_ballots();
     }
   }
   const Needs reading = policy.needs();
@@ -150,9 +155,13 @@ SequenceBytes sequence_bytes(const ModelConfig& model, const Compression& cell, 
   decoding.kv = policy.kv_format();
 
   SequenceBytes bytes;
-  for (const int held : entries) {
-    const CacheBytes read = cache_bytes(shape, reading, streams ? held : length, length);
-    const CacheBytes decoded = cache_bytes(shape, decoding, held, length);
+  for (int layer = 0; layer < layers; ++layer) {
+    const AttentionShape shape = attention_shape(model, layer, nullptr);
+    const int held = most_held(shape, decoding, entries[layer]);
+    const int prompt = most_held(shape, reading, streams ? held : length);
+    const CacheBytes read = cache_bytes(shape, reading, prompt, length, ballots[layer]);
+    const CacheBytes decoded =
+        cache_bytes(shape, decoding, held, length, streams ? ballots[layer] : 0);
     bytes.entries = std::max(bytes.entries, held);
     bytes.held += decoded.held;
     bytes.allocated += most_allocated(shape, decoding, held, length);
@@ -183,13 +192,6 @@ void check_length(const ModelConfig& model, int length, std::vector<std::string>
   if (length > model.max_positions) {
     add_new(warnings,
             fmt::format("Lengths above {} are beyond the model's positions.", model.max_positions));
-  }
-  for (const LayerConfig& layer : model.layers) {
-    if (layer.window.value_or(length) >= length) continue;
-    add_new(warnings,
-            fmt::format("Layers with a sliding window are counted in full, as `run` holds "
-                        "them. A server may keep only their last {} entries.",
-                        *layer.window));
   }
 }
 

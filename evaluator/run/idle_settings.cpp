@@ -78,7 +78,8 @@ void notice_idle_keys(const Policy& policy, const std::vector<Regime>& regimes,
     notice(fmt::format("{} has no effect in {}: {}", key, policy.spec(), reason));
   };
   if (!policy.evicts()) {
-    for (const char* key : {"sinks", "recent", "drop", "positions"}) tell(key, "it evicts nothing");
+    for (const char* key : {"sinks", "recent", "drop", "ties", "positions"})
+      tell(key, "it evicts nothing");
   } else if (!holds(regimes, Regime::kStreaming)) {
     tell("drop", "it applies only in streaming");
   }

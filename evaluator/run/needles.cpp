@@ -21,8 +21,7 @@ std::vector<AskedNeedle> asked_needles(const Sample& sample) {
 
 std::optional<NeedleSurvival> survival_of(std::span<const AskedNeedle> needles,
                                           std::span<const NeedleHeld> held) {
-  if (needles.empty()) return std::nullopt;
-  assert(held.size() == needles.size());
+  assert(needles.empty() || held.size() == needles.size());
   const auto share = [](int64_t part, int64_t whole) {
     return static_cast<double>(part) / static_cast<double>(whole);
   };
@@ -31,6 +30,7 @@ std::optional<NeedleSurvival> survival_of(std::span<const AskedNeedle> needles,
   int64_t statement_entries = 0;
   double weakest = 1;
   for (size_t index = 0; index < needles.size(); ++index) {
+    if (held[index].heads == 0) continue;
     const auto entries = [&](TokenSpan span) {
       return held[index].heads * (span.end - span.begin);
     };
@@ -41,6 +41,7 @@ std::optional<NeedleSurvival> survival_of(std::span<const AskedNeedle> needles,
     sum.statement_at_end += held[index].statement_at_end;
     weakest = std::min(weakest, share(held[index].answer, entries(needles[index].answer)));
   }
+  if (answer_entries == 0) return std::nullopt;
   return NeedleSurvival{.answer = share(sum.answer, answer_entries),
                         .weakest_answer = weakest,
                         .statement = share(sum.statement, statement_entries),

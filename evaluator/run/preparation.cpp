@@ -73,19 +73,6 @@ int longest_tokens(const WorkSet& set) {
   return static_cast<int>(longest);
 }
 
-std::optional<std::string> sliding_window_warning(const ModelConfig& model, int tokens) {
-  int narrowest = tokens;
-  for (const LayerConfig& layer : model.layers) {
-    narrowest = std::min(narrowest, layer.window.value_or(tokens));
-  }
-  if (narrowest == tokens) return std::nullopt;
-  return fmt::format(
-      "Prompts exceed the model's sliding window of {} tokens. `full` holds entries that the "
-      "window "
-      "hides, so dropping those costs nothing, and savings against `full` are overstated.",
-      narrowest);
-}
-
 Origin origin_of_work(const Backend* backend) {
   if (backend == nullptr) return server_origin();
   return {std::string(build_id()), backend->device(), backend->simd()};
@@ -233,9 +220,6 @@ void Preparation::plan_for_engine() {
     if (wants_of(compressions_of(manifest_.plan.back(), config)).filler_counts) {
       manifest_.model.counted_filler_sha256 = workload_->filler().get().digest();
     }
-  }
-  if (const auto warning = sliding_window_warning(model_, longest_tokens_)) {
-    add_new(manifest_.warnings, *warning);
   }
 }
 

@@ -112,6 +112,8 @@ void add_outcome(SampleRecord& record, const Outcome& outcome) {
   record.hit_cap |= outcome.hit_cap;
   add_all_new(record.warnings, outcome.warnings);
   record.evicted = record.evicted.value_or(0) + outcome.evicted;
+  if (outcome.budget_entries)
+    record.evicted_by_ties = record.evicted_by_ties.value_or(0) + outcome.evicted_by_ties;
   if (record.quantised) *record.quantised += outcome.quantised;
   if (record.cache && record.cache->peak_bytes >= outcome.peak_bytes) return;
   record.cache = {outcome.peak_bytes, outcome.mean_bytes, outcome.policy_bytes,

@@ -143,6 +143,7 @@ Json trace_to_json(const Prompt& prompt, const Outcome& outcome,
   trace["logprobs"] = outcome.logprobs;
   trace["budget_entries"] = outcome.budget_entries ? Json(*outcome.budget_entries) : Json();
   trace["evicted"] = outcome.evicted;
+  trace["evicted_by_ties"] = outcome.evicted_by_ties;
   Json& cache = trace["cache"];
   cache["peak_bytes"] = outcome.peak_bytes;
   cache["mean_bytes"] = outcome.mean_bytes;

@@ -39,10 +39,16 @@ class CacheTrial {
     attend(prompt_tokens);
     caches_.push_back(caches_[0]->fork(needs_));
     LayerCache& cut = *caches_[1];
-    evict(cut, prompt_tokens / 3);
+    evict(cut, prompt_tokens / 3, Ties::kOlder);
+    const Ballot ballot{.end = prompt_tokens + 6, .first = prompt_tokens + 3, .threshold = 0.011F};
+    cut.open_ballots({ballot});
     attend(5);
-    evict(cut, 1);
+    evict(cut, 1, Ties::kRandom);
     attend(1);
+    record(cut, cut.votes(ballot));
+    const EvictionCounts counts = cut.evictions();
+    append_values(results_, std::vector{static_cast<float>(counts.evicted),
+                                        static_cast<float>(counts.by_ties)});
     record_statistics(cut);
     return std::move(results_);
   }
@@ -63,7 +69,7 @@ class CacheTrial {
   }
 
   // The scores have many ties, and each head loses `count` more entries than the one before.
-  void evict(LayerCache& cache, int count) {
+  void evict(LayerCache& cache, int count, Ties ties) {
     const Rng scores_by_position(rng_.next());
     const Scores scores{backend_.allocate(shape_.kv_heads, cache.most_entries())};
     std::vector<int> keep;
@@ -75,7 +81,7 @@ class CacheTrial {
       backend_.upload(row, scores.values.slice(head, 1).columns(0, cache.entries(head)));
       keep.push_back(cache.entries(head) - count * (head + 1));
     }
-    cache.evict(scores, keep, {.sinks = 1, .recent = 2});
+    cache.evict(scores, keep, {.sinks = 1, .recent = 2, .ties = ties, .tie_seed = 0x123456789ABC});
   }
 
   // `by_slot` has the same number of values for each slot.

@@ -69,6 +69,10 @@ void Tally::add_counts(const SampleRecord& record) {
     evicted_ += *record.evicted;
     nothing_evicted_ += *record.evicted == 0;
   }
+  if (record.evicted && record.evicted_by_ties) {
+    ++with_ties_;
+    evicted_by_ties_ += *record.evicted_by_ties;
+  }
   nothing_quantised_ += record.quantised == 0;
   if (record.budget_entries) budget_entries_.push_back(*record.budget_entries);
   ++samples_by_choices_[record.loglikelihoods.size()];
@@ -182,6 +186,11 @@ std::vector<DepthScore> Tally::summarise_depths(MetricKind kind) const {
   return depths;
 }
 
+std::optional<double> Tally::tie_share() const {
+  if (with_ties_ < n() || evicted_ == 0) return std::nullopt;
+  return std::min(1.0, static_cast<double>(evicted_by_ties_) / static_cast<double>(evicted_));
+}
+
 std::vector<CellWarning> Tally::warnings(const CellKey& key) const {
   std::vector<CellWarning> all;
   const auto count = [&](const char* code, int samples, const std::string& text) {
@@ -201,6 +210,12 @@ std::vector<CellWarning> Tally::warnings(const CellKey& key) const {
   }
   count("only-protected", only_protected_,
         "protected entries (sinks and recent) filled the budget, so no score was used");
+  constexpr double kManyTies = 0.1;
+  if (const std::optional<double> share = tie_share(); share >= kManyTies) {
+    all.push_back({"ties", fmt::format("ties decided {:.0f}% of the evictions, so the result may "
+                                       "depend on the key `ties`",
+                                       100 * *share)});
+  }
   count("hit-cap", hit_cap_, "the reply ran into the cap on new tokens");
   std::set<PromptId> prompts;
   for (const auto& [sample, row] : rows_) prompts.insert(row.prompt);
@@ -227,6 +242,7 @@ Cell Tally::summarise(const CellKey& key, const TaskDescription& task, const Tal
   }
   cell.cache = summarise_cache(key, full, pairs);
   if (with_evicted_ == n()) cell.evicted = static_cast<double>(evicted_) / n();
+  cell.tie_share = tie_share();
   if (!budget_entries_.empty()) {
     cell.median_budget_entries = median(budget_entries_);
     cell.protected_share = static_cast<double>(only_protected_) / n();

@@ -58,6 +58,7 @@ class Tally {
   std::optional<CellCache> summarise_cache(const CellKey& key, const Tally* full,
                                            const std::vector<RowPair>& pairs) const;
   std::vector<DepthScore> summarise_depths(MetricKind kind) const;
+  std::optional<double> tie_share() const;
   int n() const { return static_cast<int>(rows_.size()); }
 
   // Real numbers are summed in the order of the samples, so that the order of the records leaves
@@ -71,6 +72,8 @@ class Tally {
   int with_cache_ = 0;
   int with_evicted_ = 0;
   int64_t evicted_ = 0;
+  int with_ties_ = 0;
+  int64_t evicted_by_ties_ = 0;
   int nothing_evicted_ = 0;
   int nothing_quantised_ = 0;
   int only_protected_ = 0;

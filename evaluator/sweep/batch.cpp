@@ -35,6 +35,7 @@ Batch::Batch(Engine& engine, std::span<const Compression> cells, const SweepOpti
     if (prompt.cells.empty()) continue;
     for (Reading& reading : plan_readings(engine.config(), cells, prompt)) {
       Sequence sequence = engine.start(reading.needs, &prompt.facts);
+      sequence.gather_votes(reading.votes(0));
       trunks_.push_back({static_cast<int>(index), std::move(reading), std::move(sequence)});
     }
   }
@@ -65,6 +66,7 @@ void Batch::branch_off(Trunk& trunk, std::optional<Prediction> next,
     const Policy& policy = *plan.policy;
     Sequence sequence = plan.at == 0 ? engine_.start(plan.needs(), &prompts_[trunk.prompt].facts)
                                      : shared.fork_needing(plan.needs());
+    sequence.gather_votes(plan.votes);
     if (plan.inspection != nullptr) {
       sequence.follow(plan.inspection->followed);
       sequence.pin(plan.inspection->pinned);
@@ -84,6 +86,7 @@ void Batch::branch_off(Trunk& trunk, std::optional<Prediction> next,
     add_all_new(outcome.warnings, plan.warnings);
     ++trunk.branches_made;
   }
+  trunk.sequence->gather_votes(trunk.reading.votes(trunk.branches_made));
 }
 
 // Returns every cell's sequence, fed to the end of its reading.
@@ -210,8 +213,7 @@ void Batch::score_tokens(Trunk& trunk) {
                 .divergence = own.divergence,
                 .same_top = own.token == full.token,
                 // The token that takes a head over its budget attends before the eviction.
-                .after_eviction =
-                    static_cast<int>(first + token) > branches[index].plan.least_budget(),
+                .after_eviction = static_cast<int>(first + token) > branches[index].plan.unevicted,
                 .full_logprob = full.target_logprob,
             });
       }

@@ -19,11 +19,15 @@ class CostModel {
         shape_(attention_shape(model, 0, nullptr)),
         layers_(static_cast<int64_t>(model.layers.size())) {}
 
-  int64_t bytes(const Needs& needs, int entries, int tokens_seen) const {
-    const CacheBytes layer = cache_bytes(shape_, needs, entries, tokens_seen);
-    // A position for each entry, in a list that may be twice as long as it needs to be.
-    const int64_t book_keeping = int64_t{8} * entries * shape_.kv_heads;
-    return layers_ * (layer.allocated + layer.policy + book_keeping);
+  int64_t bytes(const Needs& needs, int entries, int tokens_seen, int ballots = 0) const {
+    int64_t total = 0;
+    for (int layer = 0; layer < layers_; ++layer) {
+      const int held = most_held(attention_shape(model_, layer, nullptr), needs, entries);
+      const CacheBytes own = cache_bytes(shape_, needs, held, tokens_seen, ballots);
+      // A position for each entry, in a list that may be twice as long as it needs to be.
+      total += own.allocated + own.policy + int64_t{8} * held * shape_.kv_heads;
+    }
+    return total;
   }
   double layer_weights() const {
     const double per_hidden = 2.0 * (shape_.query_width() + shape_.kv_width()) +
@@ -35,7 +39,10 @@ class CostModel {
   }
   // One query against the keys alone. The values cost as much again.
   double key_flops(double entries) const {
-    return 2.0 * static_cast<double>(layers_) * shape_.query_width() * entries;
+    double seen = 0;
+    for (const LayerConfig& layer : model_.layers)
+      seen += layer.window ? std::min<double>(entries, *layer.window) : entries;
+    return 2.0 * shape_.query_width() * seen;
   }
   double token_flops(double entries) const { return 2 * layer_weights() + 2 * key_flops(entries); }
 
@@ -93,7 +100,7 @@ Held entries_held(const BranchPlan& plan, int end) {
 // Where shares are uneven, each head may end in a page that it hardly uses.
 int spare_slots(const BranchPlan& plan) {
   const bool is_uneven =
-      plan.budget && (plan.least_budget() < *plan.budget || plan.policy->sharing().heads_compete());
+      plan.budget && (plan.unevicted < *plan.budget || plan.policy->sharing().heads_compete());
   return is_uneven ? kPageSlots : 0;
 }
 
@@ -110,6 +117,12 @@ int64_t add_branch(const CostModel& cost, const Prompt& prompt, const Reading& r
   int64_t bytes = needs.kv == reading_needs.kv
                       ? 0
                       : cost.bytes({.kv = reading_needs.kv}, entries_held(plan, asked).most, 0);
+  int ballots = 0;
+  for (const VoteSchedule& votes : plan.votes) ballots = std::max(ballots, votes.most_ballots());
+  if (!plan.streams) {
+    // They are gathered by the shared pass, and end with the cut.
+    bytes += cost.bytes({}, plan.at, 0, std::exchange(ballots, 0)) - cost.bytes({}, plan.at, 0);
+  }
   int unread = read - plan.at;
   for (const Answer& answer : answers_of(prompt, reading)) {
     const int end = read + answer.reach;
@@ -118,11 +131,11 @@ int64_t add_branch(const CostModel& cost, const Prompt& prompt, const Reading& r
     const int predictions = prompt.work == Work::kPerplexity ? tokens : answer.predicted;
     const double evictions =
         plan.streams ? static_cast<double>(tokens) / plan.policy->eviction(*plan.budget).drop : 0;
-    bytes += cost.bytes(needs, held.most + spare_slots(plan), end);
+    bytes += cost.bytes(needs, held.most + spare_slots(plan), end, ballots);
     if (answer.has_saved_copy) {
       Needs saved = needs;
       saved.kv = reading_needs.kv;
-      bytes += cost.bytes(saved, held.most + spare_slots(plan), end);
+      bytes += cost.bytes(saved, held.most + spare_slots(plan), end, ballots);
     }
     estimate.tokens += tokens;
     estimate.flops += tokens * cost.token_flops(held.mean) + predictions * 2 * cost.head_weights() +
@@ -146,7 +159,9 @@ int64_t add_rehearsals(const CostModel& cost, const Prompt& prompt, const Branch
   estimate.tokens += plan.at;
   estimate.flops +=
       plan.at * (cost.token_flops(plan.at + tokens / 2.0) + cost.key_flops(plan.at + tokens / 2.0));
-  return cost.bytes(plan.policy->needs(), tokens + kPageSlots, plan.at + tokens);
+  Needs needs = plan.policy->needs();
+  needs.keeps_hidden = true;
+  return cost.bytes(needs, tokens + kPageSlots, plan.at + tokens);
 }
 
 // What the shared pass takes beyond the sequences that branch from it.

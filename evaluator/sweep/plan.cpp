@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "common/error.h"
+#include "engine/forward/forward_pass.h"
 #include "evaluator/sweep/inspection.h"
 
 namespace kvstress {
@@ -76,11 +77,20 @@ void require_applicable(const ModelConfig& model, const Compression& cell, const
   if (reason) throw Error("{}: {} does not apply: {}", prompt.name, policy.spec(), *reason);
 }
 
+int narrowest_view(const ModelConfig& model) {
+  int narrowest = std::numeric_limits<int>::max();
+  for (int layer = 0; layer < std::ssize(model.layers); ++layer)
+    narrowest = std::min(narrowest, attention_shape(model, layer, nullptr).most_visible());
+  return narrowest;
+}
+
 BranchPlan plan_branch(const ModelConfig& model, const Compression& cell, const Prompt& prompt,
                        const Extents& extents, int tokens) {
   require_applicable(model, cell, prompt);
   const Policy& policy = *cell.policy;
   BranchPlan plan{.policy = &policy, .at = tokens, .inspection = cell.inspection};
+  plan.keeps_hidden = cell.inspection != nullptr && cell.inspection->recent_queries > 0 &&
+                      narrowest_view(model) < extents.whole;
   if (!policy.evicts()) return plan;
 
   plan.streams = cell.regime == Regime::kStreaming;
@@ -90,7 +100,21 @@ BranchPlan plan_branch(const ModelConfig& model, const Compression& cell, const 
   plan.budget = cell.budget.value().entries(extent);
   plan.evictions =
       policy.layer_evictions(*plan.budget, extent, static_cast<int>(model.layers.size()));
-  plan.at = std::min(tokens, plan.streams ? plan.least_budget() : extent);
+  for (int layer = 0; layer < std::ssize(model.layers); ++layer) {
+    if (plan.evictions[layer].binds(attention_shape(model, layer, nullptr)))
+      plan.unevicted = std::min(plan.unevicted, plan.evictions[layer].budget);
+  }
+  plan.at = std::min(tokens, plan.streams ? plan.unevicted : extent);
+  // There every step counts towards the policy's mean state, which a fork can work out only for
+  // steps in which the cache grew.
+  if (prompt.work == Work::kPerplexity) plan.at = std::min(plan.at, narrowest_view(model));
+
+  plan.votes = plan.streams ? schedule_stream(model, policy, plan.evictions, extent)
+                            : schedule_cut(model, policy, plan.at);
+  if (cell.inspection != nullptr && !cell.inspection->pinned.empty()) {
+    // Pinned entries can bring an eviction forward to any step.
+    for (VoteSchedule& schedule : plan.votes) schedule.period = 1;
+  }
 
   const bool is_flat = plan.evictions.front().budget == plan.evictions.back().budget;
   if (policy.sharing().is_pyramid() && is_flat && *plan.budget < extent) {
@@ -140,13 +164,15 @@ Needs BranchPlan::needs() const {
   Needs needs = policy->needs();
   if (inspection != nullptr)
     needs.recent_queries = std::max(needs.recent_queries, inspection->recent_queries);
+  needs.keeps_hidden = keeps_hidden;
   return needs;
 }
 
-int BranchPlan::least_budget() const {
-  int least = std::numeric_limits<int>::max();
-  for (const Eviction& eviction : evictions) least = std::min(least, eviction.budget);
-  return least;
+std::vector<VoteSchedule> Reading::votes(size_t first) const {
+  std::vector<VoteSchedule> all;
+  for (const BranchPlan& plan : std::span(branches).subspan(first))
+    all.insert(all.end(), plan.votes.begin(), plan.votes.end());
+  return all;
 }
 
 std::vector<Reading> plan_readings(const ModelConfig& model, std::span<const Compression> cells,

@@ -1,6 +1,7 @@
 // Where each cell leaves the one full-attention pass over a prompt, and with what budget.
 #pragma once
 
+#include "engine/cache/vote_schedule.h"
 #include "evaluator/sweep/prompt.h"
 
 namespace kvstress {
@@ -12,14 +13,15 @@ struct BranchPlan {
   std::vector<Eviction> evictions;  // By layer, with a budget.
   bool streams = false;             // Otherwise a budget is one cut, made at the branch.
   int at = 0;                       // The tokens that it takes over from the shared pass.
+  std::vector<VoteSchedule> votes;
+  int unevicted = std::numeric_limits<int>::max();  // The most tokens that no layer evicts any of.
+  bool keeps_hidden = false;                        // For an inspection that recomputes attention.
 
   std::vector<std::string> warnings;
   const Inspection* inspection = nullptr;
 
   // Of the policy and the inspection.
   Needs needs() const;
-  // The most tokens that no layer evicts any of.
-  int least_budget() const;
 };
 
 // Tokens that all cells read before their answers begin. Where turns restart, only the context.
@@ -30,6 +32,9 @@ struct Reading {
   // kScore: the choices with this context. Its last token is fed with each of them, so that
   // compression affects even the first scored token.
   std::vector<int> choices;
+
+  // Those of the branches from `first` on.
+  std::vector<VoteSchedule> votes(size_t first) const;
 };
 
 // One reading, except for choices whose contexts differ and cells whose needs do not agree, as with

@@ -43,7 +43,8 @@ struct AskedNeedle {
   int turn = 0;
 };
 
-// Entries of an AskedNeedle, over all layers and KV heads.
+// Entries of an AskedNeedle, over all KV heads of the layers whose sliding window, if they have
+// one, covers it up to the cap on the reply.
 struct NeedleHeld {
   int64_t heads = 0;   // How many those are.
   int64_t answer = 0;  // When the reply starts.
@@ -99,6 +100,7 @@ struct Outcome {
   // These describe one sequence run alone; with several choices or turns, each is the highest
   // among them, but the means are over the steps of all turns.
   int64_t evicted = 0;  // Entries, over all layers and heads.
+  int64_t evicted_by_ties = 0;
   int64_t quantised = 0;
   int64_t peak_bytes = 0;
   double mean_bytes = 0;

@@ -38,7 +38,7 @@ class QueryBlock {
  public:
   void prepare(const HeadAttention& work);
   int tiles() const { return tiles_; }
-  const float* tally_totals() const { return work_.queries.tally.totals; }
+  const void* tally_target() const { return work_.queries.tally.target(); }
   void attend_tile(const SimdKernels& simd, int tile);
   void merge_tiles(const SimdKernels& simd);
   void tally_tile(const SimdKernels& simd, int tile) const;
@@ -91,7 +91,7 @@ void QueryBlock::prepare(const HeadAttention& work) {
   weighted_values_ = value_memory_.rows(run.out.count > 0 ? tiles_ * rows : 0, shape.head_dim);
   // The padding keeps rows from all falling into one set of the processor's cache.
   exponentials_ =
-      exponential_memory_.rows(run.tally.totals != nullptr || run.attention.count > 0 ? rows : 0,
+      exponential_memory_.rows(run.tally.target() != nullptr || run.attention.count > 0 ? rows : 0,
                                tiles_ * kTileSlots + kWidestPanel);
 }
 
@@ -154,12 +154,16 @@ void QueryBlock::tally_tile(const SimdKernels& simd, int tile) const {
   const int first_slot = tile * kTileSlots;
   const int slots = std::min(kTileSlots, visible_slots_.back() - first_slot);
   AttentionTally tally = work_.queries.tally;
-  tally.totals += first_slot;
+  if (tally.totals != nullptr) tally.totals += first_slot;
   alignas(64) float attention[kTileSlots] = {};
   for (int row = 0; row < queries_.count; row += group_) {
     simd.weighted_sum(exponentials_.slice(row, group_).columns(first_slot, slots),
                       weights_[row] + tile, weights_.stride, attention);
-    simd.tally(attention, slots, static_cast<float>(group_), tally);
+    if (tally.totals != nullptr) simd.tally(attention, slots, static_cast<float>(group_), tally);
+    if (tally.ballots.empty()) continue;
+    const std::span<float> shares(attention, slots);
+    for (float& share : shares) share /= static_cast<float>(group_);
+    tally.add_votes(positions_[row], first_slot, shares);
   }
 }
 
@@ -188,7 +192,7 @@ size_t wave_size(std::span<const HeadAttention> blocks, int threads) {
   for (size_t size = 0; size < blocks.size(); ++size) {
     if (floats >= kTallyFloats && size % threads == 0) return size;
     const HeadAttention& block = blocks[size];
-    if (block.queries.tally.totals == nullptr) continue;
+    if (block.queries.tally.target() == nullptr) continue;
     floats += int64_t{block.queries.rows.count} * block.cache->shape().group() *
               (block.cache->tiles(block.queries.head) + 1) * kTileSlots;
   }
@@ -205,7 +209,7 @@ void tally_in_query_order(CpuContext context, std::span<QueryBlock* const> block
   std::vector<BlockTile> items;
   for (size_t first = 0, end = 0; first < blocks.size(); first = end) {
     int tiles = 0;
-    for (; end < blocks.size() && blocks[end]->tally_totals() == blocks[first]->tally_totals();
+    for (; end < blocks.size() && blocks[end]->tally_target() == blocks[first]->tally_target();
          ++end) {
       tiles = std::max(tiles, blocks[end]->tiles());
     }
@@ -214,7 +218,7 @@ void tally_in_query_order(CpuContext context, std::span<QueryBlock* const> block
   context.threads.run(static_cast<int>(items.size()), [&](int index) {
     const BlockTile item = items[index];
     for (const QueryBlock* block : blocks.subspan(item.block)) {
-      if (block->tally_totals() != blocks[item.block]->tally_totals()) break;
+      if (block->tally_target() != blocks[item.block]->tally_target()) break;
       if (item.tile < block->tiles()) block->tally_tile(context.simd, item.tile);
     }
   });
@@ -255,7 +259,7 @@ void run_wave(CpuContext context, std::span<const HeadAttention> work) {
   std::vector<QueryBlock*> blocks(work.size());
   std::vector<QueryBlock*> tallied;
   for (size_t index = 0, used = 0; index < work.size(); ++index) {
-    const bool has_tally = work[index].queries.tally.totals != nullptr;
+    const bool has_tally = work[index].queries.tally.target() != nullptr;
     if (!by_tile && !has_tally) continue;
     if (used == places.size()) places.push_back(std::make_unique<QueryBlock>());
     blocks[index] = places[used++].get();

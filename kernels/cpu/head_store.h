@@ -33,7 +33,7 @@ class HeadStore {
 // Pages of kPageSlots entries, which forks share until one of them writes.
 std::unique_ptr<HeadStore> make_paged_store(const KvFormat& format, int head_dim,
                                             const SimdKernels& simd, PagePools& pools);
-// KIVI's layout. It cannot be compacted.
+// KIVI's layout. It can lose only its first slots, whole residuals at a time.
 std::unique_ptr<HeadStore> make_kivi_store(const KvFormat& format, int head_dim,
                                            const SimdKernels& simd);
 

@@ -19,6 +19,14 @@ struct PageList {
     scales.resize(ceil_div(pages, pages_per_scale) * shape.scale_count());
   }
 
+  void drop_first(int pages) {
+    const auto drop = [](auto& list, size_t count) {
+      list.erase(list.begin(), list.begin() + std::min(count, list.size()));
+    };
+    drop(codes, pages * shape.code_bytes());
+    drop(scales, pages / pages_per_scale * shape.scale_count());
+  }
+
   CodedMatrix operator[](int page) const {
     CodedMatrix matrix = shape;
     matrix.codes = const_cast<std::byte*>(codes.data()) + page * shape.code_bytes();
@@ -63,8 +71,11 @@ class KiviStore final : public HeadStore {
     if (entries_ % format_.residual == 0) quantise_waiting_keys();
   }
 
-  void compact(std::span<const SlotMove> /*moves*/, int /*keep*/) override {
-    assert(false && "KIVI's keys share their scales with other tokens");
+  void compact(std::span<const SlotMove> /*moves*/, int keep) override {
+    assert((entries_ - keep) % format_.residual == 0);
+    keys_.drop_first((entries_ - keep) / kPageSlots);
+    values_.drop_first((entries_ - keep) / kPageSlots);
+    entries_ = keep;
   }
 
   void read(int first_slot, KeyTile& tile, TileScratch scratch) const override {

@@ -37,7 +37,7 @@ void launch_wave(Gpu& gpu, std::vector<QueryRun>& wave) {
     extent.entries = std::max(extent.entries, run.head.entries);
     extent.head_dim = std::max(extent.head_dim, run.head.head_dim);
     floats += rows_of(run) * (2 + partial_floats_per_row(run));
-    has_tally |= run.totals != nullptr || run.attention.data != nullptr;
+    has_tally |= run.has_tally();
   }
   const std::shared_ptr<float> scratch = gpu.allocate<float>(floats);
   float* next = scratch.get();

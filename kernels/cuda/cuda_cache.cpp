@@ -46,13 +46,16 @@ CudaCache::CudaCache(Gpu& gpu, const AttentionShape& shape, const Needs& needs)
 HeadView CudaCache::view(const Head& head) const {
   std::byte* const positions = head.memory.get();
   std::byte* const sums = positions + sizeof(int) * head.capacity;
-  std::byte* const keys = sums + (head.has_sums ? sizeof(float) * head.capacity : 0);
+  std::byte* const votes = sums + (head.has_sums ? sizeof(float) * head.capacity : 0);
+  std::byte* const keys = votes + sizeof(VoteCount) * head.ballots * head.capacity;
   return {
       .keys = keys,
       .values = keys + head_bytes(head.format, padded_dim(shape_.head_dim), head.capacity) / 2,
       .positions = reinterpret_cast<int*>(positions),
       .attention_sums =
           head.has_sums && needs_.attention_sums ? reinterpret_cast<float*>(sums) : nullptr,
+      .votes = reinterpret_cast<VoteCount*>(votes),
+      .ballots = head.ballots,
       .type = head.format.type,
       .kv_scale = head.format.scale,
       .head_dim = shape_.head_dim,
@@ -74,17 +77,19 @@ CudaCache::Head CudaCache::unfilled(int entries, int least_capacity) const {
   Head fresh{.capacity = capacity_for(least_capacity),
              .entries = entries,
              .has_sums = needs_.attention_sums,
+             .ballots = static_cast<int>(ballots().size()),
              .format = needs_.kv};
   fresh.memory = gpu_->allocate<std::byte>(
-      int64_t{4} * (fresh.has_sums ? 2 : 1) * fresh.capacity +
+      (4 * (fresh.has_sums ? 2 : 1) + int64_t{sizeof(VoteCount)} * fresh.ballots) * fresh.capacity +
       head_bytes(fresh.format, padded_dim(shape_.head_dim), fresh.capacity));
   return fresh;
 }
 
-CudaCache::Head CudaCache::rebuilt(const Head& head, int least_capacity) const {
+CudaCache::Head CudaCache::rebuilt(const Head& head, int least_capacity,
+                                   const int* ballot_sources) const {
   Head fresh = unfilled(head.entries, least_capacity);
   if (head.entries == 0) return fresh;
-  const CopyJob job{.from = view(head), .to = view(fresh)};
+  const CopyJob job{.from = view(head), .to = view(fresh), .ballot_sources = ballot_sources};
   copy_entries(gpu_->stream(), gpu_->send<CopyJob>({&job, 1}).get(), 1, head.entries);
   return fresh;
 }
@@ -110,7 +115,21 @@ void CudaCache::admit(Rows qkv, Rows out, std::vector<AppendJob>& appends,
     run.product_type = shape_.product_type;
     run.out = out.columns(index * run.queries.width, run.queries.width);
     run.totals = run.head.attention_sums;
+    run.ballots = device_ballots_.get();
   }
+}
+
+void CudaCache::carry_votes(std::span<const int> sources) {
+  device_ballots_ = sources.empty() ? nullptr : gpu_->send<Ballot>(ballots());
+  const std::shared_ptr<int> on_device = sources.empty() ? nullptr : gpu_->send<int>(sources);
+  for (Head& head : heads_)
+    head = head.entries > 0 ? rebuilt(head, head.capacity, on_device.get()) : Head{};
+}
+
+Scores CudaCache::votes_at(int index) const {
+  Scores scores{gpu_->allocate_rows(shape_.kv_heads, most_entries())};
+  read_votes(gpu_->stream(), send_heads().get(), index, scores.values);
+  return scores;
 }
 
 void CudaCache::gather_queries(Rows queries, int first_position) {
@@ -163,6 +182,15 @@ std::unique_ptr<LayerCache> CudaCache::fork(const Needs& needs) const {
          needs.attention_sums <= needs_.attention_sums);
   auto copy = std::make_unique<CudaCache>(*gpu_, shape_, needs);
   copy->tokens_seen_ = tokens_seen_;
+  copy->copy_ballots(*this);
+  copy->device_ballots_ = device_ballots_;
+  copy->dropped_ = dropped_;
+  if (drop_counts_) {
+    copy->drop_counts_ = gpu_->allocate<DropCounts>(1);
+    check(cudaMemcpyAsync(copy->drop_counts_.get(), drop_counts_.get(), sizeof(DropCounts),
+                          cudaMemcpyDeviceToDevice, gpu_->stream()),
+          "cudaMemcpyAsync");
+  }
   for (int index = 0; index < shape_.kv_heads; ++index) {
     const Head& head = heads_[index];
     copy->heads_[index] = needs.kv == needs_.kv ? head : copy->rebuilt(head, head.entries);
@@ -199,11 +227,22 @@ void CudaCache::evict(const Scores& scores, std::span<const int> keep, Protectio
     jobs.push_back({view(heads_[index]), view(after[index]), slots.get() + int64_t{most} * index,
                     scores.values[index]});
     most_kept = std::max(most_kept, keep[index]);
+    dropped_ += entries(index) - keep[index];
   }
+  if (jobs.empty()) return;
+  const DropCounts none{};
+  if (!drop_counts_) drop_counts_ = gpu_->send<DropCounts>({&none, 1});
   const std::shared_ptr<CopyJob> on_device = gpu_->send<CopyJob>(jobs);
-  select_slots(gpu_->stream(), on_device.get(), static_cast<int>(jobs.size()), protection);
+  select_slots(gpu_->stream(), on_device.get(), static_cast<int>(jobs.size()), protection,
+               drop_counts_.get());
   copy_entries(gpu_->stream(), on_device.get(), static_cast<int>(jobs.size()), most_kept);
   heads_ = std::move(after);
+}
+
+EvictionCounts CudaCache::evictions() const {
+  if (!drop_counts_) return {};
+  const DropCounts counts = gpu_->fetch(drop_counts_.get(), 1)[0];
+  return {dropped_ - counts.hidden, counts.tied};
 }
 
 Scores CudaCache::scored(EntryScore kind) const {

@@ -25,6 +25,7 @@ class CudaCache final : public LayerCache {
   std::unique_ptr<LayerCache> fork(const Needs& needs) const override;
   void unshare() override;
   void evict(const Scores& scores, std::span<const int> keep, Protection protection) override;
+  EvictionCounts evictions() const override;
 
   Scores positions() const override { return scored(EntryScore::kPosition); }
   Scores attention_sums() const override { return scored(EntryScore::kAttentionSum); }
@@ -48,18 +49,22 @@ class CudaCache final : public LayerCache {
   // Each head has memory of its own, so one that holds less takes less. Forks share it until one
   // of them writes.
   struct Head {
-    std::shared_ptr<std::byte> memory;  // Positions, any attention sums, keys, values.
+    std::shared_ptr<std::byte> memory;  // Positions, any attention sums and votes, keys, values.
     int capacity = 0;
     int entries = 0;
     bool has_sums = false;
+    int ballots = 0;
     KvFormat format;
   };
+
+  void carry_votes(std::span<const int> sources) override;
+  Scores votes_at(int index) const override;
 
   HeadView view(const Head& head) const;
   std::shared_ptr<HeadView> send_heads() const;
   // New memory for `entries` entries, as this cache needs them, with room for `least_capacity`.
   Head unfilled(int entries, int least_capacity) const;
-  Head rebuilt(const Head& head, int least_capacity) const;
+  Head rebuilt(const Head& head, int least_capacity, const int* ballot_sources = nullptr) const;
   void gather_queries(Rows queries, int first_position);
   void resize_ring(int history, int rows);
 
@@ -76,6 +81,9 @@ class CudaCache final : public LayerCache {
   std::vector<Head> heads_;
   Buffer ring_;  // Position p's queries are in row p % Needs::recent_queries.
   std::shared_ptr<double> moment_sums_;
+  std::shared_ptr<Ballot> device_ballots_;  // Null if there are none.
+  int64_t dropped_ = 0;
+  std::shared_ptr<DropCounts> drop_counts_;  // From the first eviction on.
 };
 
 }  // namespace kvstress::cuda

@@ -38,6 +38,8 @@ struct HeadView {
   void* values;  // [slot][padded_dim]
   int* positions;
   float* attention_sums;  // Or null.
+  VoteCount* votes;       // [slot][ballot]
+  int ballots;
   KvType type;
   float kv_scale;
   int head_dim;
@@ -62,9 +64,14 @@ struct QueryRun {
 
   // What is wanted. Each may be null.
   Rows out;
-  float* totals;         // By slot: gains the mean attention, or a vote.
-  float vote_threshold;  // 0 to add the attention itself.
-  Rows attention;        // [row][slot]
+  float* totals;          // By slot: gains the mean attention, or a vote.
+  float vote_threshold;   // 0 to add the attention itself.
+  Rows attention;         // [row][slot]
+  const Ballot* ballots;  // Those of the head's votes.
+
+  constexpr bool has_tally() const {
+    return totals != nullptr || attention.data != nullptr || ballots != nullptr;
+  }
 };
 
 struct AppendJob {
@@ -77,8 +84,15 @@ struct AppendJob {
 struct CopyJob {
   HeadView from;
   HeadView to;
-  int* slots;           // Which of `from`, ascending. Null for its first ones.
-  const float* scores;  // By slot of `from`, to select those by.
+  int* slots;                 // Which of `from`, ascending. Null for its first ones.
+  const float* scores;        // By slot of `from`, to select those by.
+  const int* ballot_sources;  // For each ballot of `to`, that of `from` or -1. Null for the same.
+};
+
+// Of the entries that selections have let go.
+struct DropCounts {
+  unsigned hidden;
+  unsigned tied;
 };
 
 // The largest of a launch's runs, in each direction.
@@ -115,8 +129,9 @@ void attend_on_tensor_cores(cudaStream_t stream, const QueryRun* runs, RunExtent
 
 // device/entries.cu
 void append_entries(cudaStream_t stream, const AppendJob* jobs, int count, int most_tokens);
-// Writes each job's `slots`.
-void select_slots(cudaStream_t stream, const CopyJob* jobs, int count, Protection protection);
+// Writes each job's `slots`, and adds to `dropped`.
+void select_slots(cudaStream_t stream, const CopyJob* jobs, int count, Protection protection,
+                  DropCounts* dropped);
 void copy_entries(cudaStream_t stream, const CopyJob* jobs, int count, int most_entries);
 void read_entries(cudaStream_t stream, HeadView head, bool unrotated_keys, Rows keys, Rows values);
 // sums: [query head][MomentSums' layout]
@@ -126,6 +141,7 @@ void add_query_moments(cudaStream_t stream, Rows queries, int head_dim, int firs
 // device/scores.cu. Rows of scores are zero past their head's entries.
 enum class EntryScore { kZero, kPosition, kAttentionSum, kKeyNorm };
 void score_entries(cudaStream_t stream, const HeadView* heads, EntryScore kind, Rows out);
+void read_votes(cudaStream_t stream, const HeadView* heads, int ballot, Rows out);
 // `scores` holds the keys' norms, and gets the cosines. `directions` is [head][head_dim] scratch.
 void key_cosines(cudaStream_t stream, const HeadView* heads, Rows directions, Rows scores);
 void divide_scores(cudaStream_t stream, Rows scores, float divisor);

@@ -15,7 +15,23 @@ void compact_list(std::vector<T>& by_slot, std::span<const SlotMove> moves, int 
   by_slot.resize(keep);
 }
 
+// For a format whose slots must stay in the order of positions.
+Selection drop_oldest(int entries, int keep) {
+  Selection selection;
+  for (int slot = 0; slot < keep; ++slot) selection.moves.push_back({entries - keep + slot, slot});
+  return selection;
+}
+
 }  // namespace
+
+void AttentionTally::add_votes(int position, int first_slot, std::span<const float> shares) const {
+  for (size_t index = 0; index < ballots.size(); ++index) {
+    if (!ballots[index].takes(position)) continue;
+    const float threshold = ballots[index].threshold;
+    VoteCount* counts = votes[index].data() + first_slot;
+    for (size_t slot = 0; slot < shares.size(); ++slot) counts[slot] += shares[slot] >= threshold;
+  }
+}
 
 HostCache::HostCache(const AttentionShape& shape, const Needs& needs)
     : shape_(shape),
@@ -38,6 +54,7 @@ void HostCache::admit(Rows qkv) {
     }
     if (needs_.attention_sums) head.attention_sums.resize(head.positions.size());
     if (needs_.reindex) head.shifts.resize(head.positions.size());
+    for (std::vector<VoteCount>& counts : head.votes) counts.resize(head.positions.size());
   }
 
   const int history = needs_.recent_queries;
@@ -82,7 +99,9 @@ HostCache::Queries HostCache::newest_queries(int head, Rows qkv, Rows out) {
       .rows = qkv.columns(head * width, width),
       .first_position = tokens_seen_ - qkv.count,
       .out = out.columns(head * width, width),
-      .tally = {.totals = needs_.attention_sums ? heads_[head].attention_sums.data() : nullptr},
+      .tally = {.totals = needs_.attention_sums ? heads_[head].attention_sums.data() : nullptr,
+                .ballots = ballots(),
+                .votes = ballots().empty() ? nullptr : heads_[head].votes.data()},
   };
 }
 
@@ -110,8 +129,14 @@ std::unique_ptr<LayerCache> HostCache::fork(const Needs& needs) const {
   for (int head = 0; head < shape_.kv_heads && needs.kv != needs_.kv; ++head) {
     const HeadEntries held = stored_entries(head);
     copy->start_afresh(head);
-    for (int slot = 0; slot < entries(head); ++slot)
-      copy->append(head, slot, held.keys[slot], held.values[slot]);
+    // KIVI groups neighbouring tokens, which a sliding window has moved apart.
+    const std::vector<int> order =
+        needs.kv.is_kivi() ? slots_by_position(head) : std::vector<int>();
+    for (int slot = 0; slot < entries(head); ++slot) {
+      const int from = order.empty() ? slot : order[slot];
+      copy->append(head, slot, held.keys[from], held.values[from]);
+      copy->heads_[head].positions[slot] = heads_[head].positions[from];
+    }
   }
   return copy;
 }
@@ -132,13 +157,40 @@ void HostCache::evict(const Scores& scores, std::span<const int> keep, Protectio
   for (int index = 0; index < shape_.kv_heads; ++index) {
     if (keep[index] >= entries(index)) continue;
     Head& head = heads_[index];
-    const std::vector<SlotMove> moves = select_survivors(scores.values[index], head.positions,
-                                                         keep[index], tokens_seen_, protection);
+    const auto [moves, ties] = needs_.kv.is_kivi()
+                                   ? drop_oldest(entries(index), keep[index])
+                                   : select_survivors(scores.values[index], head.positions,
+                                                      keep[index], tokens_seen_, protection);
+    const auto is_hidden = [&](int position) { return position < protection.first_visible; };
+    const int64_t hidden =
+        protection.first_visible > 0 ? std::ranges::count_if(head.positions, is_hidden) : 0;
+    evictions_.evicted += std::max<int64_t>(0, entries(index) - keep[index] - hidden);
+    evictions_.by_ties += ties;
     compact(index, moves, keep[index]);
     compact_list(head.positions, moves, keep[index]);
     compact_list(head.attention_sums, moves, keep[index]);
+    for (std::vector<VoteCount>& counts : head.votes) compact_list(counts, moves, keep[index]);
     if (needs_.reindex) update_shifts(index);
   }
+}
+
+void HostCache::carry_votes(std::span<const int> sources) {
+  for (Head& head : heads_) {
+    std::vector<std::vector<VoteCount>> votes;
+    votes.reserve(sources.size());
+    for (const int source : sources) {
+      votes.push_back(source >= 0 ? std::move(head.votes[source])
+                                  : std::vector<VoteCount>(head.positions.size()));
+    }
+    head.votes = std::move(votes);
+  }
+}
+
+Scores HostCache::votes_at(int index) const {
+  Scores scores = zero_scores();
+  for (int head = 0; head < shape_.kv_heads; ++head)
+    std::copy_n(heads_[head].votes[index].data(), entries(head), scores.values[head]);
+  return scores;
 }
 
 std::vector<int> HostCache::slots_by_position(int head) const {

@@ -13,6 +13,15 @@ struct AttentionTally {
   float* totals = nullptr;
   // If set, a query adds 1 where its attention is at least this, and nothing elsewhere.
   std::optional<float> vote_threshold;
+  std::span<const Ballot> ballots;
+  std::vector<VoteCount>* votes = nullptr;  // One list for each of them.
+
+  // What it writes to. Null if nothing is wanted.
+  const void* target() const {
+    return totals != nullptr ? static_cast<const void*>(totals) : votes;
+  }
+  // `shares` is the query's attention to the slots from `first_slot` on, averaged over its group.
+  void add_votes(int position, int first_slot, std::span<const float> shares) const;
 };
 
 class HostCache : public LayerCache {
@@ -21,6 +30,7 @@ class HostCache : public LayerCache {
   struct Head {
     std::vector<int> positions;
     std::vector<float> attention_sums;
+    std::vector<std::vector<VoteCount>> votes;  // For each open ballot.
     // With Needs::reindex: the positions by which to move each key forward when it is read. That
     // closes the gaps, while stored keys are rotated only once and new tokens keep their numbers.
     std::vector<int> shifts;
@@ -58,6 +68,7 @@ class HostCache : public LayerCache {
   std::vector<int> held_positions(int head) const final { return heads_[head].positions; }
   std::unique_ptr<LayerCache> fork(const Needs& needs) const final;
   void evict(const Scores& scores, std::span<const int> keep, Protection protection) final;
+  EvictionCounts evictions() const final { return evictions_; }
 
   Scores positions() const final;
   Scores attention_sums() const final;
@@ -90,6 +101,8 @@ class HostCache : public LayerCache {
   virtual void recompute_attention(std::span<const Queries> queries) const = 0;
 
  private:
+  void carry_votes(std::span<const int> sources) final;
+  Scores votes_at(int index) const final;
   // Up to `most` of them from `position` on; fewer where the ring wraps around.
   Queries stored_queries(int head, int position, int most) const;
   // Not moved by the head's shifts.
@@ -103,6 +116,7 @@ class HostCache : public LayerCache {
   AttentionShape shape_;
   Needs needs_;
   int tokens_seen_ = 0;
+  EvictionCounts evictions_;
   std::vector<Head> heads_;
   // A ring: position p has row p % Needs::recent_queries. Forks share it until one of them writes.
   std::shared_ptr<std::vector<float>> queries_;

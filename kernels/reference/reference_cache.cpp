@@ -130,10 +130,13 @@ void ReferenceCache::attend(const Queries& queries) const {
       }
     }
     const AttentionTally& tally = queries.tally;
-    for (size_t slot = 0; slot < keys.size() && tally.totals != nullptr; ++slot) {
-      const auto share = static_cast<float>(mean[slot] / shape().group());
+    Vector shares(keys.size());
+    for (size_t slot = 0; slot < keys.size(); ++slot) {
+      const float share = shares[slot] = static_cast<float>(mean[slot] / shape().group());
+      if (tally.totals == nullptr) continue;
       tally.totals[slot] += !tally.vote_threshold ? share : share >= *tally.vote_threshold ? 1 : 0;
     }
+    tally.add_votes(queries.first_position + token, 0, shares);
   }
 }
 

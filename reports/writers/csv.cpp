@@ -99,6 +99,7 @@ std::vector<Field> fields_of(const StoredRun& run, const Cell& cell, const CellM
           {"mean_bytes", number(cache.use.mean_bytes, sized)},
           {"policy_bytes", number(cache.use.policy_bytes, sized)},
           {"evicted", number(cell.evicted)},
+          {"tie_share", number(cell.tie_share)},
           {"median_budget_entries", number(cell.median_budget_entries)},
           {"protected_share", number(cell.protected_share)},
           {"mean_tokens", number(replies.mean_tokens, generates)},

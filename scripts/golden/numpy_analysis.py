@@ -213,20 +213,23 @@ def map_row(found: Pass, layer: int, head: int | None, position: int) -> Figures
     return {"layer": layer, "head": head, "position": position, "attention": attention.tolist()}
 
 
-def streamingllm(tokens: int, budget: int, regime: str) -> tuple[Array, int]:
+def streamingllm(tokens: int, budget: int, regime: str, window: int | None) -> tuple[Array, int]:
     """What each query sees, and the first query that misses something."""
     query, key = np.arange(tokens)[:, None], np.arange(tokens)
+    cut = query if regime == "streaming" else tokens // 2
+    # A sink that has left the sliding window gives up its place.
+    sinks = (np.arange(SINKS) > cut - (window or np.inf)).sum(-1, keepdims=True)
+    kept = (key < SINKS) | (key >= cut - (budget - sinks))
     if regime == "streaming":
-        return (key <= query) & ((key < SINKS) | (key >= query - (budget - SINKS))), budget + 1
-    cut = tokens // 2
-    kept = (key < SINKS) | (key >= cut - (budget - SINKS))
-    return (key <= query) & ((query < cut) | kept), cut
+        return (key <= query) & kept, budget + 1
+    return (key <= query) & ((query < cut) | kept), tokens // 2
 
 
 def errors(model: Any, passages: list[list[int]], budget: int, regime: str, step: int) -> Figures:
     """Of streamingllm, as a mask."""
     tokens = len(passages[0])
-    visible, first = streamingllm(tokens, budget, regime)
+    window = getattr(model.config, "sliding_window", None)
+    visible, first = streamingllm(tokens, budget, regime, window)
     by_token: dict[str, list[Array]] = {
         name: [] for name in ["kl_divergence", "top_token_agreement", "error", "own_error"]
     }

@@ -78,8 +78,10 @@ def softmax(logits: Array, visible: Array) -> Array:
     return weights / np.maximum(weights.sum(-1, keepdims=True), 1e-300)
 
 
-def best_first(scores: Array) -> Array:
-    """Indices by falling score, the later first on a tie."""
+def best_first(scores: Array, ties: str = "older") -> Array:
+    """Indices by falling score. `ties` says which of two equal ones comes last."""
+    if ties == "newer":
+        return np.argsort(-scores.astype(float), kind="stable")
     return np.argsort(scores, kind="stable")[::-1]
 
 
@@ -111,6 +113,24 @@ class Layer:
     keys: list[Array] = field(default_factory=list)
     values: list[Array] = field(default_factory=list)
     held: dict[int, list[int]] = field(default_factory=dict)
+    # [KV head][query]: what it gave to each position when it attended, averaged over its group.
+    given: dict[int, list[dict[int, float]]] = field(default_factory=dict)
+    keeps_hidden: bool = False
+    evicted: int = 0
+    evicted_by_ties: int = 0
+
+    def is_hidden(self, positions: Array) -> Array:
+        """From the next query."""
+        return len(self.keys) - np.array(positions) >= (self.window or np.inf)
+
+    def kept(self) -> list[list[int]]:
+        return [[p for p in held if not self.is_hidden(p)] for held in self.held.values()]
+
+    def expire(self, head: int) -> None:
+        hidden = int(self.is_hidden(self.held[head]).sum())
+        if self.is_rounded and "kivi" in self.rule.keys.get("kv", ""):
+            hidden -= hidden % self.rule.number("kv-residual", 128)
+        del self.held[head][:hidden]
 
     def entries(self, head: int) -> tuple[Array, Array]:
         keys, values = (np.stack(x)[self.held[head], head] for x in (self.keys, self.values))
@@ -134,8 +154,14 @@ class Layer:
         outputs = []
         for head in range(len(key)):
             self.held.setdefault(head, []).append(len(self.keys) - 1)
-            outputs.append(self.attention(head, 1)[:, 0] @ self.entries(head)[1])
-            if self.streams and len(self.held[head]) > self.budget:
+            attention = self.attention(head, 1)[:, 0]
+            outputs.append(attention @ self.entries(head)[1])
+            shares = dict(zip(self.held[head], attention.mean(0), strict=True))
+            self.given.setdefault(head, []).append(shares)
+            if not self.streams or self.budget + 1 >= (self.window or np.inf):
+                if not self.keeps_hidden:
+                    self.expire(head)
+            elif len(self.held[head]) > self.budget:
                 protected = min(self.budget, self.rule.sinks + self.rule.recent)
                 self.cut(head, self.scores(head), max(self.budget + 1 - self.rule.drop, protected))
         return np.concatenate(outputs)
@@ -143,13 +169,23 @@ class Layer:
     def protect(self, head: int, scores: Array) -> Array:
         positions = np.array(self.held[head])
         is_recent = positions >= len(self.keys) - self.rule.recent
-        return np.where((positions < self.rule.sinks) | is_recent, np.inf, scores)
+        scores = np.where((positions < self.rule.sinks) | is_recent, np.inf, scores)
+        return np.where(self.is_hidden(positions), -np.inf, scores)
 
     def cut(self, head: int, scores: Array, keep: int) -> None:
         scores = self.protect(head, scores)
-        if self.rule.keys.get("trim") == "on":
-            keep = min(keep, int(np.count_nonzero(scores)))
-        self.held[head] = sorted(self.held[head][index] for index in best_first(scores)[:keep])
+        if self.rule.keys.get("trim") == "on" and keep < len(scores):
+            keep = min(keep, int(np.count_nonzero(scores > 0)))
+        # Of the protected, the oldest sinks stay first and then the newest tokens.
+        positions = np.array(self.held[head])
+        claims = np.where(positions < self.rule.sinks, 2e9 - positions, 1e9 + positions)
+        order = best_first(
+            np.where(scores == np.inf, claims, scores), self.rule.keys.get("ties", "older")
+        )
+        gone, stay = scores[order[keep:]], scores[order[:keep]]
+        self.evicted += int((gone > -np.inf).sum())
+        self.evicted_by_ties += int(np.isin(gone[np.isfinite(gone)], stay).sum())
+        self.held[head] = sorted(positions[order[:keep]].tolist())
 
     def scores(self, head: int) -> Array:
         rule, positions = self.rule, np.array(self.held[head])
@@ -191,6 +227,9 @@ class Layer:
                 vote[best_first(row)[: self.rule.number("k", max(1, held // 10))]] = True
             votes &= self.visible(head, history)
         else:
+            if self.rule.keys.get("votes", "online") == "online":
+                past = self.given[head][-history:]
+                rows = np.array([[shares.get(p, 0) for p in self.held[head]] for shares in past])
             votes = rows >= 1 / (held if threshold == "held" else len(self.keys))
         if self.rule.keys.get("count") != "low":
             return votes.sum(0)

@@ -27,6 +27,9 @@ EVICTING = [
     "scissorhands:threshold=topk:k=5:history=12:recent=1:count=low",
     "scissorhands:count=low:recent=3",
     "scissorhands:slope=0.33:recent=3:drop=5",
+    "scissorhands:history=13:recent=2:drop=1:ties=newer",
+    "scissorhands:history=13:recent=2:drop=4",
+    "scissorhands:history=13:recent=2:drop=4:votes=recomputed",
     "nucleus",
     "nucleus:p=0.5:history=3:recent=2:trim=on:drop=2",
     "value-norm",
@@ -43,6 +46,15 @@ BLIND_TO_THE_MODEL = [
     "needle-oracle",
     "needle-oracle:span=answer:recent=3",
 ]
+# Below the window of 13, so that the policy and the window both drop entries.
+NARROW = [
+    "scissorhands:history=9:recent=2:sinks=1:drop=3",
+    "scissorhands:history=9:recent=2:drop=1:threshold=held:ties=newer",
+    "scissorhands:history=9:recent=2:drop=3:votes=recomputed",
+    "value-norm:history=5:recent=1:sinks=2:drop=2",
+    "frequency:recent=1:drop=4",
+]
+NARROW_BUDGET = 8
 SHARING = ["kvzip:gqa=mean", "kvzip:gqa=mean:chunk=16:scope=layer", "h2o:scope=model:floor=0.7"]
 ROUNDING = [
     *(f"full:kv={kv}" for kv in ("f16", "bf16", "fp8_e4m3", "fp8_e5m2", "int8", "int4")),
@@ -65,6 +77,8 @@ CASES = {
     "qwen3-window": [
         *((spec, STREAMING) for spec in EVICTING),
         *((spec, ONCE) for spec in EVICTING[1::2] + ROUNDING[-4:]),
+        *((spec, regime) for spec in NARROW for regime in (ONCE, AFTER, STREAMING)),
+        ("kvzip:gqa=mean:chunk=16:scope=layer", ONCE),
     ],
     # Learned positions, and a KV head for each query head.
     "opt": [(spec, ONCE) for spec in ("weight-similarity", "value-norm", SHARING[0])],
@@ -138,22 +152,26 @@ def kvzip_scores(model: Model, layers: list[Layer]) -> Array:
         )
         ids = request + facts["chat_closing"] + context[chunk]
         rehearsal = copy.deepcopy(layers)
+        for layer in rehearsal:
+            layer.keeps_hidden = True
         model.feed(rehearsal, ids)
         among = np.zeros(len(context) + len(ids), bool)
         among[: rule.sinks] = among[chunk] = among[len(context) :] = True
         for index, head in np.ndindex(scores.shape[:2]):
-            attention = rehearsal[index].attention(head, len(ids), among)
-            scores[index, head, chunk] = attention.mean(0).max(0)[chunk]
+            held, highest = rehearsal[index].held[head], np.zeros(len(among))
+            highest[held] = rehearsal[index].attention(head, len(ids), among[held]).mean(0).max(0)
+            scores[index, head, chunk] = highest[chunk]
     return scores
 
 
 def cut_once(model: Model, layers: list[Layer]) -> Array:
     rule = layers[0].rule
-    if rule.name == "kvzip":
-        scores = kvzip_scores(model, layers)
-    else:
-        scores = np.array([[layer.scores(head) for head in layer.held] for layer in layers])
-    scores = layers[0].protect(0, scores)
+    rehearsed = kvzip_scores(model, layers) if rule.name == "kvzip" else None
+    scores = np.full((len(layers), len(layers[0].held), len(layers[0].tokens)), -np.inf)
+    for index, head in np.ndindex(scores.shape[:2]):
+        layer, held = layers[index], layers[index].held[head]
+        own = layer.scores(head) if rehearsed is None else rehearsed[index, head, held]
+        scores[index, head, held] = layer.protect(head, own)
     keeps = np.array([[layer.budget] * len(layer.held) for layer in layers])
     if scope := rule.keys.get("scope", "model" if rule.name == "kvzip" else None):
         bids = scores.copy()
@@ -164,19 +182,19 @@ def cut_once(model: Model, layers: list[Layer]) -> Array:
         bars = np.sort(bids)[:, [-rivals * BUDGET]]
         keeps = (bids >= bars).reshape(scores.shape).sum(-1)
     for index, head in np.ndindex(keeps.shape):
-        layers[index].cut(head, scores[index, head], keeps[index, head])
+        layers[index].cut(head, scores[index, head, layers[index].held[head]], keeps[index, head])
     return scores
 
 
 def run_cell(
-    model: Model, rule: Rule, regime: str, context: list[int], question: list[int]
+    model: Model, rule: Rule, budget: int, regime: str, context: list[int], question: list[int]
 ) -> dict[str, Any]:
     evicts, prompt = rule.name != "full", context + question
     extent = {ONCE: len(context), AFTER: len(prompt), STREAMING: len(prompt) + NEW_TOKENS}[regime]
-    budgets = layer_budgets(rule, BUDGET, extent, len(model.attentions))
+    budgets = layer_budgets(rule, budget, extent, len(model.attentions))
     waits = rule.keys.get("kv-from") == "answer" or "kivi" in rule.keys.get("kv", "")
     layers = model.start(rule, budgets, evicts and regime == STREAMING, not waits)
-    cell: dict[str, Any] = {"budget": f"{BUDGET}t", "regime": regime} if evicts else {}
+    cell: dict[str, Any] = {"budget": f"{budget}t", "regime": regime} if evicts else {}
 
     model.feed(layers, context)
     if evicts and regime == ONCE:
@@ -191,7 +209,9 @@ def run_cell(
     logprobs, ids = torch.stack(rows).max(-1)
 
     if evicts:
-        cell["kept"] = [list(layer.held.values()) for layer in layers]
+        cell["kept"] = [layer.kept() for layer in layers]
+        cell["evicted"] = sum(layer.evicted for layer in layers)
+        cell["evicted_by_ties"] = sum(layer.evicted_by_ties for layer in layers)
     else:
         unrounded = model.feed(model.start(rule, budgets, False, False), prompt + ids[:-1].tolist())
         effect = unrounded[-NEW_TOKENS:].gather(1, ids[:, None])[:, 0] - logprobs
@@ -219,7 +239,15 @@ def run_case(name: str, cells: list[tuple[str, str]]) -> dict[str, Any]:
         "question_ids": question,
         "facts": facts,
         "cells": [
-            {"policy": spec} | run_cell(model, rule_of(spec, facts), regime, context, question)
+            {"policy": spec}
+            | run_cell(
+                model,
+                rule_of(spec, facts),
+                NARROW_BUDGET if spec in NARROW else BUDGET,
+                regime,
+                context,
+                question,
+            )
             for spec, regime in cells
         ],
     }

@@ -19,6 +19,7 @@ Engine emulated_engine(const ModelConfig& config, const ModelWeights& weights,
 void check_same(const Outcome& found, const Outcome& expected) {
   CHECK(found.kept == expected.kept);
   CHECK(found.evicted == expected.evicted);
+  CHECK(found.evicted_by_ties == expected.evicted_by_ties);
   CHECK(found.mean_bytes == expected.mean_bytes);
   CHECK(found.policy_bytes == expected.policy_bytes);
   REQUIRE(found.output_ids == expected.output_ids);
@@ -111,6 +112,16 @@ TEST_CASE("each policy keeps and says what it does on the CPU, in each regime") 
   check_against_cpu(config, tiny_weights(config), cells, random_prompt(19, 2, 2, 1));
 }
 
+TEST_CASE("a sliding window drops the entries that it drops on the CPU") {
+  const ModelConfig config = windowed_config(9);
+  std::vector<Compression> cells = {full_cell()};
+  for (const Regime regime : kAllRegimes) {
+    for (const char* budget : {"5t", "12t"})
+      cells.push_back(cell("scissorhands:history=6:sinks=1:recent=1:ties=random", budget, regime));
+  }
+  check_against_cpu(config, tiny_weights(config), cells, random_prompt(15, 2, 3, 1));
+}
+
 TEST_CASE("a Python policy is given the arrays that it is given on the CPU") {
   set_python_loader(load_summing_function);
   const ModelConfig config = tiny_config(2);
@@ -145,7 +156,9 @@ TEST_CASE("the design's policies stream without waiting for the device, in bound
     INFO(std::string(name));
     const Policy policy(name);
     Sequence sequence = engine.start(policy.needs());
-    sequence.stream(policy, policy.layer_evictions(14, 36, 2));
+    const std::vector<Eviction> evictions = policy.layer_evictions(14, 36, 2);
+    sequence.gather_votes(schedule_stream(config, policy, evictions, 36));
+    sequence.stream(policy, evictions);
     const int waits = emulated_machine().waits;
     const Feed feed{&sequence, prompt.context};
     engine.feed({&feed, 1});

@@ -55,7 +55,7 @@ std::vector<int> survivors(const std::vector<float>& scores, std::vector<int> po
                            Protection protection) {
   const int tokens_seen = *std::max_element(positions.begin(), positions.end()) + 1;
   for (const SlotMove& move :
-       select_survivors(scores.data(), positions, keep, tokens_seen, protection)) {
+       select_survivors(scores.data(), positions, keep, tokens_seen, protection).moves) {
     positions[move.to] = positions[move.from];
   }
   positions.resize(keep);
@@ -196,6 +196,42 @@ TEST_CASE("protection outranks scores, the budget outranks protection, and ties 
   CHECK(survivors(scores, positions, 5, {.sinks = 9}) == std::vector{0, 1, 2, 3, 4});
 }
 
+TEST_CASE("ties are counted as the scores say, and chance favours no position") {
+  constexpr int kHeld = 12;
+  constexpr int kTrials = 3000;
+  std::vector<int> positions(kHeld);
+  std::iota(positions.begin(), positions.end(), 0);
+  Rng rng(5);
+  for (int trial = 0; trial < 300; ++trial) {
+    std::vector<float> scores(kHeld);
+    for (float& score : scores) score = static_cast<float>(rng.between(0, 5));
+    const int keep = trial % 2 == 0 ? kHeld - 1 : rng.between(3, kHeld - 2);
+    // Position 0 is hidden, 1 is a sink and the last is recent.
+    std::vector<float> open(scores.begin() + 2, scores.end() - 1);
+    std::sort(open.rbegin(), open.rend());
+    CHECK(select_survivors(scores.data(), positions, keep, kHeld,
+                           {2, 1, static_cast<Ties>(trial % 3), rng.next(), 1})
+              .ties == std::count(open.begin() + keep - 2, open.end(), open[keep - 3]));
+    CHECK(select_survivors(scores.data(), positions, kHeld - 1, kHeld, {}).ties ==
+          int{std::ranges::count(scores, std::ranges::min(scores)) > 1});
+  }
+
+  const std::vector<float> equal(kHeld);
+  CHECK(survivors(equal, positions, 2, {}) == std::vector{10, 11});
+  CHECK(survivors(equal, positions, 2, {.ties = Ties::kNewer}) == std::vector{0, 1});
+  std::vector<int> stays(kHeld);
+  int neighbours = 0;
+  for (int trial = 0; trial < kTrials; ++trial) {
+    const auto kept =
+        survivors(equal, positions, 2, {.ties = Ties::kRandom, .tie_seed = rng.next()});
+    for (const int position : kept) ++stays[position];
+    neighbours += int{kept[1] == kept[0] + 1};
+  }
+  // Each of these has a chance of 1/6, give or take 4 deviations.
+  stays.push_back(neighbours);
+  for (const int count : stays) CHECK(std::abs(count - kTrials / 6) < 82);
+}
+
 TEST_CASE("evicting one entry at a time ends where evicting them at once does") {
   Rng rng(11);
   for (int trial = 0; trial < 300; ++trial) {
@@ -205,12 +241,13 @@ TEST_CASE("evicting one entry at a time ends where evicting them at once does") 
     const int count = static_cast<int>(positions.size());
     std::vector<float> scores(count);
     for (float& score : scores) score = static_cast<float>(rng.between(-2, 2));
-    const Protection protection{rng.between(0, 5), rng.between(0, 5)};
+    const Protection protection{rng.between(0, 5), rng.between(0, 5), static_cast<Ties>(trial % 3),
+                                rng.next(), rng.between(0, 4)};
     const int keep = rng.between(1, count - 2);
     const std::vector<int> at_once = survivors(scores, positions, keep, protection);
     for (int held = count; held > keep; --held) {
       for (const SlotMove& move :
-           select_survivors(scores.data(), positions, held - 1, count, protection)) {
+           select_survivors(scores.data(), positions, held - 1, count, protection).moves) {
         positions[move.to] = positions[move.from];
         scores[move.to] = scores[move.from];
       }

@@ -18,26 +18,27 @@ class ChunkKv final : public WrappedScorer {
   void adjust(const LayerView& layer, Cut& cut) const override {
     const int seen = layer.cache.tokens_seen();
     if (cut.protection.sinks + cut.protection.recent >= seen) return;
-    // Before the only cut, slots are positions.
+    // Before the only cut, all heads hold the same positions in the same slots.
+    const std::vector<int> positions = layer.cache.held_positions(0);
     const HostScores base = layer.download(cut.scores.values);
     const auto is_protected = [&](int position) {
       return position < cut.protection.sinks || position >= seen - cut.protection.recent;
     };
     float highest = std::numeric_limits<float>::lowest();
     for (const std::vector<float>& head : base) {
-      for (int position = 0; position < seen; ++position) {
-        if (!is_protected(position)) highest = std::max(highest, head[position]);
+      for (size_t slot = 0; slot < head.size(); ++slot) {
+        if (!is_protected(positions[slot])) highest = std::max(highest, head[slot]);
       }
     }
     std::vector<double> sums(ceil_div(seen, chunk_));
     for (const std::vector<float>& head : base) {
-      for (int position = 0; position < seen; ++position) {
-        sums[position / chunk_] += is_protected(position) ? highest + 1 : head[position];
-      }
+      for (size_t slot = 0; slot < head.size(); ++slot)
+        sums[positions[slot] / chunk_] += is_protected(positions[slot]) ? highest + 1 : head[slot];
     }
+    std::vector<int> sizes(sums.size());
+    for (const int position : positions) ++sizes[position / chunk_];
     cut.scores = layer.score_positions([&](int /*head*/, int position) {
-      const int chunk = position / chunk_;
-      return static_cast<float>(sums[chunk] / std::min(chunk_, seen - chunk * chunk_));
+      return static_cast<float>(sums[position / chunk_] / sizes[position / chunk_]);
     });
   }
 

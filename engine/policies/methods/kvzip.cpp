@@ -9,7 +9,7 @@ namespace {
 constexpr int kQueriesAtATime = 192;
 constexpr int kCueTokens = 8;  // Of the chunk before, which tell the model where to go on.
 
-// The slots that take part in a scoring softmax. Nothing is evicted yet, so slots are positions.
+// The positions that take part in a scoring softmax.
 struct ScoredPart {
   int sinks;
   TokenSpan chunk;
@@ -22,6 +22,19 @@ float mass_of(const float* attention, int slots, const ScoredPart& part) {
     return sum_over(end - begin, [&](int i) { return attention[begin + i]; });
   };
   return sum(0, part.sinks) + sum(part.chunk.begin, part.chunk.end) + sum(part.context, slots);
+}
+
+// Slots are positions, until a sliding window has dropped some. `scratch` starts as zeros.
+Rows by_position(Rows attention, std::span<const int> positions, int seen,
+                 std::vector<float>& scratch) {
+  if (attention.width == seen) return attention;
+  scratch.resize(static_cast<size_t>(attention.count) * seen);
+  const Rows spread{scratch.data(), attention.count, seen, seen};
+  for (int member = 0; member < attention.count; ++member) {
+    for (int slot = 0; slot < attention.width; ++slot)
+      spread[member][positions[slot]] = attention[member][slot];
+  }
+  return spread;
 }
 
 class KvZip final : public Scorer {
@@ -58,19 +71,26 @@ class KvZip final : public Scorer {
     const SampleFacts& facts = layers[0].facts;
     const std::span<const int> context = layers[0].tokens;
     const int end = static_cast<int>(context.size());
-    std::vector<HostScores> highest(layers.size(), layers[0].zeros());
+    std::vector<HostScores> highest(
+        layers.size(), HostScores(layers[0].shape().kv_heads, std::vector<float>(end)));
     for (int begin = facts.opening_tokens; begin < end; begin += chunk_) {
       const ScoredPart part{std::min(sinks_, begin), {begin, std::min(end, begin + chunk_)}, end};
       rehearse(request_for(context, part.chunk, facts), [&](const LayerView& layer, int queries) {
         for (int head = 0; head < layer.shape().kv_heads; ++head) {
+          const std::vector<int> positions = layer.cache.held_positions(head);
+          std::vector<float> scratch;
           layer.cache.visit_recent_attention(head, queries, [&](int /*position*/, Rows attention) {
-            raise(attention, part, highest[layer.index][head].data());
+            raise(by_position(attention, positions, layer.cache.tokens_seen(), scratch), part,
+                  highest[layer.index][head].data());
           });
         }
       });
     }
     std::vector<Scores> scores;
-    for (const LayerView& layer : layers) scores.push_back(layer.upload(highest[layer.index]));
+    for (const LayerView& layer : layers) {
+      scores.push_back(layer.score_positions(
+          [&](int head, int position) { return highest[layer.index][head][position]; }));
+    }
     return scores;
   }
 

@@ -17,19 +17,28 @@ class Scissorhands final : public Scorer {
                                         "with threshold=topk")),
         counts_low_(options.choice("count", {"high", "low"},
                                    "count votes, or against an entry their absence") == "low") {
-    options.choice("votes", {"recomputed"}, "from stored queries, at each eviction");
     if (top_k_ && threshold_ != "topk") options.refuse("k has a meaning only with threshold=topk");
+    if (threshold_ == "topk") options.prefer("votes", "recomputed");
+    is_online_ = options.choice("votes", {"online", "recomputed"},
+                                "counted as queries attend, or at each eviction from stored "
+                                "queries") == "online";
+    if (is_online_ && threshold_ == "topk")
+      options.refuse("threshold=topk is implemented only with votes=recomputed");
   }
 
-  Needs needs() const override { return {.recent_queries = history_}; }
+  Needs needs() const override { return {.recent_queries = is_online_ ? 0 : history_}; }
   Defaults defaults() const override { return kScissorhandsDefaults; }
+  std::optional<Voting> voting() const override {
+    return is_online_ ? std::optional(rule()) : std::nullopt;
+  }
 
   Scores score(const LayerView& layer) const override {
+    if (layer.cache.entries(0) == 0) return layer.upload(layer.zeros());
     const int seen = layer.cache.tokens_seen();
-    const int sharers = threshold_ == "held" ? layer.cache.entries(0) : seen;
-    Scores votes = threshold_ == "topk"
-                       ? top_k_votes(layer)
-                       : layer.cache.count_votes(history_, 1.0F / static_cast<float>(sharers));
+    const Ballot ballot = rule().ballot(seen, layer.cache.entries(0));
+    Scores votes = is_online_             ? layer.cache.votes(ballot)
+                   : threshold_ == "topk" ? top_k_votes(layer)
+                                          : layer.cache.count_votes(history_, ballot.threshold);
     if (!counts_low_) return votes;
     HostScores scores = layer.download(votes.values);
     for (int head = 0; head < layer.shape().kv_heads; ++head) {
@@ -42,6 +51,8 @@ class Scissorhands final : public Scorer {
   }
 
  private:
+  Voting rule() const { return {history_, threshold_ == "held"}; }
+
   Scores top_k_votes(const LayerView& layer) const {
     const auto vote = [&](std::span<const float> attention, std::span<const int> positions,
                           int query, std::span<float> votes) {
@@ -65,6 +76,7 @@ class Scissorhands final : public Scorer {
   std::string threshold_;
   std::optional<int> top_k_;
   bool counts_low_;
+  bool is_online_ = false;
 };
 
 }  // namespace

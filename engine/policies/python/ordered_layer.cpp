@@ -11,7 +11,7 @@ OrderedLayer::OrderedLayer(const LayerView& layer, EntryState& state, int width)
       width_(width),
       heads_(layer.shape().kv_heads),
       entries_(layer.cache.most_entries()),
-      new_entries_(layer.cache.tokens_seen() - state.tokens_seen),
+      new_entries_(std::min(entries_, layer.cache.tokens_seen() - state.tokens_seen)),
       slots_(heads_) {
   state.heads.resize(heads_);
   for (int head = 0; head < heads_; ++head) follow(head);
@@ -55,7 +55,8 @@ void OrderedLayer::follow(int head) {
   positions.resize(kept);
   values.resize(kept * width);
   values.resize(entries * width);
-  for (int position = state_.tokens_seen; position < layer_.cache.tokens_seen(); ++position) {
+  for (int position = layer_.cache.tokens_seen() - new_entries_;
+       position < layer_.cache.tokens_seen(); ++position) {
     slots[positions.size()] = slot_of[position];
     positions.push_back(position);
   }

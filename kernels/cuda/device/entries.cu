@@ -17,16 +17,23 @@ __global__ void append_kernel(const AppendJob* jobs) {
     store_entry(head, head.keys, slot, i, i < head.head_dim ? job.keys[token][i] : 0);
     store_entry(head, head.values, slot, i, i < head.head_dim ? job.values[token][i] : 0);
   }
+  for (int ballot = this_thread(); ballot < head.ballots; ballot += kThreads)
+    head.votes[vote_index(head, slot, ballot)] = 0;
   if (this_thread() != 0) return;
   head.positions[slot] = head.tokens_seen - job.keys.count + token;
   if (head.attention_sums != nullptr) head.attention_sums[slot] = 0;
 }
 
 // A block takes a job. It finds the lowest surviving rank a byte at a time, from the top.
-__global__ void select_kernel(const CopyJob* jobs, Protection protection) {
+__global__ void select_kernel(const CopyJob* jobs, Protection protection, DropCounts* dropped) {
   const CopyJob job = jobs[blockIdx.x];
   const HeadView& head = job.from;
-  if (job.to.entries == 0) return;
+  if (job.to.entries == 0) {
+    for (int slot = this_thread(); slot < head.entries; slot += kThreads) {
+      if (head.positions[slot] < protection.first_visible) atomicAdd(&dropped->hidden, 1U);
+    }
+    return;
+  }
   constexpr int kDigits = 256;
   __shared__ int counts[kDigits];
   __shared__ uint64_t lowest_kept;
@@ -63,7 +70,19 @@ __global__ void select_kernel(const CopyJob* jobs, Protection protection) {
   const int first = this_thread() * stretch;
   const int end = min(head.entries, first + stretch);
   int own = 0;
-  for (int slot = first; slot < end; ++slot) own += rank_of(slot) >= lowest_kept ? 1 : 0;
+  DropCounts gone{};
+  for (int slot = first; slot < end; ++slot) {
+    const uint64_t rank = rank_of(slot);
+    if (rank >= lowest_kept) {
+      ++own;
+    } else if (head.positions[slot] < protection.first_visible) {
+      ++gone.hidden;
+    } else if (is_tie(rank, lowest_kept)) {  // The search goes past a score only if it is split.
+      ++gone.tied;
+    }
+  }
+  if (gone.hidden > 0) atomicAdd(&dropped->hidden, gone.hidden);
+  if (gone.tied > 0) atomicAdd(&dropped->tied, gone.tied);
   counts[this_thread()] = own;
   __syncthreads();
   int place = 0;
@@ -85,6 +104,11 @@ __global__ void copy_kernel(const CopyJob* jobs) {
   for (int i = this_lane(); i < padded_dim(to.head_dim); i += kWarp) {
     store_entry(to, to.keys, slot, i, load_entry(from, from.keys, source, i));
     store_entry(to, to.values, slot, i, load_entry(from, from.values, source, i));
+  }
+  for (int ballot = this_lane(); ballot < to.ballots; ballot += kWarp) {
+    const int old = job.ballot_sources != nullptr ? job.ballot_sources[ballot] : ballot;
+    to.votes[vote_index(to, slot, ballot)] =
+        old >= 0 ? from.votes[vote_index(from, source, old)] : 0;
   }
   if (this_lane() != 0) return;
   to.positions[slot] = from.positions[source];
@@ -126,8 +150,9 @@ void append_entries(cudaStream_t stream, const AppendJob* jobs, int count, int m
   launch(stream, dim3(count, most_tokens), append_kernel, jobs);
 }
 
-void select_slots(cudaStream_t stream, const CopyJob* jobs, int count, Protection protection) {
-  launch(stream, dim3(count), select_kernel, jobs, protection);
+void select_slots(cudaStream_t stream, const CopyJob* jobs, int count, Protection protection,
+                  DropCounts* dropped) {
+  launch(stream, dim3(count), select_kernel, jobs, protection, dropped);
 }
 
 void copy_entries(cudaStream_t stream, const CopyJob* jobs, int count, int most_entries) {

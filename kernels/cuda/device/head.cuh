@@ -25,6 +25,10 @@ __device__ inline int64_t index_of(const HeadView& head, int slot, int component
   return int64_t{slot} * padded_dim(head.head_dim) + component;
 }
 
+__device__ inline int64_t vote_index(const HeadView& head, int slot, int ballot) {
+  return int64_t{slot} * head.ballots + ballot;
+}
+
 __device__ inline float widen_fp8(const HeadView& head, __nv_fp8_storage_t code) {
   return widen_from(NumberType::kF16, __nv_cvt_fp8_to_halfraw(code, fp8_type(head.type)).x) *
          head.kv_scale;

@@ -24,6 +24,13 @@ __global__ void score_kernel(const HeadView* heads, EntryScore kind, Rows out) {
     out[this_row()][this_column()] = score_of(heads[this_row()], this_column(), kind);
 }
 
+__global__ void votes_kernel(const HeadView* heads, int ballot, Rows out) {
+  const HeadView head = heads[this_row()];
+  const int slot = this_column();
+  if (slot >= out.width) return;
+  out[this_row()][slot] = slot < head.entries ? head.votes[vote_index(head, slot, ballot)] : 0;
+}
+
 // Grid: heads, components.
 __global__ void direction_kernel(const HeadView* heads, Rows norms, Rows directions) {
   const HeadView head = heads[this_row()];
@@ -86,6 +93,10 @@ __global__ void pool_kernel(const HeadView* heads, Rows scores, Pooling pooling,
 
 void score_entries(cudaStream_t stream, const HeadView* heads, EntryScore kind, Rows out) {
   launch(stream, grid_over(out.count, out.width), score_kernel, heads, kind, out);
+}
+
+void read_votes(cudaStream_t stream, const HeadView* heads, int ballot, Rows out) {
+  launch(stream, grid_over(out.count, out.width), votes_kernel, heads, ballot, out);
 }
 
 void key_cosines(cudaStream_t stream, const HeadView* heads, Rows directions, Rows scores) {

@@ -182,6 +182,16 @@ __global__ void merge_kernel(const QueryRun* runs) {
   }
 }
 
+// Other warps vote at the same time. Atomic sums take a whole word, which holds two counters.
+__device__ void add_votes(const QueryRun& run, int token, int slot, float share) {
+  for (int index = 0; index < run.head.ballots; ++index) {
+    const Ballot ballot = run.ballots[index];
+    if (!(ballot.takes(run.first_position + token) && share >= ballot.threshold)) continue;
+    const int64_t counter = vote_index(run.head, slot, index);
+    atomicAdd(reinterpret_cast<unsigned*>(run.head.votes) + counter / 2, 1U << counter % 2 * 16);
+  }
+}
+
 // Grid: sets of kWarp slots, runs. A lane owns a slot, and the warps share out the tokens. Scores
 // are computed again, so that no matrix of them is ever stored.
 __global__ void tally_kernel(const QueryRun* runs) {
@@ -191,7 +201,7 @@ __global__ void tally_kernel(const QueryRun* runs) {
 
   const QueryRun run = runs[blockIdx.y];
   const int first = static_cast<int>(blockIdx.x) * kWarp;
-  if (first >= run.head.entries || (run.totals == nullptr && run.attention.data == nullptr)) return;
+  if (first >= run.head.entries || !run.has_tally()) return;
   stage_keys(run, first, run.head.entries, keys);
   __syncthreads();
 
@@ -213,6 +223,7 @@ __global__ void tally_kernel(const QueryRun* runs) {
     }
     const float mean = sum / static_cast<float>(run.group);
     total += run.vote_threshold == 0 ? mean : mean >= run.vote_threshold ? 1 : 0;
+    if (run.ballots != nullptr && slot < run.head.entries) add_votes(run, token, slot, mean);
   }
   totals[this_warp()][this_lane()] = total;
   __syncthreads();

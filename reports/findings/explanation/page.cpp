@@ -37,7 +37,7 @@ std::string story_of_drops(const Explanation& explanation) {
                   first == last ? fmt::format("at token {}", first)
                                 : fmt::format("between tokens {} and {}", first, last));
   if (2 * ties > dropping)
-    text += " In most of them it scored the same as entries that stayed, and went for being older.";
+    text += " In most of them it scored the same as entries that stayed, and lost the tie.";
   return text;
 }
 

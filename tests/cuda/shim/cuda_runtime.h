@@ -39,6 +39,7 @@ void __syncwarp();
 float __shfl_xor_sync(unsigned lanes, float value, int lane_mask);
 inline float __uint_as_float(uint32_t bits) { return std::bit_cast<float>(bits); }
 inline void atomicAdd(int* counter, int amount) { *counter += amount; }
+inline void atomicAdd(unsigned* counter, unsigned amount) { *counter += amount; }
 
 cudaError_t emulate_launch(const cudaLaunchConfig_t& config, const std::function<void()>& thread);
 

@@ -84,7 +84,7 @@ std::vector<Compression> applicable_cells(const ModelConfig& config, int budget)
 }
 
 TEST_CASE("every policy works on every family, or says why not") {
-  constexpr int kBudget = 14;
+  constexpr int kBudget = 7;  // Below every sliding window.
   constexpr int kQuestionTokens = 3;
   constexpr int kNewTokens = 3;
   std::vector<int> ids(33);
@@ -117,7 +117,10 @@ TEST_CASE("every policy works on every family, or says why not") {
         CHECK(held <= kBudget);
       } else {
         const int question_after_cut = regime == Regime::kBeforeQuestion ? kQuestionTokens : 0;
-        CHECK(held == kBudget + question_after_cut + kNewTokens - 1);
+        const int grown = kBudget + question_after_cut + kNewTokens - 1;
+        const bool has_window = std::ranges::any_of(
+            config.layers, [](const LayerConfig& layer) { return layer.window.has_value(); });
+        CHECK((has_window ? held <= grown : held == grown));
       }
     }
   }

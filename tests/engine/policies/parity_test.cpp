@@ -37,7 +37,7 @@ SampleFacts facts_of(const Json& facts, int vocabulary) {
           .tokenizer = std::make_shared<TokenizerFacts>(tokenizer)};
 }
 
-// Null stands for an entry that stays whatever it scores.
+// Null stands for an entry that stays whatever it scores, or that a sliding window has dropped.
 double score_error(const std::vector<float>& found, const Json& expected) {
   REQUIRE(found.size() == expected.size());
   double largest = 1e-30;
@@ -64,6 +64,10 @@ void check_cell(Engine& engine, Prompt prompt, const Json& expected) {
   const Outcome outcome = run_cells(engine, {compression}, prompt).at(0);
 
   if (expected.contains("kept")) CHECK(Json(outcome.kept).dump() == expected["kept"].dump());
+  if (expected.contains("evicted")) {
+    CHECK(outcome.evicted == expected["evicted"].get<int64_t>());
+    CHECK(outcome.evicted_by_ties == expected["evicted_by_ties"].get<int64_t>());
+  }
   CHECK(Json(outcome.output_ids).dump() == expected["output_ids"].dump());
   const double tolerance = kLogprobTolerance + expected.value("allowance", 0.0);
   for (size_t i = 0; i < logprobs.size(); ++i) {

@@ -14,10 +14,11 @@ struct Case {
 constexpr int kBudget = 19;
 
 const std::vector<Case> kCases = {
-    {"scissorhands", {"scissorhands", 0, 10, 9}},
-    {"scissorhands:history=7:recent=2:sinks=1", {"scissorhands", 1, 2, 9, 7}},
-    {"scissorhands:drop=99:recent=3", {"scissorhands", 0, 3, 99}},
-    {"scissorhands:history=9:recent=0:positions=slots", {"scissorhands", 0, 0, 9, 9, true}},
+    {"scissorhands:votes=recomputed", {"scissorhands", 0, 10, 9}},
+    {"scissorhands:history=7:recent=2:sinks=1:votes=recomputed", {"scissorhands", 1, 2, 9, 7}},
+    {"scissorhands:drop=99:recent=3:votes=recomputed", {"scissorhands", 0, 3, 99}},
+    {"scissorhands:history=9:recent=0:positions=slots:votes=recomputed",
+     {"scissorhands", 0, 0, 9, 9, true}},
     {"streamingllm", {"streamingllm", 4, 0, 1}},
     {"streamingllm:positions=slots", {"streamingllm", 4, 0, 1, 0, true}},
     {"h2o", {"h2o", 0, 9, 1}},
@@ -90,7 +91,8 @@ TEST_CASE("defaults follow the budget, and drop never cuts into protection") {
   CHECK(Policy("h2o").eviction(101).protection.recent == 50);
   CHECK(Policy("snapkv").eviction(800).streaming_keep() == 701);
   CHECK(Policy("keydiff").eviction(7).drop == 1);
-  CHECK(Policy("scissorhands").needs().recent_queries == 400);
+  CHECK(Policy("scissorhands").needs().recent_queries == 0);
+  CHECK(Policy("scissorhands:votes=recomputed").needs().recent_queries == 400);
   CHECK(Policy("snapkv").eviction(64).protection_fills_budget());
   CHECK_FALSE(Policy("snapkv").eviction(65).protection_fills_budget());
 }
@@ -98,7 +100,7 @@ TEST_CASE("defaults follow the budget, and drop never cuts into protection") {
 TEST_CASE("a bad policy is refused with what would be right") {
   const auto error_for = [](const char* spec) { return error_of([&] { Policy{spec}; }); };
   CHECK(contains(error_for("scisorhands"), "full, scissorhands, streamingllm"));
-  CHECK(contains(error_for("h2o:history=3"), "sinks, recent, drop, positions, kv"));
+  CHECK(contains(error_for("h2o:history=3"), "sinks, recent, drop, ties, positions, kv"));
   CHECK(contains(error_for("h2o:drop=0"), "drop must be"));
   CHECK(contains(error_for("h2o:recent=B/0"), "recent must be"));
   CHECK(contains(error_for("snapkv:pool=4"), "odd"));

@@ -141,6 +141,8 @@ TEST_CASE("a combination with no meaning is refused with the reason") {
            {"h2o:floor=0.5", "floor has a meaning only"},
            {"h2o:shape=kvpress", "only with beta"},
            {"scissorhands:k=5", "threshold=topk"},
+           {"scissorhands:threshold=topk:votes=online", "only with votes=recomputed"},
+           {"h2o:ties=first", "older, newer, random"},
            {"scissorhands:slope=2", "from -1 to 1"},
            {"chunkkv:base=nucleus:trim=on", "trim=on"},
            {"chunkkv:base=needle-oracle", "base must be one of"},

@@ -29,16 +29,6 @@ TEST_CASE("a number type that changed no entry is warned of, and passes no gate"
   CHECK_FALSE(is_idle("full:kv=f16", "100"));
 }
 
-TEST_CASE("a run says when its prompts exceed the model's sliding window") {
-  const Workspace here;
-  here.copy_model("sliding");
-  here.replace("sliding/config.json", R"("llama")", R"("mistral", "sliding_window": 128)");
-  here.succeed(kRun + "--model sliding --lengths 128 --out run");
-  CHECK(run_warnings(here, "run").empty());
-  here.succeed(kRun + "--model sliding --lengths 200 --out run");
-  CHECK(contains(run_warnings(here, "run"), "sliding window of 128 tokens"));
-}
-
 TEST_CASE("a run says which of the model's files an offline cache knew nothing of") {
   const Workspace here;
   const std::string commit(40, 'a');

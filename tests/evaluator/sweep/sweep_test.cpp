@@ -28,10 +28,11 @@ std::string answer_bits(const Outcome& outcome) {
 }
 
 std::string all_bits(const Outcome& outcome) {
-  std::string text = answer_bits(outcome) +
-                     fmt::format("| {} {} {} {:a} {} {:a} |", outcome.budget_entries.value_or(-1),
-                                 outcome.evicted, outcome.peak_bytes, outcome.mean_bytes,
-                                 outcome.policy_bytes, outcome.mean_policy_bytes);
+  std::string text =
+      answer_bits(outcome) +
+      fmt::format("| {} {} {} {} {:a} {} {:a} |", outcome.budget_entries.value_or(-1),
+                  outcome.evicted, outcome.evicted_by_ties, outcome.peak_bytes, outcome.mean_bytes,
+                  outcome.policy_bytes, outcome.mean_policy_bytes);
   for (const auto& layer : outcome.kept) {
     for (const auto& head : layer) {
       for (const int position : head) text += fmt::format(" {}", position);
@@ -167,6 +168,24 @@ TEST_CASE("an outcome has the same bits alone, in a sweep, on any threads and in
   }
 }
 
+TEST_CASE("past a sliding window an outcome has the same bits alone and in a sweep") {
+  const ModelConfig config = windowed_config(19);
+  Engine single = tiny_engine(config, {.threads = 1});
+  Engine several = tiny_engine(config, {.threads = 3});
+  for (const Work work : kAllWork) {
+    const std::vector<Compression> cells = cells_for(work, {"7t", "30t", "100%"});
+    const Prompt prompt = prompt_for(work, 60, 1);
+    const std::vector<Outcome> outcomes = run_cells(several, cells, prompt);
+    for (const Outcome& outcome : outcomes) {
+      const Compression& one = cells[outcome.cell];
+      INFO(one.policy->spec(), " ", to_string(one.regime), " ", outcome.budget_entries.value_or(0));
+      CHECK(all_bits(outcome) == all_bits(run_cells(single, {one}, prompt)[0]));
+      if (one.budget && one.budget->text() == "100%" && one.policy->kv() == "f32")
+        CHECK(answer_bits(outcome) == answer_bits(outcomes[0]));
+    }
+  }
+}
+
 TEST_CASE("samples that share a batch keep their bits, and leave it when they stop") {
   Engine engine = tiny_engine(tiny_config(2));
   const std::vector<Compression> cells = {full_cell(), cell("h2o", "50%", Regime::kStreaming)};
@@ -198,7 +217,7 @@ TEST_CASE("each regime takes its share of the right thing, and memory is account
       run_cells(engine,
                 {full_cell(), cell("snapkv:recent=8", "50%", Regime::kBeforeQuestion),
                  cell("h2o", "50%", Regime::kAfterQuestion),
-                 cell("scissorhands:history=30", "50%", Regime::kStreaming)},
+                 cell("scissorhands:history=30:votes=recomputed", "50%", Regime::kStreaming)},
                 random_prompt(100, 20, 11, 1));
   constexpr int64_t kQueryBytes = 2 * 6 * 10 * 4;
   const Outcome& full = outcomes[0];

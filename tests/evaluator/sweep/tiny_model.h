@@ -28,6 +28,13 @@ inline ModelConfig tiny_config(int kv_heads) {
   };
 }
 
+// Only its first layer has the window.
+inline ModelConfig windowed_config(int window) {
+  ModelConfig config = tiny_config(2);
+  config.layers[0].window = window;
+  return config;
+}
+
 inline ModelWeights tiny_weights(const ModelConfig& config) {
   return random_model_weights(config, NumberType::kBf16, 1);
 }
@@ -82,6 +89,7 @@ inline std::vector<std::string> policy_variants() {
   specs.insert(
       specs.end(),
       {"scissorhands:history=9:positions=slots", "scissorhands:threshold=topk:count=low:slope=1",
+       "scissorhands:history=12:drop=1:ties=random", "scissorhands:votes=recomputed:ties=newer",
        "nucleus:trim=on:history=3", "pyramidkv:recent=2", "h2o:scope=model",
        "kvzip:chunk=32:gqa=mean:scope=layer", "adakv:base=expected-attention:sinks=1",
        "tova:kv=int4", "keydiff:kv=int4:kv-from=answer:positions=slots"});

@@ -20,6 +20,19 @@ CodePlace place_of(const CodedMatrix& matrix, int row, int column) {
   return {static_cast<size_t>(row * bits / 8 * matrix.columns + column), row * bits % 8};
 }
 
+// A line of 16-bit codes. Most caches have those, so they skip place_of().
+struct HalfLine {
+  HalfLine(const CodedMatrix& matrix, int line)
+      : first(matrix.codes +
+              2 * line * (matrix.axis == GroupAxis::kDownColumns ? 1 : matrix.columns)),
+        stride(2 * (matrix.axis == GroupAxis::kDownColumns ? matrix.columns : 1)) {}
+
+  std::byte* operator[](int index) const { return first + index * stride; }
+
+  std::byte* first;
+  ptrdiff_t stride;
+};
+
 }  // namespace
 
 size_t CodedMatrix::code_bytes() const {
@@ -35,11 +48,8 @@ size_t CodedMatrix::scale_count() const {
 void CodedMatrix::set_code(int row, int column, uint32_t code) const {
   const CodePlace place = place_of(*this, row, column);
   std::byte& first = codes[place.byte];
-  if (format.bits() == 32) {
-    std::memcpy(&first, &code, 4);
-  } else if (format.bits() == 16) {
-    const auto half = static_cast<uint16_t>(code);
-    std::memcpy(&first, &half, 2);
+  if (format.bits() > 8) {
+    std::memcpy(&first, &code, format.bits() / 8);
   } else {
     const auto mask = static_cast<std::byte>(((1 << format.bits()) - 1) << place.shift);
     first = (first & ~mask) | static_cast<std::byte>(code << place.shift);
@@ -69,6 +79,14 @@ GroupScale& CodedMatrix::scale_in_line(int line, int group) const {
 
 void CodedMatrix::write_line(int line, std::span<const float> numbers) const {
   const int length = line_length();
+  if (format.bits() == 16) {
+    const HalfLine halves(*this, line);
+    for (int i = 0; i < length; ++i) {
+      const auto code = static_cast<uint16_t>(narrow_float(format, numbers[i]));
+      std::memcpy(halves[i], &code, 2);
+    }
+    return;
+  }
   if (format.group == 0) {
     for (int i = 0; i < length; ++i) set_code_in_line(line, i, narrow_float(format, numbers[i]));
     return;
@@ -86,6 +104,12 @@ void CodedMatrix::write_line(int line, std::span<const float> numbers) const {
 
 // Codes move as they are. Quantising an entry again would pile up error.
 void CodedMatrix::copy_line(int line, const CodedMatrix& from, int from_line) const {
+  if (format.bits() == 16) {
+    const HalfLine source(from, from_line);
+    const HalfLine target(*this, line);
+    for (int i = 0, length = line_length(); i < length; ++i) std::memcpy(target[i], source[i], 2);
+    return;
+  }
   for (int i = 0; i < line_length(); ++i)
     set_code_in_line(line, i, from.code_in_line(from_line, i));
   for (int group = 0; format.group > 0 && group * format.group < line_length(); ++group) {

@@ -38,11 +38,32 @@ HWY_INLINE Vector widen_halves(IntVector bits) {
   return widen_small_floats<16, 10, 15, 0x7C00>(bits);
 }
 
+// The same for a whole vector in memory, by the processor's own conversion where it has one.
+HWY_INLINE Vector load_halves(const std::byte* codes) {
+  const hn::Rebind<hwy::float16_t, Floats> halves;
+  const Vector numbers =
+      hn::PromoteTo(kFloats, hn::LoadU(halves, reinterpret_cast<const hwy::float16_t*>(codes)));
+  return hn::IfThenElse(hn::Le(hn::Abs(numbers), splat(65504)), numbers,
+                        splat(std::numeric_limits<float>::quiet_NaN()));
+}
+
 template <KvType kType>
 inline void expand_floats(const CodedMatrix& matrix, float* out) {
   const Vector scale = splat(matrix.format.scale);
   const std::byte* codes = matrix.codes;
-  for (int i = 0, size = matrix.rows * matrix.columns; i < size; i += kLanes) {
+  const int size = matrix.rows * matrix.columns;
+  int i = 0;
+  // The types that most caches have, with no test for the end.
+  if constexpr (kType == KvType::kF16 || kType == KvType::kBf16) {
+#pragma GCC unroll 4
+    for (; i + kLanes <= size; i += kLanes) {
+      store(kType == KvType::kF16 ? load_halves(codes + 2 * i)
+                                  : hn::BitCast(kFloats, hn::ShiftLeft<16>(load_codes<uint16_t>(
+                                                             codes + 2 * i, kLanes))),
+            out + i);
+    }
+  }
+  for (; i < size; i += kLanes) {
     Vector numbers;
     if constexpr (kType == KvType::kF16) {
       numbers = widen_halves(load_codes<uint16_t>(codes + 2 * i, size - i));

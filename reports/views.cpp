@@ -34,7 +34,7 @@ const Cell* View::reference_of(const Cell& cell) const {
   const auto found = std::ranges::find_if(cells, [&](const Cell* other) {
     return other->is_reference() && other->reference == cell.reference;
   });
-  return found != cells.end() && score(**found) != nullptr ? *found : nullptr;
+  return found == cells.end() ? nullptr : *found;
 }
 
 std::vector<int> View::counts() const {

@@ -17,7 +17,7 @@ struct View {
   std::vector<const Cell*> cells;  // All of the task and length, with the metric or without.
 
   const CellMetric* score(const Cell& cell) const { return cell.find_metric(metric->name); }
-  // Null if it is not among the cells, or lacks the metric.
+  // Null if it is not among the cells.
   const Cell* reference_of(const Cell& cell) const;
   // The samples behind each cell's score.
   std::vector<int> counts() const;

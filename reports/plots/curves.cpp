@@ -46,6 +46,7 @@ class ChartBuilder {
       if (const Cell* full = view_.reference_of(*cell)) add_new(references, full);
     }
     for (const Cell* full : references) {
+      if (view_.score(*full) == nullptr) continue;
       const CellMetric& metric = *view_.score(*full);
       if (full->key.is_full()) {
         chart.full = metric.score;

@@ -45,7 +45,7 @@ std::vector<Line> lines_of(std::span<const View> views, const std::vector<CellKe
 TableEntry full_entry(const Line& line, Footnotes& footnotes) {
   const View& view = *line.view;
   const Cell* full = view.reference_of(*line.cells[0]);
-  if (full == nullptr) return {"-"};
+  if (full == nullptr || view.score(*full) == nullptr) return {"-"};
   const Interval& score = view.score(*full)->score;
   const MetricKind kind = view.metric->kind;
   return {show_number(score.value, kind), show_interval(score, kind), footnotes.marks(*full)};

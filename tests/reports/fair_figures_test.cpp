@@ -92,6 +92,14 @@ TEST_CASE("a cell with other samples than full has a multiple only where it was 
   CHECK(contains(column(ranking, "mean memory"), "h2o 1/2 *= "));
 }
 
+TEST_CASE("memory keeps its multiples under a metric that full lacks") {
+  MadeUpRun made = across_regimes();
+  made.change("full", [](SampleRecord& record) { record.scores.erase(record.scores.begin()); });
+  CHECK(column(tables_of(made, "scores").at(0), "peak memory") ==
+        "full=1.00x full:kv=int4=0.30x h2o=0.50x ");
+  CHECK(contains(write_svg(std::vector{made.done()}, {}), "multiple of full&#39;s (bf16)"));
+}
+
 TEST_CASE("the memory plot has one measure, and names the type of full") {
   const std::string picture =
       write_svg(std::vector{across_regimes().done()}, {.plots = {"memory"}});

@@ -22,6 +22,22 @@ Handler always(const std::string& text) {
   };
 }
 
+TEST_CASE("merged with a local run, a server is still compared with the server named full") {
+  const Workspace here;
+  const FakeServer full;
+  const FakeServer q4(miss_odd_samples);
+  here.succeed(run_on(full, q4));
+  here.succeed(fmt::format("run {} --policies h2o --budgets 50% --out local", kServedSamples));
+  here.succeed("merge a local --allow-mixed --out one");
+  here.succeed("merge local a --allow-mixed --out other");
+  CHECK(here.snapshot("one") == here.snapshot("other"));
+  const std::vector<Cell> cells = here.stored("one").report.cells;
+  REQUIRE(cells.size() == 4);
+  CHECK(cells[1] == here.stored("local").report.cells.at(1));
+  CHECK(cells[3].reference == "full@a");
+  CHECK(cells[3].metrics.at(0).vs_full->difference.value == -0.5);
+}
+
 TEST_CASE("two servers get a local run's samples, and the gate judges them") {
   const Workspace here;
   const FakeServer full;

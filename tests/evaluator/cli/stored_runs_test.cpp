@@ -82,6 +82,9 @@ TEST_CASE("stored runs are reported in every format, with their findings") {
       }
     }
     CHECK(contains(here.succeed("report whole --format html"), "id=\"findings\""));
+    const std::string rungs = here.succeed("report search/findings --format markdown");
+    CHECK(contains(rungs, "| budget | peak memory |"));
+    CHECK(contains(rungs, "\n| 1/"));
     for (const std::string format : {"table", "markdown", "latex", "svg"}) {
       const std::string findings =
           here.succeed("report whole/findings search/findings --format " + format);

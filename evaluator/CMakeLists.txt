@@ -1,7 +1,7 @@
 find_package(Boost 1.74 CONFIG REQUIRED COMPONENTS program_options)
 
-kvstress_layer(statistics FOLDERS statistics gate boundary LINKS kvstress_reports Boost::headers)
-kvstress_layer(store FOLDERS store LINKS kvstress_statistics)
+kvstress_layer(statistics FOLDERS statistics LINKS kvstress_reports Boost::headers)
+kvstress_layer(store FOLDERS store gate boundary LINKS kvstress_statistics)
 kvstress_layer(sweep FOLDERS sweep LINKS kvstress_engine)
 kvstress_layer(selftest FOLDERS selftest LINKS kvstress_engine)
 kvstress_layer(evaluator FOLDERS run servers bench explain analysis memory search

@@ -239,7 +239,10 @@ SampleRecord parse_record(std::string_view line, std::string_view source, size_t
   if (!record.output && (record.hit_cap || !record.output_ids.empty())) {
     json["output"].refuse("is missing, although the record has output_ids or hit_cap");
   }
-  record.answered_before_compression = flag(json["answered_before_compression"]);
+  record.answered_before_compression =
+      json["answered_before_compression"]
+          .if_present(&JsonField::boolean)
+          .value_or(presumably_answered_before_compression(record));
   record.from_server = flag(json["from_server"]);
   record.answered_as = json["answered_as"].if_present(&JsonField::text).value_or("");
   record.reply_logprob = json["reply_logprob"].if_present(&JsonField::number);

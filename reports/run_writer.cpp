@@ -3,6 +3,7 @@
 
 #include "common/error.h"
 #include "reports/json_values.h"
+#include "reports/migration.h"
 #include "reports/run_files.h"
 
 namespace kvstress {
@@ -228,7 +229,9 @@ std::string record_to_json(const SampleRecord& record) {
   if (record.cache) json["cache"] = cache_to_json(*record.cache);
   if (record.budget_entries) json["budget_entries"] = *record.budget_entries;
   if (record.protection_fills_budget) json["protection_fills_budget"] = true;
-  if (record.answered_before_compression) json["answered_before_compression"] = true;
+  if (record.answered_before_compression || presumably_answered_before_compression(record)) {
+    json["answered_before_compression"] = record.answered_before_compression;
+  }
   if (record.from_server) json["from_server"] = true;
   if (!record.answered_as.empty()) json["answered_as"] = record.answered_as;
   if (record.reply_logprob) {

@@ -31,7 +31,7 @@ kvstress_test(engine FOLDERS engine/forward engine/policies evaluator/sweep LINK
 kvstress_test(datasets FOLDERS datasets LINKS kvstress_datasets)
 kvstress_test(tasks FOLDERS tasks LINKS kvstress_tasks)
 kvstress_test(reports FOLDERS reports evaluator/statistics evaluator/gate evaluator/boundary
-              LINKS kvstress_statistics)
+              LINKS kvstress_store)
 kvstress_test(store FOLDERS evaluator/store LINKS kvstress_store)
 kvstress_test(cli FOLDERS evaluator/analysis evaluator/run evaluator/cli LINKS kvstress_evaluator)
 add_dependencies(cli_test kvstress)

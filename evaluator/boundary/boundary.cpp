@@ -8,6 +8,7 @@
 #include "common/lists.h"
 #include "evaluator/boundary/screen.h"
 #include "evaluator/gate/checks.h"
+#include "evaluator/statistics/summarise.h"
 
 namespace kvstress {
 namespace {
@@ -58,15 +59,16 @@ class Climb {
 
   void confirm(const RecordSource& source) {
     const SampleRange range = to_confirm().value();
-    StoredRun fresh{.name = "the fresh samples", .report = {.tasks = {ladder_.task}}};
+    Evidence evidence(ladder_.task, ladder_.metric);
+    source.add_to(evidence, range);
+    Check check = check_drop(range.cell, evidence, limits_);
+    Summariser fresh({ladder_.task});
     for (const CellKey& cell : {range.cell.full(), range.cell}) {
       for (int sample = range.first; sample < range.end; ++sample) {
-        fresh.records.push_back(source.record(cell, sample));
+        fresh.add(source.record(cell, sample));
       }
     }
-    const IndexedRun run(fresh);
-    const Cell& cell = *run.report().find_cell(range.cell);
-    Check check = check_drop(run, cell, nullptr, limits_);
+    const Cell cell = fresh.cells().back();
     check.warnings = cell.warnings;
     check.cell_samples = cell.n;
 
@@ -175,6 +177,13 @@ int64_t grid_evaluations(std::span<const Ladder> ladders) {
 }
 
 }  // namespace
+
+void RecordSource::add_to(Evidence& evidence, const SampleRange& range) const {
+  const CellKey full = range.cell.full();
+  for (int sample = range.first; sample < range.end; ++sample) {
+    evidence.add({record(range.cell, sample), record(full, sample)});
+  }
+}
 
 Boundaries find_boundaries(std::span<const Ladder> ladders, const Limits& limits,
                            RecordSource& source) {

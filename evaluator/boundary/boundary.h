@@ -8,8 +8,8 @@
 
 #include <span>
 
+#include "evaluator/gate/evidence.h"
 #include "evaluator/gate/gate.h"
-#include "evaluator/statistics/estimates.h"
 
 namespace kvstress {
 
@@ -31,6 +31,9 @@ class RecordSource {
   virtual void evaluate(std::span<const SampleRange> ranges) = 0;
   // One that has been evaluated. It stays valid until the next evaluation.
   virtual const SampleRecord& record(const CellKey& cell, int sample) const = 0;
+
+  // Adds an evaluated range, paired with its `full`.
+  void add_to(Evidence& evidence, const SampleRange& range) const;
 };
 
 struct Ladder {
@@ -54,7 +57,7 @@ struct Rung {
   Screening screening = Screening::kOpen;
   std::string obstacle;
   int samples = 0;                    // Spent on screening.
-  std::vector<ScorePair> pairs;       // Of those that have the metric.
+  std::vector<ScorePair> pairs;       // Of the distinct ones that have the metric.
   std::optional<Check> confirmation;  // The gate's, on the fresh samples.
 };
 

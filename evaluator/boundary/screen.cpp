@@ -4,7 +4,6 @@
 #include <cmath>
 
 #include "common/lists.h"
-#include "evaluator/gate/checks.h"
 
 namespace kvstress {
 namespace {
@@ -17,13 +16,11 @@ constexpr int kPauses = 16;
 // Over what the gate needs when no sample changes. A rung with a quarter of the allowed drop is
 // then confirmed about 19 times in 20.
 constexpr int kDefaultHeadroom = 4;
-// An unbounded metric has Student's interval, which is only as good as its mean is normal.
-constexpr int kFewestUnbounded = 16;
 constexpr double kBeyondAnyRun = 1e15;
 
 int64_t fewest_to_pass(const MetricDescription& metric, double max_drop, double tail) {
-  if (!metric.is_bounded()) return kFewestUnbounded;
-  return static_cast<int64_t>(std::min(fewest_samples_to_pass(max_drop, tail), kBeyondAnyRun));
+  return static_cast<int64_t>(
+      std::min(fewest_samples_to_pass(metric, max_drop, tail), kBeyondAnyRun));
 }
 
 }  // namespace
@@ -54,7 +51,11 @@ ScreenSchedule::ScreenSchedule(const Ladder& ladder, double max_drop) {
 
 RungScreen::RungScreen(CellKey cell, const Ladder& ladder, const ScreenSchedule& schedule,
                        const Limits& limits)
-    : ladder_(&ladder), schedule_(&schedule), limits_(&limits), rung_{.cell = std::move(cell)} {}
+    : ladder_(&ladder),
+      schedule_(&schedule),
+      limits_(&limits),
+      rung_{.cell = std::move(cell)},
+      evidence_(ladder.task, ladder.metric) {}
 
 SampleRange RungScreen::wanted() const {
   const std::vector<int>& pauses = schedule_->pauses;
@@ -64,18 +65,10 @@ SampleRange RungScreen::wanted() const {
 
 void RungScreen::advance(const RecordSource& source) {
   const SampleRange range = wanted();
-  const CellKey full = rung_.cell.full();
-  IndexedRun::Samples own;
-  IndexedRun::Samples reference;
-  for (int sample = range.first; sample < range.end; ++sample) {
-    own[sample] = &source.record(rung_.cell, sample);
-    reference[sample] = &source.record(full, sample);
-  }
-  const Pairing pairing = pair_samples(own, reference, ladder_->metric);
-  rung_.pairs.insert(rung_.pairs.end(), pairing.pairs.begin(), pairing.pairs.end());
+  source.add_to(evidence_, range);
+  rung_.pairs = evidence_.distinct().pairs;
   rung_.samples = range.end;
-  rung_.obstacle = pairing.obstacle.value_or("");
-  rung_.screening = pairing.obstacle ? Screening::kObstructed : decide();
+  rung_.screening = decide();
   // With the default samples, only a rung that loses up to a quarter of what it may is nearly sure
   // to be cleared. This orders the work, and changes no answer.
   looks_doubtful_ =
@@ -83,31 +76,31 @@ void RungScreen::advance(const RecordSource& source) {
 }
 
 Screening RungScreen::decide() {
-  const MetricDescription& metric = ladder_->metric;
   const bool is_last = rung_.samples == ladder_->half();
-  if (rung_.pairs.empty()) {
-    if (!is_last) return Screening::kOpen;
-    rung_.obstacle = "no sample has " + metric.name;
+  // A rung that compresses few samples, such as a short length, is only passed on the way. It
+  // cannot become the answer, which has to be confirmed on samples that count.
+  const bool is_idle = !rung_.pairs.empty() && !evidence_.mismatch() &&
+                       2 * evidence_.counted().pairs.size() < rung_.pairs.size();
+  const std::optional<std::string> lack = is_idle ? std::nullopt : evidence_.why_no_pass(*limits_);
+  // What is only lacking so far gets more samples.
+  if (lack && (is_last || evidence_.mismatch() ||
+               evidence_.why_nothing_to_lose(*limits_, Outlook::kAtBest))) {
+    rung_.obstacle = *lack;
     return Screening::kObstructed;
   }
-  const auto weakness = [&](double score) {
-    return why_full_shows_nothing(ladder_->task, metric, score, *limits_);
+  if (rung_.pairs.empty()) return Screening::kOpen;
+  const auto shows_it = [&](const PairedSamples& samples) {
+    return shows_drop_within(ladder_->metric, samples.pairs, *limits_->max_drop,
+                             is_last ? kTail : kEarlyTail);
   };
-  const std::vector<WeightedValue> full = reference_scores(rung_.pairs);
-  const std::optional<std::string> weak = weakness(weighted_mean(full));
-  if (weak) {
-    // A `full` that only looks weak so far gets more samples.
-    const Interval range = estimate(metric.kind, full);
-    if (is_last || weakness(metric.higher_is_better ? range.high : range.low)) {
-      rung_.obstacle = *weak;
-      return Screening::kObstructed;
-    }
-  }
-  if (!weak && holds(schedule_->looks, rung_.samples) &&
-      shows_drop_within(metric, rung_.pairs, *limits_->max_drop, is_last ? kTail : kEarlyTail)) {
+  if (!lack && holds(schedule_->looks, rung_.samples) && shows_it(evidence_.distinct()) &&
+      (is_idle || shows_it(evidence_.counted()))) {
     return Screening::kCleared;
   }
-  return !is_last && could_still_clear() ? Screening::kOpen : Screening::kNotCleared;
+  if (!is_last && could_still_clear()) return Screening::kOpen;
+  if (is_idle || evidence_.counts_most()) return Screening::kNotCleared;
+  rung_.obstacle = evidence_.uncounted().value();
+  return Screening::kObstructed;
 }
 
 // Whether it would be cleared in the end, if no further sample differed from `full`. Giving up can

@@ -34,6 +34,7 @@ class RungScreen {
   const ScreenSchedule* schedule_;
   const Limits* limits_;
   Rung rung_;
+  Evidence evidence_;
   bool looks_doubtful_ = false;
 };
 

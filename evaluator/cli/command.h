@@ -78,6 +78,9 @@ struct Command {
   std::vector<Example> examples;
   // Returns the exit code. An Error that it throws is printed, and the program exits 2.
   std::function<int(const Arguments&)> handler;
+  // Voids results that an earlier call has left, if anything acts on them. It gets the words
+  // before they are checked, and again if the command stops with an error.
+  std::function<void(const std::vector<std::string>&)> withdraw = [](const auto& /*words*/) {};
 };
 
 // The table, in the order of the help.

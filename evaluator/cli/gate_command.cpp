@@ -19,10 +19,14 @@ struct GateFormat {
   const char* name;
   const char* file;  // Under --out.
   std::string (*write)(const GateResult&);
+  const char* mark;  // By which a file is known to hold such a result, and nothing of the user's.
 };
+
+constexpr GateFormat kJunit{"junit", "junit.xml", gate_junit, "<testsuite name=\"kvstress gate\""};
 constexpr std::array kFormats = {
-    GateFormat{"table", "gate.txt", gate_text}, GateFormat{"json", "gate.json", gate_json},
-    GateFormat{"markdown", "gate.md", gate_markdown}, GateFormat{"junit", "junit.xml", gate_junit}};
+    GateFormat{"table", "gate.txt", gate_text, "PASS: "},
+    GateFormat{"json", "gate.json", gate_json, "\n  \"lacks_only_samples\": "},
+    GateFormat{"markdown", "gate.md", gate_markdown, "### kvstress gate "}, kJunit};
 
 std::vector<std::string> format_names() {
   std::vector<std::string> names;
@@ -79,6 +83,31 @@ void refuse_overwriting_inputs(const Arguments& arguments, const StoredRun& run,
   }
 }
 
+void withdraw_verdict(const fs::path& file, const GateFormat& format) {
+  std::error_code absent;
+  if (!fs::is_regular_file(file, absent)) return;
+  std::ifstream stream(file, std::ios::binary);
+  const std::string text(std::istreambuf_iterator<char>(stream), {});
+  if (text.find(format.mark) == std::string::npos) return;
+  write_output(file, format.write({.run = "no run",
+                                   .obstacles = {"the gate stopped before it had a verdict"}}));
+}
+
+// A CI job may read these files whatever the exit code, so no earlier pass may stay in them.
+void withdraw_verdicts(const std::vector<std::string>& words) {
+  const auto value_at = [&](size_t i, const std::string& flag) -> std::optional<fs::path> {
+    if (words[i] == flag && i + 1 < words.size()) return words[i + 1];
+    if (words[i].starts_with(flag + "=")) return words[i].substr(flag.size() + 1);
+    return std::nullopt;
+  };
+  for (size_t i = 0; i < words.size(); ++i) {
+    if (const auto file = value_at(i, "--junit")) withdraw_verdict(*file, kJunit);
+    if (const auto folder = value_at(i, "--out")) {
+      for (const GateFormat& format : kFormats) withdraw_verdict(*folder / format.file, format);
+    }
+  }
+}
+
 int gate(const Arguments& arguments) {
   const std::string printed = read_format(arguments, format_names());
   const GateRules rules = rules_of(arguments);
@@ -118,8 +147,9 @@ Command gate_command() {
       .details =
           "Judges each compressed cell against `full`, or each cell against its twin in a "
           "baseline, paired by sample. A cell passes when its 95% interval shows that the drop is "
-          "at most the limit, and fails when it shows that the drop is larger. Exits 0 if the gate "
-          "passed, 1 if it failed and 3 if it could not decide.",
+          "at most the limit, on distinct samples that compression could have changed and where "
+          "`full` had something to lose. It fails when the drop is shown to be larger. Exits 0 if "
+          "the gate passed, 1 if it failed and 3 if it could not decide.",
       .operands = {"RUN", 1, 1},
       .flags = limit_flags() + own + format_flags(format_names()),
       .examples = {{"Does compression cost at most five points?",
@@ -127,6 +157,7 @@ Command gate_command() {
                    {"Has any cell got worse since the baseline?",
                     "kvstress gate runs/a --baseline runs/b --max-drop 0 --observed"}},
       .handler = gate,
+      .withdraw = withdraw_verdicts,
   };
 }
 

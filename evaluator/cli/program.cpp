@@ -51,7 +51,13 @@ int run_words(const std::vector<std::string>& words) {
     print_result(command_help(command));
     return kExitDone;
   }
-  return command.handler(parse_arguments(command, {words.begin() + 1, words.end()}));
+  command.withdraw(words);
+  try {
+    return command.handler(parse_arguments(command, {words.begin() + 1, words.end()}));
+  } catch (...) {
+    command.withdraw(words);
+    throw;
+  }
 }
 
 int run_program(const std::vector<std::string>& words) {

@@ -211,7 +211,8 @@ Replay replay_sample(Engine& engine, const SetSweep& sweep, const SweepOptions& 
 
 std::vector<std::string> record_differences(const SampleRecord& stored,
                                             const SampleRecord& replayed) {
-  const Json before = parse_json(record_to_json(stored), "the stored record");
+  Json before = parse_json(record_to_json(stored), "the stored record");
+  before.erase("answered_before_compression");  // Of an old record, it is only presumed.
   const Json now = parse_json(record_to_json(replayed), "the replay");
   std::vector<std::string> names;
   for (const auto& field : before.items()) {

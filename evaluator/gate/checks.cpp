@@ -5,18 +5,18 @@
 
 #include "common/error.h"
 #include "common/text.h"
-#include "evaluator/statistics/summarise.h"
 
 namespace kvstress {
 namespace {
 
-constexpr double kMinProbeReference = 0.5;
-// A mean of fractions that equals its limit on paper may miss it by a rounding error.
-constexpr double kRoundingSlack = 1e-12;
+using Obstacle = std::optional<std::string>;
 
-Verdict at_most(const Interval& measured, double limit, const Limits& limits) {
-  if (limits.observed.value_or(false)) {
-    return measured.value <= limit + kRoundingSlack ? Verdict::kPass : Verdict::kFail;
+bool is_observed(const Limits& limits) { return limits.observed.value_or(false); }
+
+// `slack` is what rounding may add to an observed value.
+Verdict at_most(const Interval& measured, double limit, const Limits& limits, double slack = 0) {
+  if (is_observed(limits)) {
+    return measured.value <= limit + slack + kRoundingSlack ? Verdict::kPass : Verdict::kFail;
   }
   if (measured.high <= limit) return Verdict::kPass;
   return measured.low > limit ? Verdict::kFail : Verdict::kUndecided;
@@ -31,7 +31,7 @@ std::string describe(const Check& check, std::string_view subject, const Limits&
   return fmt::format("{} is {:.4f} [{:.4f}, {:.4f}] (n = {}), {} the {} of {:g}{}", subject,
                      check.measured->value, check.measured->low, check.measured->high, check.n,
                      relation, is_floor ? "floor" : "limit", check.limit,
-                     limits.observed.value_or(false) ? " as observed" : "");
+                     is_observed(limits) ? " as observed" : "");
 }
 
 Check settled(Check check, Verdict verdict, std::string reason) {
@@ -43,32 +43,40 @@ Check settled(Check check, Verdict verdict, std::string reason) {
 }
 
 // An obstacle takes away a pass. It does not excuse a failure that the samples have shown.
-Check obstructed(Check check, const std::optional<std::string>& obstacle) {
+Check obstructed(Check check, const Obstacle& obstacle) {
   if (!obstacle || check.verdict == Verdict::kFail) return check;
   return settled(std::move(check), Verdict::kUndecided, *obstacle);
 }
 
-std::optional<std::string> idle_compression(const Cell& cell) {
-  const auto is_idle_type = [](const CellWarning& w) { return w.code == "nothing-quantised"; };
-  if (std::any_of(cell.warnings.begin(), cell.warnings.end(), is_idle_type)) {
-    return "its number type never took effect, so compression was not tested";
-  }
-  if (!cell.key.budget || cell.evicted != 0.0) return std::nullopt;
-  return "its budget never took effect: nothing was evicted, so compression was not tested";
+Obstacle first_of(std::initializer_list<Obstacle> obstacles) {
+  const auto* found = std::find_if(obstacles.begin(), obstacles.end(),
+                                   [](const Obstacle& one) { return one.has_value(); });
+  return found == obstacles.end() ? std::nullopt : *found;
 }
 
-Check score_check(const IndexedRun& run, const Cell& cell, const Limits& limits,
-                  const char* limit_name, double limit) {
-  const TaskDescription& task = run.report().task(cell.key.task);
-  Check check{.cell = cell.key, .limit_name = limit_name, .limit = limit};
-  check.metric = limits.metric.value_or(task.metrics[0].name);
-  const MetricDescription* metric = task.find_metric(check.metric);
-  const bool is_out_of_range = check.limit_name == "floor" ? limit > 1 : limit >= 1;
-  if (metric != nullptr && metric->is_bounded() && is_out_of_range) {
-    throw Error("{} is {:g} for {}, but {} lies in 0..1; write 0.05 for 5%", limit_name, limit,
-                cell.key.name(), check.metric);
+// Every limit on a score goes through here. `measure` gives the verdict of a set of samples, and a
+// pass then stands only if the evidence bears it.
+template <typename Measure>
+Check judged(const Check& blank, const Evidence& evidence, const Limits& limits, Measure measure) {
+  if (evidence.mismatch() || evidence.distinct().pairs.empty()) {
+    return obstructed(blank, first_of({evidence.mismatch(), evidence.why_untested()}));
   }
-  return check;
+  std::optional<Check> gravest;
+  for (const PairedSamples* samples : evidence.sets_to_judge()) {
+    Check check = blank;
+    check.n = static_cast<int>(samples->pairs.size());
+    measure(check, *samples);
+    if (!gravest || check.verdict < gravest->verdict) gravest = std::move(check);
+  }
+  Check check = std::move(*gravest);
+  const Obstacle uncounted = evidence.uncounted();
+  if (uncounted && check.n == std::ssize(evidence.counted().pairs)) {
+    check.reason += "; " + *uncounted;
+  }
+  if (const Obstacle untested = evidence.why_untested()) return obstructed(check, untested);
+  // Only an interval allows for how few are left, and a lack of them is then no bad luck.
+  const bool is_shown = check.verdict == Verdict::kPass && !is_observed(limits);
+  return is_shown || evidence.counts_most() ? check : obstructed(check, uncounted);
 }
 
 std::string advice(const Check& check, const MetricDescription& metric) {
@@ -76,189 +84,209 @@ std::string advice(const Check& check, const MetricDescription& metric) {
       check.samples_to_decide
           ? fmt::format("; about {} samples like these would decide", *check.samples_to_decide)
           : "; no practical number of samples like these would decide";
-  if (!metric.is_bounded()) return text;
   if (check.limit == 0) return text + ", since no interval shows a drop of 0: try --observed";
-  const double fewest = fewest_samples_to_pass(check.limit);
-  if (check.n >= fewest || (check.lost.empty() && check.gained.empty())) return text;
+  const double fewest = fewest_samples_to_pass(metric, check.limit);
+  if (check.n >= fewest || !metric.is_bounded() || (check.lost.empty() && check.gained.empty())) {
+    return text;
+  }
   return text + fmt::format(", and with no sample flipped a pass takes {:.0f}", fewest);
 }
 
-void measure_drop(Check& check, const MetricDescription& metric, const Pairing& pairing,
-                  const Limits& limits) {
-  for (size_t i = 0; i < pairing.pairs.size(); ++i) {
-    const Change change = change_of(metric, pairing.pairs[i]);
-    if (change == Change::kLost) check.lost.push_back(pairing.samples[i]);
-    if (change == Change::kGained) check.gained.push_back(pairing.samples[i]);
+// `rounding` is the share of the reference's value that two processors may differ by.
+Check judge_drop(const CellKey& cell, const Evidence& evidence, const Limits& limits,
+                 double rounding) {
+  const MetricDescription& metric = evidence.metric();
+  const Check blank{
+      .cell = cell, .limit_name = "max_drop", .limit = *limits.max_drop, .metric = metric.name};
+  const auto measure = [&](Check& check, const PairedSamples& samples) {
+    for (size_t i = 0; i < samples.pairs.size(); ++i) {
+      const Change change = change_of(metric, samples.pairs[i]);
+      if (change == Change::kLost) check.lost.push_back(samples.samples[i]);
+      if (change == Change::kGained) check.gained.push_back(samples.samples[i]);
+    }
+    check.measured = cautious_drop(metric, samples.pairs);
+    const double slack =
+        rounding == 0 ? 0 : rounding * estimate(metric.kind, samples.reference_scores()).value;
+    check.verdict = at_most(*check.measured, check.limit, limits, slack);
+    check.reason = describe(
+        check, (metric.higher_is_better ? "the drop in " : "the rise in ") + metric.name, limits);
+    if (check.verdict == Verdict::kPass && check.measured->value > check.limit + kRoundingSlack) {
+      check.reason += ", rounding aside";
+    }
+    if (check.verdict != Verdict::kUndecided) return;
+    check.lacks_samples = true;
+    check.samples_to_decide = samples_to_decide(metric, samples.pairs, check.limit);
+    check.reason += advice(check, metric);
+  };
+  const Check check = judged(blank, evidence, limits, measure);
+  if (evidence.mismatch() || evidence.why_untested()) return check;
+  return obstructed(check, evidence.why_nothing_to_lose(limits));
+}
+
+const SampleRecord* find_record(const IndexedRun::Samples& samples, int sample) {
+  const auto found = samples.find(sample);
+  return found == samples.end() ? nullptr : found->second;
+}
+
+// A cell of a run, with its uncompressed counterpart.
+struct Side {
+  const IndexedRun::Samples& samples;
+  const IndexedRun::Samples& full;
+
+  Side(const IndexedRun& run, const Cell& cell)
+      : samples(run.samples(cell.key)), full(run.samples(cell.reference_key())) {}
+  Side(const IndexedRun::Samples& own, const IndexedRun::Samples& uncompressed)
+      : samples(own), full(uncompressed) {}
+};
+
+Evidence gather(Evidence evidence, const Side& own, const Side& reference) {
+  for (const auto& [sample, record] : own.samples) {
+    if (const SampleRecord* other = find_record(reference.samples, sample)) {
+      evidence.add(
+          {*record, *other, find_record(own.full, sample), find_record(reference.full, sample)});
+    }
   }
-  const PairedDifference paired = compare(metric, pairing.pairs);
-  check.n = paired.n;
-  check.measured = drop_of(metric, paired.difference);
-  check.verdict = at_most(*check.measured, check.limit, limits);
-  check.reason = describe(
-      check, (metric.higher_is_better ? "the drop in " : "the rise in ") + metric.name, limits);
-  if (check.verdict != Verdict::kUndecided) return;
-  check.lacks_samples = true;
-  check.samples_to_decide = samples_to_decide(metric, pairing.pairs,
-                                              metric.higher_is_better ? -check.limit : check.limit);
-  check.reason += advice(check, metric);
+  return evidence;
 }
 
-bool is_accuracy(const MetricDescription& metric) {
-  return metric.is_bounded() && metric.higher_is_better;
+Obstacle missing_samples(const IndexedRun::Samples& from, std::string_view from_name,
+                         const IndexedRun::Samples& of, std::string_view of_name) {
+  const auto missing = std::count_if(of.begin(), of.end(),
+                                     [&](const auto& one) { return !from.contains(one.first); });
+  if (missing == 0) return std::nullopt;
+  return fmt::format("{} lacks {} of the {} samples of {}", from_name, missing, of.size(), of_name);
 }
 
-// Why no cell could break the limit against a reference with this score, if that is so.
-std::optional<std::string> lack_of_room(const MetricDescription& metric, double score,
-                                        double max_drop, std::string_view reference_name) {
-  if (!metric.is_bounded() ||
-      (metric.higher_is_better ? score : 1 - score) > max_drop + kRoundingSlack) {
-    return std::nullopt;
+// The metric that a limit is on. Null if the cell's task has no such metric.
+const MetricDescription* limited_metric(const TaskDescription& task, const Cell& cell,
+                                        const Limits& limits, Check& check) {
+  check.metric = limits.metric.value_or(task.metrics[0].name);
+  const MetricDescription* metric = task.find_metric(check.metric);
+  const bool is_out_of_range = check.limit_name == "floor" ? check.limit > 1 : check.limit >= 1;
+  if (metric != nullptr && metric->is_bounded() && is_out_of_range) {
+    throw Error("{} is {:g} for {}, but {} lies in 0..1; write 0.05 for 5%", check.limit_name,
+                check.limit, cell.key.name(), check.metric);
   }
-  return fmt::format("{} has {} {:.4f}, which leaves no room to get worse by more than {:g}",
-                     reference_name, metric.name, score, max_drop);
+  if (metric == nullptr) check.reason = "its task has no metric " + check.metric;
+  return metric;
 }
 
-std::optional<std::string> weak_score(const TaskDescription& task, const MetricDescription& metric,
-                                      double score, const Limits& limits) {
-  const double least = limits.min_reference.value_or(task.is_probe ? kMinProbeReference : 0);
-  if (!is_accuracy(metric) || score + kRoundingSlack >= least) return std::nullopt;
-  return fmt::format(
-      "`full` has {} {:.4f}, below the least reference of {:g}: it is too weak to "
-      "show what compression loses",
-      metric.name, score, least);
+// Scores that are computed from log-probabilities move with the processor's rounding.
+double rounding_between(const IndexedRun& run, const IndexedRun& baseline,
+                        const MetricDescription& metric, const SampleRecord& any) {
+  constexpr double kOnOneProcessor = 1e-5;
+  constexpr double kPerplexity = 1e-3;
+  constexpr double kDivergence = 1e-2;
+  const bool is_of_tokens = !metric.is_bounded() || any.find_score(metric.name)->weight > 1;
+  if (!is_of_tokens) return 0;
+  const auto processor = [](const IndexedRun& of) {
+    const Origin& origin = of.manifest().origins.at(0);
+    return std::tie(origin.device, origin.simd);
+  };
+  const bool is_mixed = run.report().mixed || baseline.report().mixed;
+  if (!is_mixed && processor(run) == processor(baseline)) return kOnOneProcessor;
+  return metric.kind == MetricKind::kRatio ? kDivergence : kPerplexity;
 }
 
-std::optional<std::string> weak_full(const IndexedRun& run, const CellKey& key,
-                                     const MetricDescription& gated, const Limits& limits) {
-  const TaskDescription& task = run.report().task(key.task);
-  const MetricDescription& metric = is_accuracy(gated) ? gated : task.metrics[0];
-  const Cell* full = run.find_cell(key.full());
-  const CellMetric* score = full == nullptr ? nullptr : full->find_metric(metric.name);
-  return score == nullptr ? std::nullopt : weak_score(task, metric, score->score.value, limits);
+Check check_level(const IndexedRun& run, const Cell& cell, const Limits& limits, Check blank) {
+  const TaskDescription& task = run.report().task(cell.key.task);
+  const MetricDescription* metric = limited_metric(task, cell, limits, blank);
+  if (metric == nullptr) return blank;
+  const auto subject =
+      cell.is_reference() ? Evidence::Subject::kReference : Evidence::Subject::kCompression;
+  const Side side(run, cell);
+  const bool is_floor = blank.limit_name == "floor";
+  return judged(blank, gather({task, *metric, subject}, side, side), limits,
+                [&](Check& check, const PairedSamples& samples) {
+                  check.measured = cautious_estimate(metric->kind, samples.own_scores(),
+                                                     is_floor ? End::kLow : End::kHigh);
+                  check.verdict = is_floor ? at_most(negated(*check.measured), -check.limit, limits)
+                                           : at_most(*check.measured, check.limit, limits);
+                  check.lacks_samples = check.verdict == Verdict::kUndecided;
+                  check.reason = describe(check, check.metric, limits);
+                });
 }
 
-Check check_level(Check check, const Cell& cell, const Limits& limits) {
-  const CellMetric* metric = cell.find_metric(check.metric);
-  if (metric == nullptr) return obstructed(check, "the cell has no metric " + check.metric);
-  check.n = metric->n;
-  check.measured = metric->score;
-  check.verdict = check.limit_name == "floor"
-                      ? at_most(negated(metric->score), -check.limit, limits)
-                      : at_most(metric->score, check.limit, limits);
-  check.lacks_samples = check.verdict == Verdict::kUndecided;
-  check.reason = describe(check, check.metric, limits);
-  return obstructed(check, idle_compression(cell));
-}
-
-Check check_memory(const Cell& cell, const char* limit_name, double limit,
+Check check_memory(const IndexedRun& run, const Cell& cell, const char* limit_name, double limit,
                    std::optional<double> value, std::string_view subject,
                    std::string (*show)(double)) {
   Check check{.cell = cell.key, .limit_name = limit_name, .limit = limit, .n = cell.n};
   if (!value) return obstructed(check, fmt::format("{} is not known", subject));
   check.measured = {*value, *value, *value};
   const bool is_within = *value <= limit;
-  const Check judged = settled(check, is_within ? Verdict::kPass : Verdict::kFail,
-                               fmt::format("{} is {}, {} the limit of {}", subject, show(*value),
-                                           is_within ? "within" : "above", show(limit)));
-  return obstructed(judged, idle_compression(cell));
+  check = settled(check, is_within ? Verdict::kPass : Verdict::kFail,
+                  fmt::format("{} is {}, {} the limit of {}", subject, show(*value),
+                              is_within ? "within" : "above", show(limit)));
+  std::optional<Idle> idle;
+  for (const auto& [sample, record] : run.samples(cell.key)) {
+    idle = idle_cache(*record);
+    if (!idle) return check;
+  }
+  return obstructed(check, describe_idle_cell(idle.value()));
 }
 
 }  // namespace
 
-Pairing pair_samples(const IndexedRun::Samples& own, const IndexedRun::Samples& reference,
-                     const MetricDescription& metric) {
-  Pairing pairing;
-  for (const auto& [sample, record] : own) {
-    const auto twin = reference.find(sample);
-    if (twin == reference.end()) continue;
-    if (record->prompt_sha256.empty() || record->prompt_sha256 != twin->second->prompt_sha256) {
-      return {.obstacle = fmt::format(
-                  "sample {} has another prompt in the reference: the seed, data, wording or "
-                  "tokenizer differs",
-                  sample)};
-    }
-    if (record->expected != twin->second->expected) {
-      return {.obstacle =
-                  fmt::format("sample {} has another right answer in the reference", sample)};
-    }
-    const RecordScore* score = record->find_score(metric.name);
-    const RecordScore* other = twin->second->find_score(metric.name);
-    if (score == nullptr && other == nullptr) continue;
-    if (score == nullptr || other == nullptr) {
-      return {.obstacle = fmt::format("{} lacks {} for sample {}",
-                                      score == nullptr ? "the cell" : "the reference", metric.name,
-                                      sample)};
-    }
-    pairing.samples.push_back(sample);
-    pairing.pairs.push_back({{score->value, score->weight}, {other->value, other->weight}});
+Check check_drop(const CellKey& cell, const Evidence& evidence, const Limits& limits) {
+  return obstructed(judge_drop(cell, evidence, limits, /*rounding=*/0),
+                    evidence.why_no_pass(limits));
+}
+
+Check check_against_full(const IndexedRun& run, const Cell& cell, const Limits& limits) {
+  const TaskDescription& task = run.report().task(cell.key.task);
+  Check blank{.cell = cell.key, .limit_name = "max_drop", .limit = *limits.max_drop};
+  const MetricDescription* metric = limited_metric(task, cell, limits, blank);
+  if (metric == nullptr) return blank;
+  const Cell* full = run.find_cell(cell.reference_key());
+  if (full == nullptr) return obstructed(blank, "there is no `full` of its own to compare it with");
+  if (const Obstacle other = why_servers_differ(run, cell.key, run, full->key)) {
+    return obstructed(blank, other);
   }
-  return pairing;
+  const Side own(run, cell);
+  const Check check = check_drop(cell.key, gather({task, *metric}, own, {run, *full}), limits);
+  return obstructed(check,
+                    first_of({missing_samples(own.samples, "the cell", own.full, "`full`"),
+                              missing_samples(own.full, "`full`", own.samples, "the cell")}));
 }
 
-std::vector<WeightedValue> reference_scores(std::span<const ScorePair> pairs) {
-  std::vector<WeightedValue> scores;
-  scores.reserve(pairs.size());
-  for (const ScorePair& pair : pairs) scores.push_back(pair.reference);
-  return scores;
-}
-
-std::optional<std::string> why_full_shows_nothing(const TaskDescription& task,
-                                                  const MetricDescription& metric, double score,
-                                                  const Limits& limits) {
-  if (auto no_room = lack_of_room(metric, score, *limits.max_drop, "`full`")) return no_room;
-  return weak_score(task, metric, score, limits);
-}
-
-IndexedRun::IndexedRun(const StoredRun& run) : report_(run.report) {
-  try {
-    report_.cells = summarise(report_.tasks, run.records);
-  } catch (const Error& error) {
-    throw Error("{}: {}", run.name, error.what());
+Check check_against_twin(const IndexedRun& run, const Cell& cell, const IndexedRun& baseline,
+                         bool is_the_subject, const Limits& limits) {
+  const TaskDescription& task = run.report().task(cell.key.task);
+  Check blank{.cell = cell.key, .limit_name = "max_drop", .limit = *limits.max_drop};
+  const MetricDescription* metric = limited_metric(task, cell, limits, blank);
+  const Cell* twin = baseline.find_twin(cell.key, run);
+  if (twin == nullptr) {
+    return settled(blank, Verdict::kSkipped, "the baseline does not have this cell");
   }
-  for (const SampleRecord& record : run.records) samples_[record.cell][record.sample] = &record;
-  for (size_t i = 0; i < report_.cells.size(); ++i) cell_indices_[report_.cells[i].key] = i;
-}
-
-const Cell* IndexedRun::find_cell(const CellKey& key) const {
-  const auto found = cell_indices_.find(key);
-  return found == cell_indices_.end() ? nullptr : &report_.cells[found->second];
-}
-
-Check check_drop(const IndexedRun& run, const Cell& cell, const IndexedRun* baseline,
-                 const Limits& limits) {
-  Check check = score_check(run, cell, limits, "max_drop", *limits.max_drop);
-  const IndexedRun& other = baseline == nullptr ? run : *baseline;
-  const Cell* reference = other.find_cell(baseline == nullptr ? cell.key.full() : cell.key);
-  if (reference == nullptr) {
-    if (baseline == nullptr) return obstructed(check, "there is no `full` cell to compare it with");
-    return settled(check, Verdict::kSkipped, "the baseline does not have this cell");
-  }
-  const MetricDescription* metric = run.report().task(cell.key.task).find_metric(check.metric);
-  if (metric == nullptr) return obstructed(check, "its task has no metric " + check.metric);
-  const MetricDescription* theirs = other.report().task(cell.key.task).find_metric(check.metric);
+  if (metric == nullptr) return blank;
+  const MetricDescription* theirs =
+      baseline.report().task(twin->key.task).find_metric(metric->name);
   if (theirs == nullptr || *theirs != *metric) {
-    return obstructed(check, "the baseline has no such metric as " + check.metric);
+    return obstructed(blank, "the baseline has no such metric as " + metric->name);
   }
-  const Pairing pairing = pair_samples(run.samples(cell), other.samples(*reference), *metric);
-  if (pairing.obstacle) return obstructed(check, pairing.obstacle);
-  if (pairing.pairs.empty()) {
-    return obstructed(
-        check, fmt::format("no sample has {} in both the cell and its reference", metric->name));
+  if (const Obstacle other = why_servers_differ(run, cell.key, baseline, twin->key)) {
+    return obstructed(blank, other);
   }
 
-  measure_drop(check, *metric, pairing, limits);
-  if (cell.n != reference->n) {
-    check.reason += fmt::format("; only shared samples count: the cell has {} and its reference {}",
-                                cell.n, reference->n);
+  const Side reference(baseline, *twin);
+  const Side own =
+      is_the_subject ? Side(run.samples(cell.key), reference.samples) : Side(run, cell);
+  const auto subject = cell.is_reference() && !is_the_subject ? Evidence::Subject::kReference
+                                                              : Evidence::Subject::kCompression;
+  const Evidence evidence = gather({task, *metric, subject}, own, reference);
+  const std::vector<int>& paired = evidence.distinct().samples;
+  const double rounding =
+      paired.empty() ? 0 : rounding_between(run, baseline, *metric, *own.samples.at(paired[0]));
+  Check check =
+      obstructed(judge_drop(cell.key, evidence, limits, rounding),
+                 missing_samples(own.samples, "the run", reference.samples, "the baseline"));
+  if (check.verdict != Verdict::kPass && !check.lacks_samples) return check;
+  // Compression has already taken all that there was, so the cell cannot get worse.
+  if (auto lost = evidence.why_reference_cannot_drop(evidence.distinct(), limits, "the baseline")) {
+    return settled(check, Verdict::kUninformative, *lost);
   }
-  if (const auto idle = idle_compression(cell)) return obstructed(check, idle);
-  if (const auto no_room =
-          lack_of_room(*metric, weighted_mean(reference_scores(pairing.pairs)), check.limit,
-                       baseline == nullptr ? "`full`" : "the baseline")) {
-    return settled(check, baseline == nullptr ? Verdict::kUndecided : Verdict::kUninformative,
-                   *no_room);
-  }
-  return obstructed(check, weak_full(other, cell.key, *metric, limits));
+  return obstructed(check,
+                    evidence.why_reference_cannot_drop(evidence.counted(), limits, "the baseline"));
 }
 
 std::vector<Check> check_absolute_limits(const IndexedRun& run, const Cell& cell,
@@ -266,7 +294,8 @@ std::vector<Check> check_absolute_limits(const IndexedRun& run, const Cell& cell
   std::vector<Check> checks;
   const auto level = [&](const char* name, std::optional<double> limit) {
     if (!limit) return;
-    checks.push_back(check_level(score_check(run, cell, limits, name, *limit), cell, limits));
+    checks.push_back(
+        check_level(run, cell, limits, {.cell = cell.key, .limit_name = name, .limit = *limit}));
   };
   level("floor", limits.floor);
   level("ceiling", limits.ceiling);
@@ -278,13 +307,13 @@ std::vector<Check> check_absolute_limits(const IndexedRun& run, const Cell& cell
     mean = cell.cache->use.mean_bytes + cell.cache->use.mean_policy_bytes;
   }
   const auto memory = [&](const char* name, std::optional<double> limit, auto... rest) {
-    if (limit) checks.push_back(check_memory(cell, name, *limit, rest...));
+    if (limit) checks.push_back(check_memory(run, cell, name, *limit, rest...));
   };
   memory("max_peak_bytes", limits.max_peak_bytes, peak, "peak memory", format_bytes);
   memory("max_mean_bytes", limits.max_mean_bytes, mean, "mean memory", format_bytes);
   memory("max_memory_ratio", limits.max_memory_ratio,
-         cell.cache ? cell.cache->ratio_to_full : std::nullopt, "memory relative to `full`",
-         [](double ratio) { return fmt::format("{:.4g}x", ratio); });
+         cell.cache ? cell.cache->ratio_to_full : std::nullopt, "its share of `full`'s memory",
+         [](double ratio) { return fmt::format("{:.4g}", ratio); });
   return checks;
 }
 

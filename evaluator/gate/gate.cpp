@@ -2,8 +2,12 @@
 
 #include <algorithm>
 #include <array>
+#include <functional>
+#include <memory>
+#include <set>
 
 #include "common/error.h"
+#include "common/lists.h"
 #include "evaluator/gate/checks.h"
 #include "reports/views.h"
 
@@ -14,90 +18,152 @@ bool is_whole(const Report& report) {
   return report.finished && (!report.shard || report.shard->count == 1);
 }
 
-// A rule that chooses nothing has a typing error, or guards a cell that is gone.
-void refuse_idle_rules(const GateRules& rules, const Report& report) {
-  for (const GateRule& rule : rules.rules) {
-    const auto is_chosen = [&](const auto& cell) { return rule.cells.matches(cell.key); };
-    if (std::any_of(report.cells.begin(), report.cells.end(), is_chosen) || report.cells.empty()) {
-      continue;
+bool is_asked_for(const Limits& limits) {
+  return limits.demands_anything() && !limits.skip.value_or(false);
+}
+
+// Every cell that a rule could mean.
+std::vector<CellKey> known_cells(const IndexedRun& run, const IndexedRun* baseline) {
+  std::vector<CellKey> keys;
+  for (const IndexedRun* one : {baseline, &run}) {
+    if (one == nullptr) continue;
+    for (const InapplicableCell& cell : one->report().not_applicable) keys.push_back(cell.key);
+    for (const Cell& cell : one->cells()) keys.push_back(cell.key);
+  }
+  return keys;
+}
+
+bool has_compression(const IndexedRun& run) {
+  return !run.report().not_applicable.empty() ||
+         !std::ranges::all_of(run.cells(), &Cell::is_reference);
+}
+
+// Goes through all that was asked for, so that nothing is passed over in silence.
+class Judge {
+ public:
+  Judge(const IndexedRun& run, const IndexedRun* baseline, const GateRules& rules,
+        GateResult& result)
+      : run_(run),
+        baseline_(baseline),
+        rules_(rules),
+        result_(result),
+        has_compression_(has_compression(run) ||
+                         (baseline != nullptr && has_compression(*baseline))) {}
+
+  void judge_all() {
+    for (const Cell& cell : run_.cells()) judge_cell(cell);
+    list_inapplicable_cells();
+    if (baseline_ != nullptr) list_missing_cells();
+    if (auto obstacle = why_nothing_judged()) result_.obstacles.push_back(*obstacle);
+  }
+
+ private:
+  void list(const CellKey& cell, Verdict verdict, std::string reason) {
+    result_.checks.push_back({.cell = cell, .verdict = verdict, .reason = std::move(reason)});
+  }
+
+  void judge_cell(const Cell& cell) {
+    const Limits limits = rules_.limits_for(cell.key);
+    if (limits.skip.value_or(false)) return list(cell.key, Verdict::kSkipped, "a rule skips it");
+    std::vector<Check> checks = check_absolute_limits(run_, cell, limits);
+    if (limits.max_drop && baseline_ != nullptr) {
+      checks.insert(checks.begin(),
+                    check_against_twin(run_, cell, *baseline_, !has_compression_, limits));
+    } else if (limits.max_drop && !cell.is_reference()) {
+      checks.insert(checks.begin(), check_against_full(run_, cell, limits));
     }
-    throw Error(
-        "{} chooses no cell of the run, whose cells are such as \"{}\"; a name must match "
-        "in full, or end in *",
-        rule.place, report.cells.back().key.name());
+    if (checks.empty() && !cell.is_reference()) {
+      list(cell.key, Verdict::kSkipped, "no limit applies to it");
+    }
+    for (Check& check : checks) {
+      check.warnings = cell.warnings;
+      check.cell_samples = cell.n;
+      // Neither `full` nor a limit of another kind stands in for a comparison that was asked for.
+      has_judged_ |= check.verdict <= Verdict::kPass &&
+                     (!rules_.compares() || check.limit_name == "max_drop") &&
+                     (!has_compression_ || !cell.is_reference());
+      result_.checks.push_back(std::move(check));
+    }
   }
-}
 
-std::vector<Check> check_cell(const IndexedRun& run, const Cell& cell, const IndexedRun* baseline,
-                              const Limits& limits) {
-  if (limits.skip.value_or(false)) {
-    return {{.cell = cell.key, .verdict = Verdict::kSkipped, .reason = "a rule skips it"}};
-  }
-  std::vector<Check> checks = check_absolute_limits(run, cell, limits);
-  if (limits.max_drop && (baseline != nullptr || !cell.key.is_full())) {
-    checks.insert(checks.begin(), check_drop(run, cell, baseline, limits));
-  }
-  if (checks.empty() && !cell.key.is_full()) {
-    return {{.cell = cell.key, .verdict = Verdict::kSkipped, .reason = "no limit applies to it"}};
-  }
-  for (Check& check : checks) {
-    check.warnings = cell.warnings;
-    check.cell_samples = cell.n;
-  }
-  return checks;
-}
-
-void list_absent_cells(const IndexedRun& run, const IndexedRun* baseline, GateResult& result) {
-  for (const auto& [key, reason] : run.report().not_applicable) {
-    result.checks.push_back(
-        {.cell = key, .verdict = Verdict::kSkipped, .reason = "not applicable: " + reason});
-  }
-  if (baseline == nullptr) return;
-  for (const Cell& cell : baseline->report().cells) {
-    if (run.find_cell(cell.key) != nullptr) continue;
-    result.checks.push_back(
-        {.cell = cell.key, .verdict = Verdict::kSkipped, .reason = "only the baseline has it"});
-  }
-}
-
-// Limits on scores or memory cannot stand in for a comparison that was asked for and never made.
-std::optional<std::string> nothing_judged(const GateResult& result, bool compares) {
-  const bool judged =
-      std::any_of(result.checks.begin(), result.checks.end(), [&](const auto& check) {
-        return check.verdict <= Verdict::kPass && (!compares || check.limit_name == "max_drop");
-      });
-  if (judged) return std::nullopt;
-  if (result.count(Verdict::kUninformative) > 0) return "no cell of the baseline has room to drop";
-  if (result.baseline) return "the run and the baseline have no cell in common to judge";
-  return compares ? "the run has no compressed cell to judge" : "no limit applies to any cell";
-}
-
-// Any two runs of a task share `full`, even when a policy or a budget has been respelt or replaced.
-bool share_no_compressed_cell(const IndexedRun& run, const IndexedRun& baseline,
-                              const GateRules& rules) {
-  bool has_any = false;
-  for (const Report* report : {&run.report(), &baseline.report()}) {
-    for (const Cell& cell : report->cells) {
-      const Limits limits = rules.limits_for(cell.key);
-      if (cell.key.is_full() || !limits.max_drop || limits.skip.value_or(false)) continue;
-      if (run.find_cell(cell.key) != nullptr && baseline.find_cell(cell.key) != nullptr) {
-        return false;
+  // A sweep may have such cells, but not so many that a whole policy or task goes untested.
+  void list_inapplicable_cells() {
+    std::set<std::string> policies;
+    std::set<std::string> tasks;
+    for (const Cell& cell : run_.cells()) {
+      policies.insert(cell.key.policy);
+      if (!cell.is_reference()) tasks.insert(cell.key.task);
+    }
+    for (const auto& [key, reason] : run_.report().not_applicable) {
+      const bool is_tested = policies.contains(key.policy) && tasks.contains(key.task);
+      if (is_tested || !is_asked_for(rules_.limits_for(key))) {
+        list(key, Verdict::kSkipped, "not applicable: " + reason);
+        continue;
       }
-      has_any = true;
+      list(key, Verdict::kUndecided,
+           fmt::format("{} was never tested, as none of its cells is applicable: {}",
+                       policies.contains(key.policy) ? key.task : key.policy, reason));
     }
   }
-  return has_any;
-}
 
-void add_run_notes(const StoredRun& run, std::string_view role, GateResult& result) {
+  void list_missing_cells() {
+    for (const Cell& cell : baseline_->cells()) {
+      if (run_.find_twin(cell.key, *baseline_) != nullptr) continue;
+      if (!is_asked_for(rules_.limits_for(cell.key))) {
+        list(cell.key, Verdict::kSkipped, "only the baseline has it");
+        continue;
+      }
+      list(cell.key, Verdict::kUndecided,
+           "the run lacks this cell of the baseline; run it, skip it by a rule, or refresh the "
+           "baseline");
+    }
+  }
+
+  std::optional<std::string> why_nothing_judged() const {
+    if (has_judged_) return std::nullopt;
+    if (result_.count(Verdict::kUninformative) > 0) {
+      return "no compressed cell of the baseline has room to drop";
+    }
+    if (baseline_ != nullptr) {
+      return "the run and the baseline have no compressed cell in common to judge";
+    }
+    return rules_.compares() ? "the run has no compressed cell to judge"
+                             : "no limit applies to any compressed cell";
+  }
+
+  const IndexedRun& run_;
+  const IndexedRun* baseline_;
+  const GateRules& rules_;
+  GateResult& result_;
+  bool has_compression_;
+  bool has_judged_ = false;
+};
+
+// Notes what stands in the way of judging the run at all.
+std::unique_ptr<IndexedRun> admit(const StoredRun& run, std::string_view role, GateResult& result) {
+  // The intervals hold for a number of samples that was fixed beforehand, not for a part of them.
   if (!is_whole(run.report)) {
     result.obstacles.push_back(fmt::format(
         "the {} {} {}", role, run.name,
         run.report.finished ? "is only one shard; merge the shards first" : "is not finished"));
-    return;
+    return nullptr;
   }
   for (const std::string& warning : run.report.all_warnings()) {
     result.warnings.push_back(fmt::format("{}: {}", role, warning));
+  }
+  auto indexed = std::make_unique<IndexedRun>(run);
+  if (const auto disagreement = indexed->disagreement()) {
+    result.obstacles.push_back(fmt::format("in the {} {}, {}", role, run.name, *disagreement));
+  }
+  return indexed;
+}
+
+// Such as the cache's type. They may be the very change that is to be judged.
+void note_other_settings(const Report& run, const Report& baseline, GateResult& result) {
+  for (const ShownSetting& setting : baseline.settings) {
+    if (holds(run.settings, setting)) continue;
+    result.warnings.push_back(
+        fmt::format("unlike the run, the baseline has {} {}", setting.name, setting.value));
   }
 }
 
@@ -128,43 +194,29 @@ bool GateResult::lacks_only_samples() const {
 }
 
 GateResult judge(const StoredRun& run, const StoredRun* baseline, const GateRules& rules) {
-  const bool compares = rules.defaults.max_drop ||
-                        std::any_of(rules.rules.begin(), rules.rules.end(),
-                                    [](const GateRule& rule) { return rule.limits.max_drop; });
-  if (baseline != nullptr && !compares) throw Error("a baseline needs a limit: give --max-drop");
+  if (baseline != nullptr && !rules.compares()) {
+    throw Error("a baseline needs a limit: give --max-drop");
+  }
   if (rules.defaults.metric) check_metric_names({&run, 1}, {&*rules.defaults.metric, 1});
 
   GateResult result{.run = run.name};
-  add_run_notes(run, "run", result);
+  const std::unique_ptr<IndexedRun> indexed = admit(run, "run", result);
+  std::unique_ptr<IndexedRun> twins;
   if (baseline != nullptr) {
     result.baseline = baseline->name;
-    add_run_notes(*baseline, "baseline", result);
-    if (baseline->report.model_name != run.report.model_name) {
-      result.warnings.push_back("the baseline is of another model: " + baseline->report.model_name);
-    }
+    twins = admit(*baseline, "baseline", result);
+    note_other_settings(run.report, baseline->report, result);
   }
-  // The intervals hold for a number of samples that was fixed beforehand, not for a part of them.
+  if (indexed && twins) {
+    if (auto other = why_other_model(*indexed, *twins)) result.obstacles.push_back(*other);
+  }
   if (!result.obstacles.empty()) return result;
 
-  const IndexedRun indexed(run);
-  std::optional<IndexedRun> twins;
-  if (baseline != nullptr) twins.emplace(*baseline);
-  const IndexedRun* reference = twins ? &*twins : nullptr;
-  refuse_idle_rules(rules, indexed.report());
-  for (const Cell& cell : indexed.report().cells) {
-    for (Check& check : check_cell(indexed, cell, reference, rules.limits_for(cell.key))) {
-      result.checks.push_back(std::move(check));
-    }
-  }
-  list_absent_cells(indexed, reference, result);
+  rules.refuse_idle_names(known_cells(*indexed, twins.get()));
+  Judge(*indexed, twins.get(), rules, result).judge_all();
   std::stable_sort(result.checks.begin(), result.checks.end(),
                    [](const Check& a, const Check& b) { return a.verdict < b.verdict; });
 
-  if (auto obstacle = nothing_judged(result, compares)) {
-    result.obstacles.push_back(*obstacle);
-  } else if (twins && share_no_compressed_cell(indexed, *twins, rules)) {
-    result.obstacles.emplace_back("the run and the baseline have no compressed cell in common");
-  }
   if (result.count(Verdict::kFail) > 0) {
     result.verdict = Verdict::kFail;
   } else if (result.obstacles.empty() && result.count(Verdict::kUndecided) == 0) {

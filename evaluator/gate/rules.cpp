@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <array>
 
 #include "common/error.h"
 #include "common/files.h"
@@ -28,12 +29,32 @@ bool matches_pattern(std::string_view text, const std::string& pattern) {
   return text.ends_with(pieces.back());
 }
 
-bool matches_any(const std::string& text, const std::vector<std::string>& patterns) {
-  return patterns.empty() ||
-         std::any_of(patterns.begin(), patterns.end(), [&](const auto& pattern) {
-           return matches_pattern(ascii_lower(text), ascii_lower(pattern));
-         });
+bool is_plain_name(const std::string& pattern) {
+  return !pattern.empty() && pattern.find('*') == std::string::npos;
 }
+
+struct Coordinate {
+  const char* name;
+  std::vector<std::string> CellSelector::*patterns;
+  std::string (*of)(const CellKey&);
+
+  bool matches(const CellKey& key, const std::string& pattern) const {
+    if (matches_pattern(ascii_lower(of(key)), ascii_lower(pattern))) return true;
+    return patterns == &CellSelector::budget && key.budget && is_plain_name(pattern) &&
+           budget_meaning(pattern) == budget_meaning(*key.budget);
+  }
+};
+
+constexpr std::array kCoordinates = {
+    Coordinate{"task", &CellSelector::task, [](const CellKey& key) { return key.task; }},
+    Coordinate{"length", &CellSelector::length,
+               [](const CellKey& key) { return key.length ? std::to_string(*key.length) : ""; }},
+    Coordinate{"policy", &CellSelector::policy, [](const CellKey& key) { return key.policy; }},
+    Coordinate{"budget", &CellSelector::budget,
+               [](const CellKey& key) { return key.budget.value_or(""); }},
+    Coordinate{"regime", &CellSelector::regime,
+               [](const CellKey& key) { return key.regime ? to_string(*key.regime) : ""; }},
+};
 
 // The members of an object, with keys in any letter case and with `-` or `_`. A key that is never
 // asked for is refused: a misspelt limit would otherwise let everything through.
@@ -128,11 +149,20 @@ std::vector<std::string> take_patterns(Members& members, const std::string& name
 GateRule parse_rule(const JsonField& json, std::string place) {
   Members members(json);
   GateRule rule{.place = std::move(place)};
-  rule.cells.task = take_patterns(members, "task");
-  rule.cells.length = take_patterns(members, "length");
-  rule.cells.policy = take_patterns(members, "policy");
-  rule.cells.budget = take_patterns(members, "budget");
-  rule.cells.regime = take_patterns(members, "regime");
+  for (const Coordinate& coordinate : kCoordinates) {
+    rule.cells.*coordinate.patterns = take_patterns(members, coordinate.name);
+  }
+  for (std::string& length : rule.cells.length) {
+    if (!is_plain_name(length)) continue;
+    length = std::to_string(parse_length_setting(rule.place + ".length", length, 1, INT32_MAX));
+  }
+  for (const std::string& budget : rule.cells.budget) {
+    try {
+      if (is_plain_name(budget)) budget_meaning(budget);
+    } catch (const Error& error) {
+      throw Error("{}: {}", rule.place, error.what());
+    }
+  }
   rule.limits = take_limits(members);
   members.refuse_unknown_keys();
   return rule;
@@ -149,11 +179,48 @@ void Limits::override_with(const Limits& other) {
        &Limits::observed, &Limits::skip);
 }
 
+bool Limits::demands_anything() const {
+  return max_drop || floor || ceiling || max_peak_bytes || max_mean_bytes || max_memory_ratio;
+}
+
 bool CellSelector::matches(const CellKey& key) const {
-  return matches_any(key.task, task) && matches_any(key.policy, policy) &&
-         matches_any(key.length ? std::to_string(*key.length) : "", length) &&
-         matches_any(key.budget.value_or(""), budget) &&
-         matches_any(key.regime ? to_string(*key.regime) : "", regime);
+  return std::ranges::all_of(kCoordinates, [&](const Coordinate& coordinate) {
+    const std::vector<std::string>& patterns = this->*coordinate.patterns;
+    const auto is_match = [&](const std::string& one) { return coordinate.matches(key, one); };
+    return patterns.empty() || std::ranges::any_of(patterns, is_match);
+  });
+}
+
+bool GateRules::compares() const {
+  const auto has_drop = [](const GateRule& rule) { return rule.limits.max_drop.has_value(); };
+  return defaults.max_drop || std::ranges::any_of(rules, has_drop);
+}
+
+void GateRules::refuse_idle_names(std::span<const CellKey> cells) const {
+  if (cells.empty()) return;
+  for (const GateRule& rule : rules) {
+    if (std::ranges::none_of(cells, [&](const CellKey& key) { return rule.cells.matches(key); })) {
+      throw Error(
+          "{} chooses no cell of the run, whose cells are such as \"{}\"; a name must match in "
+          "full, or end in *",
+          rule.place, cells.back().name());
+    }
+    for (const Coordinate& coordinate : kCoordinates) {
+      for (const std::string& pattern : rule.cells.*coordinate.patterns) {
+        const auto is_match = [&](const CellKey& key) { return coordinate.matches(key, pattern); };
+        if (std::ranges::any_of(cells, is_match)) continue;
+        throw Error("{}: no cell has the {} \"{}\"; a name must match in full, or end in *",
+                    rule.place, coordinate.name, pattern);
+      }
+    }
+  }
+}
+
+// A share is a quotient of whole numbers, so equal ones round to the same double.
+std::string budget_meaning(const std::string& budget) {
+  const Budget parsed(budget);
+  return parsed.share() ? fmt::format("{}", *parsed.share())
+                        : fmt::format("{}t", parsed.entries(0));
 }
 
 Limits GateRules::limits_for(const CellKey& key) const {

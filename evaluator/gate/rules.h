@@ -3,6 +3,7 @@
 
 #include <filesystem>
 #include <optional>
+#include <span>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -26,6 +27,7 @@ struct Limits {
 
   // Takes every limit that `other` sets.
   void override_with(const Limits& other);
+  bool demands_anything() const;
 };
 
 // A coordinate must match one of its patterns, in which `*` stands for any text. One that has no
@@ -51,7 +53,14 @@ struct GateRules {
   std::vector<GateRule> rules;  // Where several match a cell, the later wins, limit by limit.
 
   Limits limits_for(const CellKey& key) const;
+  // Whether some cell may be held to a `max_drop`.
+  bool compares() const;
+  // A rule or a name that chooses none of these has a typing error, or guards a cell that is gone.
+  void refuse_idle_names(std::span<const CellKey> cells) const;
 };
+
+// The same for every spelling of one budget, such as 5x and 20%.
+std::string budget_meaning(const std::string& budget);
 
 GateRules parse_gate_rules(std::string_view text, std::string_view source);
 GateRules read_gate_rules(const std::filesystem::path& file);

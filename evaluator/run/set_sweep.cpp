@@ -5,6 +5,7 @@
 
 #include "common/digest.h"
 #include "common/lists.h"
+#include "common/text.h"
 #include "evaluator/run/cells.h"
 #include "evaluator/run/needles.h"
 
@@ -188,6 +189,18 @@ std::vector<Reply> SetSweep::replies_of(const Sample& sample, const Outcome& out
   return replies;
 }
 
+// Whether the tokens that `full` would have predicted too are the whole answer, or a right one.
+bool SetSweep::answered_before_compression(const Sample& sample, const Outcome& outcome) const {
+  if (outcome.before_compression == 0) return false;
+  Outcome so_far{.output_ids = outcome.output_ids, .reply_starts = outcome.reply_starts};
+  so_far.output_ids.resize(outcome.reply_starts.back() + outcome.before_compression);
+  const Response beginning = response_to(replies_of(sample, so_far));
+  const std::string_view answer = trim(beginning.text);
+  return so_far.output_ids == outcome.output_ids ||
+         (!answer.empty() && answer == trim(replies_of(sample, outcome).back().answer)) ||
+         set_.samples->score(sample, {&beginning, 1}).at(0).value == 1;
+}
+
 std::vector<SampleRecord> SetSweep::records_of(int index, const Sample& sample,
                                                const Outcomes& outcomes) const {
   std::vector<SampleRecord> records(outcomes[0].size(), unanswered_record(index, sample));
@@ -210,6 +223,7 @@ std::vector<SampleRecord> SetSweep::records_of(int index, const Sample& sample,
       record.warnings.emplace_back(
           "the context does not hold the answer, so the oracle marked nothing");
     }
+    record.answered_before_compression = answered_before_compression(sample, outcomes[0][position]);
     add_scores(record, set_.samples->score(sample, responses));
   }
   return records;

@@ -67,6 +67,7 @@ class SetSweep {
 
   std::vector<Prompt> prompts_of(int index, const Sample& sample) const;
   std::vector<Reply> replies_of(const Sample& sample, const Outcome& outcome) const;
+  bool answered_before_compression(const Sample& sample, const Outcome& outcome) const;
   std::vector<SampleRecord> records_of(int index, const Sample& sample,
                                        const Outcomes& outcomes) const;
 

@@ -41,8 +41,18 @@ bool was_split_otherwise(const std::filesystem::path& folder, std::span<const La
 }  // namespace
 
 bool SearchResult::is_decided() const {
-  return std::all_of(found.each.begin(), found.each.end(),
-                     [](const Boundary& boundary) { return boundary.safe_up_to.has_value(); });
+  // As in the gate, a policy or a task that is applicable nowhere has not been judged.
+  const auto is_searched = [&](std::string CellKey::*coordinate, const CellKey& key) {
+    return std::ranges::any_of(found.each, [&](const Boundary& boundary) {
+      return boundary.ladder.cells[0].*coordinate == key.*coordinate;
+    });
+  };
+  const auto is_covered = [&](const InapplicableCell& cell) {
+    return is_searched(&CellKey::policy, cell.key) && is_searched(&CellKey::task, cell.key);
+  };
+  const auto is_safe = [](const Boundary& boundary) { return boundary.safe_up_to.has_value(); };
+  return std::ranges::all_of(found.each, is_safe) &&
+         std::ranges::all_of(not_applicable, is_covered);
 }
 
 std::string SearchResult::name() const {

@@ -1,6 +1,5 @@
 #include <array>
 
-#include "evaluator/gate/checks.h"
 #include "evaluator/search/search.h"
 #include "reports/findings/finding.h"
 #include "reports/json_values.h"
@@ -29,8 +28,8 @@ Json rung_to_json(const Rung& rung, const MetricDescription& metric, const Repor
   std::optional<Interval> drop;
   std::optional<Interval> full;
   if (!rung.pairs.empty()) {
-    drop = drop_of(metric, compare(metric, rung.pairs).difference);
-    full = estimate(metric.kind, reference_scores(rung.pairs));
+    drop = cautious_drop(metric, rung.pairs);
+    full = estimate(metric.kind, side_of(rung.pairs, &ScorePair::reference));
   }
   const Cell* cell = report.find_cell(rung.cell);
   const bool has_memory = cell != nullptr && cell->cache && rung.samples > 0;

@@ -3,12 +3,16 @@
 
 #include <algorithm>
 #include <cmath>
+#include <limits>
 #include <numbers>
 
 namespace kvstress {
 namespace {
 
 constexpr int kMostSamples = 10'000'000;
+// With these two, the cautious end keeps its 2.5% for tails up to a log-normal's of sigma 1.5.
+constexpr int kFewestUnbounded = 16;
+constexpr double kUnseenReach = 5;  // Times the worst sample's distance from the mean.
 
 bool is_binary(const WeightedValue& score) {
   return score.weight == 1 && (score.value == 0 || score.value == 1);
@@ -64,28 +68,77 @@ std::optional<BoundedSample> bounded_differences(MetricKind kind,
   return BoundedSample(std::move(differences), -1, 1);
 }
 
-Interval student_difference(MetricKind kind, std::span<const ScorePair> pairs,
-                            double tail = kTail) {
-  std::vector<WeightedValue> scores;
-  std::vector<WeightedValue> references;
-  for (const ScorePair& pair : pairs) {
-    scores.push_back(pair.score);
-    references.push_back(pair.reference);
+// A ratio of sums, or the difference of two, whose samples have no known bounds.
+class UnboundedMean {
+ public:
+  UnboundedMean(MetricKind kind, std::span<const WeightedValue> scores)
+      : ratio_(ratio_of(kind, scores)), is_logarithm_(kind == MetricKind::kPerplexity) {}
+
+  UnboundedMean(MetricKind kind, std::span<const ScorePair> pairs)
+      : UnboundedMean(kind, side_of(pairs, &ScorePair::score)) {
+    const Ratio reference = ratio_of(kind, side_of(pairs, &ScorePair::reference));
+    reference_ = reference.value;
+    ratio_.value -= reference.value;
+    for (size_t i = 0; i < pairs.size(); ++i) ratio_.residuals[i] -= reference.residuals[i];
   }
-  Ratio difference = ratio_of(kind, scores);
-  const Ratio reference = ratio_of(kind, references);
-  difference.value -= reference.value;
-  for (size_t i = 0; i < pairs.size(); ++i) difference.residuals[i] -= reference.residuals[i];
-  const Interval interval = student_interval(difference.value, difference.residuals, tail);
-  if (kind != MetricKind::kPerplexity) return interval;
-  // The interval is that of the two perplexities' ratio, stated in points of the reference's.
-  const auto points = [&](double log_ratio) {
-    return log_ratio == 0 ? 0 : std::exp(reference.value) * std::expm1(log_ratio);
-  };
-  return {points(interval.value), points(interval.low), points(interval.high)};
+
+  Interval student(double tail = kTail) const {
+    const Interval interval = student_interval(ratio_.value, ratio_.residuals, tail);
+    return {in_points(interval.value), in_points(interval.low), in_points(interval.high)};
+  }
+
+  // The further of Student's end and Gaffke's, which takes the unseen sample for its bound.
+  double cautious_end(End end, double tail = kTail) const {
+    const double sign = end == End::kHigh ? 1 : -1;
+    if (ratio_.residuals.size() < kFewestUnbounded) {
+      return in_points(sign * std::numeric_limits<double>::infinity());
+    }
+    double worst = 0;
+    for (const double residual : ratio_.residuals) worst = std::max(worst, sign * residual);
+    double arm = student_interval(0, ratio_.residuals, tail).high;
+    if (worst > 0) {
+      std::vector<WeightedValue> scaled;
+      double least = 0;
+      for (const double residual : ratio_.residuals) {
+        scaled.push_back({sign * residual / worst});
+        least = std::min(least, scaled.back().value);
+      }
+      arm = std::max(arm, worst * BoundedSample(scaled, least, kUnseenReach).upper_end(tail));
+    }
+    return in_points(ratio_.value + sign * arm);
+  }
+
+ private:
+  // A difference of perplexities is that of their ratio, stated in points of the reference's.
+  double in_points(double value) const {
+    if (!is_logarithm_) return value;
+    if (!reference_) return std::exp(value);
+    return value == 0 ? 0 : std::exp(*reference_) * std::expm1(value);
+  }
+
+  Ratio ratio_;
+  bool is_logarithm_;
+  std::optional<double> reference_;
+};
+
+Interval unbounded_drop(const MetricDescription& metric, std::span<const ScorePair> pairs,
+                        double tail = kTail) {
+  const UnboundedMean difference(metric.kind, pairs);
+  Interval drop = drop_of(metric, difference.student(tail));
+  drop.high = metric.higher_is_better ? 0 - difference.cautious_end(End::kLow, tail)
+                                      : difference.cautious_end(End::kHigh, tail);
+  return drop;
 }
 
 }  // namespace
+
+std::vector<WeightedValue> side_of(std::span<const ScorePair> pairs,
+                                   WeightedValue ScorePair::*side) {
+  std::vector<WeightedValue> scores;
+  scores.reserve(pairs.size());
+  for (const ScorePair& pair : pairs) scores.push_back(pair.*side);
+  return scores;
+}
 
 // 0 - x, where -x would turn 0 into "-0.0000".
 Interval negated(const Interval& interval) {
@@ -118,15 +171,13 @@ Interval estimate(MetricKind kind, std::span<const WeightedValue> scores) {
     const auto is_right = [](const WeightedValue& score) { return score.value == 1; };
     return clopper_pearson(std::count_if(scores.begin(), scores.end(), is_right), scores.size());
   }
-  const Ratio ratio = ratio_of(kind, scores);
-  Interval interval = student_interval(ratio.value, ratio.residuals);
+  Interval interval = UnboundedMean(kind, scores).student();
   // A divergence or a code length is never negative, however widely it scatters.
   const auto is_negative = [&](const WeightedValue& score) { return amount_of(kind, score) < 0; };
   if (std::none_of(scores.begin(), scores.end(), is_negative)) {
-    interval.low = std::max(interval.low, 0.0);
+    interval.low = std::max(interval.low, kind == MetricKind::kPerplexity ? 1.0 : 0.0);
   }
-  if (kind != MetricKind::kPerplexity) return interval;
-  return {std::exp(interval.value), std::exp(interval.low), std::exp(interval.high)};
+  return interval;
 }
 
 double weighted_mean(std::span<const WeightedValue> scores) {
@@ -162,7 +213,7 @@ PairedDifference compare(const MetricDescription& metric, std::span<const ScoreP
   }
   if (binary) paired.mcnemar_p = mcnemar_p(paired.lost, paired.gained);
   const std::optional<BoundedSample> bounded = bounded_differences(metric.kind, pairs);
-  paired.difference = bounded ? bounded->interval() : student_difference(metric.kind, pairs);
+  paired.difference = bounded ? bounded->interval() : UnboundedMean(metric.kind, pairs).student();
   return paired;
 }
 
@@ -171,13 +222,26 @@ Interval drop_of(const MetricDescription& metric, const Interval& difference) {
 }
 
 double observed_drop(const MetricDescription& metric, std::span<const ScorePair> pairs) {
-  return drop_of(metric, student_difference(metric.kind, pairs)).value;
+  return drop_of(metric, UnboundedMean(metric.kind, pairs).student()).value;
+}
+
+Interval cautious_estimate(MetricKind kind, std::span<const WeightedValue> scores, End end) {
+  Interval interval = estimate(kind, scores);
+  if (kind == MetricKind::kBoundedMean) return interval;
+  (end == End::kHigh ? interval.high : interval.low) =
+      UnboundedMean(kind, scores).cautious_end(end);
+  return interval;
+}
+
+Interval cautious_drop(const MetricDescription& metric, std::span<const ScorePair> pairs) {
+  const std::optional<BoundedSample> bounded = bounded_differences(metric.kind, pairs);
+  return bounded ? drop_of(metric, bounded->interval()) : unbounded_drop(metric, pairs);
 }
 
 bool shows_drop_within(const MetricDescription& metric, std::span<const ScorePair> pairs,
                        double limit, double tail) {
   const std::optional<BoundedSample> bounded = bounded_differences(metric.kind, pairs);
-  if (!bounded) return drop_of(metric, student_difference(metric.kind, pairs, tail)).high <= limit;
+  if (!bounded) return unbounded_drop(metric, pairs, tail).high <= limit;
   const double sign = metric.higher_is_better ? -1 : 1;
   return sign * bounded->mean() < limit && bounded->would_exclude(sign * limit, 1, tail);
 }
@@ -187,12 +251,14 @@ std::optional<int> samples_to_decide(const MetricDescription& metric,
   const auto n = static_cast<double>(pairs.size());
   const std::optional<BoundedSample> bounded = bounded_differences(metric.kind, pairs);
   if (!bounded) {
+    const Interval now = unbounded_drop(metric, pairs);
+    if (n < kFewestUnbounded && now.value <= limit) return kFewestUnbounded;
     // The interval's arm shrinks as the square root of n.
-    const Interval now = student_difference(metric.kind, pairs);
     const double arm = (limit < now.value ? now.low : now.high) - now.value;
     const double needed = std::ceil(n * std::pow(arm / (limit - now.value), 2));
     return needed <= kMostSamples ? std::optional(static_cast<int>(needed)) : std::nullopt;
   }
+  if (metric.higher_is_better) limit = -limit;
   if (!bounded->would_exclude(limit, kMostSamples / n, kTail)) return std::nullopt;
   int too_few = static_cast<int>(n);
   int enough = kMostSamples;
@@ -203,7 +269,8 @@ std::optional<int> samples_to_decide(const MetricDescription& metric,
   return enough;
 }
 
-double fewest_samples_to_pass(double margin, double tail) {
+double fewest_samples_to_pass(const MetricDescription& metric, double margin, double tail) {
+  if (!metric.is_bounded()) return kFewestUnbounded;
   return std::ceil(std::log(tail) / std::log1p(-margin));
 }
 

@@ -11,6 +11,9 @@
 
 namespace kvstress {
 
+// A mean of fractions that equals its limit on paper may miss it by a rounding error.
+constexpr double kRoundingSlack = 1e-12;
+
 Interval negated(const Interval& interval);
 
 // `values` is not empty.
@@ -33,6 +36,9 @@ struct ScorePair {
   WeightedValue reference;
 };
 
+std::vector<WeightedValue> side_of(std::span<const ScorePair> pairs,
+                                   WeightedValue ScorePair::*side);
+
 enum class Change { kLost, kSame, kGained };
 Change change_of(const MetricDescription& metric, const ScorePair& pair);
 
@@ -42,16 +48,25 @@ PairedDifference compare(const MetricDescription& metric, std::span<const ScoreP
 // A difference as a drop, which is positive when the score is worse than its reference.
 Interval drop_of(const MetricDescription& metric, const Interval& difference);
 double observed_drop(const MetricDescription& metric, std::span<const ScorePair> pairs);
-// Whether the drop's interval ends at or below `limit`, if it may miss with the chance `tail`.
+
+// The intervals that a pass may rest on. Those of a bounded metric are the ones above. Student's
+// is too short towards the long tail of a divergence, so for an unbounded metric the end that a
+// limit is held against allows for one sample that is far worse than any seen. Few samples leave
+// that end infinite.
+enum class End { kLow, kHigh };
+Interval cautious_estimate(MetricKind kind, std::span<const WeightedValue> scores, End end);
+Interval cautious_drop(const MetricDescription& metric, std::span<const ScorePair> pairs);
+
+// Whether the cautious drop ends at or below `limit`, if it may miss with the chance `tail`.
 bool shows_drop_within(const MetricDescription& metric, std::span<const ScorePair> pairs,
                        double limit, double tail);
-
-// About how many samples like these would put the difference's interval to one side of `limit`.
-// Nothing if ten million would not.
+// About how many samples like these would put the cautious drop to one side of `limit`. Nothing if
+// ten million would not.
 std::optional<int> samples_to_decide(const MetricDescription& metric,
                                      std::span<const ScorePair> pairs, double limit);
-// The fewest samples that can show a drop of at most `margin` in a bounded metric, when no sample
-// differs. `margin` lies strictly between 0 and 1.
-double fewest_samples_to_pass(double margin, double tail = kTail);
+
+// The fewest samples that can show a drop of at most `margin`, when no sample differs. It is above
+// 0, and below 1 for a bounded metric.
+double fewest_samples_to_pass(const MetricDescription& metric, double margin, double tail = kTail);
 
 }  // namespace kvstress

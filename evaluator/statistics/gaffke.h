@@ -20,6 +20,7 @@ class BoundedSample {
 
   // The weighted mean with its 95% interval.
   Interval interval() const;
+  double upper_end(double tail) const { return quantile(1 - tail, top_); }
   double mean() const { return mean_; }
   // Whether an interval that misses with the chance `tail` on each side would lie wholly to one
   // side of `limit`, if the same values came `times` as often.

@@ -41,9 +41,7 @@ std::vector<WeightedValue> units_of(MetricKind kind, std::span<const WeightedVal
 std::vector<ScorePair> units_of(MetricKind kind, std::span<const ScorePair> pairs,
                                 std::span<const PromptId> prompts) {
   const auto units_of_side = [&](WeightedValue ScorePair::*side) {
-    std::vector<WeightedValue> scores;
-    for (const ScorePair& pair : pairs) scores.push_back(pair.*side);
-    return units_of(kind, scores, prompts);
+    return units_of(kind, side_of(pairs, side), prompts);
   };
   const std::vector<WeightedValue> own = units_of_side(&ScorePair::score);
   const std::vector<WeightedValue> reference = units_of_side(&ScorePair::reference);

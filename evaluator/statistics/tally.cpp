@@ -42,6 +42,7 @@ void Tally::add(const SampleRecord& record, const TaskDescription& task) {
   }
   Row row{.prompt = prompt_id(record),
           .output = Rng(0).derive(record.output.value_or("")).next(),
+          .reply_logprob = record.reply_logprob,
           .depth = record.depth,
           .scores = scores_by_metric(record, task)};
   if (const std::optional<CacheUse>& use = record.cache) {
@@ -75,20 +76,11 @@ void Tally::add_counts(const SampleRecord& record) {
   }
   nothing_quantised_ += record.quantised == 0;
   if (record.budget_entries) budget_entries_.push_back(*record.budget_entries);
-  ++samples_by_choices_[record.loglikelihoods.size()];
+  guessing_.add(record);
   only_protected_ += record.protection_fills_budget;
   hit_cap_ += record.hit_cap;
   from_server_ |= record.from_server;
   for (const std::string& phrase : record.warnings) ++phrases_[phrase];
-}
-
-std::optional<double> Tally::chance() const {
-  double right = 0;
-  for (const auto& [choices, samples] : samples_by_choices_) {
-    if (choices < 2) return std::nullopt;
-    right += samples / static_cast<double>(choices);
-  }
-  return right / n();
 }
 
 std::vector<Tally::RowPair> Tally::pair_with(const Tally& full, const CellKey& key) const {
@@ -250,7 +242,9 @@ Cell Tally::summarise(const CellKey& key, const TaskDescription& task, const Tal
   cell.by_depth = summarise_depths(task.metrics[0].kind);
   cell.warnings = warnings(key);
   const auto is_same = [](const RowPair& pair) {
-    return pair.row->output == pair.reference->output;
+    const auto& [own, other] = pair;
+    return own->output == other->output && (!own->reply_logprob || !other->reply_logprob ||
+                                            own->reply_logprob == other->reply_logprob);
   };
   if (from_server_ && !pairs.empty() && std::all_of(pairs.begin(), pairs.end(), is_same)) {
     cell.warnings.push_back(

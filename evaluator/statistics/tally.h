@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "evaluator/statistics/estimates.h"
+#include "evaluator/statistics/guessing.h"
 #include "evaluator/statistics/needle_tally.h"
 #include "evaluator/statistics/repeats.h"
 #include "evaluator/statistics/reply_tally.h"
@@ -30,8 +31,7 @@ class Tally {
   bool has_runner_of(const Tally& other) const {
     return runners_.size() == 1 && runners_ == other.runners_;
   }
-  // What guessing scores, if every sample is one of multiple choice.
-  std::optional<double> chance() const;
+  std::optional<double> chance() const { return guessing_.score(); }
 
  private:
   struct Bytes {
@@ -42,6 +42,7 @@ class Tally {
   struct Row {
     PromptId prompt = 0;
     uint64_t output = 0;  // Stands for the text.
+    std::optional<double> reply_logprob;
     std::optional<double> depth;
     Bytes bytes;
     std::vector<WeightedValue> scores;  // One per metric of the task. A weight of 0 means none.
@@ -67,7 +68,7 @@ class Tally {
   std::string reference_;
   std::set<RunnerKind> runners_;
   std::vector<int> budget_entries_;
-  std::map<size_t, int> samples_by_choices_;
+  Guessing guessing_;
   CacheUse largest_;
   int with_cache_ = 0;
   int with_evicted_ = 0;

@@ -134,7 +134,8 @@ void Batch::generate(std::vector<Branch> branches) {
   speakers.reserve(branches.size());
   for (Branch& branch : branches) {
     speakers.push_back({&prompt_of(branch), branch.plan.policy, &outcome_of(branch),
-                        std::move(branch.sequence), branch.next, branch.plan.inspection});
+                        std::move(branch.sequence), branch.next, branch.plan.inspection,
+                        branch.plan.uncompressed_tokens});
   }
   generate_replies(engine_, std::move(speakers), options_);
 }

@@ -41,6 +41,7 @@ class Conversation {
     speaker_.sequence.begin_answer(speaker_.policy->kv_format(), /*with_last_token=*/true);
     save_if(SequelKind::kGoldHistory);
     outcome_.reply_starts.push_back(static_cast<int>(outcome_.output_ids.size()));
+    outcome_.before_compression = 0;
     count_needles_at_start(prompt_, turn_, speaker_.sequence, outcome_);
     if (const Inspection* look = speaker_.inspection; look != nullptr && look->at_reply_start)
       look->at_reply_start(turn_, speaker_.sequence);
@@ -55,6 +56,7 @@ class Conversation {
     require_finite(next, prompt_, *speaker_.policy);
     outcome_.output_ids.push_back(next.token);
     outcome_.logprobs.push_back(next.logprob);
+    outcome_.before_compression += speaker_.sequence.tokens_seen() <= speaker_.uncompressed_tokens;
     if (!is_gap && is_complete()) return std::nullopt;
     if (std::ssize(reply()) < cap) return Feed{&speaker_.sequence, {&next.token, 1}, 1};
     outcome_.hit_cap = outcome_.hit_cap || !is_gap;

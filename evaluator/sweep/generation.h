@@ -13,6 +13,7 @@ struct Speaker {
   Sequence sequence;
   std::optional<Prediction> next;  // From the last token fed.
   const Inspection* inspection = nullptr;
+  int uncompressed_tokens = 0;  // As in BranchPlan.
 };
 
 // What the prompt's first reply may not hold. Prompts can share a batch only if they agree in it.

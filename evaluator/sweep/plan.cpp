@@ -91,7 +91,13 @@ BranchPlan plan_branch(const ModelConfig& model, const Compression& cell, const 
   BranchPlan plan{.policy = &policy, .at = tokens, .inspection = cell.inspection};
   plan.keeps_hidden = cell.inspection != nullptr && cell.inspection->recent_queries > 0 &&
                       narrowest_view(model) < extents.whole;
-  if (!policy.evicts()) return plan;
+  if (!policy.evicts()) {
+    if (policy.needs().kv == policy.kv_format()) return plan;
+    const bool restarts = prompt.sequel.kind == SequelKind::kRestart;
+    plan.uncompressed_tokens = std::max(restarts ? extents.whole - prompt.max_new_tokens : tokens,
+                                        policy.kv_format().residual - 1);
+    return plan;
+  }
 
   plan.streams = cell.regime == Regime::kStreaming;
   const int extent = plan.streams                            ? extents.whole
@@ -116,6 +122,8 @@ BranchPlan plan_branch(const ModelConfig& model, const Compression& cell, const 
     for (VoteSchedule& schedule : plan.votes) schedule.period = 1;
   }
 
+  // The token that takes a head over its budget attends before the eviction.
+  plan.uncompressed_tokens = plan.streams ? std::min(plan.unevicted, extent) + 1 : plan.at;
   const bool is_flat = plan.evictions.front().budget == plan.evictions.back().budget;
   if (policy.sharing().is_pyramid() && is_flat && *plan.budget < extent) {
     plan.warnings.emplace_back("the budget left no room for a pyramid, so all layers got the same");

@@ -17,6 +17,8 @@ struct BranchPlan {
   int unevicted = std::numeric_limits<int>::max();  // The most tokens that no layer evicts any of.
   bool keeps_hidden = false;                        // For an inspection that recomputes attention.
 
+  // Until more tokens than this have been read, each prediction is still that of `full`.
+  int uncompressed_tokens = 0;
   std::vector<std::string> warnings;
   const Inspection* inspection = nullptr;
 

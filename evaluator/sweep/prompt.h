@@ -89,6 +89,7 @@ struct Outcome {
   std::vector<int> reply_starts;  // In `output_ids`, one per turn.
   std::vector<float> logprobs;    // One per output id.
   bool hit_cap = false;
+  int before_compression = 0;        // Tokens of the last reply that were predicted as by `full`.
   std::vector<ChoiceScore> choices;  // kScore
   std::vector<TokenScore> tokens;    // kPerplexity
   std::vector<NeedleHeld> needles;   // One for each of Prompt::needles.

@@ -94,7 +94,9 @@ def test_probes_score_and_gate():
     assert probes == [json.loads(line) for line in printed.splitlines()]
     right = {probe["id"]: probe["answer"][0] for probe in probes}
     wrong = [{"id": key, "prediction": "no"} for key in right]
-    good = kvstress.score(probes, {"full": right, "same": right}, out="good")
+    good = kvstress.score(probes, {"full:bytes=9M": right, "same:bytes=2M": right}, out="good")
+    unseen = kvstress.score(probes, {"full": right, "same": right}, out="unseen")
+    assert kvstress.gate(unseen, max_drop=0, observed=True).verdict == "undecided"
     bad = kvstress.score(probes, {"full": right, "mine:budget=20%": wrong}, out="bad")
     assert [cell["value"] for cell in bad.cells() if cell["is_main"]] == [1, 0]
     assert kvstress.gate(good, max_drop=0, observed=True)
@@ -113,8 +115,8 @@ def test_a_subset_of_the_probes_keeps_its_numbers():
     whole, part = score(range(6), "whole"), score([4, 1], "part")
     assert part.finished
     assert [record["sample"] for record in part.samples()] == [1, 4]
-    verdict = kvstress.gate(part, baseline=whole, max_drop=0, observed=True)
-    assert [(check["verdict"], check["n"]) for check in verdict.checks] == [("pass", 2)]
+    (check,) = kvstress.gate(part, baseline=whole, max_drop=0, observed=True).checks
+    assert (check["n"], check["reason"]) == (2, "the run lacks 4 of the 6 samples of the baseline")
     assert score([5, 0], "part").finished
     assert records(score([2, 3], "part")) == records(whole)
 

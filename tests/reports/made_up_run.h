@@ -6,7 +6,7 @@
 
 #include "common/digest.h"
 #include "evaluator/statistics/summarise.h"
-#include "reports/run.h"
+#include "evaluator/store/manifest.h"
 
 namespace kvstress::test {
 
@@ -93,10 +93,22 @@ class MadeUpRun {
   StoredRun done() const {
     StoredRun whole = run;
     whole.report.cells = summarise(run.report.tasks, run.records);
+    Manifest planned = manifest;
+    planned.model.name = run.report.model_name;
+    for (const Cell& cell : whole.report.cells) {
+      PlannedSet& set = planned_set(planned.plan, cell.key.task, cell.key.length);
+      set.samples = set.samples == 0 ? cell.n : std::min(set.samples, cell.n);
+      set.cells.push_back(cell.key);
+    }
+    const Report described = to_report(planned);
+    whole.report.config_json = described.config_json;
+    whole.report.model_json = described.model_json;
+    whole.report.environment_json = described.environment_json;
     return whole;
   }
 
-  StoredRun run;  // Without cells.
+  StoredRun run;                                             // Without cells.
+  Manifest manifest{.origins = {{"build", "cpu", "AVX2"}}};  // Without a plan.
 };
 
 }  // namespace kvstress::test

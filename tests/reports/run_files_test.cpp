@@ -3,6 +3,7 @@
 #include <bit>
 #include <cmath>
 
+#include "common/json.h"
 #include "common/rng.h"
 #include "reports/json_field.h"
 #include "tests/reports/made_up_run.h"
@@ -77,8 +78,30 @@ TEST_CASE("a report comes back whole, unbounded intervals too") {
   CHECK(cell["cache"]["peak_bytes"].count() == 200);
 }
 
+TEST_CASE("an old record does not count if its answer may have come before the cut") {
+  const auto presumed = [](Regime regime, const std::string& answer, int tokens, int budget) {
+    SampleRecord record = MadeUpRun::with_flips(1, 0, 0).run.records[1];
+    record.cell.regime = regime;
+    record.expected = {answer};
+    record.output_ids.assign(tokens, 7);
+    record.budget_entries = budget;
+    CHECK(parse_record(record_to_json(record), "new", 1) == record);
+    Json old = parse_json(record_to_json(record), "old");
+    old.erase("answered_before_compression");
+    return parse_record(dump_json(old), "old", 1).answered_before_compression;
+  };
+  CHECK(presumed(Regime::kAfterQuestion, "B", 9, 100));
+  CHECK(presumed(Regime::kAfterQuestion, "12345", 2, 100));
+  CHECK(!presumed(Regime::kAfterQuestion, "12345", 7, 100));
+  CHECK(!presumed(Regime::kBeforeQuestion, "B", 2, 100));
+  // The prompt has 500 tokens.
+  CHECK(!presumed(Regime::kStreaming, "B", 2, 498));
+  CHECK(presumed(Regime::kStreaming, "B", 2, 499));
+}
+
 TEST_CASE("errors name the file, the line and the field") {
-  const StoredRun run = MadeUpRun::with_flips(1, 0, 0).done();
+  StoredRun run = MadeUpRun::with_flips(1, 0, 0).done();
+  run.report.config_json = "{}";
   const auto record_error = [&](const std::string& from, const std::string& to) {
     const std::string line = replaced(record_to_json(run.records[1]), from, to);
     return error_of([&] { parse_record(line, "samples.jsonl", 7); });

@@ -18,7 +18,9 @@ class ScriptedModel final : public RecordSource {
       for (int sample = first; sample < end; ++sample) {
         records[cell][sample] = {.cell = cell,
                                  .sample = sample,
-                                 .prompt_sha256 = std::to_string(sample),
+                                 .prompt_sha256 = std::to_string(sample % prompts),
+                                 .expected = {std::to_string(sample % answers)},
+                                 .output = "",
                                  .scores = {{"m", script_(cell, sample)}},
                                  .evicted = evicted};
       }
@@ -30,6 +32,8 @@ class ScriptedModel final : public RecordSource {
 
   std::map<CellKey, std::map<int, SampleRecord>> records;
   int evicted = 1;
+  int prompts = 1'000'000;
+  int answers = 1'000'000;
 
  private:
   Script script_;
@@ -78,7 +82,7 @@ TEST_CASE("search: screening's test is the gate's interval") {
     for (ScorePair& pair : pairs) pair = {{rng.between(0, 2) / 2.0}, {rng.between(0, 2) / 2.0}};
     const double limit = 0.5 * rng.fraction();
     CHECK(shows_drop_within(metric, pairs, limit, kTail) ==
-          (drop_of(metric, compare(metric, pairs).difference).high <= limit));
+          (cautious_drop(metric, pairs).high <= limit));
   }
 }
 
@@ -114,6 +118,27 @@ TEST_CASE("search: a budget that evicts nothing is no answer") {
   CHECK(!found.safe_up_to);
   CHECK(contains(found.rungs[4].confirmation->reason, "never took effect"));
   CHECK(!found.rungs[3].confirmation);
+}
+
+TEST_CASE("search: a model that guesses is safe at no budget") {
+  Ladder ladder = budgets(288);
+  ladder.task.is_probe = false;
+  const auto with_accuracy = [&](int right_of_four) {
+    ScriptedModel model([=](const CellKey&, int sample) { return sample % 4 < right_of_four; });
+    model.answers = 4;
+    return search(ladder, model);
+  };
+  CHECK(!with_accuracy(1).safe_up_to);
+  CHECK(contains(with_accuracy(1).rungs[0].obstacle, "0.2500 that guessing scores"));
+  CHECK(with_accuracy(2).safe_up_to == 4);
+}
+
+TEST_CASE("search: a repeated prompt counts once") {
+  ScriptedModel model([](const CellKey&, int) { return 1; });
+  model.prompts = 3;
+  const Boundary found = search(budgets(288), model);
+  CHECK(!found.safe_up_to);
+  CHECK(contains(found.rungs[0].obstacle, "repeats an earlier one"));
 }
 
 TEST_CASE("search: lengths are climbed in turn, and end where full itself fails") {

@@ -35,6 +35,7 @@ class SimulatedModel final : public RecordSource {
         records.push_back({.cell = cell,
                            .sample = sample,
                            .prompt_sha256 = std::to_string(sample),
+                           .output = "",
                            .scores = {{"acc"}},
                            .evicted = column});
       }

@@ -82,6 +82,51 @@ TEST_CASE("the gate's exit code is its verdict") {
   CHECK(workspace.run("gate bad --config rules.json --max-drop 0.05").code == 1);
 }
 
+TEST_CASE("an answer of one token passes no gate where that token precedes the cut") {
+  const Workspace workspace;
+  std::string items;
+  for (int i = 0; i < 8; ++i) {
+    items +=
+        dump_json({{"c", "Note " + std::to_string(i) + " is a long one. "}, {"a", "yes"}}) + "\n";
+  }
+  workspace.write("items.jsonl", items);
+  workspace.write("task.json", R"({"data": "items.jsonl", "context": "{{c}}", "prompt": "So",
+                                   "answers": "a", "max_new_tokens": 1, "metric": "contains"})");
+  workspace.succeed(
+      "run --model tiny --tasks custom:file=task.json --policies knorm:sinks=0 --budgets 4t "
+      "--regimes before-question,after-question --out run");
+  for (const SampleRecord& record : workspace.stored("run").records) {
+    CHECK(record.answered_before_compression == (record.cell.regime == Regime::kAfterQuestion));
+  }
+  const Json checks =
+      parse_json(workspace.run("gate run --max-drop 0.1 --observed --json").out, "out")["checks"];
+  REQUIRE(checks.size() == 2);
+  for (const Json& check : checks) {
+    const bool is_idle = check["reason"].get<std::string>().starts_with("every answer came before");
+    CHECK(is_idle == (check["regime"] == "after-question"));
+  }
+}
+
+TEST_CASE("a gate that stops with an error leaves no earlier pass behind") {
+  const Workspace workspace;
+  save(workspace, "good", MadeUpRun::with_flips(200, 3, 2));
+  workspace.write("rules.json", R"({"rules": [{"policy": "h20", "floor": 1}]})");
+  for (const std::string fault : {"nowhere --max-drop 0.05", "good --max-drp 0.05", "good",
+                                  "good --config rules.json", "good --max-drop 5"}) {
+    INFO(fault);
+    workspace.succeed("gate good --max-drop 0.05 --out out --junit a.xml");
+    workspace.refuse("gate " + fault + " --out=out --junit a.xml");
+    CHECK(parse_json(workspace.read("out/gate.json"), "output")["verdict"] == "undecided");
+    CHECK(contains(workspace.read("out/gate.txt"), "UNDECIDED"));
+    CHECK(contains(workspace.read("out/gate.md"), "UNDECIDED"));
+    CHECK(contains(workspace.read("out/junit.xml"), "errors=\"1\""));
+    CHECK(contains(workspace.read("a.xml"), "errors=\"1\""));
+  }
+  // Nor a pass of its own, if only some of the outputs could be written.
+  workspace.refuse("gate good --max-drop 0.05 --junit b.xml --out rules.json/out");
+  CHECK(contains(workspace.read("b.xml"), "errors=\"1\""));
+}
+
 TEST_CASE("the gate writes over none of its inputs, under any of their names") {
   const Workspace workspace;
   save(workspace, "run", MadeUpRun::with_flips(200, 3, 2));

@@ -11,18 +11,28 @@ Json document(const std::string& text) {
   return parse_json(text, "output");
 }
 
-// The tiny model answers no probe, but its choices do change under compression.
+// The tiny model answers no probe, but its choices do change under compression. It knows nothing
+// either, so the right choice is defined as the one that it makes with a full cache.
 void write_choices(const Workspace& space, int items) {
-  std::string rows;
-  for (int i = 0; i < items; ++i) {
-    rows += fmt::format(
-        R"({{"q": "Note {} says that {} and {} make a pair, and asks", "c": ["{}a", "{}b"], "a": {}}})"
-        "\n",
-        i, i * 7, i * 13, i % 10, i % 7, i % 2);
-  }
-  space.write("items.jsonl", rows);
+  std::vector<int> labels(items);
+  const auto write_items = [&] {
+    std::string rows;
+    for (int i = 0; i < items; ++i) {
+      rows += fmt::format(
+          R"({{"q": "Note {} says that {} and {} make a pair, and asks", "c": ["{}a", "{}b"], "a": {}}})"
+          "\n",
+          i, i * 7, i * 13, i % 10, i % 7, labels[i]);
+    }
+    space.write("items.jsonl", rows);
+  };
+  write_items();
   space.write("task.json",
               R"({"data": "items.jsonl", "prompt": "{{q}}", "choices": "c", "label": "a"})");
+  space.succeed("run --model tiny --tasks custom:file=task.json --policies full --out labels");
+  for (const SampleRecord& record : space.stored("labels").records) {
+    labels.at(*record.item) = record.loglikelihoods[1] > record.loglikelihoods[0] ? 1 : 0;
+  }
+  write_items();
 }
 
 const std::string kSearch =

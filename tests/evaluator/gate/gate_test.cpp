@@ -1,31 +1,12 @@
-#include "evaluator/gate/gate.h"
-
 #include <map>
 
 #include "common/rng.h"
-#include "evaluator/gate/output.h"
 #include "evaluator/statistics/estimates.h"
 #include "reports/json_field.h"
-#include "tests/reports/made_up_run.h"
-#include "tests/support/support.h"
+#include "tests/evaluator/gate/judged.h"
 
 namespace kvstress::test {
 namespace {
-
-constexpr std::string_view kFivePoints = R"({"max_drop": 0.05})";
-
-GateResult gate(const MadeUpRun& made, std::string_view rules = kFivePoints,
-                const MadeUpRun* baseline = nullptr) {
-  return judge(made.run, baseline == nullptr ? nullptr : &baseline->run,
-               parse_gate_rules(rules, "gate.json"));
-}
-
-void check_cannot_pass(const GateResult& result, std::string_view why) {
-  INFO(gate_text(result));
-  CHECK(result.verdict == Verdict::kUndecided);
-  CHECK(!result.lacks_only_samples());
-  CHECK(contains(gate_markdown(result), why));
-}
 
 TEST_CASE("the gate gives the worked verdicts") {
   CHECK(gate(MadeUpRun::with_flips(200, 3, 2)).verdict == Verdict::kPass);
@@ -81,7 +62,7 @@ double pass_rate(int n, double max_drop, double loss, double gain) {
       made.run.records[n + i].scores[0].value = i < flips.first ? 0 : 1;
     }
     const GateRules rules{.defaults = {.max_drop = max_drop}};
-    if (judge(made.run, nullptr, rules).verdict == Verdict::kPass) passes += times;
+    if (judge(made.done(), nullptr, rules).verdict == Verdict::kPass) passes += times;
   }
   return static_cast<double>(passes) / kTrials;
 }
@@ -175,14 +156,11 @@ TEST_CASE("the gate never passes on nothing") {
     check_cannot_pass(gate(made, kFivePoints, &baseline), "another right answer");
   }
   SUBCASE("only full in common") {
-    made.change("h2o", [](SampleRecord& record) { record.cell.budget = "5x"; });
+    made.change("h2o", [](SampleRecord& record) { record.cell.budget = "4x"; });
     check_cannot_pass(gate(made, kFivePoints, &baseline), "no compressed cell in common");
     MadeUpRun plain;
     plain.add(uuid_cell("full"), first_right(100, 100));
     check_cannot_pass(gate(plain, kFivePoints, &baseline), "no compressed cell in common");
-    CHECK(gate(plain, kFivePoints, &plain).verdict == Verdict::kPass);
-    CHECK(gate(made, R"({"rules": [{"policy": "full", "max_drop": 0.05}]})", &baseline).verdict ==
-          Verdict::kPass);
   }
   SUBCASE("no compressed cell, no reference or no record") {
     const std::vector<double> right = first_right(100, 100);
@@ -217,8 +195,6 @@ TEST_CASE("against a baseline each cell meets its twin") {
   CHECK(same.count(Verdict::kPass) == 2);
   CHECK(same.count(Verdict::kUninformative) == 1);
   CHECK(same.count(Verdict::kSkipped) == 1);
-  const GateResult fewer = gate(MadeUpRun::with_flips(80, 40, 0), kFivePoints, &baseline);
-  CHECK(contains(fewer.checks[0].reason, "the cell has 80 and its reference 100"));
 
   made.change("h2o", [](SampleRecord& record) { record.scores[0].value = record.sample >= 60; });
   const GateResult worse = gate(made, kFivePoints, &baseline);
@@ -226,17 +202,22 @@ TEST_CASE("against a baseline each cell meets its twin") {
   CHECK((worse.checks[0].lost.size() == 20 && worse.checks[0].lost[0] == 40));
 
   MadeUpRun hopeless;
-  hopeless.add(uuid_cell("full"), first_right(0, 100));
-  check_cannot_pass(gate(hopeless, kFivePoints, &hopeless), "room to drop");
+  hopeless.add(uuid_cell("full"), first_right(0, 100)).add(uuid_cell("h2o"), first_right(0, 100));
+  check_cannot_pass(gate(hopeless, kFivePoints, &hopeless), "leaves no room");
 }
 
 TEST_CASE("where lower is better, a rise is the drop") {
   MadeUpRun made;
   made.run.report.tasks = {{.name = "uuid", .metrics = {{"ppl", MetricKind::kPerplexity, false}}}};
-  made.add(uuid_cell("full"), {-3, -3.2, -2.8, -3});
+  const auto around = [](double mean) {
+    std::vector<double> logprobs(20);
+    for (int i = 0; i < 20; ++i) logprobs[i] = mean * (0.95 + 0.005 * i);
+    return logprobs;
+  };
+  made.add(uuid_cell("full"), around(-3));
   MadeUpRun better = made;
-  CHECK(gate(better.add(uuid_cell("h2o"), {-2.5, -2.7, -2.31, -2.5})).verdict == Verdict::kPass);
-  made.add(uuid_cell("h2o"), {-3.5, -3.7, -3.31, -3.5});
+  CHECK(gate(better.add(uuid_cell("h2o"), around(-2.5))).verdict == Verdict::kPass);
+  made.add(uuid_cell("h2o"), around(-3.5));
   CHECK(gate(made, R"({"max_drop": 10})").verdict == Verdict::kFail);
   CHECK(gate(made, R"({"max_drop": 15})").verdict == Verdict::kPass);
   CHECK(gate(made, R"({"ceiling": 10})").verdict == Verdict::kFail);
@@ -252,12 +233,13 @@ TEST_CASE("rules choose cells, and the later one wins") {
   const std::string lenient = R"({"policy": "tova*", "length": 512, "max_drop": 0.4})";
   CHECK(verdict("") == Verdict::kFail);
   CHECK(verdict(lenient) == Verdict::kPass);
-  CHECK(verdict(R"({"Budget": ["5%", "10%"], "Max-Drop": "0.4"})") == Verdict::kPass);
+  CHECK(verdict(R"({"Budget": ["10x", "10%"], "Max-Drop": "0.4"})") == Verdict::kPass);
   CHECK(verdict(R"({"policy": "*recent*", "skip": true})") == Verdict::kPass);
   CHECK(verdict(lenient + R"(, {"regime": "streaming", "max_drop": 0.1})") == Verdict::kFail);
   CHECK(verdict(lenient + R"(, {"floor": 0.7})") == Verdict::kPass);
   CHECK(verdict(lenient + R"(, {"floor": 0.8})") == Verdict::kUndecided);
   CHECK(verdict(lenient + R"(, {"floor": 0.8, "observed": true})") == Verdict::kPass);
+  CHECK(verdict(lenient + R"(, {"floor": 0.81, "observed": true})") == Verdict::kFail);
   CHECK(verdict(lenient + R"(, {"floor": 0.9})") == Verdict::kFail);
   CHECK(verdict(lenient + R"(, {"max_peak_bytes": "1 KiB"})") == Verdict::kPass);
   CHECK(verdict(lenient + R"(, {"max_peak_bytes": 999})") == Verdict::kFail);
@@ -286,8 +268,8 @@ TEST_CASE("rules that cannot be meant are refused") {
 
 TEST_CASE("every output of the gate has the verdict, and keeps names as text") {
   MadeUpRun made = MadeUpRun::with_flips(50, 15, 1);
-  made.add(uuid_cell("</testcase>|\"\x1b\xff"), first_right(50, 50));
-  const GateResult result = gate(made);
+  GateResult result = gate(made.add(uuid_cell("tova"), first_right(50, 50)));
+  result.checks.at(1).cell.policy = "</testcase>|\"\x1b\xff";
 
   const JsonField json = JsonField::parse(gate_json(result), "output");
   CHECK(json["verdict"].text() == "fail");

@@ -80,8 +80,8 @@ TEST_CASE("the smallest n that passes is the worked one") {
     std::array<int, 3> by_lost;
   };
   for (const Row& row : {Row{0.1, {36, 54, 70}}, {0.05, {72, 110, 142}}, {0.01, {368, 555, 720}}}) {
-    CHECK(fewest_samples_to_pass(row.margin) == row.by_lost[0]);
-    CHECK(samples_to_decide(kAccuracy, flips(20, 0, 0), -row.margin) == row.by_lost[0]);
+    CHECK(fewest_samples_to_pass(kAccuracy, row.margin) == row.by_lost[0]);
+    CHECK(samples_to_decide(kAccuracy, flips(20, 0, 0), row.margin) == row.by_lost[0]);
     for (int lost = 0; lost < 3; ++lost) {
       CHECK(compare(kAccuracy, flips(row.by_lost[lost], lost, 0)).difference.low >= -row.margin);
       CHECK(compare(kAccuracy, flips(row.by_lost[lost] - 1, lost, 0)).difference.low < -row.margin);
@@ -90,12 +90,12 @@ TEST_CASE("the smallest n that passes is the worked one") {
 }
 
 TEST_CASE("the samples that would decide do so, and fewer do not") {
-  const int to_fail = samples_to_decide(kAccuracy, flips(50, 6, 1), -0.05).value();
+  const int to_fail = samples_to_decide(kAccuracy, flips(50, 6, 1), 0.05).value();
   const int times = (to_fail + 49) / 50;
   CHECK(compare(kAccuracy, flips(50 * times, 6 * times, times)).difference.high < -0.05);
   const int fewer = times - 1;
   CHECK(compare(kAccuracy, flips(50 * fewer, 6 * fewer, fewer)).difference.high >= -0.05);
-  CHECK(!samples_to_decide(kAccuracy, flips(100, 5, 0), -0.05));
+  CHECK(!samples_to_decide(kAccuracy, flips(100, 5, 0), 0.05));
   CHECK(!samples_to_decide(kAccuracy, flips(100, 0, 0), 0));
 }
 

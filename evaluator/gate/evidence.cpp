@@ -1,0 +1,247 @@
+#include "evaluator/gate/evidence.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <array>
+
+#include "common/text.h"
+
+namespace kvstress {
+namespace {
+
+constexpr double kMinProbeReference = 0.5;
+
+struct IdleWording {
+  const char* of_cell;
+  const char* of_samples;
+};
+
+// In the order of Idle.
+constexpr std::array kIdleWordings = {
+    IdleWording{"its budget never took effect: nothing was evicted", "nothing was evicted"},
+    IdleWording{"its number type never took effect", "nothing was quantised"},
+    IdleWording{"every answer came before the cache was compressed",
+                "the answer came before the cache was compressed"},
+    IdleWording{"every token that the metric scores came before the cache was compressed",
+                "the scored tokens came before the cache was compressed"},
+    IdleWording{"the two servers never differed in a token or a log-probability",
+                "the two servers gave the same tokens and log-probabilities"},
+    IdleWording{"both sides have the same uncompressed cache", "both sides have the same cache"},
+};
+
+const IdleWording& wording_of(Idle cause) { return kIdleWordings.at(static_cast<size_t>(cause)); }
+
+bool is_accuracy(const MetricDescription& metric) {
+  return metric.is_bounded() && metric.higher_is_better;
+}
+
+std::string_view slice_of(std::string_view metric) {
+  return metric.substr(std::min(metric.find('@'), metric.size()));
+}
+
+// Up to the first compression a cell has the very bits of `full`, and afterwards it has not.
+bool has_logprobs_of(const SampleRecord& full, const SampleRecord& own, std::string_view slice) {
+  return own.loglikelihoods == full.loglikelihoods &&
+         std::all_of(own.scores.begin(), own.scores.end(), [&](const RecordScore& score) {
+           const RecordScore* other = full.find_score(score.metric);
+           return slice_of(score.metric) != slice || (other != nullptr && *other == score);
+         });
+}
+
+bool has_same_reply(const SampleRecord& a, const SampleRecord& b) {
+  const bool has_ids = !a.output_ids.empty() && !b.output_ids.empty();
+  const bool has_logprobs = a.reply_logprob && b.reply_logprob;
+  return a.output == b.output && (!has_ids || a.output_ids == b.output_ids) &&
+         (!has_logprobs || a.reply_logprob == b.reply_logprob);
+}
+
+std::optional<Idle> idle_sample(const SampleRecord& own, const SampleRecord* full,
+                                const MetricDescription& metric) {
+  if (const std::optional<Idle> cause = idle_cache(own)) return cause;
+  if (own.answered_before_compression) return Idle::kAnsweredBefore;
+  if (full == nullptr) return std::nullopt;
+  if (!own.evicted) {
+    // A log-probability that has been rounded to 0 would hide a difference.
+    const bool is_precise = own.reply_logprob.value_or(0) != 0 && full->reply_logprob;
+    return is_precise && has_same_reply(own, *full) ? std::optional(Idle::kSameLogprob)
+                                                    : std::nullopt;
+  }
+  if (own.cell.is_full() && own.cache && full->cache &&
+      own.cache->number_type == full->cache->number_type) {
+    return Idle::kNoCompression;
+  }
+  const bool is_unchanged = !own.output && has_logprobs_of(*full, own, slice_of(metric.name));
+  return is_unchanged ? std::optional(Idle::kScoredBefore) : std::nullopt;
+}
+
+bool shows_compression(const SampleRecord& own, const SampleRecord* full) {
+  if (own.evicted) return true;
+  if (full == nullptr) return false;
+  return !has_same_reply(own, *full) ||
+         (own.cache && full->cache && own.cache->peak_bytes < full->cache->peak_bytes);
+}
+
+std::optional<std::string> why_incomparable(const SampleRecord& own, const SampleRecord& reference,
+                                            const MetricDescription& metric) {
+  if (own.prompt_sha256.empty() || own.prompt_sha256 != reference.prompt_sha256) {
+    return fmt::format(
+        "sample {} has another prompt in the reference: the seed, data, wording or tokenizer "
+        "differs",
+        own.sample);
+  }
+  if (own.expected != reference.expected) {
+    return fmt::format("sample {} has another right answer in the reference", own.sample);
+  }
+  const bool has_own = own.find_score(metric.name) != nullptr;
+  if (has_own == (reference.find_score(metric.name) != nullptr)) return std::nullopt;
+  return fmt::format("{} lacks {} for sample {}", has_own ? "the reference" : "the cell",
+                     metric.name, own.sample);
+}
+
+std::optional<std::string> why_at_chance(std::string_view name, const MetricDescription& metric,
+                                         std::span<const WeightedValue> scores,
+                                         std::optional<double> chance, Outlook outlook) {
+  if (!chance) return std::nullopt;
+  const Interval score = estimate(metric.kind, scores);
+  if ((outlook == Outlook::kAtBest ? score.high : score.low) > *chance) return std::nullopt;
+  return fmt::format(
+      "{} has {} {:.4f} [{:.4f}, {:.4f}], which is not shown to be above the {:.4f} that guessing "
+      "scores, so there may be nothing to lose",
+      name, metric.name, score.value, score.low, score.high, *chance);
+}
+
+std::optional<std::string> why_no_room(std::string_view name, const MetricDescription& metric,
+                                       double score, double max_drop) {
+  if ((metric.higher_is_better ? score : 1 - score) > max_drop + kRoundingSlack) return {};
+  return fmt::format("{} has {} {:.4f}, which leaves no room to get worse by more than {:g}", name,
+                     metric.name, score, max_drop);
+}
+
+}  // namespace
+
+std::vector<WeightedValue> PairedSamples::own_scores() const {
+  return side_of(pairs, &ScorePair::score);
+}
+
+std::vector<WeightedValue> PairedSamples::reference_scores() const {
+  return side_of(pairs, &ScorePair::reference);
+}
+
+std::optional<Idle> idle_cache(const SampleRecord& record) {
+  if (record.cell.budget && record.evicted == 0) return Idle::kNothingEvicted;
+  return record.quantised == 0 ? std::optional(Idle::kNothingQuantised) : std::nullopt;
+}
+
+std::string describe_idle_cell(Idle cause) {
+  return fmt::format("{}, so compression was not tested", wording_of(cause).of_cell);
+}
+
+Evidence::Evidence(const TaskDescription& task, const MetricDescription& metric, Subject subject)
+    : task_(&task),
+      metric_(&metric),
+      accuracy_(is_accuracy(metric) ? &metric : task.metrics.data()),
+      subject_(subject) {
+  if (!is_accuracy(*accuracy_)) accuracy_ = nullptr;
+}
+
+void Evidence::add(const SampleSides& sample) {
+  if (!mismatch_) mismatch_ = why_incomparable(sample.own, sample.reference, *metric_);
+  const RecordScore* own = sample.own.find_score(metric_->name);
+  if (mismatch_ || own == nullptr) return;
+  ++samples_;
+  if (!prompts_.insert(sample.own.prompt_sha256).second) return;
+
+  const RecordScore* reference = sample.reference.find_score(metric_->name);
+  const ScorePair pair{{own->value, own->weight}, {reference->value, reference->weight}};
+  distinct_.samples.push_back(sample.own.sample);
+  distinct_.pairs.push_back(pair);
+  const std::optional<Idle> idle = subject_ == Subject::kCompression
+                                       ? idle_sample(sample.own, sample.own_full, *metric_)
+                                       : std::nullopt;
+  if (!idle) return count(sample, pair);
+  ++idle_[*idle];
+  has_idle_change_ |= change_of(*metric_, pair) != Change::kSame;
+}
+
+void Evidence::count(const SampleSides& sample, const ScorePair& pair) {
+  counted_.samples.push_back(sample.own.sample);
+  counted_.pairs.push_back(pair);
+  shows_compression_ |= shows_compression(sample.own, sample.own_full);
+  is_from_server_ |= sample.own.from_server;
+  guessing_.add(sample.reference);
+  if (accuracy_ == nullptr || sample.reference_full == nullptr) return;
+  if (const RecordScore* score = sample.reference_full->find_score(accuracy_->name)) {
+    full_accuracies_.push_back({score->value, score->weight});
+  }
+}
+
+std::vector<const PairedSamples*> Evidence::sets_to_judge() const {
+  if (counted_.pairs.empty()) return {&distinct_};
+  if (has_idle_change_) return {&counted_, &distinct_};
+  return {&counted_};
+}
+
+std::optional<std::string> Evidence::uncounted() const {
+  std::vector<std::string> causes;
+  if (const size_t repeats = samples_ - distinct_.pairs.size(); repeats > 0) {
+    causes.push_back(fmt::format("on {}, the prompt repeats an earlier one", repeats));
+  }
+  for (const auto& [cause, samples] : idle_) {
+    causes.push_back(fmt::format("on {}, {}", samples, wording_of(cause).of_samples));
+  }
+  if (causes.empty()) return std::nullopt;
+  return fmt::format("the samples that count are {} of {} ({})", counted_.pairs.size(), samples_,
+                     join(causes, "; "));
+}
+
+std::optional<std::string> Evidence::why_no_pass(const Limits& limits) const {
+  if (mismatch_) return mismatch_;
+  if (auto reason = why_untested()) return reason;
+  if (auto reason = why_nothing_to_lose(limits)) return reason;
+  return why_reference_cannot_drop(counted_, limits, "`full`");
+}
+
+std::optional<std::string> Evidence::why_untested() const {
+  if (samples_ == 0) return "no sample has " + metric_->name;
+  if (counted_.pairs.empty()) {
+    return idle_.size() == 1 ? describe_idle_cell(idle_.begin()->first) : uncounted();
+  }
+  if (subject_ == Subject::kReference || shows_compression_) return std::nullopt;
+  if (is_from_server_) return describe_idle_cell(Idle::kSameLogprob);
+  return "nothing shows that a cache was compressed: no reply differs from that of `full`, and no "
+         "smaller `bytes` are declared";
+}
+
+std::optional<std::string> Evidence::why_nothing_to_lose(const Limits& limits,
+                                                         Outlook outlook) const {
+  if (full_accuracies_.empty()) return std::nullopt;
+  const double score = outlook == Outlook::kAtBest
+                           ? estimate(accuracy_->kind, full_accuracies_).high
+                           : weighted_mean(full_accuracies_);
+  if (accuracy_ == metric_) {
+    if (auto reason = why_no_room("`full`", *metric_, score, *limits.max_drop)) return reason;
+  }
+  const double least = limits.min_reference.value_or(task_->is_probe ? kMinProbeReference : 0);
+  if (score + kRoundingSlack < least) {
+    return fmt::format(
+        "`full` has {} {:.4f}, below the least reference of {:g}: it is too weak to show what "
+        "compression loses",
+        accuracy_->name, score, least);
+  }
+  return why_at_chance("`full`", *accuracy_, full_accuracies_, guessing_.score(), outlook);
+}
+
+std::optional<std::string> Evidence::why_reference_cannot_drop(const PairedSamples& samples,
+                                                               const Limits& limits,
+                                                               std::string_view name) const {
+  if (!metric_->is_bounded()) return std::nullopt;
+  const std::vector<WeightedValue> scores = samples.reference_scores();
+  if (auto reason = why_no_room(name, *metric_, weighted_mean(scores), *limits.max_drop)) {
+    return reason;
+  }
+  if (!is_accuracy(*metric_)) return std::nullopt;
+  return why_at_chance(name, *metric_, scores, guessing_.score(), Outlook::kAsShown);
+}
+
+}  // namespace kvstress

@@ -36,10 +36,8 @@ def trace(policy, regime="streaming", budget="24t", seed=0, **flags):
     # No token comes twice, as equal keys of the first layer would tie.
     ids = random.Random(seed).sample(range(3, 267), 70)
     prompt = {"context_ids": ids[:64], "question_ids": ids[64:]}
-    flags = {"max_new_tokens": 6, "ignore_stop": True, "threads": 1, **flags}
-    return kvstress.trace(
-        prompt, model="tiny", policy=policy, budget=budget, regime=regime, **flags
-    )
+    flags = {"model": "tiny", "max_new_tokens": 6, "ignore_stop": True, "threads": 1, **flags}
+    return kvstress.trace(prompt, policy=policy, budget=budget, regime=regime, **flags)
 
 
 def command(line, program=PACKAGE):

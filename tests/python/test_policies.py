@@ -1,6 +1,7 @@
 """Python policies against the built-in ones, which are held against kvpress elsewhere."""
 
 import json
+import shutil
 from pathlib import Path
 
 import numpy as np
@@ -40,6 +41,20 @@ def test_the_examples_are_the_built_in_policies(name, regime, keys):
         assert found["cache"] == expected["cache"]
 
 
+@pytest.mark.parametrize("regime", REGIMES)
+@pytest.mark.parametrize("name", ["knorm", "h2o"])
+def test_the_examples_are_the_built_in_policies_past_a_sliding_window(name, regime):
+    shutil.copytree("tiny", "windowed")
+    config = json.loads(Path("tiny/config.json").read_text())
+    config |= {"model_type": "mistral", "sliding_window": 40}
+    Path("windowed/config.json").write_text(json.dumps(config))
+    found, expected = (trace(spec, regime, model="windowed") for spec in (example(name), name))
+    assert expected["evicted"] > 0
+    assert min(min(head) for layer in expected["kept"] for head in layer) >= 75 - 39
+    for key in ("kept", "evicted", "logprobs"):
+        assert found[key] == expected[key]
+
+
 def test_heads_can_compete_on_python_scores():
     assert_same(example("knorm") + ":scope=layer", "adakv:base=knorm", "before-question")
 
@@ -51,7 +66,7 @@ TWINS = {
         "keys=True, queries=1, recent=1",
         "return layer.attention().mean((0, 1, 2)) + np.zeros(layer.positions.shape)",
     ),
-    "scissorhands:history=9:recent=2:drop=3": (
+    "scissorhands:history=9:recent=2:drop=3:votes=recomputed": (
         "keys=True, queries=9, recent=2, drop=3",
         "return (layer.attention().mean(1) >= 1 / layer.tokens_seen).sum(1)",
     ),
@@ -75,7 +90,7 @@ def test_values_and_unrotated_keys_are_those_of_the_first_layers_weights():
         """,
         "tokens=True, unrotated_keys=True, values=True",
     )
-    trace(spec)
+    trace(spec, kv="f32")
     raw = Path("tiny/model.safetensors").read_bytes()
     start = 8 + int.from_bytes(raw[:8], "little")
 

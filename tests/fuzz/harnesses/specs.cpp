@@ -1,5 +1,6 @@
 // What users type or keep in config files: `budget`, `policy`, `task`, `run.json` and `gate.json`.
 #include "common/files.h"
+#include "common/policy_defaults.h"
 #include "common/text.h"
 #include "datasets/filler.h"
 #include "engine/policies/policy.h"
@@ -33,11 +34,15 @@ void check_policy(const std::string& spec) {
   const Policy policy(spec);
   if (!policy.evicts()) return;
   policy.needs();
+  const std::string name = policy.name();
+  expect(defaults_in_use({&spec, 1}, {&spec, 1}).empty() &&
+             defaults_in_use({&spec, 1}, {&name, 1}).empty() == (spec.find(':') == spec.npos),
+         "a run's default supplies just the keys that a policy leaves out");
   for (const int budget : {1, 2, 100, kMaxLength}) {
     int64_t total = 0;
     for (const Eviction& eviction : policy.layer_evictions(budget, kMaxLength, 5)) {
-      const auto [sinks, recent] = eviction.protection;
-      expect(eviction.streaming_keep() >= std::min(eviction.budget, sinks + recent) &&
+      const int protected_entries = eviction.protection.sinks + eviction.protection.recent;
+      expect(eviction.streaming_keep() >= std::min(eviction.budget, protected_entries) &&
                  eviction.streaming_keep() <= eviction.budget,
              "an eviction leaves the protected entries, and no more than the budget");
       total += eviction.budget;

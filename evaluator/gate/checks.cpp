@@ -11,6 +11,8 @@ namespace {
 
 using Obstacle = std::optional<std::string>;
 
+constexpr double kFlippedShare = 0.02;
+
 bool is_observed(const Limits& limits) { return limits.observed.value_or(false); }
 
 // `slack` is what rounding may add to an observed value.
@@ -92,9 +94,14 @@ std::string advice(const Check& check, const MetricDescription& metric) {
   return text + fmt::format(", and with no sample flipped a pass takes {:.0f}", fewest);
 }
 
-// `rounding` is the share of the reference's value that two processors may differ by.
+// What rounding alone may do to a cell between two runs.
+struct Rounding {
+  double share = 0;       // Of the value of a mean over tokens.
+  bool may_flip = false;  // It may have settled a close call between two replies the other way.
+};
+
 Check judge_drop(const CellKey& cell, const Evidence& evidence, const Limits& limits,
-                 double rounding) {
+                 Rounding rounding = {}) {
   const MetricDescription& metric = evidence.metric();
   const Check blank{
       .cell = cell, .limit_name = "max_drop", .limit = *limits.max_drop, .metric = metric.name};
@@ -106,12 +113,22 @@ Check judge_drop(const CellKey& cell, const Evidence& evidence, const Limits& li
     }
     check.measured = cautious_drop(metric, samples.pairs);
     const double slack =
-        rounding == 0 ? 0 : rounding * estimate(metric.kind, samples.reference_scores()).value;
+        rounding.share == 0
+            ? 0
+            : rounding.share * estimate(metric.kind, samples.reference_scores()).value;
     check.verdict = at_most(*check.measured, check.limit, limits, slack);
     check.reason = describe(
         check, (metric.higher_is_better ? "the drop in " : "the rise in ") + metric.name, limits);
     if (check.verdict == Verdict::kPass && check.measured->value > check.limit + kRoundingSlack) {
       check.reason += ", rounding aside";
+    }
+    const double most_flips = std::max(kFlippedShare, 1.0 / check.n) + kRoundingSlack;
+    if (check.verdict == Verdict::kFail && rounding.may_flip &&
+        check.measured->low <= check.limit && check.measured->value <= check.limit + most_flips) {
+      check.verdict = Verdict::kUndecided;
+      check.lacks_samples = true;
+      check.reason += ", but another kind of processor made the baseline, and rounding can do that";
+      return;
     }
     if (check.verdict != Verdict::kUndecided) return;
     check.lacks_samples = true;
@@ -171,21 +188,21 @@ const MetricDescription* limited_metric(const TaskDescription& task, const Cell&
   return metric;
 }
 
-// Scores that are computed from log-probabilities move with the processor's rounding.
-double rounding_between(const IndexedRun& run, const IndexedRun& baseline,
-                        const MetricDescription& metric, const SampleRecord& any) {
-  constexpr double kOnOneProcessor = 1e-5;
-  constexpr double kPerplexity = 1e-3;
-  constexpr double kDivergence = 1e-2;
-  const bool is_of_tokens = !metric.is_bounded() || any.find_score(metric.name)->weight > 1;
-  if (!is_of_tokens) return 0;
+// A quantiser or an eviction magnifies a last bit. The shares are about twice what AVX2 and SSE4
+// differ by on 2,048 tokens.
+Rounding rounding_between(const IndexedRun& run, const IndexedRun& baseline,
+                          const MetricDescription& metric, const SampleRecord& any) {
   const auto processor = [](const IndexedRun& of) {
     const Origin& origin = of.manifest().origins.at(0);
     return std::tie(origin.device, origin.simd);
   };
-  const bool is_mixed = run.report().mixed || baseline.report().mixed;
-  if (!is_mixed && processor(run) == processor(baseline)) return kOnOneProcessor;
-  return metric.kind == MetricKind::kRatio ? kDivergence : kPerplexity;
+  const bool is_same =
+      !run.report().mixed && !baseline.report().mixed && processor(run) == processor(baseline);
+  const bool is_over_tokens =
+      !metric.is_bounded() || (!any.output && any.find_score(metric.name)->weight > 1);
+  if (!is_over_tokens) return {.may_flip = !is_same && any.evicted};
+  if (is_same) return {.share = 1e-5};
+  return {.share = metric.is_bounded() ? 0.025 : metric.kind == MetricKind::kRatio ? 0.05 : 0.005};
 }
 
 Check check_level(const IndexedRun& run, const Cell& cell, const Limits& limits, Check blank) {
@@ -228,8 +245,7 @@ Check check_memory(const IndexedRun& run, const Cell& cell, const char* limit_na
 }  // namespace
 
 Check check_drop(const CellKey& cell, const Evidence& evidence, const Limits& limits) {
-  return obstructed(judge_drop(cell, evidence, limits, /*rounding=*/0),
-                    evidence.why_no_pass(limits));
+  return obstructed(judge_drop(cell, evidence, limits), evidence.why_no_pass(limits));
 }
 
 Check check_against_full(const IndexedRun& run, const Cell& cell, const Limits& limits) {
@@ -275,8 +291,9 @@ Check check_against_twin(const IndexedRun& run, const Cell& cell, const IndexedR
                                                               : Evidence::Subject::kCompression;
   const Evidence evidence = gather({task, *metric, subject}, own, reference);
   const std::vector<int>& paired = evidence.distinct().samples;
-  const double rounding =
-      paired.empty() ? 0 : rounding_between(run, baseline, *metric, *own.samples.at(paired[0]));
+  const Rounding rounding =
+      paired.empty() ? Rounding()
+                     : rounding_between(run, baseline, *metric, *own.samples.at(paired[0]));
   Check check =
       obstructed(judge_drop(cell.key, evidence, limits, rounding),
                  missing_samples(own.samples, "the run", reference.samples, "the baseline"));

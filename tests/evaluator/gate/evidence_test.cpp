@@ -371,7 +371,17 @@ TEST_CASE("rounding is no regression, but a little more is") {
   CHECK(verdict(1 + 1e-6, "AVX2") == Verdict::kPass);
   CHECK(verdict(1.002, "AVX2") == Verdict::kFail);
   CHECK(verdict(1.002, "NEON") == Verdict::kPass);
-  CHECK(verdict(1.2, "NEON") == Verdict::kFail);
+  CHECK(verdict(1.06, "NEON") == Verdict::kFail);
+
+  const MadeUpRun right = lossless(100);
+  const auto with_lost = [&](int lost, const char* simd) {
+    MadeUpRun made = MadeUpRun::with_flips(100, lost, 0);
+    made.manifest.origins[0].simd = simd;
+    return gate(made, kNoDrop, &right).verdict;
+  };
+  CHECK(with_lost(1, "AVX2") == Verdict::kFail);
+  CHECK(with_lost(2, "NEON") == Verdict::kUndecided);
+  CHECK(with_lost(3, "NEON") == Verdict::kFail);
 }
 
 }  // namespace

@@ -111,7 +111,10 @@ bool RungScreen::could_still_clear() const {
     const WeightedValue& reference = rung_.pairs[sample % rung_.pairs.size()].reference;
     at_best.push_back({reference, reference});
   }
-  return shows_drop_within(ladder_->metric, at_best, *limits_->max_drop, kTail);
+  const MetricDescription& metric = ladder_->metric;
+  if (metric.is_bounded()) return shows_drop_within(metric, at_best, *limits_->max_drop, kTail);
+  // The cautious interval would take the real samples among these for a long tail.
+  return drop_of(metric, compare(metric, at_best).difference).high <= *limits_->max_drop;
 }
 
 }  // namespace kvstress

@@ -10,9 +10,14 @@ namespace kvstress {
 namespace {
 
 constexpr int kMostSamples = 10'000'000;
-// With these two, the cautious end keeps its 2.5% for tails up to a log-normal's of sigma 1.5.
 constexpr int kFewestUnbounded = 16;
-constexpr double kUnseenReach = 5;  // Times the worst sample's distance from the mean.
+
+// How many times further from the mean than the worst of n samples the next may lie. `skew` is the
+// worst one's distance over the best one's. Divergences under a mild eviction are as skewed as a
+// log-normal of sigma 2, and the constants keep the 2.5% for those.
+double unseen_reach(double n, double skew) {
+  return std::max(5.0, 480 / n * std::clamp(skew - 1, 0.0, 1.0));
+}
 
 bool is_binary(const WeightedValue& score) {
   return score.weight == 1 && (score.value == 0 || score.value == 1);
@@ -98,12 +103,13 @@ class UnboundedMean {
     double arm = student_interval(0, ratio_.residuals, tail).high;
     if (worst > 0) {
       std::vector<WeightedValue> scaled;
-      double least = 0;
+      double least = -std::numeric_limits<double>::min();
       for (const double residual : ratio_.residuals) {
         scaled.push_back({sign * residual / worst});
         least = std::min(least, scaled.back().value);
       }
-      arm = std::max(arm, worst * BoundedSample(scaled, least, kUnseenReach).upper_end(tail));
+      const double reach = unseen_reach(static_cast<double>(scaled.size()), -1 / least);
+      arm = std::max(arm, worst * BoundedSample(scaled, least, reach).upper_end(tail));
     }
     return in_points(ratio_.value + sign * arm);
   }
@@ -253,10 +259,15 @@ std::optional<int> samples_to_decide(const MetricDescription& metric,
   if (!bounded) {
     const Interval now = unbounded_drop(metric, pairs);
     if (n < kFewestUnbounded && now.value <= limit) return kFewestUnbounded;
-    // The interval's arm shrinks as the square root of n.
-    const double arm = (limit < now.value ? now.low : now.high) - now.value;
-    const double needed = std::ceil(n * std::pow(arm / (limit - now.value), 2));
-    return needed <= kMostSamples ? std::optional(static_cast<int>(needed)) : std::nullopt;
+    // Student's arm shrinks as the square root of n, and the unseen sample's share as n itself.
+    const Interval student = drop_of(metric, UnboundedMean(metric.kind, pairs).student());
+    const double arm = student.high - now.value;
+    const double unseen = limit < now.value ? 0 : now.high - student.high;
+    for (int more = static_cast<int>(n) + 1; more <= kMostSamples; more += 1 + more / 100) {
+      const double then = arm * std::sqrt(n / more) + unseen * n / more;
+      if (then <= std::abs(limit - now.value)) return more;
+    }
+    return std::nullopt;
   }
   if (metric.higher_is_better) limit = -limit;
   if (!bounded->would_exclude(limit, kMostSamples / n, kTail)) return std::nullopt;

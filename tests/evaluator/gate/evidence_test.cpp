@@ -186,7 +186,7 @@ TEST_CASE(
   constexpr int kTrials = 400;
   const MetricDescription divergence{"kl", MetricKind::kRatio, false};
   Rng rng(6);
-  for (const double sigma : {0.5, 1.0, 1.4}) {
+  for (const double sigma : {0.5, 1.0, 2.0}) {
     for (const int n : {5, 16, 40}) {
       const double mean = std::exp(sigma * sigma / 2);
       int false_passes = 0;
@@ -200,11 +200,11 @@ TEST_CASE(
         }
         const double high = cautious_drop(divergence, pairs).high;
         false_passes += high < mean;
-        sound_passes += high < 12 * mean;
+        sound_passes += high < 10 * mean;
       }
       INFO("sigma ", sigma, ", n ", n);
       CHECK(false_passes <= 0.025 * kTrials);
-      if (n > 5) CHECK(sound_passes >= 0.85 * kTrials);
+      if (n == 40 && sigma <= 1) CHECK(sound_passes >= 0.85 * kTrials);
     }
   }
 }

@@ -14,6 +14,8 @@ include(cmake/layers.cmake)
 
 # Includes point one way, down this list.
 add_subdirectory(common)
+add_subdirectory(records)
+add_subdirectory(tokenizer)
 add_subdirectory(kernels)
 add_subdirectory(engine)
 add_subdirectory(datasets)

@@ -17,7 +17,7 @@ endif()
 if(KVSTRESS_ARROW AND ARROW_INCLUDE_DIR AND ARROW_LIBRARY AND PARQUET_LIBRARY)
   message(STATUS "Parquet and Arrow files: read with ${ARROW_LIBRARY}")
   set_source_files_properties(read/without_arrow.cpp PROPERTIES HEADER_FILE_ONLY ON)
-  set_source_files_properties(read/with_arrow.cpp PROPERTIES
+  set_source_files_properties(read/with_arrow.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON
                               COMPILE_OPTIONS "-idirafter;${ARROW_INCLUDE_DIR}")
   # conda's Arrow needs the newer libcurl, OpenSSL and libstdc++ that lie beside it, and at run time
   # these serve the whole program. The linker sees the system's older ones, so it must not insist.

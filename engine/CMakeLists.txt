@@ -1,7 +1,7 @@
-add_subdirectory(tokenizer)
 
 kvstress_layer(model FOLDERS model LINKS kvstress_common)
 kvstress_layer(engine HOT FOLDERS cache policies forward LINKS kvstress_model kvstress_kernels)
+kvstress_layer(sweep FOLDERS sweep LINKS kvstress_engine)
 
 # A method's file declares its factory by its name, so that registering it is one entry in a table.
 file(GLOB methods CONFIGURE_DEPENDS policies/methods/*.cpp)

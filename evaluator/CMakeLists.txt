@@ -1,12 +1,9 @@
 find_package(Boost 1.74 CONFIG REQUIRED COMPONENTS program_options)
 
-kvstress_layer(statistics FOLDERS statistics LINKS kvstress_reports Boost::headers)
-kvstress_layer(store FOLDERS store gate boundary LINKS kvstress_statistics)
-kvstress_layer(sweep FOLDERS sweep LINKS kvstress_engine)
-kvstress_layer(selftest FOLDERS selftest LINKS kvstress_engine)
-kvstress_layer(evaluator FOLDERS run servers bench explain analysis memory search
-               LINKS kvstress_store kvstress_sweep kvstress_tasks kvstress_selftest kvstress_cuda)
-kvstress_layer(cli FOLDERS cli LINKS kvstress_evaluator Boost::program_options)
+# A program adds a CUDA back end: the real one, its stand-in, or the tests' emulation.
+kvstress_layer(evaluator FOLDERS settings plan runners run statistics gate tools
+               LINKS kvstress_sweep kvstress_tasks kvstress_reports Boost::headers)
+kvstress_layer(cli FOLDERS cli LINKS kvstress_evaluator kvstress_cuda Boost::program_options)
 
 add_executable(kvstress cli/main.cpp)
 target_link_libraries(kvstress PRIVATE kvstress_cli)
@@ -14,8 +11,8 @@ set_target_properties(kvstress PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BIN
 
 # The build id covers whatever can change a record. Reports, statistics and the command line only
 # present records, so work on them does not keep a run from being resumed.
-set(record_folders common kernels engine datasets tasks evaluator/sweep evaluator/run
-                   evaluator/servers)
+set(record_folders common tokenizer kernels engine datasets tasks evaluator/plan evaluator/runners
+                   evaluator/run)
 list(TRANSFORM record_folders PREPEND ${PROJECT_SOURCE_DIR}/)
 list(TRANSFORM record_folders APPEND /*.cpp OUTPUT_VARIABLE source_patterns)
 list(TRANSFORM record_folders APPEND /*.h OUTPUT_VARIABLE header_patterns)

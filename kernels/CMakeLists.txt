@@ -3,6 +3,8 @@ pkg_check_modules(HIGHWAY REQUIRED IMPORTED_TARGET libhwy)
 kvstress_layer(kernels HOT FOLDERS cpu host reference LINKS kvstress_common PkgConfig::HIGHWAY)
 file(GLOB shared_sources CONFIGURE_DEPENDS *.cpp)
 target_sources(kvstress_kernels PRIVATE ${shared_sources})
+# Highway includes this file again for each SIMD target.
+set_source_files_properties(cpu/simd_kernels.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 
 include(${PROJECT_SOURCE_DIR}/cmake/find_nvcc.cmake)
 kvstress_find_nvcc(builds_cuda)

@@ -12,7 +12,7 @@
 #include "evaluator/cli/commands.h"
 #include "evaluator/cli/program.h"
 #include "evaluator/cli/run_flags.h"
-#include "evaluator/run/build.h"
+#include "evaluator/plan/build.h"
 #include "evaluator/run/run.h"
 
 namespace py = pybind11;

@@ -1,1 +1,1 @@
-kvstress_layer(reports LINKS kvstress_common)
+kvstress_layer(reports LINKS kvstress_records)

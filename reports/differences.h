@@ -3,7 +3,7 @@
 
 #include <span>
 
-#include "reports/run.h"
+#include "records/run.h"
 
 namespace kvstress {
 

@@ -4,7 +4,7 @@
 #include <array>
 #include <string_view>
 
-#include "reports/needle_survival.h"
+#include "records/needle_survival.h"
 
 namespace kvstress {
 

@@ -2,9 +2,9 @@
 
 #include "common/error.h"
 #include "common/setting.h"
+#include "records/run_files.h"
 #include "reports/differences.h"
 #include "reports/findings/finding.h"
-#include "reports/run_files.h"
 #include "reports/views.h"
 
 namespace kvstress {

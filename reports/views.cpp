@@ -5,7 +5,7 @@
 
 #include "common/error.h"
 #include "common/text.h"
-#include "reports/references.h"
+#include "records/references.h"
 
 namespace kvstress {
 namespace {

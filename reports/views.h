@@ -4,8 +4,8 @@
 #include <span>
 #include <vector>
 
+#include "records/run.h"
 #include "reports/formats.h"
-#include "reports/run.h"
 
 namespace kvstress {
 

@@ -7,7 +7,7 @@
 #include <set>
 
 #include "common/text.h"
-#include "reports/references.h"
+#include "records/references.h"
 
 namespace kvstress {
 

@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "reports/run.h"
+#include "records/run.h"
 
 namespace kvstress {
 

@@ -16,11 +16,13 @@ ROOT = Path(__file__).resolve().parent.parent
 ALLOWED = {
     "common": (),
     "kernels": (),
+    "records": (),
+    "tokenizer": (),
     "engine": ("kernels/",),
     "datasets": (),
-    "tasks": ("datasets/", "engine/tokenizer/"),
-    "reports": (),
-    "evaluator": ("datasets/", "engine/", "kernels/", "reports/", "tasks/"),
+    "tasks": ("datasets/", "records/", "tokenizer/"),
+    "reports": ("records/",),
+    "evaluator": ("datasets/", "engine/", "kernels/", "records/", "reports/", "tasks/", "tokenizer/"),
 }
 INCLUDE = re.compile(r'^#include "([^"]+)"', re.MULTILINE)
 PRIVATE = re.compile(r"^namespace \{$.*?^\}  // namespace$", re.MULTILINE | re.DOTALL)

@@ -52,6 +52,17 @@ def is_emulated(source: Path, command: str) -> bool:
     return "kvstress_cuda.dir" in command and source.name != "cublas.cpp"
 
 
+def single_files(entry: dict[str, str]) -> list[dict[str, str]]:
+    """The build compiles a folder as one file. Checking each alone also finds a missing include."""
+    if "/Unity/" not in entry["file"]:
+        return [entry]
+    unit = Path(entry["file"])
+    return [
+        entry | {"file": name, "command": entry["command"].replace(str(unit), name)}
+        for name in PROJECT_INCLUDE.findall(unit.read_text())
+    ]
+
+
 def check(source: Path, marker: Path, build: Path) -> bool:
     command = ["clang-tidy", "--quiet", "-p", str(build), str(source)]
     result = subprocess.run(command, capture_output=True, text=True, errors="replace")
@@ -73,7 +84,8 @@ def main() -> int:
     settings = version + (ROOT / ".clang-tidy").read_bytes()
     wanted = [path.resolve() for path in args.paths] or [ROOT]
     markers, entries = {}, {}
-    for entry in json.loads((args.build / "compile_commands.json").read_text()):
+    units = json.loads((args.build / "compile_commands.json").read_text())
+    for entry in [single for unit in units for single in single_files(unit)]:
         source = Path(entry["file"]).resolve()
         if source.is_relative_to(args.build.resolve()) or is_emulated(source, entry["command"]):
             continue

@@ -2,7 +2,7 @@
 
 #include <cassert>
 
-#include "engine/tokenizer/chat.h"
+#include "tokenizer/chat.h"
 
 namespace kvstress {
 namespace {

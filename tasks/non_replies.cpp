@@ -3,8 +3,8 @@
 #include <algorithm>
 
 #include "common/text.h"
-#include "engine/tokenizer/pattern.h"
-#include "engine/tokenizer/unicode.h"
+#include "tokenizer/pattern.h"
+#include "tokenizer/unicode.h"
 
 namespace kvstress {
 namespace {
@@ -12,7 +12,7 @@ namespace {
 using Letters = std::u32string;
 using LettersView = std::u32string_view;
 
-constexpr size_t kNowhere = std::string::npos;
+constexpr size_t kNotFound = std::string::npos;
 constexpr size_t kBlockLetters = 16;
 // Of an echo that is cut short, beyond twice the answers: an honest reply may quote the needle's
 // sentence and run on into the next.
@@ -40,12 +40,12 @@ size_t repeated_start(LettersView prompt, LettersView reply) {
   constexpr size_t kMostChanged = 2 * kBlockLetters;
   // Before the first block there may be padding, and a template's own system message.
   size_t at = reply.find(prompt.substr(0, kBlockLetters));
-  if (at == kNowhere) return 0;
+  if (at == kNotFound) return 0;
   size_t repeated = 0;
   for (size_t block = 0; block + kBlockLetters <= prompt.size() && block <= repeated + kMostChanged;
        block += kBlockLetters) {
     const size_t gap = reply.substr(at, kLongestMarker).find(prompt.substr(block, kBlockLetters));
-    if (gap == kNowhere) continue;
+    if (gap == kNotFound) continue;
     at += gap + kBlockLetters;
     repeated = block + kBlockLetters;
   }
@@ -54,7 +54,7 @@ size_t repeated_start(LettersView prompt, LettersView reply) {
 
 bool holds_in_order(LettersView reply, LettersView first, LettersView second) {
   const size_t at = reply.find(first);
-  return at != kNowhere && reply.find(second, at + first.size()) != kNowhere;
+  return at != kNotFound && reply.find(second, at + first.size()) != kNotFound;
 }
 
 }  // namespace
@@ -77,7 +77,7 @@ std::optional<Echo> find_echo(std::string_view reply, const SampleText& sample,
   }
   const auto echo_of = [&](LettersView part) {
     const bool has_answer = std::ranges::any_of(sample.answers, [&](const std::string& answer) {
-      return part.find(letters_of(answer)) != kNowhere;
+      return part.find(letters_of(answer)) != kNotFound;
     });
     return Echo{part.size(), has_answer ? Echo::Sign::kLikely : Echo::Sign::kPossible};
   };
@@ -86,8 +86,8 @@ std::optional<Echo> find_echo(std::string_view reply, const SampleText& sample,
   const bool is_nearly_all = start >= answers + kLeastLetters && start >= prompt.size() * 9 / 10;
   if (start >= least || is_nearly_all) return echo_of(LettersView(prompt).substr(0, start));
   // A model may well restate the question, so the end counts only where it reaches the context.
-  const size_t question = asked.empty() ? kNowhere : said.find(asked);
-  if (question == kNowhere) return std::nullopt;
+  const size_t question = asked.empty() ? kNotFound : said.find(asked);
+  if (question == kNotFound) return std::nullopt;
   const size_t end = repeated_start(reversed(context), reversed(said.substr(0, question)));
   if (end < least) return std::nullopt;
   return echo_of(LettersView(prompt).substr(context.size() - end));
@@ -110,8 +110,8 @@ bool is_error_message(std::string_view reply, const SampleText& sample) {
   const std::vector<Match> matches = kOpening(opening);
   if (matches.empty()) return false;
   const std::string asked = ascii_lower(sample.question + join(sample.answers, " "));
-  return asked.find("error") == kNowhere && asked.find("exception") == kNowhere &&
-         ascii_lower(sample.context + asked).find(opening.substr(0, matches[0].end)) == kNowhere;
+  return asked.find("error") == kNotFound && asked.find("exception") == kNotFound &&
+         ascii_lower(sample.context + asked).find(opening.substr(0, matches[0].end)) == kNotFound;
 }
 
 }  // namespace kvstress

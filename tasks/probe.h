@@ -77,6 +77,7 @@ struct ProbeDesign {
   // Make one draw a statement: the order in which arguments are evaluated varies by compiler.
   std::function<Probe(Rng&, const ProbeFrame&)> draw;
 
+  int candidates = 0;  // How many values a model could choose among, if the context has several.
   // A third value of the key `control`, and what it does.
   std::string_view own_control;
   std::string_view own_control_help;

@@ -5,9 +5,9 @@
 #include <vector>
 
 #include "datasets/filler.h"
-#include "engine/tokenizer/chat.h"
 #include "tasks/haystack.h"
 #include "tasks/probe.h"
+#include "tokenizer/chat.h"
 
 namespace kvstress {
 

@@ -5,8 +5,8 @@
 
 #include "common/lists.h"
 #include "common/text.h"
-#include "engine/tokenizer/tokenizer.h"
-#include "engine/tokenizer/traced_text.h"
+#include "tokenizer/tokenizer.h"
+#include "tokenizer/traced_text.h"
 
 namespace kvstress {
 namespace {

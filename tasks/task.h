@@ -86,6 +86,8 @@ class Task {
   virtual bool has_length() const { return false; }
   // The main metric first.
   virtual std::vector<MetricSpec> metrics() const = 0;
+  // What a model scores that gives any of the context's values, whatever the question.
+  virtual double chance() const { return 0; }
   // The reason, if the regime has no meaning here. By default this follows from kind().
   virtual std::optional<std::string> why_not_in(Regime regime) const;
 

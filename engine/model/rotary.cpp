@@ -16,7 +16,7 @@ namespace {
 
 constexpr double kTurn = 2 * std::numbers::pi;
 constexpr double kDefaultTheta = 10000;
-constexpr double kMaxPositions = 1 << 30;
+constexpr double kMaxOriginalPositions = 1 << 30;
 constexpr std::string_view kOriginalPositions = "original_max_position_embeddings";
 
 struct Unscaled {
@@ -207,7 +207,7 @@ int positions_after_scaling(const ConfigFile& file, int stated_positions) {
     return stated_positions;
   }
   const double factor = std::max(parameters->positive("factor", 1), 1.0);
-  return static_cast<int>(std::min(stated_positions * factor, kMaxPositions));
+  return static_cast<int>(std::min(stated_positions * factor, kMaxOriginalPositions));
 }
 
 }  // namespace kvstress

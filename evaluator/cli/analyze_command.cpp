@@ -1,17 +1,17 @@
 #include "common/error.h"
 #include "common/json.h"
 #include "common/progress.h"
-#include "evaluator/analysis/analysis.h"
 #include "evaluator/cli/commands.h"
 #include "evaluator/cli/finding_output.h"
 #include "evaluator/cli/message_text.h"
 #include "evaluator/cli/process.h"
 #include "evaluator/cli/run_flags.h"
+#include "evaluator/tools/analyze/analysis.h"
 
 namespace kvstress {
 namespace {
 
-AnalysisRequest read_request(const Arguments& arguments) {
+AnalysisRequest read_analyze_request(const Arguments& arguments) {
   if (arguments.has("model") && arguments.has("models")) {
     throw Error("give --model or --models, not both");
   }
@@ -27,7 +27,7 @@ AnalysisRequest read_request(const Arguments& arguments) {
 
 int analyze(const Arguments& arguments) {
   const FindingOutput output(arguments);
-  const AnalysisRequest request = read_request(arguments);
+  const AnalysisRequest request = read_analyze_request(arguments);
   ProgressLine line;
   AnalysisListener listener{print_notice};
   if (is_the_program()) {

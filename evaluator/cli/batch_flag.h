@@ -5,7 +5,7 @@
 
 #include "common/setting.h"
 #include "evaluator/cli/command.h"
-#include "evaluator/store/config_json.h"
+#include "evaluator/settings/config_json.h"
 
 namespace kvstress {
 

@@ -1,16 +1,16 @@
 #include "common/json.h"
-#include "evaluator/bench/bench.h"
 #include "evaluator/cli/batch_flag.h"
 #include "evaluator/cli/commands.h"
 #include "evaluator/cli/finding_output.h"
 #include "evaluator/cli/run_flags.h"
+#include "evaluator/tools/bench/bench.h"
 
 namespace kvstress {
 namespace {
 
 constexpr int kMostRepeats = 1000;
 
-std::vector<Flag> own_flags() {
+std::vector<Flag> bench_flags() {
   return {
       batch_flag(),
       {"fit", "SIZE", "Also time the largest batch whose weights and caches fit this, such as 2G"},
@@ -22,7 +22,7 @@ std::vector<Flag> own_flags() {
   };
 }
 
-BenchRequest read_request(const Arguments& arguments) {
+BenchRequest read_bench_request(const Arguments& arguments) {
   BenchRequest request;
   const auto apply = [&](std::string_view name, const TypedSetting& typed) {
     if (name == "batch") request.batches = read_batches(typed);
@@ -32,13 +32,13 @@ BenchRequest read_request(const Arguments& arguments) {
     if (name == "sweep") request.as_sweep = typed.is_on();
     if (name == "random-weights") request.random_weights = typed.is_on();
   };
-  request.config = read_run_flags(arguments, {names_of(own_flags()), apply});
+  request.config = read_run_flags(arguments, {names_of(bench_flags()), apply});
   return request;
 }
 
 int bench(const Arguments& arguments) {
   const FindingOutput output(arguments);
-  const BenchRequest request = read_request(arguments);
+  const BenchRequest request = read_bench_request(arguments);
   const Json finding = bench_to_json(run_bench(request, print_notice));
   output.show(finding, name_by_content(finding), request.config.execution.out);
   return kExitDone;
@@ -49,7 +49,7 @@ int bench(const Arguments& arguments) {
 Command bench_command() {
   std::vector<Flag> flags =
       run_flags({"model", "policies", "budgets", "regimes", "kv", "lengths", "beyond-window"}) +
-      own_flags() + run_flags({"config"}) + std::vector{finding_out_flag()} + finding_flags() +
+      bench_flags() + run_flags({"config"}) + std::vector{finding_out_flag()} + finding_flags() +
       machine_flags();
   reword(flags, "lengths", "Tokens of a sequence, prompt and reply together (default: 2048)");
   return {

@@ -3,12 +3,12 @@
 #include "evaluator/cli/commands.h"
 #include "evaluator/cli/finding_output.h"
 #include "evaluator/cli/run_flags.h"
-#include "evaluator/explain/explain.h"
+#include "evaluator/tools/explain/explain.h"
 
 namespace kvstress {
 namespace {
 
-ExplainRequest read_request(const Arguments& arguments) {
+ExplainRequest read_explain_request(const Arguments& arguments) {
   const RunConfig config = read_run_flags(arguments);
   ExplainRequest request{
       .run = arguments.operands()[0],
@@ -30,7 +30,7 @@ ExplainRequest read_request(const Arguments& arguments) {
 
 int explain(const Arguments& arguments) {
   const FindingOutput output(arguments);
-  const ExplainRequest request = read_request(arguments);
+  const ExplainRequest request = read_explain_request(arguments);
   const ExplainResult result = explain_sample(request, print_notice);
   output.show(explanation_to_json(result.explanation), result.name(),
               request.execution.out.value_or(result.folder));

@@ -1,6 +1,6 @@
 #include "evaluator/cli/commands.h"
 #include "evaluator/cli/run_flags.h"
-#include "evaluator/run/fetch.h"
+#include "evaluator/tools/fetch.h"
 
 namespace kvstress {
 namespace {

@@ -5,7 +5,7 @@
 #include "common/json.h"
 #include "evaluator/cli/closed_output.h"
 #include "evaluator/cli/format_flags.h"
-#include "evaluator/store/folder_lock.h"
+#include "records/folder_lock.h"
 #include "reports/findings/finding.h"
 
 namespace kvstress {

@@ -8,7 +8,7 @@
 #include "evaluator/cli/limit_flags.h"
 #include "evaluator/cli/run_flags.h"
 #include "evaluator/gate/output.h"
-#include "reports/run_files.h"
+#include "records/run_files.h"
 
 namespace kvstress {
 namespace {

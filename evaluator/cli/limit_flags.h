@@ -3,7 +3,7 @@
 
 #include "evaluator/cli/command.h"
 #include "evaluator/gate/rules.h"
-#include "evaluator/store/typed_setting.h"
+#include "evaluator/settings/typed_setting.h"
 
 namespace kvstress {
 

@@ -3,7 +3,7 @@
 #include "common/text.h"
 #include "evaluator/cli/commands.h"
 #include "evaluator/cli/help.h"
-#include "evaluator/run/catalogue.h"
+#include "evaluator/tools/catalogue.h"
 
 namespace kvstress {
 namespace {

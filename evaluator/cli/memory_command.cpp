@@ -5,12 +5,12 @@
 #include "evaluator/cli/commands.h"
 #include "evaluator/cli/finding_output.h"
 #include "evaluator/cli/run_flags.h"
-#include "evaluator/memory/sizing.h"
+#include "evaluator/tools/memory/sizing.h"
 
 namespace kvstress {
 namespace {
 
-std::vector<Flag> own_flags() {
+std::vector<Flag> memory_flags() {
   return {
       batch_flag(),
       {"kv", "TYPE,..",
@@ -22,14 +22,14 @@ std::vector<Flag> own_flags() {
   };
 }
 
-SizingRequest read_request(const Arguments& arguments) {
+SizingRequest read_memory_request(const Arguments& arguments) {
   SizingRequest request;
   const auto apply = [&](std::string_view name, const TypedSetting& typed) {
     if (name == "batch") request.batches = read_batches(typed);
     if (name == "kv") request.kv = typed.texts();
     if (name == "fit") request.fit_bytes = typed.bytes();
   };
-  request.config = read_run_flags(arguments, {names_of(own_flags()), apply});
+  request.config = read_run_flags(arguments, {names_of(memory_flags()), apply});
   // One plain type is the run's, in which KIVI and kv-from=answer read the prompt.
   if (request.kv.size() == 1 && holds(run_kv_names(), request.kv[0]))
     request.config.kv = request.kv[0];
@@ -39,7 +39,7 @@ SizingRequest read_request(const Arguments& arguments) {
 
 int memory(const Arguments& arguments) {
   const FindingOutput output(arguments);
-  const SizingRequest request = read_request(arguments);
+  const SizingRequest request = read_memory_request(arguments);
   const Json document = sizing_to_json(size_memory(request));
   output.show(document, name_by_content(document), request.config.execution.out);
   return kExitDone;
@@ -49,8 +49,8 @@ int memory(const Arguments& arguments) {
 
 Command memory_command() {
   std::vector<Flag> flags = run_flags({"model", "lengths", "policies", "budgets", "regimes"}) +
-                            own_flags() + run_flags({"config"}) + std::vector{finding_out_flag()} +
-                            finding_flags();
+                            memory_flags() + run_flags({"config"}) +
+                            std::vector{finding_out_flag()} + finding_flags();
   reword(
       flags, "model",
       fmt::format("A config.json, its folder, or a Hugging Face id (default: {})", kDefaultModel));

@@ -1,6 +1,6 @@
 #include "evaluator/cli/commands.h"
 #include "evaluator/cli/run_flags.h"
-#include "evaluator/store/merge.h"
+#include "evaluator/tools/merge/merge.h"
 #include "reports/formats.h"
 
 namespace kvstress {

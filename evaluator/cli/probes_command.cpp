@@ -1,7 +1,7 @@
 #include "evaluator/cli/closed_output.h"
 #include "evaluator/cli/commands.h"
 #include "evaluator/cli/run_flags.h"
-#include "evaluator/run/probes.h"
+#include "evaluator/tools/probes.h"
 
 namespace kvstress {
 namespace {

@@ -12,7 +12,7 @@
 #include "evaluator/cli/help.h"
 #include "evaluator/cli/message_text.h"
 #include "evaluator/cli/process.h"
-#include "evaluator/run/build.h"
+#include "evaluator/plan/build.h"
 
 namespace kvstress {
 namespace {

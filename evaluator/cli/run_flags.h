@@ -4,7 +4,7 @@
 #include <initializer_list>
 
 #include "evaluator/cli/command.h"
-#include "evaluator/store/config_json.h"
+#include "evaluator/settings/config_json.h"
 
 namespace kvstress {
 

@@ -1,6 +1,6 @@
 #include "common/error.h"
 #include "evaluator/cli/commands.h"
-#include "evaluator/run/score.h"
+#include "evaluator/tools/score.h"
 #include "reports/formats.h"
 
 namespace kvstress {

@@ -4,30 +4,30 @@
 #include "evaluator/cli/limit_flags.h"
 #include "evaluator/cli/run_display.h"
 #include "evaluator/cli/run_flags.h"
-#include "evaluator/search/search.h"
+#include "evaluator/tools/search/search.h"
 
 namespace kvstress {
 namespace {
 
-std::vector<Flag> own_flags() {
+std::vector<Flag> search_flags() {
   return limit_flags() +
          std::vector<Flag>{{"over", "budget|length", "What to search (default: budget)"}};
 }
 
-SearchRequest read_request(const Arguments& arguments) {
+SearchRequest read_search_request(const Arguments& arguments) {
   SearchRequest request;
   const auto apply = [&](std::string_view name, const TypedSetting& typed) {
     if (name != "over") return apply_limit(request.limits, name, typed);
     const bool over_length = typed.choice({"budget", "length"}) == "length";
     request.over = over_length ? SearchAxis::kLength : SearchAxis::kBudget;
   };
-  request.config = read_run_flags(arguments, {names_of(own_flags()), apply});
+  request.config = read_run_flags(arguments, {names_of(search_flags()), apply});
   return request;
 }
 
 int search(const Arguments& arguments) {
   const FindingOutput output(arguments);
-  SearchRequest request = read_request(arguments);
+  SearchRequest request = read_search_request(arguments);
   RunDisplay display;
   const SearchResult result = run_search(std::move(request), display.observer());
   display.clear();
@@ -38,7 +38,7 @@ int search(const Arguments& arguments) {
 }  // namespace
 
 Command search_command() {
-  std::vector<Flag> flags = own_flags() + sample_flags() +
+  std::vector<Flag> flags = search_flags() + sample_flags() +
                             run_flags({"policies", "budgets", "regimes", "kv"}) + machine_flags() +
                             run_flags({"allow-mixed", "out"}) + finding_flags();
   reword(flags, "samples",

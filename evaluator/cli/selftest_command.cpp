@@ -2,8 +2,8 @@
 
 #include "evaluator/cli/commands.h"
 #include "evaluator/cli/run_flags.h"
-#include "evaluator/run/machine.h"
-#include "evaluator/selftest/selftest.h"
+#include "evaluator/runners/engine/machine.h"
+#include "evaluator/runners/engine/selftest/selftest.h"
 
 namespace kvstress {
 namespace {

@@ -3,7 +3,7 @@
 #include "common/text.h"
 #include "evaluator/cli/commands.h"
 #include "evaluator/cli/run_flags.h"
-#include "evaluator/run/model.h"
+#include "evaluator/plan/model_source.h"
 
 namespace kvstress {
 namespace {

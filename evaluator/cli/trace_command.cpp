@@ -1,7 +1,7 @@
 #include "common/files.h"
 #include "evaluator/cli/commands.h"
 #include "evaluator/cli/run_flags.h"
-#include "evaluator/run/trace.h"
+#include "evaluator/tools/trace.h"
 
 namespace kvstress {
 namespace {

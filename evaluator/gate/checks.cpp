@@ -136,7 +136,7 @@ Check judge_drop(const CellKey& cell, const Evidence& evidence, const Limits& li
     check.reason += advice(check, metric);
   };
   const Check check = judged(blank, evidence, limits, measure);
-  if (evidence.mismatch() || evidence.why_untested()) return check;
+  if (check.verdict != Verdict::kPass && !check.lacks_samples) return check;
   return obstructed(check, evidence.why_nothing_to_lose(limits));
 }
 
@@ -297,6 +297,11 @@ Check check_against_twin(const IndexedRun& run, const Cell& cell, const IndexedR
   Check check =
       obstructed(judge_drop(cell.key, evidence, limits, rounding),
                  missing_samples(own.samples, "the run", reference.samples, "the baseline"));
+  if (const Obstacle extra =
+          missing_samples(reference.samples, "the baseline", own.samples, "the run")) {
+    check.reason += "; " + *extra;
+    if (2 * reference.samples.size() < own.samples.size()) check = obstructed(check, extra);
+  }
   if (check.verdict != Verdict::kPass && !check.lacks_samples) return check;
   // Compression has already taken all that there was, so the cell cannot get worse.
   if (auto lost = evidence.why_reference_cannot_drop(evidence.distinct(), limits, "the baseline")) {

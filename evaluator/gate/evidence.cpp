@@ -4,8 +4,11 @@
 
 #include <algorithm>
 #include <array>
+#include <cmath>
 
 #include "common/text.h"
+#include "evaluator/plan/workload.h"
+#include "tasks/registry.h"
 
 namespace kvstress {
 namespace {
@@ -52,8 +55,10 @@ bool has_logprobs_of(const SampleRecord& full, const SampleRecord& own, std::str
 bool has_same_reply(const SampleRecord& a, const SampleRecord& b) {
   const bool has_ids = !a.output_ids.empty() && !b.output_ids.empty();
   const bool has_logprobs = a.reply_logprob && b.reply_logprob;
+  constexpr double kRounding = 1e-5;  // Of f32 sums, which a server's batches reorder.
   return a.output == b.output && (!has_ids || a.output_ids == b.output_ids) &&
-         (!has_logprobs || a.reply_logprob == b.reply_logprob);
+         (!has_logprobs ||
+          std::abs(*a.reply_logprob - *b.reply_logprob) <= kRounding * std::abs(*b.reply_logprob));
 }
 
 std::optional<Idle> idle_sample(const SampleRecord& own, const SampleRecord* full,
@@ -100,15 +105,15 @@ std::optional<std::string> why_incomparable(const SampleRecord& own, const Sampl
 }
 
 std::optional<std::string> why_at_chance(std::string_view name, const MetricDescription& metric,
-                                         std::span<const WeightedValue> scores,
-                                         std::optional<double> chance, Outlook outlook) {
-  if (!chance) return std::nullopt;
+                                         std::span<const WeightedValue> scores, double chance,
+                                         Outlook outlook) {
+  if (chance == 0) return std::nullopt;
   const Interval score = estimate(metric.kind, scores);
-  if ((outlook == Outlook::kAtBest ? score.high : score.low) > *chance) return std::nullopt;
+  if ((outlook == Outlook::kAtBest ? score.high : score.low) > chance) return std::nullopt;
   return fmt::format(
       "{} has {} {:.4f} [{:.4f}, {:.4f}], which is not shown to be above the {:.4f} that guessing "
       "scores, so there may be nothing to lose",
-      name, metric.name, score.value, score.low, score.high, *chance);
+      name, metric.name, score.value, score.low, score.high, chance);
 }
 
 std::optional<std::string> why_no_room(std::string_view name, const MetricDescription& metric,
@@ -141,7 +146,8 @@ Evidence::Evidence(const TaskDescription& task, const MetricDescription& metric,
     : task_(&task),
       metric_(&metric),
       accuracy_(is_accuracy(metric) ? &metric : task.metrics.data()),
-      subject_(subject) {
+      subject_(subject),
+      chance_among_candidates_(is_probe(task.name) ? make_task(task.name)->chance() : 0) {
   if (!is_accuracy(*accuracy_)) accuracy_ = nullptr;
 }
 
@@ -169,11 +175,16 @@ void Evidence::count(const SampleSides& sample, const ScorePair& pair) {
   counted_.pairs.push_back(pair);
   shows_compression_ |= shows_compression(sample.own, sample.own_full);
   is_from_server_ |= sample.own.from_server;
+  has_full_ |= sample.own_full != nullptr;
   guessing_.add(sample.reference);
   if (accuracy_ == nullptr || sample.reference_full == nullptr) return;
   if (const RecordScore* score = sample.reference_full->find_score(accuracy_->name)) {
     full_accuracies_.push_back({score->value, score->weight});
   }
+}
+
+double Evidence::chance() const {
+  return std::max(guessing_.score().value_or(0), chance_among_candidates_);
 }
 
 std::vector<const PairedSamples*> Evidence::sets_to_judge() const {
@@ -198,8 +209,10 @@ std::optional<std::string> Evidence::uncounted() const {
 std::optional<std::string> Evidence::why_no_pass(const Limits& limits) const {
   if (mismatch_) return mismatch_;
   if (auto reason = why_untested()) return reason;
-  if (auto reason = why_nothing_to_lose(limits)) return reason;
-  return why_reference_cannot_drop(counted_, limits, "`full`");
+  std::optional<std::string> reason = why_nothing_to_lose(limits);
+  if (!reason) reason = why_reference_cannot_drop(counted_, limits, "`full`");
+  // The score of the few that are left says little about `full`.
+  return reason && !counts_most() ? uncounted() : reason;
 }
 
 std::optional<std::string> Evidence::why_untested() const {
@@ -208,6 +221,7 @@ std::optional<std::string> Evidence::why_untested() const {
     return idle_.size() == 1 ? describe_idle_cell(idle_.begin()->first) : uncounted();
   }
   if (subject_ == Subject::kReference || shows_compression_) return std::nullopt;
+  if (!has_full_) return "it has no `full` of its own, so nothing shows that it compresses";
   if (is_from_server_) return describe_idle_cell(Idle::kSameLogprob);
   return "nothing shows that a cache was compressed: no reply differs from that of `full`, and no "
          "smaller `bytes` are declared";
@@ -229,19 +243,19 @@ std::optional<std::string> Evidence::why_nothing_to_lose(const Limits& limits,
         "compression loses",
         accuracy_->name, score, least);
   }
-  return why_at_chance("`full`", *accuracy_, full_accuracies_, guessing_.score(), outlook);
+  return why_at_chance("`full`", *accuracy_, full_accuracies_, chance(), outlook);
 }
 
 std::optional<std::string> Evidence::why_reference_cannot_drop(const PairedSamples& samples,
                                                                const Limits& limits,
                                                                std::string_view name) const {
   if (!metric_->is_bounded()) return std::nullopt;
-  const std::vector<WeightedValue> scores = samples.reference_scores();
-  if (auto reason = why_no_room(name, *metric_, weighted_mean(scores), *limits.max_drop)) {
-    return reason;
-  }
-  if (!is_accuracy(*metric_)) return std::nullopt;
-  return why_at_chance(name, *metric_, scores, guessing_.score(), Outlook::kAsShown);
+  const double score = weighted_mean(samples.reference_scores());
+  if (auto reason = why_no_room(name, *metric_, score, *limits.max_drop)) return reason;
+  if (!is_accuracy(*metric_) || score - chance() > *limits.max_drop) return std::nullopt;
+  return fmt::format(
+      "{} has {} {:.4f}, which is within the limit of the {:.4f} that guessing scores", name,
+      metric_->name, score, chance());
 }
 
 }  // namespace kvstress

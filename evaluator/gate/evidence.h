@@ -63,6 +63,9 @@ class Evidence {
   // In the order of the samples. One that has the metric on neither side is left out.
   void add(const SampleSides& sample);
 
+  // From here on, that prompt is a repeat.
+  void rule_out(const SampleRecord& seen) { prompts_.insert(seen.prompt_sha256); }
+
   const MetricDescription& metric() const { return *metric_; }
   // Why the two sides cannot be compared at all.
   const std::optional<std::string>& mismatch() const { return mismatch_; }
@@ -84,13 +87,15 @@ class Evidence {
   std::optional<std::string> why_untested() const;
   std::optional<std::string> why_nothing_to_lose(const Limits& limits,
                                                  Outlook outlook = Outlook::kAsShown) const;
-  // Why the reference's own score could not fall by more than the limit, however sound `full` is.
+  // Why the reference's own score could not fall by more than the limit, however sound `full` is:
+  // the worst score, or that of guessing, is no further away.
   std::optional<std::string> why_reference_cannot_drop(const PairedSamples& samples,
                                                        const Limits& limits,
                                                        std::string_view name) const;
 
  private:
   void count(const SampleSides& sample, const ScorePair& pair);
+  double chance() const;
 
   const TaskDescription* task_;
   const MetricDescription* metric_;
@@ -108,8 +113,10 @@ class Evidence {
   // A server's or another program's cache cannot be seen, so some reply has to show it.
   bool shows_compression_ = false;
   bool is_from_server_ = false;
+  bool has_full_ = false;
   std::vector<WeightedValue> full_accuracies_;
   Guessing guessing_;
+  double chance_among_candidates_;
 };
 
 }  // namespace kvstress

@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "evaluator/gate/rules.h"
-#include "reports/run.h"
+#include "records/run.h"
 
 namespace kvstress {
 

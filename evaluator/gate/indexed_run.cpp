@@ -7,7 +7,7 @@
 #include "common/text.h"
 #include "evaluator/gate/rules.h"
 #include "evaluator/statistics/summarise.h"
-#include "reports/run_files.h"
+#include "records/run_files.h"
 
 namespace kvstress {
 namespace {
@@ -160,8 +160,14 @@ std::optional<std::string> why_other_model(const IndexedRun& run, const IndexedR
   }
   // Servers and predictions have no weights to go by.
   const bool has_weights = !ours.weights_sha256.empty() && !theirs.weights_sha256.empty();
-  if (has_weights || ours.name == theirs.name) return std::nullopt;
-  return fmt::format("the baseline is of another model: {}, and not {}", theirs.name, ours.name);
+  const auto name_of = [](const Manifest& of) {
+    return of.is_only_predictions() ? of.model.probes_model : of.model.name;
+  };
+  const std::string our_name = name_of(run.manifest());
+  const std::string their_name = name_of(baseline.manifest());
+  // Probe lines that were written by hand, or in format 1, name no model.
+  if (has_weights || our_name == their_name || our_name.empty() || their_name.empty()) return {};
+  return fmt::format("the baseline is of another model: {}, and not {}", their_name, our_name);
 }
 
 std::optional<std::string> why_servers_differ(const IndexedRun& run, const CellKey& cell,
@@ -173,6 +179,7 @@ std::optional<std::string> why_servers_differ(const IndexedRun& run, const CellK
     return "its server was not asked as the reference was (api or extras), so a difference between "
            "them may come from the requests and not from a cache";
   }
+  if (other.report().schema_version == 1) return std::nullopt;  // It kept no names.
   const IndexedRun::Samples& references = other.samples(reference);
   for (const auto& [sample, record] : run.samples(cell)) {
     const auto twin = references.find(sample);

@@ -6,7 +6,7 @@
 #include <string>
 #include <vector>
 
-#include "evaluator/store/manifest.h"
+#include "evaluator/plan/manifest.h"
 
 namespace kvstress {
 

@@ -1,5 +1,5 @@
 #include "evaluator/gate/output.h"
-#include "reports/json_values.h"
+#include "records/json_values.h"
 
 namespace kvstress {
 namespace {

@@ -9,7 +9,7 @@
 #include "common/files.h"
 #include "common/setting.h"
 #include "common/text.h"
-#include "reports/json_field.h"
+#include "records/json_field.h"
 
 namespace kvstress {
 namespace {

@@ -8,7 +8,7 @@
 #include <string_view>
 #include <vector>
 
-#include "reports/run.h"
+#include "records/run.h"
 
 namespace kvstress {
 

@@ -1,7 +1,7 @@
 // What a run would take, from the same checks and the same plan.
 #include "evaluator/run/open_run.h"
 #include "evaluator/run/run.h"
-#include "reports/run_files.h"
+#include "records/run_files.h"
 
 namespace kvstress {
 namespace {

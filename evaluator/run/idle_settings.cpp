@@ -6,7 +6,7 @@
 
 #include "common/lists.h"
 #include "common/options.h"
-#include "evaluator/run/cells.h"
+#include "evaluator/runners/engine/cells.h"
 
 namespace kvstress {
 namespace {

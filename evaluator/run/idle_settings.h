@@ -3,7 +3,7 @@
 #pragma once
 
 #include "engine/policies/policy.h"
-#include "evaluator/run/workload.h"
+#include "evaluator/plan/workload.h"
 
 namespace kvstress {
 

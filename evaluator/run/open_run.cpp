@@ -3,7 +3,7 @@
 #include "common/digest.h"
 #include "common/error.h"
 #include "common/lists.h"
-#include "reports/run_files.h"
+#include "records/run_files.h"
 
 namespace kvstress {
 namespace {

@@ -4,8 +4,8 @@
 
 #include "evaluator/run/preparation.h"
 #include "evaluator/run/run.h"
-#include "evaluator/store/folder_lock.h"
-#include "evaluator/store/run_writer.h"
+#include "evaluator/run/run_writer.h"
+#include "records/folder_lock.h"
 
 namespace kvstress {
 

@@ -5,14 +5,14 @@
 #include "common/error.h"
 #include "common/lists.h"
 #include "common/text.h"
-#include "evaluator/run/build.h"
-#include "evaluator/run/cells.h"
+#include "evaluator/plan/build.h"
+#include "evaluator/plan/changes.h"
 #include "evaluator/run/idle_settings.h"
-#include "evaluator/servers/server_plan.h"
-#include "evaluator/store/changes.h"
-#include "evaluator/store/sweep_size.h"
-#include "reports/references.h"
-#include "reports/run_files.h"
+#include "evaluator/runners/engine/cells.h"
+#include "evaluator/runners/server/server_plan.h"
+#include "evaluator/settings/sweep_size.h"
+#include "records/references.h"
+#include "records/run_files.h"
 
 namespace kvstress {
 namespace {

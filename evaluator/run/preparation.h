@@ -1,10 +1,10 @@
 // Everything that comes before the weights, cheapest checks first. Nothing here writes to the run.
 #pragma once
 
-#include "evaluator/run/machine.h"
-#include "evaluator/run/model.h"
+#include "evaluator/plan/model_source.h"
 #include "evaluator/run/set_sweep.h"
-#include "evaluator/servers/server_sweep.h"
+#include "evaluator/runners/engine/machine.h"
+#include "evaluator/runners/server/server_sweep.h"
 
 namespace kvstress {
 

@@ -8,8 +8,8 @@
 #include "common/progress.h"
 #include "evaluator/run/open_run.h"
 #include "evaluator/run/pace.h"
-#include "evaluator/servers/server_pool.h"
-#include "reports/run_files.h"
+#include "evaluator/runners/server/server_pool.h"
+#include "records/run_files.h"
 
 namespace kvstress {
 namespace {

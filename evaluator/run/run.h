@@ -1,7 +1,7 @@
 // A whole run, from its config to its folder. The `run` command adds only a display.
 #pragma once
 
-#include "evaluator/store/manifest.h"
+#include "evaluator/plan/manifest.h"
 
 namespace kvstress {
 

@@ -6,8 +6,8 @@
 #include "common/digest.h"
 #include "common/lists.h"
 #include "common/text.h"
-#include "evaluator/run/cells.h"
-#include "evaluator/run/needles.h"
+#include "evaluator/runners/engine/cells.h"
+#include "evaluator/runners/engine/needles.h"
 
 namespace kvstress {
 namespace {

@@ -1,11 +1,11 @@
 // One set of samples through its cells: samples become prompts, and outcomes become records.
 #pragma once
 
-#include "evaluator/run/facts.h"
-#include "evaluator/run/workload.h"
-#include "evaluator/store/record_index.h"
-#include "evaluator/sweep/estimate.h"
-#include "evaluator/sweep/sweep.h"
+#include "engine/sweep/estimate.h"
+#include "engine/sweep/sweep.h"
+#include "evaluator/plan/workload.h"
+#include "evaluator/run/record_index.h"
+#include "evaluator/runners/engine/facts.h"
 #include "tasks/reply.h"
 
 namespace kvstress {

@@ -7,7 +7,7 @@
 
 #include "evaluator/statistics/distributions.h"
 #include "evaluator/statistics/gaffke.h"
-#include "reports/run.h"
+#include "records/run.h"
 
 namespace kvstress {
 

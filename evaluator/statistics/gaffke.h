@@ -4,7 +4,7 @@
 
 #include <vector>
 
-#include "reports/run.h"
+#include "records/run.h"
 
 namespace kvstress {
 

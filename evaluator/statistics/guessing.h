@@ -5,7 +5,7 @@
 #include <map>
 #include <optional>
 
-#include "reports/run.h"
+#include "records/run.h"
 
 namespace kvstress {
 

@@ -3,7 +3,7 @@
 
 #include <map>
 
-#include "reports/run.h"
+#include "records/run.h"
 
 namespace kvstress {
 

@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "evaluator/statistics/repeats.h"
-#include "reports/run.h"
+#include "records/run.h"
 
 namespace kvstress {
 

@@ -4,7 +4,7 @@
 #include <span>
 
 #include "evaluator/statistics/distributions.h"
-#include "reports/run.h"
+#include "records/run.h"
 
 namespace kvstress {
 

@@ -4,7 +4,7 @@
 
 #include "common/error.h"
 #include "common/text.h"
-#include "reports/length_warnings.h"
+#include "records/length_warnings.h"
 
 namespace kvstress {
 namespace {

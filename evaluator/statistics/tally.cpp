@@ -42,7 +42,6 @@ void Tally::add(const SampleRecord& record, const TaskDescription& task) {
   }
   Row row{.prompt = prompt_id(record),
           .output = Rng(0).derive(record.output.value_or("")).next(),
-          .reply_logprob = record.reply_logprob,
           .depth = record.depth,
           .scores = scores_by_metric(record, task)};
   if (const std::optional<CacheUse>& use = record.cache) {
@@ -242,9 +241,7 @@ Cell Tally::summarise(const CellKey& key, const TaskDescription& task, const Tal
   cell.by_depth = summarise_depths(task.metrics[0].kind);
   cell.warnings = warnings(key);
   const auto is_same = [](const RowPair& pair) {
-    const auto& [own, other] = pair;
-    return own->output == other->output && (!own->reply_logprob || !other->reply_logprob ||
-                                            own->reply_logprob == other->reply_logprob);
+    return pair.row->output == pair.reference->output;
   };
   if (from_server_ && !pairs.empty() && std::all_of(pairs.begin(), pairs.end(), is_same)) {
     cell.warnings.push_back(

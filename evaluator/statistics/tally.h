@@ -12,8 +12,8 @@
 #include "evaluator/statistics/needle_tally.h"
 #include "evaluator/statistics/repeats.h"
 #include "evaluator/statistics/reply_tally.h"
-#include "reports/references.h"
-#include "reports/run.h"
+#include "records/references.h"
+#include "records/run.h"
 
 namespace kvstress {
 
@@ -42,7 +42,6 @@ class Tally {
   struct Row {
     PromptId prompt = 0;
     uint64_t output = 0;  // Stands for the text.
-    std::optional<double> reply_logprob;
     std::optional<double> depth;
     Bytes bytes;
     std::vector<WeightedValue> scores;  // One per metric of the task. A weight of 0 means none.

@@ -10,7 +10,7 @@ namespace {
 
 constexpr size_t kReadBytes = size_t{4} << 20;
 // These rows of x stay in a core's own cache while the panels pass by.
-constexpr int kBlockRows = 16 * kRegisterRows;
+constexpr int kProductRows = 16 * kRegisterRows;
 
 }  // namespace
 
@@ -81,7 +81,7 @@ void PanelMatrix::read_row(int output, float* out, Store store) const {
 void PanelMatrix::multiply(Rows x, int first_input, const float* bias, Rows out, Store store,
                            ThreadPool& threads) const {
   assert(first_input + x.width <= inputs && out.width == outputs && x.count == out.count);
-  const int blocks = ceil_div(x.count, kBlockRows);
+  const int blocks = ceil_div(x.count, kProductRows);
   const int groups = ceil_div(x.count, kRegisterRows);
   threads.run(blocks * panels(), [&](int item) {
     const int block = item / panels();

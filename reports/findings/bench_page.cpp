@@ -7,9 +7,9 @@
 
 #include "common/lists.h"
 #include "common/text.h"
+#include "records/json_values.h"
+#include "records/migration.h"
 #include "reports/findings/finding.h"
-#include "reports/json_values.h"
-#include "reports/migration.h"
 #include "reports/plots/chart.h"
 #include "reports/wording.h"
 

@@ -9,7 +9,7 @@
 #include <string_view>
 #include <vector>
 
-#include "reports/json_field.h"
+#include "records/json_field.h"
 #include "reports/plots/canvas.h"
 #include "reports/tables/table.h"
 

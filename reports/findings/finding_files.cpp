@@ -5,8 +5,8 @@
 #include "common/error.h"
 #include "common/files.h"
 #include "common/text.h"
+#include "records/run_files.h"
 #include "reports/findings/finding.h"
-#include "reports/run_files.h"
 
 namespace kvstress {
 namespace {

@@ -10,7 +10,7 @@
 namespace kvstress {
 namespace {
 
-constexpr ColumnLayout kNumber = ColumnLayout::kNumber;
+constexpr ColumnLayout kFigure = ColumnLayout::kNumber;
 constexpr double kGibibyte = 0x1p30;
 constexpr size_t kMostSeries = 12;
 
@@ -55,11 +55,11 @@ void add_rows(Table& table, const JsonField& document, const Entries& entries_of
 Table own_table(const JsonField& document) {
   Table table{.title = fmt::format("This model, and the largest batch that fits {}",
                                    show_bytes(document["fit_bytes"])),
-              .columns = {{{"a sequence"}, kNumber},
-                          {{"the batch"}, kNumber},
-                          {{"state"}, kNumber},
-                          {{"total"}, kNumber},
-                          {{"fits"}, kNumber}}};
+              .columns = {{{"a sequence"}, kFigure},
+                          {{"the batch"}, kFigure},
+                          {{"state"}, kFigure},
+                          {{"total"}, kFigure},
+                          {{"fits"}, kFigure}}};
   add_rows(table, document, [](const JsonField& cache) {
     const JsonField state = cache["policy_bytes"];
     return std::vector<TableEntry>{{show_bytes(cache["sequence"]["allocated_bytes"])},
@@ -77,8 +77,8 @@ Table variant_table(const JsonField& document) {
   for (const std::string& key : keys) {
     const JsonField variant = document["variants"][key];
     const int64_t heads = variant["kv_heads"].count();
-    table.columns.push_back({{variant_name(key)}, kNumber});
-    table.columns.push_back({{"fits"}, kNumber});
+    table.columns.push_back({{variant_name(key)}, kFigure});
+    table.columns.push_back({{"fits"}, kFigure});
     table.notes.push_back(
         {variant_name(key),
          fmt::format("{} KV head{} and {} of weights{}", heads, heads == 1 ? "" : "s",

@@ -5,7 +5,7 @@
 #include <cmath>
 
 #include "common/text.h"
-#include "reports/json_values.h"
+#include "records/json_values.h"
 #include "reports/wording.h"
 
 namespace kvstress {

@@ -83,7 +83,7 @@ std::string needle_text(const SampleRecord& record) {
                      show_share(record.needle_survival->answer));
 }
 
-std::string row_html(const Facets& facets, const Failure& failure) {
+std::string failure_html(const Facets& facets, const Failure& failure) {
   const bool lost = failure.score_of_full && failure.score < *failure.score_of_full;
   std::string html = lost ? "<tr class=\"lost\">" : "<tr>";
   for (const std::string& facet : facets) html += "<td>" + escape_xml(facet) + "</td>";
@@ -148,7 +148,7 @@ std::string failures_html(std::span<const StoredRun> runs) {
   std::string rows;
   for (const auto& [facets, failures] : cells) {
     const size_t shown = std::min(failures.size(), limit);
-    for (size_t i = 0; i < shown; ++i) rows += row_html(facets, failures[i]);
+    for (size_t i = 0; i < shown; ++i) rows += failure_html(facets, failures[i]);
     left_out += failures.size() - shown;
   }
   html +=

@@ -4,7 +4,7 @@
 #include <span>
 #include <string>
 
-#include "reports/run.h"
+#include "records/run.h"
 
 namespace kvstress {
 

@@ -5,8 +5,8 @@
 #include <string>
 #include <vector>
 
+#include "records/run.h"
 #include "reports/plots/canvas.h"
-#include "reports/run.h"
 
 namespace kvstress {
 

@@ -6,7 +6,7 @@
 
 #include "common/lists.h"
 #include "common/text.h"
-#include "reports/references.h"
+#include "records/references.h"
 #include "reports/tables/notes.h"
 #include "reports/tables/table.h"
 #include "reports/wording.h"

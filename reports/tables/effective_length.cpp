@@ -70,8 +70,8 @@ TableEntry longest_above(const std::map<int, double>& means, double bar, bool ba
   return longest;
 }
 
-TableRow row_of(const CellsByKey& cells, const RulerGroup& group, const CellKey& method,
-                Footnotes& footnotes) {
+TableRow length_row(const CellsByKey& cells, const RulerGroup& group, const CellKey& method,
+                    Footnotes& footnotes) {
   TableRow row{.entries = {{show_method(method), method.regime ? to_string(*method.regime) : ""}}};
   std::map<int, double> means;
   std::set<std::string> references;
@@ -114,7 +114,7 @@ Table effective_length_table(const CellsByKey& cells, const std::string& keys,
     table.columns.push_back({{"effective", name, footnotes.mark(rule)}, ColumnLayout::kStacked});
   }
   for (const CellKey& method : methods_of(group.cells)) {
-    table.rows.push_back(row_of(cells, group, method, footnotes));
+    table.rows.push_back(length_row(cells, group, method, footnotes));
   }
   table.notes = footnotes.notes();
   if (group.tasks.size() < kRulerTaskCount) {

@@ -19,7 +19,7 @@ TableEntry length_entry(const GenerationChange& change) {
   return entry;
 }
 
-TableRow row_of(const Cell& cell, Footnotes& footnotes) {
+TableRow generation_row(const Cell& cell, Footnotes& footnotes) {
   const CellGeneration& generation = *cell.generation;
   const std::optional<GenerationChange>& change = generation.vs_full;
   const bool diverged = change && change->median_first_divergence;
@@ -49,7 +49,7 @@ Table generation_table(const Report& report, std::span<const Cell* const> cells)
   Footnotes footnotes(cells);
   std::string heading;
   for (const Cell* cell : cells) {
-    TableRow& row = table.rows.emplace_back(row_of(*cell, footnotes));
+    TableRow& row = table.rows.emplace_back(generation_row(*cell, footnotes));
     if (show_group(*cell) != heading) row.heading = heading = show_group(*cell);
   }
   drop_empty_columns(table);

@@ -7,13 +7,13 @@
 namespace kvstress {
 namespace {
 
-TableEntry percent(std::optional<double> share) { return {share ? show_share(*share) : "-"}; }
+TableEntry share_entry(std::optional<double> share) { return {share ? show_share(*share) : "-"}; }
 
-TableRow row_of(const Cell& cell, const CellSurvival& survival, const CellFailures& failures) {
+TableRow needle_row(const Cell& cell, const CellSurvival& survival, const CellFailures& failures) {
   TableRow row{.entries = {{show_method(cell.key)},
-                           percent(survival.mean),
-                           percent(survival.when_right),
-                           percent(survival.when_lost),
+                           share_entry(survival.mean),
+                           share_entry(survival.when_right),
+                           share_entry(survival.when_lost),
                            {std::to_string(failures.total()), "of " + std::to_string(cell.n)}}};
   if (survival.n != cell.n) row.entries[1].detail = "n=" + std::to_string(survival.n);
   for (const FailureKind& kind : kFailureKinds) {
@@ -48,7 +48,7 @@ std::optional<Table> needle_table(const Report& report) {
   table.columns.push_back({{"notes"}});
   std::string heading;
   for (const Cell* cell : cells) {
-    TableRow& row = table.rows.emplace_back(row_of(*cell, *cell->survival, *cell->failures));
+    TableRow& row = table.rows.emplace_back(needle_row(*cell, *cell->survival, *cell->failures));
     row.entries.push_back({.marks = footnotes.marks(*cell)});
     const std::string own = show_task(report.task(cell->key.task), cell->key.length) +
                             (cell->key.regime ? ", " + to_string(*cell->key.regime) : "");

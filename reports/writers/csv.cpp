@@ -127,7 +127,7 @@ std::vector<Field> fields_of(const StoredRun& run, const Cell& cell, const CellM
 }
 
 template <typename Part>
-std::string line(const std::vector<Field>& fields, Part Field::*part) {
+std::string csv_line(const std::vector<Field>& fields, Part Field::*part) {
   std::vector<std::string> texts;
   texts.reserve(fields.size());
   for (const Field& field : fields) texts.emplace_back(field.*part);
@@ -156,7 +156,7 @@ std::string rows_of(const StoredRun& run, const View& view, const ReportOptions&
     standing.ratio_to_16_bits = ratio_to_16_bits(view, *cell);
     standing.peak_ratio = ratio(MemoryMeasure::kPeak);
     standing.mean_ratio = ratio(MemoryMeasure::kMean);
-    text += line(fields_of(run, *cell, view.score(*cell), standing), &Field::text);
+    text += csv_line(fields_of(run, *cell, view.score(*cell), standing), &Field::text);
   }
   return text;
 }
@@ -166,14 +166,14 @@ std::string rows_of(const StoredRun& run, const View& view, const ReportOptions&
 std::string write_csv(std::span<const StoredRun> runs, const ReportOptions& options) {
   ReportOptions chosen = options;
   if (chosen.metrics.empty()) chosen.metrics = {"all"};
-  std::string text = line(fields_of({}, {}, nullptr), &Field::name);
+  std::string text = csv_line(fields_of({}, {}, nullptr), &Field::name);
   for (const StoredRun& run : runs) {
     for (const View& view : by_reference(views_of(run.report, chosen))) {
       text += rows_of(run, view, options);
     }
     for (const auto& [key, reason] : run.report.not_applicable) {
       const Cell cell{.key = key, .warnings = {{.text = "not applicable: " + reason}}};
-      text += line(fields_of(run, cell, nullptr), &Field::text);
+      text += csv_line(fields_of(run, cell, nullptr), &Field::text);
     }
   }
   return text;

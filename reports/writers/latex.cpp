@@ -44,7 +44,7 @@ std::string small(const std::string& text) {
 }
 
 // A number and its detail take a column each, and a stacked row takes two lines.
-std::string row_text(const Table& table, const std::vector<TableEntry>& entries, bool is_head) {
+std::string latex_row(const Table& table, const std::vector<TableEntry>& entries, bool is_head) {
   std::vector<std::string> upper;
   std::vector<std::string> lower;
   for (size_t i = 0; i < entries.size(); ++i) {
@@ -71,13 +71,13 @@ std::string tabular(const Table& table, std::span<const TableRow> rows) {
     width += has_details(table, i) ? 2 : 1;
   }
   std::string text = "\\begin{tabular}{@{}" + format + "@{}}\n\\toprule\n" +
-                     row_text(table, heads, true) + "\\midrule\n";
+                     latex_row(table, heads, true) + "\\midrule\n";
   for (const TableRow& row : rows) {
     if (!row.heading.empty()) {
       text += fmt::format("\\addlinespace\n\\multicolumn{{{}}}{{@{{}}l}}{{\\emph{{{}}}}} \\\\\n",
                           width, escape_latex(row.heading));
     }
-    text += row_text(table, row.entries, false);
+    text += latex_row(table, row.entries, false);
   }
   return text + "\\bottomrule\n\\end{tabular}";
 }

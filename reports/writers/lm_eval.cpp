@@ -4,7 +4,7 @@
 #include "common/error.h"
 #include "common/lists.h"
 #include "common/text.h"
-#include "reports/json_values.h"
+#include "records/json_values.h"
 #include "reports/memory_measure.h"
 #include "reports/writers/writers.h"
 

@@ -16,28 +16,29 @@ std::string entry_text(const TableEntry& entry, ColumnLayout layout) {
   return std::string(trim(text));
 }
 
-std::string line(const std::vector<std::string>& fields) {
+std::string markdown_line(const std::vector<std::string>& fields) {
   return "| " + join(fields, " | ") + " |\n";
 }
 
-std::string table_text(const Table& table) {
+std::string markdown_table(const Table& table) {
   std::vector<std::string> heads;
   std::vector<std::string> rules;
   for (const TableColumn& column : table.columns) {
     heads.push_back(entry_text(column.head, column.layout));
     rules.emplace_back(column.layout == ColumnLayout::kNumber ? "--:" : ":--");
   }
-  std::string text = "### " + escape_markdown(table.title) + "\n\n" + line(heads) + line(rules);
+  std::string text =
+      "### " + escape_markdown(table.title) + "\n\n" + markdown_line(heads) + markdown_line(rules);
   for (const TableRow& row : table.rows) {
     std::vector<std::string> fields(heads.size());
     if (!row.heading.empty()) {
       fields[0] = "**" + escape_markdown(row.heading) + "**";
-      text += line(fields);
+      text += markdown_line(fields);
     }
     for (size_t i = 0; i < fields.size(); ++i) {
       fields[i] = entry_text(row.entries[i], table.columns[i].layout);
     }
-    text += line(fields);
+    text += markdown_line(fields);
   }
   if (!table.notes.empty()) text += "\n";
   for (const auto& [mark, note] : table.notes) {
@@ -58,7 +59,7 @@ std::string markdown_text(const std::vector<TableSection>& sections, std::string
       text += "> **Warning:** " + escape_markdown(warning) + "\n\n";
     }
     for (const std::string& words : section.paragraphs) text += escape_markdown(words) + "\n\n";
-    for (const Table& table : section.tables) text += table_text(table);
+    for (const Table& table : section.tables) text += markdown_table(table);
   }
   return text + escape_markdown(legend) + "\n";
 }

@@ -2,10 +2,10 @@
 #include <fmt/core.h>
 
 #include "common/lists.h"
-#include "engine/tokenizer/chat.h"
 #include "tasks/imports/qa_data.h"
 #include "tasks/metrics/text_metrics.h"
 #include "tasks/standard/custom/reply_set.h"
+#include "tokenizer/chat.h"
 
 namespace kvstress {
 namespace {

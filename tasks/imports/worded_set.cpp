@@ -6,8 +6,8 @@
 #include "common/digest.h"
 #include "common/error.h"
 #include "common/text.h"
-#include "engine/tokenizer/chat.h"
 #include "tasks/standard/item_set.h"
+#include "tokenizer/chat.h"
 
 namespace kvstress {
 namespace {

@@ -6,9 +6,9 @@
 #include <utility>
 
 #include "common/text.h"
-#include "engine/tokenizer/unicode.h"
 #include "tasks/metrics/text_metrics.h"
 #include "tasks/standard/python_text.h"
+#include "tokenizer/unicode.h"
 
 namespace kvstress {
 namespace {

@@ -4,9 +4,9 @@
 
 #include <array>
 
-#include "engine/tokenizer/tokenizer.h"
 #include "tasks/probe.h"
 #include "tasks/probe_values.h"
+#include "tokenizer/tokenizer.h"
 
 namespace kvstress {
 namespace {

@@ -9,9 +9,9 @@
 #include <set>
 
 #include "common/text.h"
-#include "engine/tokenizer/unicode.h"
 #include "tasks/metrics/text_metrics.h"
 #include "tasks/probe.h"
+#include "tokenizer/unicode.h"
 
 namespace kvstress {
 namespace {

@@ -22,7 +22,7 @@ std::unique_ptr<Task> make_late_query(Options& options) {
     }
     return probe;
   };
-  return make_probe_task(options, {.form = kind.form(), .draw = draw});
+  return make_probe_task(options, {.form = kind.form(), .draw = draw, .candidates = count});
 }
 
 }  // namespace kvstress

@@ -83,7 +83,7 @@ std::unique_ptr<Task> make_latent(Options& options) {
     }
     return probe;
   };
-  return make_probe_task(options, {.draw = draw, .score = score_name});
+  return make_probe_task(options, {.draw = draw, .candidates = count, .score = score_name});
 }
 
 }  // namespace kvstress

@@ -42,6 +42,7 @@ std::unique_ptr<Task> make_lookalike(Options& options) {
   };
   return make_probe_task(options, {.form = kind.form(),
                                    .draw = draw,
+                                   .candidates = count,
                                    .own_control = "unrelated",
                                    .own_control_help = "changes every letter of the other keys"});
 }

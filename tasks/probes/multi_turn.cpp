@@ -62,7 +62,7 @@ std::unique_ptr<Task> make_multi_turn(Options& options) {
     return probe;
   };
   // The first turn is then late_query's sample, which makes it the control.
-  ProbeDesign design{.draw = draw, .seed_name = "late_query"};
+  ProbeDesign design{.draw = draw, .candidates = count, .seed_name = "late_query"};
   for (int turn = 1; turn <= turns; ++turn) design.metrics.push_back({slice_of(turn)});
   design.score = [=](const SampleText& text, const Response& response) {
     return score_turns(kind.form(), turns, text, response);

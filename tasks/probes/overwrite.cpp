@@ -47,8 +47,10 @@ std::unique_ptr<Task> make_overwrite(Options& options) {
     probe.needles.push_back({update(frame.asks, last), last, last_depth});
     return probe;
   };
-  ProbeDesign design{
-      .draw = draw, .own_control = "last", .own_control_help = "keeps only the last update"};
+  ProbeDesign design{.draw = draw,
+                     .candidates = updates,
+                     .own_control = "last",
+                     .own_control_help = "keeps only the last update"};
   design.metrics.push_back({.name = "stale", .higher_is_better = false});
   design.score = [=](const SampleText& text, const Response& response) {
     std::vector<Score> scores = score_recall(kind.form(), text.answers, response.text);

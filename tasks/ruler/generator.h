@@ -3,8 +3,8 @@
 
 #include <functional>
 
-#include "engine/tokenizer/chat.h"
 #include "tasks/probe.h"
+#include "tokenizer/chat.h"
 
 namespace kvstress {
 

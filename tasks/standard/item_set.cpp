@@ -8,7 +8,7 @@
 #include "common/digest.h"
 #include "common/error.h"
 #include "common/lists.h"
-#include "engine/tokenizer/chat.h"
+#include "tokenizer/chat.h"
 
 namespace kvstress {
 namespace {

@@ -4,9 +4,9 @@
 
 #include "common/error.h"
 #include "common/text.h"
-#include "engine/tokenizer/chat.h"
 #include "tasks/standard/corpus.h"
 #include "tasks/standard/item_set.h"
+#include "tokenizer/chat.h"
 
 namespace kvstress {
 namespace {

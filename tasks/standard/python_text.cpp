@@ -6,7 +6,7 @@
 #include <array>
 
 #include "common/text.h"
-#include "engine/tokenizer/unicode.h"
+#include "tokenizer/unicode.h"
 
 namespace kvstress::python {
 namespace {

@@ -3,7 +3,7 @@
 
 #include <functional>
 
-#include "engine/tokenizer/chat.h"
+#include "tokenizer/chat.h"
 
 namespace kvstress {
 

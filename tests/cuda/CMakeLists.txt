@@ -23,13 +23,10 @@ target_compile_options(emulated_cuda PRIVATE ${emulation_flags})
 target_link_options(emulated_cuda PUBLIC -fsanitize=address)
 
 add_library(emulated_kernels_test OBJECT kernels_test.cpp)
-target_link_libraries(emulated_kernels_test PUBLIC test_support emulated_cuda kvstress_selftest)
+target_link_libraries(emulated_kernels_test PUBLIC test_support kvstress_evaluator emulated_cuda)
 
-# The evaluator's library would bring the real back end with it.
-set(analyses full_reading.cpp persistence.cpp policy_error.cpp)
-list(TRANSFORM analyses PREPEND ${PROJECT_SOURCE_DIR}/evaluator/analysis/)
-add_executable(cuda_test backend_test.cpp analysis_test.cpp ${analyses})
-target_link_libraries(cuda_test PRIVATE emulated_kernels_test kvstress_sweep)
+add_executable(cuda_test backend_test.cpp analysis_test.cpp)
+target_link_libraries(cuda_test PRIVATE emulated_kernels_test)
 add_test(NAME cuda COMMAND cuda_test WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
 
 # kvstress_expect_caught(<name> <kernel file> <sound text> <buggy text> <what the failure prints>)

@@ -1,10 +1,10 @@
 // What `analyze` measures on the CUDA back end, under the shim, against the CPU.
 #include <cmath>
 
-#include "evaluator/analysis/full_reading.h"
-#include "evaluator/analysis/policy_error.h"
+#include "evaluator/tools/analyze/full_reading.h"
+#include "evaluator/tools/analyze/policy_error.h"
 #include "kernels/cuda_backend.h"
-#include "tests/evaluator/sweep/tiny_model.h"
+#include "tests/engine/sweep/tiny_model.h"
 
 namespace kvstress::test {
 namespace {

@@ -1,11 +1,11 @@
 // The back end's host code, and whole small models, under the shim.
 #include "engine/model/weights.h"
 #include "engine/policies/python/function.h"
-#include "evaluator/selftest/selftest.h"
+#include "evaluator/runners/engine/selftest/selftest.h"
 #include "kernels/cuda_backend.h"
 #include "tests/cuda/shim/emulator.h"
 #include "tests/engine/forward/golden_models.h"
-#include "tests/evaluator/sweep/tiny_model.h"
+#include "tests/engine/sweep/tiny_model.h"
 
 namespace kvstress::test {
 namespace {

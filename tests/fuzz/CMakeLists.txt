@@ -5,18 +5,11 @@ set(torch_links kvstress_model)
 set(model_config_links kvstress_model)
 set(tokenizer_links kvstress_tokenizer)
 set(template_links kvstress_tokenizer)
-set(specs_links kvstress_engine kvstress_tasks kvstress_store)
+set(specs_links kvstress_cli)
 set(data_links kvstress_tasks)
-set(journal_links kvstress_store)
+set(journal_links kvstress_cli)
 set(findings_links kvstress_reports)
-set(replies_links kvstress_evaluator)
-if(KVSTRESS_FUZZ)
-  # Two files, in place of a layer that needs all the others.
-  add_library(fuzz_server_files OBJECT ../../evaluator/servers/replies.cpp
-              ../../evaluator/servers/api_key.cpp)
-  target_link_libraries(fuzz_server_files PUBLIC kvstress_tasks)
-  set(replies_links fuzz_server_files)
-endif()
+set(replies_links kvstress_cli)
 
 # kvstress_fuzz_program(<target> <harness>...): adds the harnesses, and their table as a header.
 function(kvstress_fuzz_program target)

@@ -11,7 +11,7 @@
 namespace kvstress::test {
 namespace {
 
-std::vector<Table> tables_of(const MadeUpRun& made, const std::string& kind) {
+std::vector<Table> tables_of_kind(const MadeUpRun& made, const std::string& kind) {
   return table_sections(std::vector{made.done()}, {.tables = {kind}}).at(0).tables;
 }
 
@@ -50,21 +50,21 @@ MadeUpRun across_regimes(const std::vector<std::string>& tasks = {"uuid"}) {
 }
 
 TEST_CASE("a column of memory is all peaks or all means") {
-  const std::vector<Table> scores = tables_of(across_regimes(), "scores");
+  const std::vector<Table> scores = tables_of_kind(across_regimes(), "scores");
   REQUIRE(scores.size() == 2);
   CHECK(column(scores[0], "peak memory") == "full=1.00x full:kv=int4=0.30x h2o=0.50x ");
   CHECK(column(scores[1], "mean memory") == "full=1.00x full:kv=int4=0.20x tova=0.40x ");
   CHECK(scores[0].rows[0].entries[5].detail == "1000 B bf16");
   CHECK(scores[1].rows[0].entries[5].detail == "800 B bf16");
 
-  const Table ranking = tables_of(across_regimes(), "memory").at(0);
+  const Table ranking = tables_of_kind(across_regimes(), "memory").at(0);
   CHECK(ranking.title.ends_with("by mean memory"));
   CHECK(column(ranking, "mean memory") ==
         "full:kv=int4 *=0.20x h2o 1/2 *=0.25x tova 40%=0.40x full *=1.00x ");
   CHECK(column(ranking, "peak memory") ==
         "full:kv=int4 *=0.30x h2o 1/2 *=0.50x tova 40%=1.10x full *=1.00x ");
 
-  const std::vector<Table> tasks = tables_of(across_regimes({"a", "b"}), "tasks");
+  const std::vector<Table> tasks = tables_of_kind(across_regimes({"a", "b"}), "tasks");
   REQUIRE(tasks.size() == 2);
   CHECK(tasks[0].title == "All tasks, with peak memory in brackets (full is bf16)");
   CHECK(column(tasks[0], "full:kv").ends_with("=10.0 (0.30x) "));
@@ -87,7 +87,7 @@ TEST_CASE("a cell with other samples than full has a multiple only where it was 
   std::erase_if(made.run.records, [](const SampleRecord& record) {
     return record.cell.policy == "h2o" && record.sample > 4;
   });
-  const Table ranking = tables_of(made, "memory").at(0);
+  const Table ranking = tables_of_kind(made, "memory").at(0);
   CHECK(contains(column(ranking, "peak memory"), "h2o 1/2 *=0.50x "));
   CHECK(contains(column(ranking, "mean memory"), "h2o 1/2 *= "));
 }
@@ -95,7 +95,7 @@ TEST_CASE("a cell with other samples than full has a multiple only where it was 
 TEST_CASE("memory keeps its multiples under a metric that full lacks") {
   MadeUpRun made = across_regimes();
   made.change("full", [](SampleRecord& record) { record.scores.erase(record.scores.begin()); });
-  CHECK(column(tables_of(made, "scores").at(0), "peak memory") ==
+  CHECK(column(tables_of_kind(made, "scores").at(0), "peak memory") ==
         "full=1.00x full:kv=int4=0.30x h2o=0.50x ");
   CHECK(contains(write_svg(std::vector{made.done()}, {}), "multiple of full&#39;s (bf16)"));
 }
@@ -125,16 +125,16 @@ TEST_CASE("an x is always a multiple of full's, and never a budget") {
 
 TEST_CASE("every table sets an outside method against its own full") {
   const MadeUpRun made = MadeUpRun::with_outside_method();
-  const Table scores = tables_of(made, "scores").at(0);
+  const Table scores = tables_of_kind(made, "scores").at(0);
   CHECK(column(scores, "vs full") == "full= h2o=-10.0 full@theirs= ada=-50.0 ");
   CHECK(column(scores, "peak memory") == "full=1.00x h2o=0.20x full@theirs=1.00x ada=0.50x ");
   CHECK(scores.rows[3].heading == "streaming, against full@theirs");
 
-  const Table budgets = tables_of(made, "budgets").at(0);
+  const Table budgets = tables_of_kind(made, "budgets").at(0);
   CHECK(contains(budgets.rows.at(0).heading, "; full scores 20.0 "));
   CHECK(contains(budgets.rows.at(1).heading, "; full@theirs scores 100.0 "));
 
-  const std::vector<Table> rankings = tables_of(made, "memory");
+  const std::vector<Table> rankings = tables_of_kind(made, "memory");
   REQUIRE(rankings.size() == 2);
   CHECK(column(rankings[1], "peak memory") == "ada 20% *=0.50x full@theirs *=1.00x ");
 
@@ -164,7 +164,7 @@ TEST_CASE("every kind of table carries the warnings of its cells") {
     INFO(kind);
     CHECK(contains(write_markdown(runs, {.tables = {kind}}), "never took effect"));
   }
-  const Table lengths = tables_of(made, "effective-length").at(0);
+  const Table lengths = tables_of_kind(made, "effective-length").at(0);
   CHECK(lengths.rows.at(0).entries[1].marks.empty());
   CHECK(lengths.rows.at(1).entries[1].marks == "c,d(2)");
 }

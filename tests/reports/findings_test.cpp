@@ -14,8 +14,8 @@ namespace fs = std::filesystem;
 
 const fs::path kStoredRun = "stored/format-1/whole";
 
-std::string show(const std::vector<std::string>& paths, std::string_view format = "table",
-                 const ReportOptions& options = {}) {
+std::string show_finding(const std::vector<std::string>& paths, std::string_view format = "table",
+                         const ReportOptions& options = {}) {
   return show_stored(paths, format, options);
 }
 
@@ -40,19 +40,30 @@ TEST_CASE("any name gives a finding a file of its own, inside the folder") {
 TEST_CASE("report takes findings or runs, and names what is wrong with either") {
   const std::string run = fixture(kStoredRun);
   const std::string findings = run + "/findings";
-  CHECK(show({findings + "/"}) == show({findings}));
-  CHECK(show({findings}) != show({run}));
-  CHECK(contains(error_of([&] { show({run, findings}); }), "show runs and findings separately"));
-  CHECK(contains(error_of([&] { show({findings, "nowhere"}); }), "there is no run at nowhere"));
-  CHECK(contains(error_of([&] { show({findings}, "csv"); }), "its formats are: table, json"));
-  CHECK(contains(error_of([&] { show({findings}, "table", {.by_memory = true}); }), "not a run"));
-  CHECK(contains(error_of([&] { show({run}, "lm-eval", {.metrics = {"all"}}); }), "--metric"));
+  CHECK(show_finding({findings + "/"}) == show_finding({findings}));
+  CHECK(show_finding({findings}) != show_finding({run}));
+  CHECK(contains(error_of([&] {
+                   show_finding({run, findings});
+                 }),
+                 "show runs and findings separately"));
+  CHECK(contains(error_of([&] {
+                   show_finding({findings, "nowhere"});
+                 }),
+                 "there is no run at nowhere"));
+  CHECK(
+      contains(error_of([&] { show_finding({findings}, "csv"); }), "its formats are: table, json"));
+  CHECK(contains(error_of([&] { show_finding({findings}, "table", {.by_memory = true}); }),
+                 "not a run"));
+  CHECK(contains(error_of([&] { show_finding({run}, "lm-eval", {.metrics = {"all"}}); }),
+                 "--metric"));
 
   const TempDir dir;
   const std::string later = dir.write("a.json", R"({"kind": "memory", "schema_version": 99})");
-  CHECK(contains(error_of([&] { show({later}); }), "a.json: schema_version is from a later"));
+  CHECK(
+      contains(error_of([&] { show_finding({later}); }), "a.json: schema_version is from a later"));
   const std::string config = dir.write("b.json", R"({"tasks": ["uuid"]})");
-  CHECK(contains(error_of([&] { show({config}); }), "b.json is neither a run nor a finding"));
+  CHECK(
+      contains(error_of([&] { show_finding({config}); }), "b.json is neither a run nor a finding"));
 }
 
 }  // namespace

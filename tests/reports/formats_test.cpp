@@ -4,9 +4,9 @@
 
 #include "common/rng.h"
 #include "common/text.h"
+#include "records/json_field.h"
 #include "reports/escape.h"
 #include "reports/html/marking.h"
-#include "reports/json_field.h"
 #include "reports/plots/chart.h"
 #include "reports/views.h"
 #include "tests/reports/made_up_run.h"

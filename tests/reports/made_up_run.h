@@ -5,8 +5,8 @@
 #include <vector>
 
 #include "common/digest.h"
+#include "evaluator/plan/manifest.h"
 #include "evaluator/statistics/summarise.h"
-#include "evaluator/store/manifest.h"
 
 namespace kvstress::test {
 

@@ -1,11 +1,11 @@
-#include "reports/run_files.h"
+#include "records/run_files.h"
 
 #include <bit>
 #include <cmath>
 
 #include "common/json.h"
 #include "common/rng.h"
-#include "reports/json_field.h"
+#include "records/json_field.h"
 #include "tests/reports/made_up_run.h"
 #include "tests/support/support.h"
 

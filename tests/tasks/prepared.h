@@ -2,9 +2,9 @@
 #pragma once
 
 #include "datasets/filler.h"
-#include "engine/tokenizer/chat.h"
 #include "tasks/registry.h"
 #include "tests/support/support.h"
+#include "tokenizer/chat.h"
 
 namespace kvstress::test {
 

@@ -29,18 +29,18 @@ std::string sentence_at(const Sample& sample, const NeedlePlace& needle) {
   return sample.text.context.substr(needle.bytes.begin, needle.bytes.end - needle.bytes.begin);
 }
 
-std::string spelled(const Tokenizer& tokenizer, std::span<const int> ids, Span span) {
+std::string spelled_span(const Tokenizer& tokenizer, std::span<const int> ids, Span span) {
   return tokenizer.decode(ids.subspan(span.begin, span.end - span.begin));
 }
 
 void check_needle(const Sample& sample, const NeedlePlace& needle, const std::string& answer,
                   const Tokenizer& tokenizer) {
   const std::vector<int>& ids = sample.requests.at(0).context;
-  CHECK(contains(spelled(tokenizer, ids, needle.tokens), sentence_at(sample, needle)));
+  CHECK(contains(spelled_span(tokenizer, ids, needle.tokens), sentence_at(sample, needle)));
   const Span span = needle.answer_tokens;
-  CHECK(contains(spelled(tokenizer, ids, span), answer));
-  CHECK(count_of(spelled(tokenizer, ids, {span.begin + 1, span.end}), answer) == 0);
-  CHECK(count_of(spelled(tokenizer, ids, {span.begin, span.end - 1}), answer) == 0);
+  CHECK(contains(spelled_span(tokenizer, ids, span), answer));
+  CHECK(count_of(spelled_span(tokenizer, ids, {span.begin + 1, span.end}), answer) == 0);
+  CHECK(count_of(spelled_span(tokenizer, ids, {span.begin, span.end - 1}), answer) == 0);
 }
 
 // The answer is in the recorded needles, and nowhere else in `asked` or the context.

@@ -16,7 +16,7 @@ using Storages = std::map<std::string, FileRange>;
 
 constexpr std::string_view kLegacyMagic = "\x6c\xfc\x9c\x46\xf9\x20\x6a\xa8\x50\x19";
 constexpr std::string_view kRebuildTensor = "torch._utils._rebuild_tensor_v2";
-constexpr size_t kMaxNameBytes = 1024;
+constexpr size_t kMaxTensorNameBytes = 1024;
 
 struct StorageType {
   std::string_view name;
@@ -112,7 +112,7 @@ class ViewReader {
   const PickleValue& item(const PickleValue& list, size_t index, Kind kind) const {
     if (index >= list.items.size()) refuse();
     const PickleValue& value = *list.items[index];
-    if (value.kind != kind || value.text.size() > kMaxNameBytes) refuse();
+    if (value.kind != kind || value.text.size() > kMaxTensorNameBytes) refuse();
     return value;
   }
 
@@ -143,7 +143,7 @@ std::vector<View> read_views(const File& file, const PickleValue& state) {
   std::vector<View> views;
   for (size_t i = 0; i < state.items.size(); i += 2) {
     const PickleValue& key = *state.items[i];
-    if (key.kind != Kind::kText || key.text.size() > kMaxNameBytes) {
+    if (key.kind != Kind::kText || key.text.size() > kMaxTensorNameBytes) {
       file->refuse_as_damaged("one of its keys is not a tensor's name");
     }
     views.push_back(ViewReader(file, key.text).read(*state.items[i + 1]));

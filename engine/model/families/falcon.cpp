@@ -35,7 +35,7 @@ void read_falcon(const ConfigFile& file, ModelConfig& config) {
                 .tied_head = file.flag("tie_word_embeddings", true)};
 }
 
-TensorNames names(const ModelConfig& config) {
+TensorNames falcon_names(const ModelConfig& config) {
   const bool norm_per_branch = config.layout == BlockLayout::kParallel && config.has.mlp_norm;
   return {.base = "transformer.",
           .token_embedding = "word_embeddings",
@@ -52,6 +52,6 @@ TensorNames names(const ModelConfig& config) {
 
 }  // namespace
 
-extern const Family kFalcon = {"falcon", "FalconForCausalLM", 2048, read_falcon, names};
+extern const Family kFalcon = {"falcon", "FalconForCausalLM", 2048, read_falcon, falcon_names};
 
 }  // namespace kvstress

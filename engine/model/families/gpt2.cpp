@@ -4,7 +4,7 @@
 namespace kvstress {
 namespace {
 
-void read_shared(const ConfigFile& file, ModelConfig& config, std::string_view activation) {
+void read_gpt2_style(const ConfigFile& file, ModelConfig& config, std::string_view activation) {
   ShapeKeys keys;  // transformers takes the common names too, and prefers them.
   if (!file.has(keys.hidden_size)) keys.hidden_size = "n_embd";
   if (!file.has(keys.heads)) keys.heads = "n_head";
@@ -24,7 +24,7 @@ void read_shared(const ConfigFile& file, ModelConfig& config, std::string_view a
 }
 
 void read_gpt2(const ConfigFile& file, ModelConfig& config) {
-  read_shared(file, config, "gelu_new");
+  read_gpt2_style(file, config, "gelu_new");
   if (!file.flag("scale_attn_by_inverse_layer_idx", false)) return;
   for (size_t i = 0; i < config.layers.size(); ++i) {
     config.layers[i].score_scale /= static_cast<float>(i + 1);
@@ -32,7 +32,7 @@ void read_gpt2(const ConfigFile& file, ModelConfig& config) {
 }
 
 void read_bigcode(const ConfigFile& file, ModelConfig& config) {
-  read_shared(file, config, "gelu_pytorch_tanh");
+  read_gpt2_style(file, config, "gelu_pytorch_tanh");
   if (file.flag("multi_query", true)) config.kv_heads = 1;
 }
 

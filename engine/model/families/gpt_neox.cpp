@@ -24,7 +24,7 @@ void read_neox(const ConfigFile& file, ModelConfig& config) {
                 .tied_head = file.flag("tie_word_embeddings", false)};
 }
 
-TensorNames names(const ModelConfig& /*config*/) {
+TensorNames gpt_neox_names(const ModelConfig& /*config*/) {
   return {.base = "gpt_neox.",
           .token_embedding = "embed_in",
           .final_norm = "final_layer_norm",
@@ -41,6 +41,6 @@ TensorNames names(const ModelConfig& /*config*/) {
 
 }  // namespace
 
-extern const Family kGptNeoX = {"gpt_neox", "GPTNeoXForCausalLM", 2048, read_neox, names};
+extern const Family kGptNeoX = {"gpt_neox", "GPTNeoXForCausalLM", 2048, read_neox, gpt_neox_names};
 
 }  // namespace kvstress

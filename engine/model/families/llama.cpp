@@ -14,7 +14,7 @@ struct Fallbacks {
   std::optional<int> head_dim;
 };
 
-void read_shared(const ConfigFile& file, ModelConfig& config, const Fallbacks& fallbacks) {
+void read_llama_style(const ConfigFile& file, ModelConfig& config, const Fallbacks& fallbacks) {
   read_shape(file, config,
              {.head_dim = file.has("head_dim") ? file.size("head_dim") : fallbacks.head_dim});
   config.kv_heads =
@@ -59,7 +59,7 @@ void read_qwen_windows(const ConfigFile& file, ModelConfig& config) {
 }
 
 void read_llama(const ConfigFile& file, ModelConfig& config) {
-  read_shared(file, config, {});
+  read_llama_style(file, config, {});
   config.has.qkv_bias = config.has.attention_out_bias = file.flag("attention_bias", false);
   config.has.mlp_bias = file.flag("mlp_bias", false);
   if (file.size("sliding_window", config.max_positions) < config.max_positions) {
@@ -68,24 +68,24 @@ void read_llama(const ConfigFile& file, ModelConfig& config) {
 }
 
 void read_mistral(const ConfigFile& file, ModelConfig& config) {
-  read_shared(file, config, {.kv_heads = 8});
+  read_llama_style(file, config, {.kv_heads = 8});
   read_windows(file, config, true, 0);
 }
 
 void read_qwen2(const ConfigFile& file, ModelConfig& config) {
-  read_shared(file, config, {.kv_heads = 32});
+  read_llama_style(file, config, {.kv_heads = 32});
   read_qwen_windows(file, config);
   config.has.qkv_bias = true;
 }
 
 void read_qwen3(const ConfigFile& file, ModelConfig& config) {
-  read_shared(file, config, {.kv_heads = 32, .head_dim = 128});
+  read_llama_style(file, config, {.kv_heads = 32, .head_dim = 128});
   read_qwen_windows(file, config);
   config.has.qkv_bias = config.has.attention_out_bias = file.flag("attention_bias", false);
   config.has.head_norms = true;
 }
 
-TensorNames names(const ModelConfig& /*config*/) {
+TensorNames llama_names(const ModelConfig& /*config*/) {
   return {.base = "model.",
           .token_embedding = "embed_tokens",
           .final_norm = "norm",
@@ -105,9 +105,9 @@ TensorNames names(const ModelConfig& /*config*/) {
 
 }  // namespace
 
-extern const Family kLlama = {"llama", "LlamaForCausalLM", 2048, read_llama, names};
-extern const Family kMistral = {"mistral", "MistralForCausalLM", 131072, read_mistral, names};
-extern const Family kQwen2 = {"qwen2", "Qwen2ForCausalLM", 32768, read_qwen2, names};
-extern const Family kQwen3 = {"qwen3", "Qwen3ForCausalLM", 32768, read_qwen3, names};
+extern const Family kLlama = {"llama", "LlamaForCausalLM", 2048, read_llama, llama_names};
+extern const Family kMistral = {"mistral", "MistralForCausalLM", 131072, read_mistral, llama_names};
+extern const Family kQwen2 = {"qwen2", "Qwen2ForCausalLM", 32768, read_qwen2, llama_names};
+extern const Family kQwen3 = {"qwen3", "Qwen3ForCausalLM", 32768, read_qwen3, llama_names};
 
 }  // namespace kvstress

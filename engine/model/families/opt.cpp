@@ -23,7 +23,7 @@ void read_opt(const ConfigFile& file, ModelConfig& config) {
                 .tied_head = file.flag("tie_word_embeddings", true)};
 }
 
-TensorNames names(const ModelConfig& /*config*/) {
+TensorNames opt_names(const ModelConfig& /*config*/) {
   return {.base = "model.",
           .token_embedding = "decoder.embed_tokens",
           .position_embedding = "decoder.embed_positions",
@@ -43,6 +43,6 @@ TensorNames names(const ModelConfig& /*config*/) {
 
 }  // namespace
 
-extern const Family kOpt = {"opt", "OPTForCausalLM", 2048, read_opt, names};
+extern const Family kOpt = {"opt", "OPTForCausalLM", 2048, read_opt, opt_names};
 
 }  // namespace kvstress

@@ -78,7 +78,7 @@ Figure position_chart(Caption caption, std::span<const JsonField> cells, std::st
   return draw_chart(chart);
 }
 
-Figure layer_chart(Caption caption, std::span<const JsonField> cells) {
+Figure errors_chart(Caption caption, std::span<const JsonField> cells) {
   Chart chart{.caption = std::move(caption)};
   int layers = 0;
   for (const JsonField& cell : cells) {
@@ -111,7 +111,8 @@ Figure error_map(Caption caption, const JsonField& cell, const Axis& scale) {
   return draw_grid(grid);
 }
 
-void add_figures(AnalysisParts& parts, const JsonField& result, std::span<const JsonField> cells) {
+void add_errors_figures(AnalysisParts& parts, const JsonField& result,
+                        std::span<const JsonField> cells) {
   const auto caption = [&](std::string title, std::span<const JsonField> shown,
                            bool with_intervals = true) {
     Caption made = parts.caption(std::move(title), parts.subtitle({&result, 1}, with_intervals));
@@ -130,7 +131,7 @@ void add_figures(AnalysisParts& parts, const JsonField& result, std::span<const 
   figures.push_back(position_chart(caption("Error in attention outputs, by position", cells), cells,
                                    "error", error_label, length));
   figures.push_back(
-      layer_chart(caption("Error that each layer's own eviction causes", cells), cells));
+      errors_chart(caption("Error that each layer's own eviction causes", cells), cells));
 
   std::vector<double> errors;
   for (const JsonField& cell : cells) {
@@ -160,7 +161,7 @@ void add_policy_errors(AnalysisParts& parts) {
       summary.rows.push_back(stretch_row(name, cell["overall"]));
       add_tables(parts.page.section, cell, name);
     }
-    add_figures(parts, result, cells);
+    add_errors_figures(parts, result, cells);
   }
   parts.summaries.push_back(std::move(summary));
   parts.explain(

@@ -17,7 +17,7 @@ TableRow mlp_row(std::string name, const JsonField& figures) {
            mean_entry(figures["output_length"], MeanStyle::kThreeDigits, false)}};
 }
 
-void add_figures(AnalysisParts& parts, std::span<const LayerFigures> results) {
+void add_mlp_figures(AnalysisParts& parts, std::span<const LayerFigures> results) {
   const std::string label = "cosine of x and F(x)";
   Chart cosines{.caption = parts.caption("Cosine between the MLP block's input and output",
                                          parts.subtitle(parts.results)),
@@ -70,7 +70,7 @@ void add_mlp_cosines(AnalysisParts& parts) {
     parts.page.section.tables.push_back(std::move(table));
   }
   parts.summaries.push_back(std::move(summary));
-  add_figures(parts, results);
+  add_mlp_figures(parts, results);
   parts.explain(
       "The cosine is that of x, the residual stream after attention, and F(x), the layer's output, "
       "averaged over tokens.");

@@ -2,8 +2,8 @@
 
 #include "common/lists.h"
 #include "common/text.h"
+#include "records/migration.h"
 #include "reports/findings/analysis/parts.h"
-#include "reports/migration.h"
 
 namespace kvstress {
 

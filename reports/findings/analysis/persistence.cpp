@@ -55,7 +55,7 @@ Table layer_table(const LayerFigures& result, std::string_view threshold) {
   return table;
 }
 
-Figure layer_chart(Caption caption, std::span<const LayerFigures> results) {
+Figure persistence_chart(Caption caption, std::span<const LayerFigures> results) {
   Chart chart{.caption = std::move(caption),
               .x = counting_axis("layer", most_layers(results)),
               .y = percent_axis("%")};
@@ -72,8 +72,8 @@ Figure layer_chart(Caption caption, std::span<const LayerFigures> results) {
   return draw_chart(chart);
 }
 
-void add_figures(AnalysisParts& parts, std::span<const LayerFigures> results,
-                 std::string_view threshold) {
+void add_persistence_figures(AnalysisParts& parts, std::span<const LayerFigures> results,
+                             std::string_view threshold) {
   const auto caption = [&](std::string_view what, bool with_intervals) {
     return parts.caption(fmt::format("{}, threshold {}", what, threshold),
                          parts.subtitle(parts.results, with_intervals));
@@ -96,7 +96,7 @@ void add_figures(AnalysisParts& parts, std::span<const LayerFigures> results,
                         : results_by_layer(caption("Persistence above chance", false), results,
                                            "above_chance", *above.y, MeanStyle::kSignedPercent));
   if (2 * results.size() <= kMostCurves) {
-    figures.push_back(layer_chart(caption("Persistence of importance", true), results));
+    figures.push_back(persistence_chart(caption("Persistence of importance", true), results));
     return;
   }
   figures.push_back(results_by_layer(caption("Persistence ratio", false), results, "ratio",
@@ -123,7 +123,7 @@ void add_persistence(AnalysisParts& parts) {
         parts.page.section.tables.push_back(layer_table(results.back(), threshold));
       }
     }
-    add_figures(parts, results, threshold);
+    add_persistence_figures(parts, results, threshold);
   }
   parts.explain(
       "A token of the first half, t tokens long, is pivotal if a query of that half gives it more "

@@ -7,8 +7,8 @@
 #include <vector>
 
 #include "common/json_fwd.h"
-#include "reports/json_field.h"
-#include "reports/run.h"
+#include "records/json_field.h"
+#include "records/run.h"
 
 namespace kvstress {
 

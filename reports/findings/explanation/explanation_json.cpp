@@ -1,9 +1,9 @@
 // An explanation to its document, and back.
 #include <array>
 
+#include "records/json_values.h"
 #include "reports/findings/explanation/explanation.h"
 #include "reports/findings/finding.h"
-#include "reports/json_values.h"
 
 namespace kvstress {
 namespace {

@@ -5,7 +5,7 @@
 namespace kvstress {
 namespace {
 
-Item word(const Record& record, const Record& label) {
+Item word_arc_easy(const Record& record, const Record& label) {
   Item item = ai2_question(record, label, "question");
   item.context = "Question: " + item.context + "\nAnswer:";
   return item;
@@ -25,7 +25,7 @@ std::unique_ptr<Task> make_arc_easy(Options& options) {
       .columns = {"question", "choices"},
       .text_columns = {"question", "choices.text", "question.stem", "question.choices.text"},
       .label_column = "answerKey",
-      .word = word,
+      .word = word_arc_easy,
   };
   return make_choice_benchmark(std::move(arc_easy), ChoiceScoring::kAccAndNorm, options);
 }

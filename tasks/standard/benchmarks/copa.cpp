@@ -14,7 +14,7 @@ std::string as_clause(const Record& choice) {
   return " " + python::lower(text.substr(0, first)) + text.substr(first);
 }
 
-Item word(const Record& record, const Record& label) {
+Item word_copa(const Record& record, const Record& label) {
   const bool asks_cause = one_of(record.at("question"), {"cause", "effect"}) == 0;
   std::string premise(python::strip(record.text("premise")));
   premise.resize(premise.size() - python::last_character_bytes(premise));
@@ -35,7 +35,7 @@ std::unique_ptr<Task> make_copa(Options& options) {
       .training = SplitName{"train", 400, "train.jsonl"},
       .columns = {"premise", "choice1", "choice2", "question"},
       .label_column = "label",
-      .word = word,
+      .word = word_copa,
   };
   return make_choice_benchmark(std::move(copa), ChoiceScoring::kAcc, options);
 }

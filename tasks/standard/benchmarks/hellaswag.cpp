@@ -24,7 +24,7 @@ std::string clean(std::string_view raw) {
   return python::replace(kept, "  ", " ");
 }
 
-Item word(const Record& record, const Record& label) {
+Item word_hellaswag(const Record& record, const Record& label) {
   Item item{.context = clean(record.text("activity_label") + ": " + record.text("ctx_a") + " " +
                              python::capitalize(record.text("ctx_b")))};
   for (const std::string& ending : record.texts("endings")) item.choices.push_back(clean(ending));
@@ -81,7 +81,7 @@ std::unique_ptr<Task> make_hellaswag(Options& options) {
       .columns = {"activity_label", "ctx_a", "ctx_b", "endings"},
       .text_columns = {"activity_label", "ctx_a", "endings"},  // wikiHow's items have no ctx_b.
       .label_column = "label",
-      .word = word,
+      .word = word_hellaswag,
       .read_own_format = read_six_line_records,
   };
   return make_choice_benchmark(std::move(hellaswag), ChoiceScoring::kAccAndNorm, options);

@@ -4,7 +4,7 @@
 namespace kvstress {
 namespace {
 
-Item word(const Record& record, const Record& /*label*/) {
+Item word_lambada_openai(const Record& record, const Record& /*label*/) {
   const std::string text = record.text("text");
   const size_t space = text.rfind(' ');
   if (space == std::string::npos) record.at("text").refuse("a passage needs at least two words");
@@ -26,7 +26,7 @@ std::unique_ptr<Task> make_lambada_openai(Options& options) {
                        "4aa8d02cd17c719165fc8a7887fddd641f43fcafa4b1c806ca8abc31fabdb226"},
       .scored = {"test", 5153},
       .columns = {"text"},
-      .word = word,
+      .word = word_lambada_openai,
   };
   return make_choice_benchmark(std::move(lambada), ChoiceScoring::kLastWord, options);
 }

@@ -26,7 +26,7 @@ std::vector<std::string> cut_options(std::string_view text) {
   return options;
 }
 
-Item word(const Record& record, const Record& label) {
+Item word_mathqa(const Record& record, const Record& label) {
   Item item{.context = "Question: " + record.text("Problem") + "\nAnswer:",
             .choices = cut_options(record.text("options"))};
   if (item.choices.size() < 2) {
@@ -47,7 +47,7 @@ std::unique_ptr<Task> make_mathqa(Options& options) {
       .training = SplitName{"train", 29837, "train.json"},
       .columns = {"Problem", "options"},
       .label_column = "correct",
-      .word = word,
+      .word = word_mathqa,
   };
   return make_choice_benchmark(std::move(mathqa), ChoiceScoring::kAccAndNorm, options);
 }

@@ -5,7 +5,7 @@
 namespace kvstress {
 namespace {
 
-Item word(const Record& record, const Record& label) {
+Item word_openbookqa(const Record& record, const Record& label) {
   return ai2_question(record, label, "question_stem");
 }
 
@@ -26,7 +26,7 @@ std::unique_ptr<Task> make_openbookqa(Options& options) {
       .columns = {"question_stem", "choices"},
       .text_columns = {"question_stem", "choices.text", "question.stem", "question.choices.text"},
       .label_column = "answerKey",
-      .word = word,
+      .word = word_openbookqa,
   };
   return make_choice_benchmark(std::move(openbookqa), ChoiceScoring::kAccAndNorm, options);
 }

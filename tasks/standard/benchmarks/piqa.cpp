@@ -5,7 +5,7 @@
 namespace kvstress {
 namespace {
 
-Item word(const Record& record, const Record& label) {
+Item word_piqa(const Record& record, const Record& label) {
   return {.context = "Question: " + record.text("goal") + "\nAnswer:",
           .choices = {record.text("sol1"), record.text("sol2")},
           .gold = numbered_label(label, 0, 2)};
@@ -23,7 +23,7 @@ std::unique_ptr<Task> make_piqa(Options& options) {
       .training = SplitName{"train", 16113, "train.jsonl", "train-labels.lst"},
       .columns = {"goal", "sol1", "sol2"},
       .label_column = "label",
-      .word = word,
+      .word = word_piqa,
   };
   return make_choice_benchmark(std::move(piqa), ChoiceScoring::kAccAndNorm, options);
 }

@@ -8,7 +8,7 @@ namespace {
 
 bool is_superglue(const Record& record) { return record.has("premise"); }
 
-Item word(const Record& record, const Record& label) {
+Item word_rte(const Record& record, const Record& label) {
   const bool superglue = is_superglue(record);
   const std::vector<std::string> names = {"entailment", "not_entailment"};
   return {.context = record.text(superglue ? "premise" : "sentence1") +
@@ -37,7 +37,7 @@ std::unique_ptr<Task> make_rte(Options& options) {
       .training = SplitName{"train", 2490, "train.tsv"},
       .columns = {"sentence1", "sentence2", "premise", "hypothesis"},
       .label_column = "label",
-      .word = word,
+      .word = word_rte,
       .caveat = caveat,
   };
   return make_choice_benchmark(std::move(rte), ChoiceScoring::kAcc, options);

@@ -4,9 +4,9 @@
 
 #include "common/error.h"
 #include "common/text.h"
-#include "engine/tokenizer/chat.h"
 #include "tasks/standard/benchmark.h"
 #include "tasks/standard/python_text.h"
+#include "tokenizer/chat.h"
 
 namespace kvstress {
 namespace {

@@ -6,7 +6,7 @@
 namespace kvstress {
 namespace {
 
-Item word(const Record& record, const Record& label) {
+Item word_winogrande(const Record& record, const Record& label) {
   const std::string sentence = record.text("sentence");
   const size_t blank = sentence.find('_');
   if (blank == std::string::npos) record.at("sentence").refuse("it has no _ to fill in");
@@ -32,7 +32,7 @@ std::unique_ptr<Task> make_winogrande(Options& options) {
       .training = SplitName{"train", 40398, "train_xl.jsonl"},
       .columns = {"sentence", "option1", "option2"},
       .label_column = "answer",
-      .word = word,
+      .word = word_winogrande,
   };
   return make_choice_benchmark(std::move(winogrande), ChoiceScoring::kAcc, options);
 }

@@ -4,10 +4,10 @@
 #include <cassert>
 
 #include "common/error.h"
-#include "engine/tokenizer/chat.h"
 #include "tasks/metrics/text_metrics.h"
 #include "tasks/standard/python_text.h"
 #include "tasks/standard/shorten.h"
+#include "tokenizer/chat.h"
 
 namespace kvstress {
 namespace {

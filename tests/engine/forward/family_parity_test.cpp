@@ -3,9 +3,9 @@
 
 #include "common/rng.h"
 #include "engine/model/family.h"
-#include "evaluator/sweep/sweep.h"
+#include "engine/sweep/sweep.h"
 #include "tests/engine/forward/golden_models.h"
-#include "tests/evaluator/sweep/tiny_model.h"
+#include "tests/engine/sweep/tiny_model.h"
 
 namespace kvstress {
 namespace {

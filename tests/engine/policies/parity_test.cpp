@@ -5,7 +5,7 @@
 
 #include "common/json.h"
 #include "engine/forward/cut_scores.h"
-#include "tests/evaluator/sweep/tiny_model.h"
+#include "tests/engine/sweep/tiny_model.h"
 
 namespace kvstress::test {
 namespace {

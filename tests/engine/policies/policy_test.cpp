@@ -1,7 +1,7 @@
 #include <algorithm>
 
 #include "tests/engine/policies/masked_model.h"
-#include "tests/evaluator/sweep/tiny_model.h"
+#include "tests/engine/sweep/tiny_model.h"
 
 namespace kvstress::test {
 namespace {

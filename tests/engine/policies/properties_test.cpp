@@ -2,7 +2,7 @@
 #include <algorithm>
 
 #include "common/text.h"
-#include "tests/evaluator/sweep/tiny_model.h"
+#include "tests/engine/sweep/tiny_model.h"
 
 namespace kvstress::test {
 namespace {

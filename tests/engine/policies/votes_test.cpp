@@ -1,6 +1,6 @@
 // Scissorhands' two ways of voting, and ties. Their values are held to NumPy in parity_test.cpp.
-#include "evaluator/sweep/inspection.h"
-#include "tests/evaluator/sweep/tiny_model.h"
+#include "engine/sweep/inspection.h"
+#include "tests/engine/sweep/tiny_model.h"
 
 namespace kvstress::test {
 namespace {

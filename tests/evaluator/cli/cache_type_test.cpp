@@ -5,8 +5,8 @@
 namespace kvstress::test {
 namespace {
 
-const std::string kRun = "run --model tiny --tasks passkey --lengths 200 --samples 2 ";
-const std::string kTrace = "trace --input - --max-new-tokens 1 --model ";
+const std::string kTypedRun = "run --model tiny --tasks passkey --lengths 200 --samples 2 ";
+const std::string kTypedTrace = "trace --input - --max-new-tokens 1 --model ";
 const Launch kPrompt{.input = R"({"context_ids": [5, 6, 7, 8], "question_ids": [9]})"};
 
 Json json_of(const std::string& text) { return parse_json(text, "the output"); }
@@ -26,8 +26,8 @@ void copy_old_run(const Workspace& here) {
 TEST_CASE("the cache has the weights' type unless --kv names another") {
   const Workspace here;
   const std::string cells = "--policies window,window:kv=f32,full:kv=int4 --budgets 32t ";
-  CHECK(contains(here.succeed(kRun + cells + "--out own"), "kv: bf16"));
-  CHECK(contains(here.succeed(kRun + cells + "--kv f32 --out wide"), "kv: f32"));
+  CHECK(contains(here.succeed(kTypedRun + cells + "--out own"), "kv: bf16"));
+  CHECK(contains(here.succeed(kTypedRun + cells + "--kv f32 --out wide"), "kv: f32"));
   const StoredRun own = here.stored("own");
   const StoredRun wide = here.stored("wide");
   CHECK(json_of(own.report.config_json)["kv"] == "bf16");
@@ -52,7 +52,7 @@ TEST_CASE("every command finds the same type, in the config or else in the check
     const std::string model = " --lengths 200 --model " + flags;
     CHECK(contains(here.succeed("run --tasks passkey --samples 1" + model), "kv: " + type));
     CHECK(contains(here.succeed("run --tasks passkey --dry-run" + model), "kv: " + type));
-    CHECK(json_of(here.succeed(kTrace + flags, kPrompt))["cache"]["number_type"] == type);
+    CHECK(json_of(here.succeed(kTypedTrace + flags, kPrompt))["cache"]["number_type"] == type);
     CHECK(json_of(here.succeed("memory --json" + model))["caches"][0]["kv"] == type);
     CHECK(json_of(here.succeed("bench --json" + model))["kv"] == type);
     CHECK(json_of(here.succeed("analyze --samples 1 --json" + model))["results"][0]["kv"] == type);
@@ -87,26 +87,27 @@ TEST_CASE("perplexity is held against the run's full, and its own type quantises
 
 TEST_CASE("a run is resumed and merged only in its own type") {
   const Workspace here;
-  here.succeed(kRun + "--policies window --kv f32 --out wide");
-  CHECK(contains(here.refuse(kRun + "--policies h2o --out wide"), "kv: bf16, not f32"));
-  CHECK(contains(here.refuse(kRun + "--policies h2o --kv f16 --out wide"), "kv: f16, not f32"));
-  here.succeed(kRun + "--policies h2o --kv f32 --out wide");
+  here.succeed(kTypedRun + "--policies window --kv f32 --out wide");
+  CHECK(contains(here.refuse(kTypedRun + "--policies h2o --out wide"), "kv: bf16, not f32"));
+  CHECK(
+      contains(here.refuse(kTypedRun + "--policies h2o --kv f16 --out wide"), "kv: f16, not f32"));
+  here.succeed(kTypedRun + "--policies h2o --kv f32 --out wide");
 
-  here.succeed(kRun + "--policies tova --out own");
-  here.succeed(kRun + "--policies knorm --kv bf16 --out named");
+  here.succeed(kTypedRun + "--policies tova --out own");
+  here.succeed(kTypedRun + "--policies knorm --kv bf16 --out named");
   CHECK(contains(here.refuse("merge wide own --allow-mixed --out both"), "kv: bf16, not f32"));
   here.succeed("merge own named --out both");
 }
 
 TEST_CASE("a type or a default that cannot be a whole run's is refused") {
   const Workspace here;
-  CHECK(contains(here.refuse(kRun + "--kv kivi4"), "--kv must be one of"));
-  CHECK(contains(here.refuse(kRun + "--kv f16 --endpoint full=http://127.0.0.1:9"),
+  CHECK(contains(here.refuse(kTypedRun + "--kv kivi4"), "--kv must be one of"));
+  CHECK(contains(here.refuse(kTypedRun + "--kv f16 --endpoint full=http://127.0.0.1:9"),
                  "--kv has no meaning with --endpoint"));
   for (const auto& [preset, cause] : {std::pair{"scissorhands:vots=online", "unknown key"},
                                       std::pair{"full:kv=int4", "cannot change"}}) {
     here.write("run.json", dump_json({{"policy_defaults", {preset}}}));
-    CHECK(contains(here.refuse(kRun + "--config run.json"), cause));
+    CHECK(contains(here.refuse(kTypedRun + "--config run.json"), cause));
   }
 }
 
@@ -142,10 +143,10 @@ TEST_CASE("a run of format 1 is shown, repeated and replayed as it was meant") {
 TEST_CASE("runs are joined only where that changes the meaning of no cell") {
   const Workspace here;
   copy_old_run(here);
-  here.succeed(kRun + "--kv f32 --policies scissorhands --out new");
+  here.succeed(kTypedRun + "--kv f32 --policies scissorhands --out new");
   CHECK(contains(here.refuse("merge old new --allow-mixed --out both"),
                  "policy_defaults: none, not scissorhands:votes=recomputed"));
-  here.succeed(kRun + "--kv f32 --policies h2o,scissorhands:votes=recomputed --out other");
+  here.succeed(kTypedRun + "--kv f32 --policies h2o,scissorhands:votes=recomputed --out other");
   here.succeed("merge other old --allow-mixed --out both");
   CHECK(contains(here.succeed("report both"), "defaults: scissorhands:votes=recomputed"));
 }

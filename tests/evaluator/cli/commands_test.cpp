@@ -243,10 +243,10 @@ TEST_CASE("a probe's ids, traced, give its record in a run") {
 TEST_CASE("probes and tokenize need no weights and no known architecture") {
   const Workspace here;
   here.copy_model("alien");
+  const std::string known = here.succeed("probes --model alien --lengths 400 --samples 3");
   fs::remove(here.path("alien/model.safetensors"));
   here.write("alien/config.json", R"({"model_type": "mamba", "max_position_embeddings": 500})");
-  CHECK(here.succeed("probes --model alien --lengths 400 --samples 3") ==
-        here.succeed("probes " + kProbes));
+  CHECK(here.succeed("probes --model alien --lengths 400 --samples 3") == known);
   CHECK(contains(here.refuse("probes --model alien --lengths 501"), "500"));
 
   const auto ids_of = [&](const std::string& text) {

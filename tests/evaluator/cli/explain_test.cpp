@@ -1,17 +1,17 @@
 // `explain` and the needle's survival, through the whole program.
-#include "evaluator/explain/choice.h"
-#include "evaluator/explain/verdict.h"
-#include "evaluator/explain/watching.h"
+#include "evaluator/tools/explain/choice.h"
+#include "evaluator/tools/explain/verdict.h"
+#include "evaluator/tools/explain/watching.h"
 #include "reports/escape.h"
+#include "tests/engine/sweep/tiny_model.h"
 #include "tests/evaluator/cli/program.h"
-#include "tests/evaluator/sweep/tiny_model.h"
 #include "tests/reports/made_up_run.h"
 #include "tests/reports/schema_check.h"
 
 namespace kvstress::test {
 namespace {
 
-const std::string kRun = "run --model tiny --threads 1 --chat off --lengths 300 ";
+const std::string kRunToExplain = "run --model tiny --threads 1 --chat off --lengths 300 ";
 
 Json explained(const Workspace& here, const std::string& words) {
   const std::string text = here.succeed("explain --json " + words);
@@ -21,7 +21,7 @@ Json explained(const Workspace& here, const std::string& words) {
 
 TEST_CASE("survival is 1 for a needle inside the window, and 0 for one outside") {
   const Workspace here;
-  here.succeed(kRun +
+  here.succeed(kRunToExplain +
                "--tasks uuid:depth=0+1,uuid:control=absent --policies window,full:kv=int4 "
                "--budgets 50% --regimes streaming,before-question,after-question --samples 2 "
                "--out a");
@@ -37,7 +37,7 @@ TEST_CASE("survival is 1 for a needle inside the window, and 0 for one outside")
 
 TEST_CASE("a replay has the stored bits, and protection holds the needle within the budget") {
   const Workspace here;
-  here.succeed(kRun +
+  here.succeed(kRunToExplain +
                "--tasks passkey:depth=0.2,multi_turn:keys=3:turns=3:mode=turns+requests,"
                "niah_multivalue:values=2 --lengths 700 --samples 1 --budgets 40% --policies "
                "scissorhands,adakv,kvzip,pyramidkv:beta=2,full:kv=int4 --regimes "
@@ -73,7 +73,7 @@ TEST_CASE("a replay has the stored bits, and protection holds the needle within 
 
 TEST_CASE("an explanation is stored, shown in every format, and joins the run's page") {
   const Workspace here;
-  here.succeed(kRun +
+  here.succeed(kRunToExplain +
                "--tasks uuid:depth=0.1 --policies window --budgets 100t --samples 1 --out a");
   const Json found = explained(here, "a");
   std::vector<int> positions;
@@ -95,7 +95,7 @@ TEST_CASE("an explanation is stored, shown in every format, and joins the run's 
   CHECK(here.succeed("report a/findings") == table);
   CHECK(contains(here.succeed("report a --format html"), "When each head dropped"));
   // The run still resumes.
-  here.succeed(kRun +
+  here.succeed(kRunToExplain +
                "--tasks uuid:depth=0.1 --policies window --budgets 100t --samples 2 --out a");
 
   // Each verdict has words of its own.
@@ -119,7 +119,8 @@ TEST_CASE("an explanation is stored, shown in every format, and joins the run's 
 
 TEST_CASE("shards, merged runs and unfinished runs are explained alike") {
   const Workspace here;
-  const std::string run = kRun + "--tasks passkey --policies random --budgets 30% --samples 4 ";
+  const std::string run =
+      kRunToExplain + "--tasks passkey --policies random --budgets 30% --samples 4 ";
   here.succeed(run + "--shard 0/2 --out s0");
   here.succeed(run + "--shard 1/2 --out s1");
   here.succeed("merge s0 s1 --out whole");

@@ -9,7 +9,7 @@
 
 #include "common/files.h"
 #include "common/text.h"
-#include "reports/run_files.h"
+#include "records/run_files.h"
 
 namespace kvstress::test {
 namespace {

@@ -7,7 +7,7 @@
 #include <string>
 #include <vector>
 
-#include "reports/run.h"
+#include "records/run.h"
 #include "tests/support/support.h"
 
 namespace kvstress::test {

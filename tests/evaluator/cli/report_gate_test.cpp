@@ -1,5 +1,5 @@
 // `report` and `gate` as a user runs them, and the schemas against the program's real output.
-#include "reports/run_files.h"
+#include "records/run_files.h"
 #include "tests/evaluator/cli/program.h"
 #include "tests/reports/made_up_run.h"
 #include "tests/reports/schema_check.h"

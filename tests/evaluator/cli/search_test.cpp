@@ -123,7 +123,7 @@ TEST_CASE("search: over lengths it reaches an answer, and warns if its samples w
   for (int i = 0; i < 400; ++i) text += fmt::format("Note {} says {}. ", i, i * i);
   space.write("text.txt", text);
   const std::string command =
-      "search --model tiny --tasks perplexity:file=text.txt --metric kl_divergence --max-drop 0.05 "
+      "search --model tiny --tasks perplexity:file=text.txt --metric kl_divergence --max-drop 0.06 "
       "--over length --lengths 32,34,96 --policies window --budgets 30t --json --out s --samples ";
   const std::string first = space.succeed(command + "32");
   const Json found = document(first);

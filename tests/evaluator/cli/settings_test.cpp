@@ -5,7 +5,7 @@
 namespace kvstress::test {
 namespace {
 
-const std::string kRun = "run --model tiny --threads 1 --samples 1 ";
+const std::string kPlainRun = "run --model tiny --threads 1 --samples 1 ";
 
 TEST_CASE("a setting that changes nothing says so, and one that does is quiet") {
   const Workspace here;
@@ -19,7 +19,7 @@ TEST_CASE("a setting that changes nothing says so, and one that does is quiet") 
   here.replace("thinker/tokenizer_config.json", R"("chat_template": ")",
                R"("chat_template": "{% if enable_thinking %}Think. {% endif %})");
 
-  const std::string probe = kRun + "--lengths 400 ";
+  const std::string probe = kPlainRun + "--lengths 400 ";
   const std::string lines = "probes --lengths 400 --samples 1 --model ";
   const std::string trace = "trace --model tiny --input prompt.json --max-new-tokens 1 ";
   const std::string analyze = "analyze --model tiny --lengths 16 ";
@@ -35,7 +35,7 @@ TEST_CASE("a setting that changes nothing says so, and one that does is quiet") 
            {"--lengths", probe + "--tasks piqa --data-dir data", probe},
            {"--samples", probe + "--tasks uuid:samples=1",
             probe + "--tasks uuid:samples=1,passkey"},
-           {"--data-dir", probe + "--data-dir data", kRun + "--tasks piqa --data-dir data"},
+           {"--data-dir", probe + "--data-dir data", kPlainRun + "--tasks piqa --data-dir data"},
            {"--data-dir", lines + "tiny --data-dir corpora",
             lines + "tiny --data-dir corpora --filler c4"},
            {"--filler", probe + "--tasks passkey --filler text.txt", probe + "--filler text.txt"},
@@ -81,7 +81,7 @@ TEST_CASE("memory and search take their own flags from a config file, and typed 
 TEST_CASE("memory and search take the cells of a report that they are given") {
   const Workspace here;
   const std::string cells = "--lengths 400 --policies h2o --budgets 3x,7x ";
-  here.succeed(kRun + cells + "--out run");
+  here.succeed(kPlainRun + cells + "--out run");
   CHECK(here.succeed("memory --config run") == here.succeed("memory --model tiny " + cells));
 
   const Exit search = here.run("search --config run --samples 20 --max-drop 0.4 --json");
@@ -118,7 +118,7 @@ TEST_CASE("16,384 is not two lengths, wherever it is written, and 16k is one") {
   CHECK(here.succeed(probes + "0.5k,1K") == here.succeed(probes + "512,1024"));
   // A run that has come to hold such a list is still repeated.
   here.write("text.txt", std::string(2000, '%'));
-  const std::string run = kRun + "--tasks perplexity:file=text.txt --policies full --out a ";
+  const std::string run = kPlainRun + "--tasks perplexity:file=text.txt --policies full --out a ";
   here.succeed(run + "--lengths 16");
   here.succeed(run + "--lengths 384");
   here.succeed("run --config a --out b");

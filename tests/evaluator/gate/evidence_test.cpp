@@ -32,6 +32,8 @@ TEST_CASE("evidence: all of the baseline's cells and samples are judged") {
   const MadeUpRun baseline = lossless(100);
   check_passes(gate(wider, kFivePoints, &baseline));
   check_cannot_pass(gate(lossless(1), kObserved, &baseline), "lacks 99 of the 100 samples");
+  const MadeUpRun one = lossless(1);
+  check_cannot_pass(gate(baseline, kObserved, &one), "the baseline lacks 99 of the 100 samples");
   check_cannot_pass(gate(lossless(99), kFivePoints, &baseline), "lacks 1 of the 100 samples");
   CHECK(gate(MadeUpRun::with_flips(80, 40, 0), kFivePoints, &baseline).verdict == Verdict::kFail);
 }
@@ -234,6 +236,8 @@ TEST_CASE("evidence: two servers have to differ in a token or a log-probability"
     check_cannot_pass(gate(made), "never differed");
     made.change("h2o", [](SampleRecord& record) { record.reply_logprob = -0.25; });
     check_cannot_pass(gate(made), "never differed");
+    made.change("h2o", [](SampleRecord& record) { record.reply_logprob = -0.2500001; });
+    check_cannot_pass(gate(made), "never differed");
     made.run.records.back().reply_logprob = -0.26;
     check_cannot_pass(gate(made), "1 of 120");
     made.change("h2o", [](SampleRecord& record) { record.reply_logprob = -0.26; });
@@ -280,6 +284,35 @@ TEST_CASE("evidence: `full` has to do better than guessing") {
   check_cannot_pass(gate(quiz(140, 0, 140)), "0.7000 that guessing scores");
   check_cannot_pass(gate(quiz(140, 2, 140)), "0.7000 that guessing scores");
   check_passes(gate(quiz(170, 2, 140)));
+
+  // A twin that may be at chance, and may not, excuses no drop.
+  const auto with_hard_cell = [&](int right) {
+    MadeUpRun made = quiz(190, 2, 0);
+    made.add(uuid_cell("tova"), first_right(right, 200));
+    return made.change("tova", [](SampleRecord& record) {
+      record.loglikelihoods = {-1, -1};
+      record.expected = {std::to_string(record.sample)};
+    });
+  };
+  const MadeUpRun doubtful = with_hard_cell(113);
+  CHECK(gate(with_hard_cell(100), kFivePoints, &doubtful).verdict == Verdict::kUndecided);
+  const MadeUpRun hopeless = with_hard_cell(104);
+  CHECK(gate(hopeless, kFivePoints, &hopeless).count(Verdict::kUninformative) == 1);
+}
+
+TEST_CASE("evidence: so it has on a probe whose context offers few values") {
+  const auto probe = [](const std::string& spec, int right) {
+    MadeUpRun made;
+    made.run.report.tasks = {probe_task(spec)};
+    made.add({spec, 512, "full"}, first_right(right, 100));
+    return made.add({spec, 512, "h2o", "20%", Regime::kStreaming}, first_right(right, 100));
+  };
+  for (const char* spec : {"latent:people=2", "late_query:keys=2", "lookalike:keys=2",
+                           "overwrite:updates=2", "multi_turn:keys=2:turns=2"}) {
+    check_cannot_pass(gate(probe(spec, 58)), "0.5000 that guessing scores");
+    check_passes(gate(probe(spec, 70)));
+  }
+  check_passes(gate(probe("late_query", 58)));
 }
 
 TEST_CASE("evidence: a repeated prompt counts once") {
@@ -306,6 +339,13 @@ TEST_CASE("evidence: the baseline is of the same model") {
   check_passes(gate(made, kFivePoints, &baseline));
   baseline.manifest.model.weights_sha256.clear();
   check_cannot_pass(gate(made, kFivePoints, &baseline), "another model: a/copy");
+
+  // Predictions are of the model that their probes name.
+  baseline.manifest = {.config = RunConfig{.grids = {}}, .origins = made.manifest.origins};
+  baseline.manifest.model.probes_model = "org/model";
+  check_passes(gate(made, kFivePoints, &baseline));
+  baseline.manifest.model.probes_model = "org/larger";
+  check_cannot_pass(gate(made, kFivePoints, &baseline), "another model: org/larger");
 
   baseline = made;
   baseline.manifest.model.weights_sha256 = "bbbb";

@@ -2,7 +2,7 @@
 
 #include "common/rng.h"
 #include "evaluator/statistics/estimates.h"
-#include "reports/json_field.h"
+#include "records/json_field.h"
 #include "tests/evaluator/gate/judged.h"
 
 namespace kvstress::test {

@@ -1,6 +1,6 @@
 // What a run must show, or refuse, before its scores mean anything.
 #include "datasets/hub.h"
-#include "evaluator/run/machine.h"
+#include "evaluator/runners/engine/machine.h"
 #include "tests/evaluator/cli/program.h"
 
 namespace kvstress::test {

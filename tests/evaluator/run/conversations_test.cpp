@@ -1,5 +1,5 @@
 // Probes of several turns, and the figures on generation, through the whole program.
-#include "reports/json_field.h"
+#include "records/json_field.h"
 #include "tests/evaluator/cli/program.h"
 
 namespace kvstress::test {

@@ -1,4 +1,4 @@
-#include "evaluator/run/facts.h"
+#include "evaluator/runners/engine/facts.h"
 
 #include <set>
 

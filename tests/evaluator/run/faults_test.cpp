@@ -7,9 +7,9 @@
 
 #include <csignal>
 
-#include "evaluator/run/model.h"
-#include "evaluator/store/manifest.h"
-#include "reports/run_files.h"
+#include "evaluator/plan/manifest.h"
+#include "evaluator/plan/model_source.h"
+#include "records/run_files.h"
 #include "tests/evaluator/cli/program.h"
 
 namespace kvstress::test {
@@ -17,7 +17,7 @@ namespace {
 
 namespace fs = std::filesystem;
 
-const std::string kRun = "run --model tiny --lengths 400 --threads 1 --samples 4 ";
+const std::string kFaultyRun = "run --model tiny --lengths 400 --threads 1 --samples 4 ";
 
 Launch with_no_reader_of(int stream) {
   return {.in_child = [stream] {
@@ -30,9 +30,9 @@ Launch with_no_reader_of(int stream) {
 TEST_CASE("a closed pipe is quiet where nothing is lost, and never changes a verdict") {
   const Workspace here;
   const Launch unread = with_no_reader_of(STDOUT_FILENO);
-  here.succeed(kRun + "--out read");
-  CHECK(contains(here.run(kRun + "--out unread", unread).err, "The run is in unread"));
-  here.succeed(kRun + "--out unwatched", with_no_reader_of(STDERR_FILENO));
+  here.succeed(kFaultyRun + "--out read");
+  CHECK(contains(here.run(kFaultyRun + "--out unread", unread).err, "The run is in unread"));
+  here.succeed(kFaultyRun + "--out unwatched", with_no_reader_of(STDERR_FILENO));
   CHECK(here.snapshot("unread") == here.snapshot("read"));
   CHECK(here.snapshot("unwatched") == here.snapshot("read"));
 
@@ -57,8 +57,8 @@ TEST_CASE("a result that cannot be written is an error") {
 
 TEST_CASE("a run started with its standard streams closed writes nothing but records") {
   const Workspace here;
-  here.succeed(kRun + "--out open");
-  here.refuse(kRun + "--out closed", {.in_child = [] {
+  here.succeed(kFaultyRun + "--out open");
+  here.refuse(kFaultyRun + "--out closed", {.in_child = [] {
                 for (const int stream : {0, 1, 2}) close(stream);
               }});
   CHECK(here.snapshot("closed") == here.snapshot("open"));
@@ -67,7 +67,7 @@ TEST_CASE("a run started with its standard streams closed writes nothing but rec
 TEST_CASE("SIGTERM before the work begins says so, and the next attempt succeeds") {
   const Workspace here;
   REQUIRE(mkfifo(here.path("filler").c_str(), 0600) == 0);
-  const pid_t process = here.start(kRun + "--filler filler --out run");
+  const pid_t process = here.start(kFaultyRun + "--filler filler --out run");
   // This returns once the program is waiting for its filler.
   const int writer = open(here.path("filler").c_str(), O_WRONLY);
   kill(process, SIGTERM);
@@ -75,13 +75,13 @@ TEST_CASE("SIGTERM before the work begins says so, and the next attempt succeeds
   close(writer);
   CHECK(exit.code == 2);
   CHECK(contains(exit.err, "told to stop"));
-  here.succeed(kRun + "--out run");
+  here.succeed(kFaultyRun + "--out run");
 }
 
 TEST_CASE("a merge stopped at any size of its output is completed by the next") {
   const Workspace here;
   for (const char* shard : {"0", "1"}) {
-    here.succeed(fmt::format("{0}--shard {1}/2 --out s{1}", kRun, shard));
+    here.succeed(fmt::format("{0}--shard {1}/2 --out s{1}", kFaultyRun, shard));
   }
   here.succeed("merge s0 s1 --out whole");
   for (int64_t room = 500; room < here.size("whole/samples.jsonl"); room += 1500) {
@@ -120,7 +120,7 @@ TEST_CASE("memory that runs out at any point ends in a message") {
 
 TEST_CASE("a finding's --out is checked before the work, and its file may be in capitals") {
   const Workspace here;
-  here.succeed(kRun + "--out run");
+  here.succeed(kFaultyRun + "--out run");
   const std::string explain = "explain run --sample 0 --budget 50% --threads 1 ";
   here.write("file", "");
   CHECK(contains(here.refuse(explain + "--out file/inner"), "cannot write in file/inner"));

@@ -14,14 +14,14 @@ namespace {
 namespace fs = std::filesystem;
 
 const std::string kTiny = "run --model tiny --lengths 400 ";
-const std::string kRun = kTiny + "--threads 1 ";
+const std::string kLongRun = kTiny + "--threads 1 ";
 const std::string kSweep =
     "--samples 5 --kv f32 --policies scissorhands,h2o,snapkv --budgets 50%,40t "
     "--regimes streaming,before-question,after-question ";
 
 TEST_CASE("records have the same bits with any threads, sharded, in tight memory and alone") {
   const Workspace here;
-  here.succeed(kRun + kSweep + "--out whole");
+  here.succeed(kLongRun + kSweep + "--out whole");
   const std::string whole = here.records("whole");
   REQUIRE(lines_of(whole).size() == 5 * (1 + 3 * 2 * 3));
 
@@ -30,21 +30,21 @@ TEST_CASE("records have the same bits with any threads, sharded, in tight memory
     CHECK(here.records(fmt::format("t{}", threads)) == whole);
   }
 
-  const std::string refusal = here.refuse(kRun + kSweep + "--memory-limit 1M --out tight");
+  const std::string refusal = here.refuse(kLongRun + kSweep + "--memory-limit 1M --out tight");
   const size_t advice = refusal.find("--memory-limit ");
   REQUIRE(advice != std::string::npos);
   const std::string least = refusal.substr(advice, refusal.find(" or more") - advice);
-  CHECK(contains(here.succeed(kRun + kSweep + least + " --dry-run"), "batches will be split"));
-  here.succeed(kRun + kSweep + least + " --out tight");
+  CHECK(contains(here.succeed(kLongRun + kSweep + least + " --dry-run"), "batches will be split"));
+  here.succeed(kLongRun + kSweep + least + " --out tight");
   CHECK(here.records("tight") == whole);
 
   for (int shard = 0; shard < 3; ++shard) {
-    here.succeed(fmt::format("{}{} --shard {}/3 --out s{}", kRun, kSweep, shard, shard));
+    here.succeed(fmt::format("{}{} --shard {}/3 --out s{}", kLongRun, kSweep, shard, shard));
   }
   here.succeed("merge s2 s0 s1 --out merged");
   CHECK(here.snapshot("merged") == here.snapshot("whole"));
 
-  here.succeed(kRun + "--kv f32 --samples 2 --policies h2o --budgets 40t --out alone");
+  here.succeed(kLongRun + "--kv f32 --samples 2 --policies h2o --budgets 40t --out alone");
   for (const std::string& line : lines_of(here.records("alone"))) {
     CHECK(holds(lines_of(whole), line));
   }
@@ -52,7 +52,7 @@ TEST_CASE("records have the same bits with any threads, sharded, in tight memory
 
 TEST_CASE("a run killed at 50 random moments, its journal cut mid-line, ends as an unbroken one") {
   const Workspace here;
-  const std::string command = kRun + "--samples 48 --out ";
+  const std::string command = kLongRun + "--samples 48 --out ";
   here.succeed(command + "unbroken");
   Rng rng(4);
   for (int kills = 0, attempts = 0; kills < 50; ++attempts) {
@@ -80,7 +80,7 @@ TEST_CASE("a run killed at 50 random moments, its journal cut mid-line, ends as 
 TEST_CASE("a signal leaves an unfinished report, and a second writer is turned away") {
   for (const int signal : {SIGINT, SIGTERM}) {
     const Workspace here;
-    const std::string command = kRun + "--samples 10000 --out run";
+    const std::string command = kLongRun + "--samples 10000 --out run";
     const pid_t process = here.start(command);
     here.await_growth(process, "run/samples.jsonl", 0);
     CHECK(contains(here.refuse(command), "another process is writing"));
@@ -96,7 +96,7 @@ TEST_CASE("a signal leaves an unfinished report, and a second writer is turned a
 
 TEST_CASE("a full disk stops the run with its cause, and loses nothing") {
   const Workspace here;
-  const std::string command = kRun + "--samples 30 --out ";
+  const std::string command = kLongRun + "--samples 30 --out ";
   here.succeed(command + "roomy");
   for (const int64_t room : {int64_t{700}, here.size("roomy/samples.jsonl") / 2}) {
     CHECK(contains(here.refuse(command + "cramped", {.file_size_limit = room}), "cannot write"));
@@ -109,23 +109,23 @@ TEST_CASE("a full disk stops the run with its cause, and loses nothing") {
 
 TEST_CASE("more samples and cells extend a run, and fewer take nothing away") {
   const Workspace here;
-  here.succeed(kRun + "--samples 4 --policies scissorhands,tova --out direct");
-  here.succeed(kRun + "--samples 2 --out grown");
+  here.succeed(kLongRun + "--samples 4 --policies scissorhands,tova --out direct");
+  here.succeed(kLongRun + "--samples 2 --out grown");
   const std::string first = here.records("grown");
   here.succeed(kTiny + "--samples 4 --threads 2 --memory-limit 2G --out grown");
   CHECK(here.records("grown").starts_with(first));
-  here.succeed(kRun + "--samples 4 --policies tova --out grown");
-  here.succeed(kRun + "--samples 1 --out grown");
+  here.succeed(kLongRun + "--samples 4 --policies tova --out grown");
+  here.succeed(kLongRun + "--samples 1 --out grown");
   CHECK(here.snapshot("grown") == here.snapshot("direct"));
 
   // These cells complete no grid, and the report must still repeat the run.
-  here.succeed(kRun + "--samples 1 --policies knorm --budgets 30t --out grown");
+  here.succeed(kLongRun + "--samples 1 --policies knorm --budgets 30t --out grown");
   CHECK(lines_of(here.records("grown")).size() == 4 * 6);
   here.succeed("run --config grown/report.json --threads 1 --out again");
   CHECK(here.snapshot("again") == here.snapshot("grown"));
 
-  here.succeed(kRun + "--samples 4 --policies tova --out tova");
-  here.succeed(kRun + "--samples 4 --out scissorhands");
+  here.succeed(kLongRun + "--samples 4 --policies tova --out tova");
+  here.succeed(kLongRun + "--samples 4 --out scissorhands");
   here.succeed("merge scissorhands tova --out joined");
   CHECK(here.snapshot("joined") == here.snapshot("direct"));
 }
@@ -173,7 +173,7 @@ TEST_CASE("changed inputs are refused by name, and the old run is untouched") {
 
 TEST_CASE("another build's records need --allow-mixed, even if the run is finished") {
   const Workspace here;
-  const std::string command = kRun + "--samples 2 --out ";
+  const std::string command = kLongRun + "--samples 2 --out ";
   here.succeed(command + "old");
   here.succeed(command + "new");
   here.replace("old/report.json", R"("build": ")", R"("build": "0)");
@@ -189,7 +189,7 @@ TEST_CASE("another build's records need --allow-mixed, even if the run is finish
 
 TEST_CASE("a merge with a shard missing is refused, or left for `run` to complete") {
   const Workspace here;
-  const std::string command = kRun + "--samples 5 ";
+  const std::string command = kLongRun + "--samples 5 ";
   here.succeed(command + "--out whole");
   here.succeed(command + "--shard 0/2 --out s0");
   CHECK(contains(here.refuse("merge s0 s0 --out part"), "absent shards: 1/2"));
@@ -213,19 +213,19 @@ TEST_CASE("a merge with a shard missing is refused, or left for `run` to complet
 
 TEST_CASE("a refused merge names the shards that lack records") {
   const Workspace here;
-  here.succeed(kRun + "--samples 6 --shard 0/3 --out s0");
-  here.succeed(kRun + "--samples 3 --shard 1/3 --out s1");
+  here.succeed(kLongRun + "--samples 6 --shard 0/3 --out s0");
+  here.succeed(kLongRun + "--samples 3 --shard 1/3 --out s1");
   CHECK(contains(here.refuse("merge s0 s1 --out all"),
                  "absent shards: 2/3; incomplete shards: s1\n"));
 }
 
 TEST_CASE("without --out, the same command finds its run and another gets a new one") {
   const Workspace here;
-  const std::string table = here.succeed(kRun + "--samples 2");
-  const Exit again = here.run(kRun + "--samples 2");
+  const std::string table = here.succeed(kLongRun + "--samples 2");
+  const Exit again = here.run(kLongRun + "--samples 2");
   CHECK(again.out == table);
   CHECK(contains(again.err, "already holds this run"));
-  here.succeed(kRun + "--samples 2 --seed 1");
+  here.succeed(kLongRun + "--samples 2 --seed 1");
   CHECK(std::distance(fs::directory_iterator(here.path("runs")), {}) == 2);
 }
 

@@ -11,7 +11,7 @@ namespace {
 
 namespace fs = std::filesystem;
 
-const std::string kRun = "run --model tiny --lengths 400 --threads 1 --samples 2 ";
+const std::string kStoredRun = "run --model tiny --lengths 400 --threads 1 --samples 2 ";
 
 Launch from(const std::string& folder) {
   return {.in_child = [folder] {
@@ -51,7 +51,7 @@ TEST_CASE("a run of relative paths names no folder of its machine, and repeats f
 
 TEST_CASE("report warns of records that are cut, and not of records that are left out") {
   const Workspace here;
-  here.succeed(kRun + "--out run");
+  here.succeed(kStoredRun + "--out run");
   const std::string sound = here.succeed("report run --format csv");
   const std::string records = here.records("run");
   for (const size_t kept : {size_t{0}, records.find('\n') + 1, records.size() - 9}) {
@@ -64,7 +64,7 @@ TEST_CASE("report warns of records that are cut, and not of records that are lef
 
 TEST_CASE("records saved in another form are named as such, and never computed again") {
   const Workspace here;
-  here.succeed(kRun + "--out run");
+  here.succeed(kStoredRun + "--out run");
   std::string mac = here.records("run");
   std::string wide;
   for (const char c : mac) wide += {c, '\0'};
@@ -76,7 +76,7 @@ TEST_CASE("records saved in another form are named as such, and never computed a
       {"version https://git-lfs.github.com/spec/v1\noid sha256:0\nsize 9\n", "git lfs pull"}};
   for (const auto& [content, cause] : causes) {
     here.write("run/samples.jsonl", content);
-    CHECK(contains(here.refuse(kRun + "--out run"), cause));
+    CHECK(contains(here.refuse(kStoredRun + "--out run"), cause));
     CHECK(contains(here.refuse("merge run --out merged"), cause));
     CHECK(here.records("run") == content);
   }
@@ -85,17 +85,18 @@ TEST_CASE("records saved in another form are named as such, and never computed a
 TEST_CASE("runs side by side say when they did not see the same samples") {
   const Workspace here;
   here.write("filler.txt", "The rain goes on. Nobody waits at the door.\n");
-  here.succeed(kRun + "--out a");
+  here.succeed(kStoredRun + "--out a");
   const auto beside_a = [&](const std::string& command) {
     fs::remove_all(here.path("b"));
     here.succeed(command + " --out b");
     return here.succeed("report a b --format markdown");
   };
-  CHECK(beside_a(kRun + "--policies h2o").find("same samples") == std::string::npos);
-  CHECK(contains(beside_a(kRun + "--seed 1"), "same samples: seed 0 and 1"));
-  CHECK(contains(beside_a(kRun + "--filler filler.txt"), "same samples: other filler for uuid"));
+  CHECK(beside_a(kStoredRun + "--policies h2o").find("same samples") == std::string::npos);
+  CHECK(contains(beside_a(kStoredRun + "--seed 1"), "same samples: seed 0 and 1"));
+  CHECK(contains(beside_a(kStoredRun + "--filler filler.txt"),
+                 "same samples: other filler for uuid"));
   CHECK(contains(beside_a("run --config a --samples 3"), "same samples: uuid with n = 2 and 3"));
-  CHECK(contains(beside_a(kRun + "--chat off"), "same samples: chat on and off"));
+  CHECK(contains(beside_a(kStoredRun + "--chat off"), "same samples: chat on and off"));
   for (const std::string flags : {"--tables scores", "--format csv", "--format svg"}) {
     CHECK(contains(here.succeed("report a b " + flags), "chat on"));
   }

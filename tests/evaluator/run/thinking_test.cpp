@@ -2,8 +2,8 @@
 #include <cstring>
 
 #include "common/json.h"
-#include "engine/tokenizer/tokenizer.h"
 #include "tests/evaluator/cli/program.h"
+#include "tokenizer/tokenizer.h"
 
 namespace kvstress::test {
 namespace {

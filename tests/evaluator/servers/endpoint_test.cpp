@@ -1,7 +1,7 @@
-#include "evaluator/store/endpoint.h"
+#include "evaluator/settings/endpoint.h"
 
 #include "common/rng.h"
-#include "evaluator/servers/queries.h"
+#include "evaluator/runners/server/queries.h"
 #include "tests/support/support.h"
 
 namespace kvstress::test {

@@ -1,6 +1,6 @@
 // A cell's failures, sorted by what became of the needle, and how reports show them.
+#include "records/run_files.h"
 #include "reports/formats.h"
-#include "reports/run_files.h"
 #include "reports/wording.h"
 #include "tests/reports/made_up_run.h"
 #include "tests/reports/schema_check.h"

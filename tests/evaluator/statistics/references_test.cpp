@@ -1,6 +1,6 @@
-#include "reports/references.h"
+#include "records/references.h"
 
-#include "reports/run_files.h"
+#include "records/run_files.h"
 #include "tests/reports/made_up_run.h"
 #include "tests/support/support.h"
 

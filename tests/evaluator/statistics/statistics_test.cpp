@@ -6,7 +6,7 @@
 #include "common/rng.h"
 #include "evaluator/statistics/distributions.h"
 #include "evaluator/statistics/estimates.h"
-#include "reports/json_field.h"
+#include "records/json_field.h"
 #include "tests/reports/made_up_run.h"
 #include "tests/support/support.h"
 

@@ -3,9 +3,9 @@
 #include "common/files.h"
 #include "common/json.h"
 #include "common/spec_list.h"
-#include "evaluator/store/record_index.h"
-#include "evaluator/store/sweep_size.h"
-#include "reports/run_files.h"
+#include "evaluator/run/record_index.h"
+#include "evaluator/settings/sweep_size.h"
+#include "records/run_files.h"
 #include "tests/support/support.h"
 
 namespace kvstress::test {

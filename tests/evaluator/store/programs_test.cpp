@@ -4,9 +4,9 @@
 #include <algorithm>
 
 #include "common/files.h"
-#include "evaluator/store/merge.h"
-#include "reports/references.h"
-#include "reports/run_files.h"
+#include "evaluator/tools/merge/merge.h"
+#include "records/references.h"
+#include "records/run_files.h"
 #include "tests/support/support.h"
 
 namespace kvstress::test {

@@ -4,10 +4,10 @@
 
 #include "common/files.h"
 #include "common/rng.h"
-#include "evaluator/store/folder_lock.h"
-#include "evaluator/store/merge.h"
-#include "evaluator/store/run_writer.h"
-#include "reports/run_files.h"
+#include "evaluator/run/run_writer.h"
+#include "evaluator/tools/merge/merge.h"
+#include "records/folder_lock.h"
+#include "records/run_files.h"
 #include "tests/support/support.h"
 
 namespace kvstress::test {

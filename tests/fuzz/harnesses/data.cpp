@@ -7,11 +7,11 @@
 #include "common/text.h"
 #include "datasets/filler_text.h"
 #include "datasets/records.h"
-#include "engine/tokenizer/chat.h"
 #include "tasks/registry.h"
 #include "tasks/standard/custom/description.h"
 #include "tests/datasets/archives.h"
 #include "tests/fuzz/harness.h"
+#include "tokenizer/chat.h"
 
 namespace kvstress::fuzz {
 namespace {

@@ -3,9 +3,9 @@
 #include "common/json.h"
 #include "common/text.h"
 #include "evaluator/gate/output.h"
-#include "evaluator/store/record_index.h"
+#include "evaluator/run/record_index.h"
+#include "records/run_files.h"
 #include "reports/formats.h"
-#include "reports/run_files.h"
 #include "tests/fuzz/harness.h"
 #include "tests/fuzz/shown_text.h"
 

@@ -1,5 +1,5 @@
 // The body of a server's reply, on the route that the file's name gives. Nothing is sent anywhere.
-#include "evaluator/servers/replies.h"
+#include "evaluator/runners/server/replies.h"
 
 #include <cmath>
 #include <cstdlib>

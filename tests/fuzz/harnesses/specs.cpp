@@ -4,12 +4,12 @@
 #include "common/text.h"
 #include "datasets/filler.h"
 #include "engine/policies/policy.h"
-#include "engine/tokenizer/chat.h"
 #include "evaluator/gate/rules.h"
-#include "evaluator/store/manifest.h"
+#include "evaluator/plan/manifest.h"
 #include "tasks/registry.h"
 #include "tests/fuzz/harness.h"
 #include "tests/support/support.h"
+#include "tokenizer/chat.h"
 
 namespace kvstress::fuzz {
 namespace {

@@ -2,12 +2,12 @@
 #include "common/json.h"
 #include "common/lists.h"
 #include "common/text.h"
-#include "engine/tokenizer/chat.h"
-#include "engine/tokenizer/jinja/builtins.h"
-#include "engine/tokenizer/jinja/evaluator.h"
-#include "engine/tokenizer/jinja/parser.h"
 #include "tests/fuzz/harness.h"
 #include "tests/support/support.h"
+#include "tokenizer/chat.h"
+#include "tokenizer/jinja/builtins.h"
+#include "tokenizer/jinja/evaluator.h"
+#include "tokenizer/jinja/parser.h"
 
 namespace kvstress::fuzz {
 namespace {

@@ -1,10 +1,10 @@
 // A tokenizer's files in all three formats, and `text`, which is encoded with them.
-#include "engine/tokenizer/tokenizer.h"
+#include "tokenizer/tokenizer.h"
 
 #include "common/text.h"
-#include "engine/tokenizer/traced_text.h"
 #include "tests/fuzz/harness.h"
 #include "tests/support/support.h"
+#include "tokenizer/traced_text.h"
 
 namespace kvstress::fuzz {
 namespace {

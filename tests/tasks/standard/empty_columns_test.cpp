@@ -7,7 +7,7 @@
 namespace kvstress::test {
 namespace {
 
-struct Case {
+struct EmptyColumnCase {
   std::string task;
   std::string column;
   std::string record;  // With @ for the column's text.
@@ -22,7 +22,7 @@ std::string warnings_of(const std::string& spec) {
 }
 
 TEST_CASE("a column that is empty in some records is counted, and in all is refused") {
-  const std::vector<Case> cases = {
+  const std::vector<EmptyColumnCase> cases = {
       {"piqa", "goal", R"({"goal": "@", "sol1": "a", "sol2": "b", "label": 0})"},
       {"rte", "sentence2", R"({"sentence1": "a", "sentence2": "@", "label": 0})"},
       {"hellaswag", "endings",
@@ -38,7 +38,7 @@ TEST_CASE("a column that is empty in some records is counted, and in all is refu
   const TempDir dir;
   const auto description = dir.write(
       "task.json", R"({"data": "d.jsonl", "prompt": "Q: {{text}}", "answers": "answer"})");
-  for (const Case& one : cases) {
+  for (const EmptyColumnCase& one : cases) {
     INFO(one.task);
     const std::string full = with_text(one.record, "text");
     const std::string empty = with_text(one.record, "") + with_text(one.record, " ");

@@ -1,0 +1,247 @@
+#include "engine/sweep/batch.h"
+
+#include <algorithm>
+#include <map>
+
+#include "common/error.h"
+#include "common/lists.h"
+#include "engine/sweep/generation.h"
+#include "engine/sweep/inspection.h"
+#include "engine/sweep/outcomes.h"
+
+namespace kvstress {
+namespace {
+
+std::optional<Prediction> last_of(const std::vector<Prediction>& predictions) {
+  return predictions.empty() ? std::nullopt : std::optional(predictions.back());
+}
+
+}  // namespace
+
+Batch::Batch(Engine& engine, std::span<const Compression> cells, const SweepOptions& options,
+             std::span<const Prompt> prompts)
+    : engine_(engine),
+      options_(options),
+      barred_ids_(barred_at_first(prompts.front(), options)),
+      feed_options_{barred_ids_, options.on_progress},
+      prompts_(prompts),
+      outcomes_(prompts.size()) {
+  for (size_t index = 0; index < prompts.size(); ++index) {
+    const Prompt& prompt = prompts[index];
+    for (const int cell : prompt.cells) {
+      outcomes_[index].emplace_back().cell = cell;
+      outcomes_[index].back().choices.resize(prompt.choices.size());
+    }
+    if (prompt.cells.empty()) continue;
+    for (Reading& reading : plan_readings(engine.config(), cells, prompt)) {
+      Sequence sequence = engine.start(reading.needs, &prompt.facts);
+      sequence.gather_votes(reading.votes(0));
+      trunks_.push_back({static_cast<int>(index), std::move(reading), std::move(sequence)});
+    }
+  }
+}
+
+std::vector<std::vector<Outcome>> Batch::run() && {
+  switch (prompts_.front().work) {
+    case Work::kGenerate:
+      generate(read_prompts());
+      break;
+    case Work::kScore:
+      score_choices(read_prompts());
+      break;
+    case Work::kPerplexity:
+      for (Trunk& trunk : trunks_) score_tokens(trunk);
+      break;
+  }
+  return std::move(outcomes_);
+}
+
+// Makes the branches that leave where the trunk stands now.
+void Batch::branch_off(Trunk& trunk, std::optional<Prediction> next,
+                       std::vector<Branch>& branches) {
+  const Sequence& shared = *trunk.sequence;
+  std::map<std::string, SequenceScores> scores_by_policy;
+  for (const BranchPlan& plan : std::span(trunk.reading.branches).subspan(trunk.branches_made)) {
+    if (plan.at != shared.tokens_seen()) break;
+    const Policy& policy = *plan.policy;
+    Sequence sequence = plan.at == 0 ? engine_.start(plan.needs(), &prompts_[trunk.prompt].facts)
+                                     : shared.fork_needing(plan.needs());
+    sequence.gather_votes(plan.votes);
+    if (plan.inspection != nullptr) {
+      sequence.follow(plan.inspection->followed);
+      sequence.pin(plan.inspection->pinned);
+    }
+    if (plan.streams) {
+      sequence.stream(policy, plan.evictions);
+    } else if (plan.budget) {
+      SequenceScores& scores = scores_by_policy[policy.spec()];
+      if (scores.layers.empty()) scores = engine_.score(shared, policy, feed_options_);
+      sequence.cut(policy, scores, plan.evictions);
+    }
+    branches.push_back({&trunk, plan, std::move(sequence), next});
+    Outcome& outcome = outcome_of(branches.back());
+    outcome.budget_entries = plan.budget;
+    outcome.protection_fills_budget =
+        plan.budget && policy.eviction(*plan.budget).protection_fills_budget();
+    add_all_new(outcome.warnings, plan.warnings);
+    ++trunk.branches_made;
+  }
+  trunk.sequence->gather_votes(trunk.reading.votes(trunk.branches_made));
+}
+
+// Returns every cell's sequence, fed to the end of its reading.
+std::vector<Batch::Branch> Batch::read_prompts() {
+  const auto feed_up_to = [&](Sequence& sequence, const Trunk& trunk, size_t end) {
+    const std::span<const int> all = trunk.reading.tokens;
+    const std::span<const int> tokens = all.first(end).subspan(sequence.tokens_seen());
+    const bool begins_reply = prompts_[trunk.prompt].work == Work::kGenerate && end == all.size();
+    return Feed{&sequence, tokens, begins_reply && !tokens.empty() ? 1 : 0};
+  };
+
+  std::vector<Branch> branches;
+  std::vector<Trunk*> growing;
+  for (Trunk& trunk : trunks_) growing.push_back(&trunk);
+  std::vector<Feed> feeds;
+  while (!growing.empty()) {
+    feeds.clear();
+    for (Trunk* trunk : growing) {
+      const int next_branch = trunk->reading.branches[trunk->branches_made].at;
+      feeds.push_back(feed_up_to(*trunk->sequence, *trunk, next_branch));
+    }
+    const auto predictions = engine_.feed(feeds, feed_options_);
+    for (size_t index = 0; index < growing.size(); ++index) {
+      Trunk& trunk = *growing[index];
+      branch_off(trunk, last_of(predictions[index]), branches);
+      if (trunk.branches_made == trunk.reading.branches.size()) trunk.sequence.reset();
+    }
+    std::erase_if(growing, [](const Trunk* trunk) { return !trunk->sequence; });
+  }
+
+  feeds.clear();
+  for (Branch& branch : branches) {
+    feeds.push_back(
+        feed_up_to(branch.sequence, *branch.trunk, branch.trunk->reading.tokens.size()));
+  }
+  const auto predictions = engine_.feed(feeds, feed_options_);
+  for (size_t index = 0; index < branches.size(); ++index) {
+    if (!predictions[index].empty()) branches[index].next = predictions[index].back();
+  }
+  return branches;
+}
+
+void Batch::generate(std::vector<Branch> branches) {
+  std::vector<Speaker> speakers;
+  speakers.reserve(branches.size());
+  for (Branch& branch : branches) {
+    speakers.push_back({&prompt_of(branch), branch.plan.policy, &outcome_of(branch),
+                        std::move(branch.sequence), branch.next, branch.plan.inspection,
+                        branch.plan.uncompressed_tokens});
+  }
+  generate_replies(engine_, std::move(speakers), options_);
+}
+
+void Batch::score_choices(std::vector<Branch> branches) {
+  struct Attempt {
+    const Branch* branch;
+    int choice;
+    Sequence sequence;
+    std::vector<int> tokens;
+  };
+  std::vector<Attempt> attempts;
+  for (Branch& branch : branches) {
+    branch.sequence.begin_answer(branch.plan.policy->kv_format(), /*with_last_token=*/false);
+    for (const int index : branch.trunk->reading.choices) {
+      const Choice& choice = prompt_of(branch).choices[index];
+      std::vector<int> tokens = {choice.context.back()};
+      tokens.insert(tokens.end(), choice.continuation.begin(), choice.continuation.end());
+      const bool last = index == branch.trunk->reading.choices.back();
+      attempts.push_back({&branch, index,
+                          last ? std::move(branch.sequence) : branch.sequence.fork(),
+                          std::move(tokens)});
+    }
+  }
+
+  std::vector<Feed> feeds;
+  for (Attempt& attempt : attempts) {
+    const std::span<const int> tokens = attempt.tokens;
+    const int scored = static_cast<int>(tokens.size()) - 1;
+    feeds.push_back({&attempt.sequence, tokens.first(scored), scored, tokens.subspan(1)});
+  }
+  const auto predictions = engine_.feed(feeds, feed_options_);
+
+  for (size_t index = 0; index < attempts.size(); ++index) {
+    const Attempt& attempt = attempts[index];
+    ChoiceScore score{.greedy = true};
+    for (size_t token = 0; token < predictions[index].size(); ++token) {
+      const Prediction& prediction = predictions[index][token];
+      require_finite(prediction, prompt_of(*attempt.branch), *attempt.branch->plan.policy);
+      score.loglikelihood += prediction.target_logprob;
+      score.greedy = score.greedy && prediction.token == feeds[index].targets[token];
+    }
+    outcome_of(*attempt.branch).choices[attempt.choice] = score;
+    record_cache(*attempt.branch, attempt.sequence);
+  }
+}
+
+// The trunk runs to the end even without a `full` cell, since the others are measured against it.
+// Until a cell branches, the trunk's predictions are its own.
+void Batch::score_tokens(Trunk& trunk) {
+  const std::span<const int> text = prompts_[trunk.prompt].context;
+  std::vector<Branch> branches;
+  std::vector<TokenScore> of_full;
+  trunk.sequence->begin_answer(trunk.reading.needs.kv, /*with_last_token=*/false);
+  while (of_full.size() < trunk.reading.tokens.size()) {
+    const std::vector<BranchPlan>& plans = trunk.reading.branches;
+    const size_t first = of_full.size();
+    const size_t end = trunk.branches_made < plans.size() ? plans[trunk.branches_made].at
+                                                          : trunk.reading.tokens.size();
+    std::vector<Sequence*> sequences = {&*trunk.sequence};
+    for (Branch& branch : branches) sequences.push_back(&branch.sequence);
+    const auto predictions = engine_.compare(sequences, text.subspan(first, end - first),
+                                             text.subspan(first + 1, end - first), feed_options_);
+
+    for (size_t token = 0; token < end - first; ++token) {
+      const Prediction& full = predictions[0][token];
+      if (!full.finite)
+        throw Error("{}: the logits hold a NaN or an infinity", prompts_[trunk.prompt].name);
+      of_full.push_back({.logprob = full.target_logprob, .full_logprob = full.target_logprob});
+      for (size_t index = 0; index < branches.size(); ++index) {
+        const Prediction& own = predictions[index + 1][token];
+        require_finite(own, prompts_[trunk.prompt], *branches[index].plan.policy);
+        outcome_of(branches[index])
+            .tokens.push_back({
+                .logprob = own.target_logprob,
+                .divergence = own.divergence,
+                .same_top = own.token == full.token,
+                // The token that takes a head over its budget attends before the eviction.
+                .after_eviction = static_cast<int>(first + token) > branches[index].plan.unevicted,
+                .full_logprob = full.target_logprob,
+            });
+      }
+    }
+    const size_t old_branches = branches.size();
+    branch_off(trunk, std::nullopt, branches);
+    for (Branch& branch : std::span(branches).subspan(old_branches)) {
+      outcome_of(branch).tokens = of_full;
+      if (end == 0)
+        branch.sequence.begin_answer(branch.plan.policy->kv_format(), /*with_last_token=*/false);
+    }
+  }
+  for (const Branch& branch : branches) record_cache(branch, branch.sequence);
+  trunk.sequence.reset();
+}
+
+Outcome& Batch::outcome_of(const Branch& branch) {
+  return outcomes_[branch.trunk->prompt][branch.plan.outcome];
+}
+
+// Each figure is the highest among an item's choices.
+void Batch::record_cache(const Branch& branch, const Sequence& sequence) {
+  Outcome& outcome = outcome_of(branch);
+  const CacheUsage usage = sequence.usage();
+  record_peaks(outcome, *branch.plan.policy, usage);
+  outcome.mean_bytes = std::max(outcome.mean_bytes, usage.mean_bytes);
+  outcome.mean_policy_bytes = std::max(outcome.mean_policy_bytes, usage.mean_policy_bytes);
+}
+
+}  // namespace kvstress

@@ -1,0 +1,54 @@
+// Prompts that go through the engine together, as scripts of its steps: feed, fork and cut.
+#pragma once
+
+#include "engine/sweep/plan.h"
+#include "engine/sweep/sweep.h"
+
+namespace kvstress {
+
+class Batch {
+ public:
+  // The prompts are all of one kind of work, and agree in barred_at_first().
+  Batch(Engine& engine, std::span<const Compression> cells, const SweepOptions& options,
+        std::span<const Prompt> prompts);
+
+  // [prompt][entry of Prompt::cells]
+  std::vector<std::vector<Outcome>> run() &&;
+
+ private:
+  // The full-attention pass over one reading.
+  struct Trunk {
+    int prompt;
+    Reading reading;
+    std::optional<Sequence> sequence;  // Until its last branch has left.
+    size_t branches_made = 0;
+  };
+
+  // One cell's own sequence.
+  struct Branch {
+    const Trunk* trunk;
+    BranchPlan plan;
+    Sequence sequence;
+    std::optional<Prediction> next;  // From the last token fed, where that was asked for.
+  };
+
+  void branch_off(Trunk& trunk, std::optional<Prediction> next, std::vector<Branch>& branches);
+  std::vector<Branch> read_prompts();
+  void generate(std::vector<Branch> branches);
+  void score_choices(std::vector<Branch> branches);
+  void score_tokens(Trunk& trunk);
+
+  const Prompt& prompt_of(const Branch& branch) const { return prompts_[branch.trunk->prompt]; }
+  Outcome& outcome_of(const Branch& branch);
+  void record_cache(const Branch& branch, const Sequence& sequence);
+
+  Engine& engine_;
+  const SweepOptions& options_;
+  std::vector<int> barred_ids_;
+  FeedOptions feed_options_;
+  std::span<const Prompt> prompts_;
+  std::vector<Trunk> trunks_;
+  std::vector<std::vector<Outcome>> outcomes_;
+};
+
+}  // namespace kvstress

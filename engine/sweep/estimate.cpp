@@ -1,0 +1,249 @@
+#include "engine/sweep/estimate.h"
+
+#include <algorithm>
+#include <chrono>
+#include <map>
+#include <utility>
+
+#include "engine/forward/forward_pass.h"
+#include "engine/sweep/plan.h"
+
+namespace kvstress {
+namespace {
+
+// The costs of one model's steps.
+class CostModel {
+ public:
+  explicit CostModel(const ModelConfig& model)
+      : model_(model),
+        shape_(attention_shape(model, 0, nullptr)),
+        layers_(static_cast<int64_t>(model.layers.size())) {}
+
+  int64_t bytes(const Needs& needs, int entries, int tokens_seen, int ballots = 0) const {
+    int64_t total = 0;
+    for (int layer = 0; layer < layers_; ++layer) {
+      const int held = most_held(attention_shape(model_, layer, nullptr), needs, entries);
+      const CacheBytes own = cache_bytes(shape_, needs, held, tokens_seen, ballots);
+      // A position for each entry, in a list that may be twice as long as it needs to be.
+      total += own.allocated + own.policy + int64_t{8} * held * shape_.kv_heads;
+    }
+    return total;
+  }
+  double layer_weights() const {
+    const double per_hidden = 2.0 * (shape_.query_width() + shape_.kv_width()) +
+                              (model_.gated_mlp ? 3.0 : 2.0) * model_.mlp_size;
+    return static_cast<double>(layers_) * model_.hidden_size * per_hidden;
+  }
+  double head_weights() const {
+    return static_cast<double>(model_.vocab_size) * model_.embedding_size;
+  }
+  // One query against the keys alone. The values cost as much again.
+  double key_flops(double entries) const {
+    double seen = 0;
+    for (const LayerConfig& layer : model_.layers)
+      seen += layer.window ? std::min<double>(entries, *layer.window) : entries;
+    return 2.0 * shape_.query_width() * seen;
+  }
+  double token_flops(double entries) const { return 2 * layer_weights() + 2 * key_flops(entries); }
+
+ private:
+  const ModelConfig& model_;
+  AttentionShape shape_;
+  int64_t layers_;
+};
+
+// The tokens that follow the reading in a sequence that a branch ends in.
+struct Answer {
+  int reach = 0;  // The most that it holds at a time.
+  int fed = 0;    // More than that, if turns go back to a saved copy.
+  int predicted = 0;
+  bool has_saved_copy = false;
+};
+
+Answer answer_of_turns(const Prompt& prompt) {
+  const Sequel& sequel = prompt.sequel;
+  const int question = static_cast<int>(prompt.question.size());
+  const int read = sequel.kind == SequelKind::kRestart ? 0 : question;
+  const int steps = std::max(0, prompt.max_new_tokens - 1);
+  const int replies =
+      sequel.kind == SequelKind::kAfterGap ? 1 : 1 + static_cast<int>(sequel.turns.size());
+  const int predicted = sequel.gap + replies * steps;
+  int fed = question - read + predicted;
+  for (const std::vector<int>& turn : sequel.turns) fed += static_cast<int>(turn.size());
+  return {sequel.longest_question(question) - read + steps, fed, predicted, replies > 1};
+}
+
+std::vector<Answer> answers_of(const Prompt& prompt, const Reading& reading) {
+  if (prompt.work != Work::kScore) return {answer_of_turns(prompt)};
+  std::vector<Answer> answers;
+  for (const int choice : reading.choices) {
+    const int tokens = static_cast<int>(prompt.choices[choice].continuation.size());
+    answers.push_back({tokens, tokens, tokens});
+  }
+  return answers;
+}
+
+struct Held {
+  int most;
+  double mean;
+};
+
+// The entries of a head while a branch goes on to `end` tokens.
+Held entries_held(const BranchPlan& plan, int end) {
+  const int budget = plan.budget.value_or(end);
+  const int start = std::min(plan.at, budget);
+  const int unbounded = start + end - plan.at;
+  if (!plan.streams || unbounded <= budget) return {unbounded, (start + unbounded) / 2.0};
+  return {budget + 1, (plan.policy->eviction(budget).streaming_keep() + budget + 2) / 2.0};
+}
+
+// Where shares are uneven, each head may end in a page that it hardly uses.
+int spare_slots(const BranchPlan& plan) {
+  const bool is_uneven =
+      plan.budget && (plan.unevicted < *plan.budget || plan.policy->sharing().heads_compete());
+  return is_uneven ? kPageSlots : 0;
+}
+
+// Adds a branch's work, and returns the bytes of its sequences.
+int64_t add_branch(const CostModel& cost, const Prompt& prompt, const Reading& reading,
+                   const BranchPlan& plan, SweepEstimate& estimate) {
+  const int read = static_cast<int>(reading.tokens.size());
+  const Needs reading_needs = plan.needs();
+  Needs needs = plan.streams ? reading_needs : Needs{.reindex = reading_needs.reindex};
+  needs.kv = plan.policy->kv_format();
+  // A cache that is quantised only for the answer stands in both types for a moment.
+  const int asked =
+      prompt.sequel.kind == SequelKind::kRestart ? read + answer_of_turns(prompt).reach : read;
+  int64_t bytes = needs.kv == reading_needs.kv
+                      ? 0
+                      : cost.bytes({.kv = reading_needs.kv}, entries_held(plan, asked).most, 0);
+  int ballots = 0;
+  for (const VoteSchedule& votes : plan.votes) ballots = std::max(ballots, votes.most_ballots());
+  if (!plan.streams) {
+    // They are gathered by the shared pass, and end with the cut.
+    bytes += cost.bytes({}, plan.at, 0, std::exchange(ballots, 0)) - cost.bytes({}, plan.at, 0);
+  }
+  int unread = read - plan.at;
+  for (const Answer& answer : answers_of(prompt, reading)) {
+    const int end = read + answer.reach;
+    const Held held = entries_held(plan, end);
+    const int tokens = std::exchange(unread, 0) + answer.fed;
+    const int predictions = prompt.work == Work::kPerplexity ? tokens : answer.predicted;
+    const double evictions =
+        plan.streams ? static_cast<double>(tokens) / plan.policy->eviction(*plan.budget).drop : 0;
+    bytes += cost.bytes(needs, held.most + spare_slots(plan), end, ballots);
+    if (answer.has_saved_copy) {
+      Needs saved = needs;
+      saved.kv = reading_needs.kv;
+      bytes += cost.bytes(saved, held.most + spare_slots(plan), end, ballots);
+    }
+    estimate.tokens += tokens;
+    estimate.flops += tokens * cost.token_flops(held.mean) + predictions * 2 * cost.head_weights() +
+                      evictions * std::min(needs.recent_queries, read) * cost.key_flops(held.most);
+    if (prompt.work == Work::kGenerate) {
+      estimate.bytes_read +=
+          answer.predicted *
+          static_cast<double>(cost.bytes({.kv = needs.kv}, static_cast<int>(held.mean), 0));
+    }
+  }
+  return bytes;
+}
+
+// Adds the work of a policy's extra passes, and returns the bytes that they take on top of the
+// shared pass.
+int64_t add_rehearsals(const CostModel& cost, const Prompt& prompt, const BranchPlan& plan,
+                       SweepEstimate& estimate) {
+  const int tokens =
+      plan.budget ? plan.policy->scorer().rehearsal_tokens(plan.at, prompt.facts) : 0;
+  if (tokens == 0) return 0;
+  estimate.tokens += plan.at;
+  estimate.flops +=
+      plan.at * (cost.token_flops(plan.at + tokens / 2.0) + cost.key_flops(plan.at + tokens / 2.0));
+  Needs needs = plan.policy->needs();
+  needs.keeps_hidden = true;
+  return cost.bytes(needs, tokens + kPageSlots, plan.at + tokens);
+}
+
+// What the shared pass takes beyond the sequences that branch from it.
+int64_t trunk_bytes(const CostModel& cost, const Needs& needs, const BranchPlan& last, int tokens) {
+  // The last branch takes its pages over, unless it is cut or the trunk goes on.
+  const bool hands_over = (last.streams || !last.budget) && last.at == tokens;
+  return cost.bytes(needs, tokens, tokens) -
+         (hands_over ? cost.bytes({.kv = needs.kv}, tokens, tokens) : 0);
+}
+
+template <typename Step>
+double fastest_seconds(const Step& step) {
+  using Clock = std::chrono::steady_clock;
+  std::chrono::duration<double> fastest = std::chrono::hours(1);
+  for (int attempt = 0; attempt < 3; ++attempt) {
+    const Clock::time_point start = Clock::now();
+    step();
+    fastest = std::min<std::chrono::duration<double>>(fastest, Clock::now() - start);
+  }
+  return fastest.count();
+}
+
+}  // namespace
+
+SweepEstimate estimate_sweep(const ModelConfig& model, std::span<const Compression> cells,
+                             const Prompt& prompt) {
+  SweepEstimate estimate;
+  if (prompt.cells.empty()) return estimate;
+  const CostModel cost(model);
+  std::vector<int64_t> bytes_alone(prompt.cells.size());
+  for (const Reading& reading : plan_readings(model, cells, prompt)) {
+    const auto trunk_tokens = [&](const BranchPlan& last) {
+      return prompt.work == Work::kPerplexity ? static_cast<int>(reading.tokens.size()) : last.at;
+    };
+    // A policy rehearses once for all its budgets.
+    std::map<std::string, int64_t> rehearsal_bytes;
+    for (const BranchPlan& plan : reading.branches) {
+      const auto [rehearsal, is_new] = rehearsal_bytes.try_emplace(plan.policy->spec());
+      if (is_new)
+        estimate.cache_bytes += rehearsal->second = add_rehearsals(cost, prompt, plan, estimate);
+      const int64_t bytes = add_branch(cost, prompt, reading, plan, estimate);
+      const bool starts_alone = prompt.work == Work::kPerplexity && plan.at == 0;
+      estimate.cache_bytes += bytes;
+      bytes_alone[plan.outcome] +=
+          bytes + rehearsal->second +
+          trunk_bytes(cost, starts_alone ? Needs{.kv = reading.needs.kv} : plan.policy->needs(),
+                      plan, trunk_tokens(plan));
+    }
+    const int tokens = trunk_tokens(reading.branches.back());
+    estimate.cache_bytes += trunk_bytes(cost, reading.needs, reading.branches.back(), tokens);
+    estimate.tokens += tokens;
+    estimate.flops += tokens * cost.token_flops(tokens / 2.0);
+    if (prompt.work == Work::kPerplexity) estimate.flops += tokens * 2 * cost.head_weights();
+  }
+  estimate.least_cache_bytes = *std::max_element(bytes_alone.begin(), bytes_alone.end());
+  // Taken as 16-bit weights that two prompts share.
+  estimate.bytes_read +=
+      answer_of_turns(prompt).predicted * (cost.layer_weights() + cost.head_weights());
+  return estimate;
+}
+
+MachineSpeed measure_machine_speed(Backend& backend) {
+  // Larger than a processor's cache, so that one row of input measures the memory.
+  constexpr int kInputs = 1024;
+  constexpr int kOutputs = 64 * 1024;
+  // Enough that the product is bound by arithmetic.
+  const int many_rows = backend.device() == "cuda" ? kBlockTokens : 48;
+  const auto zeros = [](int /*first_row*/, int rows, std::byte* out) {
+    std::fill_n(out, size_t{2} * kInputs * rows, std::byte{0});
+  };
+  const Linear weights{backend.pack({kOutputs, kInputs, NumberType::kBf16, zeros})};
+  const Buffer x = backend.allocate(many_rows, kInputs);
+  const Buffer out = backend.allocate(many_rows, kOutputs);
+  backend.upload(std::vector<float>(static_cast<size_t>(many_rows) * kInputs, 1), x);
+  const auto seconds_for = [&](int rows) {
+    return fastest_seconds([&] {
+      backend.linear(x.first(rows), weights, out.first(rows), Store::kOverwrite);
+      backend.download(out.first(1).columns(0, 1));  // A GPU has only queued the work.
+    });
+  };
+  return {.flops_per_second = 2.0 * many_rows * kInputs * kOutputs / seconds_for(many_rows),
+          .bytes_per_second = static_cast<double>(weights.matrix->bytes) / seconds_for(1)};
+}
+
+}  // namespace kvstress

@@ -1,0 +1,212 @@
+#include "engine/sweep/plan.h"
+
+#include <algorithm>
+
+#include "common/error.h"
+#include "engine/forward/forward_pass.h"
+#include "engine/sweep/inspection.h"
+
+namespace kvstress {
+namespace {
+
+int size_of(const std::vector<int>& tokens) { return static_cast<int>(tokens.size()); }
+
+// What a share is of, in each regime.
+struct Extents {
+  int context = 0;
+  int prompt = 0;
+  int whole = 0;  // The prompt and its answer.
+};
+
+Extents extents_of(const Prompt& prompt) {
+  if (prompt.work != Work::kScore) {
+    const int context = size_of(prompt.context);
+    const int question = size_of(prompt.question);
+    return {context, context + question,
+            context + prompt.sequel.longest_question(question) + prompt.max_new_tokens};
+  }
+  Extents longest;
+  for (const Choice& choice : prompt.choices) {
+    longest.context = std::max(longest.context, size_of(choice.context) - 1);
+    longest.whole = std::max(longest.whole, size_of(choice.context) + size_of(choice.continuation));
+  }
+  return longest;
+}
+
+std::vector<Reading> readings_without_branches(const Prompt& prompt) {
+  if (prompt.work != Work::kScore) {
+    Reading reading{prompt.context};
+    if (prompt.sequel.kind != SequelKind::kRestart) {
+      reading.tokens.insert(reading.tokens.end(), prompt.question.begin(), prompt.question.end());
+    }
+    if (reading.tokens.size() < (prompt.work == Work::kPerplexity ? 2 : 1)) {
+      throw Error("{}: the prompt is empty", prompt.name);
+    }
+    // Perplexity's last token is only predicted.
+    if (prompt.work == Work::kPerplexity) reading.tokens.pop_back();
+    return {reading};
+  }
+  std::vector<Reading> readings;
+  for (size_t index = 0; index < prompt.choices.size(); ++index) {
+    const Choice& choice = prompt.choices[index];
+    if (choice.context.empty() || choice.continuation.empty()) {
+      throw Error("{}: choice {} has no context or no continuation", prompt.name, index);
+    }
+    const std::vector<int> tokens(choice.context.begin(), choice.context.end() - 1);
+    auto reading = std::find_if(readings.begin(), readings.end(),
+                                [&](const Reading& other) { return other.tokens == tokens; });
+    if (reading == readings.end()) reading = readings.insert(reading, {tokens});
+    reading->choices.push_back(static_cast<int>(index));
+  }
+  return readings;
+}
+
+void require_applicable(const ModelConfig& model, const Compression& cell, const Prompt& prompt) {
+  const Policy& policy = *cell.policy;
+  std::optional<std::string> reason = policy.why_not(model);
+  if (!reason) reason = policy.why_not(cell.regime);
+  if (policy.wants().tokenizer && !prompt.facts.tokenizer)
+    reason = "it needs the model's tokenizer";
+  const bool has_one_question =
+      prompt.work == Work::kGenerate && prompt.sequel.kind != SequelKind::kRestart;
+  const bool regime_applies =
+      cell.regime == Regime::kStreaming || has_one_question ||
+      (prompt.work != Work::kPerplexity && cell.regime == Regime::kBeforeQuestion);
+  if (policy.evicts() && !regime_applies)
+    reason = to_string(cell.regime) + " has no meaning for it";
+  if (reason) throw Error("{}: {} does not apply: {}", prompt.name, policy.spec(), *reason);
+}
+
+int narrowest_view(const ModelConfig& model) {
+  int narrowest = std::numeric_limits<int>::max();
+  for (int layer = 0; layer < std::ssize(model.layers); ++layer)
+    narrowest = std::min(narrowest, attention_shape(model, layer, nullptr).most_visible());
+  return narrowest;
+}
+
+BranchPlan plan_branch(const ModelConfig& model, const Compression& cell, const Prompt& prompt,
+                       const Extents& extents, int tokens) {
+  require_applicable(model, cell, prompt);
+  const Policy& policy = *cell.policy;
+  BranchPlan plan{.policy = &policy, .at = tokens, .inspection = cell.inspection};
+  plan.keeps_hidden = cell.inspection != nullptr && cell.inspection->recent_queries > 0 &&
+                      narrowest_view(model) < extents.whole;
+  if (!policy.evicts()) {
+    if (policy.needs().kv == policy.kv_format()) return plan;
+    const bool restarts = prompt.sequel.kind == SequelKind::kRestart;
+    plan.uncompressed_tokens = std::max(restarts ? extents.whole - prompt.max_new_tokens : tokens,
+                                        policy.kv_format().residual - 1);
+    return plan;
+  }
+
+  plan.streams = cell.regime == Regime::kStreaming;
+  const int extent = plan.streams                            ? extents.whole
+                     : cell.regime == Regime::kAfterQuestion ? extents.prompt
+                                                             : extents.context;
+  plan.budget = cell.budget.value().entries(extent);
+  plan.evictions =
+      policy.layer_evictions(*plan.budget, extent, static_cast<int>(model.layers.size()));
+  for (int layer = 0; layer < std::ssize(model.layers); ++layer) {
+    if (plan.evictions[layer].binds(attention_shape(model, layer, nullptr)))
+      plan.unevicted = std::min(plan.unevicted, plan.evictions[layer].budget);
+  }
+  plan.at = std::min(tokens, plan.streams ? plan.unevicted : extent);
+  // There every step counts towards the policy's mean state, which a fork can work out only for
+  // steps in which the cache grew.
+  if (prompt.work == Work::kPerplexity) plan.at = std::min(plan.at, narrowest_view(model));
+
+  plan.votes = plan.streams ? schedule_stream(model, policy, plan.evictions, extent)
+                            : schedule_cut(model, policy, plan.at);
+  if (cell.inspection != nullptr && !cell.inspection->pinned.empty()) {
+    // Pinned entries can bring an eviction forward to any step.
+    for (VoteSchedule& schedule : plan.votes) schedule.period = 1;
+  }
+
+  // The token that takes a head over its budget attends before the eviction.
+  plan.uncompressed_tokens = plan.streams ? std::min(plan.unevicted, extent) + 1 : plan.at;
+  const bool is_flat = plan.evictions.front().budget == plan.evictions.back().budget;
+  if (policy.sharing().is_pyramid() && is_flat && *plan.budget < extent) {
+    plan.warnings.emplace_back("the budget left no room for a pyramid, so all layers got the same");
+  }
+
+  const int reach = plan.at + policy.scorer().rehearsal_tokens(plan.at, prompt.facts);
+  const bool is_beyond_window = reach > plan.at && reach > model.max_positions;
+  if (is_beyond_window && !model.rotary) {
+    throw Error(
+        "{}: the extra passes of {} reach {} tokens, but the model has {} positions; "
+        "shorten the prompt or the policy's chunk",
+        prompt.name, policy.spec(), reach, model.max_positions);
+  }
+  if (is_beyond_window)
+    plan.warnings.emplace_back("the policy's extra passes went beyond the model's positions");
+  return plan;
+}
+
+// The reading that the cell can branch from, among `readings` or added to them.
+Reading& reading_for(const Needs& needs, const Reading& blank, std::vector<Reading>& readings) {
+  for (Reading& reading : readings) {
+    if (!reading.needs.agrees_with(needs)) continue;
+    reading.needs = reading.needs | needs;
+    return reading;
+  }
+  readings.push_back(blank);
+  readings.back().needs = needs;
+  return readings.back();
+}
+
+// Perplexity has one reading, in the run's type, as every cell is measured against it. A cell that
+// cannot share it starts by itself.
+void join_perplexity(BranchPlan& plan, Reading& reading) {
+  const Needs needs = plan.needs();
+  if (reading.needs.agrees_with(needs) && plan.policy->kv_format() == needs.kv) {
+    reading.needs = reading.needs | needs;
+  } else {
+    plan.at = 0;
+  }
+  reading.branches.push_back(plan);
+}
+
+}  // namespace
+
+Needs BranchPlan::needs() const {
+  Needs needs = policy->needs();
+  if (inspection != nullptr)
+    needs.recent_queries = std::max(needs.recent_queries, inspection->recent_queries);
+  needs.keeps_hidden = keeps_hidden;
+  return needs;
+}
+
+std::vector<VoteSchedule> Reading::votes(size_t first) const {
+  std::vector<VoteSchedule> all;
+  for (const BranchPlan& plan : std::span(branches).subspan(first))
+    all.insert(all.end(), plan.votes.begin(), plan.votes.end());
+  return all;
+}
+
+std::vector<Reading> plan_readings(const ModelConfig& model, std::span<const Compression> cells,
+                                   const Prompt& prompt) {
+  const Extents extents = extents_of(prompt);
+  std::vector<Reading> all;
+  for (const Reading& blank : readings_without_branches(prompt)) {
+    std::vector<Reading> readings(prompt.work == Work::kPerplexity ? 1 : 0, blank);
+    if (!readings.empty()) readings[0].needs.kv = cells[0].policy->run_kv();
+    for (size_t outcome = 0; outcome < prompt.cells.size(); ++outcome) {
+      BranchPlan plan =
+          plan_branch(model, cells[prompt.cells[outcome]], prompt, extents, size_of(blank.tokens));
+      plan.outcome = static_cast<int>(outcome);
+      if (prompt.work == Work::kPerplexity) {
+        join_perplexity(plan, readings[0]);
+      } else {
+        reading_for(plan.needs(), blank, readings).branches.push_back(plan);
+      }
+    }
+    for (Reading& reading : readings) {
+      std::stable_sort(reading.branches.begin(), reading.branches.end(),
+                       [](const BranchPlan& a, const BranchPlan& b) { return a.at < b.at; });
+      all.push_back(std::move(reading));
+    }
+  }
+  return all;
+}
+
+}  // namespace kvstress

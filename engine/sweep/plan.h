@@ -1,0 +1,47 @@
+// Where each cell leaves the one full-attention pass over a prompt, and with what budget.
+#pragma once
+
+#include "engine/cache/vote_schedule.h"
+#include "engine/sweep/prompt.h"
+
+namespace kvstress {
+
+struct BranchPlan {
+  int outcome = 0;  // Its place in Prompt::cells.
+  const Policy* policy = nullptr;
+  std::optional<int> budget;        // In entries. None for `full`.
+  std::vector<Eviction> evictions;  // By layer, with a budget.
+  bool streams = false;             // Otherwise a budget is one cut, made at the branch.
+  int at = 0;                       // The tokens that it takes over from the shared pass.
+  std::vector<VoteSchedule> votes;
+  int unevicted = std::numeric_limits<int>::max();  // The most tokens that no layer evicts any of.
+  bool keeps_hidden = false;                        // For an inspection that recomputes attention.
+
+  // Until more tokens than this have been read, each prediction is still that of `full`.
+  int uncompressed_tokens = 0;
+  std::vector<std::string> warnings;
+  const Inspection* inspection = nullptr;
+
+  // Of the policy and the inspection.
+  Needs needs() const;
+};
+
+// Tokens that all cells read before their answers begin. Where turns restart, only the context.
+struct Reading {
+  std::vector<int> tokens;
+  std::vector<BranchPlan> branches;  // By ascending `at`.
+  Needs needs;                       // Of all the branches.
+  // kScore: the choices with this context. Its last token is fed with each of them, so that
+  // compression affects even the first scored token.
+  std::vector<int> choices;
+
+  // Those of the branches from `first` on.
+  std::vector<VoteSchedule> votes(size_t first) const;
+};
+
+// One reading, except for choices whose contexts differ and cells whose needs do not agree, as with
+// two number types.
+std::vector<Reading> plan_readings(const ModelConfig& model, std::span<const Compression> cells,
+                                   const Prompt& prompt);
+
+}  // namespace kvstress

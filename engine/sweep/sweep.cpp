@@ -1,0 +1,121 @@
+#include "engine/sweep/sweep.h"
+
+#include <algorithm>
+
+#include "common/error.h"
+#include "common/text.h"
+#include "engine/sweep/batch.h"
+#include "engine/sweep/estimate.h"
+#include "engine/sweep/generation.h"
+
+namespace kvstress {
+namespace {
+
+// Batching shares the reading of the weights. It has little left to give once a step has this many
+// rows, or once the caches outweigh the weights; and larger batches delay results.
+constexpr size_t kEnoughSequences = 24;
+constexpr size_t kEnoughSequencesOnGpu = 96;
+constexpr int64_t kEnoughScoredTokens = 4096;
+constexpr int64_t kEnoughCacheBytes = int64_t{64} << 20;
+
+struct Pending {
+  std::vector<Prompt> prompts;
+  size_t sequences = 0;
+  int64_t tokens = 0;
+  int64_t cache_bytes = 0;
+
+  bool is_enough(bool on_gpu) const {
+    switch (prompts.front().work) {
+      case Work::kGenerate:
+        return sequences >= (on_gpu ? kEnoughSequencesOnGpu : kEnoughSequences);
+      case Work::kScore:
+        return tokens >= kEnoughScoredTokens;
+      case Work::kPerplexity:
+        break;
+    }
+    return true;
+  }
+};
+
+bool can_share_batch(const Prompt& a, const Prompt& b, const SweepOptions& options) {
+  return a.work == b.work && barred_at_first(a, options) == barred_at_first(b, options);
+}
+
+// The prompt with as many of its cells at a time as fit. Each part reads the prompt again.
+std::vector<Prompt> split_to_fit(const ModelConfig& model, std::span<const Compression> cells,
+                                 const Prompt& prompt, int64_t limit_bytes) {
+  std::vector<Prompt> parts;
+  for (const int cell : prompt.cells) {
+    if (!parts.empty()) {
+      parts.back().cells.push_back(cell);
+      if (estimate_sweep(model, cells, parts.back()).cache_bytes <= limit_bytes) continue;
+      parts.back().cells.pop_back();
+    }
+    parts.emplace_back(prompt).cells = {cell};
+    const int64_t bytes = estimate_sweep(model, cells, parts.back()).cache_bytes;
+    if (bytes <= limit_bytes) continue;
+    throw Error(
+        "{}: the cache under {} needs {}, and the memory limit leaves {}; raise "
+        "--memory-limit or shorten the prompt",
+        prompt.name, cells[cell].policy->spec(), format_bytes(static_cast<double>(bytes)),
+        format_bytes(static_cast<double>(limit_bytes)));
+  }
+  return parts;
+}
+
+}  // namespace
+
+Sweep::Sweep(Engine& engine, std::vector<Compression> cells, SweepOptions options)
+    : engine_(engine), cells_(std::move(cells)), options_(std::move(options)) {
+  engine.backend().release_idle_memory();
+}
+
+void Sweep::run(const std::function<std::optional<Prompt>()>& next,
+                const std::function<void(const Prompt&, std::vector<Outcome>)>& done) {
+  const int64_t batch_limit_bytes =
+      std::min(options_.cache_limit_bytes, std::max(kEnoughCacheBytes, 2 * engine_.weight_bytes()));
+  const bool on_gpu = engine_.backend().device() == "cuda";
+  Pending pending;
+  const auto run_pending = [&] {
+    if (pending.prompts.empty()) return;
+    auto outcomes = Batch(engine_, cells_, options_, pending.prompts).run();
+    for (size_t index = 0; index < outcomes.size(); ++index) {
+      done(pending.prompts[index], std::move(outcomes[index]));
+    }
+    pending = {};
+  };
+
+  while (std::optional<Prompt> prompt = next()) {
+    const SweepEstimate estimate = estimate_sweep(engine_.config(), cells_, *prompt);
+    if (!pending.prompts.empty() &&
+        (!can_share_batch(*prompt, pending.prompts.front(), options_) ||
+         pending.cache_bytes + estimate.cache_bytes > batch_limit_bytes)) {
+      run_pending();
+    }
+    if (estimate.cache_bytes > options_.cache_limit_bytes) {
+      done(*prompt, run_one(*prompt));
+      continue;
+    }
+    pending.sequences += prompt->cells.size();
+    pending.tokens += estimate.tokens;
+    pending.cache_bytes += estimate.cache_bytes;
+    pending.prompts.push_back(std::move(*prompt));
+    if (pending.is_enough(on_gpu) || pending.cache_bytes >= batch_limit_bytes) run_pending();
+  }
+  run_pending();
+}
+
+std::vector<Outcome> Sweep::run_one(const Prompt& prompt) {
+  std::vector<Outcome> outcomes;
+  const std::vector<Prompt> parts =
+      split_to_fit(engine_.config(), cells_, prompt, options_.cache_limit_bytes);
+  for (const Prompt& part : parts) {
+    if (parts.size() > 1) engine_.backend().release_idle_memory();
+    auto of_part = Batch(engine_, cells_, options_, {&part, 1}).run();
+    std::move(of_part[0].begin(), of_part[0].end(), std::back_inserter(outcomes));
+  }
+  if (parts.size() > 1) engine_.backend().release_idle_memory();
+  return outcomes;
+}
+
+}  // namespace kvstress

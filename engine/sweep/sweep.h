@@ -1,0 +1,37 @@
+// Runs prompts through many cells at once. Every result has the bits that the prompt and the cell
+// would give if they were run by themselves.
+#pragma once
+
+#include "engine/forward/engine.h"
+#include "engine/sweep/prompt.h"
+
+namespace kvstress {
+
+struct SweepOptions {
+  // For caches and policy state together; the weights are not counted.
+  int64_t cache_limit_bytes = INT64_MAX;
+  bool list_kept = false;
+  // Never generated, as end-of-text in a benchmark.
+  std::vector<int> barred_ids;
+  // Called between blocks of work. It may throw to stop the sweep.
+  std::function<void()> on_progress;
+};
+
+class Sweep {
+ public:
+  Sweep(Engine& engine, std::vector<Compression> cells, SweepOptions options = {});
+
+  // Pulls prompts from `next` until it gives none, in batches of a useful size. Each prompt's
+  // outcomes, one per entry of Prompt::cells, go to `done` in the order in which they were pulled.
+  // Logits that are not finite throw an Error that names the prompt.
+  void run(const std::function<std::optional<Prompt>()>& next,
+           const std::function<void(const Prompt&, std::vector<Outcome>)>& done);
+  std::vector<Outcome> run_one(const Prompt& prompt);
+
+ private:
+  Engine& engine_;
+  std::vector<Compression> cells_;
+  SweepOptions options_;
+};
+
+}  // namespace kvstress

@@ -1,0 +1,81 @@
+// All that a run's report.json says besides its cells: what is to be run, on what, and by which
+// build. It is enough to resume or merge a run, and to refuse one whose inputs have changed.
+#pragma once
+
+#include <functional>
+#include <map>
+
+#include "evaluator/settings/config.h"
+#include "records/run.h"
+
+namespace kvstress {
+
+// A sentence for the user that is not a result.
+using Notice = std::function<void(std::string_view)>;
+
+// The cells of one task and length. All see samples 0 to `samples` - 1.
+struct PlannedSet {
+  std::string task;
+  std::optional<int> length;
+  int samples = 0;
+  std::vector<CellKey> cells;
+  // If not empty, the cells see only these of the samples, ascending: predictions for some probes.
+  std::vector<int> only;
+
+  // "uuid at length 2048"
+  std::string name() const;
+};
+
+// The digests are empty for predictions, whose model is not known.
+struct ModelIdentity {
+  std::string name;
+  std::optional<std::string> commit;
+  std::string type;
+  std::string probes_model;  // Of predictions: the model that their probes were made for.
+  std::string weights_sha256;
+  std::string config_sha256;
+  std::string tokenizer_sha256;
+  std::string template_sha256;        // Empty without a chat template.
+  std::string template_date;          // The fixed day that the template saw.
+  std::string counted_filler_sha256;  // Empty unless a policy counts the tokens of the filler.
+};
+
+// What computed a record. Records of one origin have the same bits.
+struct Origin {
+  std::string build;
+  std::string device;
+  std::string simd;
+  // Of a server's records: when the command began. No two commands share an origin, because nothing
+  // shows whether a server has been changed in between.
+  std::string asked_at;
+
+  bool operator==(const Origin&) const = default;
+};
+
+struct Manifest {
+  RunConfig config;  // It has no grids if all records are another program's predictions.
+  std::vector<PlannedSet> plan;
+  ModelIdentity model;
+  std::vector<Origin> origins;  // At least one. With several, the run is mixed.
+  std::string version;
+  int threads = 0;
+  std::vector<TaskDescription> tasks;
+  std::vector<InapplicableCell> not_applicable;
+  std::vector<std::string> warnings;
+  std::map<std::string, std::string> policy_sources;  // By spec, the digest of each Python policy.
+
+  bool is_only_predictions() const { return config.grids.empty(); }
+};
+
+// The set of this task and length, which is added to the plan if need be.
+PlannedSet& planned_set(std::vector<PlannedSet>& plan, const std::string& task,
+                        std::optional<int> length);
+
+// An unfinished report with no cells.
+Report to_report(const Manifest& manifest);
+Manifest to_manifest(const Report& report, std::string_view source);
+
+// The manifest of the run in this folder, if there is one.
+std::optional<Manifest> read_manifest(const std::filesystem::path& folder);
+
+}  // namespace kvstress

@@ -1,0 +1,69 @@
+// A model as users name it: a folder, or a Hugging Face `id` or `id@revision`.
+#pragma once
+
+#include <filesystem>
+#include <optional>
+#include <string>
+#include <string_view>
+
+#include "datasets/hub.h"
+#include "engine/model/config.h"
+#include "engine/model/weights.h"
+#include "tokenizer/chat.h"
+
+namespace kvstress {
+
+// Each part is downloaded when it is first asked for, so the cheap checks can come first.
+class ModelSource {
+ public:
+  // A folder that exists outranks an id. Makes no request.
+  explicit ModelSource(std::string_view spec);
+
+  // Each gives the model's folder, once that part is in it.
+  std::filesystem::path with_config();
+  std::filesystem::path with_tokenizer();
+  std::filesystem::path with_weights();
+
+  bool is_local() const { return !repo_; }
+  // For people: the id, or the folder's name.
+  std::string name() const;
+  // These two need a part to have been asked for.
+  std::optional<std::string> commit() const;
+  // Names the same files later: `id@commit`, or the pinned_path() of the folder.
+  std::string pinned_spec() const;
+  // Optional files, of the parts asked for so far, that an incomplete cache may be lacking.
+  std::vector<std::string> presumed_absent() const;
+
+ private:
+  std::string spec_;
+  std::optional<HubRepo> repo_;
+};
+
+// For the parts that have been asked for so far.
+std::optional<std::string> incomplete_cache_warning(const ModelSource& source);
+
+struct OpenModel {
+  ModelConfig config;
+  ModelWeights weights;
+};
+
+// What an Engine is made from. An unsupported architecture is refused before its weights download.
+OpenModel open_model(ModelSource& source);
+OpenModel open_model(std::string_view spec);
+
+// As transformers' dtype="auto" finds it: what config.json states, or else what the checkpoint
+// holds, which is then downloaded.
+NumberType weights_type(ModelSource& source, const ModelConfig& config);
+
+// The tokenizer and chat template alone, whatever the architecture. `chat` is auto, on or off.
+PromptFormat open_prompt_format(ModelSource& source, std::string_view chat, bool thinking);
+
+// The SHA-256 of a single file, as the Hub shows it; of shards, that of their digests in order.
+std::string weights_digest(const ModelWeights& weights);
+// Covers config.json and generation_config.json, however they are indented.
+std::string config_digest(const std::filesystem::path& folder);
+
+// One spelling of a path. A relative one stays so, and starts with a dot, which no id or name does.
+std::filesystem::path pinned_path(const std::filesystem::path& path);
+
+}  // namespace kvstress

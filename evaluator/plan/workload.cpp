@@ -1,0 +1,173 @@
+#include "evaluator/plan/workload.h"
+
+#include "common/error.h"
+#include "common/forbidden_path.h"
+#include "common/lists.h"
+#include "common/text.h"
+#include "evaluator/plan/model_source.h"
+#include "evaluator/settings/sweep_size.h"
+#include "records/length_warnings.h"
+#include "tasks/registry.h"
+#include "tasks/standard/corpus.h"
+
+namespace kvstress {
+namespace {
+
+namespace fs = std::filesystem;
+
+bool is_of_family(std::string_view spec, TaskFamily family) {
+  const std::string name = Options("task", spec).name();
+  const auto tasks = all_tasks();
+  return std::any_of(tasks.begin(), tasks.end(), [&](const TaskEntry& entry) {
+    return entry.name == name && entry.family == family;
+  });
+}
+
+MetricKind kind_of(Aggregate aggregate) {
+  switch (aggregate) {
+    case Aggregate::kBoundedMean:
+      return MetricKind::kBoundedMean;
+    case Aggregate::kPerplexity:
+      return MetricKind::kPerplexity;
+    case Aggregate::kBitsPerByte:
+      return MetricKind::kBitsPerByte;
+    case Aggregate::kRatio:
+      break;
+  }
+  return MetricKind::kRatio;
+}
+
+}  // namespace
+
+bool is_probe(std::string_view spec) { return is_of_family(spec, TaskFamily::kProbe); }
+
+bool is_filler_file(const std::string& filler) {
+  const std::string name = ascii_lower(filler);
+  return name != FillerSource::kBuiltIn && name != "c4";
+}
+
+void resolve_tasks(RunConfig& config) {
+  for (Grid& grid : config.grids) {
+    grid.tasks = expand_suites(grid.tasks);
+    check_sweep_size(config);
+    for (const std::string& spec : grid.tasks) make_task(spec);
+    if (!grid.samples && std::all_of(grid.tasks.begin(), grid.tasks.end(), is_probe)) {
+      grid.samples = kDefaultProbeSamples;
+    }
+  }
+  resolve_data(config);
+}
+
+void resolve_data(RunConfig& config) {
+  std::error_code error;
+  if (config.data_dir) {
+    if (!fs::is_directory(*config.data_dir, error)) {
+      refuse_if_forbidden(*config.data_dir);
+      throw Error("--data-dir {} is not a folder", config.data_dir->string());
+    }
+    config.data_dir = pinned_path(*config.data_dir);
+    // With a folder of data, nothing is downloaded.
+    if (ascii_lower(config.filler) == "c4") config.filler = first_c4_shard(*config.data_dir).name();
+  }
+  if (!is_filler_file(config.filler)) {
+    config.filler = ascii_lower(config.filler);
+  } else if (fs::is_regular_file(config.filler, error)) {
+    config.filler = pinned_path(config.filler).string();
+  }
+}
+
+std::string task_label(std::string_view spec) {
+  std::vector<std::string> parts = split(trim(spec), ':');
+  parts[0] = ascii_lower(trim(parts[0]));
+  std::erase_if(parts, [](std::string_view part) {
+    return ascii_lower(trim(part.substr(0, part.find('=')))) == "samples";
+  });
+  return join(parts, ":");
+}
+
+TaskDescription describe_task(const std::string& label, const Task& task) {
+  TaskDescription description{.name = label,
+                              .is_probe = !is_of_family(label, TaskFamily::kStandard)};
+  for (const MetricSpec& metric : task.metrics()) {
+    description.metrics.push_back(
+        {metric.name, kind_of(metric.aggregate), metric.higher_is_better});
+  }
+  return description;
+}
+
+Workload::Workload(RunConfig config) : config_(std::move(config)), filler_(config_.filler) {
+  for (const Grid& grid : config_.grids) {
+    for (const std::string& spec : grid.tasks) tasks_[spec] = make_task(spec);
+  }
+  if (is_filler_file(config_.filler)) filler_.get();
+}
+
+void Workload::prepare(PromptFormat format, int window) {
+  format_ = std::move(format);
+  TaskSetup setup{.format = &*format_,
+                  .chat_forced = config_.chat == "on",
+                  .window = window,
+                  .beyond_window = config_.beyond_window,
+                  .seed = static_cast<uint64_t>(config_.seed),
+                  .filler = &filler_,
+                  .data_dir = config_.data_dir,
+                  .fewshot = config_.fewshot};
+  for (size_t index = 0; index < config_.grids.size(); ++index) {
+    const Grid& grid = config_.grids[index];
+    setup.samples = grid.samples;
+    for (const std::string& spec : grid.tasks) {
+      if (!tasks_.at(spec)->has_length()) {
+        setup.length.reset();
+        add_set(index, spec, setup);
+        continue;
+      }
+      for (const int length : grid.lengths) {
+        setup.length = length;
+        add_set(index, spec, setup);
+      }
+    }
+  }
+}
+
+void Workload::prepare_without_engine(ModelSource& source, const Notice& notice) {
+  PromptFormat format = open_prompt_format(source, config_.chat, config_.thinking);
+  const std::optional<int> window = load_max_positions(source.with_tokenizer());
+  if (!window) notice("The model's config states no window, so lengths are not checked against it");
+  prepare(std::move(format), window.value_or(kMaxLength));
+}
+
+void Workload::add_set(size_t grid, const std::string& spec, const TaskSetup& setup) {
+  const Task& task = *tasks_.at(spec);
+  WorkSet set{task_label(spec), setup.length, &task, task.prepare(setup), {grid}};
+  for (WorkSet& known : sets_) {
+    if (known.name != set.name || known.length != set.length) continue;
+    // Every cell of a task and length sees the same samples, so the largest request decides.
+    if (set.samples->size() > known.samples->size()) known.samples = std::move(set.samples);
+    add_new(known.grids, grid);
+    return;
+  }
+  sets_.push_back(std::move(set));
+}
+
+std::vector<TaskDescription> Workload::descriptions() const {
+  std::vector<TaskDescription> tasks;
+  for (const WorkSet& set : sets_) {
+    auto task = std::find_if(tasks.begin(), tasks.end(),
+                             [&](const TaskDescription& known) { return known.name == set.name; });
+    if (task == tasks.end()) {
+      task = tasks.insert(task, describe_task(set.name, *set.task));
+      const DataInfo data = set.samples->data();
+      task->data_source = data.source;
+      task->data_digest = data.digest;
+      task->items = data.items;
+      task->official_items = data.official_items;
+      task->fewshot = data.fewshot;
+    }
+    for (const std::string& warning : set.samples->warnings()) {
+      add_new(task->warnings, warning_at_length(set.length, warning));
+    }
+  }
+  return tasks;
+}
+
+}  // namespace kvstress

@@ -1,0 +1,61 @@
+// A config's tasks as samples: one set for each task and length.
+#pragma once
+
+#include <map>
+
+#include "datasets/filler.h"
+#include "evaluator/plan/manifest.h"
+#include "tasks/task.h"
+#include "tokenizer/chat.h"
+
+namespace kvstress {
+
+class ModelSource;
+
+struct WorkSet {
+  std::string name;  // The task's spec without `samples`, so that more samples extend its cells.
+  std::optional<int> length;
+  const Task* task = nullptr;
+  std::unique_ptr<SampleSet> samples;
+  std::vector<size_t> grids;  // Those of the config that ask for it.
+};
+
+// Expands suites, gives probes their number of samples and tidies paths. It refuses an
+// unknown task or key, and a path that leads nowhere.
+void resolve_tasks(RunConfig& config);
+// The part of that for `--data-dir` and the filler. In such a folder, c4 names a file.
+void resolve_data(RunConfig& config);
+
+// The name that the task's cells have.
+std::string task_label(std::string_view spec);
+// Whether its samples are made up around a needle, and not read from data.
+bool is_probe(std::string_view spec);
+// All but its data.
+TaskDescription describe_task(const std::string& label, const Task& task);
+
+class Workload {
+ public:
+  // `config` is resolved. A filler file is read at once, and nothing is downloaded.
+  explicit Workload(RunConfig config);
+
+  // Reads or downloads the data, and refuses a length that does not suit the task or the window.
+  void prepare(PromptFormat format, int window);
+  // The same for a model of any architecture, of which only the tokenizer and the window are read.
+  void prepare_without_engine(ModelSource& source, const Notice& notice);
+
+  const PromptFormat& format() const { return *format_; }
+  FillerSource& filler() const { return filler_; }
+  const std::vector<WorkSet>& sets() const { return sets_; }
+  std::vector<TaskDescription> descriptions() const;
+
+ private:
+  void add_set(size_t grid, const std::string& spec, const TaskSetup& setup);
+
+  RunConfig config_;
+  mutable FillerSource filler_;  // It reads its text at first use.
+  std::optional<PromptFormat> format_;
+  std::map<std::string, std::unique_ptr<Task>> tasks_;  // By spec.
+  std::vector<WorkSet> sets_;
+};
+
+}  // namespace kvstress

@@ -1,0 +1,110 @@
+#include "evaluator/runners/engine/facts.h"
+
+#include <algorithm>
+
+namespace kvstress {
+namespace {
+
+// A filler is counted up to here: the built-in one has no end, and a C4 shard is 25 times as long.
+constexpr size_t kCountedFillerBytes = size_t{4} << 20;
+
+// KVzip's own instructions. They are fixed inputs of the method.
+constexpr std::string_view kRepeatRequest = "\n\nRepeat the previous context exactly.";
+constexpr std::string_view kResumeRequest =
+    "\n\nRepeat the part of the previous context exactly, starting with";
+
+std::vector<int> count_tokens(const Tokenizer& tokenizer, const Filler& filler) {
+  const std::unique_ptr<SentenceStream> sentences = filler.stream(Rng(0));
+  std::string text;
+  while (text.size() < kCountedFillerBytes) {
+    const std::string sentence = sentences->next();
+    if (sentences->has_repeated()) break;
+    text += sentence;
+  }
+  std::vector<int> counts(tokenizer.vocabulary_size());
+  for (const int id : tokenizer.encode(text)) ++counts[id];
+  return counts;
+}
+
+TokenizerFacts tokenizer_facts_of(const PromptFormat& format) {
+  const Tokenizer& tokenizer = format.tokenizer();
+  const auto encode = [&](std::string_view text) {
+    return tokenizer.encode(text, TextPosition::kContinuation);
+  };
+  TokenizerFacts facts{.is_special = std::vector<bool>(tokenizer.vocabulary_size()),
+                       .repeat_request = encode(kRepeatRequest),
+                       .resume_request = encode(kResumeRequest),
+                       .chat_closing = format.encode({.context = "."}).question,
+                       .newline = encode("\n")};
+  for (int id = 0; id < tokenizer.vocabulary_size(); ++id)
+    facts.is_special[id] = tokenizer.is_special(id);
+  return facts;
+}
+
+}  // namespace
+
+Wants wants_of(std::span<const Compression> cells) {
+  Wants all;
+  for (const Compression& cell : cells) {
+    const Wants own = cell.policy->wants();
+    all = {all.tokenizer || own.tokenizer, all.filler_counts || own.filler_counts,
+           all.answers || own.answers};
+  }
+  return all;
+}
+
+FactFinder::FactFinder(const PromptFormat& format, FillerSource& filler, Wants wants, int64_t seed)
+    : format_(format), wants_(wants), seed_(seed) {
+  if (!wants.tokenizer) return;
+  TokenizerFacts facts = tokenizer_facts_of(format);
+  if (wants.filler_counts) facts.filler_counts = count_tokens(format.tokenizer(), filler.get());
+  tokenizer_facts_ = std::make_shared<TokenizerFacts>(std::move(facts));
+  if (format.is_chat()) chat_opening_ = format.encode({}).context;
+}
+
+SampleFacts FactFinder::facts_of(int index, const Sample& sample,
+                                 std::span<const int> context) const {
+  SampleFacts facts{.random_seed = Rng(seed_).derive("policy").derive(index).next(),
+                    .tokenizer = tokenizer_facts_};
+  const auto shared =
+      std::mismatch(chat_opening_.begin(), chat_opening_.end(), context.begin(), context.end());
+  facts.opening_tokens = static_cast<int>(shared.first - chat_opening_.begin());
+  // A BOS alone opens no chat: a task that uses no template has one too.
+  if (facts.opening_tokens <= std::ssize(format_.tokenizer().prefix_ids()))
+    facts.opening_tokens = 0;
+  for (const NeedlePlace& needle : sample.needles)
+    facts.needles.push_back({needle.tokens.begin, needle.tokens.end});
+  if (wants_.answers)
+    facts.answers = find_answers(format_.tokenizer(), context, sample.text.answers);
+  return facts;
+}
+
+std::vector<TokenSpan> find_answers(const Tokenizer& tokenizer, std::span<const int> ids,
+                                    std::span<const std::string> answers) {
+  constexpr int kMostTokensInCharacter = 4;
+  std::string text;
+  std::vector<TokenSpan> tokens_of_byte;
+  for (int begin = 0, end = 1; end <= std::ssize(ids); ++end) {
+    const std::string piece = tokenizer.decode(ids.subspan(begin, end - begin));
+    if (piece.ends_with("\uFFFD") && end - begin < kMostTokensInCharacter) continue;
+    text += piece;
+    tokens_of_byte.resize(text.size(), {begin, end});
+    begin = end;
+  }
+  std::vector<TokenSpan> spans;
+  for (const std::string& answer : answers) {
+    if (answer.empty()) continue;
+    for (size_t at = text.find(answer); at != std::string::npos;
+         at = text.find(answer, at + answer.size())) {
+      spans.push_back({tokens_of_byte[at].begin, tokens_of_byte[at + answer.size() - 1].end});
+    }
+  }
+  return spans;
+}
+
+bool has_needle(const Tokenizer& tokenizer, const Sample& sample) {
+  return !sample.needles.empty() ||
+         !find_answers(tokenizer, sample.requests[0].context, sample.text.answers).empty();
+}
+
+}  // namespace kvstress

@@ -1,0 +1,125 @@
+#include "evaluator/runners/engine/machine.h"
+
+#include "common/error.h"
+#include "common/lists.h"
+#include "common/resources.h"
+#include "common/text.h"
+#include "engine/forward/forward_pass.h"
+#include "evaluator/runners/engine/selftest/selftest.h"
+#include "kernels/cpu/attention.h"
+#include "kernels/cuda_backend.h"
+
+namespace kvstress {
+
+namespace {
+
+std::unique_ptr<Backend> open_cpu(const Execution& execution) {
+  const std::string simd = execution.simd == "auto" ? "" : execution.simd;
+  if (const auto targets = simd_targets(); !simd.empty() && !holds(targets, simd)) {
+    throw Error("--simd {}: the targets of this machine and build are: {}", simd,
+                join(targets, ", "));
+  }
+  return make_cpu_backend({.threads = execution.threads, .simd = simd});
+}
+
+std::unique_ptr<Backend> open_gpu(const Execution& execution, int index) {
+  return make_cuda_backend({.device = index, .all_f32 = execution.precision == "f32"});
+}
+
+std::unique_ptr<Backend> open_best(const Execution& execution, const Notice& notice) {
+  if (!execution.simd.empty() && execution.simd != "auto") return open_cpu(execution);
+  try {
+    std::unique_ptr<Backend> gpu = open_gpu(execution, 0);
+    notice(fmt::format("Using cuda:0, the first GPU: {}", gpu->simd()));
+    return gpu;
+  } catch (const Error& error) {
+    notice(fmt::format("Using the CPU, as {}", error.what()));
+    return open_cpu(execution);
+  }
+}
+
+}  // namespace
+
+std::unique_ptr<Backend> make_untested_backend(const Execution& execution, const Notice& notice) {
+  const std::string& device = execution.device;
+  if (device == "cpu") return open_cpu(execution);
+  if (device == "auto") return open_best(execution, notice);
+  const std::optional<int64_t> index = device == "cuda" ? 0
+                                       : device.starts_with("cuda:")
+                                           ? parse_integer(device.substr(5))
+                                           : std::nullopt;
+  if (!index || *index < 0 || *index > INT32_MAX) {
+    throw Error("--device must be one of auto, cpu, cuda, cuda:N, not \"{}\"", device);
+  }
+  if (!execution.simd.empty()) notice("--simd has no effect on a GPU");
+  try {
+    return open_gpu(execution, static_cast<int>(*index));
+  } catch (const Error& error) {
+    throw Error("--device {}: {}. --device cpu needs no GPU", device, error.what());
+  }
+}
+
+std::unique_ptr<Backend> make_backend(const Execution& execution, const Notice& notice) {
+  std::unique_ptr<Backend> backend = make_untested_backend(execution, notice);
+  if (backend->device() == "cuda") require_sound(*backend, rounds_products(*backend, execution));
+  return backend;
+}
+
+bool rounds_products(const Backend& backend, const Execution& execution) {
+  return backend.device() == "cuda" && execution.precision != "f32";
+}
+
+void require_cache_type(const Backend& backend, const Policy& policy) {
+  if (const auto reason = backend.why_not(policy.kv_format()))
+    throw Error("policy \"{}\": {}", policy.spec(), *reason);
+}
+
+void MemoryPlan::require(int64_t cache_bytes, std::string_view work) const {
+  if (cache_bytes <= cache_limit_bytes()) return;
+  const auto size = [](int64_t bytes) { return format_bytes(static_cast<double>(bytes)); };
+  const int64_t least_mib = ((weight_bytes + overhead_bytes + cache_bytes) >> 20) + 1;
+  throw Error(
+      "{} does not fit in the memory limit of {}: the weights take {}, the caches at "
+      "least {}, and the rest up to {}. It needs --memory-limit {}M or more, and a device, "
+      "container and `ulimit -v` that allow as much",
+      work, size(limit_bytes), size(weight_bytes), size(cache_bytes), size(overhead_bytes),
+      least_mib);
+}
+
+int64_t overhead_bytes(const ModelConfig& model, int threads, int longest_tokens) {
+  constexpr int64_t kProgramAndDataBytes = int64_t{200} << 20;
+  constexpr int64_t kLeastBytes = int64_t{300} << 20;
+  const AttentionShape shape = attention_shape(model, 0, nullptr);
+  const int64_t floats_per_token =
+      2 * (model.hidden_size + shape.query_width() + shape.kv_width()) + model.embedding_size +
+      (model.gated_mlp ? 2 : 1) * model.mlp_size;
+  // Perplexity holds the logits of `full` beside a cell's.
+  const int64_t floats =
+      kBlockTokens * floats_per_token + int64_t{2} * kLogitRows * model.vocab_size;
+  return std::max(kLeastBytes, kProgramAndDataBytes + int64_t{sizeof(float)} * floats +
+                                   threads * attention_scratch_bytes(shape, longest_tokens));
+}
+
+MemoryPlan plan_memory(const Execution& execution, const Backend& backend, const ModelConfig& model,
+                       int64_t weight_bytes, int longest_tokens) {
+  constexpr int kDefaultPercent = 85;
+  // Attention's scratch, the rotary table and cuBLAS's workspace.
+  constexpr int64_t kGpuScratchBytes = int64_t{512} << 20;
+  const std::optional<int64_t> on_gpu = backend.free_device_bytes();
+  MemoryPlan plan{execution.memory_limit_bytes.value_or(on_gpu.value_or(available_memory_bytes()) /
+                                                        100 * kDefaultPercent),
+                  weight_bytes, overhead_bytes(model, backend.threads(), longest_tokens)};
+  if (!on_gpu) return plan;
+  if (execution.precision == "f32" && model.stated_type != NumberType::kF32) plan.weight_bytes *= 2;
+  // An eviction copies a layer's survivors before it lets the layer go.
+  const int64_t layer_bytes =
+      model.kv_heads * head_bytes(KvFormat{}, model.head_dim, longest_tokens);
+  plan.overhead_bytes += kGpuScratchBytes + layer_bytes;
+  // A GPU's heads take up to a sixteenth more than the estimates count.
+  const int64_t for_caches =
+      std::max<int64_t>(0, *on_gpu - plan.weight_bytes - plan.overhead_bytes);
+  plan.limit_bytes = std::min(plan.limit_bytes, *on_gpu - for_caches / 17);
+  return plan;
+}
+
+}  // namespace kvstress

@@ -1,0 +1,111 @@
+#include "evaluator/runners/server/server_client.h"
+
+#include <utility>
+
+#include "common/error.h"
+#include "common/lists.h"
+#include "common/text.h"
+
+namespace kvstress {
+namespace {
+
+// The statuses with which servers turn down a field that they lack, or that a flag has shut off.
+bool may_reject_a_field(const HttpReply& reply) {
+  return reply.fault == HttpReply::Fault::kNone &&
+         holds(std::vector{400, 403, 422, 500, 501}, reply.status);
+}
+
+}  // namespace
+
+ServerReply ServerClient::ask(const ServerQuery& query, std::string_view place) {
+  const Endpoint& endpoint = access_.endpoint;
+  HttpReply reply = post(query, place);
+  if (!std::exchange(has_been_answered_, true) && may_reject_a_field(reply)) {
+    fields_.logprobs = false;
+    reply = post(query, place);
+  }
+  ServerReply read;
+  try {
+    if (!reply.ok()) throw Error("{}", explain(reply));
+    read = read_server_reply(reply.body, query, endpoint, access_.key);
+  } catch (const Error& error) {
+    throw Error("endpoint {} ({}), {}: {}", endpoint.name, route_url(endpoint), place,
+                error.what());
+  }
+  // The model thinks unasked, and a stop string may be what ended its thoughts.
+  if (read.said.ends_in_thoughts && !read.hit_cap && has_stop_strings(query) &&
+      std::exchange(fields_.stop_strings, false)) {
+    return ask(query, place);
+  }
+  return read;
+}
+
+HttpReply ServerClient::post(const ServerQuery& query, std::string_view place) {
+  const std::string url = route_url(access_.endpoint);
+  const std::string body = request_body(query, fields_);
+  Retries retries(http_, fmt::format("endpoint {}, {}", access_.endpoint.name, place));
+  HttpReply reply = send(url, body);
+  while (retries.wait_after(reply)) reply = send(url, body);
+  return reply;
+}
+
+HttpReply ServerClient::send(const std::string& url, const std::string& body) {
+  // A redirect would take the prompt and the key to where the user did not send them.
+  HttpRequest request{.url = url,
+                      .json = body,
+                      .follows_redirects = false,
+                      .max_body_bytes = kMaxServerReplyBytes,
+                      .deadline_seconds = access_.timeout_seconds,
+                      .is_cancelled = access_.is_cancelled};
+  const ApiKey& key = access_.key;
+  if (!key.empty()) request.headers.push_back(key.header());
+  HttpReply reply = http_.send(request);
+  if (reply.ok()) return reply;
+  // All that a message may quote.
+  reply.body = key.hide_in_message(error_message_in(reply.body));
+  reply.cause = key.hide_in_message(reply.cause);
+  reply.headers.erase("x-error-message");
+  reply.headers.erase("x-error-code");
+  return reply;
+}
+
+std::string ServerClient::explain(const HttpReply& reply) {
+  const Endpoint& endpoint = access_.endpoint;
+  const ApiKey& key = access_.key;
+  std::string words = reply.describe();
+  if (reply.fault == HttpReply::Fault::kBroken && reply.timed_out) {
+    return words + "\nRaise --timeout, or lower --concurrency";
+  }
+  if (reply.fault != HttpReply::Fault::kNone) return words;
+  if (!reply.redirect.empty()) {
+    return fmt::format("HTTP {}, a redirect, which is not followed; give the final address",
+                       reply.status);
+  }
+  if (reply.status == 401 || reply.status == 403) {
+    if (!key.empty()) return words + "\nThe key came from " + key.variable();
+    return fmt::format(
+        "{}\nNo key was sent{} Put it in KVSTRESS_API_KEY and type --endpoint {}=URL, or name "
+        "its variable, as in --endpoint {}:key-env=OPENAI_API_KEY=URL",
+        words, endpoint.is_typed ? "." : ", since a file named this endpoint.", endpoint.name,
+        endpoint.name);
+  }
+  if (reply.status == 404 || reply.status == 405) {
+    const HttpReply listing = send(endpoint.url + "/models", "");
+    const std::string models = listing.ok() ? join(models_in(listing.body), ", ") : "";
+    if (models.empty()) return words + "\nCheck the URL, which usually ends in /v1";
+    return fmt::format(
+        "{}\nIt serves: {}. Name one as in --endpoint {}:model=NAME=URL{}", words,
+        server_text(key.hide_in_message(models)), endpoint.name,
+        endpoint.api == ServerApi::kChat ? "" : ". If it has only the chat route, add :api=chat");
+  }
+  if (reply.status != 400 && reply.status != 422) return words;
+  const std::string lower = ascii_lower(words);
+  if (lower.find("context") != std::string::npos || lower.find("too long") != std::string::npos) {
+    return words + "\nGive the server a longer context, or use shorter --lengths";
+  }
+  return words +
+         "\nA server that takes no token ids needs the endpoint's key api=text or api=chat, and "
+         "one that takes only OpenAI's fields needs extras=off";
+}
+
+}  // namespace kvstress

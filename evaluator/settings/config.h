@@ -1,0 +1,94 @@
+// What a run is asked to do. Flags, config files and report.json all set these fields.
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <optional>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "common/budget.h"
+#include "evaluator/settings/endpoint.h"
+#include "evaluator/settings/shard.h"
+
+namespace kvstress {
+
+constexpr std::string_view kDefaultModel = "HuggingFaceTB/SmolLM2-135M-Instruct";
+constexpr int kDefaultProbeSamples = 20;
+constexpr int kMaxSamples = 10'000'000;
+constexpr int kMaxLength = 1 << 24;
+
+// Every combination of these is a cell, and each task and length also has `full`.
+struct Grid {
+  std::vector<std::string> tasks = {"uuid"};
+  std::vector<int> lengths = {2048};
+  std::vector<std::string> policies = {"scissorhands"};
+  std::vector<std::string> budgets = {"50%", "20%"};
+  std::vector<Regime> regimes = {Regime::kStreaming};
+  std::optional<int> samples;  // By default, kDefaultProbeSamples of a probe and all of a split.
+
+  bool operator==(const Grid&) const = default;
+};
+
+// Where and how the work is done. None of it is needed to repeat a run.
+struct Execution {
+  std::string device = "auto";
+  std::string precision = "stored";  // Or "f32". It matters only on a GPU.
+  std::string simd;                  // Empty: the best.
+  int threads = 0;                   // 0: all that are available.
+  std::optional<int64_t> memory_limit_bytes;
+  int concurrency = 4;  // Requests under way at each endpoint.
+  double timeout_seconds = 600;
+  int retries = 5;
+  bool allow_mixed = false;
+  std::optional<std::filesystem::path> out;
+};
+
+struct RunConfig {
+  std::string model{kDefaultModel};
+  // One, until the run is extended by cells that do not complete a larger grid.
+  std::vector<Grid> grids = {Grid{}};
+  // The cache's type in cells that name none. Empty for servers, and until the weights' is known.
+  std::string kv;
+  std::vector<std::string> policy_defaults;  // See common/policy_defaults.h.
+  int64_t seed = 0;
+  std::string filler = "built-in";
+  std::optional<std::filesystem::path> data_dir;
+  std::optional<int> fewshot;
+  std::string chat = "auto";
+  bool thinking = false;
+  bool beyond_window = false;
+  Shard shard;
+  // If there are any, they are the cells, and the grids have no policies, budgets or regimes.
+  std::vector<Endpoint> endpoints;
+  Execution execution;
+  // The settings that the user gave, so that one which would have no effect can be refused.
+  std::vector<std::string> given;
+};
+
+// The types that can be a whole run's: all but KIVI's, which combine with no eviction.
+std::vector<std::string> run_kv_names();
+
+// The flags of `run` that are settings, without their dashes.
+std::vector<std::string> setting_names();
+
+// Sets one from its values as typed. A switch takes "", or a word such as "true" or "off". `what`
+// names the setting in errors. Lists and `samples` are set in every grid.
+void apply_setting(RunConfig& config, std::string_view name, std::span<const std::string> values,
+                   std::string_view what);
+
+// A JSON object of settings, or a run's report.json, or its folder.
+RunConfig read_run_config(const std::filesystem::path& path);
+
+// Those of `defaults` that a cell of the config would take.
+std::vector<std::string> defaults_in_use(const std::vector<std::string>& defaults,
+                                         const RunConfig& config);
+// Before `other`'s grids are added: takes over the defaults that its cells have.
+void join_defaults(RunConfig& config, const RunConfig& other);
+
+// Adds the grid's cells and samples, in as few grids as give exactly the union.
+void add_grid(std::vector<Grid>& grids, Grid grid);
+
+}  // namespace kvstress

@@ -1,0 +1,234 @@
+#include "evaluator/tools/analyze/analysis.h"
+
+#include "common/digest.h"
+#include "common/error.h"
+#include "common/rng.h"
+#include "common/text.h"
+#include "evaluator/plan/build.h"
+#include "evaluator/runners/engine/machine.h"
+#include "evaluator/tools/analyze/subjects.h"
+#include "evaluator/tools/analyze/summary.h"
+#include "records/json_values.h"
+#include "reports/findings/finding.h"
+
+namespace kvstress {
+namespace {
+
+constexpr int kDefaultBins = 16;
+
+bool reads_in_full(const ReadingPlan& plan) {
+  return plan.persistence || plan.mlp || !plan.maps.empty();
+}
+
+// Passes through the model, which is what progress is counted in.
+double passes_of(const PassageSet& set) {
+  return (reads_in_full(set.plan) ? 1 : 0) + (set.plans.empty() ? 0 : 1) +
+         static_cast<double>(set.plans.size());
+}
+
+Json model_to_json(const AnalysedModel& model) {
+  constexpr std::array kLayouts = {"pre-norm", "post-norm", "parallel"};
+  const ModelIdentity& identity = model.identity;
+  Json object;
+  object["name"] = identity.name;
+  object["commit"] = or_null(identity.commit);
+  object["type"] = identity.type;
+  object["blocks"] = kLayouts.at(static_cast<size_t>(model.config.layout));
+  object["weights"] = model.weights ? "trained" : "random";
+  object["weights_sha256"] = model.weights ? Json(identity.weights_sha256) : Json();
+  object["initial_deviation"] = model.weights ? Json() : Json(model.initialisation->deviation);
+  object["config_sha256"] = identity.config_sha256;
+  object["tokenizer_sha256"] = identity.tokenizer_sha256;
+  return object;
+}
+
+Json maps_to_json(const std::vector<MapRow>& rows, std::span<const int> ids,
+                  const Tokenizer& tokenizer) {
+  Json object;
+  size_t longest = 0;
+  for (const MapRow& row : rows) {
+    Json& each = object["rows"].emplace_back();
+    each["layer"] = row.layer;
+    each["head"] = or_null(row.head);
+    each["position"] = row.position;
+    // More digits would be those of the double, and not of the float.
+    for (const float weight : row.attention) {
+      each["attention"].push_back(parse_real(fmt::format("{:.6g}", weight)).value());
+    }
+    longest = std::max(longest, row.attention.size());
+  }
+  for (const int& id : ids.first(longest)) {
+    object["tokens"].push_back(tokenizer.decode({&id, 1}, SpecialTokens::kKeep));
+  }
+  return object;
+}
+
+Json cell_to_json(const Compression& cell, const BranchPlan& plan, int length,
+                  const ErrorSummary& summary) {
+  std::vector<std::string> warnings = plan.warnings;
+  if (first_changed_position(plan) >= length) warnings.emplace_back("nothing was compressed");
+  if (plan.budget && plan.policy->eviction(*plan.budget).protection_fills_budget()) {
+    warnings.emplace_back("protection filled the budget, so no score was used");
+  }
+  Json object;
+  object["policy"] = cell.policy->spec();
+  object["budget"] = cell.budget ? Json(cell.budget->text()) : Json();
+  object["regime"] = cell.budget ? Json(to_string(cell.regime)) : Json();
+  object["budget_entries"] = or_null(plan.budget);
+  object["warnings"] = warnings;
+  object.update(summary.to_json());
+  return object;
+}
+
+class Analyst {
+ public:
+  Analyst(const AnalysisRequest& request, Backend& backend, const AnalysisListener& listener,
+          const std::vector<AnalysedModel>& models)
+      : request_(request), backend_(backend), listener_(listener) {
+    for (const AnalysedModel& model : models) {
+      for (const PassageSet& set : model.sets) {
+        all_work_ += passes_of(set) * set.length * static_cast<double>(set.ids.size());
+      }
+    }
+  }
+
+  void analyse(const AnalysedModel& model, Json& results) {
+    engine_.reset();
+    if (model.weights) engine_.emplace(model.config, *model.weights, backend_);
+    for (const PassageSet& set : model.sets) results.push_back(analyse_set(model, set));
+  }
+
+ private:
+  struct Summaries {
+    PersistenceSummary persistence;
+    MlpSummary mlp;
+    std::vector<MapRow> maps;
+    std::vector<ErrorSummary> errors;
+  };
+
+  Json analyse_set(const AnalysedModel& model, const PassageSet& set) {
+    const std::string label = model.sets.size() == 1
+                                  ? model.label
+                                  : fmt::format("{}, {} tokens", model.label, set.length);
+    Summaries summaries;
+    for (const BranchPlan& plan : set.plans) {
+      const int first = first_changed_position(plan);
+      summaries.errors.emplace_back(first < set.length ? first : 0,
+                                    request_.bin.value_or(ceil_div(set.length, kDefaultBins)));
+    }
+    for (size_t index = 0; index < set.ids.size(); ++index) {
+      label_ = label;
+      place_ = fmt::format("passage {} of {}", index + 1, set.ids.size());
+      if (model.initialisation) {
+        const uint64_t seed = Rng(request_.run.seed).derive("weights").derive(index).next();
+        engine_.emplace(model.config,
+                        initial_model_weights(model.config, *model.initialisation, seed), backend_);
+      }
+      try {
+        read_passage(set, index, summaries);
+      } catch (const Error& error) {
+        throw Error("{}, {}: {}", label, place_, error.what());
+      }
+    }
+
+    Json result;
+    result["label"] = label;
+    result["kv"] = model.defaults.kv.name();
+    result["model"] = model_to_json(model);
+    result["length"] = set.length;
+    result["n"] = set.ids.size();
+    result["passages_sha256"] = sha256(dump_json(set.ids));
+    if (request_.with_ids) result["passage_ids"] = set.ids;
+    if (set.plan.persistence) result["persistence"] = summaries.persistence.to_json();
+    if (set.plan.mlp) result["mlp"] = summaries.mlp.to_json();
+    if (!summaries.maps.empty()) {
+      result["maps"] = maps_to_json(summaries.maps, set.ids[0], model.format.tokenizer());
+    }
+    for (size_t cell = 0; cell < set.plans.size(); ++cell) {
+      result["errors"].push_back(
+          cell_to_json(model.cells[cell], set.plans[cell], set.length, summaries.errors[cell]));
+    }
+    return result;
+  }
+
+  void read_passage(const PassageSet& set, size_t index, Summaries& summaries) {
+    const double passage_end = work_done_ + passes_of(set) * set.length;
+    ReadingPlan plan = set.plan;
+    if (index > 0) plan.maps.clear();
+    if (reads_in_full(plan)) {
+      FullReading reading = read_in_full(*engine_, set.ids[index], plan, progress_of(1));
+      if (plan.persistence) summaries.persistence.add(reading, set.length);
+      if (plan.mlp) summaries.mlp.add(reading);
+      if (index == 0) summaries.maps = std::move(reading.maps);
+      work_done_ += set.length;
+    }
+    for (size_t first = 0; first < set.plans.size(); first += set.cells_at_a_time) {
+      const size_t count = std::min(set.cells_at_a_time, set.plans.size() - first);
+      const double passes = (passes_of(set) - (reads_in_full(set.plan) ? 1 : 0)) *
+                            static_cast<double>(count) / static_cast<double>(set.plans.size());
+      const std::vector<PolicyErrors> errors =
+          measure_policy_errors(*engine_, set.prompts[index],
+                                std::span(set.plans).subspan(first, count), progress_of(passes));
+      for (size_t cell = 0; cell < count; ++cell) summaries.errors[first + cell].add(errors[cell]);
+      work_done_ += passes * set.length;
+    }
+    work_done_ = passage_end;
+  }
+
+  std::function<void(int)> progress_of(double passes) const {
+    if (!listener_.progress) return {};
+    return [this, passes](int tokens) {
+      listener_.progress(label_, std::min(1.0, (work_done_ + passes * tokens) / all_work_), place_);
+    };
+  }
+
+  const AnalysisRequest& request_;
+  Backend& backend_;
+  const AnalysisListener& listener_;
+  std::optional<Engine> engine_;
+  std::string label_;
+  std::string place_;
+  double all_work_ = 0;
+  double work_done_ = 0;
+};
+
+}  // namespace
+
+Json run_analysis(const AnalysisRequest& typed, const AnalysisListener& listener) {
+  const Notice notice = listener.notice ? listener.notice : [](std::string_view) {};
+  const AnalysisRequest request = resolve_request(typed, notice);
+  const std::unique_ptr<Backend> backend = make_backend(request.run.execution, notice);
+  const PassageSource text(request.run.filler);
+  std::vector<std::string> warnings;
+  if (text.is_built_in()) {
+    warnings.emplace_back("The built-in text is generated prose. For natural text, pass --text.");
+  }
+  const std::vector<AnalysedModel> models = prepare_models(request, text, *backend, warnings);
+
+  Json finding;
+  finding["kind"] = "analysis";
+  finding["schema_version"] = kFindingSchemaVersion;
+  finding["config"] = request_to_json(request);
+  finding["environment"] = {{"version", program_version()},
+                            {"build", build_id()},
+                            {"device", backend->device()},
+                            {"simd", backend->simd()}};
+  finding["text"] = {{"name", text.short_name()}, {"sha256", text.digest()}};
+  finding["warnings"] = warnings;
+  Json& results = finding["results"];
+  Analyst analyst(request, *backend, listener, models);
+  for (const AnalysedModel& model : models) analyst.analyse(model, results);
+  return finding;
+}
+
+std::string analysis_name(const AnalysisRequest& request, const Json& finding) {
+  constexpr size_t kDigits = 8;
+  if (request.name) return *request.name;
+  Digest digest;
+  digest.add(dump_json(finding["config"]));
+  digest.add(dump_json(finding["text"]));
+  for (const Json& result : finding["results"]) digest.add(dump_json(result["model"]));
+  return "analysis-" + digest.finish().substr(0, kDigits);
+}
+
+}  // namespace kvstress

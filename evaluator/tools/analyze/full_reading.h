@@ -1,0 +1,53 @@
+// One passage under full attention: its pivotal sets, attention maps and MLP cosines. Attention is
+// recomputed for a block of queries at a time, so memory grows with the length and not its square.
+#pragma once
+
+#include <optional>
+
+#include "engine/forward/engine.h"
+#include "evaluator/tools/analyze/persistence.h"
+
+namespace kvstress {
+
+// One row of an attention map.
+struct MapRow {
+  int layer = 0;
+  std::optional<int> head;  // A query head, or else the mean of all.
+  int position = 0;
+  std::vector<float> attention;  // To positions 0 to `position`.
+};
+
+// Means over the tokens. x is the residual stream after attention, and F(x) the layer's output.
+struct MlpMeans {
+  double cosine = 0;         // Of x and F(x).
+  double input_length = 0;   // |x|
+  double mlp_length = 0;     // Of what the MLP adds to x.
+  double output_length = 0;  // |F(x)|
+};
+
+struct LayerReading {
+  std::vector<PivotTally> query_heads;
+  // On attention averaged over each group, as policies see it. Only where heads are grouped.
+  std::vector<PivotTally> kv_heads;
+  MlpMeans mlp;
+};
+
+struct FullReading {
+  std::vector<LayerReading> layers;
+  std::vector<MapRow> maps;
+};
+
+struct ReadingPlan {
+  bool persistence = false;
+  bool mlp = false;
+  std::vector<MapRow> maps;  // With no attention yet.
+  KvFormat kv;
+
+  Needs needs() const;
+};
+
+// `on_tokens` hears how many tokens have been read so far. A NaN or an infinity throws.
+FullReading read_in_full(Engine& engine, std::span<const int> tokens, const ReadingPlan& plan,
+                         const std::function<void(int)>& on_tokens = {});
+
+}  // namespace kvstress

@@ -1,0 +1,77 @@
+// What the passages of one model and length add up to, as members of the analysis's JSON. Each
+// passage is one observation of every figure.
+#pragma once
+
+#include "common/json_fwd.h"
+#include "evaluator/tools/analyze/full_reading.h"
+#include "evaluator/tools/analyze/policy_error.h"
+
+namespace kvstress {
+
+// One figure's values. A passage in which it has none adds nothing.
+using PassageValues = std::vector<double>;
+
+class PersistenceSummary {
+ public:
+  void add(const FullReading& reading, int length);
+  Json to_json() const;
+
+ private:
+  struct Figures {
+    PassageValues ratio;
+    PassageValues pivotal_share;
+    PassageValues chance;
+    PassageValues excess;
+    int heads = 0;  // Over all passages.
+    int heads_left_out = 0;
+
+    void add(std::span<const PivotalSets> sets, int half_length);
+    Json to_json() const;
+  };
+  struct Variant {
+    PivotThreshold threshold;
+    bool of_kv_heads;
+    std::vector<Figures> layers;
+    Figures all_layers;
+  };
+  std::vector<Variant> variants_;
+};
+
+class MlpSummary {
+ public:
+  void add(const FullReading& reading);
+  Json to_json() const;
+
+ private:
+  std::vector<std::vector<MlpMeans>> passages_;  // [passage][layer]
+};
+
+class ErrorSummary {
+ public:
+  // Means by layer and overall start at `first_position`; those by position cover `bin` each.
+  ErrorSummary(int first_position, int bin) : first_position_(first_position), bin_(bin) {}
+
+  void add(const PolicyErrors& errors);
+  Json to_json() const;
+
+ private:
+  struct Stretch {
+    int first = 0;
+    int end = 0;
+    PassageValues divergence;
+    PassageValues same_top;
+    PassageValues total;
+    PassageValues own;
+    std::vector<PassageValues> total_by_layer;
+    std::vector<PassageValues> own_by_layer;
+
+    void add(const PolicyErrors& errors);
+    Json to_json() const;
+  };
+  int first_position_;
+  int bin_;
+  Stretch whole_;
+  std::vector<Stretch> bins_;
+};
+
+}  // namespace kvstress

@@ -1,0 +1,159 @@
+#include "evaluator/tools/explain/explain.h"
+
+#include "common/error.h"
+#include "common/lists.h"
+#include "evaluator/plan/changes.h"
+#include "evaluator/run/preparation.h"
+#include "evaluator/runners/engine/needles.h"
+#include "evaluator/tools/explain/replay.h"
+#include "records/run_files.h"
+
+namespace kvstress {
+namespace {
+
+[[noreturn]] void refuse_without_needle(const StoredRun& run, const SampleRecord& record) {
+  throw Error(
+      "{}: {} has no needle, so there is none to follow through the cache. `explain` takes probes "
+      "that hide an answer in their context, such as uuid, passkey or RULER's niah tasks",
+      run.name, record.cell.task);
+}
+
+void require_replayable(const StoredRun& run, const Manifest& manifest,
+                        const SampleRecord& record) {
+  if (!run.report.task(record.cell.task).is_probe) refuse_without_needle(run, record);
+  if (record.evicted && !manifest.is_only_predictions()) return;
+  throw Error(
+      "{}: the replies of {} came from a server or a file of predictions, whose cache cannot be "
+      "replayed; explain a run that kvstress computed itself",
+      run.name, record.cell.name());
+}
+
+// The run's settings, for this one cell and its `full`.
+RunConfig config_of_replay(const Manifest& manifest, const SampleRecord& record,
+                           const ExplainRequest& request) {
+  const CellKey& cell = record.cell;
+  Grid grid{.tasks = {cell.task}, .policies = {cell.policy}, .samples = record.sample + 1};
+  if (cell.length) grid.lengths = {*cell.length};
+  if (cell.budget) grid.budgets = {*cell.budget};
+  if (cell.regime) grid.regimes = {*cell.regime};
+
+  RunConfig config = manifest.config;
+  config.grids = {grid};
+  config.given.clear();
+  config.endpoints.clear();
+  config.shard = {};
+  config.model = request.model.value_or(config.model);
+  config.filler = request.filler.value_or(config.filler);
+  if (request.data_dir) config.data_dir = request.data_dir;
+  Execution& execution = config.execution = request.execution;
+  execution.out.reset();
+  const Origin& origin = manifest.origins[0];
+  if (origin.device == "cpu" && execution.device == "auto") execution.device = "cpu";
+  if (execution.device == "cpu" && execution.simd.empty() && holds(simd_targets(), origin.simd))
+    execution.simd = origin.simd;
+  return config;
+}
+
+void refuse_changes(const StoredRun& run, const Changes& changes) {
+  if (changes.empty()) return;
+  throw Error(
+      "{} cannot be replayed, because its inputs have changed. There is now:{}\nIf the old ones "
+      "have only moved, name them with --model, --filler or --data-dir",
+      run.name, list_changes(changes));
+}
+
+// A missing model or file is the likeliest change of all, and its own message does not say whose.
+Preparation prepare(const StoredRun& run, const RunConfig& config, const Backend& backend,
+                    const Notice& notice) {
+  try {
+    return {resolve_config(config), backend, notice};
+  } catch (const Error& error) {
+    throw Error(
+        "{} cannot be replayed: {}\nIf its inputs have moved, name them with --model, --filler or "
+        "--data-dir",
+        run.name, error.what());
+  }
+}
+
+std::vector<std::string> replay_differences(const StoredRun& run, const SampleRecord& record,
+                                            const Replay& replay) {
+  std::vector<std::string> names = record_differences(record, replay.of_cell);
+  const SampleRecord* full = find_record(run, record.cell.full(), record.sample);
+  if (full == nullptr || full == &record || !full->evicted) return names;
+  for (const std::string& name : record_differences(*full, replay.of_full))
+    names.push_back("full's " + name);
+  return names;
+}
+
+[[noreturn]] void refuse_other_bits(const StoredRun& run, const SampleRecord& record,
+                                    const Changes& differences, const Changes& origins) {
+  throw Error(
+      "{}: the replay of {}, sample {}, differs from the stored record in:{}\n{}\nAdd "
+      "--allow-mixed to explain the replay all the same",
+      run.name, record.cell.name(), record.sample, list_changes(differences),
+      origins.empty()
+          ? "The build and the device are the run's own. Has the record been edited, or does the "
+            "policy or the GPU not repeat itself?"
+          : "It was not computed as the run was:" + list_changes(origins));
+}
+
+}  // namespace
+
+std::string ExplainResult::name() const {
+  return fmt::format("explain {} {}{}", explanation.sample, explanation.cell.name(),
+                     explanation.turns > 1 ? fmt::format(" turn {}", explanation.turn) : "");
+}
+
+ExplainResult explain_sample(const ExplainRequest& request, const Notice& notice) {
+  const StoredRun run = read_run(request.run, WithRecords::kYes);
+  const Manifest stored = read_manifest(run.name).value();
+  const SampleRecord& record = choose_record(run, request.choice, notice);
+  require_replayable(run, stored, record);
+
+  const RunConfig config = config_of_replay(stored, record, request);
+  std::unique_ptr<Backend> backend = make_backend(config.execution, notice);
+  Preparation preparation = prepare(run, config, *backend, notice);
+  refuse_changes(run, changed_inputs(stored, preparation.manifest()));
+  if (!rewritten_policies(stored, preparation.manifest()).empty()) {
+    throw Error("{} cannot be replayed, because the code of {} has changed; run it again first",
+                run.name, record.cell.policy);
+  }
+  const RecordIndex nothing_done(preparation.manifest());
+  const std::vector<SetSweep> sweeps = preparation.sweeps(nothing_done);
+  const SetSweep& sweep = sweeps.at(0);
+  const std::vector<CellKey>& cells = sweep.planned().cells;
+  if (cells.back() != record.cell)
+    throw Error("{}: {} is no cell that this version would run", run.name, record.cell.name());
+  const Sample sample = sweep.sample(record.sample);
+  if (prompt_digest(sample) != record.prompt_sha256)
+    refuse_changes(run, {fmt::format("another prompt for sample {}", record.sample)});
+  if (asked_needles(sample).empty()) refuse_without_needle(run, record);
+  check_turn(sample, request.turn);
+
+  const ModelWeights weights = preparation.open_weights();
+  refuse_changes(run, changed_inputs(stored, preparation.manifest()));
+  const MemoryPlan memory = preparation.memory(weight_bytes(weights));
+  notice(fmt::format("Replaying sample {} of {}", record.sample, record.cell.name()));
+  Engine engine(preparation.model(), weights, std::move(backend));
+  Replay replay = replay_sample(engine, sweep, {.cache_limit_bytes = memory.cache_limit_bytes()},
+                                static_cast<int>(cells.size()) - 1, record.sample,
+                                preparation.manifest().tasks[0].metrics[0].name, request.turn);
+
+  Explanation& explanation = replay.explanation;
+  explanation.replay_differences = replay_differences(run, record, replay);
+  if (!explanation.replay_differences.empty() && !config.execution.allow_mixed) {
+    refuse_other_bits(run, record, explanation.replay_differences,
+                      changed_origins(stored, preparation.manifest()));
+  }
+  explanation.model_name = run.report.model_name;
+  explanation.warnings = preparation.manifest().warnings;
+  add_all_new(explanation.warnings, preparation.manifest().tasks[0].warnings);
+  add_all_new(explanation.warnings, replay.of_cell.warnings);
+  if (replay.of_cell.protection_fills_budget) {
+    explanation.warnings.emplace_back(
+        "the policy's sinks and recent entries fill this budget, so no score was used");
+  }
+  return {run.name, std::move(explanation)};
+}
+
+}  // namespace kvstress

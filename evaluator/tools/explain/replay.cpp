@@ -1,0 +1,225 @@
+#include "evaluator/tools/explain/replay.h"
+
+#include <deque>
+#include <map>
+
+#include "common/error.h"
+#include "common/json.h"
+#include "common/text.h"
+#include "engine/cache/marked_entries.h"
+#include "engine/sweep/inspection.h"
+#include "evaluator/runners/engine/needles.h"
+#include "evaluator/tools/explain/verdict.h"
+#include "evaluator/tools/explain/watching.h"
+#include "records/run_files.h"
+
+namespace kvstress {
+namespace {
+
+using NeedlesByTurn = std::map<int, std::vector<AskedNeedle>>;
+
+NeedlesByTurn by_turn(std::span<const AskedNeedle> needles) {
+  NeedlesByTurn turns;
+  for (const AskedNeedle& needle : needles) turns[needle.turn].push_back(needle);
+  return turns;
+}
+
+std::vector<TokenSpan> spans_of(std::span<const AskedNeedle> needles,
+                                TokenSpan AskedNeedle::*part) {
+  std::vector<TokenSpan> spans;
+  for (const AskedNeedle& needle : needles) spans.push_back(needle.*part);
+  return spans;
+}
+
+// As many tokens as the needles have, and none of theirs, from the middle of the prompt. There they
+// are neither sinks nor recent. Nothing, if the prompt has too few.
+std::vector<TokenSpan> other_tokens(const Request& request, std::span<const TokenSpan> needles) {
+  const bool restarts = request.sequel.kind == SequelKind::kRestart;
+  const auto end =
+      static_cast<int>(request.context.size() + (restarts ? 0 : request.question.size()));
+  std::vector<int> free;
+  for (int position = 0; position < end; ++position) {
+    if (!is_within(needles, position)) free.push_back(position);
+  }
+  const size_t count = end - free.size();
+  std::vector<TokenSpan> spans;
+  if (free.size() < count) return spans;
+  for (const int position : std::span(free).subspan((free.size() - count) / 2, count)) {
+    if (spans.empty() || spans.back().end != position) spans.push_back({position, position});
+    ++spans.back().end;
+  }
+  return spans;
+}
+
+// One of the sample's runs, and what is seen of it in each turn that asks for a needle.
+class Trial {
+ public:
+  Trial(int cell, const NeedlesByTurn& needles) : cell_(cell), needles_(needles) {
+    inspection.at_reply_start = [this](int turn, const Sequence& sequence) {
+      turns[turn].entries_per_head = mean_entries_per_head(sequence);
+      turns[turn].start = sequence.tokens_seen();
+      if (!inspection.followed.empty() && needles_.contains(turn))
+        turns[turn].history = read_survival(sequence, needles_.at(turn));
+    };
+    inspection.at_reply_end = [this](int turn, const Sequence& sequence,
+                                     std::span<const int> reply) {
+      turns[turn].end = sequence.tokens_seen() + 1;
+      if (!needles_.contains(turn)) return;
+      if (!inspection.followed.empty()) add_drops(sequence, turns[turn].history);
+      if (inspection.recent_queries > 0)
+        turns[turn].reading = read_attention(sequence, needles_.at(turn), reply);
+    };
+  }
+  Trial(const Trial&) = delete;
+  Trial& operator=(const Trial&) = delete;
+
+  SetSweep::Rerun rerun() const { return {cell_, &inspection}; }
+
+  const std::string& reply(int turn) const {
+    const Response& response = result.response;
+    return turn < std::ssize(response.earlier) ? response.earlier[turn] : response.text;
+  }
+  double score(const std::string& metric) const { return result.record.find_score(metric)->value; }
+
+  ExplainedReply summary(std::span<const AskedNeedle> all, const std::string& metric,
+                         int turn) const {
+    std::vector<NeedleHeld> held;
+    for (size_t index = 0; index < all.size(); ++index) {
+      if (all[index].turn == turn) held.push_back(result.outcome.needles[index]);
+    }
+    const std::optional<NeedleSurvival> survival = survival_of(needles_.at(turn), held);
+    if (!survival) {
+      throw Error(
+          "the needle is behind the model's sliding window in every layer, so no cache holds it "
+          "during the reply; explain a sample whose needle is deeper");
+    }
+    return {reply(turn), score(metric), *survival, turns.at(turn).entries_per_head,
+            result.outcome.peak_bytes};
+  }
+
+  struct Turn {
+    int start = 0;
+    int end = 0;
+    double entries_per_head = 0;
+    NeedleHistory history;
+    AnswerReading reading;
+  };
+
+  Inspection inspection;
+  std::map<int, Turn> turns;
+  SetSweep::RerunResult result;
+
+ private:
+  int cell_;
+  const NeedlesByTurn& needles_;
+};
+
+std::vector<std::string> answers_of(const Sample& sample, int turn) {
+  const bool is_last = turn == std::ssize(sample.requests[0].sequel.turns);
+  return is_last ? sample.text.answers : std::vector{sample.text.earlier_answers.at(turn)};
+}
+
+// The first whose answer `full` gives and the cell does not; or the first that the cell misses.
+int telling_turn(const Sample& sample, const NeedlesByTurn& needles, const Trial& full,
+                 const Trial& cell) {
+  const auto standing = [&](int turn) {
+    const auto gives = [&](const Trial& trial) {
+      return trial.reply(turn).find(answers_of(sample, turn)[0]) != std::string::npos;
+    };
+    return std::pair(gives(cell), !gives(full));
+  };
+  int best = needles.begin()->first;
+  for (const auto& [turn, asked] : needles) {
+    if (standing(turn) < standing(best)) best = turn;
+  }
+  return best;
+}
+
+std::optional<TrialScore> score_of(const Trial* trial, const std::string& metric) {
+  if (trial == nullptr) return std::nullopt;
+  const NeedleFate fate = fate_of(trial->result.record.needle_survival.value());
+  return TrialScore{trial->score(metric), fate == NeedleFate::kKept};
+}
+
+}  // namespace
+
+void check_turn(const Sample& sample, std::optional<int> turn) {
+  const NeedlesByTurn needles = by_turn(asked_needles(sample));
+  if (!turn || needles.contains(*turn - 1)) return;
+  std::vector<std::string> choices;
+  for (const auto& [asking, asked] : needles) choices.push_back(std::to_string(asking + 1));
+  throw Error("--turn {}: the turns whose needles count towards the score are: {}", *turn,
+              join(choices, ", "));
+}
+
+Replay replay_sample(Engine& engine, const SetSweep& sweep, const SweepOptions& options, int cell,
+                     int index, const std::string& metric, std::optional<int> chosen_turn) {
+  const Sample sample = sweep.sample(index);
+  const Request& request = sample.requests[0];
+  const std::vector<AskedNeedle> asked = asked_needles(sample);
+  const NeedlesByTurn needles = by_turn(asked);
+  const std::vector<TokenSpan> statements = spans_of(asked, &AskedNeedle::statement);
+
+  std::deque<Trial> trials;
+  const Trial& full = trials.emplace_back(0, needles);
+  // Stored queries count as memory, so the `full` that is held against the record keeps none.
+  Trial& reader = trials.emplace_back(0, needles);
+  reader.inspection.recent_queries = request.max_new_tokens;
+  Trial& watched = trials.emplace_back(cell, needles);
+  watched.inspection.followed = spans_of(asked, &AskedNeedle::answer);
+  watched.inspection.followed.insert(watched.inspection.followed.end(), statements.begin(),
+                                     statements.end());
+  const auto protecting = [&](std::vector<TokenSpan> spans) -> const Trial* {
+    if (!sweep.planned().cells[cell].budget || spans.empty()) return nullptr;
+    trials.emplace_back(cell, needles).inspection.pinned = std::move(spans);
+    return &trials.back();
+  };
+  const Trial* shielded = protecting(statements);
+  const Trial* control = protecting(other_tokens(request, statements));
+
+  std::vector<SetSweep::Rerun> reruns;
+  reruns.reserve(trials.size());
+  for (const Trial& trial : trials) reruns.push_back(trial.rerun());
+  std::vector<SetSweep::RerunResult> results = sweep.rerun(engine, options, index, reruns);
+  for (size_t i = 0; i < trials.size(); ++i) trials[i].result = std::move(results[i]);
+
+  const int turn = chosen_turn ? *chosen_turn - 1 : telling_turn(sample, needles, full, watched);
+  Trial::Turn& seen = watched.turns.at(turn);
+  Explanation explanation;
+  explanation.cell = watched.result.record.cell;
+  explanation.sample = index;
+  explanation.turn = turn + 1;
+  explanation.turns = static_cast<int>(request.sequel.turns.size()) + 1;
+  explanation.metric = metric;
+  explanation.answers = answers_of(sample, turn);
+  explanation.budget_entries = watched.result.record.budget_entries;
+  explanation.reply_start = seen.start;
+  explanation.reply_end = seen.end;
+  explanation.full = full.summary(asked, metric, turn);
+  explanation.cause = judge_trials(full.score(metric), score_of(&watched, metric).value(),
+                                   score_of(shielded, metric), score_of(control, metric));
+  explanation.compressed = watched.summary(asked, metric, turn);
+  if (shielded != nullptr) explanation.needle_protected = shielded->summary(asked, metric, turn);
+  if (control != nullptr) explanation.control = control->summary(asked, metric, turn);
+  explanation.needle = std::move(seen.history.tokens);
+  for (NeedleToken& token : explanation.needle)
+    token.text = sweep.tokenizer().decode(std::span(request.context).subspan(token.position, 1));
+  explanation.heads = std::move(seen.history.heads);
+  explanation.reading = reader.turns.at(turn).reading;
+  return {full.result.record, watched.result.record, std::move(explanation)};
+}
+
+std::vector<std::string> record_differences(const SampleRecord& stored,
+                                            const SampleRecord& replayed) {
+  Json before = parse_json(record_to_json(stored), "the stored record");
+  before.erase("answered_before_compression");  // Of an old record, it is only presumed.
+  const Json now = parse_json(record_to_json(replayed), "the replay");
+  std::vector<std::string> names;
+  for (const auto& field : before.items()) {
+    if (!now.contains(field.key()) || now[field.key()] != field.value())
+      names.push_back(field.key());
+  }
+  return names;
+}
+
+}  // namespace kvstress

@@ -1,0 +1,115 @@
+#include "evaluator/tools/probes.h"
+
+#include "common/digest.h"
+#include "common/error.h"
+#include "common/json.h"
+#include "evaluator/plan/model_source.h"
+#include "evaluator/run/idle_settings.h"
+#include "evaluator/run/set_sweep.h"
+
+namespace kvstress {
+namespace {
+
+// All that stands between the context and the last reply.
+std::vector<int> last_question(const Request& request) {
+  if (request.sequel.kind == SequelKind::kRestart) return request.sequel.turns.back();
+  std::vector<int> ids = request.question;
+  for (const std::vector<int>& turn : request.sequel.turns)
+    ids.insert(ids.end(), turn.begin(), turn.end());
+  return ids;
+}
+
+void require_lines(const WorkSet& set) {
+  if (set.samples->size() == 0 ||
+      set.samples->sample(0).requests[0].sequel.kind != SequelKind::kAfterGap)
+    return;
+  throw Error("{}: a probe line cannot say that the model writes its own gap; use mode=forced",
+              set.name);
+}
+
+void add_ids(Json& line, const Sample& sample) {
+  for (const Request& request : sample.requests) {
+    Json& target = sample.requests.size() == 1 ? line : line["requests"].emplace_back();
+    if (request.kind != RequestKind::kScore) target["context_ids"] = request.context;
+    if (request.kind == RequestKind::kGenerate) target["question_ids"] = last_question(request);
+    for (const Continuation& choice : request.choices) {
+      Json& ids = target["choice_ids"].emplace_back();
+      ids["context"] = choice.context;
+      ids["continuation"] = choice.ids;
+    }
+  }
+}
+
+// What `score` must repeat of the task in its report.
+void add_task_facts(Json& line, const TaskDescription& task) {
+  if (task.fewshot > 0) line["fewshot"] = task.fewshot;
+  if (task.is_partial()) {
+    line["split_items"] = *task.items;
+    line["official_items"] = *task.official_items;
+  }
+  if (!task.warnings.empty()) line["task_warnings"] = task.warnings;
+}
+
+Json probe_line(const WorkSet& set, int index, const Sample& sample, const Tokenizer& tokenizer) {
+  const SampleText& text = sample.text;
+  Json line;
+  line["id"] = set.length ? fmt::format("{}/{}/{}", set.name, *set.length, index)
+                          : fmt::format("{}/{}", set.name, index);
+  line["task"] = set.name;
+  line["context"] = text.context;
+  line["question"] = text.question;
+  line["answer_prefix"] = text.answer_prefix;
+  line["answer"] = text.answers;
+  line["max_new_tokens"] = text.max_new_tokens;
+  if (!text.stop_strings.empty()) line["stop_strings"] = text.stop_strings;
+  if (set.task->kind() == RequestKind::kGenerate &&
+      reply_form(sample, tokenizer).starts_in_thoughts) {
+    line["starts_in_thoughts"] = true;
+  }
+  if (!text.classes.empty()) line["all_classes"] = text.classes;
+  line["length"] = set.length ? Json(*set.length) : Json();
+  line["sample"] = index;
+  if (sample.item) line["item"] = *sample.item;
+  if (!sample.shots.empty()) line["shots"] = sample.shots;
+  if (const std::optional<double> depth = sample.depth()) line["depth"] = *depth;
+  if (!sample.warnings.empty()) line["warnings"] = sample.warnings;
+  line["prompt_tokens"] = prompt_tokens(sample);
+  // A line holds only a conversation's last turn, so its score must not pair with those of `run`.
+  line["prompt_sha256"] = text.earlier_answers.empty() ? prompt_digest(sample) : text_digest(text);
+  line["text_sha256"] = text_digest(text);
+  return line;
+}
+
+}  // namespace
+
+std::string text_digest(const SampleText& text) {
+  return sha256(fmt::format("{}\n{}\n{}\n{}{}{}", text.max_new_tokens, text.context.size(),
+                            text.question.size(), text.context, text.question, text.answer_prefix));
+}
+
+void write_probes(RunConfig config, const ProbeOptions& options, const Notice& notice,
+                  const std::function<void(std::string_view)>& emit) {
+  resolve_tasks(config);
+  ModelSource source(config.model);
+  Workload workload(config);
+  workload.prepare_without_engine(source, notice);
+  std::map<std::string, TaskDescription> tasks;
+  for (const TaskDescription& task : workload.descriptions()) {
+    tasks[task.name] = task;
+    for (const std::string& warning : task.warnings) notice(task.name + ": " + warning);
+  }
+  notice_idle_sample_settings(config, workload, /*policy_reads_filler=*/false, notice);
+  for (const WorkSet& set : workload.sets()) require_lines(set);
+  for (const WorkSet& set : workload.sets()) {
+    for (int index = 0; index < set.samples->size(); ++index) {
+      const Sample sample = set.samples->sample(index);
+      Json line = probe_line(set, index, sample, workload.format().tokenizer());
+      line["model"] = source.name();
+      add_task_facts(line, tasks.at(set.name));
+      if (options.with_ids) add_ids(line, sample);
+      emit(dump_json(line));
+    }
+  }
+}
+
+}  // namespace kvstress

@@ -1,0 +1,20 @@
+// Samples as lines of JSON, for other programs to answer.
+#pragma once
+
+#include "evaluator/plan/manifest.h"
+#include "tasks/sample.h"
+
+namespace kvstress {
+
+struct ProbeOptions {
+  bool with_ids = false;  // Add the token ids that `run` feeds, chat wrapper included.
+};
+
+// Gives `emit` one line at a time, without its end. It needs no weights, and any architecture does.
+void write_probes(RunConfig config, const ProbeOptions& options, const Notice& notice,
+                  const std::function<void(std::string_view)>& emit);
+
+// Covers the text that a program is given, so that an edit to a probe line shows.
+std::string text_digest(const SampleText& text);
+
+}  // namespace kvstress

@@ -1,0 +1,104 @@
+#include "evaluator/tools/search/search.h"
+
+#include "common/digest.h"
+#include "common/error.h"
+#include "common/lists.h"
+#include "evaluator/tools/search/ladders.h"
+#include "evaluator/tools/search/swept_records.h"
+#include "records/json_values.h"
+#include "reports/findings/finding.h"
+
+namespace kvstress {
+namespace {
+
+// It stands in the folder's report.json, where it also tells a search's folder from a run's.
+constexpr std::string_view kChosenSamples =
+    "`search` chose which samples each of these cells ran. Its answers are in findings/.";
+constexpr std::string_view kSeenSamples =
+    "another search in this folder ran these cells with another number of samples, so the fresh "
+    "ones may have been seen. If its result led to this search, the 5% does not hold: use another "
+    "--seed and --out";
+
+// Whether a search stored in the folder ran one of these cells with another number of samples. The
+// halves then lie elsewhere, and what is fresh to this search need not be fresh to its user.
+bool was_split_otherwise(const std::filesystem::path& folder, std::span<const Ladder> ladders) {
+  for (const StoredFinding& finding : read_findings(folder)) {
+    const JsonField document = JsonField::parse(finding.json, finding.source);
+    if (document["kind"].text() != "search") continue;
+    for (const JsonField& search : document["searches"].items()) {
+      for (const JsonField& rung : search["rungs"].items()) {
+        const CellKey cell = parse_cell_key(rung["cell"]);
+        const auto differs = [&](const Ladder& ladder) {
+          return ladder.samples != search["samples"].count() && holds(ladder.cells, cell);
+        };
+        if (rung["n"].count() > 0 && std::ranges::any_of(ladders, differs)) return true;
+      }
+    }
+  }
+  return false;
+}
+
+}  // namespace
+
+bool SearchResult::is_decided() const {
+  // As in the gate, a policy or a task that is applicable nowhere has not been judged.
+  const auto is_searched = [&](std::string CellKey::*coordinate, const CellKey& key) {
+    return std::ranges::any_of(found.each, [&](const Boundary& boundary) {
+      return boundary.ladder.cells[0].*coordinate == key.*coordinate;
+    });
+  };
+  const auto is_covered = [&](const InapplicableCell& cell) {
+    return is_searched(&CellKey::policy, cell.key) && is_searched(&CellKey::task, cell.key);
+  };
+  const auto is_safe = [](const Boundary& boundary) { return boundary.safe_up_to.has_value(); };
+  return std::ranges::all_of(found.each, is_safe) &&
+         std::ranges::all_of(not_applicable, is_covered);
+}
+
+std::string SearchResult::name() const {
+  std::string question = fmt::format("{} {}", *limits.max_drop, limits.min_reference.value_or(-1));
+  for (const Boundary& boundary : found.each) {
+    question += fmt::format("\n{} {}", boundary.ladder.metric.name, boundary.ladder.samples);
+    for (const CellKey& cell : boundary.ladder.cells) question += "\n" + cell.name();
+  }
+  return "search-" + sha256(question).substr(0, 8);
+}
+
+SearchResult run_search(SearchRequest request, const RunObserver& observer) {
+  const RunConfig config = search_config(request);
+  LadderPlan plan;
+  OpenRun run = open_run(config, observer.notice, "-search", [&](const Manifest& manifest) {
+    plan = plan_ladders(request, config, manifest);
+  });
+  Manifest manifest = run.preparation->manifest();
+  const bool is_a_search = holds(manifest.warnings, kChosenSamples);
+  add_new(manifest.warnings, std::string(kChosenSamples));
+  RunWriter writer(run.folder, std::move(manifest), run.preparation->outdated_policies());
+  if (writer.index().size() > 0 && !is_a_search) {
+    throw Error("{} holds a run, which a search would leave unfinished; choose another --out",
+                run.folder.string());
+  }
+  for (const std::string& advice : sample_advice(plan.ladders, *request.limits.max_drop)) {
+    observer.notice(advice);
+  }
+  if (writer.index().size() > 0) {
+    observer.notice(fmt::format("Resuming {}: it holds {} records", run.folder.string(),
+                                writer.index().size()));
+  }
+
+  const bool is_seen = was_split_otherwise(run.folder, plan.ladders);
+
+  SearchResult result{.folder = run.folder,
+                      .over = request.over,
+                      .limits = std::move(request.limits),
+                      .not_applicable = std::move(plan.not_applicable)};
+  result.report = write_run(writer, run.folder, [&] {
+                    SweptRecords records(run, writer, observer);
+                    result.found = find_boundaries(plan.ladders, result.limits, records);
+                  }).report;
+  std::erase(result.report.warnings, kChosenSamples);
+  if (is_seen) result.report.warnings.emplace_back(kSeenSamples);
+  return result;
+}
+
+}  // namespace kvstress

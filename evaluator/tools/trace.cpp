@@ -1,0 +1,234 @@
+#include "evaluator/tools/trace.h"
+
+#include <cmath>
+
+#include "common/error.h"
+#include "common/json.h"
+#include "common/lists.h"
+#include "datasets/records.h"
+#include "engine/forward/cut_scores.h"
+#include "evaluator/plan/model_source.h"
+#include "evaluator/plan/window.h"
+#include "evaluator/run/idle_settings.h"
+#include "evaluator/run/set_sweep.h"
+#include "evaluator/runners/engine/cells.h"
+#include "evaluator/runners/engine/machine.h"
+#include "evaluator/statistics/tally.h"
+
+namespace kvstress {
+namespace {
+
+Compression compression_of(const TraceRequest& request, const Notice& notice) {
+  Compression cell{std::make_shared<Policy>(request.policy, defaults_of({.kv = request.kv})),
+                   request.budget, request.regime};
+  if (request.list_scores && (!cell.policy->evicts() || cell.regime == Regime::kStreaming)) {
+    throw Error(
+        "--scores needs a policy that evicts, and --regime before-question or after-question");
+  }
+  notice_idle_keys(*cell.policy, {cell.regime}, notice);
+  if (!cell.policy->evicts()) {
+    if (cell.budget) notice("--budget has no effect without a --policy that evicts");
+    if (cell.regime != Regime::kStreaming) {
+      notice("--regime has no effect without a --policy that evicts");
+    }
+    cell.budget.reset();
+    return cell;
+  }
+  if (!cell.budget) throw Error("the policy {} needs a --budget, such as 20%", request.policy);
+  if (const auto reason = cell.policy->why_not(cell.regime)) {
+    throw Error("{} does not apply in {}: {}", request.policy, to_string(cell.regime), *reason);
+  }
+  return cell;
+}
+
+std::vector<int> read_ids(const Record& input, std::string_view name, int vocab_size) {
+  std::vector<int> ids;
+  for (const Record& item : input.items(name)) {
+    const int64_t id = item.integer();
+    if (id < 0 || id >= vocab_size) {
+      item.refuse(fmt::format("{} is not one of the model's ids, 0 to {}", id, vocab_size - 1));
+    }
+    ids.push_back(static_cast<int>(id));
+  }
+  return ids;
+}
+
+int new_token_cap(const TraceRequest& request, const Record& input) {
+  if (request.max_new_tokens) return *request.max_new_tokens;
+  if (!input.has("max_new_tokens")) return kDefaultTraceTokens;
+  const int64_t cap = input.integer("max_new_tokens");
+  if (cap < 1 || cap > kMaxLength) {
+    input.at("max_new_tokens").refuse(fmt::format("must be from 1 to {}", kMaxLength));
+  }
+  return static_cast<int>(cap);
+}
+
+// Ids need no tokenizer, so then one that is absent or unsupported costs only the output's text.
+std::optional<PromptFormat> open_format(ModelSource& source, bool is_needed, const Notice& notice) {
+  const std::filesystem::path folder = source.with_tokenizer();
+  if (!is_needed && !Tokenizer::exists_in(folder)) return std::nullopt;
+  try {
+    return PromptFormat(Tokenizer(folder));
+  } catch (const Error& error) {
+    if (is_needed) throw;
+    notice(fmt::format("The output is not decoded: {}", error.what()));
+    return std::nullopt;
+  }
+}
+
+// Ids may come from a chat, whose opening and closing some policies must tell from the text.
+PromptFormat chat_form_of(const PromptFormat& format, ModelSource& source) {
+  return {format.tokenizer(), source.with_tokenizer()};
+}
+
+SampleFacts facts_of(const Record& input, const PromptFormat& format, Wants wants,
+                     std::span<const int> context) {
+  Sample sample;
+  if (wants.answers && input.has("answer")) {
+    const bool is_list = input.at("answer").json().is_array();
+    for (const Record& answer : is_list ? input.items("answer") : std::vector{input.at("answer")}) {
+      sample.text.answers.push_back(answer.text());
+    }
+  }
+  FillerSource built_in;
+  return FactFinder(format, built_in, wants, 0).facts_of(0, sample, context);
+}
+
+// Returns a warning, if the prompt goes beyond the window and may.
+std::optional<std::string> check_length(const Prompt& prompt, const ModelConfig& model,
+                                        const std::string& model_name, bool beyond_window) {
+  const int64_t tokens = std::ssize(prompt.context) + std::ssize(prompt.question);
+  if (tokens == 0) throw Error("{} is empty", prompt.name);
+  const std::string subject = fmt::format("{}, with {} tokens and {} new ones,", prompt.name,
+                                          tokens, prompt.max_new_tokens);
+  return check_window(subject, tokens + prompt.max_new_tokens, model, model_name, beyond_window);
+}
+
+// What `run` would say of a cell that had only this sample.
+std::vector<CellWarning> cell_warnings(const Compression& cell, const Outcome& outcome) {
+  SampleRecord record{.cell = CellKey{.policy = cell.policy->spec()}};
+  if (cell.budget) record.cell.budget = cell.budget->text();
+  if (!cell.budget && !record.cell.is_full()) record.quantised = 0;
+  add_outcome(record, outcome);
+  Tally tally;
+  tally.add(record, {.metrics = {{}}});
+  return tally.warnings(record.cell);
+}
+
+Json scores_to_json(Engine& engine, const Compression& cell, const Prompt& prompt, int budget) {
+  std::vector<int> tokens = prompt.context;
+  if (cell.regime == Regime::kAfterQuestion) {
+    tokens.insert(tokens.end(), prompt.question.begin(), prompt.question.end());
+  }
+  Json scores = cut_scores(engine, *cell.policy, budget, tokens, prompt.facts);
+  for (Json& layer : scores) {
+    for (Json& head : layer) {
+      for (Json& score : head) {
+        if (std::isinf(score.get<double>())) score = nullptr;
+      }
+    }
+  }
+  return scores;
+}
+
+Json trace_to_json(const Prompt& prompt, const Outcome& outcome,
+                   const std::optional<PromptFormat>& format) {
+  Json trace;
+  trace["context_ids"] = prompt.context;
+  trace["question_ids"] = prompt.question;
+  trace["output_ids"] = outcome.output_ids;
+  trace["output"] =
+      format ? Json(decode_reply(format->tokenizer(), outcome.output_ids, prompt.stop_ids))
+             : Json();
+  trace["logprobs"] = outcome.logprobs;
+  trace["budget_entries"] = outcome.budget_entries ? Json(*outcome.budget_entries) : Json();
+  trace["evicted"] = outcome.evicted;
+  trace["evicted_by_ties"] = outcome.evicted_by_ties;
+  Json& cache = trace["cache"];
+  cache["peak_bytes"] = outcome.peak_bytes;
+  cache["mean_bytes"] = outcome.mean_bytes;
+  cache["policy_bytes"] = outcome.policy_bytes;
+  trace["kept"] = outcome.kept;
+  return trace;
+}
+
+}  // namespace
+
+std::string trace_prompt(const TraceRequest& request, std::string_view input_text,
+                         std::string_view input_name, const Notice& notice) {
+  Compression cell = compression_of(request, notice);
+  const Record input(parse_json(input_text, input_name), {std::string(input_name), 1});
+  const bool has_ids = input.json().is_object() && input.has("context_ids");
+  if (!has_ids && !(input.json().is_object() && input.has("context"))) {
+    throw Error(
+        "{} must be a JSON object with `context` and `question`, or with `context_ids` "
+        "and `question_ids`",
+        input_name);
+  }
+  std::unique_ptr<Backend> backend = make_backend(request.execution, notice);
+  require_cache_type(*backend, *cell.policy);
+  ModelSource source(request.model);
+  const ModelConfig model = load_model_config(source.with_config());
+  if (const auto reason = cell.policy->why_not(model)) {
+    throw Error("{} does not apply to this model: {}", request.policy, *reason);
+  }
+
+  Prompt prompt{.name = "the prompt in " + std::string(input_name),
+                .max_new_tokens = new_token_cap(request, input),
+                .stop_ids = model.stop_ids,
+                .cells = {0}};
+  const std::optional<PromptFormat> format = open_format(source, !has_ids, notice);
+  if (has_ids) {
+    prompt.context = read_ids(input, "context_ids", model.vocab_size);
+    prompt.question = read_ids(input, "question_ids", model.vocab_size);
+  } else {
+    PromptIds ids = format->encode(
+        {.context = input.text("context"),
+         .question = input.text("question"),
+         .answer_prefix = input.has("answer_prefix") ? input.text("answer_prefix") : ""});
+    prompt.context = std::move(ids.context);
+    prompt.question = std::move(ids.question);
+  }
+  if (format) {
+    add_all_new(prompt.stop_ids, format->stop_ids());
+    const Wants wants = cell.policy->wants();
+    prompt.facts =
+        facts_of(input, has_ids && wants.tokenizer ? chat_form_of(*format, source) : *format, wants,
+                 prompt.context);
+  }
+  if (cell.policy->wants().answers && prompt.facts.answers.empty()) {
+    throw Error("{} has nothing to mark: give {} an `answer` that its context holds",
+                request.policy, input_name);
+  }
+  if (request.ignore_stop) prompt.stop_ids.clear();
+  std::vector<std::string> warnings;
+  const auto warn = [&](const std::optional<std::string>& warning) {
+    if (warning) notice("Warning: " + warnings.emplace_back(*warning));
+  };
+  warn(check_length(prompt, model, source.name(), request.beyond_window));
+
+  const ModelWeights weights = open_model_weights(source.with_weights(), model);
+  cell.policy = std::make_shared<Policy>(
+      request.policy, defaults_of({.kv = request.kv}, weights_type(source, model)));
+  const int tokens =
+      static_cast<int>(prompt.context.size() + prompt.question.size()) + prompt.max_new_tokens;
+  const MemoryPlan memory =
+      plan_memory(request.execution, *backend, model, weight_bytes(weights), tokens);
+  memory.require(estimate_sweep(model, {&cell, 1}, prompt).least_cache_bytes, prompt.name);
+  Engine engine(model, weights, std::move(backend));
+  Sweep sweep(engine, {cell}, {.cache_limit_bytes = memory.cache_limit_bytes(), .list_kept = true});
+  const Outcome outcome = sweep.run_one(prompt).at(0);
+  Json trace = trace_to_json(prompt, outcome, format);
+  trace["cache"]["number_type"] = cell.policy->kv();
+  warn(incomplete_cache_warning(source));
+  for (const CellWarning& warning : cell_warnings(cell, outcome)) {
+    if (warning.code != "hit-cap" || !request.ignore_stop) warn(warning.text);
+  }
+  trace["warnings"] = warnings;
+  if (request.list_scores) {
+    trace["scores"] = scores_to_json(engine, cell, prompt, outcome.budget_entries.value());
+  }
+  return dump_json(trace);
+}
+
+}  // namespace kvstress

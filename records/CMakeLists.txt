@@ -1,0 +1,1 @@
+kvstress_layer(records LINKS kvstress_common)

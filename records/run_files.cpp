@@ -1,0 +1,150 @@
+#include "records/run_files.h"
+
+#include <fstream>
+#include <map>
+
+#include "common/error.h"
+#include "common/files.h"
+#include "common/forbidden_path.h"
+#include "common/text.h"
+#include "records/bounded_line.h"
+#include "records/record_lines.h"
+#include "records/references.h"
+
+namespace kvstress {
+namespace {
+
+namespace fs = std::filesystem;
+
+// A journal that is being written, or whose writer was killed, may end in part of a line.
+enum class LastLine { kWhole, kMayBeCut };
+
+void refuse_lfs_pointer(std::string_view first_bytes, const fs::path& file) {
+  if (!is_git_lfs_pointer(first_bytes)) return;
+  throw Error("{} is a Git LFS pointer, not the file itself; run `git lfs pull`", file.string());
+}
+
+void visit_lines(const fs::path& file, LastLine last_line,
+                 const std::function<void(const std::string&, size_t number)>& visit) {
+  std::ifstream stream(file, std::ios::binary);
+  if (!stream) throw Error("cannot read {}: {}", file.string(), last_system_error());
+  std::string line;
+  for (size_t number = 1; read_record_line(stream, line, file, number); ++number) {
+    if (number == 1) refuse_converted_records(line, file);
+    if (stream.eof() && last_line == LastLine::kMayBeCut) break;
+    if (!trim(line).empty()) visit(line, number);
+  }
+  if (stream.bad()) throw Error("cannot read {}: {}", file.string(), last_system_error());
+}
+
+void visit_records(const fs::path& file, LastLine last_line,
+                   const std::function<void(SampleRecord)>& visit) {
+  visit_lines(file, last_line, [&](const std::string& line, size_t number) {
+    visit(parse_record(line, file.string(), number));
+  });
+}
+
+// Parses only the last line, so that a table of a large run stays quick.
+void check_not_cut(const Report& report, const fs::path& file) {
+  int64_t counted = 0;
+  for (const Cell& cell : report.cells) counted += cell.n;
+  int64_t found = 0;
+  std::string last;
+  size_t last_number = 0;
+  visit_lines(file, LastLine::kWhole, [&](const std::string& line, size_t number) {
+    ++found;
+    last = line;
+    last_number = number;
+  });
+  if (found != counted) {
+    throw Error("{} has {} records, but {} counts {}: it is cut short, or from another run",
+                file.string(), found, kReportFile, counted);
+  }
+  if (found > 0) parse_record(last, file.string(), last_number);
+}
+
+// The cells can be shown without the records, but whoever reads them should know of the damage.
+void warn_if_cut(Report& report, const fs::path& file) {
+  try {
+    check_not_cut(report, file);
+  } catch (const Error& error) {
+    report.warnings.push_back(
+        fmt::format("{}. The figures come from {} alone.", error.what(), kReportFile));
+  }
+}
+
+fs::path folder_of(const fs::path& path) {
+  std::error_code ignored;
+  refuse_if_forbidden(path / kReportFile);
+  if (fs::is_directory(path, ignored)) {
+    if (fs::exists(path / kReportFile, ignored)) return path;
+    throw Error("{} is not a run: it holds no {}", path.string(), kReportFile);
+  }
+  if (!fs::exists(path, ignored)) throw Error("there is no run at {}", path.string());
+  if (path.filename() == kReportFile || path.filename() == kSamplesFile) return path.parent_path();
+  throw Error("{} is not a run; name the folder that holds {} and {}", path.string(), kReportFile,
+              kSamplesFile);
+}
+
+void check_counts(const StoredRun& run, const fs::path& file) {
+  struct Counts {
+    int in_records = 0;
+    int in_report = 0;
+  };
+  std::map<CellKey, Counts> counts;
+  for (const SampleRecord& record : run.records) ++counts[record.cell].in_records;
+  for (const Cell& cell : run.report.cells) counts[cell.key].in_report = cell.n;
+  for (const auto& [key, count] : counts) {
+    if (count.in_records == count.in_report) continue;
+    throw Error(
+        "{} has {} records of {}, but {} counts {}; the two files are not from the same "
+        "finished run",
+        file.string(), count.in_records, key.name(), kReportFile, count.in_report);
+  }
+}
+
+}  // namespace
+
+void refuse_converted_records(std::string_view first_line, const fs::path& file) {
+  refuse_lfs_pointer(first_line, file);
+  if (first_line.starts_with("\xFF\xFE") || first_line.starts_with("\xFE\xFF") ||
+      first_line.starts_with(std::string_view("{\0\"\0", 4))) {
+    throw Error("{} has been saved as UTF-16; save it as UTF-8", file.string());
+  }
+  if (first_line.find("}\r{") != std::string_view::npos) {
+    throw Error("{} has been saved with CR as its line end; save it with LF", file.string());
+  }
+}
+
+void read_records(const fs::path& file, const std::function<void(SampleRecord)>& visit) {
+  visit_records(file, LastLine::kWhole, visit);
+}
+
+Report read_report(const fs::path& file) {
+  const std::string text = read_text_file(file);
+  refuse_lfs_pointer(text, file);
+  return parse_report(text, file.string());
+}
+
+StoredRun read_run(const fs::path& path, WithRecords with_records) {
+  const fs::path folder = folder_of(path);
+  StoredRun run;
+  run.name = folder.empty() ? "." : folder.string();
+  run.report = read_report(folder / kReportFile);
+  const fs::path samples = folder / kSamplesFile;
+  const bool finished = run.report.finished;
+  if (with_records == WithRecords::kNo) {
+    if (finished && fs::exists(samples)) warn_if_cut(run.report, samples);
+    return run;
+  }
+  if ((!finished || with_records == WithRecords::kIfStored) && !fs::exists(samples)) return run;
+  visit_records(samples, finished ? LastLine::kWhole : LastLine::kMayBeCut,
+                [&](SampleRecord record) {
+                  drop_foreign_reference(run.report, record);
+                  run.records.push_back(std::move(record));
+                });
+  if (finished) check_counts(run, samples);
+  return run;
+}
+
+}  // namespace kvstress

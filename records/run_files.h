@@ -1,0 +1,39 @@
+// Reading and writing report.json and samples.jsonl. Every number round-trips exactly, and errors
+// name the file, the line and the field.
+#pragma once
+
+#include <array>
+#include <filesystem>
+#include <functional>
+#include <string>
+#include <string_view>
+
+#include "records/run.h"
+
+namespace kvstress {
+
+constexpr std::string_view kReportFile = "report.json";
+constexpr std::string_view kSamplesFile = "samples.jsonl";
+// In the order of MetricKind.
+inline constexpr std::array kMetricKindNames = {"bounded_mean", "perplexity", "bits_per_byte",
+                                                "ratio"};
+
+// One line, without its line end. A number that is not finite is an Error.
+std::string record_to_json(const SampleRecord& record);
+SampleRecord parse_record(std::string_view line, std::string_view source, size_t line_number);
+// Visits each record in turn, holding one line at a time. Blank lines are skipped.
+void read_records(const std::filesystem::path& file,
+                  const std::function<void(SampleRecord)>& visit);
+
+// Indented, with a final line end.
+std::string report_to_json(const Report& report);
+Report parse_report(std::string_view text, std::string_view source);
+Report read_report(const std::filesystem::path& file);
+
+// kIfStored: a run may have been published as its report.json alone.
+enum class WithRecords { kNo, kIfStored, kYes };
+// `path` is a run's folder, or either of its two files. An unfinished run may lack samples.jsonl,
+// or have it cut in mid-line; a finished one must hold exactly the records that its cells count.
+StoredRun read_run(const std::filesystem::path& path, WithRecords with_records);
+
+}  // namespace kvstress

@@ -1,0 +1,198 @@
+#include <algorithm>
+#include <array>
+#include <cmath>
+
+#include "common/text.h"
+#include "tokenizer/jinja/builtins.h"
+#include "tokenizer/jinja/operators.h"
+#include "tokenizer/jinja/printing.h"
+#include "tokenizer/jinja/step_meter.h"
+
+namespace kvstress::jinja {
+namespace {
+
+Value call_method(const Value& subject, std::string_view name,
+                  const std::vector<Named>& given = {}) {
+  Arguments arguments(given);
+  Value result = attribute_of(subject, name).call(arguments);
+  arguments.refuse_rest(name);
+  return result;
+}
+
+Value string_filter(const Value& subject, Arguments& /*arguments*/) {
+  return Value(to_text(subject));
+}
+
+Value length_filter(const Value& subject, Arguments& /*arguments*/) {
+  if (subject.is(Kind::kIterator)) throw Error("an iterator has no length");
+  if (subject.is_sequence()) return Value::integer(std::ssize(subject.items()));
+  if (!subject.is(Kind::kString)) return Value::integer(std::ssize(subject.iterate()));
+  const std::string& bytes = subject.as_text().bytes();
+  return Value::integer(
+      std::count_if(bytes.begin(), bytes.end(), [](char byte) { return (byte & 0xC0) != 0x80; }));
+}
+
+Value default_filter(const Value& subject, Arguments& arguments) {
+  const Value fallback = arguments.take("default_value", Value::text(""));
+  const bool if_false = arguments.take("boolean", Value(false)).truthy();
+  return subject.is(Kind::kUndefined) || (if_false && !subject.truthy()) ? fallback : subject;
+}
+
+Value int_filter(const Value& subject, Arguments& arguments) {
+  Value fallback = arguments.take("default", Value::integer(0));
+  if (subject.is_whole()) return Value::integer(subject.as_integer());
+  if (subject.is(Kind::kUndefined)) throw Error("cannot convert {}", subject.describe());
+  std::optional<double> number;
+  if (subject.is(Kind::kReal)) number = subject.as_real();
+  if (subject.is(Kind::kString)) number = parse_real(trim(subject.as_text().bytes()));
+  if (!number) return fallback;
+  if (!(std::abs(*number) < 0x1p53)) throw Error("int of so large a number is not implemented");
+  return Value::integer(static_cast<int64_t>(*number));
+}
+
+Value list_filter(const Value& subject, Arguments& /*arguments*/) {
+  return Value::list(subject.iterate());
+}
+
+template <int kIndex>
+Value end_filter(const Value& subject, Arguments& /*arguments*/) {
+  return item_of(Value::list(subject.iterate()), Value::integer(kIndex));
+}
+
+Value reverse_filter(const Value& subject, Arguments& /*arguments*/) {
+  const bool is_text = subject.is(Kind::kString);
+  const Value reversed = slice_of(is_text ? subject : Value::list(subject.iterate()), Value::none(),
+                                  Value::none(), Value::integer(-1));
+  return is_text ? reversed : Value::list(reversed.items(), Kind::kIterator);
+}
+
+Value items_filter(const Value& subject, Arguments& /*arguments*/) {
+  const Value pairs = subject.is(Kind::kUndefined) ? subject : call_method(subject, "items");
+  return Value::list(pairs.iterate(), Kind::kIterator);
+}
+
+// `path` is a key, an index, or several with dots between.
+Value follow(Value value, const Value& path) {
+  if (!path.is(Kind::kString)) return item_of(value, path);
+  StepMeter::spend_characters(path.size_bytes());
+  for (const std::string& key : split(path.as_text().bytes(), '.')) {
+    const std::optional<int64_t> index = parse_integer(key);
+    value = item_of(value, index ? Value::integer(*index) : Value::text(key));
+  }
+  return value;
+}
+
+Value join_filter(const Value& subject, Arguments& arguments) {
+  const Value separator(to_text(arguments.take("d", Value())));
+  const std::optional<Value> path = arguments.take("attribute");
+  std::vector<Value> parts;
+  for (const Value& item : subject.iterate()) {
+    parts.emplace_back(to_text(path ? follow(item, *path) : item));
+  }
+  return call_method(separator, "join", {{"", Value::list(std::move(parts))}});
+}
+
+// Jinja's map and select take any false value for an empty list.
+std::vector<Value> items_if_any(const Value& subject) {
+  return subject.truthy() ? subject.iterate() : std::vector<Value>();
+}
+
+Value map_filter(const Value& subject, Arguments& arguments) {
+  std::vector<Value> items = items_if_any(subject);
+  if (const std::optional<Value> path = arguments.take_keyword("attribute")) {
+    const std::optional<Value> fallback = arguments.take_keyword("default");
+    for (Value& item : items) {
+      item = follow(item, *path);
+      if (fallback && item.is(Kind::kUndefined)) item = *fallback;
+    }
+  } else {
+    const Value filter = arguments.need("filter");
+    const std::vector<Named> rest = arguments.take_all();
+    size_t bytes = 0;
+    for (Value& item : items) {
+      StepMeter::spend_bytes(item.size_bytes());
+      Arguments passed(rest);
+      item = apply_filter(filter.as_text().bytes(), item, passed);
+      check_size(bytes += item.size_bytes());
+    }
+  }
+  return Value::list(std::move(items), Kind::kIterator);
+}
+
+template <bool kKeepIf, bool kByAttribute>
+Value select_filter(const Value& subject, Arguments& arguments) {
+  const Value path = kByAttribute ? arguments.need("attribute") : Value();
+  const std::optional<Value> test = arguments.take("test");
+  const std::vector<Named> rest = arguments.take_all();
+  std::vector<Value> kept;
+  for (const Value& item : items_if_any(subject)) {
+    const Value tested = kByAttribute ? follow(item, path) : item;
+    Arguments passed(rest);
+    const bool passes =
+        test ? passes_test(test->as_text().bytes(), tested, passed) : tested.truthy();
+    if (passes == kKeepIf) kept.push_back(item);
+  }
+  return Value::list(std::move(kept), Kind::kIterator);
+}
+
+// transformers' own, which escapes no HTML.
+Value tojson_filter(const Value& subject, Arguments& arguments) {
+  JsonStyle style{.ensure_ascii = arguments.take("ensure_ascii", Value(false)).truthy()};
+  if (const Value indent = arguments.take("indent", Value::none()); !indent.is(Kind::kNone)) {
+    const Value text = indent.is_whole() ? calculate("*", Value::text(" "), indent) : indent;
+    style.indent = text.as_text().bytes();
+    style.item_separator = ",";
+  }
+  if (const Value pair = arguments.take("separators", Value::none()); !pair.is(Kind::kNone)) {
+    style.item_separator = item_of(pair, Value::integer(0)).as_text().bytes();
+    style.key_separator = item_of(pair, Value::integer(1)).as_text().bytes();
+  }
+  style.sort_keys = arguments.take("sort_keys", Value(false)).truthy();
+  return Value(to_json(subject, style));
+}
+
+struct Filter {
+  std::string_view name;
+  Value (*body)(const Value& subject, Arguments& arguments);
+};
+
+constexpr std::array kFilters = {
+    Filter{"count", length_filter},
+    Filter{"d", default_filter},
+    Filter{"default", default_filter},
+    Filter{"first", end_filter<0>},
+    Filter{"int", int_filter},
+    Filter{"items", items_filter},
+    Filter{"join", join_filter},
+    Filter{"last", end_filter<-1>},
+    Filter{"length", length_filter},
+    Filter{"list", list_filter},
+    Filter{"map", map_filter},
+    Filter{"reject", select_filter<false, false>},
+    Filter{"rejectattr", select_filter<false, true>},
+    Filter{"reverse", reverse_filter},
+    Filter{"select", select_filter<true, false>},
+    Filter{"selectattr", select_filter<true, true>},
+    Filter{"string", string_filter},
+    Filter{"tojson", tojson_filter},
+};
+
+}  // namespace
+
+Value apply_filter(std::string_view name, const Value& subject, Arguments& arguments) {
+  StepMeter::spend_steps(1);
+  if (name == "trim" || name == "upper" || name == "lower" || name == "capitalize" ||
+      name == "replace") {
+    return call_method(Value(to_text(subject)), name == "trim" ? "strip" : name,
+                       arguments.take_all());
+  }
+  for (const Filter& filter : kFilters) {
+    if (filter.name != name) continue;
+    Value result = filter.body(subject, arguments);
+    arguments.refuse_rest(name);
+    return result;
+  }
+  throw Error("the filter \"{}\" is not implemented", name);
+}
+
+}  // namespace kvstress::jinja

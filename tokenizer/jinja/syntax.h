@@ -1,0 +1,57 @@
+// A parsed template.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "tokenizer/jinja/value.h"
+
+namespace kvstress::jinja {
+
+// Beside each kind: its `text`, if it has one, and its children.
+enum class Syntax {
+  kLiteral,
+  kVariable,     // name
+  kList,         // items...
+  kTuple,        // items...
+  kDict,         // key, value, key, value...
+  kAttribute,    // name; object
+  kIndex,        // object, key
+  kSlice,        // object, start, stop, step
+  kArgument,     // keyword or nothing; value
+  kCall,         // function, arguments...
+  kFilter,       // name; subject, arguments...
+  kTest,         // name; subject, arguments...
+  kNot,          // operand
+  kAnd,          // left, right
+  kOr,           // left, right
+  kCalculate,    // sign; left, right
+  kCompare,      // signs, with commas between; operands...
+  kConditional,  // then, condition, otherwise
+
+  kBody,     // statements...
+  kOutput,   // value
+  kIf,       // condition, body, condition, body...
+  kFor,      // target, items, condition, body, body if there are none
+  kSet,      // target, value
+  kCapture,  // body, whose output is the value
+  kMacro,    // name; parameters as arguments with their defaults..., capture
+  kBreak,
+  kContinue
+};
+
+struct Node {
+  Syntax syntax;
+  int line = 0;
+  std::string text;
+  Value literal;
+  std::vector<Node> children;
+  int height = 1;
+};
+
+struct Program {
+  std::string name;  // For messages.
+  Node body;
+};
+
+}  // namespace kvstress::jinja

@@ -1,0 +1,54 @@
+// The steps before and after BPE, named as in tokenizer.json.
+#pragma once
+
+#include <functional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "tokenizer/pattern.h"
+#include "tokenizer/traced_text.h"
+#include "tokenizer/unicode.h"
+
+namespace kvstress {
+
+// SentencePiece's stand-in for a space.
+inline constexpr std::string_view kSpaceMark = "\u2581";
+
+// Where a piece of text begins. No step may add a character at the seam of a continuation.
+enum class Place { kInputStart, kSeam, kInside };
+
+using Normalizer = std::function<TracedText(const TracedText& text, Place place)>;
+
+Normalizer unicode_normalizer(NormalForm form);
+Normalizer replace_normalizer(Pattern pattern, std::string content);
+
+// Whether a prefix goes before all text that follows an added token too, or only before the input.
+enum class PrependScheme { kAlways, kFirst, kNever };
+Normalizer prepend_normalizer(std::string prefix, PrependScheme scheme);
+
+// A pre-tokeniser hands each piece of its text, none empty, to the next step.
+using PieceSink = std::function<void(std::string_view piece, Place place)>;
+using PreTokenizer = std::function<void(std::string_view text, Place place, const PieceSink& next)>;
+
+// What becomes of the matches.
+enum class SplitBehavior { kRemoved, kIsolated, kMergedWithPrevious, kMergedWithNext, kContiguous };
+
+PreTokenizer split_pre_tokenizer(Pattern pattern, SplitBehavior behavior, bool invert = false);
+std::vector<PreTokenizer> byte_level_pre_tokenizers(bool add_prefix_space, bool use_regex);
+std::vector<PreTokenizer> metaspace_pre_tokenizers(const std::string& mark, PrependScheme scheme,
+                                                   bool split);
+
+// Llama 2's tokenizers give BPE the whole text. Where no token has a space mark after another
+// character, cutting before each run of marks changes no id, and lets the words be cached.
+bool tokens_stay_within_words(const std::vector<std::string>& tokens);
+PreTokenizer word_pre_tokenizer();
+
+// Turns one token into the bytes that it stands for.
+using Decoder = std::function<std::string(const std::string& token)>;
+
+Decoder byte_level_decoder();
+Decoder byte_fallback_decoder();  // <0x0A> is a line feed.
+Decoder replace_decoder(Pattern pattern, std::string content);
+
+}  // namespace kvstress

@@ -78,7 +78,7 @@ class Backend {
   virtual std::vector<float> download(Rows from) = 0;
   virtual std::unique_ptr<PackedMatrix> pack(const MatrixSource& source) = 0;
   virtual std::unique_ptr<LayerCache> make_cache(const AttentionShape& shape,
-                                                 const Needs& needs) = 0;
+                                                 const CacheSpec& cache_spec) = 0;
 
   // Gives back what is being kept for caches to come.
   virtual void release_idle_memory() {}

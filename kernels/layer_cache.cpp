@@ -7,13 +7,13 @@
 
 namespace kvstress {
 
-bool Needs::agrees_with(const Needs& other) const {
+bool CacheSpec::agrees_with(const CacheSpec& other) const {
   return kv == other.kv && keeps_hidden == other.keeps_hidden &&
          (!query_moments_from || !other.query_moments_from ||
           query_moments_from == other.query_moments_from);
 }
 
-Needs Needs::operator|(const Needs& other) const {
+CacheSpec CacheSpec::operator|(const CacheSpec& other) const {
   assert(agrees_with(other));
   return {std::max(recent_queries, other.recent_queries),
           attention_sums || other.attention_sums,
@@ -24,17 +24,18 @@ Needs Needs::operator|(const Needs& other) const {
           keeps_hidden};
 }
 
-CacheBytes cache_bytes(const AttentionShape& shape, const Needs& needs, int entries,
+CacheBytes cache_bytes(const AttentionShape& shape, const CacheSpec& cache_spec, int entries,
                        int tokens_seen, int ballots) {
   constexpr int64_t kWord = 4;
   const int words_per_entry =
-      int{needs.attention_sums} + int{needs.reindex} + needs.state_per_entry;
-  const int queries = std::min(needs.recent_queries, tokens_seen);
-  const int moments = needs.query_moments_from ? moment_count(shape.head_dim) : 0;  // In double.
+      int{cache_spec.attention_sums} + int{cache_spec.reindex} + cache_spec.state_per_entry;
+  const int queries = std::min(cache_spec.recent_queries, tokens_seen);
+  const int moments =
+      cache_spec.query_moments_from ? moment_count(shape.head_dim) : 0;  // In double.
   return {
       .allocated =
-          shape.kv_heads * head_bytes(needs.kv, shape.head_dim, round_up(entries, kPageSlots)),
-      .held = shape.kv_heads * head_bytes(needs.kv, shape.head_dim, entries),
+          shape.kv_heads * head_bytes(cache_spec.kv, shape.head_dim, round_up(entries, kPageSlots)),
+      .held = shape.kv_heads * head_bytes(cache_spec.kv, shape.head_dim, entries),
       .policy = kWord * queries * shape.query_width() +
                 (kWord * words_per_entry + int64_t{sizeof(VoteCount)} * ballots) * entries *
                     shape.kv_heads +
@@ -42,9 +43,9 @@ CacheBytes cache_bytes(const AttentionShape& shape, const Needs& needs, int entr
   };
 }
 
-int most_held(const AttentionShape& shape, const Needs& needs, int entries) {
-  if (!shape.window || needs.keeps_hidden) return entries;
-  const int at_a_time = needs.kv.is_kivi() ? needs.kv.residual : 1;
+int most_held(const AttentionShape& shape, const CacheSpec& cache_spec, int entries) {
+  if (!shape.window || cache_spec.keeps_hidden) return entries;
+  const int at_a_time = cache_spec.kv.is_kivi() ? cache_spec.kv.residual : 1;
   return static_cast<int>(std::min<int64_t>(entries, int64_t{shape.most_visible()} + at_a_time));
 }
 
@@ -75,7 +76,7 @@ Scores LayerCache::votes(const Ballot& ballot) const {
   return votes_at(static_cast<int>(found - ballots_.begin()));
 }
 
-CacheBytes LayerCache::counted_bytes(const Needs& needs, int tokens_ago) const {
+CacheBytes LayerCache::counted_bytes(const CacheSpec& cache_spec, int tokens_ago) const {
   AttentionShape one_head = shape();
   one_head.query_heads = shape().group();
   one_head.kv_heads = 1;
@@ -85,7 +86,7 @@ CacheBytes LayerCache::counted_bytes(const Needs& needs, int tokens_ago) const {
   CacheBytes total;
   for (int head = 0; head < shape().kv_heads; ++head) {
     const CacheBytes own =
-        cache_bytes(one_head, needs, entries(head) - tokens_ago, seen, static_cast<int>(open));
+        cache_bytes(one_head, cache_spec, entries(head) - tokens_ago, seen, static_cast<int>(open));
     total = {total.allocated + own.allocated, total.held + own.held, total.policy + own.policy};
   }
   return total;

@@ -37,7 +37,7 @@ struct AttentionShape {
 
 // How a cache stores its entries, and what it gathers beside them. Gathering never alters the
 // output.
-struct Needs {
+struct CacheSpec {
   int recent_queries = 0;
   bool attention_sums = false;
   bool reindex = false;  // After an eviction, entries attend as if their positions had no gaps.
@@ -47,8 +47,8 @@ struct Needs {
   bool keeps_hidden = false;  // Entries stay behind a sliding window, for stored queries to see.
 
   // Whether one cache can serve both, and what that cache needs.
-  bool agrees_with(const Needs& other) const;
-  Needs operator|(const Needs& other) const;
+  bool agrees_with(const CacheSpec& other) const;
+  CacheSpec operator|(const CacheSpec& other) const;
 };
 
 // One head's entries by slot, a row each.
@@ -114,15 +114,15 @@ enum class Pooling { kMean, kMax };
 struct CacheBytes {
   int64_t allocated = 0;  // For keys and values.
   int64_t held = 0;       // The part of that in use.
-  int64_t policy = 0;     // What Needs asked for, and the votes.
+  int64_t policy = 0;     // What the CacheSpec asked for, and the votes.
 };
 
 // What a layer takes whose heads each hold `entries`.
-CacheBytes cache_bytes(const AttentionShape& shape, const Needs& needs, int entries,
+CacheBytes cache_bytes(const AttentionShape& shape, const CacheSpec& cache_spec, int entries,
                        int tokens_seen, int ballots = 0);
 
 // The most that a head holds on its way to `entries`, if only its sliding window drops any.
-int most_held(const AttentionShape& shape, const Needs& needs, int entries);
+int most_held(const AttentionShape& shape, const CacheSpec& cache_spec, int entries);
 
 class LayerCache {
  public:
@@ -140,7 +140,7 @@ class LayerCache {
 
   // A copy that goes its own way. It can need no more than this cache has gathered, but it can
   // take the entries into another number type, unless they are in KIVI's.
-  virtual std::unique_ptr<LayerCache> fork(const Needs& needs) const = 0;
+  virtual std::unique_ptr<LayerCache> fork(const CacheSpec& cache_spec) const = 0;
 
   // Stops sharing memory with forks, as if it had read its tokens by itself.
   virtual void unshare() = 0;
@@ -187,7 +187,7 @@ class LayerCache {
 
  protected:
   // From the number of entries in each head alone.
-  CacheBytes counted_bytes(const Needs& needs, int tokens_ago) const;
+  CacheBytes counted_bytes(const CacheSpec& cache_spec, int tokens_ago) const;
   // For each of ballots(): its index among those before, or -1 if it is new.
   virtual void carry_votes(std::span<const int> sources) = 0;
   virtual Scores votes_at(int index) const = 0;

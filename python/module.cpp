@@ -79,7 +79,7 @@ PythonResult call_policy(const Callee& callee, PythonCall call) {
   const py::tuple result = with_own_errors([&] {
     return callee.policy(arrays, layer.index, layer.layer_count, layer.cache.tokens_seen(),
                          call.new_entries, layer.shape().score_scale, layer.shape().window,
-                         layer.facts.random_seed, call.keep, call.protection.sinks,
+                         layer.metadata.random_seed, call.keep, call.protection.sinks,
                          call.protection.recent);
   });
   return {floats_of(result[0]), floats_of(result[1]), result[2].cast<std::vector<int>>()};
@@ -118,9 +118,9 @@ PythonFunction load_policy(Options& options) {
   for (const auto& [key, value] : py::dict(policy.attr("defaults"))) {
     options.prefer(key.cast<std::string>(), value.cast<std::string>());
   }
-  const py::object needs = policy.attr("needs");
-  const auto count = [&](const char* name) { return needs.attr(name).cast<int>(); };
-  const auto wants = [&](const char* name) { return count(name) != 0; };
+  const py::object inputs = policy.attr("needs");
+  const auto count = [&](const char* name) { return inputs.attr(name).cast<int>(); };
+  const auto metadata_request = [&](const char* name) { return count(name) != 0; };
   policy.attr("spec") = as_text(options.spec());
   const auto digest = policy.attr("digest").cast<std::string>();
   const std::shared_ptr<Callee> callee(new Callee{policy.attr("call")}, [](const Callee* done) {
@@ -128,9 +128,10 @@ PythonFunction load_policy(Options& options) {
     delete done;
     PyGILState_Release(before);
   });
-  return {{wants("keys"), wants("unrotated_keys"), wants("values"), wants("attention_sums"),
-           wants("tokens"), count("queries"), count("state"), wants("budget"),
-           wants("head_budgets"), wants("entrywise")},
+  return {{metadata_request("keys"), metadata_request("unrotated_keys"), metadata_request("values"),
+           metadata_request("attention_sums"), metadata_request("tokens"), count("queries"),
+           count("state"), metadata_request("budget"), metadata_request("head_budgets"),
+           metadata_request("entrywise")},
           digest,
           [callee](PythonCall call) {
             keep_thread_state();

@@ -21,8 +21,8 @@ constexpr std::array<std::string_view, 17> kNotCompared = {
     "extensions", "plan",     "shard",    "endpoint", "model",        "seed",
     "filler",     "data_dir", "chat",     "fewshot",  "beyond_window"};
 
-struct RunFacts {
-  explicit RunFacts(const Report& of)
+struct RunTraits {
+  explicit RunTraits(const Report& of)
       : report(of),
         config(parse_json(of.config_json, "the run's config")),
         model(parse_json(of.model_json, "the run's model")),
@@ -43,7 +43,7 @@ std::string text_at(const Json& object, const std::string& key) {
 
 class Comparison {
  public:
-  Comparison(const RunFacts& a, const RunFacts& b) : a_(a), b_(b) {
+  Comparison(const RunTraits& a, const RunTraits& b) : a_(a), b_(b) {
     bool share_a_task = false;
     CellKey last;
     for (const Cell& cell : a.report.cells) {
@@ -93,7 +93,7 @@ class Comparison {
 
   void compare_settings() {
     // `--chat auto` is on or off by the model.
-    const auto chat = [](const RunFacts& run) -> std::string {
+    const auto chat = [](const RunTraits& run) -> std::string {
       if (text_at(run.config, "chat").empty()) return "";
       return text_at(run.model, "template_sha256").empty() ? "off" : "on";
     };
@@ -102,7 +102,7 @@ class Comparison {
     if (!a_.config.contains("tasks") || !b_.config.contains("tasks")) return;
     for (const Json* config : {&a_.config, &b_.config}) {
       for (const auto& item : config->items()) {
-        const auto value = [&](const RunFacts& run) {
+        const auto value = [&](const RunTraits& run) {
           return run.config.contains(item.key()) ? text_at(run.config, item.key()) : "unset";
         };
         if (std::ranges::count(kNotCompared, item.key()) > 0) continue;
@@ -141,8 +141,8 @@ class Comparison {
     }
   }
 
-  const RunFacts& a_;
-  const RunFacts& b_;
+  const RunTraits& a_;
+  const RunTraits& b_;
 };
 
 }  // namespace
@@ -150,7 +150,7 @@ class Comparison {
 void warn_of_differences(std::span<StoredRun> runs) {
   if (runs.size() < 2) return;
   const std::vector<std::string> labels = run_labels(runs);
-  std::vector<RunFacts> facts;
+  std::vector<RunTraits> facts;
   for (const StoredRun& run : runs) facts.emplace_back(run.report);
   for (size_t i = 1; i < runs.size(); ++i) {
     Report& report = runs[i].report;

@@ -26,7 +26,7 @@ struct Table {
 };
 
 // One way to read the table, and the evidence for it.
-struct Reading {
+struct DialectTrial {
   CsvDialect dialect;
   size_t title_rows = 0;
   CsvRow header;
@@ -75,23 +75,23 @@ size_t find_header(const std::vector<CsvRow>& rows, const Table& table) {
   return 0;
 }
 
-Reading try_dialect(const Table& table, CsvDialect dialect) {
+DialectTrial try_dialect(const Table& table, CsvDialect dialect) {
   std::vector<CsvRow> sample;
   for (CsvRows rows = table.rows(dialect); sample.size() < kSampledRows;) {
     std::optional<CsvRow> row = rows.next();
     if (!row) break;
     sample.push_back(std::move(*row));
   }
-  Reading reading{.dialect = dialect};
-  if (sample.empty()) return reading;
-  reading.title_rows = find_header(sample, table);
-  reading.header = sample[reading.title_rows];
-  reading.wanted_found = count_wanted(reading.header, table);
-  const auto below = std::span(sample).subspan(reading.title_rows);
+  DialectTrial trial{.dialect = dialect};
+  if (sample.empty()) return trial;
+  trial.title_rows = find_header(sample, table);
+  trial.header = sample[trial.title_rows];
+  trial.wanted_found = count_wanted(trial.header, table);
+  const auto below = std::span(sample).subspan(trial.title_rows);
   const auto fitting = std::count_if(below.begin(), below.end(),
-                                     [&](const CsvRow& row) { return fits(row, reading.header); });
-  reading.fitting_share = static_cast<double>(fitting) / static_cast<double>(below.size());
-  return reading;
+                                     [&](const CsvRow& row) { return fits(row, trial.header); });
+  trial.fitting_share = static_cast<double>(fitting) / static_cast<double>(below.size());
+  return trial;
 }
 
 bool has_spaced_names(const CsvRow& header) {
@@ -122,18 +122,18 @@ bool tsv_uses_quotes(const Table& table) {
   return true;
 }
 
-Reading choose_reading(const Table& table, std::string_view separators) {
-  std::optional<Reading> best;
+DialectTrial choose_dialect(const Table& table, std::string_view separators) {
+  std::optional<DialectTrial> best;
   for (const char separator : separators) {
-    Reading reading = try_dialect(table, {.separator = separator});
-    if (has_spaced_names(reading.header)) {
-      reading = try_dialect(table, {.separator = separator, .space_after_separator = true});
+    DialectTrial trial = try_dialect(table, {.separator = separator});
+    if (has_spaced_names(trial.header)) {
+      trial = try_dialect(table, {.separator = separator, .space_after_separator = true});
     }
     if (separator == '\t') {
-      Reading plain = try_dialect(table, {.separator = separator, .quotes = false});
-      if (plain.header.width() > 1 && !tsv_uses_quotes(table)) reading = std::move(plain);
+      DialectTrial plain = try_dialect(table, {.separator = separator, .quotes = false});
+      if (plain.header.width() > 1 && !tsv_uses_quotes(table)) trial = std::move(plain);
     }
-    if (!best || reading.merit() > best->merit()) best = std::move(reading);
+    if (!best || trial.merit() > best->merit()) best = std::move(trial);
   }
   return *best;
 }
@@ -182,19 +182,19 @@ void read_table_records(LineReader& lines, std::string_view first,
     check_data_text_size(table.text.size(), table.name);
   }
 
-  const Reading reading = choose_reading(table, separators);
-  const std::vector<std::string> names = column_names(table, reading.header);
-  CsvRows rows = table.rows(reading.dialect);
-  for (size_t i = 0; i <= reading.title_rows; ++i) rows.next();
+  const DialectTrial trial = choose_dialect(table, separators);
+  const std::vector<std::string> names = column_names(table, trial.header);
+  CsvRows rows = table.rows(trial.dialect);
+  for (size_t i = 0; i <= trial.title_rows; ++i) rows.next();
   while (std::optional<CsvRow> row = rows.next()) {
     if (!row->flaw.empty()) refuse(table, *row, row->flaw);
-    if (!fits(*row, reading.header)) {
+    if (!fits(*row, trial.header)) {
       refuse(table, *row,
              fmt::format("{} cells, but the header on line {} has {}; a cell that holds the "
                          "separator or a line break needs quotes",
-                         row->cells.size(), reading.header.line, names.size()));
+                         row->cells.size(), trial.header.line, names.size()));
     }
-    if (names.size() > 1 && row->cells == reading.header.cells) {
+    if (names.size() > 1 && row->cells == trial.header.cells) {
       refuse(table, *row, "the header stands here again; remove this line");
     }
     Json record = Json::object();

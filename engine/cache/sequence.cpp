@@ -21,9 +21,9 @@ int64_t quantised_entries(const LayerCache& cache, const KvFormat& format) {
 
 }  // namespace
 
-Sequence::Sequence(std::vector<std::unique_ptr<LayerCache>> caches, const Needs& needs,
-                   const ModelAccess& model, const SampleFacts& facts)
-    : model_(&model), facts_(&facts), needs_(needs) {
+Sequence::Sequence(std::vector<std::unique_ptr<LayerCache>> caches, const CacheSpec& cache_spec,
+                   const ModelAccess& model, const SampleMetadata& metadata)
+    : model_(&model), metadata_(&metadata), cache_spec_(cache_spec) {
   for (std::unique_ptr<LayerCache>& cache : caches) layers_.push_back({std::move(cache), {}});
 }
 
@@ -47,7 +47,7 @@ CacheUsage Sequence::usage() const {
     const EvictionCounts counts = layer.has_evicted ? layer.cache->evictions() : EvictionCounts{};
     usage.evicted += counts.evicted;
     usage.evicted_by_ties += counts.by_ties;
-    usage.quantised += quantised_entries(*layer.cache, needs_.kv);
+    usage.quantised += quantised_entries(*layer.cache, cache_spec_.kv);
     usage.peak_bytes += account.peak_bytes;
     usage.peak_policy_bytes += account.peak_policy_bytes;
     usage.mean_bytes += static_cast<double>(account.summed_bytes);
@@ -79,7 +79,7 @@ LayerView Sequence::view(int layer) const {
   return {*layers_[layer].cache,
           layer,
           tokens_,
-          *facts_,
+          *metadata_,
           model_->layers[layer],
           *model_->backend,
           static_cast<int>(layers_.size())};
@@ -93,10 +93,10 @@ std::vector<LayerView> Sequence::views() const {
 }
 
 void Sequence::begin_answer(const KvFormat& format, bool with_last_token) {
-  if (format != needs_.kv) {
-    Needs needs = needs_;
-    needs.kv = format;
-    change_needs(needs);
+  if (format != cache_spec_.kv) {
+    CacheSpec cache_spec = cache_spec_;
+    cache_spec.kv = format;
+    change_spec(cache_spec);
   }
   answer_start_ = tokens_seen() - int{with_last_token};
   for (Layer& layer : layers_) {
@@ -105,24 +105,24 @@ void Sequence::begin_answer(const KvFormat& format, bool with_last_token) {
   }
 }
 
-void Sequence::change_needs(const Needs& needs) {
-  needs_ = needs;
+void Sequence::change_spec(const CacheSpec& cache_spec) {
+  cache_spec_ = cache_spec;
   model_->backend->for_each(static_cast<int>(layers_.size()), [&](int index) {
     Layer& layer = layers_[index];
     layer.account.catch_up(*layer.cache, layer.cache->tokens_seen());
-    layer.cache = layer.cache->fork(needs);
+    layer.cache = layer.cache->fork(cache_spec);
   });
 }
 
-Sequence Sequence::copy(const Needs& needs) const {
+Sequence Sequence::copy(const CacheSpec& cache_spec) const {
   Sequence copy;
   for (const Layer& layer : layers_)
-    copy.layers_.push_back({layer.cache->fork(needs), layer.account, layer.state, layer.dropped,
-                            layer.votes, layer.has_evicted});
+    copy.layers_.push_back({layer.cache->fork(cache_spec), layer.account, layer.state,
+                            layer.dropped, layer.votes, layer.has_evicted});
   copy.model_ = model_;
-  copy.facts_ = facts_;
+  copy.metadata_ = metadata_;
   copy.tokens_ = tokens_;
-  copy.needs_ = needs;
+  copy.cache_spec_ = cache_spec;
   copy.answer_start_ = answer_start_;
   copy.scoring_peak_bytes_ = scoring_peak_bytes_;
   copy.scoring_peak_policy_bytes_ = scoring_peak_policy_bytes_;
@@ -133,11 +133,11 @@ Sequence Sequence::copy(const Needs& needs) const {
   return copy;
 }
 
-Sequence Sequence::fork() const { return copy(needs_); }
+Sequence Sequence::fork() const { return copy(cache_spec_); }
 
-Sequence Sequence::fork_needing(const Needs& needs) const {
+Sequence Sequence::fork_with(const CacheSpec& cache_spec) const {
   assert(streaming_scorer_ == nullptr && !layers_.front().has_evicted);
-  Sequence fork = copy(needs);
+  Sequence fork = copy(cache_spec);
   // A sliding window has had the account brought up to date, with the state of other needs.
   for (Layer& layer : fork.layers_)
     layer.account.peak_policy_bytes = layer.account.summed_policy_bytes = 0;
@@ -184,7 +184,7 @@ void Sequence::cut(const Policy& policy, const SequenceScores& scores,
   scoring_peak_bytes_ = scores.peak_bytes;
   scoring_peak_policy_bytes_ = scores.peak_policy_bytes;
   gather_votes({});
-  change_needs({.reindex = needs_.reindex, .kv = needs_.kv});
+  change_spec({.reindex = cache_spec_.reindex, .kv = cache_spec_.kv});
 }
 
 void Sequence::announce(std::span<const int> tokens) {
@@ -199,11 +199,11 @@ bool Sequence::is_bounded(int layer) const {
 int Sequence::prepare_append(int layer, int tokens) {
   const LayerCache& cache = *layers_[layer].cache;
   const int seen = cache.tokens_seen();
-  if (needs_.kv.is_kivi()) {
+  if (cache_spec_.kv.is_kivi()) {
     tokens = 1;  // What a token sees of KIVI's residual depends on how many tokens have come.
   } else if (is_bounded(layer)) {
     tokens = std::min(tokens, streaming_evictions_[layer].budget + 1 - cache.most_entries());
-  } else if (cache.shape().window && !needs_.keeps_hidden) {
+  } else if (cache.shape().window && !cache_spec_.keeps_hidden) {
     // Each token frees a slot, and the order of slots must not depend on the size of blocks.
     tokens = std::clamp(*cache.shape().window - seen, 1, tokens);
   }
@@ -214,7 +214,7 @@ int Sequence::prepare_append(int layer, int tokens) {
 // A bounded layer's evictions must come at known steps, so there hidden entries wait for the next.
 bool Sequence::must_expire(int layer) const {
   const LayerCache& cache = *layers_[layer].cache;
-  return cache.shape().first_visible(cache.tokens_seen()) > 0 && !needs_.keeps_hidden &&
+  return cache.shape().first_visible(cache.tokens_seen()) > 0 && !cache_spec_.keeps_hidden &&
          !is_bounded(layer);
 }
 
@@ -230,7 +230,7 @@ void Sequence::expire(int layer) {
         layers_[layer].has_evicted
             ? static_cast<int>(std::ranges::count_if(cache.held_positions(head), is_hidden))
             : cache.entries(head) - cache.shape().most_visible();
-    if (needs_.kv.is_kivi()) hidden -= hidden % needs_.kv.residual;
+    if (cache_spec_.kv.is_kivi()) hidden -= hidden % cache_spec_.kv.residual;
     keep.push_back(cache.entries(head) - hidden);
     drops_any |= hidden > 0;
   }

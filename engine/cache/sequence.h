@@ -41,8 +41,8 @@ struct SequenceScores {
 class Sequence {
  public:
   // The facts must outlive the sequence and its forks.
-  Sequence(std::vector<std::unique_ptr<LayerCache>> caches, const Needs& needs,
-           const ModelAccess& model, const SampleFacts& facts);
+  Sequence(std::vector<std::unique_ptr<LayerCache>> caches, const CacheSpec& cache_spec,
+           const ModelAccess& model, const SampleMetadata& metadata);
 
   int tokens_seen() const { return layers_.front().cache->tokens_seen(); }
   CacheUsage usage() const;
@@ -56,9 +56,9 @@ class Sequence {
 
   // A copy with the same rule and history.
   Sequence fork() const;
-  // A copy that gathers only `needs`, as if it had done so from the start. Nothing may have been
-  // evicted yet.
-  Sequence fork_needing(const Needs& needs) const;
+  // A copy that gathers only `cache_spec`, as if it had done so from the start. Nothing may have
+  // been evicted yet.
+  Sequence fork_with(const CacheSpec& cache_spec) const;
   void unshare();
 
   // From here on it gathers the votes of these evictions, and drops those of others. None of them
@@ -109,7 +109,7 @@ class Sequence {
   };
 
   Sequence() = default;
-  Sequence copy(const Needs& needs) const;
+  Sequence copy(const CacheSpec& cache_spec) const;
   LayerView view(int layer) const;
   Cut plan_cut(const LayerView& layer, const Scorer& scorer, Scores scores,
                const Eviction& eviction, int keep) const;
@@ -117,13 +117,13 @@ class Sequence {
   // Whether the layer streams under a budget that its sliding window does not already meet.
   bool is_bounded(int layer) const;
   void open_ballots(int layer, int from, int end);
-  void change_needs(const Needs& needs);
+  void change_spec(const CacheSpec& cache_spec);
 
   std::vector<Layer> layers_;
   const ModelAccess* model_ = nullptr;
-  const SampleFacts* facts_ = nullptr;
+  const SampleMetadata* metadata_ = nullptr;
   std::vector<int> tokens_;
-  Needs needs_;
+  CacheSpec cache_spec_;
   int answer_start_ = 0;
   int64_t scoring_peak_bytes_ = 0;
   int64_t scoring_peak_policy_bytes_ = 0;

@@ -6,7 +6,7 @@
 namespace kvstress {
 
 std::vector<HostScores> cut_scores(Engine& engine, const Policy& policy, int budget,
-                                   std::span<const int> tokens, const SampleFacts& facts) {
+                                   std::span<const int> tokens, const SampleMetadata& metadata) {
   constexpr float kStays = std::numeric_limits<float>::infinity();
   const int count = static_cast<int>(tokens.size());
   const int layers = static_cast<int>(engine.config().layers.size());
@@ -14,7 +14,7 @@ std::vector<HostScores> cut_scores(Engine& engine, const Policy& policy, int bud
   std::vector<HostScores> all(layers, HostScores(heads));
   if (count == 0) return all;
 
-  Sequence sequence = engine.start(policy.needs(), &facts);
+  Sequence sequence = engine.start(policy.cache_spec(), &metadata);
   sequence.gather_votes(schedule_cut(engine.config(), policy, count));
   const Feed feed{&sequence, tokens};
   engine.feed({&feed, 1});

@@ -8,6 +8,6 @@ namespace kvstress {
 // [layer][KV head][position]: the scores by which one cut of `tokens` to `budget` entries ranks
 // them. An entry that stays whatever it scores, as a protected one does, has infinity.
 std::vector<HostScores> cut_scores(Engine& engine, const Policy& policy, int budget,
-                                   std::span<const int> tokens, const SampleFacts& facts);
+                                   std::span<const int> tokens, const SampleMetadata& metadata);
 
 }  // namespace kvstress

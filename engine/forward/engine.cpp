@@ -43,15 +43,15 @@ int64_t Engine::weight_bytes() const { return pass_->weight_bytes(); }
 
 double Engine::eviction_seconds() const { return pass_->eviction_seconds(); }
 
-Sequence Engine::start(const Needs& needs, const SampleFacts* facts) {
-  static const SampleFacts kNoFacts;
+Sequence Engine::start(const CacheSpec& cache_spec, const SampleMetadata* metadata) {
+  static const SampleMetadata kNoMetadata;
   std::vector<std::unique_ptr<LayerCache>> caches(config_.layers.size());
   for (size_t layer = 0; layer < caches.size(); ++layer) {
     AttentionShape shape = attention_shape(config_, static_cast<int>(layer), pass_->rotary());
     shape.product_type = access_.layers[layer].qkv->type;
-    caches[layer] = backend_->make_cache(shape, needs);
+    caches[layer] = backend_->make_cache(shape, cache_spec);
   }
-  return {std::move(caches), needs, access_, facts != nullptr ? *facts : kNoFacts};
+  return {std::move(caches), cache_spec, access_, metadata != nullptr ? *metadata : kNoMetadata};
 }
 
 SequenceScores Engine::score(const Sequence& sequence, const Policy& policy,
@@ -60,30 +60,30 @@ SequenceScores Engine::score(const Sequence& sequence, const Policy& policy,
   const std::vector<LayerView> layers = sequence.views();
   const int count = static_cast<int>(layers.size());
   SequenceScores scores;
-  if (scorer.rehearsal_tokens(sequence.tokens_seen(), layers[0].facts) == 0) {
+  if (scorer.extra_pass_tokens(sequence.tokens_seen(), layers[0].metadata) == 0) {
     scores.layers.resize(count);
     backend_->for_each(count,
                        [&](int layer) { scores.layers[layer] = scorer.score(layers[layer]); });
     return scores;
   }
 
-  const auto rehearse = [&](std::span<const int> tokens, const auto& visit) {
-    Needs needs = policy.needs();
-    needs.keeps_hidden = true;  // A block's attention is recomputed after all of it.
-    Sequence rehearsal = sequence.fork_needing(needs);
-    rehearsal.gather_votes({});
-    for (Feed rest{&rehearsal, tokens}; !rest.tokens.empty();) {
+  const auto extra_pass = [&](std::span<const int> tokens, const auto& visit) {
+    CacheSpec cache_spec = policy.cache_spec();
+    cache_spec.keeps_hidden = true;  // A block's attention is recomputed after all of it.
+    Sequence extra_passes = sequence.fork_with(cache_spec);
+    extra_passes.gather_votes({});
+    for (Feed rest{&extra_passes, tokens}; !rest.tokens.empty();) {
       const Feed block =
-          take_front(rest, std::min(policy.needs().recent_queries, token_count(rest)));
+          take_front(rest, std::min(policy.cache_spec().recent_queries, token_count(rest)));
       feed({&block, 1}, options);
-      const std::vector<LayerView> grown = rehearsal.views();
+      const std::vector<LayerView> grown = extra_passes.views();
       backend_->for_each(count, [&](int layer) { visit(grown[layer], token_count(block)); });
     }
-    scores.peak_bytes = std::max(scores.peak_bytes, rehearsal.usage().peak_bytes);
+    scores.peak_bytes = std::max(scores.peak_bytes, extra_passes.usage().peak_bytes);
     scores.peak_policy_bytes =
-        std::max(scores.peak_policy_bytes, rehearsal.usage().peak_policy_bytes);
+        std::max(scores.peak_policy_bytes, extra_passes.usage().peak_policy_bytes);
   };
-  scores.layers = scorer.score_by_rehearsal(layers, rehearse);
+  scores.layers = scorer.score_with_extra_passes(layers, extra_pass);
   return scores;
 }
 

@@ -46,7 +46,7 @@ class Engine {
   double eviction_seconds() const;
 
   // An empty sequence. It must outlive neither the engine nor the facts.
-  Sequence start(const Needs& needs = {}, const SampleFacts* facts = nullptr);
+  Sequence start(const CacheSpec& cache_spec = {}, const SampleMetadata* metadata = nullptr);
 
   // For Sequence::cut. The sequence has gathered what the policy needs.
   SequenceScores score(const Sequence& sequence, const Policy& policy,

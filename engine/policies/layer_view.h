@@ -6,7 +6,7 @@
 #include <span>
 #include <vector>
 
-#include "engine/policies/sample_facts.h"
+#include "engine/policies/metadata.h"
 #include "kernels/backend.h"
 
 namespace kvstress {
@@ -51,7 +51,7 @@ struct LayerView {
   const LayerCache& cache;
   int index;
   std::span<const int> tokens;  // By position.
-  const SampleFacts& facts;
+  const SampleMetadata& metadata;
   AttentionWeights weights;
   Backend& backend;
   int layer_count = 0;

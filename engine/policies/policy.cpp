@@ -61,7 +61,7 @@ Protection Eviction::protection_in(const LayerView& layer) const {
   // draw, since some policies need them to keep the same entries.
   if (now.ties == Ties::kRandom) {
     now.tie_seed =
-        Rng(layer.facts.random_seed).derive("ties").derive(layer.index).derive(seen).next();
+        Rng(layer.metadata.random_seed).derive("ties").derive(layer.index).derive(seen).next();
   }
   return now;
 }
@@ -102,10 +102,11 @@ Policy::Policy(std::string_view spec, const PolicyDefaults& defaults) : run_kv_(
   options_ = options.asked();
 }
 
-Needs Policy::needs() const {
-  Needs needs = evicts() ? scorer_->needs() | Needs{.reindex = reindex_} : Needs{};
-  needs.kv = kv_.from_answer ? run_kv_ : kv_.format;
-  return needs;
+CacheSpec Policy::cache_spec() const {
+  CacheSpec cache_spec =
+      evicts() ? scorer_->cache_spec() | CacheSpec{.reindex = reindex_} : CacheSpec{};
+  cache_spec.kv = kv_.from_answer ? run_kv_ : kv_.format;
+  return cache_spec;
 }
 
 std::vector<Eviction> Policy::layer_evictions(int budget, int tokens, int layers) const {
@@ -127,7 +128,7 @@ Eviction Policy::eviction(int budget) const {
 }
 
 std::optional<std::string> Policy::why_not(const ModelConfig& model) const {
-  if (!needs().reindex || model.rotary) return std::nullopt;
+  if (!cache_spec().reindex || model.rotary) return std::nullopt;
   return fmt::format(
       "positions=slots needs rotary positions; {} has learned ones, which a cached key cannot shed",
       model.model_type);

@@ -48,7 +48,7 @@ class Policy {
   const std::vector<OptionInfo>& options() const { return options_; }
   // The cache's number type, such as "f32".
   std::string kv() const { return std::string(kv_.format.name()); }
-  // That of the answer. The prompt is read in that of needs(), which may be the run's.
+  // That of the answer. The prompt is read in that of cache_spec(), which may be the run's.
   const KvFormat& kv_format() const { return kv_.format; }
   // That of the run, and so of the `full` that it is measured against.
   const KvFormat& run_kv() const { return run_kv_; }
@@ -59,8 +59,10 @@ class Policy {
   bool evicts() const { return scorer_ != nullptr; }
   const Scorer& scorer() const { return *scorer_; }
   const Sharing& sharing() const { return sharing_; }
-  Needs needs() const;
-  Wants wants() const { return evicts() ? scorer_->wants() : Wants{}; }
+  CacheSpec cache_spec() const;
+  MetadataRequest metadata_request() const {
+    return evicts() ? scorer_->metadata_request() : MetadataRequest{};
+  }
   // Of a Python policy's code, which the build id does not cover.
   std::optional<std::string> source_digest() const {
     return evicts() ? scorer_->source_digest() : std::nullopt;

@@ -55,7 +55,7 @@ struct Cut {
 
 // Feeds tokens on top of the whole cache and then forgets them. After each block of them, `visit`
 // sees each layer, with that block's queries as the recent ones.
-using Rehearse = std::function<void(
+using ExtraPass = std::function<void(
     std::span<const int> tokens, const std::function<void(const LayerView&, int queries)>& visit)>;
 
 class Scorer {
@@ -65,8 +65,8 @@ class Scorer {
   virtual Defaults defaults() const = 0;
   // The highest survive. They must not depend on the budget: one call serves a sweep's budgets.
   virtual Scores score(const LayerView& layer) const = 0;
-  virtual Needs needs() const { return {}; }
-  virtual Wants wants() const { return {}; }
+  virtual CacheSpec cache_spec() const { return {}; }
+  virtual MetadataRequest metadata_request() const { return {}; }
   // For a method that reads LayerCache::votes(). It must leave the number that stay as it is.
   virtual std::optional<Voting> voting() const { return std::nullopt; }
 
@@ -76,9 +76,11 @@ class Scorer {
 
   // For a method that scores by extra passes, in place of score(): the most tokens that one of
   // them feeds, and every layer's scores.
-  virtual int rehearsal_tokens(int /*context*/, const SampleFacts& /*facts*/) const { return 0; }
-  virtual std::vector<Scores> score_by_rehearsal(std::span<const LayerView> /*layers*/,
-                                                 const Rehearse& /*rehearse*/) const {
+  virtual int extra_pass_tokens(int /*context*/, const SampleMetadata& /*metadata*/) const {
+    return 0;
+  }
+  virtual std::vector<Scores> score_with_extra_passes(std::span<const LayerView> /*layers*/,
+                                                      const ExtraPass& /*extra_pass*/) const {
     return {};
   }
 
@@ -102,8 +104,8 @@ class WrappedScorer : public Scorer {
 
   Defaults defaults() const override { return base_->defaults(); }
   Scores score(const LayerView& layer) const override { return base_->score(layer); }
-  Needs needs() const override { return base_->needs(); }
-  Wants wants() const override { return base_->wants(); }
+  CacheSpec cache_spec() const override { return base_->cache_spec(); }
+  MetadataRequest metadata_request() const override { return base_->metadata_request(); }
   std::optional<Voting> voting() const override { return base_->voting(); }
 
  private:

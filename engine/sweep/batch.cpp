@@ -33,10 +33,10 @@ Batch::Batch(Engine& engine, std::span<const Compression> cells, const SweepOpti
       outcomes_[index].back().choices.resize(prompt.choices.size());
     }
     if (prompt.cells.empty()) continue;
-    for (Reading& reading : plan_readings(engine.config(), cells, prompt)) {
-      Sequence sequence = engine.start(reading.needs, &prompt.facts);
-      sequence.gather_votes(reading.votes(0));
-      trunks_.push_back({static_cast<int>(index), std::move(reading), std::move(sequence)});
+    for (Prefill& prefill : plan_prefills(engine.config(), cells, prompt)) {
+      Sequence sequence = engine.start(prefill.cache_spec, &prompt.metadata);
+      sequence.gather_votes(prefill.votes(0));
+      trunks_.push_back({static_cast<int>(index), std::move(prefill), std::move(sequence)});
     }
   }
 }
@@ -61,11 +61,12 @@ void Batch::branch_off(Trunk& trunk, std::optional<Prediction> next,
                        std::vector<Branch>& branches) {
   const Sequence& shared = *trunk.sequence;
   std::map<std::string, SequenceScores> scores_by_policy;
-  for (const BranchPlan& plan : std::span(trunk.reading.branches).subspan(trunk.branches_made)) {
+  for (const BranchPlan& plan : std::span(trunk.prefill.branches).subspan(trunk.branches_made)) {
     if (plan.at != shared.tokens_seen()) break;
     const Policy& policy = *plan.policy;
-    Sequence sequence = plan.at == 0 ? engine_.start(plan.needs(), &prompts_[trunk.prompt].facts)
-                                     : shared.fork_needing(plan.needs());
+    Sequence sequence = plan.at == 0
+                            ? engine_.start(plan.cache_spec(), &prompts_[trunk.prompt].metadata)
+                            : shared.fork_with(plan.cache_spec());
     sequence.gather_votes(plan.votes);
     if (plan.inspection != nullptr) {
       sequence.follow(plan.inspection->followed);
@@ -86,13 +87,13 @@ void Batch::branch_off(Trunk& trunk, std::optional<Prediction> next,
     add_all_new(outcome.warnings, plan.warnings);
     ++trunk.branches_made;
   }
-  trunk.sequence->gather_votes(trunk.reading.votes(trunk.branches_made));
+  trunk.sequence->gather_votes(trunk.prefill.votes(trunk.branches_made));
 }
 
 // Returns every cell's sequence, fed to the end of its reading.
 std::vector<Batch::Branch> Batch::read_prompts() {
   const auto feed_up_to = [&](Sequence& sequence, const Trunk& trunk, size_t end) {
-    const std::span<const int> all = trunk.reading.tokens;
+    const std::span<const int> all = trunk.prefill.tokens;
     const std::span<const int> tokens = all.first(end).subspan(sequence.tokens_seen());
     const bool begins_reply = prompts_[trunk.prompt].work == Work::kGenerate && end == all.size();
     return Feed{&sequence, tokens, begins_reply && !tokens.empty() ? 1 : 0};
@@ -105,14 +106,14 @@ std::vector<Batch::Branch> Batch::read_prompts() {
   while (!growing.empty()) {
     feeds.clear();
     for (Trunk* trunk : growing) {
-      const int next_branch = trunk->reading.branches[trunk->branches_made].at;
+      const int next_branch = trunk->prefill.branches[trunk->branches_made].at;
       feeds.push_back(feed_up_to(*trunk->sequence, *trunk, next_branch));
     }
     const auto predictions = engine_.feed(feeds, feed_options_);
     for (size_t index = 0; index < growing.size(); ++index) {
       Trunk& trunk = *growing[index];
       branch_off(trunk, last_of(predictions[index]), branches);
-      if (trunk.branches_made == trunk.reading.branches.size()) trunk.sequence.reset();
+      if (trunk.branches_made == trunk.prefill.branches.size()) trunk.sequence.reset();
     }
     std::erase_if(growing, [](const Trunk* trunk) { return !trunk->sequence; });
   }
@@ -120,7 +121,7 @@ std::vector<Batch::Branch> Batch::read_prompts() {
   feeds.clear();
   for (Branch& branch : branches) {
     feeds.push_back(
-        feed_up_to(branch.sequence, *branch.trunk, branch.trunk->reading.tokens.size()));
+        feed_up_to(branch.sequence, *branch.trunk, branch.trunk->prefill.tokens.size()));
   }
   const auto predictions = engine_.feed(feeds, feed_options_);
   for (size_t index = 0; index < branches.size(); ++index) {
@@ -150,11 +151,11 @@ void Batch::score_choices(std::vector<Branch> branches) {
   std::vector<Attempt> attempts;
   for (Branch& branch : branches) {
     branch.sequence.begin_answer(branch.plan.policy->kv_format(), /*with_last_token=*/false);
-    for (const int index : branch.trunk->reading.choices) {
+    for (const int index : branch.trunk->prefill.choices) {
       const Choice& choice = prompt_of(branch).choices[index];
       std::vector<int> tokens = {choice.context.back()};
       tokens.insert(tokens.end(), choice.continuation.begin(), choice.continuation.end());
-      const bool last = index == branch.trunk->reading.choices.back();
+      const bool last = index == branch.trunk->prefill.choices.back();
       attempts.push_back({&branch, index,
                           last ? std::move(branch.sequence) : branch.sequence.fork(),
                           std::move(tokens)});
@@ -189,12 +190,12 @@ void Batch::score_tokens(Trunk& trunk) {
   const std::span<const int> text = prompts_[trunk.prompt].context;
   std::vector<Branch> branches;
   std::vector<TokenScore> of_full;
-  trunk.sequence->begin_answer(trunk.reading.needs.kv, /*with_last_token=*/false);
-  while (of_full.size() < trunk.reading.tokens.size()) {
-    const std::vector<BranchPlan>& plans = trunk.reading.branches;
+  trunk.sequence->begin_answer(trunk.prefill.cache_spec.kv, /*with_last_token=*/false);
+  while (of_full.size() < trunk.prefill.tokens.size()) {
+    const std::vector<BranchPlan>& plans = trunk.prefill.branches;
     const size_t first = of_full.size();
     const size_t end = trunk.branches_made < plans.size() ? plans[trunk.branches_made].at
-                                                          : trunk.reading.tokens.size();
+                                                          : trunk.prefill.tokens.size();
     std::vector<Sequence*> sequences = {&*trunk.sequence};
     for (Branch& branch : branches) sequences.push_back(&branch.sequence);
     const auto predictions = engine_.compare(sequences, text.subspan(first, end - first),

@@ -19,7 +19,7 @@ class Batch {
   // The full-attention pass over one reading.
   struct Trunk {
     int prompt;
-    Reading reading;
+    Prefill prefill;
     std::optional<Sequence> sequence;  // Until its last branch has left.
     size_t branches_made = 0;
   };

@@ -19,11 +19,11 @@ class CostModel {
         shape_(attention_shape(model, 0, nullptr)),
         layers_(static_cast<int64_t>(model.layers.size())) {}
 
-  int64_t bytes(const Needs& needs, int entries, int tokens_seen, int ballots = 0) const {
+  int64_t bytes(const CacheSpec& cache_spec, int entries, int tokens_seen, int ballots = 0) const {
     int64_t total = 0;
     for (int layer = 0; layer < layers_; ++layer) {
-      const int held = most_held(attention_shape(model_, layer, nullptr), needs, entries);
-      const CacheBytes own = cache_bytes(shape_, needs, held, tokens_seen, ballots);
+      const int held = most_held(attention_shape(model_, layer, nullptr), cache_spec, entries);
+      const CacheBytes own = cache_bytes(shape_, cache_spec, held, tokens_seen, ballots);
       // A position for each entry, in a list that may be twice as long as it needs to be.
       total += own.allocated + own.policy + int64_t{8} * held * shape_.kv_heads;
     }
@@ -73,10 +73,10 @@ Answer answer_of_turns(const Prompt& prompt) {
   return {sequel.longest_question(question) - read + steps, fed, predicted, replies > 1};
 }
 
-std::vector<Answer> answers_of(const Prompt& prompt, const Reading& reading) {
+std::vector<Answer> answers_of(const Prompt& prompt, const Prefill& prefill) {
   if (prompt.work != Work::kScore) return {answer_of_turns(prompt)};
   std::vector<Answer> answers;
-  for (const int choice : reading.choices) {
+  for (const int choice : prefill.choices) {
     const int tokens = static_cast<int>(prompt.choices[choice].continuation.size());
     answers.push_back({tokens, tokens, tokens});
   }
@@ -105,18 +105,18 @@ int spare_slots(const BranchPlan& plan) {
 }
 
 // Adds a branch's work, and returns the bytes of its sequences.
-int64_t add_branch(const CostModel& cost, const Prompt& prompt, const Reading& reading,
+int64_t add_branch(const CostModel& cost, const Prompt& prompt, const Prefill& prefill,
                    const BranchPlan& plan, SweepEstimate& estimate) {
-  const int read = static_cast<int>(reading.tokens.size());
-  const Needs reading_needs = plan.needs();
-  Needs needs = plan.streams ? reading_needs : Needs{.reindex = reading_needs.reindex};
-  needs.kv = plan.policy->kv_format();
+  const int read = static_cast<int>(prefill.tokens.size());
+  const CacheSpec prefill_spec = plan.cache_spec();
+  CacheSpec cache_spec = plan.streams ? prefill_spec : CacheSpec{.reindex = prefill_spec.reindex};
+  cache_spec.kv = plan.policy->kv_format();
   // A cache that is quantised only for the answer stands in both types for a moment.
   const int asked =
       prompt.sequel.kind == SequelKind::kRestart ? read + answer_of_turns(prompt).reach : read;
-  int64_t bytes = needs.kv == reading_needs.kv
+  int64_t bytes = cache_spec.kv == prefill_spec.kv
                       ? 0
-                      : cost.bytes({.kv = reading_needs.kv}, entries_held(plan, asked).most, 0);
+                      : cost.bytes({.kv = prefill_spec.kv}, entries_held(plan, asked).most, 0);
   int ballots = 0;
   for (const VoteSchedule& votes : plan.votes) ballots = std::max(ballots, votes.most_ballots());
   if (!plan.streams) {
@@ -124,26 +124,27 @@ int64_t add_branch(const CostModel& cost, const Prompt& prompt, const Reading& r
     bytes += cost.bytes({}, plan.at, 0, std::exchange(ballots, 0)) - cost.bytes({}, plan.at, 0);
   }
   int unread = read - plan.at;
-  for (const Answer& answer : answers_of(prompt, reading)) {
+  for (const Answer& answer : answers_of(prompt, prefill)) {
     const int end = read + answer.reach;
     const Held held = entries_held(plan, end);
     const int tokens = std::exchange(unread, 0) + answer.fed;
     const int predictions = prompt.work == Work::kPerplexity ? tokens : answer.predicted;
     const double evictions =
         plan.streams ? static_cast<double>(tokens) / plan.policy->eviction(*plan.budget).drop : 0;
-    bytes += cost.bytes(needs, held.most + spare_slots(plan), end, ballots);
+    bytes += cost.bytes(cache_spec, held.most + spare_slots(plan), end, ballots);
     if (answer.has_saved_copy) {
-      Needs saved = needs;
-      saved.kv = reading_needs.kv;
+      CacheSpec saved = cache_spec;
+      saved.kv = prefill_spec.kv;
       bytes += cost.bytes(saved, held.most + spare_slots(plan), end, ballots);
     }
     estimate.tokens += tokens;
-    estimate.flops += tokens * cost.token_flops(held.mean) + predictions * 2 * cost.head_weights() +
-                      evictions * std::min(needs.recent_queries, read) * cost.key_flops(held.most);
+    estimate.flops +=
+        tokens * cost.token_flops(held.mean) + predictions * 2 * cost.head_weights() +
+        evictions * std::min(cache_spec.recent_queries, read) * cost.key_flops(held.most);
     if (prompt.work == Work::kGenerate) {
       estimate.bytes_read +=
           answer.predicted *
-          static_cast<double>(cost.bytes({.kv = needs.kv}, static_cast<int>(held.mean), 0));
+          static_cast<double>(cost.bytes({.kv = cache_spec.kv}, static_cast<int>(held.mean), 0));
     }
   }
   return bytes;
@@ -151,25 +152,26 @@ int64_t add_branch(const CostModel& cost, const Prompt& prompt, const Reading& r
 
 // Adds the work of a policy's extra passes, and returns the bytes that they take on top of the
 // shared pass.
-int64_t add_rehearsals(const CostModel& cost, const Prompt& prompt, const BranchPlan& plan,
-                       SweepEstimate& estimate) {
+int64_t add_extra_passes(const CostModel& cost, const Prompt& prompt, const BranchPlan& plan,
+                         SweepEstimate& estimate) {
   const int tokens =
-      plan.budget ? plan.policy->scorer().rehearsal_tokens(plan.at, prompt.facts) : 0;
+      plan.budget ? plan.policy->scorer().extra_pass_tokens(plan.at, prompt.metadata) : 0;
   if (tokens == 0) return 0;
   estimate.tokens += plan.at;
   estimate.flops +=
       plan.at * (cost.token_flops(plan.at + tokens / 2.0) + cost.key_flops(plan.at + tokens / 2.0));
-  Needs needs = plan.policy->needs();
-  needs.keeps_hidden = true;
-  return cost.bytes(needs, tokens + kPageSlots, plan.at + tokens);
+  CacheSpec cache_spec = plan.policy->cache_spec();
+  cache_spec.keeps_hidden = true;
+  return cost.bytes(cache_spec, tokens + kPageSlots, plan.at + tokens);
 }
 
 // What the shared pass takes beyond the sequences that branch from it.
-int64_t trunk_bytes(const CostModel& cost, const Needs& needs, const BranchPlan& last, int tokens) {
+int64_t trunk_bytes(const CostModel& cost, const CacheSpec& cache_spec, const BranchPlan& last,
+                    int tokens) {
   // The last branch takes its pages over, unless it is cut or the trunk goes on.
   const bool hands_over = (last.streams || !last.budget) && last.at == tokens;
-  return cost.bytes(needs, tokens, tokens) -
-         (hands_over ? cost.bytes({.kv = needs.kv}, tokens, tokens) : 0);
+  return cost.bytes(cache_spec, tokens, tokens) -
+         (hands_over ? cost.bytes({.kv = cache_spec.kv}, tokens, tokens) : 0);
 }
 
 template <typename Step>
@@ -192,26 +194,28 @@ SweepEstimate estimate_sweep(const ModelConfig& model, std::span<const Compressi
   if (prompt.cells.empty()) return estimate;
   const CostModel cost(model);
   std::vector<int64_t> bytes_alone(prompt.cells.size());
-  for (const Reading& reading : plan_readings(model, cells, prompt)) {
+  for (const Prefill& prefill : plan_prefills(model, cells, prompt)) {
     const auto trunk_tokens = [&](const BranchPlan& last) {
-      return prompt.work == Work::kPerplexity ? static_cast<int>(reading.tokens.size()) : last.at;
+      return prompt.work == Work::kPerplexity ? static_cast<int>(prefill.tokens.size()) : last.at;
     };
     // A policy rehearses once for all its budgets.
-    std::map<std::string, int64_t> rehearsal_bytes;
-    for (const BranchPlan& plan : reading.branches) {
-      const auto [rehearsal, is_new] = rehearsal_bytes.try_emplace(plan.policy->spec());
+    std::map<std::string, int64_t> extra_pass_bytes;
+    for (const BranchPlan& plan : prefill.branches) {
+      const auto [extra_passes, is_new] = extra_pass_bytes.try_emplace(plan.policy->spec());
       if (is_new)
-        estimate.cache_bytes += rehearsal->second = add_rehearsals(cost, prompt, plan, estimate);
-      const int64_t bytes = add_branch(cost, prompt, reading, plan, estimate);
+        estimate.cache_bytes += extra_passes->second =
+            add_extra_passes(cost, prompt, plan, estimate);
+      const int64_t bytes = add_branch(cost, prompt, prefill, plan, estimate);
       const bool starts_alone = prompt.work == Work::kPerplexity && plan.at == 0;
       estimate.cache_bytes += bytes;
-      bytes_alone[plan.outcome] +=
-          bytes + rehearsal->second +
-          trunk_bytes(cost, starts_alone ? Needs{.kv = reading.needs.kv} : plan.policy->needs(),
-                      plan, trunk_tokens(plan));
+      bytes_alone[plan.outcome] += bytes + extra_passes->second +
+                                   trunk_bytes(cost,
+                                               starts_alone ? CacheSpec{.kv = prefill.cache_spec.kv}
+                                                            : plan.policy->cache_spec(),
+                                               plan, trunk_tokens(plan));
     }
-    const int tokens = trunk_tokens(reading.branches.back());
-    estimate.cache_bytes += trunk_bytes(cost, reading.needs, reading.branches.back(), tokens);
+    const int tokens = trunk_tokens(prefill.branches.back());
+    estimate.cache_bytes += trunk_bytes(cost, prefill.cache_spec, prefill.branches.back(), tokens);
     estimate.tokens += tokens;
     estimate.flops += tokens * cost.token_flops(tokens / 2.0);
     if (prompt.work == Work::kPerplexity) estimate.flops += tokens * 2 * cost.head_weights();

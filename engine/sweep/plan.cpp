@@ -33,39 +33,39 @@ Extents extents_of(const Prompt& prompt) {
   return longest;
 }
 
-std::vector<Reading> readings_without_branches(const Prompt& prompt) {
+std::vector<Prefill> prefills_without_branches(const Prompt& prompt) {
   if (prompt.work != Work::kScore) {
-    Reading reading{prompt.context};
+    Prefill prefill{prompt.context};
     if (prompt.sequel.kind != SequelKind::kRestart) {
-      reading.tokens.insert(reading.tokens.end(), prompt.question.begin(), prompt.question.end());
+      prefill.tokens.insert(prefill.tokens.end(), prompt.question.begin(), prompt.question.end());
     }
-    if (reading.tokens.size() < (prompt.work == Work::kPerplexity ? 2 : 1)) {
+    if (prefill.tokens.size() < (prompt.work == Work::kPerplexity ? 2 : 1)) {
       throw Error("{}: the prompt is empty", prompt.name);
     }
     // Perplexity's last token is only predicted.
-    if (prompt.work == Work::kPerplexity) reading.tokens.pop_back();
-    return {reading};
+    if (prompt.work == Work::kPerplexity) prefill.tokens.pop_back();
+    return {prefill};
   }
-  std::vector<Reading> readings;
+  std::vector<Prefill> prefills;
   for (size_t index = 0; index < prompt.choices.size(); ++index) {
     const Choice& choice = prompt.choices[index];
     if (choice.context.empty() || choice.continuation.empty()) {
       throw Error("{}: choice {} has no context or no continuation", prompt.name, index);
     }
     const std::vector<int> tokens(choice.context.begin(), choice.context.end() - 1);
-    auto reading = std::find_if(readings.begin(), readings.end(),
-                                [&](const Reading& other) { return other.tokens == tokens; });
-    if (reading == readings.end()) reading = readings.insert(reading, {tokens});
-    reading->choices.push_back(static_cast<int>(index));
+    auto prefill = std::find_if(prefills.begin(), prefills.end(),
+                                [&](const Prefill& other) { return other.tokens == tokens; });
+    if (prefill == prefills.end()) prefill = prefills.insert(prefill, {tokens});
+    prefill->choices.push_back(static_cast<int>(index));
   }
-  return readings;
+  return prefills;
 }
 
 void require_applicable(const ModelConfig& model, const Compression& cell, const Prompt& prompt) {
   const Policy& policy = *cell.policy;
   std::optional<std::string> reason = policy.why_not(model);
   if (!reason) reason = policy.why_not(cell.regime);
-  if (policy.wants().tokenizer && !prompt.facts.tokenizer)
+  if (policy.metadata_request().tokenizer && !prompt.metadata.tokenizer)
     reason = "it needs the model's tokenizer";
   const bool has_one_question =
       prompt.work == Work::kGenerate && prompt.sequel.kind != SequelKind::kRestart;
@@ -92,7 +92,7 @@ BranchPlan plan_branch(const ModelConfig& model, const Compression& cell, const 
   plan.keeps_hidden = cell.inspection != nullptr && cell.inspection->recent_queries > 0 &&
                       narrowest_view(model) < extents.whole;
   if (!policy.evicts()) {
-    if (policy.needs().kv == policy.kv_format()) return plan;
+    if (policy.cache_spec().kv == policy.kv_format()) return plan;
     const bool restarts = prompt.sequel.kind == SequelKind::kRestart;
     plan.uncompressed_tokens = std::max(restarts ? extents.whole - prompt.max_new_tokens : tokens,
                                         policy.kv_format().residual - 1);
@@ -129,7 +129,7 @@ BranchPlan plan_branch(const ModelConfig& model, const Compression& cell, const 
     plan.warnings.emplace_back("the budget left no room for a pyramid, so all layers got the same");
   }
 
-  const int reach = plan.at + policy.scorer().rehearsal_tokens(plan.at, prompt.facts);
+  const int reach = plan.at + policy.scorer().extra_pass_tokens(plan.at, prompt.metadata);
   const bool is_beyond_window = reach > plan.at && reach > model.max_positions;
   if (is_beyond_window && !model.rotary) {
     throw Error(
@@ -142,68 +142,69 @@ BranchPlan plan_branch(const ModelConfig& model, const Compression& cell, const 
   return plan;
 }
 
-// The reading that the cell can branch from, among `readings` or added to them.
-Reading& reading_for(const Needs& needs, const Reading& blank, std::vector<Reading>& readings) {
-  for (Reading& reading : readings) {
-    if (!reading.needs.agrees_with(needs)) continue;
-    reading.needs = reading.needs | needs;
-    return reading;
+// The reading that the cell can branch from, among `prefills` or added to them.
+Prefill& prefill_for(const CacheSpec& cache_spec, const Prefill& blank,
+                     std::vector<Prefill>& prefills) {
+  for (Prefill& prefill : prefills) {
+    if (!prefill.cache_spec.agrees_with(cache_spec)) continue;
+    prefill.cache_spec = prefill.cache_spec | cache_spec;
+    return prefill;
   }
-  readings.push_back(blank);
-  readings.back().needs = needs;
-  return readings.back();
+  prefills.push_back(blank);
+  prefills.back().cache_spec = cache_spec;
+  return prefills.back();
 }
 
 // Perplexity has one reading, in the run's type, as every cell is measured against it. A cell that
 // cannot share it starts by itself.
-void join_perplexity(BranchPlan& plan, Reading& reading) {
-  const Needs needs = plan.needs();
-  if (reading.needs.agrees_with(needs) && plan.policy->kv_format() == needs.kv) {
-    reading.needs = reading.needs | needs;
+void join_perplexity(BranchPlan& plan, Prefill& prefill) {
+  const CacheSpec cache_spec = plan.cache_spec();
+  if (prefill.cache_spec.agrees_with(cache_spec) && plan.policy->kv_format() == cache_spec.kv) {
+    prefill.cache_spec = prefill.cache_spec | cache_spec;
   } else {
     plan.at = 0;
   }
-  reading.branches.push_back(plan);
+  prefill.branches.push_back(plan);
 }
 
 }  // namespace
 
-Needs BranchPlan::needs() const {
-  Needs needs = policy->needs();
+CacheSpec BranchPlan::cache_spec() const {
+  CacheSpec cache_spec = policy->cache_spec();
   if (inspection != nullptr)
-    needs.recent_queries = std::max(needs.recent_queries, inspection->recent_queries);
-  needs.keeps_hidden = keeps_hidden;
-  return needs;
+    cache_spec.recent_queries = std::max(cache_spec.recent_queries, inspection->recent_queries);
+  cache_spec.keeps_hidden = keeps_hidden;
+  return cache_spec;
 }
 
-std::vector<VoteSchedule> Reading::votes(size_t first) const {
+std::vector<VoteSchedule> Prefill::votes(size_t first) const {
   std::vector<VoteSchedule> all;
   for (const BranchPlan& plan : std::span(branches).subspan(first))
     all.insert(all.end(), plan.votes.begin(), plan.votes.end());
   return all;
 }
 
-std::vector<Reading> plan_readings(const ModelConfig& model, std::span<const Compression> cells,
+std::vector<Prefill> plan_prefills(const ModelConfig& model, std::span<const Compression> cells,
                                    const Prompt& prompt) {
   const Extents extents = extents_of(prompt);
-  std::vector<Reading> all;
-  for (const Reading& blank : readings_without_branches(prompt)) {
-    std::vector<Reading> readings(prompt.work == Work::kPerplexity ? 1 : 0, blank);
-    if (!readings.empty()) readings[0].needs.kv = cells[0].policy->run_kv();
+  std::vector<Prefill> all;
+  for (const Prefill& blank : prefills_without_branches(prompt)) {
+    std::vector<Prefill> prefills(prompt.work == Work::kPerplexity ? 1 : 0, blank);
+    if (!prefills.empty()) prefills[0].cache_spec.kv = cells[0].policy->run_kv();
     for (size_t outcome = 0; outcome < prompt.cells.size(); ++outcome) {
       BranchPlan plan =
           plan_branch(model, cells[prompt.cells[outcome]], prompt, extents, size_of(blank.tokens));
       plan.outcome = static_cast<int>(outcome);
       if (prompt.work == Work::kPerplexity) {
-        join_perplexity(plan, readings[0]);
+        join_perplexity(plan, prefills[0]);
       } else {
-        reading_for(plan.needs(), blank, readings).branches.push_back(plan);
+        prefill_for(plan.cache_spec(), blank, prefills).branches.push_back(plan);
       }
     }
-    for (Reading& reading : readings) {
-      std::stable_sort(reading.branches.begin(), reading.branches.end(),
+    for (Prefill& prefill : prefills) {
+      std::stable_sort(prefill.branches.begin(), prefill.branches.end(),
                        [](const BranchPlan& a, const BranchPlan& b) { return a.at < b.at; });
-      all.push_back(std::move(reading));
+      all.push_back(std::move(prefill));
     }
   }
   return all;

@@ -23,14 +23,14 @@ struct BranchPlan {
   const Inspection* inspection = nullptr;
 
   // Of the policy and the inspection.
-  Needs needs() const;
+  CacheSpec cache_spec() const;
 };
 
 // Tokens that all cells read before their answers begin. Where turns restart, only the context.
-struct Reading {
+struct Prefill {
   std::vector<int> tokens;
   std::vector<BranchPlan> branches;  // By ascending `at`.
-  Needs needs;                       // Of all the branches.
+  CacheSpec cache_spec;              // Of all the branches.
   // kScore: the choices with this context. Its last token is fed with each of them, so that
   // compression affects even the first scored token.
   std::vector<int> choices;
@@ -41,7 +41,7 @@ struct Reading {
 
 // One reading, except for choices whose contexts differ and cells whose needs do not agree, as with
 // two number types.
-std::vector<Reading> plan_readings(const ModelConfig& model, std::span<const Compression> cells,
+std::vector<Prefill> plan_prefills(const ModelConfig& model, std::span<const Compression> cells,
                                    const Prompt& prompt);
 
 }  // namespace kvstress

@@ -64,7 +64,7 @@ struct Prompt {
   std::vector<Choice> choices;
   // Indices of the cells to run. The others are left out, as on a resume.
   std::vector<int> cells;
-  SampleFacts facts;
+  SampleMetadata metadata;
   Sequel sequel;                     // kGenerate. Each later reply has the same cap.
   std::vector<AskedNeedle> needles;  // kGenerate
 };

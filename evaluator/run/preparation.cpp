@@ -217,7 +217,7 @@ void Preparation::plan_for_engine() {
     longest_tokens_ = std::max(longest_tokens_, longest_tokens(set));
     manifest_.plan.push_back(
         plan_cells(config, set, model_, workload_->format().tokenizer(), manifest_.not_applicable));
-    if (wants_of(compressions_of(manifest_.plan.back(), config)).filler_counts) {
+    if (metadata_request_of(compressions_of(manifest_.plan.back(), config)).filler_counts) {
       manifest_.model.counted_filler_sha256 = workload_->filler().get().digest();
     }
   }

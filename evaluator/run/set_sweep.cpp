@@ -145,7 +145,7 @@ SetSweep::SetSweep(const WorkSet& set, const PlannedSet& planned, const Workload
       format_(workload.format()),
       index_(index),
       compressions_(compressions_of(planned, config)),
-      facts_(format_, workload.filler(), wants_of(compressions_), config.seed),
+      metadata_(format_, workload.filler(), metadata_request_of(compressions_), config.seed),
       pending_(pending_samples(planned, index, config.shard)) {}
 
 std::vector<Prompt> SetSweep::prompts_of(int index, const Sample& sample) const {
@@ -165,7 +165,7 @@ std::vector<Prompt> SetSweep::prompts_of(int index, const Sample& sample) const 
     prompt.stop_ids = format_.stop_ids();
     prompt.cells = cells;
     prompt.needles = asked_needles(sample);
-    prompt.facts = facts_.facts_of(
+    prompt.metadata = metadata_.metadata_of(
         index, sample, request.choices.empty() ? request.context : request.choices[0].context);
     for (const Continuation& choice : request.choices) {
       prompt.choices.push_back({choice.context, choice.ids});
@@ -219,7 +219,8 @@ std::vector<SampleRecord> SetSweep::records_of(int index, const Sample& sample,
       responses.push_back(response_of(request[position], replies));
     }
     record.cache->number_type = compressions_[cell].policy->kv();
-    if (compressions_[cell].policy->wants().answers && !has_needle(format_.tokenizer(), sample)) {
+    if (compressions_[cell].policy->metadata_request().answers &&
+        !has_needle(format_.tokenizer(), sample)) {
       record.warnings.emplace_back(
           "the context does not hold the answer, so the oracle marked nothing");
     }

@@ -5,7 +5,7 @@
 #include "engine/sweep/sweep.h"
 #include "evaluator/plan/workload.h"
 #include "evaluator/run/record_index.h"
-#include "evaluator/runners/engine/facts.h"
+#include "evaluator/runners/engine/metadata.h"
 #include "tasks/reply.h"
 
 namespace kvstress {
@@ -76,7 +76,7 @@ class SetSweep {
   const PromptFormat& format_;
   const RecordIndex& index_;
   std::vector<Compression> compressions_;
-  FactFinder facts_;
+  MetadataBuilder metadata_;
   std::vector<int> pending_;
 };
 

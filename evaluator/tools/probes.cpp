@@ -41,7 +41,7 @@ void add_ids(Json& line, const Sample& sample) {
 }
 
 // What `score` must repeat of the task in its report.
-void add_task_facts(Json& line, const TaskDescription& task) {
+void add_task_fields(Json& line, const TaskDescription& task) {
   if (task.fewshot > 0) line["fewshot"] = task.fewshot;
   if (task.is_partial()) {
     line["split_items"] = *task.items;
@@ -105,7 +105,7 @@ void write_probes(RunConfig config, const ProbeOptions& options, const Notice& n
       const Sample sample = set.samples->sample(index);
       Json line = probe_line(set, index, sample, workload.format().tokenizer());
       line["model"] = source.name();
-      add_task_facts(line, tasks.at(set.name));
+      add_task_fields(line, tasks.at(set.name));
       if (options.with_ids) add_ids(line, sample);
       emit(dump_json(line));
     }

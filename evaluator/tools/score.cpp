@@ -90,7 +90,7 @@ std::unique_ptr<Task> scoring_task(const std::string& label, const Record& line)
   }
 }
 
-void read_task_facts(const Record& line, TaskDescription& task) {
+void read_task_fields(const Record& line, TaskDescription& task) {
   if (const auto shots = optional_count(line, "fewshot")) task.fewshot = *shots;
   if (const auto items = optional_count(line, "split_items")) task.items = *items;
   if (const auto items = optional_count(line, "official_items")) task.official_items = *items;
@@ -111,7 +111,7 @@ ProbeFile read_probes(const std::filesystem::path& path) {
       task = scoring_task(label, line);
       file.descriptions[label] = describe_task(label, *task);
     }
-    read_task_facts(line, file.descriptions[label]);
+    read_task_fields(line, file.descriptions[label]);
     if (is_filled(line, "model")) file.model = line.text("model");
     file.probes.push_back(std::move(probe));
     return true;

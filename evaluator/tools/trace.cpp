@@ -81,17 +81,17 @@ PromptFormat chat_form_of(const PromptFormat& format, ModelSource& source) {
   return {format.tokenizer(), source.with_tokenizer()};
 }
 
-SampleFacts facts_of(const Record& input, const PromptFormat& format, Wants wants,
-                     std::span<const int> context) {
+SampleMetadata metadata_of(const Record& input, const PromptFormat& format,
+                           MetadataRequest metadata_request, std::span<const int> context) {
   Sample sample;
-  if (wants.answers && input.has("answer")) {
+  if (metadata_request.answers && input.has("answer")) {
     const bool is_list = input.at("answer").json().is_array();
     for (const Record& answer : is_list ? input.items("answer") : std::vector{input.at("answer")}) {
       sample.text.answers.push_back(answer.text());
     }
   }
   FillerSource built_in;
-  return FactFinder(format, built_in, wants, 0).facts_of(0, sample, context);
+  return MetadataBuilder(format, built_in, metadata_request, 0).metadata_of(0, sample, context);
 }
 
 // Returns a warning, if the prompt goes beyond the window and may.
@@ -120,7 +120,7 @@ Json scores_to_json(Engine& engine, const Compression& cell, const Prompt& promp
   if (cell.regime == Regime::kAfterQuestion) {
     tokens.insert(tokens.end(), prompt.question.begin(), prompt.question.end());
   }
-  Json scores = cut_scores(engine, *cell.policy, budget, tokens, prompt.facts);
+  Json scores = cut_scores(engine, *cell.policy, budget, tokens, prompt.metadata);
   for (Json& layer : scores) {
     for (Json& head : layer) {
       for (Json& score : head) {
@@ -191,12 +191,12 @@ std::string trace_prompt(const TraceRequest& request, std::string_view input_tex
   }
   if (format) {
     add_all_new(prompt.stop_ids, format->stop_ids());
-    const Wants wants = cell.policy->wants();
-    prompt.facts =
-        facts_of(input, has_ids && wants.tokenizer ? chat_form_of(*format, source) : *format, wants,
-                 prompt.context);
+    const MetadataRequest metadata_request = cell.policy->metadata_request();
+    prompt.metadata = metadata_of(
+        input, has_ids && metadata_request.tokenizer ? chat_form_of(*format, source) : *format,
+        metadata_request, prompt.context);
   }
-  if (cell.policy->wants().answers && prompt.facts.answers.empty()) {
+  if (cell.policy->metadata_request().answers && prompt.metadata.answers.empty()) {
     throw Error("{} has nothing to mark: give {} an `answer` that its context holds",
                 request.policy, input_name);
   }

@@ -35,8 +35,9 @@ class CpuBackend final : public HostBackend {
     return std::make_unique<PanelMatrix>(source, simd_, threads_);
   }
 
-  std::unique_ptr<LayerCache> make_cache(const AttentionShape& shape, const Needs& needs) override {
-    return std::make_unique<CpuCache>(shape, needs, CpuContext{simd_, threads_, page_pools_});
+  std::unique_ptr<LayerCache> make_cache(const AttentionShape& shape,
+                                         const CacheSpec& cache_spec) override {
+    return std::make_unique<CpuCache>(shape, cache_spec, CpuContext{simd_, threads_, page_pools_});
   }
 
   void release_idle_memory() override { page_pools_.release_idle(); }

@@ -21,8 +21,8 @@ TileScratch scratch_of_this_thread(int head_dim) {
 
 }  // namespace
 
-CpuCache::CpuCache(const AttentionShape& shape, const Needs& needs, CpuContext context)
-    : HostCache(shape, needs), context_(context), stores_(shape.kv_heads) {
+CpuCache::CpuCache(const AttentionShape& shape, const CacheSpec& cache_spec, CpuContext context)
+    : HostCache(shape, cache_spec), context_(context), stores_(shape.kv_heads) {
   for (int head = 0; head < shape.kv_heads; ++head) start_afresh(head);
 }
 

@@ -15,7 +15,7 @@ struct CpuContext {
 
 class CpuCache final : public HostCache {
  public:
-  CpuCache(const AttentionShape& shape, const Needs& needs, CpuContext context);
+  CpuCache(const AttentionShape& shape, const CacheSpec& cache_spec, CpuContext context);
   CpuCache(const CpuCache& other);
 
   int tiles(int head) const { return ceil_div(entries(head), kTileSlots); }

@@ -68,8 +68,9 @@ class CudaBackend final : public Backend {
     return matrix;
   }
 
-  std::unique_ptr<LayerCache> make_cache(const AttentionShape& shape, const Needs& needs) override {
-    return std::make_unique<CudaCache>(gpu_, shape, needs);
+  std::unique_ptr<LayerCache> make_cache(const AttentionShape& shape,
+                                         const CacheSpec& cache_spec) override {
+    return std::make_unique<CudaCache>(gpu_, shape, cache_spec);
   }
 
   void embed(const PackedMatrix& table, std::span<const int> ids, Rows out, Store store) override {

@@ -27,14 +27,14 @@ std::optional<std::string> why_not_on_gpu(const KvFormat& format) {
       format.name());
 }
 
-CudaCache::CudaCache(Gpu& gpu, const AttentionShape& shape, const Needs& needs)
-    : gpu_(&gpu), shape_(shape), needs_(needs), heads_(shape.kv_heads) {
-  if (const auto reason = why_not_on_gpu(needs.kv)) throw Error("{}", *reason);
+CudaCache::CudaCache(Gpu& gpu, const AttentionShape& shape, const CacheSpec& cache_spec)
+    : gpu_(&gpu), shape_(shape), cache_spec_(cache_spec), heads_(shape.kv_heads) {
+  if (const auto reason = why_not_on_gpu(cache_spec.kv)) throw Error("{}", *reason);
   if (shape.head_dim > kMaxHeadDim) {
     throw Error("the CUDA back end takes heads of up to {} numbers, and this model's have {}",
                 kMaxHeadDim, shape.head_dim);
   }
-  if (needs.query_moments_from) {
+  if (cache_spec.query_moments_from) {
     const int64_t count = int64_t{shape.query_heads} * moment_count(shape.head_dim);
     moment_sums_ = gpu.allocate<double>(count);
     check(cudaMemsetAsync(moment_sums_.get(), 0, sizeof(double) * count, gpu.stream()),
@@ -53,7 +53,7 @@ HeadView CudaCache::view(const Head& head) const {
       .values = keys + head_bytes(head.format, padded_dim(shape_.head_dim), head.capacity) / 2,
       .positions = reinterpret_cast<int*>(positions),
       .attention_sums =
-          head.has_sums && needs_.attention_sums ? reinterpret_cast<float*>(sums) : nullptr,
+          head.has_sums && cache_spec_.attention_sums ? reinterpret_cast<float*>(sums) : nullptr,
       .votes = reinterpret_cast<VoteCount*>(votes),
       .ballots = head.ballots,
       .type = head.format.type,
@@ -61,7 +61,7 @@ HeadView CudaCache::view(const Head& head) const {
       .head_dim = shape_.head_dim,
       .entries = head.entries,
       .tokens_seen = tokens_seen_,
-      .reindex = needs_.reindex,
+      .reindex = cache_spec_.reindex,
       .rotary = gpu_->mirror(shape_.rotary),
   };
 }
@@ -76,9 +76,9 @@ std::shared_ptr<HeadView> CudaCache::send_heads() const {
 CudaCache::Head CudaCache::unfilled(int entries, int least_capacity) const {
   Head fresh{.capacity = capacity_for(least_capacity),
              .entries = entries,
-             .has_sums = needs_.attention_sums,
+             .has_sums = cache_spec_.attention_sums,
              .ballots = static_cast<int>(ballots().size()),
-             .format = needs_.kv};
+             .format = cache_spec_.kv};
   fresh.memory = gpu_->allocate<std::byte>(
       (4 * (fresh.has_sums ? 2 : 1) + int64_t{sizeof(VoteCount)} * fresh.ballots) * fresh.capacity +
       head_bytes(fresh.format, padded_dim(shape_.head_dim), fresh.capacity));
@@ -134,13 +134,13 @@ Scores CudaCache::votes_at(int index) const {
 
 void CudaCache::gather_queries(Rows queries, int first_position) {
   const int end = first_position + queries.count;
-  if (needs_.query_moments_from && end > *needs_.query_moments_from) {
-    const int skipped = std::max(0, *needs_.query_moments_from - first_position);
+  if (cache_spec_.query_moments_from && end > *cache_spec_.query_moments_from) {
+    const int skipped = std::max(0, *cache_spec_.query_moments_from - first_position);
     add_query_moments(gpu_->stream(), queries.slice(skipped, queries.count - skipped),
                       shape_.head_dim, first_position + skipped, gpu_->mirror(shape_.rotary),
                       moment_sums_.get());
   }
-  const int history = needs_.recent_queries;
+  const int history = cache_spec_.recent_queries;
   if (history == 0) return;
   if (std::min(history, end) > ring_.count || ring_.owner.use_count() > 1) {
     resize_ring(history, std::min(history, capacity_for(end)));
@@ -165,11 +165,11 @@ void CudaCache::resize_ring(int history, int rows) {
 }
 
 CacheBytes CudaCache::bytes(int tokens_ago) const {
-  CacheBytes total = counted_bytes(needs_, tokens_ago);
+  CacheBytes total = counted_bytes(cache_spec_, tokens_ago);
   if (tokens_ago > 0) return total;
   total.allocated = 0;
   for (const Head& head : heads_)
-    total.allocated += head_bytes(needs_.kv, shape_.head_dim, head.capacity);
+    total.allocated += head_bytes(cache_spec_.kv, shape_.head_dim, head.capacity);
   return total;
 }
 
@@ -177,10 +177,10 @@ std::vector<int> CudaCache::held_positions(int head) const {
   return gpu_->fetch(view(heads_[head]).positions, entries(head));
 }
 
-std::unique_ptr<LayerCache> CudaCache::fork(const Needs& needs) const {
-  assert(needs.recent_queries <= needs_.recent_queries &&
-         needs.attention_sums <= needs_.attention_sums);
-  auto copy = std::make_unique<CudaCache>(*gpu_, shape_, needs);
+std::unique_ptr<LayerCache> CudaCache::fork(const CacheSpec& cache_spec) const {
+  assert(cache_spec.recent_queries <= cache_spec_.recent_queries &&
+         cache_spec.attention_sums <= cache_spec_.attention_sums);
+  auto copy = std::make_unique<CudaCache>(*gpu_, shape_, cache_spec);
   copy->tokens_seen_ = tokens_seen_;
   copy->copy_ballots(*this);
   copy->device_ballots_ = device_ballots_;
@@ -193,15 +193,16 @@ std::unique_ptr<LayerCache> CudaCache::fork(const Needs& needs) const {
   }
   for (int index = 0; index < shape_.kv_heads; ++index) {
     const Head& head = heads_[index];
-    copy->heads_[index] = needs.kv == needs_.kv ? head : copy->rebuilt(head, head.entries);
+    copy->heads_[index] =
+        cache_spec.kv == cache_spec_.kv ? head : copy->rebuilt(head, head.entries);
   }
   copy->ring_ = ring_;
-  if (needs.recent_queries != needs_.recent_queries) {
-    copy->needs_.recent_queries = needs_.recent_queries;
-    copy->resize_ring(needs.recent_queries, std::min(needs.recent_queries, tokens_seen_));
-    copy->needs_ = needs;
+  if (cache_spec.recent_queries != cache_spec_.recent_queries) {
+    copy->cache_spec_.recent_queries = cache_spec_.recent_queries;
+    copy->resize_ring(cache_spec.recent_queries, std::min(cache_spec.recent_queries, tokens_seen_));
+    copy->cache_spec_ = cache_spec;
   }
-  if (needs.query_moments_from) {
+  if (cache_spec.query_moments_from) {
     check(cudaMemcpyAsync(copy->moment_sums_.get(), moment_sums_.get(),
                           sizeof(double) * shape_.query_heads * moment_count(shape_.head_dim),
                           cudaMemcpyDeviceToDevice, gpu_->stream()),
@@ -263,7 +264,7 @@ QueryRun CudaCache::run_of(int head, Rows all_queries, int first_position) const
 }
 
 Rows CudaCache::stored_queries(int position, int most) const {
-  const int history = needs_.recent_queries;
+  const int history = cache_spec_.recent_queries;
   assert(tokens_seen_ - position <= history);
   return ring_.slice(position % history,
                      std::min({most, tokens_seen_ - position, history - position % history}));
@@ -346,7 +347,7 @@ QueryMoments CudaCache::query_moments(int query_head) const {
   const std::vector<double> sums =
       gpu_->fetch(moment_sums_.get() + int64_t{query_head} * moment_count(shape_.head_dim),
                   moment_count(shape_.head_dim));
-  return moments_of(sums, shape_.head_dim, tokens_seen_ - needs_.query_moments_from.value());
+  return moments_of(sums, shape_.head_dim, tokens_seen_ - cache_spec_.query_moments_from.value());
 }
 
 void CudaCache::visit_recent_attention(int head, int queries, const AttentionVisitor& visit) const {

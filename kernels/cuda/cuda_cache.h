@@ -11,18 +11,18 @@ std::optional<std::string> why_not_on_gpu(const KvFormat& format);
 
 class CudaCache final : public LayerCache {
  public:
-  CudaCache(Gpu& gpu, const AttentionShape& shape, const Needs& needs);
+  CudaCache(Gpu& gpu, const AttentionShape& shape, const CacheSpec& cache_spec);
 
   // Makes room for the tokens, and adds the work that stores them and lets them attend.
   void admit(Rows qkv, Rows out, std::vector<AppendJob>& appends, std::vector<QueryRun>& runs);
 
   const AttentionShape& shape() const override { return shape_; }
-  const KvFormat& format() const override { return needs_.kv; }
+  const KvFormat& format() const override { return cache_spec_.kv; }
   int tokens_seen() const override { return tokens_seen_; }
   int entries(int head) const override { return heads_[head].entries; }
   CacheBytes bytes(int tokens_ago) const override;
   std::vector<int> held_positions(int head) const override;
-  std::unique_ptr<LayerCache> fork(const Needs& needs) const override;
+  std::unique_ptr<LayerCache> fork(const CacheSpec& cache_spec) const override;
   void unshare() override;
   void evict(const Scores& scores, std::span<const int> keep, Protection protection) override;
   EvictionCounts evictions() const override;
@@ -76,10 +76,10 @@ class CudaCache final : public LayerCache {
 
   Gpu* gpu_;
   AttentionShape shape_;
-  Needs needs_;
+  CacheSpec cache_spec_;
   int tokens_seen_ = 0;
   std::vector<Head> heads_;
-  Buffer ring_;  // Position p's queries are in row p % Needs::recent_queries.
+  Buffer ring_;  // Position p's queries are in row p % CacheSpec::recent_queries.
   std::shared_ptr<double> moment_sums_;
   std::shared_ptr<Ballot> device_ballots_;  // Null if there are none.
   int64_t dropped_ = 0;

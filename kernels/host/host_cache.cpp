@@ -33,18 +33,18 @@ void AttentionTally::add_votes(int position, int first_slot, std::span<const flo
   }
 }
 
-HostCache::HostCache(const AttentionShape& shape, const Needs& needs)
+HostCache::HostCache(const AttentionShape& shape, const CacheSpec& cache_spec)
     : shape_(shape),
-      needs_(needs),
+      cache_spec_(cache_spec),
       heads_(shape.kv_heads),
       queries_(std::make_shared<std::vector<float>>()) {
-  assert(!needs.reindex || shape.rotary != nullptr);
-  if (!needs.query_moments_from) return;
+  assert(!cache_spec.reindex || shape.rotary != nullptr);
+  if (!cache_spec.query_moments_from) return;
   for (Head& head : heads_) head.moments.assign(shape.group(), MomentSums(shape.head_dim));
 }
 
 void HostCache::admit(Rows qkv) {
-  assert(qkv.count == 1 || !needs_.kv.is_kivi());
+  assert(qkv.count == 1 || !cache_spec_.kv.is_kivi());
   const int first = tokens_seen_;
   tokens_seen_ += qkv.count;
   assert(tokens_seen_ < 1 << kPositionBits);
@@ -52,12 +52,12 @@ void HostCache::admit(Rows qkv) {
     for (int position = first; position < tokens_seen_; ++position) {
       head.positions.push_back(position);
     }
-    if (needs_.attention_sums) head.attention_sums.resize(head.positions.size());
-    if (needs_.reindex) head.shifts.resize(head.positions.size());
+    if (cache_spec_.attention_sums) head.attention_sums.resize(head.positions.size());
+    if (cache_spec_.reindex) head.shifts.resize(head.positions.size());
     for (std::vector<VoteCount>& counts : head.votes) counts.resize(head.positions.size());
   }
 
-  const int history = needs_.recent_queries;
+  const int history = cache_spec_.recent_queries;
   if (history == 0) return;
   unshare_queries();
   const size_t width = shape_.query_width();
@@ -82,7 +82,7 @@ void HostCache::store(int head, Rows qkv) {
     append(head, entries(head) - qkv.count + token, key, key + shape_.kv_width());
 
     const int position = tokens_seen_ - qkv.count + token;
-    if (!needs_.query_moments_from || position < *needs_.query_moments_from) continue;
+    if (!cache_spec_.query_moments_from || position < *cache_spec_.query_moments_from) continue;
     for (int member = 0; member < shape_.group(); ++member) {
       const float* query = qkv[token] + (head * shape_.group() + member) * size;
       unrotated.assign(query, query + size);
@@ -99,39 +99,41 @@ HostCache::Queries HostCache::newest_queries(int head, Rows qkv, Rows out) {
       .rows = qkv.columns(head * width, width),
       .first_position = tokens_seen_ - qkv.count,
       .out = out.columns(head * width, width),
-      .tally = {.totals = needs_.attention_sums ? heads_[head].attention_sums.data() : nullptr,
+      .tally = {.totals = cache_spec_.attention_sums ? heads_[head].attention_sums.data() : nullptr,
                 .ballots = ballots(),
                 .votes = ballots().empty() ? nullptr : heads_[head].votes.data()},
   };
 }
 
 CacheBytes HostCache::bytes(int tokens_ago) const {
-  CacheBytes total = counted_bytes(needs_, tokens_ago);
+  CacheBytes total = counted_bytes(cache_spec_, tokens_ago);
   if (tokens_ago > 0) return total;
   total.allocated = 0;
   for (int head = 0; head < shape_.kv_heads; ++head) total.allocated += allocated_bytes(head);
   return total;
 }
 
-std::unique_ptr<LayerCache> HostCache::fork(const Needs& needs) const {
-  assert(needs.recent_queries <= needs_.recent_queries);
-  assert(needs.attention_sums <= needs_.attention_sums && needs.reindex <= needs_.reindex);
-  assert(!needs.query_moments_from || needs.query_moments_from == needs_.query_moments_from);
-  assert(needs.kv == needs_.kv || !needs_.kv.is_kivi());
+std::unique_ptr<LayerCache> HostCache::fork(const CacheSpec& cache_spec) const {
+  assert(cache_spec.recent_queries <= cache_spec_.recent_queries);
+  assert(cache_spec.attention_sums <= cache_spec_.attention_sums &&
+         cache_spec.reindex <= cache_spec_.reindex);
+  assert(!cache_spec.query_moments_from ||
+         cache_spec.query_moments_from == cache_spec_.query_moments_from);
+  assert(cache_spec.kv == cache_spec_.kv || !cache_spec_.kv.is_kivi());
   std::unique_ptr<HostCache> copy = clone();
-  copy->keep_queries(needs.recent_queries);
-  copy->needs_ = needs;
+  copy->keep_queries(cache_spec.recent_queries);
+  copy->cache_spec_ = cache_spec;
   for (Head& head : copy->heads_) {
-    if (!needs.attention_sums) head.attention_sums = std::vector<float>();
-    if (!needs.reindex) head.shifts = std::vector<int>();
-    if (!needs.query_moments_from) head.moments.clear();
+    if (!cache_spec.attention_sums) head.attention_sums = std::vector<float>();
+    if (!cache_spec.reindex) head.shifts = std::vector<int>();
+    if (!cache_spec.query_moments_from) head.moments.clear();
   }
-  for (int head = 0; head < shape_.kv_heads && needs.kv != needs_.kv; ++head) {
+  for (int head = 0; head < shape_.kv_heads && cache_spec.kv != cache_spec_.kv; ++head) {
     const HeadEntries held = stored_entries(head);
     copy->start_afresh(head);
     // KIVI groups neighbouring tokens, which a sliding window has moved apart.
     const std::vector<int> order =
-        needs.kv.is_kivi() ? slots_by_position(head) : std::vector<int>();
+        cache_spec.kv.is_kivi() ? slots_by_position(head) : std::vector<int>();
     for (int slot = 0; slot < entries(head); ++slot) {
       const int from = order.empty() ? slot : order[slot];
       copy->append(head, slot, held.keys[from], held.values[from]);
@@ -142,12 +144,12 @@ std::unique_ptr<LayerCache> HostCache::fork(const Needs& needs) const {
 }
 
 void HostCache::keep_queries(int count) {
-  if (count == needs_.recent_queries) return;
+  if (count == cache_spec_.recent_queries) return;
   const size_t width = shape_.query_width();
   const int kept = std::min(count, tokens_seen_);
   auto ring = std::make_shared<std::vector<float>>(width * kept);
   for (int position = tokens_seen_ - kept; position < tokens_seen_; ++position) {
-    std::copy_n(queries_->data() + width * (position % needs_.recent_queries), width,
+    std::copy_n(queries_->data() + width * (position % cache_spec_.recent_queries), width,
                 ring->data() + width * (position % count));
   }
   queries_ = std::move(ring);
@@ -157,7 +159,7 @@ void HostCache::evict(const Scores& scores, std::span<const int> keep, Protectio
   for (int index = 0; index < shape_.kv_heads; ++index) {
     if (keep[index] >= entries(index)) continue;
     Head& head = heads_[index];
-    const auto [moves, ties] = needs_.kv.is_kivi()
+    const auto [moves, ties] = cache_spec_.kv.is_kivi()
                                    ? drop_oldest(entries(index), keep[index])
                                    : select_survivors(scores.values[index], head.positions,
                                                       keep[index], tokens_seen_, protection);
@@ -170,7 +172,7 @@ void HostCache::evict(const Scores& scores, std::span<const int> keep, Protectio
     compact_list(head.positions, moves, keep[index]);
     compact_list(head.attention_sums, moves, keep[index]);
     for (std::vector<VoteCount>& counts : head.votes) compact_list(counts, moves, keep[index]);
-    if (needs_.reindex) update_shifts(index);
+    if (cache_spec_.reindex) update_shifts(index);
   }
 }
 
@@ -235,7 +237,7 @@ Scores HostCache::positions() const {
 }
 
 Scores HostCache::attention_sums() const {
-  assert(needs_.attention_sums);
+  assert(cache_spec_.attention_sums);
   Scores scores = zero_scores();
   for (int head = 0; head < shape_.kv_heads; ++head) {
     std::copy_n(heads_[head].attention_sums.data(), entries(head), scores.values[head]);
@@ -244,7 +246,7 @@ Scores HostCache::attention_sums() const {
 }
 
 HostCache::Queries HostCache::stored_queries(int head, int position, int most) const {
-  const int history = needs_.recent_queries;
+  const int history = cache_spec_.recent_queries;
   assert(tokens_seen_ - position <= history);
   const int width = shape_.group() * shape_.head_dim;
   const Rows ring{queries_->data(), history, shape_.query_width(), shape_.query_width()};
@@ -314,12 +316,12 @@ void HostCache::copy_to_host(int head, EntryPart part, std::span<const int> rows
 }
 
 std::vector<float> HostCache::recent_queries(int count) const {
-  assert(count <= std::min(needs_.recent_queries, tokens_seen_));
+  assert(count <= std::min(cache_spec_.recent_queries, tokens_seen_));
   const size_t width = shape_.query_width();
   std::vector<float> queries;
   queries.reserve(width * count);
   for (int position = tokens_seen_ - count; position < tokens_seen_; ++position) {
-    const float* row = queries_->data() + width * (position % needs_.recent_queries);
+    const float* row = queries_->data() + width * (position % cache_spec_.recent_queries);
     queries.insert(queries.end(), row, row + width);
   }
   return queries;

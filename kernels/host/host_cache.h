@@ -31,8 +31,9 @@ class HostCache : public LayerCache {
     std::vector<int> positions;
     std::vector<float> attention_sums;
     std::vector<std::vector<VoteCount>> votes;  // For each open ballot.
-    // With Needs::reindex: the positions by which to move each key forward when it is read. That
-    // closes the gaps, while stored keys are rotated only once and new tokens keep their numbers.
+    // With CacheSpec::reindex: the positions by which to move each key forward when it is read.
+    // That closes the gaps, while stored keys are rotated only once and new tokens keep their
+    // numbers.
     std::vector<int> shifts;
     std::vector<MomentSums> moments;  // By query head of the group, and not by slot.
   };
@@ -50,7 +51,7 @@ class HostCache : public LayerCache {
 
   const Head& head(int index) const { return heads_[index]; }
   // Whether a head's keys must be moved by its shifts.
-  bool is_shifted(int head) const { return needs_.reindex && entries(head) < tokens_seen_; }
+  bool is_shifted(int head) const { return cache_spec_.reindex && entries(head) < tokens_seen_; }
   // Moves a stored query to the place of the newest held entry that is not after it.
   int query_shift(int head, int position) const;
 
@@ -61,12 +62,12 @@ class HostCache : public LayerCache {
   Queries newest_queries(int head, Rows qkv, Rows out);
 
   const AttentionShape& shape() const final { return shape_; }
-  const KvFormat& format() const final { return needs_.kv; }
+  const KvFormat& format() const final { return cache_spec_.kv; }
   int tokens_seen() const final { return tokens_seen_; }
   int entries(int head) const final { return static_cast<int>(heads_[head].positions.size()); }
   CacheBytes bytes(int tokens_ago) const final;
   std::vector<int> held_positions(int head) const final { return heads_[head].positions; }
-  std::unique_ptr<LayerCache> fork(const Needs& needs) const final;
+  std::unique_ptr<LayerCache> fork(const CacheSpec& cache_spec) const final;
   void evict(const Scores& scores, std::span<const int> keep, Protection protection) final;
   EvictionCounts evictions() const final { return evictions_; }
 
@@ -84,7 +85,7 @@ class HostCache : public LayerCache {
   void visit_recent_attention(int head, int queries, const AttentionVisitor& visit) const final;
 
  protected:
-  HostCache(const AttentionShape& shape, const Needs& needs);
+  HostCache(const AttentionShape& shape, const CacheSpec& cache_spec);
 
   Scores zero_scores() const;
   void unshare_queries();
@@ -114,11 +115,12 @@ class HostCache : public LayerCache {
   void update_shifts(int head);
 
   AttentionShape shape_;
-  Needs needs_;
+  CacheSpec cache_spec_;
   int tokens_seen_ = 0;
   EvictionCounts evictions_;
   std::vector<Head> heads_;
-  // A ring: position p has row p % Needs::recent_queries. Forks share it until one of them writes.
+  // A ring: position p has row p % CacheSpec::recent_queries. Forks share it until one of them
+  // writes.
   std::shared_ptr<std::vector<float>> queries_;
 };
 

@@ -72,8 +72,9 @@ class ReferenceBackend final : public HostBackend {
     return matrix;
   }
 
-  std::unique_ptr<LayerCache> make_cache(const AttentionShape& shape, const Needs& needs) override {
-    return std::make_unique<ReferenceCache>(shape, needs);
+  std::unique_ptr<LayerCache> make_cache(const AttentionShape& shape,
+                                         const CacheSpec& cache_spec) override {
+    return std::make_unique<ReferenceCache>(shape, cache_spec);
   }
 
   void embed(const PackedMatrix& table, std::span<const int> ids, Rows out, Store store) override {

@@ -23,8 +23,8 @@ double nonzero_length(const std::vector<T>& vector) {
 
 }  // namespace
 
-ReferenceCache::ReferenceCache(const AttentionShape& shape, const Needs& needs)
-    : HostCache(shape, needs), entries_(shape.kv_heads) {}
+ReferenceCache::ReferenceCache(const AttentionShape& shape, const CacheSpec& cache_spec)
+    : HostCache(shape, cache_spec), entries_(shape.kv_heads) {}
 
 std::unique_ptr<HostCache> ReferenceCache::clone() const {
   return std::make_unique<ReferenceCache>(*this);

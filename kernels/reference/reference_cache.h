@@ -8,7 +8,7 @@ namespace kvstress {
 // formula reads.
 class ReferenceCache final : public HostCache {
  public:
-  ReferenceCache(const AttentionShape& shape, const Needs& needs);
+  ReferenceCache(const AttentionShape& shape, const CacheSpec& cache_spec);
 
   void append_and_attend(Rows qkv, Rows out);
 

@@ -15,7 +15,7 @@
 namespace kvstress {
 namespace {
 
-struct BuriedFacts {
+struct NeedleDraw {
   RulerWording wording;
   std::string example;
   std::vector<Needle> needles;
@@ -23,12 +23,12 @@ struct BuriedFacts {
   std::unique_ptr<Filler> decoys;  // With `haystack=needles`.
 };
 
-using DrawFacts = std::function<BuriedFacts(const RulerFrame&, Rng)>;
+using DrawNeedles = std::function<NeedleDraw(const RulerFrame&, Rng)>;
 
 class BuryingGenerator final : public RulerGenerator {
  public:
   BuryingGenerator(const RulerFrame& frame, FillerSource& source, const std::string& haystack,
-                   DrawFacts draw)
+                   DrawNeedles draw)
       : frame_(frame), draw_(std::move(draw)), data_{haystack, WordPairs::lists_digest()} {
     if (haystack == "filler") {
       filler_ = &source.get();
@@ -44,33 +44,33 @@ class BuryingGenerator final : public RulerGenerator {
     return layout(draw_(frame_, rng)).least_tokens();
   }
   Sample make(int /*index*/, Rng rng) const override {
-    const BuriedFacts facts = draw_(frame_, rng);
-    return layout(facts).fill(facts.decoys ? *facts.decoys : *filler_, rng.derive("filler"),
+    const NeedleDraw drawn = draw_(frame_, rng);
+    return layout(drawn).fill(drawn.decoys ? *drawn.decoys : *filler_, rng.derive("filler"),
                               frame_.length, frame_.length / 50);
   }
   DataInfo data() const override { return data_; }
 
  private:
-  ProbeLayout layout(const BuriedFacts& facts) const {
-    const RulerWording wording = frame_.in_form(facts.wording);
-    return {{.instruction = std::string(trim(facts.example + wording.instruction)),
-             .needles = facts.needles,
+  ProbeLayout layout(const NeedleDraw& drawn) const {
+    const RulerWording wording = frame_.in_form(drawn.wording);
+    return {{.instruction = std::string(trim(drawn.example + wording.instruction)),
+             .needles = drawn.needles,
              .question = wording.question,
              .answer_prefix = wording.answer_prefix,
-             .answers = facts.answers,
+             .answers = drawn.answers,
              .least_new_tokens = frame_.cap},
             frame_.format,
             frame_.absent};
   }
 
   RulerFrame frame_;
-  DrawFacts draw_;
+  DrawNeedles draw_;
   std::unique_ptr<Filler> noise_;
   const Filler* filler_ = nullptr;
   DataInfo data_;
 };
 
-RulerDesign burying(const std::string& haystack, const DrawFacts& draw) {
+RulerDesign burying(const std::string& haystack, const DrawNeedles& draw) {
   return [=](const RulerFrame& frame, const TaskSetup& setup) {
     return std::make_unique<BuryingGenerator>(frame, *setup.filler, haystack, draw);
   };
@@ -155,27 +155,27 @@ RulerWording ask_for_values(const NeedleShape& shape, std::span<const std::strin
 }
 
 // The first keys are the ones asked about.
-BuriedFacts draw_needles(const NeedleShape& shape, const Depth& depth, Rng rng) {
+NeedleDraw draw_needles(const NeedleShape& shape, const Depth& depth, Rng rng) {
   WordPairs words(rng.derive("words"));
   std::vector<std::string> keys;
   keys.reserve(shape.keys);
   for (int i = 0; i < shape.keys; ++i) keys.push_back(shape.draw_key(words, i, rng));
 
-  BuriedFacts facts{.wording = ask_for_values(shape, std::span(keys).first(shape.asked))};
+  NeedleDraw drawn{.wording = ask_for_values(shape, std::span(keys).first(shape.asked))};
   std::string taken = join(keys, " ");
   for (int i = 0; i < shape.keys * shape.values; ++i) {
     std::string value = shape.draw_value(rng);
     while (taken.find(value) != std::string::npos) value = shape.draw_value(rng);
     taken += " " + value;
     const bool asked = i < shape.asked * shape.values;
-    facts.needles.push_back({shape.sentence(keys[i / shape.values], value), value,
+    drawn.needles.push_back({shape.sentence(keys[i / shape.values], value), value,
                              asked ? depth.draw(rng) : rng.fraction()});
-    if (asked) facts.answers.push_back(value);
+    if (asked) drawn.answers.push_back(value);
   }
   if (shape.haystack == "needles") {
-    facts.decoys = std::make_unique<DecoyNeedles>(shape, std::move(words));
+    drawn.decoys = std::make_unique<DecoyNeedles>(shape, std::move(words));
   }
-  return facts;
+  return drawn;
 }
 
 struct ChainShape {
@@ -184,8 +184,8 @@ struct ChainShape {
 };
 
 // The first chain is the one asked about. A variable is set only after the one that it copies.
-BuriedFacts draw_chains(ChainShape shape, int letters, int digits, const Depth& depth, Rng rng) {
-  BuriedFacts facts;
+NeedleDraw draw_chains(ChainShape shape, int letters, int digits, const Depth& depth, Rng rng) {
+  NeedleDraw drawn;
   std::vector<std::string> taken;
   const auto unique = [&](const auto& draw) {
     std::string drawn = draw();
@@ -199,28 +199,28 @@ BuriedFacts draw_chains(ChainShape shape, int letters, int digits, const Depth& 
     std::string source = unique([&] { return draw_number(rng, digits); });
     for (const double link : depths) {
       const std::string name = unique([&] { return draw_letters(rng, 'A', letters); });
-      facts.needles.push_back({fmt::format("Set {} = {}.", name, source), name, link});
-      if (chain == 0) facts.answers.push_back(name);
+      drawn.needles.push_back({fmt::format("Set {} = {}.", name, source), name, link});
+      if (chain == 0) drawn.answers.push_back(name);
       source = name;
     }
   }
-  facts.wording = {
+  drawn.wording = {
       .instruction = "This text sets variables, some to a number and some to another variable.",
       .question = fmt::format("Which variables hold the value {} in the end?", taken[0]),
       .answer_prefix =
           fmt::format("The {} variables that hold the value {} are:", shape.hops + 1, taken[0])};
-  return facts;
+  return drawn;
 }
 
 // Its names and its number are shorter than the sample's, and so cannot hold one of them.
 std::string solved_chain(const RulerFrame& frame, int hops, const Depth& depth, Rng rng) {
   constexpr int kMostHops = 10;
-  const BuriedFacts facts = draw_chains({std::min(hops, kMostHops), 1}, 3, 4, depth, rng);
+  const NeedleDraw drawn = draw_chains({std::min(hops, kMostHops), 1}, 3, 4, depth, rng);
   const std::unique_ptr<Filler> noise = make_noise_filler();
   const std::unique_ptr<SentenceStream> sentences = noise->stream(rng);
   std::string body;
-  for (const Needle& link : facts.needles) body.append(sentences->next()).append(" " + link.text);
-  return frame.solved(facts.wording, trim(body), facts.answers);
+  for (const Needle& link : drawn.needles) body.append(sentences->next()).append(" " + link.text);
+  return frame.solved(drawn.wording, trim(body), drawn.answers);
 }
 
 }  // namespace
@@ -252,9 +252,9 @@ RulerDesign design_variables(Options& options) {
   shape.chains = options.integer("chains", 1, 1, 16, "chains in all, of which one is asked about");
   const bool example = options.flag("example", true, "a solved example comes first");
   return burying(haystack, [=](const RulerFrame& frame, Rng rng) {
-    BuriedFacts facts = draw_chains(shape, 5, 5, depth, rng);
-    if (example) facts.example = solved_chain(frame, shape.hops, depth, rng.derive("example"));
-    return facts;
+    NeedleDraw drawn = draw_chains(shape, 5, 5, depth, rng);
+    if (example) drawn.example = solved_chain(frame, shape.hops, depth, rng.derive("example"));
+    return drawn;
   });
 }
 

@@ -1,7 +1,7 @@
 // What `analyze` measures on the CUDA back end, under the shim, against the CPU.
 #include <cmath>
 
-#include "evaluator/tools/analyze/full_reading.h"
+#include "evaluator/tools/analyze/full_pass.h"
 #include "evaluator/tools/analyze/policy_error.h"
 #include "kernels/cuda_backend.h"
 #include "tests/engine/sweep/tiny_model.h"
@@ -18,9 +18,9 @@ std::vector<double> measure_all(std::unique_ptr<Backend> backend) {
     numbers.insert(numbers.end(), more.begin(), more.end());
   };
 
-  const FullReading reading = read_in_full(engine, ids, {true, true, {{0, {}, 9}, {1, 4, 24}}});
+  const FullPass reading = read_in_full(engine, ids, {true, true, {{0, {}, 9}, {1, 4, 24}}});
   for (const MapRow& row : reading.maps) add(row.attention);
-  for (const LayerReading& layer : reading.layers) {
+  for (const LayerActivations& layer : reading.layers) {
     numbers.insert(numbers.end(), {layer.mlp.cosine, layer.mlp.input_length, layer.mlp.mlp_length});
     for (const PivotTally& head : layer.query_heads) {
       const PivotalSets sets = head.sets(PivotThreshold::kPosition);

@@ -155,7 +155,7 @@ TEST_CASE("the design's policies stream without waiting for the device, in bound
                            "snapkv:recent=2", "knorm", "keydiff"}) {
     INFO(std::string(name));
     const Policy policy(name);
-    Sequence sequence = engine.start(policy.needs());
+    Sequence sequence = engine.start(policy.cache_spec());
     const std::vector<Eviction> evictions = policy.layer_evictions(14, 36, 2);
     sequence.gather_votes(schedule_stream(config, policy, evictions, 36));
     sequence.stream(policy, evictions);

@@ -8,7 +8,7 @@
 namespace kvstress::test {
 namespace {
 
-constexpr Needs kEverything = {.recent_queries = 21, .attention_sums = true};
+constexpr CacheSpec kEverything = {.recent_queries = 21, .attention_sums = true};
 
 int qkv_width(const AttentionShape& shape) { return shape.query_width() + 2 * shape.kv_width(); }
 
@@ -29,9 +29,9 @@ std::vector<float> attend(Backend& backend, LayerCache& cache, const AttentionSh
 
 // Reads tokens, evicts at random so that heads are uneven and out of order, and reads more.
 // Returns every output and statistic on the way.
-std::vector<float> exercise(Backend& backend, const AttentionShape& shape, const Needs& needs,
-                            int step, Rng& rng) {
-  const auto cache = backend.make_cache(shape, needs);
+std::vector<float> exercise(Backend& backend, const AttentionShape& shape,
+                            const CacheSpec& cache_spec, int step, Rng& rng) {
+  const auto cache = backend.make_cache(shape, cache_spec);
   std::vector<float> all;
   for (const int tokens : {301, 30, 3}) {
     const Buffer qkv = random_rows(backend, tokens, qkv_width(shape), rng, 2);
@@ -77,9 +77,9 @@ TEST_CASE("attention and its statistics match the reference") {
   };
   for (const AttentionShape& shape : shapes) {
     INFO("head_dim ", shape.head_dim);
-    const Needs needs = kEverything | Needs{.reindex = shape.rotary != nullptr};
+    const CacheSpec cache_spec = kEverything | CacheSpec{.reindex = shape.rotary != nullptr};
     check_against_reference(1e-4, [&](Backend& backend, Rng& rng) {
-      return exercise(backend, shape, needs, 200, rng);
+      return exercise(backend, shape, cache_spec, 200, rng);
     });
   }
 }

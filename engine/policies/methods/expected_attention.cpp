@@ -49,7 +49,7 @@ class ExpectedAttention final : public Scorer {
     }
   }
 
-  Needs needs() const override { return {.query_moments_from = sinks_}; }
+  CacheSpec cache_spec() const override { return {.query_moments_from = sinks_}; }
   Defaults defaults() const override { return {.sinks = {sinks_}, .drop = budget_over(8)}; }
 
   Scores score(const LayerView& layer) const override {

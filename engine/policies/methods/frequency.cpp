@@ -13,11 +13,13 @@ class Frequency final : public Scorer {
                        "filler") {}
 
   Defaults defaults() const override { return kScissorhandsDefaults; }
-  Wants wants() const override { return {.tokenizer = true, .filler_counts = counts_filler_}; }
+  MetadataRequest metadata_request() const override {
+    return {.tokenizer = true, .filler_counts = counts_filler_};
+  }
   std::optional<std::string> why_heads_cannot_share() const override { return kSameInAllHeads; }
 
   Scores score(const LayerView& layer) const override {
-    const TokenizerFacts& known = *layer.facts.tokenizer;
+    const TokenizerMetadata& known = *layer.metadata.tokenizer;
     const int vocabulary = static_cast<int>(known.is_special.size());
     return layer.score_positions([&](int /*head*/, int position) {
       const int id = layer.tokens[position];

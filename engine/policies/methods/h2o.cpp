@@ -6,7 +6,7 @@ namespace {
 
 class H2o final : public Scorer {
  public:
-  Needs needs() const override { return {.attention_sums = true}; }
+  CacheSpec cache_spec() const override { return {.attention_sums = true}; }
   Defaults defaults() const override { return {.recent = budget_over(2)}; }
   Scores score(const LayerView& layer) const override { return layer.cache.attention_sums(); }
 };

@@ -45,8 +45,8 @@ class KvZip final : public Scorer {
         takes_maximum_(
             options.choice("gqa", {"max", "mean"}, "how a group's query heads combine") == "max") {}
 
-  Needs needs() const override { return {.recent_queries = kQueriesAtATime}; }
-  Wants wants() const override { return {.tokenizer = true}; }
+  CacheSpec cache_spec() const override { return {.recent_queries = kQueriesAtATime}; }
+  MetadataRequest metadata_request() const override { return {.tokenizer = true}; }
   Defaults defaults() const override { return {.sinks = {sinks_}}; }
 
   std::optional<std::string> why_not(Regime regime) const override {
@@ -57,25 +57,26 @@ class KvZip final : public Scorer {
   // For a context that is all opening.
   Scores score(const LayerView& layer) const override { return layer.upload(layer.zeros()); }
 
-  int rehearsal_tokens(int context, const SampleFacts& facts) const override {
-    const int repeated = context - facts.opening_tokens;
+  int extra_pass_tokens(int context, const SampleMetadata& metadata) const override {
+    const int repeated = context - metadata.opening_tokens;
     if (repeated <= 0) return 0;
     const std::vector<int>& longer =
-        repeated > chunk_ ? facts.tokenizer->resume_request : facts.tokenizer->repeat_request;
+        repeated > chunk_ ? metadata.tokenizer->resume_request : metadata.tokenizer->repeat_request;
     return std::min(chunk_, repeated) + (repeated > chunk_ ? kCueTokens : 0) +
-           static_cast<int>(longer.size() + closing_of(facts).size());
+           static_cast<int>(longer.size() + closing_of(metadata).size());
   }
 
-  std::vector<Scores> score_by_rehearsal(std::span<const LayerView> layers,
-                                         const Rehearse& rehearse) const override {
-    const SampleFacts& facts = layers[0].facts;
+  std::vector<Scores> score_with_extra_passes(std::span<const LayerView> layers,
+                                              const ExtraPass& extra_pass) const override {
+    const SampleMetadata& metadata = layers[0].metadata;
     const std::span<const int> context = layers[0].tokens;
     const int end = static_cast<int>(context.size());
     std::vector<HostScores> highest(
         layers.size(), HostScores(layers[0].shape().kv_heads, std::vector<float>(end)));
-    for (int begin = facts.opening_tokens; begin < end; begin += chunk_) {
+    for (int begin = metadata.opening_tokens; begin < end; begin += chunk_) {
       const ScoredPart part{std::min(sinks_, begin), {begin, std::min(end, begin + chunk_)}, end};
-      rehearse(request_for(context, part.chunk, facts), [&](const LayerView& layer, int queries) {
+      extra_pass(request_for(context, part.chunk, metadata), [&](const LayerView& layer,
+                                                                 int queries) {
         for (int head = 0; head < layer.shape().kv_heads; ++head) {
           const std::vector<int> positions = layer.cache.held_positions(head);
           std::vector<float> scratch;
@@ -95,17 +96,18 @@ class KvZip final : public Scorer {
   }
 
  private:
-  static const std::vector<int>& closing_of(const SampleFacts& facts) {
-    return facts.opening_tokens > 0 ? facts.tokenizer->chat_closing : facts.tokenizer->newline;
+  static const std::vector<int>& closing_of(const SampleMetadata& metadata) {
+    return metadata.opening_tokens > 0 ? metadata.tokenizer->chat_closing
+                                       : metadata.tokenizer->newline;
   }
 
   std::vector<int> request_for(std::span<const int> context, TokenSpan chunk,
-                               const SampleFacts& facts) const {
-    const int cue = chunk.begin > facts.opening_tokens ? std::min(kCueTokens, chunk_) : 0;
+                               const SampleMetadata& metadata) const {
+    const int cue = chunk.begin > metadata.opening_tokens ? std::min(kCueTokens, chunk_) : 0;
     std::vector<int> ids =
-        cue > 0 ? facts.tokenizer->resume_request : facts.tokenizer->repeat_request;
+        cue > 0 ? metadata.tokenizer->resume_request : metadata.tokenizer->repeat_request;
     ids.insert(ids.end(), context.begin() + chunk.begin - cue, context.begin() + chunk.begin);
-    ids.insert(ids.end(), closing_of(facts).begin(), closing_of(facts).end());
+    ids.insert(ids.end(), closing_of(metadata).begin(), closing_of(metadata).end());
     ids.insert(ids.end(), context.begin() + chunk.begin, context.begin() + chunk.end);
     return ids;
   }

@@ -15,12 +15,13 @@ class NeedleOracle final : public Scorer {
             "needle") {}
 
   Defaults defaults() const override { return {.sinks = {4}, .recent = {10}}; }
-  Wants wants() const override { return {.answers = true}; }
+  MetadataRequest metadata_request() const override { return {.answers = true}; }
   std::optional<std::string> why_heads_cannot_share() const override { return kSameInAllHeads; }
 
   Scores score(const LayerView& layer) const override {
-    const SampleFacts& facts = layer.facts;
-    const auto& marked = whole_needle_ && !facts.needles.empty() ? facts.needles : facts.answers;
+    const SampleMetadata& metadata = layer.metadata;
+    const auto& marked =
+        whole_needle_ && !metadata.needles.empty() ? metadata.needles : metadata.answers;
     const int seen = layer.cache.tokens_seen();
     return layer.score_positions([&](int /*head*/, int position) {
       const auto covers = [&](TokenSpan span) {

@@ -16,7 +16,7 @@ class Nucleus final : public Scorer {
       options.refuse("trim=on needs the scores of nucleus itself");
   }
 
-  Needs needs() const override { return {.recent_queries = history_}; }
+  CacheSpec cache_spec() const override { return {.recent_queries = history_}; }
   Defaults defaults() const override { return kScissorhandsDefaults; }
 
   Scores score(const LayerView& layer) const override {

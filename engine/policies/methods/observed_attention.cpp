@@ -6,7 +6,7 @@ namespace {
 
 class ObservedAttention final : public Scorer {
  public:
-  Needs needs() const override { return {.attention_sums = true}; }
+  CacheSpec cache_spec() const override { return {.attention_sums = true}; }
   Defaults defaults() const override { return {}; }
 
   Scores score(const LayerView& layer) const override {

@@ -13,7 +13,7 @@ class Random final : public Scorer {
   Defaults defaults() const override { return {}; }
 
   Scores score(const LayerView& layer) const override {
-    const Rng of_layer = Rng(layer.facts.random_seed).derive(shared_ ? 0 : layer.index);
+    const Rng of_layer = Rng(layer.metadata.random_seed).derive(shared_ ? 0 : layer.index);
     return layer.score_positions([&](int head, int position) {
       const uint64_t place = static_cast<uint64_t>(shared_ ? 0 : head) << 32 | position;
       return static_cast<float>(of_layer.derive(place).fraction());

@@ -26,7 +26,7 @@ class Scissorhands final : public Scorer {
       options.refuse("threshold=topk is implemented only with votes=recomputed");
   }
 
-  Needs needs() const override { return {.recent_queries = is_online_ ? 0 : history_}; }
+  CacheSpec cache_spec() const override { return {.recent_queries = is_online_ ? 0 : history_}; }
   Defaults defaults() const override { return kScissorhandsDefaults; }
   std::optional<Voting> voting() const override {
     return is_online_ ? std::optional(rule()) : std::nullopt;

@@ -17,7 +17,7 @@ class SnapKv final : public Scorer {
     if (width_ % 2 == 0) options.refuse("pool must be odd, so that it is centred on an entry");
   }
 
-  Needs needs() const override { return {.recent_queries = window_}; }
+  CacheSpec cache_spec() const override { return {.recent_queries = window_}; }
   Defaults defaults() const override { return {.recent = {window_}, .drop = budget_over(8)}; }
 
   Scores score(const LayerView& layer) const override {

@@ -7,7 +7,7 @@ namespace {
 
 class Tova final : public Scorer {
  public:
-  Needs needs() const override { return {.recent_queries = 1}; }
+  CacheSpec cache_spec() const override { return {.recent_queries = 1}; }
   Defaults defaults() const override { return {.recent = {1}}; }
 
   Scores score(const LayerView& layer) const override {

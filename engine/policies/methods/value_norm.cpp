@@ -8,7 +8,7 @@ class ValueNorm final : public Scorer {
  public:
   explicit ValueNorm(Options& options) : history_(read_history(options)) {}
 
-  Needs needs() const override { return {.recent_queries = history_}; }
+  CacheSpec cache_spec() const override { return {.recent_queries = history_}; }
   Defaults defaults() const override { return kScissorhandsDefaults; }
 
   Scores score(const LayerView& layer) const override {

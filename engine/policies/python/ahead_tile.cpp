@@ -8,7 +8,7 @@ AheadTile::AheadTile(const LayerView& layer)
       first_place_(first_position_ % kPlaces),
       count_(std::min(layer.ahead.count, kPlaces - first_place_)) {}
 
-std::vector<HostArray> AheadTile::arrays(const PythonNeeds& needs) const {
+std::vector<HostArray> AheadTile::arrays(const PythonInputs& inputs) const {
   const int heads = layer_.shape().kv_heads;
   HostArray positions{"positions", {heads, kPlaces}};
   HostArray tokens{"tokens", {heads, kPlaces}};
@@ -17,10 +17,10 @@ std::vector<HostArray> AheadTile::arrays(const PythonNeeds& needs) const {
     tokens.integers.push_back(layer_.tokens[positions.integers.back()]);
   }
   std::vector<HostArray> all = {positions};
-  if (needs.tokens) all.push_back(tokens);
-  if (needs.keys) all.push_back(part("keys", EntryPart::kKeys));
-  if (needs.unrotated_keys) all.push_back(part("unrotated_keys", EntryPart::kUnrotatedKeys));
-  if (needs.values) all.push_back(part("values", EntryPart::kValues));
+  if (inputs.tokens) all.push_back(tokens);
+  if (inputs.keys) all.push_back(part("keys", EntryPart::kKeys));
+  if (inputs.unrotated_keys) all.push_back(part("unrotated_keys", EntryPart::kUnrotatedKeys));
+  if (inputs.values) all.push_back(part("values", EntryPart::kValues));
   return all;
 }
 

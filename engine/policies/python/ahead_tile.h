@@ -12,7 +12,7 @@ class AheadTile {
   explicit AheadTile(const LayerView& layer);
 
   // As an f32 cache will hold them.
-  std::vector<HostArray> arrays(const PythonNeeds& needs) const;
+  std::vector<HostArray> arrays(const PythonInputs& inputs) const;
   // From the function's scores, [head][place], into EntryState::Head::ahead.
   void keep_scores(std::span<const float> scores, EntryState& state) const;
 

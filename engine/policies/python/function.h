@@ -14,7 +14,7 @@ namespace kvstress {
 inline constexpr std::string_view kPythonPolicy = "py";
 
 // What the function has declared. docs/own-method.md describes each.
-struct PythonNeeds {
+struct PythonInputs {
   bool keys = false;
   bool unrotated_keys = false;
   bool values = false;
@@ -48,12 +48,12 @@ struct PythonCall {
 // The function's wrapper has checked the shapes, and that no score is NaN.
 struct PythonResult {
   std::vector<float> scores;  // [head][entry]
-  std::vector<float> state;   // [head][entry][PythonNeeds::state]
-  std::vector<int> budgets;   // By head, with PythonNeeds::head_budgets.
+  std::vector<float> state;   // [head][entry][PythonInputs::state]
+  std::vector<int> budgets;   // By head, with PythonInputs::head_budgets.
 };
 
 struct PythonFunction {
-  PythonNeeds needs;
+  PythonInputs inputs;
   std::string source_digest;
   std::function<PythonResult(PythonCall)> call;  // From any thread.
 };

@@ -14,13 +14,13 @@ class PythonScorer final : public Scorer {
  public:
   explicit PythonScorer(Options& options)
       : function_(python_loader(options)),
-        declared_(function_.needs),
+        declared_(function_.inputs),
         reindexed_(options.given("positions") == "slots"),
         // Re-indexing and late quantisation change keys that are already held.
         remembers_(declared_.entrywise && !reindexed_ && options.given("kv-from") != "answer") {}
 
   Defaults defaults() const override { return {}; }
-  Needs needs() const override {
+  CacheSpec cache_spec() const override {
     return {.recent_queries = declared_.queries,
             .attention_sums = declared_.attention_sums,
             .state_per_entry = declared_.state};
@@ -106,7 +106,7 @@ class PythonScorer final : public Scorer {
   }
 
   PythonFunction function_;
-  PythonNeeds declared_;
+  PythonInputs declared_;
   bool reindexed_;
   // Each entry is scored once, perhaps before the cache holds it, and its score is its state.
   bool remembers_;

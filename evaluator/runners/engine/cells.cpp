@@ -4,7 +4,7 @@
 
 #include "common/error.h"
 #include "common/lists.h"
-#include "evaluator/runners/engine/facts.h"
+#include "evaluator/runners/engine/metadata.h"
 #include "evaluator/settings/sweep_size.h"
 
 namespace kvstress {
@@ -69,7 +69,7 @@ PlannedSet plan_cells(const RunConfig& config, const WorkSet& set, const ModelCo
     std::optional<std::string> reason = policy.why_not(model);
     if (!reason && key.regime) reason = set.task->why_not_in(*key.regime);
     if (!reason && key.regime) reason = policy.why_not(*key.regime);
-    if (!reason && policy.wants().answers) reason = why_no_oracle(set, tokenizer);
+    if (!reason && policy.metadata_request().answers) reason = why_no_oracle(set, tokenizer);
     if (!reason) return planned.cells.push_back(std::move(key));
     not_applicable.push_back({std::move(key), *reason});
   };

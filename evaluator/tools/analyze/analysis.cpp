@@ -16,7 +16,7 @@ namespace {
 
 constexpr int kDefaultBins = 16;
 
-bool reads_in_full(const ReadingPlan& plan) {
+bool reads_in_full(const PassPlan& plan) {
   return plan.persistence || plan.mlp || !plan.maps.empty();
 }
 
@@ -153,10 +153,10 @@ class Analyst {
 
   void read_passage(const PassageSet& set, size_t index, Summaries& summaries) {
     const double passage_end = work_done_ + passes_of(set) * set.length;
-    ReadingPlan plan = set.plan;
+    PassPlan plan = set.plan;
     if (index > 0) plan.maps.clear();
     if (reads_in_full(plan)) {
-      FullReading reading = read_in_full(*engine_, set.ids[index], plan, progress_of(1));
+      FullPass reading = read_in_full(*engine_, set.ids[index], plan, progress_of(1));
       if (plan.persistence) summaries.persistence.add(reading, set.length);
       if (plan.mlp) summaries.mlp.add(reading);
       if (index == 0) summaries.maps = std::move(reading.maps);

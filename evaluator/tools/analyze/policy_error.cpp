@@ -62,7 +62,7 @@ class ErrorMeter {
  private:
   // With no cut, the whole passage is the answer, as it is in a perplexity.
   Sequence start(const BranchPlan& plan) {
-    Sequence sequence = engine_.start(plan.policy->needs(), &passage_.facts);
+    Sequence sequence = engine_.start(plan.policy->cache_spec(), &passage_.metadata);
     sequence.gather_votes(plan.votes);
     if (plan.streams) sequence.stream(*plan.policy, plan.evictions);
     if (!cuts_once(plan))
@@ -132,24 +132,24 @@ class ErrorMeter {
 
 }  // namespace
 
-Prompt passage_prompt(std::span<const int> tokens, SampleFacts facts, std::string name) {
+Prompt passage_prompt(std::span<const int> tokens, SampleMetadata metadata, std::string name) {
   const auto middle = tokens.begin() + std::ssize(tokens) / 2;
   return {.name = std::move(name),
           .context = {tokens.begin(), middle},
           .question = {middle, tokens.end()},
           .cells = {0},
-          .facts = std::move(facts)};
+          .metadata = std::move(metadata)};
 }
 
 BranchPlan plan_passage(const ModelConfig& model, const Compression& cell, const Prompt& prompt) {
-  return plan_readings(model, {&cell, 1}, prompt).at(0).branches.at(0);
+  return plan_prefills(model, {&cell, 1}, prompt).at(0).branches.at(0);
 }
 
 int first_changed_position(const BranchPlan& plan) {
   constexpr int kNever = std::numeric_limits<int>::max();
   const bool is_quantised = plan.policy->kv_format() != plan.policy->run_kv();
   if (cuts_once(plan)) {
-    if (plan.policy->needs().kv != plan.policy->run_kv()) return 0;
+    if (plan.policy->cache_spec().kv != plan.policy->run_kv()) return 0;
     return is_quantised || plan.unevicted < plan.at ? plan.at : kNever;
   }
   if (is_quantised) return 0;

@@ -19,7 +19,7 @@ struct PolicyErrors {
 };
 
 // The passage as a sweep would plan it. A single cut takes the first half as the context.
-Prompt passage_prompt(std::span<const int> tokens, SampleFacts facts, std::string name);
+Prompt passage_prompt(std::span<const int> tokens, SampleMetadata metadata, std::string name);
 BranchPlan plan_passage(const ModelConfig& model, const Compression& cell, const Prompt& prompt);
 // The first position that attends to anything other than what `full` has. It may be past the end.
 int first_changed_position(const BranchPlan& plan);

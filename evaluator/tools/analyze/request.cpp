@@ -38,7 +38,9 @@ std::string stored_spelling(const std::string& name) {
 
 }  // namespace
 
-bool AnalysisRequest::wants(std::string_view analysis) const { return holds(analyses, analysis); }
+bool AnalysisRequest::metadata_request(std::string_view analysis) const {
+  return holds(analyses, analysis);
+}
 
 std::vector<std::string> analysis_setting_names() {
   return split(
@@ -124,10 +126,10 @@ AnalysisRequest resolve_request(AnalysisRequest request,
     if (names_maps) request.analyses.emplace_back("maps");
     if (names_error) request.analyses.emplace_back("error");
   }
-  if (names_maps && !request.wants("maps")) {
+  if (names_maps && !request.metadata_request("maps")) {
     notice("--positions, --layers and --heads have no effect without maps among the --analyses");
   }
-  if (names_error && !request.wants("error")) {
+  if (names_error && !request.metadata_request("error")) {
     notice(
         "--policies, --budgets, --regimes and --bin have no effect without error among the "
         "--analyses");
@@ -140,7 +142,7 @@ AnalysisRequest resolve_request(AnalysisRequest request,
     notice("--name has no effect without --out: nothing is stored");
   }
   if (request.models.empty()) request.models = {std::string(kDefaultModel)};
-  if (request.wants("error")) {
+  if (request.metadata_request("error")) {
     if (!request.policies.empty()) grid.policies = request.policies;
     resolve_policies(request.run);
     request.policies = grid.policies;
@@ -164,12 +166,12 @@ Json request_to_json(const AnalysisRequest& request) {
   object["samples"] = or_null(grid.samples);
   object["seed"] = request.run.seed;
   object["kv"] = request.run.kv.empty() ? "auto" : request.run.kv;
-  if (request.wants("maps")) {
+  if (request.metadata_request("maps")) {
     add_list("positions", request.positions);
     add_list("layers", request.layers);
     add_list("heads", request.heads);
   }
-  if (request.wants("error")) {
+  if (request.metadata_request("error")) {
     add_list("policies", request.policies);
     add_list("policy_defaults", defaults_in_use(request.run.policy_defaults, request.run));
     add_list("budgets", grid.budgets);

@@ -31,7 +31,7 @@ struct AnalysisRequest {
   bool with_ids = false;           // List the token ids of each passage.
   std::optional<std::string> name;
 
-  bool wants(std::string_view analysis) const;
+  bool metadata_request(std::string_view analysis) const;
 };
 
 // The flags of `analyze` that are settings, without their dashes.

@@ -10,8 +10,8 @@
 #include "evaluator/plan/model_source.h"
 #include "evaluator/plan/window.h"
 #include "evaluator/runners/engine/cells.h"
-#include "evaluator/runners/engine/facts.h"
 #include "evaluator/runners/engine/machine.h"
+#include "evaluator/runners/engine/metadata.h"
 #include "evaluator/settings/sweep_size.h"
 #include "evaluator/tools/analyze/policy_error.h"
 
@@ -134,14 +134,14 @@ std::vector<MapRow> map_rows(const AnalysisRequest& request, const AnalysedModel
 }
 
 std::optional<std::string> why_not_on_text(const Compression& cell, const ModelConfig& model) {
-  if (cell.policy->wants().answers) return "a text has no needle for an oracle to mark";
+  if (cell.policy->metadata_request().answers) return "a text has no needle for an oracle to mark";
   if (cell.regime == Regime::kAfterQuestion) return "a text has no question to read before the cut";
   return why_not(cell, model);
 }
 
 int64_t full_cache_bytes(const ModelConfig& config, const PassageSet& set) {
-  const CacheBytes layer =
-      cache_bytes(attention_shape(config, 0, nullptr), set.plan.needs(), set.length, set.length);
+  const CacheBytes layer = cache_bytes(attention_shape(config, 0, nullptr), set.plan.cache_spec(),
+                                       set.length, set.length);
   return (layer.allocated + layer.policy) * std::ssize(config.layers);
 }
 
@@ -174,7 +174,7 @@ class Preparer {
     model.defaults =
         defaults_of(request_.run, has_weights ? weights_type(source, config) : config.stated_type);
     require_cache_type(backend_, Policy(kFullPolicy, model.defaults));
-    if (request_.wants("error")) model.cells = cells_for(model);
+    if (request_.metadata_request("error")) model.cells = cells_for(model);
     return model;
   }
 
@@ -183,8 +183,12 @@ class Preparer {
                                          model.identity.name, request_.run.beyond_window)) {
       add_new(warnings_, "The " + *excess + ".");
     }
-    PassageSet set{
-        length, {}, {request_.wants("persistence"), request_.wants("mlp"), {}, model.defaults.kv}};
+    PassageSet set{length,
+                   {},
+                   {request_.metadata_request("persistence"),
+                    request_.metadata_request("mlp"),
+                    {},
+                    model.defaults.kv}};
     // A hopeless length is refused before its text is made, which would take minutes.
     const MemoryPlan memory = memory_for(model, set);
     const int64_t full = full_cache_bytes(model.config, set);
@@ -192,12 +196,13 @@ class Preparer {
 
     set.ids = text_.cut(model.format.tokenizer(), length, request_.run.grids[0].samples,
                         request_.run.seed);
-    if (request_.wants("maps")) set.plan.maps = map_rows(request_, model, length);
+    if (request_.metadata_request("maps")) set.plan.maps = map_rows(request_, model, length);
     if (!model.cells.empty()) {
-      const FactFinder finder(model.format, filler_, wants_of(model.cells), request_.run.seed);
+      const MetadataBuilder finder(model.format, filler_, metadata_request_of(model.cells),
+                                   request_.run.seed);
       for (int index = 0; index < std::ssize(set.ids); ++index) {
         set.prompts.push_back(passage_prompt(set.ids[index],
-                                             finder.facts_of(index, {}, set.ids[index]),
+                                             finder.metadata_of(index, {}, set.ids[index]),
                                              fmt::format("a passage of {} tokens", length)));
       }
     }
@@ -265,7 +270,7 @@ class Preparer {
 std::vector<AnalysedModel> prepare_models(const AnalysisRequest& request, const PassageSource& text,
                                           const Backend& backend,
                                           std::vector<std::string>& warnings) {
-  if (request.wants("error")) check_cell_count(request);
+  if (request.metadata_request("error")) check_cell_count(request);
   Preparer preparer(request, text, backend, warnings);
   std::vector<ModelSource> sources;
   std::vector<AnalysedModel> opened;

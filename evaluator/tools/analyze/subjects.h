@@ -4,7 +4,7 @@
 #include "engine/model/initial_weights.h"
 #include "engine/sweep/plan.h"
 #include "evaluator/plan/manifest.h"
-#include "evaluator/tools/analyze/full_reading.h"
+#include "evaluator/tools/analyze/full_pass.h"
 #include "evaluator/tools/analyze/passages.h"
 #include "evaluator/tools/analyze/request.h"
 #include "tokenizer/chat.h"
@@ -15,7 +15,7 @@ namespace kvstress {
 struct PassageSet {
   int length = 0;
   std::vector<std::vector<int>> ids;
-  ReadingPlan plan;  // Its maps are of the first passage.
+  PassPlan plan;  // Its maps are of the first passage.
   // With the analysis of errors: the passages as prompts, and a plan for each cell.
   std::vector<Prompt> prompts;
   std::vector<BranchPlan> plans;

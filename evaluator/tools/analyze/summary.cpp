@@ -81,7 +81,7 @@ Json PersistenceSummary::Figures::to_json() const {
   return object;
 }
 
-void PersistenceSummary::add(const FullReading& reading, int length) {
+void PersistenceSummary::add(const FullPass& reading, int length) {
   if (variants_.empty()) {
     for (const bool of_kv_heads : {false, true}) {
       if (of_kv_heads && reading.layers[0].kv_heads.empty()) continue;
@@ -93,7 +93,7 @@ void PersistenceSummary::add(const FullReading& reading, int length) {
   for (Variant& variant : variants_) {
     std::vector<PivotalSets> all;
     for (size_t index = 0; index < reading.layers.size(); ++index) {
-      const LayerReading& layer = reading.layers[index];
+      const LayerActivations& layer = reading.layers[index];
       const std::vector<PivotTally>& heads =
           variant.of_kv_heads ? layer.kv_heads : layer.query_heads;
       for (const PivotTally& head : heads) all.push_back(head.sets(variant.threshold));
@@ -115,9 +115,9 @@ Json PersistenceSummary::to_json() const {
   return list;
 }
 
-void MlpSummary::add(const FullReading& reading) {
+void MlpSummary::add(const FullPass& reading) {
   passages_.emplace_back();
-  for (const LayerReading& layer : reading.layers) passages_.back().push_back(layer.mlp);
+  for (const LayerActivations& layer : reading.layers) passages_.back().push_back(layer.mlp);
 }
 
 Json MlpSummary::to_json() const {

@@ -3,7 +3,7 @@
 #pragma once
 
 #include "common/json_fwd.h"
-#include "evaluator/tools/analyze/full_reading.h"
+#include "evaluator/tools/analyze/full_pass.h"
 #include "evaluator/tools/analyze/policy_error.h"
 
 namespace kvstress {
@@ -13,7 +13,7 @@ using PassageValues = std::vector<double>;
 
 class PersistenceSummary {
  public:
-  void add(const FullReading& reading, int length);
+  void add(const FullPass& reading, int length);
   Json to_json() const;
 
  private:
@@ -39,7 +39,7 @@ class PersistenceSummary {
 
 class MlpSummary {
  public:
-  void add(const FullReading& reading);
+  void add(const FullPass& reading);
   Json to_json() const;
 
  private:

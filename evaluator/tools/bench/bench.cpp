@@ -13,8 +13,8 @@
 #include "evaluator/plan/model_source.h"
 #include "evaluator/plan/window.h"
 #include "evaluator/runners/engine/cells.h"
-#include "evaluator/runners/engine/facts.h"
 #include "evaluator/runners/engine/machine.h"
+#include "evaluator/runners/engine/metadata.h"
 #include "evaluator/settings/sweep_size.h"
 
 namespace kvstress {
@@ -66,12 +66,12 @@ Prompt random_prompt(const BenchRequest& request, const ModelConfig& model, int 
   return prompt;
 }
 
-SampleFacts facts_for(std::span<const Compression> cells, ModelSource& source) {
-  const Wants wants = wants_of(cells);
-  if (!wants.tokenizer) return {};
+SampleMetadata metadata_for(std::span<const Compression> cells, ModelSource& source) {
+  const MetadataRequest metadata_request = metadata_request_of(cells);
+  if (!metadata_request.tokenizer) return {};
   FillerSource built_in;
-  return FactFinder(open_prompt_format(source, "off", false), built_in, wants, 0)
-      .facts_of(0, {}, {});
+  return MetadataBuilder(open_prompt_format(source, "off", false), built_in, metadata_request, 0)
+      .metadata_of(0, {}, {});
 }
 
 OpenModel open_for(const BenchRequest& request, ModelSource& source) {
@@ -131,12 +131,12 @@ BenchResult run_bench(const BenchRequest& request,
   if (beyond) notice(*beyond);
   const MemoryPlan memory = plan_memory(request.config.execution, *backend, model.config,
                                         weight_bytes(model.weights), longest);
-  const SampleFacts facts = facts_for(cells, source);
+  const SampleMetadata metadata = metadata_for(cells, source);
   std::vector<Prompt> prompts;
   for (const int length : grid.lengths) {
     Prompt& prompt =
         prompts.emplace_back(random_prompt(request, model.config, length, cells.size()));
-    prompt.facts = facts;
+    prompt.metadata = metadata;
     const int64_t one_sequence = estimate_sweep(model.config, cells, prompt).least_cache_bytes;
     memory.require(one_sequence, prompt.name);
     if (!request.fit_bytes) continue;

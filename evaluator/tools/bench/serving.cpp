@@ -4,10 +4,13 @@ namespace kvstress {
 
 ServingTrial::ServingTrial(Engine& engine, const Compression& cell, const Prompt& prompt,
                            int repeats)
-    : engine_(engine), facts_(prompt.facts), steps_(prompt.max_new_tokens - 1), repeats_(repeats) {
-  const Reading reading = plan_readings(engine.config(), {&cell, 1}, prompt).front();
-  budget_entries_ = reading.branches.front().budget;
-  reading_ = repeated([&] { return read_prompt(reading); });
+    : engine_(engine),
+      metadata_(prompt.metadata),
+      steps_(prompt.max_new_tokens - 1),
+      repeats_(repeats) {
+  const Prefill prefill = plan_prefills(engine.config(), {&cell, 1}, prompt).front();
+  budget_entries_ = prefill.branches.front().budget;
+  reading_ = repeated([&] { return read_prompt(prefill); });
 
   // What a reply adds to the cache does not depend on its tokens, so they can go in as one block.
   Sequence finished = after_prompt_->fork();
@@ -18,7 +21,7 @@ ServingTrial::ServingTrial(Engine& engine, const Compression& cell, const Prompt
   memory_.weight_bytes = engine.weight_bytes();
   memory_.peak_cache_bytes = usage.peak_bytes + usage.peak_policy_bytes;
   const bool holds_its_peak =
-      reading.branches[0].streams && reading.needs.kv == cell.policy->kv_format();
+      prefill.branches[0].streams && prefill.cache_spec.kv == cell.policy->kv_format();
   memory_.decoding_cache_bytes = holds_its_peak ? memory_.peak_cache_bytes : usage.allocated_bytes;
 }
 
@@ -34,9 +37,9 @@ ServingTrial::Timings ServingTrial::repeated(const std::function<Timing()>& meas
 }
 
 // The sweep's plan, on one sequence: its forks would add copies that a server does not make.
-ServingTrial::Timing ServingTrial::read_prompt(const Reading& reading) {
-  const BranchPlan& plan = reading.branches.front();
-  const std::span<const int> tokens = reading.tokens;
+ServingTrial::Timing ServingTrial::read_prompt(const Prefill& prefill) {
+  const BranchPlan& plan = prefill.branches.front();
+  const std::span<const int> tokens = prefill.tokens;
   const auto read = [&](size_t end) {
     const auto part = tokens.first(end).subspan(after_prompt_->tokens_seen());
     const Feed feed{&*after_prompt_, part, end == tokens.size() && !part.empty() ? 1 : 0};
@@ -46,7 +49,7 @@ ServingTrial::Timing ServingTrial::read_prompt(const Reading& reading) {
   Timing timing{.policy_seconds = -engine_.eviction_seconds()};
   after_prompt_.reset();
   timing.seconds = seconds_of([&] {
-    after_prompt_ = engine_.start(reading.needs, &facts_);
+    after_prompt_ = engine_.start(prefill.cache_spec, &metadata_);
     after_prompt_->gather_votes(plan.votes);
     if (plan.streams) {
       after_prompt_->stream(*plan.policy, plan.evictions);

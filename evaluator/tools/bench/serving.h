@@ -39,11 +39,11 @@ class ServingTrial {
   };
 
   Timings repeated(const std::function<Timing()>& measure) const;
-  Timing read_prompt(const Reading& reading);
+  Timing read_prompt(const Prefill& prefill);
   Timing decode_once(int batch);
 
   Engine& engine_;
-  SampleFacts facts_;
+  SampleMetadata metadata_;
   int steps_;
   int repeats_;
   std::optional<Sequence> after_prompt_;

@@ -102,7 +102,7 @@ class Trial {
     int end = 0;
     double entries_per_head = 0;
     NeedleHistory history;
-    AnswerReading reading;
+    AnswerAttention reading;
   };
 
   Inspection inspection;

@@ -130,8 +130,8 @@ void add_drops(const Sequence& sequence, NeedleHistory& history) {
   }
 }
 
-AnswerReading read_attention(const Sequence& sequence, std::span<const AskedNeedle> needles,
-                             std::span<const int> reply) {
+AnswerAttention read_attention(const Sequence& sequence, std::span<const AskedNeedle> needles,
+                               std::span<const int> reply) {
   const std::vector<LayerView> layers = sequence.views();
   const int group = layers[0].shape().group();
   const int steps = static_cast<int>(reply.size());
@@ -148,7 +148,7 @@ AnswerReading read_attention(const Sequence& sequence, std::span<const AskedNeed
     return sum;
   };
 
-  AnswerReading reading{.copied_tokens = static_cast<int>(sources.size())};
+  AnswerAttention reading{.copied_tokens = static_cast<int>(sources.size())};
   for (const LayerView& layer : layers) {
     std::vector<double>& scores = reading.scores.emplace_back(layer.shape().query_heads);
     for (int head = 0; head < layer.shape().kv_heads; ++head) {

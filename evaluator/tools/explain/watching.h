@@ -21,7 +21,7 @@ NeedleHistory read_survival(const Sequence& sequence, std::span<const AskedNeedl
 void add_drops(const Sequence& sequence, NeedleHistory& history);
 
 // As the reply ends. The sequence has evicted nothing, and holds the queries of the whole reply.
-AnswerReading read_attention(const Sequence& sequence, std::span<const AskedNeedle> needles,
-                             std::span<const int> reply);
+AnswerAttention read_attention(const Sequence& sequence, std::span<const AskedNeedle> needles,
+                               std::span<const int> reply);
 
 }  // namespace kvstress

@@ -122,13 +122,14 @@ std::vector<CacheKind> cache_kinds(const SizingRequest& request, const ModelConf
 
 // The most that a layer takes on its way to `entries`. KIVI's keys wait in f16 until a residual is
 // full, so its cache was larger just before the last one filled than it may be now.
-int64_t most_allocated(const AttentionShape& shape, const Needs& needs, int entries, int length) {
+int64_t most_allocated(const AttentionShape& shape, const CacheSpec& cache_spec, int entries,
+                       int length) {
   const auto taken = [&](int held) {
-    const CacheBytes bytes = cache_bytes(shape, needs, held, length);
+    const CacheBytes bytes = cache_bytes(shape, cache_spec, held, length);
     return std::max(bytes.allocated, bytes.held);
   };
-  if (!needs.kv.is_kivi() || entries < needs.kv.residual) return taken(entries);
-  return std::max(taken(entries), taken(entries - entries % needs.kv.residual - 1));
+  if (!cache_spec.kv.is_kivi() || entries < cache_spec.kv.residual) return taken(entries);
+  return std::max(taken(entries), taken(entries - entries % cache_spec.kv.residual - 1));
 }
 
 SequenceBytes sequence_bytes(const ModelConfig& model, const Compression& cell, int length) {
@@ -150,8 +151,8 @@ SequenceBytes sequence_bytes(const ModelConfig& model, const Compression& cell, 
       ballots[votes.layer] = votes.most_ballots();
     }
   }
-  const Needs reading = policy.needs();
-  Needs decoding = streams ? reading : Needs{.reindex = reading.reindex};
+  const CacheSpec reading = policy.cache_spec();
+  CacheSpec decoding = streams ? reading : CacheSpec{.reindex = reading.reindex};
   decoding.kv = policy.kv_format();
 
   SequenceBytes bytes;

@@ -55,7 +55,7 @@ struct CopyHead {
 };
 
 // How `full` read the answer while it replied.
-struct AnswerReading {
+struct AnswerAttention {
   // If any, a score is the mean attention to the very token that is being copied. Otherwise the
   // reply does not quote the answer, and it is the mean attention to all the answer's tokens.
   int copied_tokens = 0;
@@ -98,7 +98,7 @@ struct Explanation {
 
   std::vector<NeedleToken> needle;              // By position. At least one is of the answer.
   std::vector<std::vector<HeadHistory>> heads;  // [layer][KV head]
-  AnswerReading reading;
+  AnswerAttention reading;
 
   const HeadHistory& history_of(const CopyHead& head) const {
     return heads[head.layer][head.kv_head];

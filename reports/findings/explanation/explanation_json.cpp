@@ -95,9 +95,9 @@ auto parse_by_layer(const JsonField& json, Read read) {
   return layers;
 }
 
-AnswerReading parse_reading(const JsonField& json, size_t layers, size_t kv_heads) {
-  AnswerReading reading{json["copied_tokens"].small_count(),
-                        parse_by_layer(json["scores"], &JsonField::share)};
+AnswerAttention parse_reading(const JsonField& json, size_t layers, size_t kv_heads) {
+  AnswerAttention reading{json["copied_tokens"].small_count(),
+                          parse_by_layer(json["scores"], &JsonField::share)};
   if (reading.scores.size() != layers) json["scores"].refuse("should have a row for each layer");
   const auto index = [](const JsonField& field, size_t count) {
     if (field.count() >= static_cast<int64_t>(count)) field.refuse("is beyond the model's last");

@@ -88,7 +88,7 @@ Figure rank_map(const Explanation& explanation) {
 }
 
 Figure reading_map(const Explanation& explanation) {
-  const AnswerReading& reading = explanation.reading;
+  const AnswerAttention& reading = explanation.reading;
   const bool copies = reading.copied_tokens > 0;
   ColourGrid grid{
       .caption =

@@ -152,7 +152,7 @@ std::vector<std::string> explained_warnings(const Explanation& explanation) {
   return warnings;
 }
 
-std::string_view reading_verb(const AnswerReading& reading) {
+std::string_view reading_verb(const AnswerAttention& reading) {
   return reading.copied_tokens > 0 ? "copy" : "read";
 }
 

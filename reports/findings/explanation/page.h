@@ -17,7 +17,7 @@ std::vector<std::string> explained_story(const Explanation& explanation);
 // The run's warnings, and one if the replay is not the stored record.
 std::vector<std::string> explained_warnings(const Explanation& explanation);
 // "copy" or "read"
-std::string_view reading_verb(const AnswerReading& reading);
+std::string_view reading_verb(const AnswerAttention& reading);
 // "right", "wrong" or "50% right"
 std::string show_outcome(double score);
 

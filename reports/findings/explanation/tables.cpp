@@ -39,7 +39,7 @@ Table replies_table(const Explanation& explanation) {
 }
 
 Table copy_heads_table(const Explanation& explanation) {
-  const AnswerReading& reading = explanation.reading;
+  const AnswerAttention& reading = explanation.reading;
   Table table{
       .title = fmt::format("The heads that full used to {} the answer", reading_verb(reading)),
       .columns = {{{"layer"}, ColumnLayout::kNumber},

@@ -98,7 +98,7 @@ TEST_CASE("every policy works on every family, or says why not") {
                   .question = {ids.begin(), ids.begin() + kQuestionTokens},
                   .max_new_tokens = kNewTokens,
                   .cells = std::vector<int>(cells.size()),
-                  .facts = test::tiny_facts(0)};
+                  .metadata = test::tiny_metadata(0)};
     std::iota(prompt.cells.begin(), prompt.cells.end(), 0);
     const std::vector<Outcome> outcomes = Sweep(engine, cells, {.list_kept = true}).run_one(prompt);
 

@@ -23,18 +23,18 @@ std::vector<TokenSpan> spans_in(const Json& object, const char* key) {
   return spans;
 }
 
-SampleFacts facts_of(const Json& facts, int vocabulary) {
-  TokenizerFacts tokenizer{.is_special = std::vector<bool>(vocabulary),
-                           .filler_counts = ids_in(facts, "filler_counts"),
-                           .repeat_request = ids_in(facts, "repeat_request"),
-                           .resume_request = ids_in(facts, "resume_request"),
-                           .chat_closing = ids_in(facts, "chat_closing"),
-                           .newline = ids_in(facts, "newline")};
-  for (const int id : ids_in(facts, "special_ids")) tokenizer.is_special[id] = true;
-  return {.opening_tokens = facts.value("opening_tokens", 0),
-          .needles = spans_in(facts, "needles"),
-          .answers = spans_in(facts, "answers"),
-          .tokenizer = std::make_shared<TokenizerFacts>(tokenizer)};
+SampleMetadata metadata_of(const Json& metadata, int vocabulary) {
+  TokenizerMetadata tokenizer{.is_special = std::vector<bool>(vocabulary),
+                              .filler_counts = ids_in(metadata, "filler_counts"),
+                              .repeat_request = ids_in(metadata, "repeat_request"),
+                              .resume_request = ids_in(metadata, "resume_request"),
+                              .chat_closing = ids_in(metadata, "chat_closing"),
+                              .newline = ids_in(metadata, "newline")};
+  for (const int id : ids_in(metadata, "special_ids")) tokenizer.is_special[id] = true;
+  return {.opening_tokens = metadata.value("opening_tokens", 0),
+          .needles = spans_in(metadata, "needles"),
+          .answers = spans_in(metadata, "answers"),
+          .tokenizer = std::make_shared<TokenizerMetadata>(tokenizer)};
 }
 
 // Null stands for an entry that stays whatever it scores, or that a sliding window has dropped.
@@ -76,7 +76,7 @@ void check_cell(Engine& engine, Prompt prompt, const Json& expected) {
 
   if (!expected.contains("scores")) return;
   const std::vector<HostScores> scores = cut_scores(
-      engine, *compression.policy, *outcome.budget_entries, prompt.context, prompt.facts);
+      engine, *compression.policy, *outcome.budget_entries, prompt.context, prompt.metadata);
   for (size_t layer = 0; layer < scores.size(); ++layer) {
     for (size_t head = 0; head < scores[layer].size(); ++head) {
       CHECK(score_error(scores[layer][head], expected["scores"].at(layer).at(head)) <=
@@ -97,7 +97,7 @@ void check_golden(const std::string& file) {
     const Prompt prompt{.name = model,
                         .context = ids_in(example, "context_ids"),
                         .question = ids_in(example, "question_ids"),
-                        .facts = facts_of(example["facts"], config.vocab_size)};
+                        .metadata = metadata_of(example["facts"], config.vocab_size)};
     for (const Json& expected : example["cells"]) {
       check_cell(reference, prompt, expected);
       check_cell(cpu, prompt, expected);
@@ -120,7 +120,8 @@ TEST_CASE("random scores are uniform, never change, and differ by seed, layer an
   Engine engine = tiny_engine(tiny_config(2), {.threads = 1});
   const std::vector<int> tokens = random_prompt(kTokens, 0, 0, 0).context;
   const auto scores_of = [&](const char* policy, int count, uint64_t seed) {
-    return cut_scores(engine, Policy(policy), 1, std::span(tokens).first(count), tiny_facts(seed));
+    return cut_scores(engine, Policy(policy), 1, std::span(tokens).first(count),
+                      tiny_metadata(seed));
   };
   const std::vector<HostScores> scores = scores_of("random", kTokens, 1);
   const std::vector<float>& first = scores[0][0];

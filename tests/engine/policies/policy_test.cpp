@@ -91,8 +91,8 @@ TEST_CASE("defaults follow the budget, and drop never cuts into protection") {
   CHECK(Policy("h2o").eviction(101).protection.recent == 50);
   CHECK(Policy("snapkv").eviction(800).streaming_keep() == 701);
   CHECK(Policy("keydiff").eviction(7).drop == 1);
-  CHECK(Policy("scissorhands").needs().recent_queries == 0);
-  CHECK(Policy("scissorhands:votes=recomputed").needs().recent_queries == 400);
+  CHECK(Policy("scissorhands").cache_spec().recent_queries == 0);
+  CHECK(Policy("scissorhands:votes=recomputed").cache_spec().recent_queries == 400);
   CHECK(Policy("snapkv").eviction(64).protection_fills_budget());
   CHECK_FALSE(Policy("snapkv").eviction(65).protection_fills_budget());
 }

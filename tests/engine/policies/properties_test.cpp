@@ -82,7 +82,7 @@ TEST_CASE("uneven heads really hold less, and an oracle keeps its needle") {
   const Prompt prompt = random_prompt(400, 1, 1, 1);
   for (const char* spec : {"adakv:recent=4", "kvzip", "h2o:scope=model:recent=0"}) {
     const Policy policy(spec);
-    Sequence sequence = engine.start(policy.needs(), &prompt.facts);
+    Sequence sequence = engine.start(policy.cache_spec(), &prompt.metadata);
     const Feed feed{&sequence, prompt.context};
     engine.feed({&feed, 1});
     sequence.cut(policy, engine.score(sequence, policy), policy.layer_evictions(100, 400, 2));

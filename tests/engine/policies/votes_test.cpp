@@ -95,7 +95,7 @@ TEST_CASE("random ties follow the sample's seed, and leave other evictions alone
   CHECK(first.evicted_by_ties > 0);
   CHECK(first.kept == run("scissorhands:history=2:ties=random").kept);
   CHECK(first.kept != run("scissorhands:history=2").kept);
-  ++prompt.facts.random_seed;
+  ++prompt.metadata.random_seed;
   CHECK(first.kept != run("scissorhands:history=2:ties=random").kept);
 
   for (const std::string ties : {":ties=newer", ":ties=random"}) {

@@ -114,7 +114,7 @@ TEST_CASE("a budget of 100% gives the bits of full, on every SIMD target") {
         INFO(simd, " ", policy.spec());
         const auto has_same_cache = [&](const Compression& other) {
           return other.policy->kv_format() == policy.kv_format() &&
-                 other.policy->needs().kv == policy.needs().kv;
+                 other.policy->cache_spec().kv == policy.cache_spec().kv;
         };
         const Outcome& full =
             outcomes[std::find_if(cells.begin(), cells.end(), has_same_cache) - cells.begin()];

@@ -43,15 +43,15 @@ inline Engine tiny_engine(const ModelConfig& config, const CpuOptions& options =
   return {config, tiny_weights(config), make_cpu_backend(options)};
 }
 
-inline SampleFacts tiny_facts(uint64_t seed) {
-  TokenizerFacts tokenizer{
+inline SampleMetadata tiny_metadata(uint64_t seed) {
+  TokenizerMetadata tokenizer{
       std::vector<bool>(701), std::vector<int>(701), {1, 2}, {3, 4, 5}, {6, 7}, {8}};
   Rng rng(0);
   for (int& count : tokenizer.filler_counts) count = rng.between(0, 50);
   return {.random_seed = seed,
           .needles = {{11, 16}},
           .answers = {{13, 15}},
-          .tokenizer = std::make_shared<TokenizerFacts>(tokenizer)};
+          .tokenizer = std::make_shared<TokenizerMetadata>(tokenizer)};
 }
 
 // Tokens are distinct as far as the vocabulary goes: a repeated one ties with itself in the first
@@ -65,7 +65,7 @@ inline Prompt random_prompt(int context, int question, int new_tokens, uint64_t 
       .context = {ids.begin(), ids.begin() + context},
       .question = {ids.begin() + context, ids.begin() + context + question},
       .max_new_tokens = new_tokens,
-      .facts = tiny_facts(seed),
+      .metadata = tiny_metadata(seed),
   };
 }
 

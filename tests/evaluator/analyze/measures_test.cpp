@@ -28,7 +28,7 @@ std::string mismatches(const Json& found, const Json& expected, const std::strin
 }
 
 PolicyErrors errors_of(Engine& engine, const Compression& cell, std::span<const int> ids) {
-  const Prompt prompt = passage_prompt(ids, tiny_facts(1), "passage");
+  const Prompt prompt = passage_prompt(ids, tiny_metadata(1), "passage");
   const BranchPlan plan = plan_passage(engine.config(), cell, prompt);
   return measure_policy_errors(engine, prompt, {&plan, 1}).at(0);
 }
@@ -44,14 +44,14 @@ void check_against_numpy(const std::string& name, std::unique_ptr<Backend> backe
   PersistenceSummary persistence;
   MlpSummary mlp;
   for (const std::vector<int>& ids : passages) {
-    const FullReading reading = read_in_full(engine, ids, {.persistence = true, .mlp = true});
+    const FullPass reading = read_in_full(engine, ids, {.persistence = true, .mlp = true});
     persistence.add(reading, length);
     mlp.add(reading);
   }
   CHECK(mismatches(persistence.to_json(), golden["persistence"], "persistence") == "");
   CHECK(mismatches(mlp.to_json(), golden["mlp"], "mlp") == "");
 
-  const FullReading maps =
+  const FullPass maps =
       read_in_full(engine, passages[0], {.maps = {{0, {}, 9}, {1, 1, length - 2}}});
   for (const size_t row : {0, 1}) {
     CHECK(mismatches(maps.maps[row].attention, golden["maps"][row]["attention"], "map") == "");
@@ -121,8 +121,8 @@ TEST_CASE("analysis: every policy's error is 0 up to its first change, and its K
       const Compression compression = cell(spec, "25%", regime);
       if (compression.policy->why_not(regime)) continue;
       const PolicyErrors errors = errors_of(engine, compression, text.context);
-      const int first = first_changed_position(
-          plan_passage(engine.config(), compression, passage_prompt(text.context, text.facts, "")));
+      const int first = first_changed_position(plan_passage(
+          engine.config(), compression, passage_prompt(text.context, text.metadata, "")));
       const auto has_error = [&](int position) {
         return errors.own[0][position] + errors.own[1][position] + errors.total[1][position] > 0;
       };

@@ -219,7 +219,7 @@ TEST_CASE("a head's copy score is its attention to each token as the reply write
     engine.feed({&feed, 1});
     return sequence;
   };
-  const AnswerReading reading = read_attention(fed(33, 8), needles, reply);
+  const AnswerAttention reading = read_attention(fed(33, 8), needles, reply);
   CHECK(reading.copied_tokens == 3);
   std::vector<double> expected(6);
   for (int step = 1; step <= 3; ++step) {

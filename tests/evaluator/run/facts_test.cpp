@@ -1,4 +1,4 @@
-#include "evaluator/runners/engine/facts.h"
+#include "evaluator/runners/engine/metadata.h"
 
 #include <set>
 
@@ -13,9 +13,9 @@ TEST_CASE("policies draw anew for each seed and sample, and the same when asked 
   std::set<uint64_t> draws;
   for (int repeat = 0; repeat < 2; ++repeat) {
     for (int seed = 0; seed < 4; ++seed) {
-      const FactFinder finder(format, filler, {}, seed);
+      const MetadataBuilder finder(format, filler, {}, seed);
       for (int index = 0; index < 5; ++index)
-        draws.insert(finder.facts_of(index, {}, {}).random_seed);
+        draws.insert(finder.metadata_of(index, {}, {}).random_seed);
     }
   }
   CHECK(draws.size() == 4 * 5);

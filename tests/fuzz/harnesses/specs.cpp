@@ -33,7 +33,7 @@ void check_budget(const std::string& text) {
 void check_policy(const std::string& spec) {
   const Policy policy(spec);
   if (!policy.evicts()) return;
-  policy.needs();
+  policy.cache_spec();
   const std::string name = policy.name();
   expect(defaults_in_use({&spec, 1}, {&spec, 1}).empty() &&
              defaults_in_use({&spec, 1}, {&name, 1}).empty() == (spec.find(':') == spec.npos),

@@ -23,21 +23,21 @@ class CacheTrial {
       : backend_(backend),
         rng_(rng),
         shape_(scenario.shape),
-        needs_{.recent_queries = 7,
-               .attention_sums = true,
-               .reindex = scenario.reindex,
-               .query_moments_from = 2,
-               .kv = {scenario.kv}} {
+        cache_spec_{.recent_queries = 7,
+                    .attention_sums = true,
+                    .reindex = scenario.reindex,
+                    .query_moments_from = 2,
+                    .kv = {scenario.kv}} {
     rotary_.reserve(scenario.prompt_tokens + 16);
     if (shape_.head_dim >= 2 * rotary_.pairs()) shape_.rotary = &rotary_;
     shape_.score_scale = 1 / std::sqrt(static_cast<float>(shape_.head_dim));
-    caches_.push_back(backend.make_cache(shape_, needs_));
+    caches_.push_back(backend.make_cache(shape_, cache_spec_));
   }
 
   // A prompt; then a fork that is cut unevenly, and the two as one batch.
   std::vector<float> run(int prompt_tokens) && {
     attend(prompt_tokens);
-    caches_.push_back(caches_[0]->fork(needs_));
+    caches_.push_back(caches_[0]->fork(cache_spec_));
     LayerCache& cut = *caches_[1];
     evict(cut, prompt_tokens / 3, Ties::kOlder);
     const Ballot ballot{.end = prompt_tokens + 6, .first = prompt_tokens + 3, .threshold = 0.011F};
@@ -129,7 +129,7 @@ class CacheTrial {
   Rng& rng_;
   RotaryTable rotary_{{0.9F, 0.1F, 0.01F}};
   AttentionShape shape_;
-  Needs needs_;
+  CacheSpec cache_spec_;
   std::vector<std::unique_ptr<LayerCache>> caches_;
   std::vector<float> results_;
 };

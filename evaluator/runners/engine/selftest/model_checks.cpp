@@ -30,7 +30,7 @@ std::vector<float> logprobs(Backend& backend, Rng& rng, NumberType type) {
   // Its scores are positions, so rounding cannot change what it keeps.
   const Policy policy("streamingllm");
   Sequence whole = engine.start();
-  Sequence bounded = engine.start(policy.needs());
+  Sequence bounded = engine.start(policy.cache_spec());
   bounded.stream(policy, policy.layer_evictions(kPromptTokens - 2, kPromptTokens, 2));
 
   std::vector<int> ids(kPromptTokens + kSteps + 1);

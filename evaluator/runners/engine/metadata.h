@@ -8,22 +8,23 @@
 
 namespace kvstress {
 
-Wants wants_of(std::span<const Compression> cells);
+MetadataRequest metadata_request_of(std::span<const Compression> cells);
 
-class FactFinder {
+class MetadataBuilder {
  public:
   // The filler is read only if its counts are wanted. The format must outlive this.
-  FactFinder(const PromptFormat& format, FillerSource& filler, Wants wants, int64_t seed);
+  MetadataBuilder(const PromptFormat& format, FillerSource& filler,
+                  MetadataRequest metadata_request, int64_t seed);
 
   // For one of the sample's requests, whose context is `context`.
-  SampleFacts facts_of(int index, const Sample& sample, std::span<const int> context) const;
+  SampleMetadata metadata_of(int index, const Sample& sample, std::span<const int> context) const;
 
  private:
   const PromptFormat& format_;
-  Wants wants_;
+  MetadataRequest request_;
   int64_t seed_;
   std::vector<int> chat_opening_;
-  std::shared_ptr<const TokenizerFacts> tokenizer_facts_;
+  std::shared_ptr<const TokenizerMetadata> tokenizer_metadata_;
 };
 
 // The tokens that overlap each occurrence of an answer's text.

@@ -25,29 +25,29 @@ struct MlpMeans {
   double output_length = 0;  // |F(x)|
 };
 
-struct LayerReading {
+struct LayerActivations {
   std::vector<PivotTally> query_heads;
   // On attention averaged over each group, as policies see it. Only where heads are grouped.
   std::vector<PivotTally> kv_heads;
   MlpMeans mlp;
 };
 
-struct FullReading {
-  std::vector<LayerReading> layers;
+struct FullPass {
+  std::vector<LayerActivations> layers;
   std::vector<MapRow> maps;
 };
 
-struct ReadingPlan {
+struct PassPlan {
   bool persistence = false;
   bool mlp = false;
   std::vector<MapRow> maps;  // With no attention yet.
   KvFormat kv;
 
-  Needs needs() const;
+  CacheSpec cache_spec() const;
 };
 
 // `on_tokens` hears how many tokens have been read so far. A NaN or an infinity throws.
-FullReading read_in_full(Engine& engine, std::span<const int> tokens, const ReadingPlan& plan,
-                         const std::function<void(int)>& on_tokens = {});
+FullPass read_in_full(Engine& engine, std::span<const int> tokens, const PassPlan& plan,
+                      const std::function<void(int)>& on_tokens = {});
 
 }  // namespace kvstress

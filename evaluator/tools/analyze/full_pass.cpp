@@ -1,4 +1,4 @@
-#include "evaluator/tools/analyze/full_reading.h"
+#include "evaluator/tools/analyze/full_pass.h"
 
 #include <algorithm>
 #include <cassert>
@@ -14,10 +14,10 @@ constexpr int kQueriesAtATime = 192;
 
 class FullReader {
  public:
-  FullReader(Engine& engine, std::span<const int> tokens, const ReadingPlan& plan)
+  FullReader(Engine& engine, std::span<const int> tokens, const PassPlan& plan)
       : engine_(engine), tokens_(tokens), plan_(plan) {
     const ModelConfig& model = engine.config();
-    LayerReading blank;
+    LayerActivations blank;
     if (plan.persistence) {
       const PivotTally tally(static_cast<int>(tokens.size()));
       blank.query_heads.assign(model.query_heads, tally);
@@ -27,8 +27,8 @@ class FullReader {
     for (MapRow& row : reading_.maps) row.attention.assign(row.position + 1, 0);
   }
 
-  FullReading read(const std::function<void(int)>& on_tokens) && {
-    Sequence sequence = engine_.start(plan_.needs());
+  FullPass read(const std::function<void(int)>& on_tokens) && {
+    Sequence sequence = engine_.start(plan_.cache_spec());
     FeedOptions options;
     if (plan_.mlp) options.observer = [this](const Observation& seen) { watch_mlp(seen); };
     for (std::span<const int> rest = tokens_; !rest.empty();) {
@@ -94,7 +94,7 @@ class FullReader {
     }
   }
 
-  static void tally(LayerReading& layer, int kv_head, Rows group) {
+  static void tally(LayerActivations& layer, int kv_head, Rows group) {
     const auto width = static_cast<size_t>(group.width);
     for (int member = 0; member < group.count; ++member) {
       layer.query_heads[kv_head * group.count + member].add({group[member], width});
@@ -120,21 +120,21 @@ class FullReader {
 
   Engine& engine_;
   std::span<const int> tokens_;
-  const ReadingPlan& plan_;
-  FullReading reading_;
+  const PassPlan& plan_;
+  FullPass reading_;
   std::vector<float> mlp_input_;
 };
 
 }  // namespace
 
-Needs ReadingPlan::needs() const {
+CacheSpec PassPlan::cache_spec() const {
   return {.recent_queries = persistence || !maps.empty() ? kQueriesAtATime : 0,
           .kv = kv,
           .keeps_hidden = true};
 }
 
-FullReading read_in_full(Engine& engine, std::span<const int> tokens, const ReadingPlan& plan,
-                         const std::function<void(int)>& on_tokens) {
+FullPass read_in_full(Engine& engine, std::span<const int> tokens, const PassPlan& plan,
+                      const std::function<void(int)>& on_tokens) {
   return FullReader(engine, tokens, plan).read(on_tokens);
 }
 

@@ -13,25 +13,26 @@ struct TokenSpan {
 };
 
 // From the tokenizer, and the same for a whole run.
-struct TokenizerFacts {
+struct TokenizerMetadata {
   std::vector<bool> is_special;     // By id.
-  std::vector<int> filler_counts;   // By id. Only with Wants::filler_counts.
+  std::vector<int> filler_counts;   // By id. Only with MetadataRequest::filler_counts.
   std::vector<int> repeat_request;  // KVzip's instructions for a first chunk, and for a later one.
   std::vector<int> resume_request;
   std::vector<int> chat_closing;
   std::vector<int> newline;
 };
 
-struct SampleFacts {
+struct SampleMetadata {
   uint64_t random_seed = 0;        // From the run's seed and the sample's index.
   int opening_tokens = 0;          // The chat template's, at the context's start.
   std::vector<TokenSpan> needles;  // The statements that the answer needs.
-  std::vector<TokenSpan> answers;  // Every literal occurrence of an answer. With Wants::answers.
-  std::shared_ptr<const TokenizerFacts> tokenizer;
+  std::vector<TokenSpan>
+      answers;  // Every literal occurrence of an answer. With MetadataRequest::answers.
+  std::shared_ptr<const TokenizerMetadata> tokenizer;
 };
 
 // The facts that take work to find, or that may be missing.
-struct Wants {
+struct MetadataRequest {
   bool tokenizer = false;
   bool filler_counts = false;
   bool answers = false;

@@ -1,4 +1,4 @@
-#include "evaluator/runners/engine/facts.h"
+#include "evaluator/runners/engine/metadata.h"
 
 #include <algorithm>
 
@@ -26,57 +26,59 @@ std::vector<int> count_tokens(const Tokenizer& tokenizer, const Filler& filler) 
   return counts;
 }
 
-TokenizerFacts tokenizer_facts_of(const PromptFormat& format) {
+TokenizerMetadata tokenizer_metadata_of(const PromptFormat& format) {
   const Tokenizer& tokenizer = format.tokenizer();
   const auto encode = [&](std::string_view text) {
     return tokenizer.encode(text, TextPosition::kContinuation);
   };
-  TokenizerFacts facts{.is_special = std::vector<bool>(tokenizer.vocabulary_size()),
-                       .repeat_request = encode(kRepeatRequest),
-                       .resume_request = encode(kResumeRequest),
-                       .chat_closing = format.encode({.context = "."}).question,
-                       .newline = encode("\n")};
+  TokenizerMetadata metadata{.is_special = std::vector<bool>(tokenizer.vocabulary_size()),
+                             .repeat_request = encode(kRepeatRequest),
+                             .resume_request = encode(kResumeRequest),
+                             .chat_closing = format.encode({.context = "."}).question,
+                             .newline = encode("\n")};
   for (int id = 0; id < tokenizer.vocabulary_size(); ++id)
-    facts.is_special[id] = tokenizer.is_special(id);
-  return facts;
+    metadata.is_special[id] = tokenizer.is_special(id);
+  return metadata;
 }
 
 }  // namespace
 
-Wants wants_of(std::span<const Compression> cells) {
-  Wants all;
+MetadataRequest metadata_request_of(std::span<const Compression> cells) {
+  MetadataRequest all;
   for (const Compression& cell : cells) {
-    const Wants own = cell.policy->wants();
+    const MetadataRequest own = cell.policy->metadata_request();
     all = {all.tokenizer || own.tokenizer, all.filler_counts || own.filler_counts,
            all.answers || own.answers};
   }
   return all;
 }
 
-FactFinder::FactFinder(const PromptFormat& format, FillerSource& filler, Wants wants, int64_t seed)
-    : format_(format), wants_(wants), seed_(seed) {
-  if (!wants.tokenizer) return;
-  TokenizerFacts facts = tokenizer_facts_of(format);
-  if (wants.filler_counts) facts.filler_counts = count_tokens(format.tokenizer(), filler.get());
-  tokenizer_facts_ = std::make_shared<TokenizerFacts>(std::move(facts));
+MetadataBuilder::MetadataBuilder(const PromptFormat& format, FillerSource& filler,
+                                 MetadataRequest metadata_request, int64_t seed)
+    : format_(format), request_(metadata_request), seed_(seed) {
+  if (!metadata_request.tokenizer) return;
+  TokenizerMetadata metadata = tokenizer_metadata_of(format);
+  if (metadata_request.filler_counts)
+    metadata.filler_counts = count_tokens(format.tokenizer(), filler.get());
+  tokenizer_metadata_ = std::make_shared<TokenizerMetadata>(std::move(metadata));
   if (format.is_chat()) chat_opening_ = format.encode({}).context;
 }
 
-SampleFacts FactFinder::facts_of(int index, const Sample& sample,
-                                 std::span<const int> context) const {
-  SampleFacts facts{.random_seed = Rng(seed_).derive("policy").derive(index).next(),
-                    .tokenizer = tokenizer_facts_};
+SampleMetadata MetadataBuilder::metadata_of(int index, const Sample& sample,
+                                            std::span<const int> context) const {
+  SampleMetadata metadata{.random_seed = Rng(seed_).derive("policy").derive(index).next(),
+                          .tokenizer = tokenizer_metadata_};
   const auto shared =
       std::mismatch(chat_opening_.begin(), chat_opening_.end(), context.begin(), context.end());
-  facts.opening_tokens = static_cast<int>(shared.first - chat_opening_.begin());
+  metadata.opening_tokens = static_cast<int>(shared.first - chat_opening_.begin());
   // A BOS alone opens no chat: a task that uses no template has one too.
-  if (facts.opening_tokens <= std::ssize(format_.tokenizer().prefix_ids()))
-    facts.opening_tokens = 0;
+  if (metadata.opening_tokens <= std::ssize(format_.tokenizer().prefix_ids()))
+    metadata.opening_tokens = 0;
   for (const NeedlePlace& needle : sample.needles)
-    facts.needles.push_back({needle.tokens.begin, needle.tokens.end});
-  if (wants_.answers)
-    facts.answers = find_answers(format_.tokenizer(), context, sample.text.answers);
-  return facts;
+    metadata.needles.push_back({needle.tokens.begin, needle.tokens.end});
+  if (request_.answers)
+    metadata.answers = find_answers(format_.tokenizer(), context, sample.text.answers);
+  return metadata;
 }
 
 std::vector<TokenSpan> find_answers(const Tokenizer& tokenizer, std::span<const int> ids,

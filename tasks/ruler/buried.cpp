@@ -44,20 +44,21 @@ class BuryingGenerator final : public RulerGenerator {
     return layout(draw_(frame_, rng)).least_tokens();
   }
   Sample make(int /*index*/, Rng rng) const override {
-    const NeedleDraw drawn = draw_(frame_, rng);
-    return layout(drawn).fill(drawn.decoys ? *drawn.decoys : *filler_, rng.derive("filler"),
-                              frame_.length, frame_.length / 50);
+    const NeedleDraw needle_draw = draw_(frame_, rng);
+    return layout(needle_draw)
+        .fill(needle_draw.decoys ? *needle_draw.decoys : *filler_, rng.derive("filler"),
+              frame_.length, frame_.length / 50);
   }
   DataInfo data() const override { return data_; }
 
  private:
-  ProbeLayout layout(const NeedleDraw& drawn) const {
-    const RulerWording wording = frame_.in_form(drawn.wording);
-    return {{.instruction = std::string(trim(drawn.example + wording.instruction)),
-             .needles = drawn.needles,
+  ProbeLayout layout(const NeedleDraw& needle_draw) const {
+    const RulerWording wording = frame_.in_form(needle_draw.wording);
+    return {{.instruction = std::string(trim(needle_draw.example + wording.instruction)),
+             .needles = needle_draw.needles,
              .question = wording.question,
              .answer_prefix = wording.answer_prefix,
-             .answers = drawn.answers,
+             .answers = needle_draw.answers,
              .least_new_tokens = frame_.cap},
             frame_.format,
             frame_.absent};
@@ -161,21 +162,21 @@ NeedleDraw draw_needles(const NeedleShape& shape, const Depth& depth, Rng rng) {
   keys.reserve(shape.keys);
   for (int i = 0; i < shape.keys; ++i) keys.push_back(shape.draw_key(words, i, rng));
 
-  NeedleDraw drawn{.wording = ask_for_values(shape, std::span(keys).first(shape.asked))};
+  NeedleDraw needle_draw{.wording = ask_for_values(shape, std::span(keys).first(shape.asked))};
   std::string taken = join(keys, " ");
   for (int i = 0; i < shape.keys * shape.values; ++i) {
     std::string value = shape.draw_value(rng);
     while (taken.find(value) != std::string::npos) value = shape.draw_value(rng);
     taken += " " + value;
     const bool asked = i < shape.asked * shape.values;
-    drawn.needles.push_back({shape.sentence(keys[i / shape.values], value), value,
-                             asked ? depth.draw(rng) : rng.fraction()});
-    if (asked) drawn.answers.push_back(value);
+    needle_draw.needles.push_back({shape.sentence(keys[i / shape.values], value), value,
+                                   asked ? depth.draw(rng) : rng.fraction()});
+    if (asked) needle_draw.answers.push_back(value);
   }
   if (shape.haystack == "needles") {
-    drawn.decoys = std::make_unique<DecoyNeedles>(shape, std::move(words));
+    needle_draw.decoys = std::make_unique<DecoyNeedles>(shape, std::move(words));
   }
-  return drawn;
+  return needle_draw;
 }
 
 struct ChainShape {
@@ -185,7 +186,7 @@ struct ChainShape {
 
 // The first chain is the one asked about. A variable is set only after the one that it copies.
 NeedleDraw draw_chains(ChainShape shape, int letters, int digits, const Depth& depth, Rng rng) {
-  NeedleDraw drawn;
+  NeedleDraw needle_draw;
   std::vector<std::string> taken;
   const auto unique = [&](const auto& draw) {
     std::string drawn = draw();
@@ -199,28 +200,29 @@ NeedleDraw draw_chains(ChainShape shape, int letters, int digits, const Depth& d
     std::string source = unique([&] { return draw_number(rng, digits); });
     for (const double link : depths) {
       const std::string name = unique([&] { return draw_letters(rng, 'A', letters); });
-      drawn.needles.push_back({fmt::format("Set {} = {}.", name, source), name, link});
-      if (chain == 0) drawn.answers.push_back(name);
+      needle_draw.needles.push_back({fmt::format("Set {} = {}.", name, source), name, link});
+      if (chain == 0) needle_draw.answers.push_back(name);
       source = name;
     }
   }
-  drawn.wording = {
+  needle_draw.wording = {
       .instruction = "This text sets variables, some to a number and some to another variable.",
       .question = fmt::format("Which variables hold the value {} in the end?", taken[0]),
       .answer_prefix =
           fmt::format("The {} variables that hold the value {} are:", shape.hops + 1, taken[0])};
-  return drawn;
+  return needle_draw;
 }
 
 // Its names and its number are shorter than the sample's, and so cannot hold one of them.
 std::string solved_chain(const RulerFrame& frame, int hops, const Depth& depth, Rng rng) {
   constexpr int kMostHops = 10;
-  const NeedleDraw drawn = draw_chains({std::min(hops, kMostHops), 1}, 3, 4, depth, rng);
+  const NeedleDraw needle_draw = draw_chains({std::min(hops, kMostHops), 1}, 3, 4, depth, rng);
   const std::unique_ptr<Filler> noise = make_noise_filler();
   const std::unique_ptr<SentenceStream> sentences = noise->stream(rng);
   std::string body;
-  for (const Needle& link : drawn.needles) body.append(sentences->next()).append(" " + link.text);
-  return frame.solved(drawn.wording, trim(body), drawn.answers);
+  for (const Needle& link : needle_draw.needles)
+    body.append(sentences->next()).append(" " + link.text);
+  return frame.solved(needle_draw.wording, trim(body), needle_draw.answers);
 }
 
 }  // namespace
@@ -252,9 +254,10 @@ RulerDesign design_variables(Options& options) {
   shape.chains = options.integer("chains", 1, 1, 16, "chains in all, of which one is asked about");
   const bool example = options.flag("example", true, "a solved example comes first");
   return burying(haystack, [=](const RulerFrame& frame, Rng rng) {
-    NeedleDraw drawn = draw_chains(shape, 5, 5, depth, rng);
-    if (example) drawn.example = solved_chain(frame, shape.hops, depth, rng.derive("example"));
-    return drawn;
+    NeedleDraw needle_draw = draw_chains(shape, 5, 5, depth, rng);
+    if (example)
+      needle_draw.example = solved_chain(frame, shape.hops, depth, rng.derive("example"));
+    return needle_draw;
   });
 }
 

@@ -12,11 +12,11 @@ dependencies:
   - pkg-config
   # The libraries
   - fmt
+  - icu
   - libboost-devel >=1.74
   - libcurl
   - libhwy
   - libsentencepiece
-  - libutf8proc
   - libzip
   - nlohmann_json >=3.10
   - oniguruma

@@ -1,7 +1,8 @@
 # pip cannot install system libraries, and CMake's own error names only the first that is missing.
 set(missing_headers "")
 foreach(header boost/program_options.hpp curl/curl.h fmt/core.h hwy/highway.h nlohmann/json.hpp
-               oniguruma.h openssl/evp.h sentencepiece_processor.h utf8proc.h zip.h zlib.h zstd.h)
+               oniguruma.h openssl/evp.h sentencepiece_processor.h unicode/ucnv.h zip.h zlib.h
+               zstd.h)
   unset(header_folder)
   find_path(header_folder ${header} NO_CACHE)
   if(NOT header_folder)

@@ -1,9 +1,9 @@
 #pragma once
 
 #include <fmt/core.h>
-
 #include <stdexcept>
 #include <string>
+#include <string_view>
 #include <utility>
 
 namespace kvstress {
@@ -16,5 +16,15 @@ class Error : public std::runtime_error {
   explicit Error(fmt::format_string<Args...> format, Args&&... args)
       : std::runtime_error(fmt::format(format, std::forward<Args>(args)...)) {}
 };
+
+// Runs `action`, and puts `place` before the message of any Error that it throws.
+template <typename Action>
+auto within(std::string_view place, const Action& action) {
+  try {
+    return action();
+  } catch (const Error& error) {
+    throw Error("{}: {}", place, error.what());
+  }
+}
 
 }  // namespace kvstress

@@ -9,6 +9,7 @@
 #include <memory>
 #include <system_error>
 
+#include <unicode/ucnv.h>
 #include "common/error.h"
 #include "common/text.h"
 
@@ -22,21 +23,31 @@ struct CloseFile {
 };
 using File = std::unique_ptr<std::FILE, CloseFile>;
 
-std::string utf16_to_utf8(std::string_view bytes, bool big_endian, std::string_view source) {
-  if (bytes.size() % 2 != 0) throw Error("{}: UTF-16 text ends inside a character", source);
-  const auto unit_at = [&](size_t at) -> char32_t {
-    if (at >= bytes.size()) return 0;
-    const auto high = static_cast<unsigned char>(bytes[at + (big_endian ? 0 : 1)]);
-    return high << 8 | static_cast<unsigned char>(bytes[at + (big_endian ? 1 : 0)]);
-  };
+// ICU's name for the encoding that a byte-order mark shows, such as "UTF-16LE"; or else "".
+std::string_view marked_encoding(std::string_view bytes) {
+  UErrorCode status = U_ZERO_ERROR;
+  const auto size = static_cast<int32_t>(std::min<size_t>(bytes.size(), 4));
+  const char* name = ucnv_detectUnicodeSignature(bytes.data(), size, nullptr, &status);
+  return name != nullptr ? name : "";
+}
+
+std::string convert_to_utf8(std::string_view bytes, std::string_view source) {
+  const std::string encoding(marked_encoding(bytes));
+  UErrorCode status = U_ZERO_ERROR;
+  const icu::LocalUConverterPointer converter(ucnv_open(encoding.c_str(), &status));
+  ucnv_setToUCallBack(converter.getAlias(), UCNV_TO_U_CALLBACK_STOP, nullptr, nullptr, nullptr,
+                      &status);
   std::string text;
-  for (size_t at = 0; at < bytes.size(); at += 2) {
-    char32_t value = unit_at(at);
-    if ((value & 0xFC00) == 0xD800 && (unit_at(at + 2) & 0xFC00) == 0xDC00) {
-      at += 2;
-      value = 0x10000 + ((value & 0x3FF) << 10) + (unit_at(at) & 0x3FF);
-    } else if ((value & 0xF800) == 0xD800) {
-      throw Error("{}: broken UTF-16 at byte {}; save the file as UTF-8", source, at);
+  const char* end = bytes.data() + bytes.size();
+  for (const char* next = bytes.data(); next < end;) {
+    const ptrdiff_t offset = next - bytes.data();
+    const UChar32 value = ucnv_getNextUChar(converter.getAlias(), &next, end, &status);
+    if (status == U_TRUNCATED_CHAR_FOUND) {
+      throw Error("{}: {} text ends inside a character", source, wide_encoding(bytes));
+    }
+    if (U_FAILURE(status)) {
+      throw Error("{}: broken {} at byte {}; save the file as UTF-8", source, wide_encoding(bytes),
+                  offset);
     }
     append_utf8(text, value);
   }
@@ -79,25 +90,38 @@ std::string read_file(const std::filesystem::path& path, uint64_t max_bytes) {
   return bytes;
 }
 
+std::string_view wide_encoding(std::string_view first_bytes) {
+  // ICU also knows marks that a UTF-8 text may well start with, such as UTF-7's "+/v8".
+  const std::string_view family = marked_encoding(first_bytes).substr(0, 6);
+  return family == "UTF-16" || family == "UTF-32" ? family : "";
+}
+
+std::string_view without_byte_order_marks(std::string_view text) {
+  constexpr std::string_view kMark = "\uFEFF";
+  while (text.starts_with(kMark)) text.remove_prefix(kMark.size());
+  return text;
+}
+
+void check_utf8(std::string_view text, std::string_view source, size_t first_line) {
+  const size_t bad = std::min(find_invalid_utf8(text).value_or(text.size()), text.find('\0'));
+  if (bad == text.size()) return;
+  throw Error("{}, line {}: byte 0x{:02X} is not UTF-8 text; save the file as UTF-8", source,
+              first_line + std::ranges::count(text.substr(0, bad), '\n'),
+              static_cast<unsigned char>(text[bad]));
+}
+
 std::string decode_text(std::string bytes, std::string_view source) {
-  if (bytes.starts_with("\xFF\xFE") || bytes.starts_with("\xFE\xFF")) {
-    bytes = utf16_to_utf8(std::string_view(bytes).substr(2), bytes[0] == '\xFE', source);
-  }
-  size_t marks = 0;
-  while (bytes.compare(marks, 3, "\xEF\xBB\xBF") == 0) marks += 3;
-  bytes.erase(0, marks);
-  const size_t bad = std::min(find_invalid_utf8(bytes).value_or(bytes.size()), bytes.find('\0'));
-  if (bad < bytes.size()) {
-    throw Error("{}, line {}: byte 0x{:02X} is not UTF-8 text; save the file as UTF-8", source,
-                std::count(bytes.data(), bytes.data() + bad, '\n') + 1,
-                static_cast<unsigned char>(bytes[bad]));
-  }
+  if (!wide_encoding(bytes).empty()) bytes = convert_to_utf8(bytes, source);
+  bytes.erase(0, bytes.size() - without_byte_order_marks(bytes).size());
+  check_utf8(bytes, source);
   drop_carriage_returns(bytes);
   return bytes;
 }
 
 std::string read_text_file(const std::filesystem::path& path, uint64_t max_bytes) {
-  return decode_text(read_file(path, max_bytes), path.string());
+  std::string text = decode_text(read_file(path, max_bytes), path.string());
+  refuse_git_lfs_pointer(text, path.string());
+  return text;
 }
 
 void write_file_atomically(const std::filesystem::path& path, std::string_view content) {
@@ -113,8 +137,15 @@ void write_file_atomically(const std::filesystem::path& path, std::string_view c
   throw Error("cannot write {}: {}", path.string(), cause);
 }
 
-bool is_git_lfs_pointer(std::string_view first_bytes) {
-  return first_bytes.starts_with("version https://git-lfs");
+void refuse_git_lfs_pointer(std::string_view first_bytes, std::string_view name) {
+  if (!first_bytes.starts_with("version https://git-lfs")) return;
+  throw Error("{} is a Git LFS pointer, not the file itself; run `git lfs pull`", name);
+}
+
+void refuse_if_forbidden(const std::filesystem::path& path) {
+  std::error_code error;
+  if (std::filesystem::exists(path, error) || error != std::errc::permission_denied) return;
+  throw Error("cannot read {}: {}", path.string(), error.message());
 }
 
 }  // namespace kvstress

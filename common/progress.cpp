@@ -9,6 +9,7 @@
 #include <cstdlib>
 
 #include "common/text.h"
+#include "common/unicode.h"
 
 namespace kvstress {
 namespace {
@@ -28,7 +29,7 @@ std::string take_columns(std::string_view text, int& columns) {
   std::string taken;
   while (!text.empty()) {
     const CodePoint next = decode_utf8(text);
-    const int width = next.value >= 0x2E80 ? 2 : 1;  // Wide scripts and emoji start here.
+    const int width = columns_of(next.value);
     if (width > columns) break;
     columns -= width;
     append_utf8(taken, next.value < ' ' ? ' ' : next.value);

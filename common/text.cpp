@@ -2,9 +2,12 @@
 
 #include <fmt/core.h>
 
+#include <unicode/utf8.h>
+#include <algorithm>
 #include <array>
 #include <charconv>
 #include <cmath>
+#include <cstring>
 
 namespace kvstress {
 namespace {
@@ -54,6 +57,13 @@ std::string join(std::span<const std::string> pieces, std::string_view separator
   return joined;
 }
 
+size_t find_text(std::string_view text, std::string_view part, size_t from) {
+  constexpr size_t kShortBytes = 16;
+  if (part.size() <= kShortBytes || from >= text.size()) return text.find(part, from);
+  const void* found = memmem(text.data() + from, text.size() - from, part.data(), part.size());
+  return found == nullptr ? std::string_view::npos : static_cast<const char*>(found) - text.data();
+}
+
 std::optional<int64_t> parse_integer(std::string_view text) {
   return parse_whole_text<int64_t>(text);
 }
@@ -64,45 +74,49 @@ std::optional<double> parse_real(std::string_view text) {
 }
 
 CodePoint decode_utf8(std::string_view text) {
-  const auto lead = static_cast<unsigned char>(text[0]);
-  if (lead < 0x80) return {lead, 1, true};
-  if (lead < 0xC2 || lead > 0xF4) return {kReplacementCharacter, 1, false};
-  const int length = lead < 0xE0 ? 2 : lead < 0xF0 ? 3 : 4;
-  // The second byte's range rules out overlong forms, surrogates and values past U+10FFFF.
-  int low = lead == 0xE0 ? 0xA0 : lead == 0xF0 ? 0x90 : 0x80;
-  int high = lead == 0xED ? 0x9F : lead == 0xF4 ? 0x8F : 0xBF;
-  char32_t value = lead & (0x7F >> length);
-  for (int i = 1; i < length; ++i) {
-    const int byte = static_cast<size_t>(i) < text.size() ? static_cast<unsigned char>(text[i]) : 0;
-    if (byte < low || byte > high) return {kReplacementCharacter, i, false};
-    value = (value << 6) | (byte & 0x3F);
-    low = 0x80;
-    high = 0xBF;
-  }
-  return {value, length, true};
+  size_t bytes = 0;
+  UChar32 value = 0;
+  U8_NEXT(text, bytes, text.size(), value);
+  return {value < 0 ? U'\uFFFD' : value, static_cast<int>(bytes), value >= 0};
 }
 
 void append_utf8(std::string& text, char32_t code_point) {
-  if (code_point < 0x80) {
-    text += static_cast<char>(code_point);
-    return;
+  std::array<char, U8_MAX_LENGTH> bytes{};
+  size_t count = 0;
+  U8_APPEND_UNSAFE(bytes, count, code_point);
+  for (const char byte : std::span(bytes).first(count)) text += byte;
+}
+
+std::u32string code_points(std::string_view text) {
+  std::u32string points;
+  while (!text.empty()) {
+    const CodePoint next = decode_utf8(text);
+    points += next.value;
+    text.remove_prefix(next.bytes);
   }
-  const int trailing = code_point < 0x800 ? 1 : code_point < 0x10000 ? 2 : 3;
-  text += static_cast<char>((0xFF80 >> trailing) | (code_point >> (6 * trailing)));
-  for (int i = trailing - 1; i >= 0; --i) {
-    text += static_cast<char>(0x80 | ((code_point >> (6 * i)) & 0x3F));
-  }
+  return points;
+}
+
+size_t count_characters(std::string_view text) {
+  return std::ranges::count_if(text, [](char byte) { return !U8_IS_TRAIL(byte); });
+}
+
+size_t floor_character(std::string_view text, size_t at) {
+  while (at > 0 && at < text.size() && U8_IS_TRAIL(text[at])) --at;
+  return at;
+}
+
+size_t ceil_character(std::string_view text, size_t at) {
+  while (at < text.size() && U8_IS_TRAIL(text[at])) ++at;
+  return at;
 }
 
 std::optional<size_t> find_invalid_utf8(std::string_view text) {
   for (size_t at = 0; at < text.size();) {
-    if (static_cast<unsigned char>(text[at]) < 0x80) {
-      ++at;
-      continue;
-    }
-    const CodePoint next = decode_utf8(text.substr(at));
-    if (!next.valid) return at;
-    at += next.bytes;
+    const size_t start = at;
+    UChar32 value = 0;
+    U8_NEXT(text, at, text.size(), value);
+    if (value < 0) return start;
   }
   return std::nullopt;
 }

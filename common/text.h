@@ -15,12 +15,12 @@ std::string ascii_lower(std::string_view text);
 // Keeps empty pieces, so "a,,b" has three.
 std::vector<std::string> split(std::string_view text, char separator);
 std::string join(std::span<const std::string> pieces, std::string_view separator);
+// As text.find(part, from), but in linear time, also where a long `part` nearly matches everywhere.
+size_t find_text(std::string_view text, std::string_view part, size_t from = 0);
 
 // The whole text must be the number. parse_real refuses NaN and infinities.
 std::optional<int64_t> parse_integer(std::string_view text);
 std::optional<double> parse_real(std::string_view text);
-
-constexpr char32_t kReplacementCharacter = 0xFFFD;
 
 struct CodePoint {
   char32_t value;  // U+FFFD when invalid.
@@ -30,6 +30,11 @@ struct CodePoint {
 // The first character of a text that is not empty.
 CodePoint decode_utf8(std::string_view text);
 void append_utf8(std::string& text, char32_t code_point);
+std::u32string code_points(std::string_view text);
+size_t count_characters(std::string_view text);
+// The nearest offset, at or before `at` and at or after it, that is not inside a character.
+size_t floor_character(std::string_view text, size_t at);
+size_t ceil_character(std::string_view text, size_t at);
 // The offset of the first invalid byte, if there is one.
 std::optional<size_t> find_invalid_utf8(std::string_view text);
 std::string replace_invalid_utf8(std::string_view bytes);

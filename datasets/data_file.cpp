@@ -15,8 +15,6 @@ namespace {
 
 namespace fs = std::filesystem;
 
-constexpr std::string_view kByteOrderMark = "\xEF\xBB\xBF";
-
 // Files that users bring by mistake get a better message than "not UTF-8".
 std::unique_ptr<ByteSource> open_text(const DataFile& file) {
   std::unique_ptr<ByteSource> source = open_bytes(file);
@@ -105,8 +103,7 @@ std::string read_data_text(const DataFile& file) {
 }
 
 LineReader::LineReader(const DataFile& file) : source_(open_text(file)), name_(file.name()) {
-  const std::string_view mark = source_->peek(2);
-  if (mark == "\xFF\xFE" || mark == "\xFE\xFF") {
+  if (!wide_encoding(source_->peek(4)).empty()) {
     buffer_ = decode_text(read_rest(*source_, name_), name_);
     source_.reset();
   }
@@ -148,13 +145,9 @@ std::optional<std::string_view> LineReader::next() {
   next_ = end + 1;
   ++line_;
   // On any line, because files that each have one get concatenated.
-  while (text.starts_with(kByteOrderMark)) text.remove_prefix(kByteOrderMark.size());
+  text = without_byte_order_marks(text);
   while (text.ends_with('\r')) text.remove_suffix(1);
-  const size_t bad = std::min(find_invalid_utf8(text).value_or(text.size()), text.find('\0'));
-  if (bad < text.size()) {
-    throw Error("{}, line {}: byte 0x{:02X} is not UTF-8 text; save the file as UTF-8", name_,
-                line_, static_cast<unsigned char>(text[bad]));
-  }
+  check_utf8(text, name_, line_);
   return text;
 }
 

@@ -44,8 +44,8 @@ std::string read_data_text(const DataFile& file);
 
 class ByteSource;
 
-// Lines of UTF-8 text, read as they are asked for. Compression is recognised by content. A BOM is
-// dropped, UTF-16 is converted, and LF and CRLF both end a line.
+// Lines of text, decoded as by decode_text and read as they are asked for. Compression is
+// recognised by content.
 class LineReader {
  public:
   explicit LineReader(const DataFile& file);

@@ -118,9 +118,7 @@ void add_text_or_records(const DataFile& file, Paragraphs& paragraphs) {
   std::optional<std::string_view> first = lines.next();
   while (first && trim(*first).empty()) first = lines.next();
   if (!first) return;
-  if (is_git_lfs_pointer(*first)) {
-    throw Error("{}: a Git LFS pointer, not the text; run `git lfs pull`", file.name());
-  }
+  refuse_git_lfs_pointer(*first, file.name());
   if (!opens_json_records(trim(*first))) return add_lines(*first, lines, paragraphs);
   if (!std::filesystem::is_regular_file(file.path)) {
     throw Error("{}: JSON filler cannot come through a pipe; name the file, gzipped or not",

@@ -6,6 +6,7 @@
 #include <cassert>
 
 #include "common/digest.h"
+#include "common/text.h"
 
 namespace kvstress {
 namespace {
@@ -44,8 +45,6 @@ bool is_abbreviation(std::string_view text, size_t stop) {
   return std::find(kAbbreviations.begin(), kAbbreviations.end(), word) != kAbbreviations.end();
 }
 
-bool is_inside_character(char byte) { return (byte & 0xC0) == 0x80; }
-
 // The first end of a sentence after `from`. `text` ends in a word.
 size_t sentence_end(std::string_view text, size_t from) {
   const size_t begin = text.find_first_not_of(" \n", from);
@@ -64,17 +63,13 @@ size_t sentence_end(std::string_view text, size_t from) {
   if (limit == text.size()) return limit;
   const size_t space = text.substr(begin, limit + 1 - begin).rfind(' ');
   if (space != std::string_view::npos) return begin + space;
-  size_t end = limit;
-  while (is_inside_character(text[end])) --end;
-  return end;
+  return floor_character(text, limit);
 }
 
 class TextStream final : public SentenceStream {
  public:
-  TextStream(std::string_view text, Rng rng) : text_(text), next_(rng.below(text.size())) {
-    while (is_inside_character(text_[next_])) --next_;
-    next_ = sentence_end(text_, next_);
-  }
+  TextStream(std::string_view text, Rng rng)
+      : text_(text), next_(sentence_end(text, floor_character(text, rng.below(text.size())))) {}
 
   std::string next() override {
     if (next_ == text_.size()) next_ = 0;

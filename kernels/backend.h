@@ -9,8 +9,7 @@
 #include <string>
 #include <vector>
 
-#include "common/activation.h"
-#include "common/number_type.h"
+#include "common/model_types.h"
 #include "kernels/buffer.h"
 #include "kernels/layer_cache.h"
 

@@ -5,7 +5,7 @@
 #include <cmath>
 #include <vector>
 
-#include "common/number_type.h"
+#include "common/model_types.h"
 #include "kernels/buffer.h"
 
 namespace kvstress {

@@ -11,7 +11,7 @@
 #include <span>
 #include <vector>
 
-#include "common/number_type.h"
+#include "common/model_types.h"
 #include "kernels/buffer.h"
 #include "kernels/kv_format.h"
 #include "kernels/rotary_table.h"

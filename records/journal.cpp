@@ -55,8 +55,7 @@ int64_t scan_journal(const std::filesystem::path& file,
   for (size_t number = 1; read_record_line(stream, line, file, number);
        ++number, offset += std::ssize(line) + 1) {
     if (number == 1) refuse_converted_records(line, file);
-    const bool has_bom = number == 1 && line.starts_with("\xEF\xBB\xBF");
-    const std::string_view text = trim(std::string_view(line).substr(has_bom ? 3 : 0));
+    const std::string_view text = trim(number == 1 ? without_byte_order_marks(line) : line);
     if (text.empty()) continue;
     if (!damage.empty()) {
       throw Error("{}\nDelete that line, and `kvstress run` will compute its record again", damage);

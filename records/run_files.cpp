@@ -5,7 +5,6 @@
 
 #include "common/error.h"
 #include "common/files.h"
-#include "common/forbidden_path.h"
 #include "common/text.h"
 #include "records/bounded_line.h"
 #include "records/record_lines.h"
@@ -18,11 +17,6 @@ namespace fs = std::filesystem;
 
 // A journal that is being written, or whose writer was killed, may end in part of a line.
 enum class LastLine { kWhole, kMayBeCut };
-
-void refuse_lfs_pointer(std::string_view first_bytes, const fs::path& file) {
-  if (!is_git_lfs_pointer(first_bytes)) return;
-  throw Error("{} is a Git LFS pointer, not the file itself; run `git lfs pull`", file.string());
-}
 
 void visit_lines(const fs::path& file, LastLine last_line,
                  const std::function<void(const std::string&, size_t number)>& visit) {
@@ -106,10 +100,10 @@ void check_counts(const StoredRun& run, const fs::path& file) {
 }  // namespace
 
 void refuse_converted_records(std::string_view first_line, const fs::path& file) {
-  refuse_lfs_pointer(first_line, file);
-  if (first_line.starts_with("\xFF\xFE") || first_line.starts_with("\xFE\xFF") ||
-      first_line.starts_with(std::string_view("{\0\"\0", 4))) {
-    throw Error("{} has been saved as UTF-16; save it as UTF-8", file.string());
+  refuse_git_lfs_pointer(first_line, file.string());
+  const bool lacks_mark = first_line.starts_with(std::string_view("{\0\"\0", 4));
+  if (const auto encoding = lacks_mark ? "UTF-16" : wide_encoding(first_line); !encoding.empty()) {
+    throw Error("{} has been saved as {}; save it as UTF-8", file.string(), encoding);
   }
   if (first_line.find("}\r{") != std::string_view::npos) {
     throw Error("{} has been saved with CR as its line end; save it with LF", file.string());
@@ -122,7 +116,6 @@ void read_records(const fs::path& file, const std::function<void(SampleRecord)>&
 
 Report read_report(const fs::path& file) {
   const std::string text = read_text_file(file);
-  refuse_lfs_pointer(text, file);
   return parse_report(text, file.string());
 }
 

@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "common/text.h"
+#include "common/unicode.h"
 
 namespace kvstress {
 namespace {
@@ -34,19 +35,12 @@ std::string replace_characters(std::string_view text, Replace replace) {
   return result;
 }
 
-int width_of(char32_t c) {
-  const bool wide = (c >= 0x1100 && c <= 0x115F) || (c >= 0x2E80 && c <= 0xD7A3) ||
-                    (c >= 0xF900 && c <= 0xFAFF) || (c >= 0xFF01 && c <= 0xFF60) ||
-                    (c >= 0x1F300 && c <= 0x3FFFD);
-  return wide ? 2 : 1;
-}
-
 // How many bytes of `text` go on its first line.
 size_t first_line_bytes(std::string_view text, int width) {
   size_t fits = 0;
   for (int used = 0; fits < text.size();) {
     const CodePoint next = decode_utf8(text.substr(fits));
-    used += width_of(next.value);
+    used += columns_of(next.value);
     if (used > width && fits > 0) break;
     fits += next.bytes;
   }
@@ -131,11 +125,7 @@ std::string escape_csv(std::string_view text) {
 
 int display_width(std::string_view text) {
   int width = 0;
-  while (!text.empty()) {
-    const CodePoint next = decode_utf8(text);
-    width += width_of(next.value);
-    text.remove_prefix(next.bytes);
-  }
+  for (const char32_t c : code_points(text)) width += columns_of(c);
   return width;
 }
 

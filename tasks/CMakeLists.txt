@@ -1,3 +1,1 @@
 kvstress_layer(tasks LINKS kvstress_datasets kvstress_tokenizer kvstress_records)
-pkg_check_modules(UTF8PROC REQUIRED IMPORTED_TARGET libutf8proc)
-target_link_libraries(kvstress_tasks PRIVATE PkgConfig::UTF8PROC)

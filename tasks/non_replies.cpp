@@ -3,8 +3,8 @@
 #include <algorithm>
 
 #include "common/text.h"
+#include "common/unicode.h"
 #include "tokenizer/pattern.h"
-#include "tokenizer/unicode.h"
 
 namespace kvstress {
 namespace {
@@ -23,10 +23,8 @@ constexpr size_t kMostLettersPerToken = 6;
 // Decoding may change white space, the spaces around punctuation, and letter case.
 Letters letters_of(std::string_view text) {
   Letters letters;
-  while (!text.empty()) {
-    const CodePoint next = decode_utf8(text);
-    if (is_word_character(next.value)) letters += to_lower(next.value);
-    text.remove_prefix(next.bytes);
+  for (const char32_t c : code_points(text)) {
+    if (is_word_character(c)) letters += to_lower(c);
   }
   return letters;
 }

@@ -59,8 +59,7 @@ size_t bytes_covered(std::string_view text, const Tokenizer& tokenizer, std::spa
   while (whole.ends_with(kPartOfCharacter) && !text.starts_with(whole)) {
     whole.remove_suffix(kPartOfCharacter.size());
   }
-  size_t bytes = std::min(whole.size(), text.size());
-  while (bytes < text.size() && (text[bytes] & 0xC0) == 0x80) --bytes;
+  size_t bytes = floor_character(text, std::min(whole.size(), text.size()));
   while (bytes > 0 && (text[bytes - 1] == ' ' || text[bytes - 1] == '\n')) --bytes;
   return bytes;
 }

@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "common/text.h"
-#include "tokenizer/unicode.h"
+#include "common/unicode.h"
 
 namespace kvstress {
 namespace {
@@ -12,7 +12,7 @@ bool touches_word(std::string_view text, size_t begin, size_t end) {
   const auto is_word_at = [&](size_t at) {
     return is_word_character(decode_utf8(text.substr(at)).value);
   };
-  return (begin > 0 && is_word_at(previous_character(text, begin))) ||
+  return (begin > 0 && is_word_at(floor_character(text, begin - 1))) ||
          (end < text.size() && is_word_at(end));
 }
 

@@ -2,11 +2,11 @@
 #include <algorithm>
 #include <memory>
 
+#include "common/error.h"
 #include "common/files.h"
 #include "common/json.h"
 #include "common/text.h"
 #include "tokenizer/bpe.h"
-#include "tokenizer/error_place.h"
 #include "tokenizer/pipeline.h"
 
 namespace kvstress {
@@ -318,9 +318,6 @@ Pipeline read_vocab_and_merges(const std::filesystem::path& vocab_path,
 
   std::string merges = read_text_file(merges_path, kMaxJsonFileBytes);
   std::replace(merges.begin(), merges.end(), '\r', '\n');  // A byte-level token holds no CR.
-  if (is_git_lfs_pointer(merges)) {
-    throw Error("{} is a Git LFS pointer; run `git lfs pull`", merges_path.string());
-  }
   BpeBuilder builder(pipeline, {});
   size_t line_number = 0;
   size_t merge_count = 0;

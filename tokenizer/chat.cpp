@@ -6,11 +6,11 @@
 #include "common/digest.h"
 #include "common/error.h"
 #include "common/text.h"
+#include "common/unicode.h"
 #include "tokenizer/jinja/builtins.h"
 #include "tokenizer/jinja/evaluator.h"
 #include "tokenizer/jinja/parser.h"
 #include "tokenizer/settings.h"
-#include "tokenizer/unicode.h"
 
 namespace kvstress {
 namespace {

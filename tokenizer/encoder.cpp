@@ -3,7 +3,6 @@
 #include <utility>
 
 #include "common/text.h"
-#include "tokenizer/find_text.h"
 #include "tokenizer/growth.h"
 
 namespace kvstress {

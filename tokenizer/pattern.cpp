@@ -12,7 +12,6 @@
 #include "common/error.h"
 #include "common/text.h"
 #include "tokenizer/counted_pattern.h"
-#include "tokenizer/find_text.h"
 
 namespace kvstress {
 namespace {

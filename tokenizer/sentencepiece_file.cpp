@@ -5,8 +5,8 @@
 #include <optional>
 
 #include "common/digest.h"
+#include "common/error.h"
 #include "common/files.h"
-#include "tokenizer/error_place.h"
 #include "tokenizer/pipeline.h"
 
 namespace kvstress {
@@ -61,7 +61,6 @@ Field find_field(std::string_view message, uint64_t wanted, uint64_t fallback = 
 }
 
 Pipeline pipeline_of(const std::string& model, const TokenizerSettings& settings) {
-  if (is_git_lfs_pointer(model)) throw Error("this is a Git LFS pointer; run `git lfs pull`");
   // The library would put a space before every piece of text. A step of ours does, where it is due.
   auto processor = std::make_shared<sentencepiece::SentencePieceProcessor>();
   const std::string_view trainer = find_field(model, kTrainerSpec).bytes;
@@ -123,6 +122,7 @@ Pipeline read_sentencepiece(const std::filesystem::path& path, const TokenizerSe
         path.string(), settings.family_name);
   }
   const std::string model = read_file(path, kMaxModelBytes);
+  refuse_git_lfs_pointer(model, path.string());
   return within(path.string(), [&] { return pipeline_of(model, settings); });
 }
 

@@ -2,11 +2,10 @@
 
 #include <array>
 
+#include "common/error.h"
 #include "common/files.h"
 #include "common/json.h"
-#include "common/python_json.h"
 #include "common/text.h"
-#include "tokenizer/error_place.h"
 
 namespace kvstress {
 namespace {
@@ -209,11 +208,7 @@ TokenizerSettings read_tokenizer_settings(const fs::path& folder) {
 
 std::optional<TemplateSource> read_chat_template(const fs::path& folder) {
   if (const fs::path path = folder / "chat_template.jinja"; has_file(path)) {
-    std::string text = read_text_file(path, kMaxTemplateBytes);
-    if (is_git_lfs_pointer(text)) {
-      throw Error("{} is a Git LFS pointer; run `git lfs pull`", path.string());
-    }
-    return TemplateSource{std::move(text), path.string()};
+    return TemplateSource{read_text_file(path, kMaxTemplateBytes), path.string()};
   }
   for (const char* name : {"tokenizer_config.json", "chat_template.json"}) {
     const JsonFile file = read_optional(folder / name);

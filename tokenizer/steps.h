@@ -6,9 +6,9 @@
 #include <string_view>
 #include <vector>
 
+#include "common/unicode.h"
 #include "tokenizer/pattern.h"
 #include "tokenizer/traced_text.h"
-#include "tokenizer/unicode.h"
 
 namespace kvstress {
 

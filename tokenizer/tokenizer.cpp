@@ -5,9 +5,9 @@
 #include <unordered_map>
 
 #include "common/digest.h"
+#include "common/error.h"
 #include "common/text.h"
 #include "tokenizer/encoder.h"
-#include "tokenizer/error_place.h"
 #include "tokenizer/growth.h"
 
 namespace kvstress {

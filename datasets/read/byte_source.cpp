@@ -37,7 +37,8 @@ class FileSource final : public ByteSource {
   std::unique_ptr<std::FILE, int (*)(std::FILE*)> file_;
 };
 
-// What gzip and zstd share: a file is one or more frames, and must not end inside one.
+// What gzip and zstd share: a file is one or more frames, and must not end inside one. libarchive
+// will not do here: it ignores gzip's checksum, and stops in silence at a frame that is damaged.
 class Decompressor : public ByteSource {
  public:
   Decompressor(std::unique_ptr<ByteSource> packed, const DataFile& file)
@@ -159,9 +160,7 @@ std::string_view ByteSource::peek(size_t count) {
 
 std::unique_ptr<ByteSource> open_bytes(const DataFile& file) {
   std::unique_ptr<ByteSource> source = std::make_unique<FileSource>(file.path);
-  if (is_git_lfs_pointer(source->peek(32))) {
-    throw Error("{} is a Git LFS pointer, not the file itself; run `git lfs pull`", file.name());
-  }
+  refuse_git_lfs_pointer(source->peek(32), file.name());
   if (!file.member.empty() || is_zip(source->peek(4))) source = open_zip_member(file);
   if (source->peek(2) == "\x1F\x8B") {
     return std::make_unique<GzipSource>(std::move(source), file);

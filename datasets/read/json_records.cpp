@@ -4,7 +4,6 @@
 
 #include "common/error.h"
 #include "common/json.h"
-#include "common/python_json.h"
 #include "common/text.h"
 #include "datasets/read/byte_source.h"
 #include "datasets/read/formats.h"

@@ -6,8 +6,7 @@
 #include <string>
 #include <vector>
 
-#include "common/activation.h"
-#include "common/number_type.h"
+#include "common/model_types.h"
 
 namespace kvstress {
 

@@ -5,7 +5,6 @@
 
 #include "common/error.h"
 #include "common/json.h"
-#include "common/python_json.h"
 #include "common/text.h"
 
 namespace kvstress {

@@ -6,7 +6,7 @@
 #include <optional>
 #include <vector>
 
-#include "common/number_type.h"
+#include "common/model_types.h"
 #include "engine/model/config.h"
 
 namespace kvstress {

@@ -1,7 +1,7 @@
 #include "evaluator/plan/manifest.h"
 
 #include "common/error.h"
-#include "common/forbidden_path.h"
+#include "common/files.h"
 #include "evaluator/settings/stored_paths.h"
 #include "records/run_files.h"
 

@@ -2,9 +2,8 @@
 
 #include "common/digest.h"
 #include "common/error.h"
-#include "common/forbidden_path.h"
+#include "common/files.h"
 #include "common/json.h"
-#include "common/python_json.h"
 #include "common/text.h"
 #include "engine/model/checkpoint_files.h"
 

@@ -1,7 +1,7 @@
 #include "evaluator/plan/workload.h"
 
 #include "common/error.h"
-#include "common/forbidden_path.h"
+#include "common/files.h"
 #include "common/lists.h"
 #include "common/text.h"
 #include "evaluator/plan/model_source.h"

@@ -10,16 +10,6 @@ namespace {
 // Alignment takes time and room of reply x answer. Past this it is left unmarked.
 constexpr size_t kMostSteps = 1'000'000;
 
-std::u32string characters_of(std::string_view text) {
-  std::u32string characters;
-  while (!text.empty()) {
-    const CodePoint next = decode_utf8(text);
-    characters += next.value;
-    text.remove_prefix(next.bytes);
-  }
-  return characters;
-}
-
 // Sellers' algorithm: Levenshtein's, with the reply's start and end free.
 class Alignment {
  public:
@@ -85,13 +75,13 @@ class Alignment {
 }  // namespace
 
 std::vector<MarkedText> mark_reply(std::string_view reply, std::span<const std::string> answers) {
-  const std::u32string characters = characters_of(reply);
+  const std::u32string characters = code_points(reply);
   std::vector<MarkedText> best = {{std::string(reply), Mark::kWrong}};
   double least_wrong = 1;
   for (const std::string& answer : answers) {
     if (answer.size() * reply.size() > kMostSteps) return {{std::string(reply)}};
     if (answer.empty()) continue;
-    const Alignment alignment(characters, characters_of(answer));
+    const Alignment alignment(characters, code_points(answer));
     if (alignment.share_wrong() > 0.5 || alignment.share_wrong() >= least_wrong) continue;
     least_wrong = alignment.share_wrong();
     best = alignment.marks();

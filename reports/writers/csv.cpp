@@ -5,7 +5,7 @@
 #include <cmath>
 #include <map>
 
-#include "common/number_type.h"
+#include "common/model_types.h"
 #include "common/text.h"
 #include "reports/escape.h"
 #include "reports/ranking.h"

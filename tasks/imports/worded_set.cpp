@@ -28,7 +28,7 @@ bool cut_middle(SampleText& text, const Tokenizer& tokenizer, size_t limit) {
   size_t seam = text.context.size() <= head.size()
                     ? text.context.size()
                     : kept.size() - std::min(text.question.size(), tail.size());
-  while (seam > 0 && (kept[seam] & 0xC0) == 0x80) --seam;
+  seam = floor_character(kept, seam);
   text.context = kept.substr(0, seam);
   text.question = kept.substr(seam);
   return true;

@@ -1,10 +1,10 @@
 // Metrics that look for a number, a class or a string in the reply.
-#include <utf8proc.h>
 
 #include <cassert>
 #include <optional>
 
 #include "common/text.h"
+#include "common/unicode.h"
 #include "tasks/metrics/text_metrics.h"
 #include "tasks/standard/python_text.h"
 
@@ -13,10 +13,6 @@ namespace {
 
 constexpr size_t kNotFound = std::string_view::npos;
 constexpr std::string_view kResultMark = "#### ";
-
-bool is_decimal_digit(char32_t c) {
-  return utf8proc_category(static_cast<utf8proc_int32_t>(c)) == UTF8PROC_CATEGORY_ND;
-}
 
 // The optional minus and the `least` or more of `characters` that open the text; else nothing.
 std::string_view signed_run(std::string_view text, std::string_view characters, size_t least) {
@@ -74,10 +70,10 @@ double ruler_recall(std::string_view reply, std::span<const std::string> answers
   std::string text(reply);
   std::replace_if(
       text.begin(), text.end(), [](unsigned char c) { return c < ' '; }, '\n');
-  text = python::lower(python::strip(text));
+  text = to_lower(python::strip(text));
   double found = 0;
   for (const std::string& answer : answers) {
-    if (text.find(python::lower(answer)) != kNotFound) ++found;
+    if (text.find(to_lower(answer)) != kNotFound) ++found;
   }
   return found / static_cast<double>(answers.size());
 }

@@ -15,18 +15,10 @@ struct Stretches {
   size_t size() const { return reply_end - reply_begin; }
 };
 
-std::u32string code_points_of(std::string_view text) {
-  std::u32string points;
-  for (; !text.empty(); text.remove_prefix(decode_utf8(text).bytes)) {
-    points += decode_utf8(text).value;
-  }
-  return points;
-}
-
 class GestaltMatcher {
  public:
   GestaltMatcher(std::string_view reply, std::string_view reference)
-      : reply_(code_points_of(reply)), reference_(code_points_of(reference)) {
+      : reply_(code_points(reply)), reference_(code_points(reference)) {
     constexpr size_t kLongReference = 200;
     std::unordered_map<char32_t, size_t> counts;
     for (const char32_t c : reference_) ++counts[c];

@@ -1,7 +1,7 @@
 // Which option of a multiple-choice question a reply chooses, where the answer is its letter.
 #include "common/text.h"
+#include "common/unicode.h"
 #include "tasks/metrics/text_metrics.h"
-#include "tokenizer/unicode.h"
 
 namespace kvstress {
 namespace {

@@ -1,14 +1,12 @@
 // Metrics over words: SQuAD's exact match and F1, and ROUGE-L.
-#include <utf8proc.h>
 
 #include <unordered_map>
 #include <unordered_set>
 #include <utility>
 
 #include "common/text.h"
+#include "common/unicode.h"
 #include "tasks/metrics/text_metrics.h"
-#include "tasks/standard/python_text.h"
-#include "tokenizer/unicode.h"
 
 namespace kvstress {
 namespace {
@@ -16,15 +14,9 @@ namespace {
 using WordList = std::vector<std::string_view>;
 using WordSet = std::unordered_set<std::string_view>;
 
-// Python's \w, once the underscore is gone. Combining marks do not count.
-bool is_letter_or_number(char32_t c) {
-  const char group = utf8proc_category_string(static_cast<utf8proc_int32_t>(c))[0];
-  return group == 'L' || group == 'N';
-}
-
 std::string normalised(std::string_view text) {
   constexpr std::string_view kPunctuation = R"(!"#$%&'()*+,-./:;<=>?@[\]^_`{|}~)";
-  std::string plain = python::lower(text);
+  std::string plain = to_lower(text);
   std::erase_if(plain, [&](char c) { return kPunctuation.find(c) != std::string_view::npos; });
   for (const std::string_view word : runs_of(plain, is_letter_or_number)) {
     if (word != "a" && word != "an" && word != "the") continue;

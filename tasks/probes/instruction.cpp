@@ -2,16 +2,15 @@
 // Nothing attends to a rule until the reply (arXiv:2510.00231). The checks are strict, as IFEval's
 // are: nothing is stripped from a reply but white space. Unlike IFEval's, they fail noise.
 #include <fmt/core.h>
-#include <utf8proc.h>
 
 #include <algorithm>
 #include <array>
 #include <set>
 
 #include "common/text.h"
+#include "common/unicode.h"
 #include "tasks/metrics/text_metrics.h"
 #include "tasks/probe.h"
-#include "tokenizer/unicode.h"
 
 namespace kvstress {
 namespace {
@@ -88,19 +87,6 @@ std::string draw_code_word(Rng& rng) {
 std::string in_capitals(std::string text) {
   for (char& c : text) c = c >= 'a' && c <= 'z' ? static_cast<char>(c - 'a' + 'A') : c;
   return text;
-}
-
-// Python's str.isupper().
-bool is_all_capitals(std::string_view reply) {
-  bool has_capital = false;
-  while (!reply.empty()) {
-    const CodePoint next = decode_utf8(reply);
-    const utf8proc_category_t category = utf8proc_category(static_cast<int32_t>(next.value));
-    if (category == UTF8PROC_CATEGORY_LL || category == UTF8PROC_CATEGORY_LT) return false;
-    has_capital = has_capital || category == UTF8PROC_CATEGORY_LU;
-    reply.remove_prefix(next.bytes);
-  }
-  return has_capital;
 }
 
 bool is_letter_at(const std::string& lowered, size_t at) {

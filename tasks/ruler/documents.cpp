@@ -5,11 +5,11 @@
 #include "common/error.h"
 #include "common/lists.h"
 #include "common/text.h"
+#include "common/unicode.h"
 #include "tasks/imports/qa_data.h"
 #include "tasks/imports/worded_set.h"
 #include "tasks/probe_layout.h"
 #include "tasks/ruler/generator.h"
-#include "tasks/standard/python_text.h"
 
 namespace kvstress {
 namespace {
@@ -100,9 +100,9 @@ class DocumentGenerator final : public RulerGenerator {
     size_t bytes = 0;
     for (const int number : others) {
       if (bytes > frame_.length * kMostBytesPerToken) break;
-      const std::string lowered = python::lower(paragraph(number));
+      const std::string lowered = to_lower(paragraph(number));
       const auto is_held = [&](const std::string& answer) {
-        return lowered.find(python::lower(answer)) != std::string::npos;
+        return lowered.find(to_lower(answer)) != std::string::npos;
       };
       if (std::any_of(question.answers.begin(), question.answers.end(), is_held)) continue;
       kept.push_back(number);

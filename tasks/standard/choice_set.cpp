@@ -4,8 +4,8 @@
 #include <cassert>
 
 #include "common/error.h"
+#include "common/text.h"
 #include "tasks/reply.h"
-#include "tasks/standard/python_text.h"
 #include "tasks/standard/shorten.h"
 #include "tokenizer/chat.h"
 
@@ -66,7 +66,7 @@ class ChoiceSet final : public ItemSet {
     };
     const auto summed = [&](int i) { return results[i].loglikelihood; };
     const auto per_character = [&](int i) {
-      return summed(i) / static_cast<double>(python::length(item.choices[i]));
+      return summed(i) / static_cast<double>(count_characters(item.choices[i]));
     };
     std::vector<Score> scores = {{"acc", gold_is_best(summed)}};
     if (scoring_ == ChoiceScoring::kAccAndNorm) {

@@ -4,6 +4,7 @@
 
 #include "common/error.h"
 #include "common/text.h"
+#include "common/unicode.h"
 #include "tasks/standard/python_text.h"
 
 namespace kvstress {
@@ -22,7 +23,7 @@ int named_label(const Record& label, std::span<const std::string> names) {
   const std::string text = label.text();
   for (const bool ignore_case : {false, true}) {
     const auto plain = [&](std::string_view name) {
-      return ignore_case ? python::lower(python::strip(name)) : std::string(python::strip(name));
+      return ignore_case ? to_lower(python::strip(name)) : std::string(python::strip(name));
     };
     const auto matches = [&](const std::string& name) { return plain(name) == plain(text); };
     const auto count = std::count_if(names.begin(), names.end(), matches);

@@ -3,19 +3,15 @@
 #include <algorithm>
 
 #include "common/error.h"
+#include "common/text.h"
 
 namespace kvstress {
 namespace {
 
 // Both ends stay, since a template's own words and separators stand there.
 std::string without_middle(std::string_view text, size_t bytes) {
-  const auto is_inside_character = [&](size_t at) {
-    return at < text.size() && (text[at] & 0xC0) == 0x80;
-  };
-  size_t head = bytes / 2;
-  size_t tail = text.size() - (bytes - head);
-  while (head > 0 && is_inside_character(head)) --head;
-  while (is_inside_character(tail)) ++tail;
+  const size_t head = floor_character(text, bytes / 2);
+  const size_t tail = ceil_character(text, text.size() - (bytes - bytes / 2));
   return std::string(text.substr(0, head)).append(text.substr(tail));
 }
 

@@ -2,10 +2,11 @@
 #include "common/digest.h"
 #include "common/files.h"
 #include "common/json.h"
-#include "common/number_type.h"
+#include "common/model_types.h"
 #include "common/options.h"
 #include "common/rng.h"
 #include "common/text.h"
+#include "common/unicode.h"
 #include "tests/support/support.h"
 
 namespace kvstress {
@@ -49,6 +50,35 @@ TEST_CASE("text is read as people save it") {
   CHECK(decode_text("\xFF\xFEh\0\r\0\n\0\x3D\xD8\x00\xDE"s, "f") == "h\n\xF0\x9F\x98\x80");
   CHECK(decode_text("\xFE\xFF\0h"s, "f") == "h");
   CHECK(contains(error_of([] { decode_text("a\ncaf\xE9", "f"); }), "f, line 2: byte 0xE9"));
+  CHECK(decode_text("\xFF\xFE\0\0h\0\0\0\0\xF6\1\0"s, "f") == "h\xF0\x9F\x98\x80");
+  CHECK(decode_text("+/v8 is no mark", "f") == "+/v8 is no mark");
+  CHECK(decode_text("\xFF\xFE", "f").empty());
+  const auto refusal = [](const std::string& bytes) {
+    return error_of([&] { decode_text(bytes, "f"); });
+  };
+  CHECK(refusal("\xFF\xFEh\0i"s) == "f: UTF-16 text ends inside a character");
+  CHECK(refusal("\xFF\xFEh\0\x3D\xD8"s) == "f: UTF-16 text ends inside a character");
+  CHECK(contains(refusal("\xFF\xFEh\0\x3D\xD8i\0"s), "f: broken UTF-16 at byte 4"));
+  CHECK(contains(refusal("\xFF\xFEh\0\x00\xDEi\0"s), "f: broken UTF-16 at byte 4"));
+  CHECK(contains(refusal("h\0i\0"s), "f, line 1: byte 0x00"));
+}
+
+TEST_CASE("characters are counted and cut whole, and change case as in Python") {
+  const std::string_view text = "a\u8a9eb";
+  CHECK(code_points(text) == U"a\u8a9eb");
+  CHECK(floor_character(text, 3) == 1);
+  CHECK(ceil_character(text, 2) == 4);
+  for (const size_t bound : {0, 1, 4, 5}) {
+    CHECK(floor_character(text, bound) == bound);
+    CHECK(ceil_character(text, bound) == bound);
+  }
+  CHECK(columns_of(U'\u8a9e') == 2);
+  CHECK(columns_of(U'\u00e9') == 1);
+  CHECK(to_upper("stra\u00dfe i") == "STRASSE I");
+  CHECK(capitalized(" aB") == " ab");
+  CHECK(is_all_capitals("\u00c9A 1!"));
+  CHECK(!is_all_capitals("A\u00e9"));
+  CHECK(!is_all_capitals("12"));
 }
 
 TEST_CASE("invalid UTF-8 is replaced as Python replaces it") {

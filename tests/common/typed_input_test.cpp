@@ -2,7 +2,6 @@
 #include <clocale>
 
 #include "common/json.h"
-#include "common/python_json.h"
 #include "common/setting.h"
 #include "common/text.h"
 #include "tests/support/support.h"

@@ -110,6 +110,9 @@ TEST_CASE_FIXTURE(Files, "a compressed file that is cut anywhere is an error, no
     }
     CHECK(contains(error("a", whole + "junk after the end"), "damaged"));
   }
+  std::string gzip = gzipped(kLines);
+  gzip[gzip.size() - 8] ^= 1;  // Its checksum.
+  CHECK(contains(error("a.gz", gzip), "damaged"));
   std::string archive = zipped({{"a.jsonl", kLines}});
   CHECK(contains(error("a.zip", archive.substr(0, archive.size() - 30)), "zip archive"));
   archive[archive.rfind("PK\1\2") + 16] ^= 1;  // The member's checksum.

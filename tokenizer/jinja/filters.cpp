@@ -27,9 +27,7 @@ Value length_filter(const Value& subject, Arguments& /*arguments*/) {
   if (subject.is(Kind::kIterator)) throw Error("an iterator has no length");
   if (subject.is_sequence()) return Value::integer(std::ssize(subject.items()));
   if (!subject.is(Kind::kString)) return Value::integer(std::ssize(subject.iterate()));
-  const std::string& bytes = subject.as_text().bytes();
-  return Value::integer(
-      std::count_if(bytes.begin(), bytes.end(), [](char byte) { return (byte & 0xC0) != 0x80; }));
+  return Value::integer(static_cast<int64_t>(count_characters(subject.as_text().bytes())));
 }
 
 Value default_filter(const Value& subject, Arguments& arguments) {

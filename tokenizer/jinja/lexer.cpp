@@ -5,7 +5,7 @@
 
 #include "common/error.h"
 #include "common/text.h"
-#include "tokenizer/unicode.h"
+#include "common/unicode.h"
 
 namespace kvstress::jinja {
 namespace {

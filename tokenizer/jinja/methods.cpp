@@ -3,11 +3,10 @@
 #include <array>
 
 #include "common/text.h"
-#include "tokenizer/find_text.h"
+#include "common/unicode.h"
 #include "tokenizer/jinja/builtins.h"
 #include "tokenizer/jinja/operators.h"
 #include "tokenizer/jinja/step_meter.h"
-#include "tokenizer/unicode.h"
 
 namespace kvstress::jinja {
 namespace {
@@ -117,12 +116,17 @@ Value change_case(const Value& self, Arguments& /*arguments*/) {
   bool after_letter = false;
   for (size_t at = 0; at < text.size();) {
     const CodePoint c = decode_utf8(std::string_view(text.bytes()).substr(at));
-    const bool upper = kCase == Case::kUpper || (kCase == Case::kCapitalized && at == 0) ||
-                       (kCase == Case::kTitle && !after_letter);
-    std::string changed;
-    append_utf8(changed, upper ? to_upper(c.value) : to_lower(c.value));
-    result.append(changed, text.origin_at(at));
-    after_letter = to_upper(c.value) != to_lower(c.value);
+    const std::string_view letter = std::string_view(text.bytes()).substr(at, c.bytes);
+    const bool starts_word =
+        kCase == Case::kTitle ? !after_letter : kCase == Case::kCapitalized && at == 0;
+    if (starts_word) {
+      StepMeter::spend_steps(4);  // ICU sets up a search for words at each call.
+      result.append(capitalized(letter), text.origin_at(at));
+    } else {
+      result.append(kCase == Case::kUpper ? to_upper(letter) : to_lower(letter),
+                    text.origin_at(at));
+    }
+    after_letter = is_cased(c.value);
     at += c.bytes;
   }
   return Value(std::move(result));

@@ -4,7 +4,7 @@
 #include <cmath>
 
 #include "common/error.h"
-#include "tokenizer/find_text.h"
+#include "common/text.h"
 #include "tokenizer/jinja/printing.h"
 #include "tokenizer/jinja/step_meter.h"
 
@@ -63,9 +63,8 @@ class Elements {
     StepMeter::spend_bytes(sizeof(uint32_t) * bytes.size());
     held_.add(sizeof(uint32_t) * bytes.size());
     bounds_.reserve(bytes.size() + 1);
-    for (uint32_t at = 0; at <= bytes.size(); ++at) {
-      if ((bytes[at] & 0xC0) != 0x80) bounds_.push_back(at);
-    }
+    for (size_t at = 0; at <= bytes.size(); at = ceil_character(bytes, at + 1))
+      bounds_.push_back(at);
   }
 
   int64_t size() const {

@@ -5,8 +5,8 @@
 
 #include "common/error.h"
 #include "common/text.h"
+#include "common/unicode.h"
 #include "tokenizer/jinja/step_meter.h"
-#include "tokenizer/unicode.h"
 
 namespace kvstress::jinja {
 namespace {

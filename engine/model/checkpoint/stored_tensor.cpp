@@ -17,10 +17,7 @@ constexpr uint64_t kMaxStandInBytes = 1 << 20;
 
 void refuse_stand_in(const std::filesystem::path& path, std::string_view content) {
   if (content.empty()) throw Error("{} is empty. Download it again.", path.string());
-  if (is_git_lfs_pointer(content)) {
-    throw Error("{} is a Git LFS pointer, not the weights. Run `git lfs pull` in that folder.",
-                path.string());
-  }
+  refuse_git_lfs_pointer(content, path.string());
   const std::string start = ascii_lower(trim(content).substr(0, 16));
   if (start.starts_with("<!doctype html") || start.starts_with("<html")) {
     throw Error("{} is a web page, not the weights. Download the file itself.", path.string());

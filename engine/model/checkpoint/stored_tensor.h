@@ -9,7 +9,7 @@
 #include <string>
 #include <vector>
 
-#include "common/number_type.h"
+#include "common/model_types.h"
 
 namespace kvstress {
 

@@ -6,7 +6,6 @@
 
 #include "common/error.h"
 #include "common/json.h"
-#include "common/python_json.h"
 #include "common/text.h"
 #include "datasets/net/http.h"
 #include "tasks/non_replies.h"

@@ -4,6 +4,7 @@
 
 #include "common/digest.h"
 #include "common/error.h"
+#include "common/text.h"
 #include "datasets/filler_prose.h"
 #include "datasets/filler_text.h"
 #include "evaluator/tools/analyze/request.h"
@@ -42,15 +43,11 @@ std::optional<Passages> cut_windows(std::string_view text, const Tokenizer& toke
                                     int count, const Rng& rng) {
   const size_t window = kAmpleBytesPerToken * room;
   if (text.size() / count < 4 * window) return std::nullopt;
-  const auto character_at = [&](size_t at) {
-    while (at < text.size() && (text[at] & 0xC0) == 0x80) ++at;
-    return at;
-  };
   Passages passages;
   for (int index = 0; index < count; ++index) {
     const size_t place = place_in_part(text.size(), window, index, count, rng);
     std::string_view piece =
-        text.substr(0, character_at(place + window)).substr(character_at(place));
+        text.substr(0, ceil_character(text, place + window)).substr(ceil_character(text, place));
     const size_t word_end = piece.find_first_of(" \n");
     if (place > 0 && word_end < window / 4) piece.remove_prefix(word_end + 1);
     passages.push_back(tokenizer.encode(piece));

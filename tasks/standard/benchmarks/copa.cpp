@@ -1,4 +1,6 @@
 // COPA (Roemmele et al. 2011), from SuperGLUE: the likelier cause or effect.
+#include "common/text.h"
+#include "common/unicode.h"
 #include "tasks/standard/benchmark.h"
 #include "tasks/standard/labels.h"
 #include "tasks/standard/python_text.h"
@@ -10,14 +12,14 @@ namespace {
 std::string as_clause(const Record& choice) {
   const std::string text = choice.text();
   if (text.empty()) choice.refuse("the choice is empty");
-  const size_t first = python::first_character_bytes(text);
-  return " " + python::lower(text.substr(0, first)) + text.substr(first);
+  const size_t first = ceil_character(text, std::min<size_t>(1, text.size()));
+  return " " + to_lower(text.substr(0, first)) + text.substr(first);
 }
 
 Item word_copa(const Record& record, const Record& label) {
   const bool asks_cause = one_of(record.at("question"), {"cause", "effect"}) == 0;
   std::string premise(python::strip(record.text("premise")));
-  premise.resize(premise.size() - python::last_character_bytes(premise));
+  if (!premise.empty()) premise.resize(floor_character(premise, premise.size() - 1));
   return {.context = premise + (asks_cause ? " because" : " therefore"),
           .choices = {as_clause(record.at("choice1")), as_clause(record.at("choice2"))},
           .gold = numbered_label(label, 0, 2)};

@@ -1,6 +1,7 @@
 // HellaSwag (Zellers et al. 2019): which of four endings continues a scene.
 #include "common/error.h"
 #include "common/text.h"
+#include "common/unicode.h"
 #include "tasks/standard/benchmark.h"
 #include "tasks/standard/labels.h"
 #include "tasks/standard/python_text.h"
@@ -26,7 +27,7 @@ std::string clean(std::string_view raw) {
 
 Item word_hellaswag(const Record& record, const Record& label) {
   Item item{.context = clean(record.text("activity_label") + ": " + record.text("ctx_a") + " " +
-                             python::capitalize(record.text("ctx_b")))};
+                             capitalized(record.text("ctx_b")))};
   for (const std::string& ending : record.texts("endings")) item.choices.push_back(clean(ending));
   if (item.choices.size() != kEndings) {
     record.at("endings").refuse(

@@ -4,6 +4,7 @@
 #include <cassert>
 
 #include "common/error.h"
+#include "common/unicode.h"
 #include "tasks/metrics/text_metrics.h"
 #include "tasks/standard/python_text.h"
 #include "tasks/standard/shorten.h"
@@ -97,14 +98,14 @@ class ReplySet final : public ItemSet {
 std::vector<MetricSpec> reply_metrics() { return {{"exact_match"}, {"contains"}}; }
 
 std::vector<Score> score_against(std::span<const std::string> answers, std::string_view reply) {
-  const std::string lowered = python::lower(reply);
+  const std::string lowered = to_lower(reply);
   bool equals = false;
   bool contains = false;
   for (const std::string& answer : answers) {
     equals |= python::strip(reply) == python::strip(answer);
     contains |= is_option_letter(answer)
                     ? chooses_option(reply, answer, answers)
-                    : lowered.find(python::lower(python::strip(answer))) != std::string::npos;
+                    : lowered.find(to_lower(python::strip(answer))) != std::string::npos;
   }
   return {{"exact_match", equals ? 1.0 : 0.0}, {"contains", contains ? 1.0 : 0.0}};
 }

@@ -8,7 +8,7 @@
 #include <boost/context/protected_fixedsize_stack.hpp>
 #include <cstdio>
 
-#include "common/number_type.h"
+#include "common/model_types.h"
 #include "tests/cuda/shim/emulator.h"
 
 dim3 blockIdx;

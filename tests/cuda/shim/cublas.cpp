@@ -1,7 +1,7 @@
 // cublasGemmEx as NVIDIA documents it: C = alpha op(A) op(B) + beta C, on column-major matrices.
 #include "kernels/cuda/cublas.h"
 
-#include "common/number_type.h"
+#include "common/model_types.h"
 #include "tests/cuda/shim/emulator.h"
 
 struct cublasContext {

@@ -1,7 +1,7 @@
 // Stands in for NVIDIA's header, on the CPU back end's conversions.
 #pragma once
 
-#include "common/number_type.h"
+#include "common/model_types.h"
 #include "kernels/kv_format.h"
 
 struct __half {

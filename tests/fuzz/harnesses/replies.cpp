@@ -5,7 +5,6 @@
 #include <cstdlib>
 
 #include "common/json.h"
-#include "common/python_json.h"
 #include "common/text.h"
 #include "tasks/answer_match.h"
 #include "tasks/metrics/text_metrics.h"

@@ -5,6 +5,8 @@
 
 #include "common/digest.h"
 #include "common/error.h"
+#include "common/text.h"
+#include "common/unicode.h"
 #include "datasets/records.h"
 #include "tasks/standard/python_text.h"
 #include "tests/tasks/standard/loaded_task.h"
@@ -87,19 +89,19 @@ TEST_CASE("of the real splits only HellaSwag's is partial") {
 }
 
 TEST_CASE("text operations follow Python's") {
-  CHECK(python::length("é語😀") == 3);
+  CHECK(count_characters("é語😀") == 3);
   CHECK(python::strip("\u00a0\x1f a\u200b\u2003\n") == "a\u200b");
   CHECK(python::strip(" \n").empty());
   CHECK(python::count_pieces_between_spaces(" a \n b ") == 4);
   CHECK(python::replace("a   b", "  ", " ") == "a  b");
-  CHECK(python::capitalize("the USA's Émile") == "The usa's émile");
-  CHECK(python::capitalize("ßX") == "Ssx");
-  CHECK(python::capitalize("ﬁn") == "Fin");
-  CHECK(python::capitalize("ǆ") == "ǅ");
-  CHECK(python::capitalize("ŉ") == "ʼN");
-  CHECK(python::capitalize("ᾲ") == "\u1FBA\u0345");
-  CHECK(python::lower("İ") == "i\u0307");
-  CHECK(python::lower("ΟΔΟΣ. Σ ΑΣ'Α") == "οδος. σ ασ'α");
+  CHECK(capitalized("the USA's Émile") == "The usa's émile");
+  CHECK(capitalized("ßX") == "Ssx");
+  CHECK(capitalized("ﬁn") == "Fin");
+  CHECK(capitalized("ǆ") == "ǅ");
+  CHECK(capitalized("ŉ") == "ʼN");
+  CHECK(capitalized("ᾲ") == "\u1FBA\u0345");
+  CHECK(to_lower("İ") == "i\u0307");
+  CHECK(to_lower("ΟΔΟΣ. Σ ΑΣ'Α") == "οδος. σ ασ'α");
 }
 
 }  // namespace

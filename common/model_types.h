@@ -1,4 +1,5 @@
-// The floating-point types in which weights are stored.
+// What a model's files and the kernels that run it both speak of: the types in which weights are
+// stored, and the choices by which a config selects kernels.
 #pragma once
 
 #include <bit>
@@ -48,5 +49,8 @@ struct MatrixSource {
   NumberType type = NumberType::kF32;
   std::function<void(int first_row, int row_count, std::byte* out)> read_rows;
 };
+
+enum class Activation { kSilu, kRelu, kGeluErf, kGeluTanh };
+enum class NormKind { kRms, kLayer };
 
 }  // namespace kvstress

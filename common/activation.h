@@ -1,9 +1,0 @@
-// The choices by which model configs select kernels.
-#pragma once
-
-namespace kvstress {
-
-enum class Activation { kSilu, kRelu, kGeluErf, kGeluTanh };
-enum class NormKind { kRms, kLayer };
-
-}  // namespace kvstress

@@ -22,10 +22,23 @@ ALLOWED = {
     "datasets": (),
     "tasks": ("datasets/", "records/", "tokenizer/"),
     "reports": ("records/",),
-    "evaluator": ("datasets/", "engine/", "kernels/", "records/", "reports/", "tasks/", "tokenizer/"),
+    "evaluator": (
+        "datasets/",
+        "engine/",
+        "kernels/",
+        "records/",
+        "reports/",
+        "tasks/",
+        "tokenizer/",
+    ),
 }
+# A room of evaluator/ may include only those before it.
+ROOMS = ["statistics", "settings", "plan", "runners", "run", "gate", "tools", "cli"]
+# The loop and the gate know runners only by their interface.
+RUNNER_BLIND = ("run", "gate")
 INCLUDE = re.compile(r'^#include "([^"]+)"', re.MULTILINE)
 PRIVATE = re.compile(r"^namespace \{$.*?^\}  // namespace$", re.MULTILINE | re.DOTALL)
+FUNCTION = re.compile(r"^[\w\[][^=(\n]*[ &*](\w+)\(", re.MULTILINE)
 SCOPE_OR_TYPE = re.compile(
     r"^(?:namespace (?P<scope>kvstress[\w:]*) \{"
     r"|(?:struct|class|enum class) (?P<type>\w+)(?: final)?(?: : [^;{]+)? \{)",
@@ -45,6 +58,36 @@ def wrong_includes() -> Iterator[str]:
                     yield f"{path}: {layer} may not include {name}"
 
 
+def wrong_rooms() -> Iterator[str]:
+    for path in sources("evaluator", "*.h") + sources("evaluator", "*.cpp"):
+        room = path.parts[1]
+        if room not in ROOMS:
+            yield f"{path}: add its room to ROOMS"
+            continue
+        for name in INCLUDE.findall((ROOT / path).read_text()):
+            layer, other, *rest = name.split("/")
+            if layer != "evaluator":
+                continue
+            is_one_runner = other == "runners" and len(rest) > 1
+            if other not in ROOMS[: ROOMS.index(room) + 1] or (
+                is_one_runner and room in RUNNER_BLIND
+            ):
+                yield f"{path}: {room} may not include {name}"
+
+
+def repeated_private_functions() -> Iterator[str]:
+    """A folder compiles as one file, where these would overload each other without a word."""
+    places = defaultdict(set)
+    for layer in ALLOWED:
+        for path in sources(layer, "*.cpp"):
+            for part in PRIVATE.findall((ROOT / path).read_text()):
+                for name in FUNCTION.findall(part):
+                    places[path.parent, name].add(path.name)
+    for (folder, name), files in places.items():
+        if len(files) > 1:
+            yield f"{name}() is private to each of {' and '.join(sorted(files))} in {folder}"
+
+
 def repeated_types() -> Iterator[str]:
     places = defaultdict(list)
     for layer in (*ALLOWED, "tests"):
@@ -60,6 +103,6 @@ def repeated_types() -> Iterator[str]:
 
 
 if __name__ == "__main__":
-    faults = [*wrong_includes(), *repeated_types()]
+    faults = [*wrong_includes(), *wrong_rooms(), *repeated_private_functions(), *repeated_types()]
     print("\n".join(faults) or "layers: includes point one way")
     sys.exit(1 if faults else 0)

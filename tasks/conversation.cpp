@@ -7,12 +7,12 @@
 namespace kvstress {
 namespace {
 
-std::vector<int> encode_turn(SequelKind kind, const Exchange& before, const Exchange& turn,
+std::vector<int> encode_turn(History kind, const Exchange& before, const Exchange& turn,
                              const PromptFormat& format) {
-  if (kind == SequelKind::kGoldHistory) {
+  if (kind == History::kGold) {
     return format.encode_next_turn(before.gold_reply, turn.question, turn.answer_prefix);
   }
-  if (kind == SequelKind::kAfterGap) {
+  if (kind == History::kOwnText) {
     return format.tokenizer().encode("\n\n" + turn.answer_prefix, TextPosition::kContinuation);
   }
   // A question is tokenised apart from its context, so any context will do.
@@ -23,20 +23,19 @@ std::vector<int> encode_turn(SequelKind kind, const Exchange& before, const Exch
 
 }  // namespace
 
-Sequel encode_sequel(const Probe& probe, const PromptFormat& format) {
-  assert(probe.earlier.empty() == (probe.sequel == SequelKind::kNone));
+std::vector<std::vector<int>> encode_later_turns(const Probe& probe, const PromptFormat& format) {
   std::vector<Exchange> turns = probe.earlier;
   turns.push_back({probe.question, probe.answer_prefix});
-  Sequel sequel{.kind = probe.sequel, .gap = probe.gap};
+  std::vector<std::vector<int>> ids;
   for (size_t turn = 1; turn < turns.size(); ++turn) {
-    sequel.turns.push_back(encode_turn(probe.sequel, turns[turn - 1], turns[turn], format));
+    ids.push_back(encode_turn(probe.history, turns[turn - 1], turns[turn], format));
   }
-  return sequel;
+  return ids;
 }
 
 std::string history_text(const Probe& probe) {
   std::string text;
-  if (probe.sequel != SequelKind::kGoldHistory) return text;
+  if (probe.history != History::kGold) return text;
   for (const Exchange& turn : probe.earlier) {
     text += turn.question;
     if (!turn.question.empty() && !turn.question.ends_with('\n')) text += '\n';

@@ -3,13 +3,13 @@
 
 #include <string>
 
-#include "common/sequel.h"
+#include "common/script.h"
 #include "tasks/probe.h"
 
 namespace kvstress {
 
-// All that is fed after the first reply.
-Sequel encode_sequel(const Probe& probe, const PromptFormat& format);
+// What is fed before each reply but the first.
+std::vector<std::vector<int>> encode_later_turns(const Probe& probe, const PromptFormat& format);
 
 // The turns that the last one follows, with their right answers, as plain text for a probe line.
 std::string history_text(const Probe& probe);

@@ -55,8 +55,8 @@ struct Probe {
   std::vector<std::string> banned;  // Kept out of the filler, besides the needles' values.
   std::function<SentenceSource(SentenceSource)> rework_filler;  // May be unset.
 
-  SequelKind sequel = SequelKind::kNone;
-  std::vector<Exchange> earlier;  // Given exactly with a sequel.
+  std::vector<Exchange> earlier;  // Of a conversation.
+  History history = History::kGold;
   int gap = 0;
 };
 
@@ -81,7 +81,7 @@ struct ProbeDesign {
   // A third value of the key `control`, and what it does.
   std::string_view own_control;
   std::string_view own_control_help;
-  std::vector<MetricSpec> metrics = {{"exact_match"}, {"contains"}};
+  std::vector<MetricDescription> metrics = {{"exact_match"}, {"contains"}};
   ProbeScorer score;                 // If unset, score_recall(). It is never given a blank answer.
   std::optional<int> filler_tokens;  // Takes the place of the key, so the probe has no length.
   std::string_view seed_name;        // Of another probe, to draw what that one draws.

@@ -76,7 +76,7 @@ ProbeLayout::ProbeLayout(Probe probe, const PromptFormat& format, bool absent)
     : probe_(std::move(probe)),
       format_(format),
       banned_(probe_.banned),
-      sequel_(encode_sequel(probe_, format)) {
+      later_turns_(encode_later_turns(probe_, format)) {
   for (const Needle& needle : probe_.needles) {
     if (!needle.value.empty()) banned_.push_back(needle.value);
   }
@@ -129,9 +129,11 @@ ProbeLayout::Draft ProbeLayout::draft(const FillerRun& filler, size_t bytes) con
   prompt.question = is_alone ? probe_.question : probe_.earlier[0].question;
   prompt.answer_prefix = is_alone ? draft.answer_prefix : probe_.earlier[0].answer_prefix;
   draft.ids = format_.encode(prompt);
-  draft.tokens = static_cast<int>(draft.ids.context.size()) +
-                 sequel_.longest_question(static_cast<int>(draft.ids.question.size())) +
-                 max_new_tokens_;
+  std::vector<std::vector<int>> questions = later_turns_;
+  questions.insert(questions.begin(), draft.ids.question);
+  draft.script = Script::conversation(probe_.history, draft.ids.context, questions, max_new_tokens_,
+                                      probe_.gap);
+  draft.tokens = draft.script.longest();
   return draft;
 }
 
@@ -222,11 +224,7 @@ Sample ProbeLayout::fill(const Filler& filler, Rng rng, int tokens, int slack) c
                  .max_new_tokens = max_new_tokens_,
                  .stop_strings = probe_.stop_strings,
                  .earlier_answers = earlier_answers_};
-  sample.requests.push_back({.kind = RequestKind::kGenerate,
-                             .context = std::move(best.ids.context),
-                             .question = std::move(best.ids.question),
-                             .max_new_tokens = max_new_tokens_,
-                             .sequel = sequel_});
+  sample.scripts.push_back(std::move(best.script));
   return sample;
 }
 

@@ -31,6 +31,7 @@ class ProbeLayout {
     BuriedNeedles context;
     std::string answer_prefix;
     PromptIds ids;
+    Script script;
     int tokens = 0;  // Of the prompt and the cap.
     bool filler_repeats = false;
   };
@@ -44,7 +45,7 @@ class ProbeLayout {
   const PromptFormat& format_;
   std::vector<std::string> earlier_answers_;
   std::vector<std::string> banned_;  // With the values of all needles, absent ones too.
-  Sequel sequel_;
+  std::vector<std::vector<int>> later_turns_;
   int max_new_tokens_ = 0;
   Draft bare_;  // With no filler.
 };

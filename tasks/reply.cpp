@@ -67,9 +67,8 @@ std::string spelling(const Tokenizer& tokenizer, int id) {
 }  // namespace
 
 ReplyForm reply_form(const Sample& sample, const Tokenizer& tokenizer) {
-  const Request& request = sample.requests.at(0);
-  const std::vector<int>& last_fed =
-      request.sequel.turns.empty() ? request.question : request.sequel.turns.back();
+  const std::vector<std::vector<int>> questions = sample.scripts.at(0).questions();
+  const std::vector<int> last_fed = questions.empty() ? std::vector<int>() : questions.back();
   return {sample.text.stop_strings,
           ends_in_thoughts(tokenizer.decode(last_fed, SpecialTokens::kKeep),
                            sample.text.answer_prefix)};

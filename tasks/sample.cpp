@@ -2,7 +2,52 @@
 
 #include <algorithm>
 
+#include <fmt/core.h>
+
+#include "common/digest.h"
+
 namespace kvstress {
+
+std::string SampleText::digest() const {
+  return sha256(fmt::format("{}\n{}\n{}\n{}{}{}", max_new_tokens, context.size(), question.size(),
+                            context, question, answer_prefix));
+}
+
+// Records of every format pair by this, so its layout must not change.
+std::string Sample::prompt_digest() const {
+  std::string digested;
+  const auto add = [&](const std::vector<int>& ids) {
+    for (const int id : ids) digested += std::to_string(id) + ',';
+    digested += '|';
+  };
+  for (const Script& script : scripts) {
+    add(script.kind() == RequestKind::kScore ? std::vector<int>() : script.context());
+    if (script.kind() != RequestKind::kGenerate) add({});
+    for (const std::vector<int>& question : script.questions()) add(question);
+    for (const Choice& choice : script.choices()) {
+      add(choice.context);
+      add(choice.continuation);
+    }
+    if (const std::optional<History> history = script.history()) {
+      const int gap = history == History::kOwnText ? script.turns()[0].step->max_tokens : 0;
+      add({static_cast<int>(*history), gap});
+    }
+    digested += std::to_string(script.max_new_tokens()) + '\n';
+  }
+  return sha256(digested);
+}
+
+int Sample::prompt_tokens() const {
+  size_t total = 0;
+  for (const Script& script : scripts) {
+    size_t longest = 0;
+    for (const Turn& turn : script.turns()) {
+      longest = std::max(longest, turn.prompt().size() + turn.step->tokens.size());
+    }
+    total += longest;
+  }
+  return static_cast<int>(total);
+}
 
 std::optional<double> Sample::depth() const {
   if (needles.empty() || !text.earlier_answers.empty()) return std::nullopt;

@@ -18,20 +18,6 @@ namespace kvstress {
 class FillerSource;
 class PromptFormat;
 
-// How a cell's value follows from its samples' scores.
-enum class Aggregate {
-  kBoundedMean,  // The mean of values in 0..1, such as an accuracy.
-  kPerplexity,   // exp(-sum of values / sum of weights). A value is a log-likelihood in nats.
-  kBitsPerByte,  // -sum of values / (sum of weights * ln 2).
-  kRatio,        // Sum of values / sum of weights, such as a divergence per token.
-};
-
-struct MetricSpec {
-  std::string name;
-  Aggregate aggregate = Aggregate::kBoundedMean;
-  bool higher_is_better = true;
-};
-
 // A task's inputs. What the pointers lead to must outlive the SampleSet.
 struct TaskSetup {
   // The tokenizer, with the chat template unless there is none or `--chat off` was given.
@@ -67,7 +53,7 @@ class SampleSet {
   virtual int size() const = 0;
   // Depends only on the index, the seed, the task and its inputs, and never on size().
   virtual Sample sample(int index) const = 0;
-  // One response per request, in order. The main metric comes first. A metric that has no meaning
+  // One response per script, in order. The main metric comes first. A metric that has no meaning
   // for this sample is left out.
   virtual std::vector<Score> score(const Sample& sample,
                                    std::span<const Response> responses) const = 0;
@@ -85,7 +71,7 @@ class Task {
   // Whether samples are fitted to `--lengths`. Otherwise the task's cells have no length.
   virtual bool has_length() const { return false; }
   // The main metric first.
-  virtual std::vector<MetricSpec> metrics() const = 0;
+  virtual std::vector<MetricDescription> metrics() const = 0;
   // What a model scores that gives any of the context's values, whatever the question.
   virtual double chance() const { return 0; }
   // The reason, if the regime has no meaning here. By default this follows from kind().

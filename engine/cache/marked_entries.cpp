@@ -7,12 +7,12 @@
 
 namespace kvstress {
 
-bool is_within(std::span<const TokenSpan> spans, int position) {
+bool is_within(std::span<const Span> spans, int position) {
   return std::any_of(spans.begin(), spans.end(),
-                     [&](TokenSpan span) { return position >= span.begin && position < span.end; });
+                     [&](Span span) { return position >= span.begin && position < span.end; });
 }
 
-std::vector<int> count_held(const LayerCache& cache, std::span<const TokenSpan> spans) {
+std::vector<int> count_held(const LayerCache& cache, std::span<const Span> spans) {
   std::vector<int> counts(spans.size());
   const int seen = cache.tokens_seen();
   for (int head = 0; head < cache.shape().kv_heads; ++head) {
@@ -20,7 +20,7 @@ std::vector<int> count_held(const LayerCache& cache, std::span<const TokenSpan> 
     const bool is_whole = cache.entries(head) == seen;
     const std::vector<int> positions = is_whole ? std::vector<int>() : cache.held_positions(head);
     for (size_t index = 0; index < spans.size(); ++index) {
-      const TokenSpan span = spans[index];
+      const Span span = spans[index];
       if (is_whole) counts[index] += std::min(span.end, seen) - std::min(span.begin, seen);
       for (const int position : positions)
         counts[index] += int{position >= span.begin && position < span.end};
@@ -30,7 +30,7 @@ std::vector<int> count_held(const LayerCache& cache, std::span<const TokenSpan> 
 }
 
 std::vector<DroppedEntry> entries_dropped(const LayerView& layer, const Cut& cut,
-                                          std::span<const TokenSpan> followed) {
+                                          std::span<const Span> followed) {
   const int seen = layer.cache.tokens_seen();
   const HostScores scores = layer.download(cut.scores.values);
   std::vector<DroppedEntry> dropped;
@@ -62,7 +62,7 @@ std::vector<DroppedEntry> entries_dropped(const LayerView& layer, const Cut& cut
   return dropped;
 }
 
-void pin_entries(const LayerView& layer, Cut& cut, std::span<const TokenSpan> pinned, int budget) {
+void pin_entries(const LayerView& layer, Cut& cut, std::span<const Span> pinned, int budget) {
   const int seen = layer.cache.tokens_seen();
   Protection& protection = cut.protection;
   // The places that the sinks and the pinned entries take, and then the recent ones that fit.

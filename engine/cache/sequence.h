@@ -71,10 +71,10 @@ class Sequence {
 
   // From here on, each eviction notes which of these positions it drops. Forks take the notes
   // along.
-  void follow(std::vector<TokenSpan> spans) { followed_ = std::move(spans); }
+  void follow(std::vector<Span> spans) { followed_ = std::move(spans); }
   const std::vector<DroppedEntry>& dropped(int layer) const { return layers_[layer].dropped; }
   // From here on these positions stay, within the same budget: see pin_entries().
-  void pin(std::vector<TokenSpan> spans) { pinned_ = std::move(spans); }
+  void pin(std::vector<Span> spans) { pinned_ = std::move(spans); }
 
   // For the forward pass, which announces tokens, appends them to each layer's cache, and then
   // expires or evicts entries when it must.
@@ -129,8 +129,8 @@ class Sequence {
   int64_t scoring_peak_policy_bytes_ = 0;
   const Scorer* streaming_scorer_ = nullptr;
   std::vector<Eviction> streaming_evictions_;
-  std::vector<TokenSpan> followed_;
-  std::vector<TokenSpan> pinned_;
+  std::vector<Span> followed_;
+  std::vector<Span> pinned_;
 };
 
 }  // namespace kvstress

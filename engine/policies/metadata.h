@@ -5,12 +5,9 @@
 #include <memory>
 #include <vector>
 
-namespace kvstress {
+#include "common/script.h"
 
-struct TokenSpan {
-  int begin = 0;
-  int end = 0;  // One past the last.
-};
+namespace kvstress {
 
 // From the tokenizer, and the same for a whole run.
 struct TokenizerMetadata {
@@ -23,10 +20,10 @@ struct TokenizerMetadata {
 };
 
 struct SampleMetadata {
-  uint64_t random_seed = 0;        // From the run's seed and the sample's index.
-  int opening_tokens = 0;          // The chat template's, at the context's start.
-  std::vector<TokenSpan> needles;  // The statements that the answer needs.
-  std::vector<TokenSpan>
+  uint64_t random_seed = 0;   // From the run's seed and the sample's index.
+  int opening_tokens = 0;     // The chat template's, at the context's start.
+  std::vector<Span> needles;  // The statements that the answer needs.
+  std::vector<Span>
       answers;  // Every literal occurrence of an answer. With MetadataRequest::answers.
   std::shared_ptr<const TokenizerMetadata> tokenizer;
 };
@@ -36,6 +33,12 @@ struct MetadataRequest {
   bool tokenizer = false;
   bool filler_counts = false;
   bool answers = false;
+
+  void operator|=(const MetadataRequest& other) {
+    tokenizer |= other.tokenizer;
+    filler_counts |= other.filler_counts;
+    answers |= other.answers;
+  }
 };
 
 }  // namespace kvstress

@@ -30,7 +30,7 @@ Batch::Batch(Engine& engine, std::span<const Compression> cells, const SweepOpti
     const Prompt& prompt = prompts[index];
     for (const int cell : prompt.cells) {
       outcomes_[index].emplace_back().cell = cell;
-      outcomes_[index].back().choices.resize(prompt.choices.size());
+      outcomes_[index].back().choices.resize(prompt.script.kind() == RequestKind::kScore ? prompt.script.turns().size() : 0);
     }
     if (prompt.cells.empty()) continue;
     for (Prefill& prefill : plan_prefills(engine.config(), cells, prompt)) {
@@ -42,14 +42,14 @@ Batch::Batch(Engine& engine, std::span<const Compression> cells, const SweepOpti
 }
 
 std::vector<std::vector<Outcome>> Batch::run() && {
-  switch (prompts_.front().work) {
-    case Work::kGenerate:
+  switch (prompts_.front().script.kind()) {
+    case RequestKind::kGenerate:
       generate(read_prompts());
       break;
-    case Work::kScore:
+    case RequestKind::kScore:
       score_choices(read_prompts());
       break;
-    case Work::kPerplexity:
+    case RequestKind::kPerplexity:
       for (Trunk& trunk : trunks_) score_tokens(trunk);
       break;
   }
@@ -95,7 +95,7 @@ std::vector<Batch::Branch> Batch::read_prompts() {
   const auto feed_up_to = [&](Sequence& sequence, const Trunk& trunk, size_t end) {
     const std::span<const int> all = trunk.prefill.tokens;
     const std::span<const int> tokens = all.first(end).subspan(sequence.tokens_seen());
-    const bool begins_reply = prompts_[trunk.prompt].work == Work::kGenerate && end == all.size();
+    const bool begins_reply = prompts_[trunk.prompt].script.kind() == RequestKind::kGenerate && end == all.size();
     return Feed{&sequence, tokens, begins_reply && !tokens.empty() ? 1 : 0};
   };
 
@@ -131,14 +131,13 @@ std::vector<Batch::Branch> Batch::read_prompts() {
 }
 
 void Batch::generate(std::vector<Branch> branches) {
-  std::vector<Speaker> speakers;
-  speakers.reserve(branches.size());
+  std::vector<DecodeRequest> requests;
+  requests.reserve(branches.size());
   for (Branch& branch : branches) {
-    speakers.push_back({&prompt_of(branch), branch.plan.policy, &outcome_of(branch),
-                        std::move(branch.sequence), branch.next, branch.plan.inspection,
-                        branch.plan.uncompressed_tokens});
+    requests.push_back({&prompt_of(branch), &branch.plan, branch.trunk->prefill.next_step,
+                        &outcome_of(branch), std::move(branch.sequence), branch.next});
   }
-  generate_replies(engine_, std::move(speakers), options_);
+  generate_replies(engine_, std::move(requests), options_);
 }
 
 void Batch::score_choices(std::vector<Branch> branches) {
@@ -146,19 +145,17 @@ void Batch::score_choices(std::vector<Branch> branches) {
     const Branch* branch;
     int choice;
     Sequence sequence;
-    std::vector<int> tokens;
+    std::span<const int> tokens;
   };
   std::vector<Attempt> attempts;
   for (Branch& branch : branches) {
     branch.sequence.begin_answer(branch.plan.policy->kv_format(), /*with_last_token=*/false);
+    const std::vector<Turn> turns = prompt_of(branch).script.turns();
     for (const int index : branch.trunk->prefill.choices) {
-      const Choice& choice = prompt_of(branch).choices[index];
-      std::vector<int> tokens = {choice.context.back()};
-      tokens.insert(tokens.end(), choice.continuation.begin(), choice.continuation.end());
       const bool last = index == branch.trunk->prefill.choices.back();
       attempts.push_back({&branch, index,
                           last ? std::move(branch.sequence) : branch.sequence.fork(),
-                          std::move(tokens)});
+                          turns[index].step->tokens});
     }
   }
 
@@ -187,7 +184,7 @@ void Batch::score_choices(std::vector<Branch> branches) {
 // The trunk runs to the end even without a `full` cell, since the others are measured against it.
 // Until a cell branches, the trunk's predictions are its own.
 void Batch::score_tokens(Trunk& trunk) {
-  const std::span<const int> text = prompts_[trunk.prompt].context;
+  const std::span<const int> text = prompts_[trunk.prompt].script.context();
   std::vector<Branch> branches;
   std::vector<TokenScore> of_full;
   trunk.sequence->begin_answer(trunk.prefill.cache_spec.kv, /*with_last_token=*/false);

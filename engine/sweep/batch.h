@@ -1,4 +1,5 @@
-// Prompts that go through the engine together, as scripts of its steps: feed, fork and cut.
+// Prompts that go through the engine together: one pass over what their cells share, from which
+// each cell forks where it begins to differ.
 #pragma once
 
 #include "engine/sweep/plan.h"
@@ -16,7 +17,7 @@ class Batch {
   std::vector<std::vector<Outcome>> run() &&;
 
  private:
-  // The full-attention pass over one reading.
+  // The full-attention pass over one prefill.
   struct Trunk {
     int prompt;
     Prefill prefill;

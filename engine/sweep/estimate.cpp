@@ -52,35 +52,38 @@ class CostModel {
   int64_t layers_;
 };
 
-// The tokens that follow the reading in a sequence that a branch ends in.
-struct Answer {
+// The tokens that follow the prefill in a sequence that a branch ends in.
+struct Tail {
   int reach = 0;  // The most that it holds at a time.
   int fed = 0;    // More than that, if turns go back to a saved copy.
   int predicted = 0;
   bool has_saved_copy = false;
 };
 
-Answer answer_of_turns(const Prompt& prompt) {
-  const Sequel& sequel = prompt.sequel;
-  const int question = static_cast<int>(prompt.question.size());
-  const int read = sequel.kind == SequelKind::kRestart ? 0 : question;
-  const int steps = std::max(0, prompt.max_new_tokens - 1);
-  const int replies =
-      sequel.kind == SequelKind::kAfterGap ? 1 : 1 + static_cast<int>(sequel.turns.size());
-  const int predicted = sequel.gap + replies * steps;
-  int fed = question - read + predicted;
-  for (const std::vector<int>& turn : sequel.turns) fed += static_cast<int>(turn.size());
-  return {sequel.longest_question(question) - read + steps, fed, predicted, replies > 1};
+Tail tail_of_replies(const Script& script, const Prefill& prefill) {
+  if (script.kind() != RequestKind::kGenerate) return {};
+  const auto steps_of = [](const Step& step) {
+    return step.ignore_eos ? step.max_tokens : std::max(0, step.max_tokens - 1);
+  };
+  Tail tail{.reach = script.longest() - script.max_new_tokens() + steps_of(script.steps.back()) -
+                     static_cast<int>(prefill.tokens.size())};
+  for (const Step& step : std::span(script.steps).subspan(prefill.next_step)) {
+    tail.fed += static_cast<int>(step.tokens.size()) + steps_of(step);
+    tail.predicted += steps_of(step);
+    tail.has_saved_copy |= step.kind == Step::kMark;
+  }
+  return tail;
 }
 
-std::vector<Answer> answers_of(const Prompt& prompt, const Prefill& prefill) {
-  if (prompt.work != Work::kScore) return {answer_of_turns(prompt)};
-  std::vector<Answer> answers;
+std::vector<Tail> tails_of(const Script& script, const Prefill& prefill) {
+  if (script.kind() != RequestKind::kScore) return {tail_of_replies(script, prefill)};
+  const std::vector<Turn> turns = script.turns();
+  std::vector<Tail> tails;
   for (const int choice : prefill.choices) {
-    const int tokens = static_cast<int>(prompt.choices[choice].continuation.size());
-    answers.push_back({tokens, tokens, tokens});
+    const int tokens = static_cast<int>(turns[choice].step->tokens.size()) - 1;
+    tails.push_back({tokens, tokens, tokens});
   }
-  return answers;
+  return tails;
 }
 
 struct Held {
@@ -106,14 +109,15 @@ int spare_slots(const BranchPlan& plan) {
 
 // Adds a branch's work, and returns the bytes of its sequences.
 int64_t add_branch(const CostModel& cost, const Prompt& prompt, const Prefill& prefill,
-                   const BranchPlan& plan, SweepEstimate& estimate) {
+                   const BranchPlan& plan, Cost& estimate) {
   const int read = static_cast<int>(prefill.tokens.size());
   const CacheSpec prefill_spec = plan.cache_spec();
   CacheSpec cache_spec = plan.streams ? prefill_spec : CacheSpec{.reindex = prefill_spec.reindex};
   cache_spec.kv = plan.policy->kv_format();
   // A cache that is quantised only for the answer stands in both types for a moment.
-  const int asked =
-      prompt.sequel.kind == SequelKind::kRestart ? read + answer_of_turns(prompt).reach : read;
+  const int asked = prompt.script.history() == History::kContextOnly
+                        ? read + tail_of_replies(prompt.script, prefill).reach
+                        : read;
   int64_t bytes = cache_spec.kv == prefill_spec.kv
                       ? 0
                       : cost.bytes({.kv = prefill_spec.kv}, entries_held(plan, asked).most, 0);
@@ -124,11 +128,12 @@ int64_t add_branch(const CostModel& cost, const Prompt& prompt, const Prefill& p
     bytes += cost.bytes({}, plan.at, 0, std::exchange(ballots, 0)) - cost.bytes({}, plan.at, 0);
   }
   int unread = read - plan.at;
-  for (const Answer& answer : answers_of(prompt, prefill)) {
+  for (const Tail& answer : tails_of(prompt.script, prefill)) {
     const int end = read + answer.reach;
     const Held held = entries_held(plan, end);
     const int tokens = std::exchange(unread, 0) + answer.fed;
-    const int predictions = prompt.work == Work::kPerplexity ? tokens : answer.predicted;
+    const int predictions =
+        prompt.script.kind() == RequestKind::kPerplexity ? tokens : answer.predicted;
     const double evictions =
         plan.streams ? static_cast<double>(tokens) / plan.policy->eviction(*plan.budget).drop : 0;
     bytes += cost.bytes(cache_spec, held.most + spare_slots(plan), end, ballots);
@@ -141,7 +146,7 @@ int64_t add_branch(const CostModel& cost, const Prompt& prompt, const Prefill& p
     estimate.flops +=
         tokens * cost.token_flops(held.mean) + predictions * 2 * cost.head_weights() +
         evictions * std::min(cache_spec.recent_queries, read) * cost.key_flops(held.most);
-    if (prompt.work == Work::kGenerate) {
+    if (prompt.script.kind() == RequestKind::kGenerate) {
       estimate.bytes_read +=
           answer.predicted *
           static_cast<double>(cost.bytes({.kv = cache_spec.kv}, static_cast<int>(held.mean), 0));
@@ -153,7 +158,7 @@ int64_t add_branch(const CostModel& cost, const Prompt& prompt, const Prefill& p
 // Adds the work of a policy's extra passes, and returns the bytes that they take on top of the
 // shared pass.
 int64_t add_extra_passes(const CostModel& cost, const Prompt& prompt, const BranchPlan& plan,
-                         SweepEstimate& estimate) {
+                         Cost& estimate) {
   const int tokens =
       plan.budget ? plan.policy->scorer().extra_pass_tokens(plan.at, prompt.metadata) : 0;
   if (tokens == 0) return 0;
@@ -188,17 +193,21 @@ double fastest_seconds(const Step& step) {
 
 }  // namespace
 
-SweepEstimate estimate_sweep(const ModelConfig& model, std::span<const Compression> cells,
-                             const Prompt& prompt) {
-  SweepEstimate estimate;
+Cost estimate_sweep(const ModelConfig& model, std::span<const Compression> cells,
+                    const Prompt& prompt) {
+  Cost estimate;
   if (prompt.cells.empty()) return estimate;
   const CostModel cost(model);
   std::vector<int64_t> bytes_alone(prompt.cells.size());
+  int decoding_steps = 0;
   for (const Prefill& prefill : plan_prefills(model, cells, prompt)) {
     const auto trunk_tokens = [&](const BranchPlan& last) {
-      return prompt.work == Work::kPerplexity ? static_cast<int>(prefill.tokens.size()) : last.at;
+      return prompt.script.kind() == RequestKind::kPerplexity
+                 ? static_cast<int>(prefill.tokens.size())
+                 : last.at;
     };
-    // A policy rehearses once for all its budgets.
+    decoding_steps = tail_of_replies(prompt.script, prefill).predicted;
+    // A policy makes its extra passes once for all its budgets.
     std::map<std::string, int64_t> extra_pass_bytes;
     for (const BranchPlan& plan : prefill.branches) {
       const auto [extra_passes, is_new] = extra_pass_bytes.try_emplace(plan.policy->spec());
@@ -206,7 +215,7 @@ SweepEstimate estimate_sweep(const ModelConfig& model, std::span<const Compressi
         estimate.cache_bytes += extra_passes->second =
             add_extra_passes(cost, prompt, plan, estimate);
       const int64_t bytes = add_branch(cost, prompt, prefill, plan, estimate);
-      const bool starts_alone = prompt.work == Work::kPerplexity && plan.at == 0;
+      const bool starts_alone = prompt.script.kind() == RequestKind::kPerplexity && plan.at == 0;
       estimate.cache_bytes += bytes;
       bytes_alone[plan.outcome] += bytes + extra_passes->second +
                                    trunk_bytes(cost,
@@ -218,13 +227,30 @@ SweepEstimate estimate_sweep(const ModelConfig& model, std::span<const Compressi
     estimate.cache_bytes += trunk_bytes(cost, prefill.cache_spec, prefill.branches.back(), tokens);
     estimate.tokens += tokens;
     estimate.flops += tokens * cost.token_flops(tokens / 2.0);
-    if (prompt.work == Work::kPerplexity) estimate.flops += tokens * 2 * cost.head_weights();
+    if (prompt.script.kind() == RequestKind::kPerplexity)
+      estimate.flops += tokens * 2 * cost.head_weights();
   }
   estimate.least_cache_bytes = *std::max_element(bytes_alone.begin(), bytes_alone.end());
   // Taken as 16-bit weights that two prompts share.
-  estimate.bytes_read +=
-      answer_of_turns(prompt).predicted * (cost.layer_weights() + cost.head_weights());
+  estimate.bytes_read += decoding_steps * (cost.layer_weights() + cost.head_weights());
   return estimate;
+}
+
+Cost& Cost::operator+=(const Cost& other) {
+  cache_bytes = std::max(cache_bytes, other.cache_bytes);
+  least_cache_bytes = std::max(least_cache_bytes, other.least_cache_bytes);
+  tokens += other.tokens;
+  flops += other.flops;
+  bytes_read += other.bytes_read;
+  if (other.requests) requests = requests.value_or(0) + *other.requests;
+  return *this;
+}
+
+Cost Cost::scaled(int64_t count, int64_t of) const {
+  const double factor = static_cast<double>(count) / static_cast<double>(of);
+  return {cache_bytes,         least_cache_bytes,
+          tokens * count / of, flops * factor,
+          bytes_read * factor, requests ? std::optional(*requests * count / of) : std::nullopt};
 }
 
 MachineSpeed measure_machine_speed(Backend& backend) {

@@ -3,6 +3,7 @@
 #include <list>
 #include <utility>
 
+#include <cassert>
 #include "common/lists.h"
 #include "engine/sweep/inspection.h"
 #include "engine/sweep/needle_count.h"
@@ -11,61 +12,67 @@
 namespace kvstress {
 namespace {
 
-// A speaker in the course of its turns.
-class Conversation {
+// Takes one cell through the rest of its script, a turn at a time.
+class Decoder {
  public:
-  explicit Conversation(Speaker speaker)
-      : speaker_(std::move(speaker)), prompt_(*speaker_.prompt), outcome_(*speaker_.outcome) {}
+  explicit Decoder(DecodeRequest request)
+      : request_(std::move(request)),
+        prompt_(*request_.prompt),
+        plan_(*request_.plan),
+        outcome_(*request_.outcome),
+        step_(prompt_.script.steps.data() + request_.next_step) {}
 
-  bool has_turn() const { return turn_ <= std::ssize(prompt_.sequel.turns); }
+  bool has_turn() const { return step_ <= &prompt_.script.steps.back(); }
 
-  // What is to be fed before this turn's reply. It may be nothing.
+  // Goes up to the next reply, and returns what is to be fed before it. That may be nothing.
   Feed open_turn() {
-    if (saved_) speaker_.sequence = *std::exchange(saved_, std::nullopt);
-    save_if(SequelKind::kRestart);
     fed_.clear();
-    if (turn_ > 0) {
-      fed_ = prompt_.sequel.turns[turn_ - 1];
-      if (is(SequelKind::kAfterGap)) fed_.insert(fed_.begin(), outcome_.output_ids.back());
-    } else if (is(SequelKind::kRestart)) {
-      fed_ = prompt_.question;
+    if (turn_ > 0 && step_->kind != Step::kRewind) fed_.push_back(outcome_.output_ids.back());
+    for (; step_->kind != Step::kGenerate; ++step_) {
+      fed_.insert(fed_.end(), step_->tokens.begin(), step_->tokens.end());
+      if (step_->kind == Step::kRewind) request_.sequence = std::exchange(marked_, {}).value();
+      if (step_->kind == Step::kMark && step_[1].kind != Step::kGenerate) {
+        assert(fed_.empty());
+        marked_ = request_.sequence.fork();
+      }
     }
-    return {&speaker_.sequence, fed_, fed_.empty() ? 0 : 1};
+    return {&request_.sequence, fed_, fed_.empty() ? 0 : 1};
   }
 
-  void hear(const std::vector<Prediction>& predictions) {
-    if (!predictions.empty()) speaker_.next = predictions.back();
+  void take(const std::vector<Prediction>& predictions) {
+    if (!predictions.empty()) request_.next = predictions.back();
   }
 
   void begin_reply() {
-    speaker_.sequence.begin_answer(speaker_.policy->kv_format(), /*with_last_token=*/true);
-    save_if(SequelKind::kGoldHistory);
+    request_.sequence.begin_answer(plan_.policy->kv_format(), /*with_last_token=*/true);
+    // What is marked just before a reply already has the answer's number type.
+    if (step_[-1].kind == Step::kMark) marked_ = request_.sequence.fork();
     outcome_.reply_starts.push_back(static_cast<int>(outcome_.output_ids.size()));
     outcome_.before_compression = 0;
-    count_needles_at_start(prompt_, turn_, speaker_.sequence, outcome_);
-    if (const Inspection* look = speaker_.inspection; look != nullptr && look->at_reply_start)
-      look->at_reply_start(turn_, speaker_.sequence);
+    count_needles_at_start(prompt_, turn_, request_.sequence, outcome_);
+    if (const Inspection* look = plan_.inspection; look != nullptr && look->at_reply_start)
+      look->at_reply_start(turn_, request_.sequence);
   }
 
   // Adds the predicted token to the reply, and returns it as a feed unless the reply has ended.
-  std::optional<Feed> speak() {
-    const bool is_gap = turn_ == 0 && is(SequelKind::kAfterGap);
-    const int cap = is_gap ? prompt_.sequel.gap : prompt_.max_new_tokens;
+  std::optional<Feed> next_token() {
+    const bool is_gap = step_->ignore_eos;
+    const int cap = step_->max_tokens;
     if (cap == 0) return std::nullopt;
-    const Prediction& next = speaker_.next.value();
-    require_finite(next, prompt_, *speaker_.policy);
+    const Prediction& next = request_.next.value();
+    require_finite(next, prompt_, *plan_.policy);
     outcome_.output_ids.push_back(next.token);
     outcome_.logprobs.push_back(next.logprob);
-    outcome_.before_compression += speaker_.sequence.tokens_seen() <= speaker_.uncompressed_tokens;
+    outcome_.before_compression += request_.sequence.tokens_seen() <= plan_.uncompressed_tokens;
     if (!is_gap && is_complete()) return std::nullopt;
-    if (std::ssize(reply()) < cap) return Feed{&speaker_.sequence, {&next.token, 1}, 1};
+    if (std::ssize(reply()) < cap) return Feed{&request_.sequence, {&next.token, 1}, 1};
     outcome_.hit_cap = outcome_.hit_cap || !is_gap;
     return std::nullopt;
   }
 
   void close_turn(bool list_kept) {
-    const CacheUsage usage = speaker_.sequence.usage();
-    record_peaks(outcome_, *speaker_.policy, usage);
+    const CacheUsage usage = request_.sequence.usage();
+    record_peaks(outcome_, *plan_.policy, usage);
     // The means are over the steps of all replies so far.
     const double share =
         turn_ == 0 ? 1
@@ -73,29 +80,27 @@ class Conversation {
                          static_cast<double>(std::max<size_t>(1, outcome_.output_ids.size()));
     outcome_.mean_bytes += share * (usage.mean_bytes - outcome_.mean_bytes);
     outcome_.mean_policy_bytes += share * (usage.mean_policy_bytes - outcome_.mean_policy_bytes);
-    count_needles_at_end(prompt_, turn_, speaker_.sequence, outcome_);
-    if (const Inspection* look = speaker_.inspection; look != nullptr && look->at_reply_end)
-      look->at_reply_end(turn_, speaker_.sequence, reply());
+    count_needles_at_end(prompt_, turn_, request_.sequence, outcome_);
+    if (const Inspection* look = plan_.inspection; look != nullptr && look->at_reply_end)
+      look->at_reply_end(turn_, request_.sequence, outcome_);
     ++turn_;
-    if (list_kept && !has_turn()) outcome_.kept = speaker_.sequence.kept();
+    ++step_;
+    if (list_kept && !has_turn()) outcome_.kept = request_.sequence.kept();
   }
 
  private:
-  bool is(SequelKind kind) const { return prompt_.sequel.kind == kind; }
   std::span<const int> reply() const { return outcome_.reply(turn_); }
   bool is_complete() const {
     return holds(prompt_.stop_ids, reply().back()) ||
            (prompt_.is_complete && prompt_.is_complete(reply()));
   }
-  void save_if(SequelKind kind) {
-    if (is(kind) && turn_ < std::ssize(prompt_.sequel.turns)) saved_ = speaker_.sequence.fork();
-  }
-
-  Speaker speaker_;
+  DecodeRequest request_;
   const Prompt& prompt_;
+  const BranchPlan& plan_;
   Outcome& outcome_;
+  const Step* step_;
   int turn_ = 0;
-  std::optional<Sequence> saved_;  // Where the next turn starts, if not after this one's reply.
+  std::optional<Sequence> marked_;
   std::vector<int> fed_;
 };
 
@@ -103,42 +108,43 @@ class Conversation {
 
 std::vector<int> barred_at_first(const Prompt& prompt, const SweepOptions& options) {
   std::vector<int> barred = options.barred_ids;
-  if (prompt.sequel.kind == SequelKind::kAfterGap) add_all_new(barred, prompt.stop_ids);
+  if (prompt.script.turns().at(0).step->ignore_eos) add_all_new(barred, prompt.stop_ids);
   return barred;
 }
 
-void generate_replies(Engine& engine, std::vector<Speaker> speakers, const SweepOptions& options) {
-  if (speakers.empty()) return;
-  std::vector<int> barred = barred_at_first(*speakers[0].prompt, options);
+void generate_replies(Engine& engine, std::vector<DecodeRequest> requests,
+                      const SweepOptions& options) {
+  if (requests.empty()) return;
+  std::vector<int> barred = barred_at_first(*requests[0].prompt, options);
   // A list, since feeds point into it. One that is over is dropped at once, with its cache.
-  std::list<Conversation> waiting;
-  for (Speaker& speaker : speakers) waiting.emplace_back(std::move(speaker));
+  std::list<Decoder> waiting;
+  for (DecodeRequest& request : requests) waiting.emplace_back(std::move(request));
 
-  std::list<Conversation> speaking;
+  std::list<Decoder> decoding;
   std::vector<Feed> feeds;
   const auto feed_all = [&] {
     const auto predictions = engine.feed(feeds, {barred, options.on_progress});
     auto heard = predictions.begin();
-    for (Conversation& conversation : speaking) conversation.hear(*heard++);
+    for (Decoder& decoder : decoding) decoder.take(*heard++);
     feeds.clear();
   };
   for (; !waiting.empty(); barred = options.barred_ids) {
-    speaking.swap(waiting);
-    for (Conversation& conversation : speaking) feeds.push_back(conversation.open_turn());
+    decoding.swap(waiting);
+    for (Decoder& decoder : decoding) feeds.push_back(decoder.open_turn());
     feed_all();
-    for (Conversation& conversation : speaking) conversation.begin_reply();
-    while (!speaking.empty()) {
-      for (auto next = speaking.begin(); next != speaking.end();) {
+    for (Decoder& decoder : decoding) decoder.begin_reply();
+    while (!decoding.empty()) {
+      for (auto next = decoding.begin(); next != decoding.end();) {
         const auto one = next++;
-        if (const std::optional<Feed> feed = one->speak()) {
+        if (const std::optional<Feed> feed = one->next_token()) {
           feeds.push_back(*feed);
           continue;
         }
         one->close_turn(options.list_kept);
         if (one->has_turn()) {
-          waiting.splice(waiting.end(), speaking, one);
+          waiting.splice(waiting.end(), decoding, one);
         } else {
-          speaking.erase(one);
+          decoding.erase(one);
         }
       }
       feed_all();

@@ -11,54 +11,40 @@ namespace {
 
 int size_of(const std::vector<int>& tokens) { return static_cast<int>(tokens.size()); }
 
-// What a share is of, in each regime.
-struct Extents {
-  int context = 0;
-  int prompt = 0;
-  int whole = 0;  // The prompt and its answer.
-};
-
-Extents extents_of(const Prompt& prompt) {
-  if (prompt.work != Work::kScore) {
-    const int context = size_of(prompt.context);
-    const int question = size_of(prompt.question);
-    return {context, context + question,
-            context + prompt.sequel.longest_question(question) + prompt.max_new_tokens};
-  }
-  Extents longest;
-  for (const Choice& choice : prompt.choices) {
-    longest.context = std::max(longest.context, size_of(choice.context) - 1);
-    longest.whole = std::max(longest.whole, size_of(choice.context) + size_of(choice.continuation));
-  }
+// What a share is of: in `streaming` the prompt and its answer, and otherwise all before the cut.
+int extent_of(const Script& script, Regime regime) {
+  if (regime == Regime::kStreaming) return script.longest();
+  int longest = 0;
+  for (const Turn& turn : script.turns()) longest = std::max(longest, turn.cut_at(regime).value());
   return longest;
 }
 
 std::vector<Prefill> prefills_without_branches(const Prompt& prompt) {
-  if (prompt.work != Work::kScore) {
-    Prefill prefill{prompt.context};
-    if (prompt.sequel.kind != SequelKind::kRestart) {
-      prefill.tokens.insert(prefill.tokens.end(), prompt.question.begin(), prompt.question.end());
-    }
-    if (prefill.tokens.size() < (prompt.work == Work::kPerplexity ? 2 : 1)) {
-      throw Error("{}: the prompt is empty", prompt.name);
-    }
-    // Perplexity's last token is only predicted.
-    if (prompt.work == Work::kPerplexity) prefill.tokens.pop_back();
-    return {prefill};
-  }
+  const Script& script = prompt.script;
   std::vector<Prefill> prefills;
-  for (size_t index = 0; index < prompt.choices.size(); ++index) {
-    const Choice& choice = prompt.choices[index];
-    if (choice.context.empty() || choice.continuation.empty()) {
-      throw Error("{}: choice {} has no context or no continuation", prompt.name, index);
+  if (script.kind() == RequestKind::kScore) {
+    const std::vector<Turn> turns = script.turns();
+    for (int index = 0; index < std::ssize(turns); ++index) {
+      if (turns[index].step->tokens.size() < 2) {
+        throw Error("{}: choice {} has no continuation", prompt.name, index);
+      }
+      const std::vector<int> tokens = turns[index].prompt();
+      auto prefill = std::ranges::find(prefills, tokens, &Prefill::tokens);
+      if (prefill == prefills.end()) prefill = prefills.insert(prefill, {tokens});
+      prefill->choices.push_back(index);
     }
-    const std::vector<int> tokens(choice.context.begin(), choice.context.end() - 1);
-    auto prefill = std::find_if(prefills.begin(), prefills.end(),
-                                [&](const Prefill& other) { return other.tokens == tokens; });
-    if (prefill == prefills.end()) prefill = prefills.insert(prefill, {tokens});
-    prefill->choices.push_back(static_cast<int>(index));
+    return prefills;
   }
-  return prefills;
+  Prefill prefill;
+  for (const Step& step : script.steps) {
+    if (step.kind == Step::kMark || step.kind == Step::kGenerate) break;
+    prefill.tokens.insert(prefill.tokens.end(), step.tokens.begin(), step.tokens.end());
+    ++prefill.next_step;
+  }
+  // Perplexity's last token is only predicted.
+  if (script.kind() == RequestKind::kPerplexity && !prefill.tokens.empty()) prefill.tokens.pop_back();
+  if (prefill.tokens.empty()) throw Error("{}: the prompt is empty", prompt.name);
+  return {prefill};
 }
 
 void require_applicable(const ModelConfig& model, const Compression& cell, const Prompt& prompt) {
@@ -67,12 +53,7 @@ void require_applicable(const ModelConfig& model, const Compression& cell, const
   if (!reason) reason = policy.why_not(cell.regime);
   if (policy.metadata_request().tokenizer && !prompt.metadata.tokenizer)
     reason = "it needs the model's tokenizer";
-  const bool has_one_question =
-      prompt.work == Work::kGenerate && prompt.sequel.kind != SequelKind::kRestart;
-  const bool regime_applies =
-      cell.regime == Regime::kStreaming || has_one_question ||
-      (prompt.work != Work::kPerplexity && cell.regime == Regime::kBeforeQuestion);
-  if (policy.evicts() && !regime_applies)
+  if (policy.evicts() && cell.regime != Regime::kStreaming && !prompt.script.has_cut(cell.regime))
     reason = to_string(cell.regime) + " has no meaning for it";
   if (reason) throw Error("{}: {} does not apply: {}", prompt.name, policy.spec(), *reason);
 }
@@ -85,24 +66,24 @@ int narrowest_view(const ModelConfig& model) {
 }
 
 BranchPlan plan_branch(const ModelConfig& model, const Compression& cell, const Prompt& prompt,
-                       const Extents& extents, int tokens) {
+                       int tokens) {
   require_applicable(model, cell, prompt);
   const Policy& policy = *cell.policy;
   BranchPlan plan{.policy = &policy, .at = tokens, .inspection = cell.inspection};
   plan.keeps_hidden = cell.inspection != nullptr && cell.inspection->recent_queries > 0 &&
-                      narrowest_view(model) < extents.whole;
+                      narrowest_view(model) < prompt.script.longest();
   if (!policy.evicts()) {
     if (policy.cache_spec().kv == policy.kv_format()) return plan;
-    const bool restarts = prompt.sequel.kind == SequelKind::kRestart;
-    plan.uncompressed_tokens = std::max(restarts ? extents.whole - prompt.max_new_tokens : tokens,
+    // Each question is then read in the prompt's type.
+    const Script& script = prompt.script;
+    const bool restarts = script.history() == History::kContextOnly;
+    plan.uncompressed_tokens = std::max(restarts ? script.longest() - script.max_new_tokens() : tokens,
                                         policy.kv_format().residual - 1);
     return plan;
   }
 
   plan.streams = cell.regime == Regime::kStreaming;
-  const int extent = plan.streams                            ? extents.whole
-                     : cell.regime == Regime::kAfterQuestion ? extents.prompt
-                                                             : extents.context;
+  const int extent = extent_of(prompt.script, cell.regime);
   plan.budget = cell.budget.value().entries(extent);
   plan.evictions =
       policy.layer_evictions(*plan.budget, extent, static_cast<int>(model.layers.size()));
@@ -113,7 +94,7 @@ BranchPlan plan_branch(const ModelConfig& model, const Compression& cell, const 
   plan.at = std::min(tokens, plan.streams ? plan.unevicted : extent);
   // There every step counts towards the policy's mean state, which a fork can work out only for
   // steps in which the cache grew.
-  if (prompt.work == Work::kPerplexity) plan.at = std::min(plan.at, narrowest_view(model));
+  if (prompt.script.kind() == RequestKind::kPerplexity) plan.at = std::min(plan.at, narrowest_view(model));
 
   plan.votes = plan.streams ? schedule_stream(model, policy, plan.evictions, extent)
                             : schedule_cut(model, policy, plan.at);
@@ -186,16 +167,15 @@ std::vector<VoteSchedule> Prefill::votes(size_t first) const {
 
 std::vector<Prefill> plan_prefills(const ModelConfig& model, std::span<const Compression> cells,
                                    const Prompt& prompt) {
-  const Extents extents = extents_of(prompt);
   std::vector<Prefill> all;
   for (const Prefill& blank : prefills_without_branches(prompt)) {
-    std::vector<Prefill> prefills(prompt.work == Work::kPerplexity ? 1 : 0, blank);
+    std::vector<Prefill> prefills(prompt.script.kind() == RequestKind::kPerplexity ? 1 : 0, blank);
     if (!prefills.empty()) prefills[0].cache_spec.kv = cells[0].policy->run_kv();
     for (size_t outcome = 0; outcome < prompt.cells.size(); ++outcome) {
       BranchPlan plan =
-          plan_branch(model, cells[prompt.cells[outcome]], prompt, extents, size_of(blank.tokens));
+          plan_branch(model, cells[prompt.cells[outcome]], prompt, size_of(blank.tokens));
       plan.outcome = static_cast<int>(outcome);
-      if (prompt.work == Work::kPerplexity) {
+      if (prompt.script.kind() == RequestKind::kPerplexity) {
         join_perplexity(plan, prefills[0]);
       } else {
         prefill_for(plan.cache_spec(), blank, prefills).branches.push_back(plan);

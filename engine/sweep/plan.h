@@ -26,20 +26,19 @@ struct BranchPlan {
   CacheSpec cache_spec() const;
 };
 
-// Tokens that all cells read before their answers begin. Where turns restart, only the context.
+// Tokens that all cells read before their own steps begin: up to a script's first mark or turn.
 struct Prefill {
   std::vector<int> tokens;
   std::vector<BranchPlan> branches;  // By ascending `at`.
   CacheSpec cache_spec;              // Of all the branches.
-  // kScore: the choices with this context. Its last token is fed with each of them, so that
-  // compression affects even the first scored token.
-  std::vector<int> choices;
+  size_t next_step = 0;              // kGenerate: the first that the cells take by themselves.
+  std::vector<int> choices;          // kScore: the turns that have this prompt.
 
   // Those of the branches from `first` on.
   std::vector<VoteSchedule> votes(size_t first) const;
 };
 
-// One reading, except for choices whose contexts differ and cells whose needs do not agree, as with
+// One, except for choices whose contexts differ and cells whose caches do not agree, as with
 // two number types.
 std::vector<Prefill> plan_prefills(const ModelConfig& model, std::span<const Compression> cells,
                                    const Prompt& prompt);

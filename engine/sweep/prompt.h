@@ -10,7 +10,7 @@
 #include <vector>
 
 #include "common/budget.h"
-#include "common/sequel.h"
+#include "common/script.h"
 #include "engine/policies/policy.h"
 
 namespace kvstress {
@@ -25,21 +25,10 @@ struct Compression {
   const Inspection* inspection = nullptr;  // It must outlive the sweep.
 };
 
-enum class Work {
-  kGenerate,    // Decode greedily after context + question.
-  kScore,       // The log-likelihood of each choice's continuation. Not in `after-question`.
-  kPerplexity,  // Each token of `context` after the first, given those before it. Streaming only.
-};
-
-struct Choice {
-  std::vector<int> context;  // Not empty. Choices with equal contexts share their pass.
-  std::vector<int> continuation;
-};
-
 // Positions whose entries are counted at the reply that asks for them.
 struct AskedNeedle {
-  TokenSpan statement;
-  TokenSpan answer;
+  Span statement;
+  Span answer;
   int turn = 0;
 };
 
@@ -54,32 +43,14 @@ struct NeedleHeld {
 
 struct Prompt {
   std::string name;  // For messages, such as "uuid at length 2048, sample 3".
-  Work work = Work::kGenerate;
-  std::vector<int> context;
-  std::vector<int> question;
-  int max_new_tokens = 0;
+  Script script;
   std::vector<int> stop_ids;
   // If set, a reply also ends when this holds for its tokens so far.
   std::function<bool(std::span<const int>)> is_complete;
-  std::vector<Choice> choices;
   // Indices of the cells to run. The others are left out, as on a resume.
   std::vector<int> cells;
   SampleMetadata metadata;
-  Sequel sequel;                     // kGenerate. Each later reply has the same cap.
   std::vector<AskedNeedle> needles;  // kGenerate
-};
-
-struct ChoiceScore {
-  double loglikelihood = 0;
-  bool greedy = false;  // Every token of the continuation was the top one.
-};
-
-struct TokenScore {
-  float logprob = 0;
-  float divergence = 0;         // KL(full || this cell) of the next token's distribution, in nats.
-  bool same_top = true;         // The top token is `full`'s.
-  bool after_eviction = false;  // Something had been evicted when this token was predicted.
-  float full_logprob = 0;
 };
 
 struct Outcome {

@@ -25,12 +25,12 @@ struct Pending {
   int64_t cache_bytes = 0;
 
   bool is_enough(bool on_gpu) const {
-    switch (prompts.front().work) {
-      case Work::kGenerate:
+    switch (prompts.front().script.kind()) {
+      case RequestKind::kGenerate:
         return sequences >= (on_gpu ? kEnoughSequencesOnGpu : kEnoughSequences);
-      case Work::kScore:
+      case RequestKind::kScore:
         return tokens >= kEnoughScoredTokens;
-      case Work::kPerplexity:
+      case RequestKind::kPerplexity:
         break;
     }
     return true;
@@ -38,7 +38,8 @@ struct Pending {
 };
 
 bool can_share_batch(const Prompt& a, const Prompt& b, const SweepOptions& options) {
-  return a.work == b.work && barred_at_first(a, options) == barred_at_first(b, options);
+  return a.script.kind() == b.script.kind() &&
+         barred_at_first(a, options) == barred_at_first(b, options);
 }
 
 // The prompt with as many of its cells at a time as fit. Each part reads the prompt again.
@@ -86,7 +87,7 @@ void Sweep::run(const std::function<std::optional<Prompt>()>& next,
   };
 
   while (std::optional<Prompt> prompt = next()) {
-    const SweepEstimate estimate = estimate_sweep(engine_.config(), cells_, *prompt);
+    const Cost estimate = estimate_sweep(engine_.config(), cells_, *prompt);
     if (!pending.prompts.empty() &&
         (!can_share_batch(*prompt, pending.prompts.front(), options_) ||
          pending.cache_bytes + estimate.cache_bytes > batch_limit_bytes)) {

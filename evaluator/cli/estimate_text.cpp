@@ -19,43 +19,45 @@ std::string cell_line(const CellKey& cell) {
 }  // namespace
 
 std::string estimate_text(const RunEstimate& estimate) {
+  const Report& report = estimate.report;
   std::vector<std::string> settings;
-  settings.reserve(estimate.settings.size());
-  for (const auto& [name, value] : estimate.settings) {
+  settings.reserve(report.settings.size());
+  for (const auto& [name, value] : report.settings) {
     settings.push_back(fmt::format("{}: {}", name, value));
   }
-  std::string text = estimate.model_name + "\n" + labelled_paragraph("", join(settings, "; "), 0);
+  std::string text = report.model_name + "\n" + labelled_paragraph("", join(settings, "; "), 0);
 
-  SetEstimate total;
+  Cost total;
   size_t cells = 0;
-  for (const SetEstimate& part : estimate.sets) {
-    text += fmt::format("\n{}: {} of {} samples to run, about {} tokens and {}\n", part.set.name(),
-                        part.samples, part.set.samples, part.tokens,
-                        estimate.uses_servers ? fmt::format("{} requests", part.requests)
-                                              : format_duration(part.seconds));
-    for (const CellKey& cell : part.set.cells) text += "  " + cell_line(cell) + "\n";
-    for (const auto& [cell, reason] : estimate.not_applicable) {
-      if (cell.task != part.set.task || cell.length != part.set.length) continue;
+  for (const auto& [set, samples, cost] : estimate.sets) {
+    text += fmt::format("\n{}: {} of {} samples to run, about {} tokens and {}\n", set.name(),
+                        samples, set.samples, cost.tokens,
+                        estimate.speed ? format_duration(estimate.speed->seconds(cost))
+                                       : fmt::format("{} requests", cost.requests.value_or(0)));
+    for (const CellKey& cell : set.cells) text += "  " + cell_line(cell) + "\n";
+    for (const auto& [cell, reason] : report.not_applicable) {
+      if (cell.task != set.task || cell.length != set.length) continue;
       text += labelled_paragraph("", cell_line(cell) + ": not applicable: " + reason, 2);
     }
-    cells += part.set.cells.size();
-    total.tokens += part.tokens;
-    total.seconds += part.seconds;
-    total.memory_bytes = std::max(total.memory_bytes, part.memory_bytes);
-    total.least_memory_bytes = std::max(total.least_memory_bytes, part.least_memory_bytes);
+    cells += set.cells.size();
+    total += cost;
   }
   text += fmt::format("\nCells:  {}\nTokens: about {}, over all cells\n", cells, total.tokens);
-  if (estimate.uses_servers) return text + "No endpoint was asked, so none is known to answer.\n";
+  if (!estimate.speed || !estimate.memory) {
+    return text + "No endpoint was asked, so none is known to answer.\n";
+  }
   text += fmt::format("Time:   about {}, if every reply reaches its cap\n",
-                      format_duration(total.seconds));
+                      format_duration(estimate.speed->seconds(total)));
+  const MemoryPlan& memory = *estimate.memory;
+  const int64_t fixed = memory.weight_bytes + memory.overhead_bytes;
   text += fmt::format("Memory: about {} with a sample's cells at once, at least {} (weights: {})\n",
-                      size(total.memory_bytes), size(total.least_memory_bytes),
-                      size(estimate.weight_bytes));
-  const int64_t limit = estimate.memory_limit_bytes;
-  return text + fmt::format("Limit:  {}{}\n", size(limit),
-                            limit < total.least_memory_bytes ? ", which is too little"
-                            : limit < total.memory_bytes     ? ", so batches will be split"
-                                                             : "");
+                      size(fixed + total.cache_bytes), size(fixed + total.least_cache_bytes),
+                      size(memory.weight_bytes));
+  const int64_t room = memory.cache_limit_bytes();
+  return text + fmt::format("Limit:  {}{}\n", size(memory.limit_bytes),
+                            room < total.least_cache_bytes ? ", which is too little"
+                            : room < total.cache_bytes     ? ", so batches will be split"
+                                                           : "");
 }
 
 }  // namespace kvstress

@@ -23,20 +23,6 @@ bool is_of_family(std::string_view spec, TaskFamily family) {
   });
 }
 
-MetricKind kind_of(Aggregate aggregate) {
-  switch (aggregate) {
-    case Aggregate::kBoundedMean:
-      return MetricKind::kBoundedMean;
-    case Aggregate::kPerplexity:
-      return MetricKind::kPerplexity;
-    case Aggregate::kBitsPerByte:
-      return MetricKind::kBitsPerByte;
-    case Aggregate::kRatio:
-      break;
-  }
-  return MetricKind::kRatio;
-}
-
 }  // namespace
 
 bool is_probe(std::string_view spec) { return is_of_family(spec, TaskFamily::kProbe); }
@@ -86,13 +72,9 @@ std::string task_label(std::string_view spec) {
 }
 
 TaskDescription describe_task(const std::string& label, const Task& task) {
-  TaskDescription description{.name = label,
-                              .is_probe = !is_of_family(label, TaskFamily::kStandard)};
-  for (const MetricSpec& metric : task.metrics()) {
-    description.metrics.push_back(
-        {metric.name, kind_of(metric.aggregate), metric.higher_is_better});
-  }
-  return description;
+  return {.name = label,
+          .is_probe = !is_of_family(label, TaskFamily::kStandard),
+          .metrics = task.metrics()};
 }
 
 Workload::Workload(RunConfig config) : config_(std::move(config)), filler_(config_.filler) {
@@ -102,8 +84,8 @@ Workload::Workload(RunConfig config) : config_(std::move(config)), filler_(confi
   if (is_filler_file(config_.filler)) filler_.get();
 }
 
-void Workload::prepare(PromptFormat format, int window) {
-  format_ = std::move(format);
+void Workload::prepare(ModelSource& source, int window) {
+  format_ = open_prompt_format(source, config_.chat, config_.thinking);
   TaskSetup setup{.format = &*format_,
                   .chat_forced = config_.chat == "on",
                   .window = window,
@@ -129,17 +111,16 @@ void Workload::prepare(PromptFormat format, int window) {
   }
 }
 
-void Workload::prepare_without_engine(ModelSource& source, const Notice& notice) {
-  PromptFormat format = open_prompt_format(source, config_.chat, config_.thinking);
+int stated_window(ModelSource& source, const Notice& notice) {
   const std::optional<int> window = load_max_positions(source.with_tokenizer());
   if (!window) notice("The model's config states no window, so lengths are not checked against it");
-  prepare(std::move(format), window.value_or(kMaxLength));
+  return window.value_or(kMaxLength);
 }
 
 void Workload::add_set(size_t grid, const std::string& spec, const TaskSetup& setup) {
   const Task& task = *tasks_.at(spec);
-  WorkSet set{task_label(spec), setup.length, &task, task.prepare(setup), {grid}};
-  for (WorkSet& known : sets_) {
+  TaskSet set{task_label(spec), setup.length, &task, task.prepare(setup), {grid}, setup};
+  for (TaskSet& known : sets_) {
     if (known.name != set.name || known.length != set.length) continue;
     // Every cell of a task and length sees the same samples, so the largest request decides.
     if (set.samples->size() > known.samples->size()) known.samples = std::move(set.samples);
@@ -151,7 +132,7 @@ void Workload::add_set(size_t grid, const std::string& spec, const TaskSetup& se
 
 std::vector<TaskDescription> Workload::descriptions() const {
   std::vector<TaskDescription> tasks;
-  for (const WorkSet& set : sets_) {
+  for (const TaskSet& set : sets_) {
     auto task = std::find_if(tasks.begin(), tasks.end(),
                              [&](const TaskDescription& known) { return known.name == set.name; });
     if (task == tasks.end()) {

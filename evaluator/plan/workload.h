@@ -12,12 +12,13 @@ namespace kvstress {
 
 class ModelSource;
 
-struct WorkSet {
+struct TaskSet {
   std::string name;  // The task's spec without `samples`, so that more samples extend its cells.
   std::optional<int> length;
   const Task* task = nullptr;
   std::unique_ptr<SampleSet> samples;
   std::vector<size_t> grids;  // Those of the config that ask for it.
+  TaskSetup setup;
 };
 
 // Expands suites, gives probes their number of samples and tidies paths. It refuses an
@@ -39,13 +40,11 @@ class Workload {
   explicit Workload(RunConfig config);
 
   // Reads or downloads the data, and refuses a length that does not suit the task or the window.
-  void prepare(PromptFormat format, int window);
-  // The same for a model of any architecture, of which only the tokenizer and the window are read.
-  void prepare_without_engine(ModelSource& source, const Notice& notice);
+  void prepare(ModelSource& source, int window);
 
   const PromptFormat& format() const { return *format_; }
   FillerSource& filler() const { return filler_; }
-  const std::vector<WorkSet>& sets() const { return sets_; }
+  const std::vector<TaskSet>& sets() const { return sets_; }
   std::vector<TaskDescription> descriptions() const;
 
  private:
@@ -55,7 +54,17 @@ class Workload {
   mutable FillerSource filler_;  // It reads its text at first use.
   std::optional<PromptFormat> format_;
   std::map<std::string, std::unique_ptr<Task>> tasks_;  // By spec.
-  std::vector<WorkSet> sets_;
+  std::vector<TaskSet> sets_;
 };
+
+// That of a model of any architecture, or without one the longest that a run may have.
+int stated_window(ModelSource& source, const Notice& notice);
+
+// Settings that change nothing are not refused, since one script or config may serve several runs.
+void notice_if_given(const RunConfig& config, std::string_view flag, std::string_view reason,
+                     const Notice& notice);
+// Those that decide the samples. The workload is prepared. A policy may read the filler too.
+void notice_idle_sample_settings(const RunConfig& config, const Workload& workload,
+                                 bool policy_reads_filler, const Notice& notice);
 
 }  // namespace kvstress

@@ -23,6 +23,7 @@ class RecordIndex {
   int64_t add_journal(const std::filesystem::path& file,
                       const std::vector<std::string>& outdated = {});
 
+  Shard shard() const { return shard_; }
   int64_t size() const { return size_; }
   bool has(const CellKey& cell, int sample) const;
   // How many samples of this shard lack a record in some cell.

@@ -1,14 +1,11 @@
 #include "evaluator/run/run.h"
 
-#include <fmt/core.h>
-
 #include <chrono>
-#include <numeric>
 
+#include "common/digest.h"
+#include "common/error.h"
+#include "common/lists.h"
 #include "common/progress.h"
-#include "evaluator/run/open_run.h"
-#include "evaluator/run/pace.h"
-#include "evaluator/runners/server/server_pool.h"
 #include "records/run_files.h"
 
 namespace kvstress {
@@ -16,6 +13,7 @@ namespace {
 
 namespace fs = std::filesystem;
 
+constexpr std::string_view kRunsFolder = "runs";
 // Good enough to weigh one set against another in a run too short to be worth a trial.
 constexpr MachineSpeed kTypicalSpeed{.flops_per_second = 2e11, .bytes_per_second = 2e10};
 constexpr double kSecondsWorthATrial = 5;
@@ -24,175 +22,231 @@ std::string count_of(int64_t count, std::string_view noun) {
   return fmt::format("{} {}{}", count, noun, count == 1 ? "" : "s");
 }
 
-std::string announcement(const RunWriter& writer, const fs::path& folder) {
-  const Manifest& manifest = writer.manifest();
+// The same command finds the same folder, and no change of input can find one that refuses it.
+fs::path default_folder(const Manifest& manifest) {
+  const Report report = to_report(manifest);
+  Digest digest;
+  digest.add(report.config_json).add(report.model_json);
+  digest.add(manifest.origins[0].build).add(manifest.origins[0].device);
+  digest.add(manifest.origins[0].simd + manifest.origins[0].asked_at);
+  for (const TaskDescription& task : manifest.tasks) digest.add(task.data_digest);
+  return fs::path(kRunsFolder) /
+         (fs::path(manifest.model.name).filename().string() + "-" + digest.finish().substr(0, 8));
+}
+
+std::string announcement(const Run& run, const Runner& runner) {
+  const Manifest& manifest = run.manifest();
   int64_t cells = 0;
   int64_t samples = 0;
   int64_t missing = 0;
   for (const PlannedSet& set : manifest.plan) {
     cells += std::ssize(set.cells);
     samples += manifest.config.shard.share_of(set.samples);
-    missing += writer.index().missing_samples(set);
+    missing += run.index().missing_samples(set);
   }
   const std::string size = count_of(samples, "sample") + ", " + count_of(cells, "cell");
-  if (writer.index().size() > 0) {
-    return missing == 0 ? fmt::format("{} already holds this run ({})", folder.string(), size)
-                        : fmt::format("Resuming {}: {}; {} to run", folder.string(), size, missing);
+  if (run.index().size() > 0) {
+    return missing == 0
+               ? fmt::format("{} already holds this run ({})", run.folder().string(), size)
+               : fmt::format("Resuming {}: {}; {} to run", run.folder().string(), size, missing);
   }
-  if (const int64_t endpoints = std::ssize(manifest.config.endpoints); endpoints > 0) {
-    return fmt::format("Running {} on {}: {}", manifest.model.name, count_of(endpoints, "endpoint"),
-                       size);
-  }
-  const Origin& origin = manifest.origins.back();
-  return fmt::format("Running {} on {} ({}, {}): {}", manifest.model.name, origin.device,
-                     origin.simd, count_of(manifest.threads, "thread"), size);
+  return fmt::format("Running {} on {}: {}", manifest.model.name, runner.description(manifest),
+                     size);
 }
 
-// Runs the sets one after another, journals each sample and tells the observer.
-class Worker {
+double seconds_since(std::chrono::steady_clock::time_point start) {
+  return std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
+}
+
+// In seconds, or where the work is done elsewhere, in tokens.
+double amount_of_work(const Cost& cost, const MachineSpeed& speed) {
+  return cost.flops > 0 ? speed.seconds(cost) : static_cast<double>(cost.tokens);
+}
+
+// Work is counted in estimated seconds, and the clock then corrects the estimate.
+class Pace {
  public:
-  Worker(RunWriter& writer, const RunObserver& observer, Pace pace)
-      : writer_(writer), observer_(observer), pace_(pace) {
-    for (const TaskDescription& task : writer.manifest().tasks) {
-      for (const std::string& warning : task.warnings) observer.notice(task.name + ": " + warning);
-    }
+  // Without `is_calibrated`, the estimates only compare one piece of work with another.
+  Pace(double total_work, bool is_calibrated)
+      : total_(total_work), seconds_per_work_(is_calibrated ? std::optional(1.0) : std::nullopt) {}
+
+  void finish(double work, double elapsed_seconds) {
+    done_ += work;
+    finished_at_ = elapsed_seconds;
+    if (done_ > 0) seconds_per_work_ = elapsed_seconds / done_;
   }
 
-  // Does a set's work. It calls the first now and then, and gives each sample to the second.
-  using SetWork = std::function<void(const std::function<void()>&, const RecordSink&)>;
+  double fraction() const { return total_ > 0 ? std::min(done_ / total_, 1.0) : 0; }
 
-  void run(const PlannedSet& set, int pending, double cost, const SetWork& work) {
-    progress_.set = set.name();
-    progress_.samples = writer_.manifest().config.shard.share_of(set.samples);
-    progress_.samples_done = progress_.samples - pending;
-    read_scores(set);
-    tell();
-    work([&] { tell(); },
-         [&](std::span<const SampleRecord> records) {
-           writer_.append(records);
-           ++progress_.samples_done;
-           pace_.finish(cost / pending, elapsed_seconds());
-           read_scores(set);
-         });
-    tell();
+  // It keeps falling while a batch is under way. Nothing if there is no estimate, or it is overdue.
+  std::optional<double> seconds_left(double elapsed_seconds) const {
+    if (!seconds_per_work_) return std::nullopt;
+    const double left = (total_ - done_) * *seconds_per_work_ - (elapsed_seconds - finished_at_);
+    return left > 0 ? std::optional(left) : std::nullopt;
   }
-
-  void finish() const { observer_.notice("Finished in " + format_duration(elapsed_seconds())); }
 
  private:
-  double elapsed_seconds() const {
-    return std::chrono::duration<double>(std::chrono::steady_clock::now() - start_).count();
-  }
-
-  void read_scores(const PlannedSet& set) {
-    progress_.scores = running_scores(writer_.index(), set.cells);
-  }
-
-  // Not between the samples of a finished batch: a stop there would throw the others away.
-  void tell() {
-    progress_.fraction = pace_.fraction();
-    progress_.seconds_left = pace_.seconds_left(elapsed_seconds());
-    observer_.progress(progress_);
-  }
-
-  RunWriter& writer_;
-  const RunObserver& observer_;
-  Pace pace_;
-  RunProgress progress_;
-  std::chrono::steady_clock::time_point start_ = std::chrono::steady_clock::now();
+  double total_;
+  std::optional<double> seconds_per_work_;
+  double done_ = 0;
+  double finished_at_ = 0;
 };
 
-// The sets that have work left, and what each costs.
-struct Agenda {
-  std::vector<SetSweep> sweeps;
-  std::vector<SweepEstimate> costs;
-
-  double seconds(const MachineSpeed& speed) const {
-    double total = 0;
-    for (const SweepEstimate& cost : costs) total += speed.seconds(cost);
-    return total;
+// Of the cells that have one yet.
+std::vector<RunningScore> running_scores(const RecordIndex& index, std::span<const CellKey> cells) {
+  std::vector<RunningScore> scores;
+  for (const CellKey& cell : cells) {
+    if (const std::optional<double> score = index.running_score(cell))
+      scores.push_back({cell, *score});
   }
-};
-
-Agenda make_agenda(const Preparation& preparation, const RecordIndex& index,
-                   const MemoryPlan& memory) {
-  Agenda agenda;
-  for (SetSweep& sweep : preparation.sweeps(index)) {
-    if (sweep.pending() == 0) continue;
-    agenda.costs.push_back(sweep.estimate(preparation.model()));
-    memory.require(agenda.costs.back().least_cache_bytes, sweep.planned().name());
-    agenda.sweeps.push_back(std::move(sweep));
-  }
-  return agenda;
-}
-
-void work_through(const Agenda& agenda, Engine& engine, const MemoryPlan& memory, RunWriter& writer,
-                  const RunObserver& observer) {
-  const bool is_long = agenda.seconds(kTypicalSpeed) > kSecondsWorthATrial;
-  const MachineSpeed speed = is_long ? measure_machine_speed(engine.backend()) : kTypicalSpeed;
-  Worker worker(writer, observer, Pace(agenda.seconds(speed), is_long));
-  for (size_t i = 0; i < agenda.sweeps.size(); ++i) {
-    const SetSweep& sweep = agenda.sweeps[i];
-    worker.run(sweep.planned(), sweep.pending(), speed.seconds(agenda.costs[i]),
-               [&](const std::function<void()>& tell, const RecordSink& done) {
-                 sweep.run(engine,
-                           {.cache_limit_bytes = memory.cache_limit_bytes(), .on_progress = tell},
-                           done);
-               });
-  }
-  worker.finish();
-}
-
-void ask_servers(const Preparation& preparation, RunWriter& writer, const RunObserver& observer) {
-  const std::vector<ServerSweep> sweeps = preparation.server_sweeps(writer.index());
-  std::vector<double> costs;
-  costs.reserve(sweeps.size());
-  for (const ServerSweep& sweep : sweeps)
-    costs.push_back(static_cast<double>(sweep.estimate().tokens));
-  const double total = std::accumulate(costs.begin(), costs.end(), 0.0);
-  if (total == 0) return;
-  announce_endpoints(writer.manifest(), observer.notice);
-  ServerPool pool(writer.manifest().config);
-  Worker worker(writer, observer, Pace(total, /*is_calibrated=*/false));
-  for (size_t i = 0; i < sweeps.size(); ++i) {
-    if (sweeps[i].pending() == 0) continue;
-    worker.run(sweeps[i].planned(), sweeps[i].pending(), costs[i],
-               [&](const std::function<void()>& tell, const RecordSink& done) {
-                 sweeps[i].run(pool, observer.notice, tell, done);
-               });
-  }
-  worker.finish();
-}
-
-RunResult run_on_servers(const RunConfig& config, const RunObserver& observer) {
-  std::unique_ptr<FolderLock> lock = claim_folder(config.execution);
-  const Preparation preparation(config, observer.notice);
-  const fs::path folder =
-      config.execution.out ? *config.execution.out : default_folder(preparation.manifest());
-  if (!lock) lock = std::make_unique<FolderLock>(folder);
-  RunWriter writer(folder, preparation.manifest());
-  observer.notice(announcement(writer, folder));
-  return write_run(writer, folder, [&] { ask_servers(preparation, writer, observer); });
+  return scores;
 }
 
 }  // namespace
 
+Run::Run(RunConfig config, Runner& runner, const RunObserver& observer, const Options& options)
+    : runner_(runner), observer_(observer) {
+  // A default folder that holds a run is planned for twice, and nothing is to be told twice.
+  std::vector<std::string> told;
+  const Notice once = [&](std::string_view text) {
+    if (!holds(told, text)) observer.notice(told.emplace_back(text));
+  };
+  const auto plan = [&] {
+    plan_.emplace(config, runner, once);
+    options.check_plan(plan_->manifest());
+    plan_->open_weights(once);
+  };
+  std::optional<fs::path>& out = config.execution.out;
+  if (!out) {
+    require_writable(kRunsFolder);  // Early, so that a failure costs no download.
+    plan();
+    out = default_folder(plan_->manifest()).concat(options.folder_suffix);
+    // That run may have been extended since, so it is checked and planned for like any other.
+    if (fs::exists(*out / kReportFile)) plan_.reset();
+  }
+  folder_ = *out;
+  lock_ = std::make_unique<FolderLock>(folder_);
+  if (!plan_) plan();
+  Manifest manifest = plan_->manifest();
+  options.mark(manifest);
+  writer_.emplace(folder_, std::move(manifest), plan_->outdated_policies());
+}
+
+Run::Agenda Run::schedule(std::span<const PlannedSet> sets) {
+  Agenda agenda;
+  for (const PlannedSet& set : sets) {
+    const PendingSamples pending(plan_->samples_of(set), set, index());
+    if (pending.size() == 0) continue;
+    const Cost& cost = agenda.emplace_back(pending, pending.cost(runner_)).second;
+    if (const auto memory = runner_.memory()) memory->require(cost.least_cache_bytes, set.name());
+  }
+  return agenda;
+}
+
+void Run::start() {
+  if (!std::exchange(has_started_, true)) runner_.start(manifest(), observer_.notice);
+}
+
+RunResult Run::record(const std::function<void()>& work) {
+  try {
+    writer_->begin();
+    work();
+    return {folder_, writer_->finish()};
+  } catch (const Error& error) {
+    writer_->save_if_possible();
+    throw Error("{}{}", error.what(), runner_.how_to_resume(folder_.string(), index().size() > 0));
+  } catch (...) {
+    writer_->save_if_possible();
+    throw;
+  }
+}
+
+void Run::work_through(const Agenda& agenda, const std::function<void(const SampleRecord&)>& also) {
+  if (agenda.empty()) return;
+  start();
+  Cost total;
+  for (const auto& [pending, cost] : agenda) total += cost;
+  if (!speed_ && kTypicalSpeed.seconds(total) > kSecondsWorthATrial)
+    speed_ = runner_.measure_speed();
+  const MachineSpeed speed = speed_.value_or(kTypicalSpeed);
+  Pace pace(amount_of_work(total, speed), speed_.has_value());
+  const auto begun = std::chrono::steady_clock::now();
+
+  for (const auto& item : agenda) {
+    const PendingSamples& pending = item.first;
+    const PlannedSet& set = pending.planned();
+    RunProgress progress{.set = set.name(),
+                         .samples = index().shard().share_of(set.samples),
+                         .scores = running_scores(index(), set.cells)};
+    if (!set.only.empty()) {
+      progress.set += fmt::format(", from sample {}", set.only[0]);
+      progress.samples = static_cast<int>(set.only.size());
+    }
+    progress.samples_done = progress.samples - pending.size();
+    // Not between the samples of a finished batch: a stop there would throw the others away.
+    const auto tell = [&] {
+      progress.fraction = pace.fraction();
+      progress.seconds_left = pace.seconds_left(seconds_since(begun));
+      observer_.progress(progress);
+    };
+    const auto journal = [&](std::span<Answer> answers) {
+      std::vector<SampleRecord> records;
+      for (Answer& answer : answers) records.push_back(std::move(answer.record));
+      writer_->append(records);
+      if (also) std::ranges::for_each(records, also);
+      ++progress.samples_done;
+      progress.scores = running_scores(index(), set.cells);
+      pace.finish(amount_of_work(item.second, speed) / pending.size(), seconds_since(begun));
+    };
+    tell();
+    pending.answer(runner_, journal, tell);
+    tell();
+  }
+}
+
 RunResult run_evaluation(RunConfig config, const RunObserver& observer) {
   config = resolve_config(std::move(config));
-  if (!config.endpoints.empty()) return run_on_servers(config, observer);
-  OpenRun run = open_run(std::move(config), observer.notice);
-  const Preparation& preparation = *run.preparation;
-  const fs::path& folder = run.folder;
-  RunWriter writer(folder, preparation.manifest(), preparation.outdated_policies());
-  const MemoryPlan memory = run.memory();
-  const Agenda agenda = make_agenda(preparation, writer.index(), memory);
-  observer.notice(announcement(writer, folder));
-  std::optional<Engine> engine;
-  if (!agenda.sweeps.empty())
-    engine.emplace(preparation.model(), run.weights, std::move(run.backend));
-  return write_run(writer, folder, [&] {
-    if (engine) work_through(agenda, *engine, memory, writer, observer);
+  return run_evaluation(config, *make_runner(config, observer.notice), observer);
+}
+
+RunResult run_evaluation(RunConfig config, Runner& runner, const RunObserver& observer) {
+  Run run(std::move(config), runner, observer, {});
+  const Run::Agenda agenda = run.schedule(run.manifest().plan);
+  observer.notice(announcement(run, runner));
+  if (agenda.empty()) return run.record([] {});
+  run.start();
+  for (const TaskDescription& task : run.manifest().tasks) {
+    for (const std::string& warning : task.warnings) observer.notice(task.name + ": " + warning);
+  }
+  return run.record([&] {
+    const auto begun = std::chrono::steady_clock::now();
+    run.work_through(agenda);
+    observer.notice("Finished in " + format_duration(seconds_since(begun)));
   });
+}
+
+RunEstimate estimate_evaluation(RunConfig config, const Notice& notice) {
+  config = resolve_config(std::move(config));
+  const std::unique_ptr<Runner> runner = make_runner(config, notice);
+  Plan plan(config, *runner, notice);
+  plan.open_weights(notice, Download::kBarred);
+  const Manifest& manifest = plan.manifest();
+  RecordIndex done(manifest);
+  if (const auto& out = config.execution.out) {
+    done.add_journal(*out / kSamplesFile, plan.outdated_policies());
+  }
+
+  RunEstimate estimate{to_report(manifest), {}, runner->memory(), runner->measure_speed()};
+  if (estimate.memory) {
+    std::vector<ShownSetting>& settings = estimate.report.settings;
+    if (manifest.config.kv.empty()) settings.push_back({"kv", "f32 (presumed)"});
+    settings.push_back({"threads", std::to_string(manifest.threads)});
+  }
+  for (const PlannedSet& set : manifest.plan) {
+    const PendingSamples pending(plan.samples_of(set), set, done);
+    estimate.sets.push_back({set, pending.size(), pending.cost(*runner)});
+  }
+  return estimate;
 }
 
 }  // namespace kvstress

@@ -1,7 +1,10 @@
 // A whole run, from its config to its folder. The `run` command adds only a display.
 #pragma once
 
-#include "evaluator/plan/manifest.h"
+#include "evaluator/run/loop.h"
+#include "evaluator/run/planning.h"
+#include "evaluator/run/run_writer.h"
+#include "records/folder_lock.h"
 
 namespace kvstress {
 
@@ -31,28 +34,63 @@ struct RunResult {
   Report report;
 };
 
-// Resumes or extends the run that `out` holds. Without `out`, the folder is one under runs/ that is
-// named after the settings, the model and the build; with endpoints, it is a new one each time.
+// A planned run in its locked folder. `run` and `search` differ only in which samples they ask for.
+class Run {
+ public:
+  struct Options {
+    std::string folder_suffix;  // Ends the name of a default folder.
+    // May refuse the plan before any weights are downloaded.
+    std::function<void(const Manifest&)> check_plan = [](const Manifest&) {};
+    std::function<void(Manifest&)> mark = [](Manifest&) {};  // Before it is first written.
+  };
+
+  // Some work, with its cost. It is known to fit in memory.
+  using Agenda = std::vector<std::pair<PendingSamples, Cost>>;
+
+  // `config` is resolved. Without `out`, the folder is one under runs/ that is named after the
+  // settings, the model and the runner's origin. Nothing is written yet.
+  Run(RunConfig config, Runner& runner, const RunObserver& observer, const Options& options);
+
+  const std::filesystem::path& folder() const { return folder_; }
+  const Manifest& manifest() const { return writer_->manifest(); }
+  const RecordIndex& index() const { return writer_->index(); }
+
+  // What these sets, or parts of them, still lack. They must outlive the result.
+  Agenda schedule(std::span<const PlannedSet> sets);
+  // Calls `work` with the folder open for writing. Whatever ends it, finished samples are kept.
+  RunResult record(const std::function<void()>& work);
+  // Within `work`: journals each sample, tells the observer, and then shows `also` its records.
+  void work_through(const Agenda& agenda,
+                    const std::function<void(const SampleRecord&)>& also = {});
+  // Lets the runner load what it needs, unless it has.
+  void start();
+
+ private:
+  Runner& runner_;
+  const RunObserver& observer_;
+  std::unique_ptr<FolderLock> lock_;
+  std::optional<Plan> plan_;
+  std::filesystem::path folder_;
+  std::optional<RunWriter> writer_;
+  bool has_started_ = false;
+  std::optional<MachineSpeed> speed_;  // Once some work has been worth a trial.
+};
+
+// Resumes or extends the run that `out` holds. The second takes a resolved config.
 RunResult run_evaluation(RunConfig config, const RunObserver& observer = {});
+RunResult run_evaluation(RunConfig config, Runner& runner, const RunObserver& observer = {});
 
 struct SetEstimate {
   PlannedSet set;
   int samples = 0;  // Those of this shard that are still to run.
-  int64_t tokens = 0;
-  double seconds = 0;
-  int64_t memory_bytes = 0;        // With all of a sample's cells at once, weights included.
-  int64_t least_memory_bytes = 0;  // With one cell at a time.
-  int64_t requests = 0;            // To all endpoints.
+  Cost cost;
 };
 
 struct RunEstimate {
-  std::string model_name;
-  std::vector<ShownSetting> settings;
+  Report report;  // Without cells.
   std::vector<SetEstimate> sets;
-  std::vector<InapplicableCell> not_applicable;
-  int64_t weight_bytes = 0;
-  int64_t memory_limit_bytes = 0;
-  bool uses_servers = false;  // Then time and memory are not known.
+  std::optional<MemoryPlan> memory;  // As far as the runner knows them.
+  std::optional<MachineSpeed> speed;
 };
 
 // Makes the run's checks, but writes nothing, downloads no weights and asks no endpoint.

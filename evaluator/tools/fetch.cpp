@@ -17,7 +17,7 @@ FetchedInputs fetch_inputs(RunConfig config, bool with_weights) {
   const int window = load_max_positions(fetched.folder).value_or(kMaxLength);
   for (Grid& grid : config.grids) grid.lengths = {std::min(grid.lengths.at(0), window)};
   Workload data(config);
-  data.prepare(open_prompt_format(source, config.chat, config.thinking), window);
+  data.prepare(source, window);
   for (const TaskDescription& task : data.descriptions()) {
     add_new(fetched.data_sources, task.data_source);
   }

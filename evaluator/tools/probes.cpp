@@ -4,38 +4,33 @@
 #include "common/error.h"
 #include "common/json.h"
 #include "evaluator/plan/model_source.h"
-#include "evaluator/run/idle_settings.h"
-#include "evaluator/run/set_sweep.h"
+#include "evaluator/plan/workload.h"
+#include "tasks/reply.h"
 
 namespace kvstress {
 namespace {
 
-// All that stands between the context and the last reply.
-std::vector<int> last_question(const Request& request) {
-  if (request.sequel.kind == SequelKind::kRestart) return request.sequel.turns.back();
-  std::vector<int> ids = request.question;
-  for (const std::vector<int>& turn : request.sequel.turns)
-    ids.insert(ids.end(), turn.begin(), turn.end());
-  return ids;
-}
-
-void require_lines(const WorkSet& set) {
-  if (set.samples->size() == 0 ||
-      set.samples->sample(0).requests[0].sequel.kind != SequelKind::kAfterGap)
+void require_lines(const TaskSet& set) {
+  if (set.samples->size() == 0 || set.samples->sample(0).scripts[0].history() != History::kOwnText)
     return;
   throw Error("{}: a probe line cannot say that the model writes its own gap; use mode=forced",
               set.name);
 }
 
 void add_ids(Json& line, const Sample& sample) {
-  for (const Request& request : sample.requests) {
-    Json& target = sample.requests.size() == 1 ? line : line["requests"].emplace_back();
-    if (request.kind != RequestKind::kScore) target["context_ids"] = request.context;
-    if (request.kind == RequestKind::kGenerate) target["question_ids"] = last_question(request);
-    for (const Continuation& choice : request.choices) {
+  for (const Script& script : sample.scripts) {
+    Json& target = sample.scripts.size() == 1 ? line : line["requests"].emplace_back();
+    if (script.kind() != RequestKind::kScore) target["context_ids"] = script.context();
+    if (script.kind() == RequestKind::kGenerate) {
+      // All that stands between the context and the last reply.
+      const std::vector<int> prompt = script.turns().back().prompt();
+      target["question_ids"] =
+          std::vector(prompt.begin() + std::ssize(script.context()), prompt.end());
+    }
+    for (const Choice& choice : script.choices()) {
       Json& ids = target["choice_ids"].emplace_back();
       ids["context"] = choice.context;
-      ids["continuation"] = choice.ids;
+      ids["continuation"] = choice.continuation;
     }
   }
 }
@@ -50,7 +45,7 @@ void add_task_fields(Json& line, const TaskDescription& task) {
   if (!task.warnings.empty()) line["task_warnings"] = task.warnings;
 }
 
-Json probe_line(const WorkSet& set, int index, const Sample& sample, const Tokenizer& tokenizer) {
+Json probe_line(const TaskSet& set, int index, const Sample& sample, const Tokenizer& tokenizer) {
   const SampleText& text = sample.text;
   Json line;
   line["id"] = set.length ? fmt::format("{}/{}/{}", set.name, *set.length, index)
@@ -73,34 +68,29 @@ Json probe_line(const WorkSet& set, int index, const Sample& sample, const Token
   if (!sample.shots.empty()) line["shots"] = sample.shots;
   if (const std::optional<double> depth = sample.depth()) line["depth"] = *depth;
   if (!sample.warnings.empty()) line["warnings"] = sample.warnings;
-  line["prompt_tokens"] = prompt_tokens(sample);
+  line["prompt_tokens"] = sample.prompt_tokens();
   // A line holds only a conversation's last turn, so its score must not pair with those of `run`.
-  line["prompt_sha256"] = text.earlier_answers.empty() ? prompt_digest(sample) : text_digest(text);
-  line["text_sha256"] = text_digest(text);
+  line["prompt_sha256"] = text.earlier_answers.empty() ? sample.prompt_digest() : text.digest();
+  line["text_sha256"] = text.digest();
   return line;
 }
 
 }  // namespace
-
-std::string text_digest(const SampleText& text) {
-  return sha256(fmt::format("{}\n{}\n{}\n{}{}{}", text.max_new_tokens, text.context.size(),
-                            text.question.size(), text.context, text.question, text.answer_prefix));
-}
 
 void write_probes(RunConfig config, const ProbeOptions& options, const Notice& notice,
                   const std::function<void(std::string_view)>& emit) {
   resolve_tasks(config);
   ModelSource source(config.model);
   Workload workload(config);
-  workload.prepare_without_engine(source, notice);
+  workload.prepare(source, stated_window(source, notice));
   std::map<std::string, TaskDescription> tasks;
   for (const TaskDescription& task : workload.descriptions()) {
     tasks[task.name] = task;
     for (const std::string& warning : task.warnings) notice(task.name + ": " + warning);
   }
   notice_idle_sample_settings(config, workload, /*policy_reads_filler=*/false, notice);
-  for (const WorkSet& set : workload.sets()) require_lines(set);
-  for (const WorkSet& set : workload.sets()) {
+  for (const TaskSet& set : workload.sets()) require_lines(set);
+  for (const TaskSet& set : workload.sets()) {
     for (int index = 0; index < set.samples->size(); ++index) {
       const Sample sample = set.samples->sample(index);
       Json line = probe_line(set, index, sample, workload.format().tokenizer());

@@ -14,7 +14,4 @@ struct ProbeOptions {
 void write_probes(RunConfig config, const ProbeOptions& options, const Notice& notice,
                   const std::function<void(std::string_view)>& emit);
 
-// Covers the text that a program is given, so that an edit to a probe line shows.
-std::string text_digest(const SampleText& text);
-
 }  // namespace kvstress

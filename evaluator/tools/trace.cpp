@@ -9,9 +9,8 @@
 #include "engine/forward/cut_scores.h"
 #include "evaluator/plan/model_source.h"
 #include "evaluator/plan/window.h"
-#include "evaluator/run/idle_settings.h"
-#include "evaluator/run/set_sweep.h"
 #include "evaluator/runners/engine/cells.h"
+#include "evaluator/runners/engine/engine_runner.h"
 #include "evaluator/runners/engine/machine.h"
 #include "evaluator/statistics/tally.h"
 
@@ -97,18 +96,17 @@ SampleMetadata metadata_of(const Record& input, const PromptFormat& format,
 // Returns a warning, if the prompt goes beyond the window and may.
 std::optional<std::string> check_length(const Prompt& prompt, const ModelConfig& model,
                                         const std::string& model_name, bool beyond_window) {
-  const int64_t tokens = std::ssize(prompt.context) + std::ssize(prompt.question);
+  const int64_t tokens = prompt.script.turns()[0].start();
   if (tokens == 0) throw Error("{} is empty", prompt.name);
   const std::string subject = fmt::format("{}, with {} tokens and {} new ones,", prompt.name,
-                                          tokens, prompt.max_new_tokens);
-  return check_window(subject, tokens + prompt.max_new_tokens, model, model_name, beyond_window);
+                                          tokens, prompt.script.max_new_tokens());
+  return check_window(subject, prompt.script.longest(), model, model_name, beyond_window);
 }
 
 // What `run` would say of a cell that had only this sample.
 std::vector<CellWarning> cell_warnings(const Compression& cell, const Outcome& outcome) {
   SampleRecord record{.cell = CellKey{.policy = cell.policy->spec()}};
   if (cell.budget) record.cell.budget = cell.budget->text();
-  if (!cell.budget && !record.cell.is_full()) record.quantised = 0;
   add_outcome(record, outcome);
   Tally tally;
   tally.add(record, {.metrics = {{}}});
@@ -116,10 +114,9 @@ std::vector<CellWarning> cell_warnings(const Compression& cell, const Outcome& o
 }
 
 Json scores_to_json(Engine& engine, const Compression& cell, const Prompt& prompt, int budget) {
-  std::vector<int> tokens = prompt.context;
-  if (cell.regime == Regime::kAfterQuestion) {
-    tokens.insert(tokens.end(), prompt.question.begin(), prompt.question.end());
-  }
+  const Turn turn = prompt.script.turns()[0];
+  std::vector<int> tokens = turn.prompt();
+  tokens.resize(turn.cut_at(cell.regime).value());
   Json scores = cut_scores(engine, *cell.policy, budget, tokens, prompt.metadata);
   for (Json& layer : scores) {
     for (Json& head : layer) {
@@ -134,8 +131,8 @@ Json scores_to_json(Engine& engine, const Compression& cell, const Prompt& promp
 Json trace_to_json(const Prompt& prompt, const Outcome& outcome,
                    const std::optional<PromptFormat>& format) {
   Json trace;
-  trace["context_ids"] = prompt.context;
-  trace["question_ids"] = prompt.question;
+  trace["context_ids"] = prompt.script.context();
+  trace["question_ids"] = prompt.script.questions()[0];
   trace["output_ids"] = outcome.output_ids;
   trace["output"] =
       format ? Json(decode_reply(format->tokenizer(), outcome.output_ids, prompt.stop_ids))
@@ -173,28 +170,27 @@ std::string trace_prompt(const TraceRequest& request, std::string_view input_tex
     throw Error("{} does not apply to this model: {}", request.policy, *reason);
   }
 
-  Prompt prompt{.name = "the prompt in " + std::string(input_name),
-                .max_new_tokens = new_token_cap(request, input),
-                .stop_ids = model.stop_ids,
-                .cells = {0}};
+  Prompt prompt{
+      .name = "the prompt in " + std::string(input_name), .stop_ids = model.stop_ids, .cells = {0}};
+  const int cap = new_token_cap(request, input);
   const std::optional<PromptFormat> format = open_format(source, !has_ids, notice);
+  PromptIds ids;
   if (has_ids) {
-    prompt.context = read_ids(input, "context_ids", model.vocab_size);
-    prompt.question = read_ids(input, "question_ids", model.vocab_size);
+    ids.context = read_ids(input, "context_ids", model.vocab_size);
+    ids.question = read_ids(input, "question_ids", model.vocab_size);
   } else {
-    PromptIds ids = format->encode(
+    ids = format->encode(
         {.context = input.text("context"),
          .question = input.text("question"),
          .answer_prefix = input.has("answer_prefix") ? input.text("answer_prefix") : ""});
-    prompt.context = std::move(ids.context);
-    prompt.question = std::move(ids.question);
   }
+  prompt.script = Script::generation(ids.context, ids.question, cap);
   if (format) {
     add_all_new(prompt.stop_ids, format->stop_ids());
     const MetadataRequest metadata_request = cell.policy->metadata_request();
     prompt.metadata = metadata_of(
         input, has_ids && metadata_request.tokenizer ? chat_form_of(*format, source) : *format,
-        metadata_request, prompt.context);
+        metadata_request, ids.context);
   }
   if (cell.policy->metadata_request().answers && prompt.metadata.answers.empty()) {
     throw Error("{} has nothing to mark: give {} an `answer` that its context holds",
@@ -210,8 +206,7 @@ std::string trace_prompt(const TraceRequest& request, std::string_view input_tex
   const ModelWeights weights = open_model_weights(source.with_weights(), model);
   cell.policy = std::make_shared<Policy>(
       request.policy, defaults_of({.kv = request.kv}, weights_type(source, model)));
-  const int tokens =
-      static_cast<int>(prompt.context.size() + prompt.question.size()) + prompt.max_new_tokens;
+  const int tokens = prompt.script.longest();
   const MemoryPlan memory =
       plan_memory(request.execution, *backend, model, weight_bytes(weights), tokens);
   memory.require(estimate_sweep(model, {&cell, 1}, prompt).least_cache_bytes, prompt.name);

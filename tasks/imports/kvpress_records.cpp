@@ -36,7 +36,7 @@ class KvpressTask final : public Task {
   }
 
   RequestKind kind() const override { return RequestKind::kGenerate; }
-  std::vector<MetricSpec> metrics() const override { return {{metric_}}; }
+  std::vector<MetricDescription> metrics() const override { return {{metric_}}; }
 
   std::unique_ptr<SampleSet> prepare(const TaskSetup& setup) const override {
     const DataFile file = DataFile::parse(*file_);

@@ -82,7 +82,7 @@ class LongBenchImport final : public Task {
                                           "the size of a seeded subset")) {}
 
   RequestKind kind() const override { return RequestKind::kGenerate; }
-  std::vector<MetricSpec> metrics() const override {
+  std::vector<MetricDescription> metrics() const override {
     return {{longbench_metric_name(task_.metric)}};
   }
   std::vector<Score> score_reply(const SampleText& text, std::string_view reply) const override {

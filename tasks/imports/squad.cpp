@@ -44,7 +44,7 @@ class SquadTask final : public Task {
         max_new_tokens_(options.integer("max_new_tokens", 48, 1, 4096, "the cap on a reply")) {}
 
   RequestKind kind() const override { return RequestKind::kGenerate; }
-  std::vector<MetricSpec> metrics() const override { return {{"f1"}, {"exact_match"}}; }
+  std::vector<MetricDescription> metrics() const override { return {{"f1"}, {"exact_match"}}; }
   std::vector<Score> score_reply(const SampleText& text, std::string_view reply) const override {
     return score_squad(text.answers, reply);
   }

@@ -199,18 +199,14 @@ Sample sample_of_text(SampleText text, const PromptFormat& format) {
   PromptIds ids = format.encode(
       {.context = text.context, .question = text.question, .answer_prefix = text.answer_prefix});
   Sample sample;
-  sample.requests.push_back({.kind = RequestKind::kGenerate,
-                             .context = std::move(ids.context),
-                             .question = std::move(ids.question),
-                             .max_new_tokens = text.max_new_tokens});
+  sample.scripts.push_back(
+      Script::generation(std::move(ids.context), std::move(ids.question), text.max_new_tokens));
   sample.text = std::move(text);
   return sample;
 }
 
 int tokens_taken(const Sample& sample) {
-  const Request& request = sample.requests.at(0);
-  return static_cast<int>(request.context.size() + request.question.size()) +
-         request.max_new_tokens;
+  return sample.scripts.at(0).longest();
 }
 
 std::vector<std::string> answers_in(const Record& value) {

@@ -28,7 +28,7 @@ std::unique_ptr<Task> make_late_recall(Options& options) {
                 .answers = {value},
                 .arrangement = Arrangement::kFillerInReply};
     if (is_free && gap > 0) {
-      probe.sequel = SequelKind::kAfterGap;
+      probe.history = History::kOwnText;
       probe.earlier = {{.question = request, .answer_prefix = "Once upon a time"}};
       probe.gap = gap;
     } else {

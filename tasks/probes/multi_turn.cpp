@@ -51,7 +51,7 @@ std::unique_ptr<Task> make_multi_turn(Options& options) {
   const auto draw = [=](Rng& rng, const ProbeFrame& /*frame*/) {
     const std::vector<std::string> owners = draw_people(rng, count);
     Probe probe = draw_code_records(owners, kind, Depth(), rng);
-    probe.sequel = restarts ? SequelKind::kRestart : SequelKind::kGoldHistory;
+    probe.history = restarts ? History::kContextOnly : History::kGold;
     for (int turn = 0; turn < turns; ++turn) {
       probe.earlier.push_back(ask_for_code(owners[turn], probe.needles[turn].value));
     }

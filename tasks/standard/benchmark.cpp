@@ -66,7 +66,7 @@ class ChoiceBenchmark final : public Task {
       : data_(std::move(data)), scoring_(scoring) {}
 
   RequestKind kind() const override { return RequestKind::kScore; }
-  std::vector<MetricSpec> metrics() const override { return choice_metrics(scoring_); }
+  std::vector<MetricDescription> metrics() const override { return choice_metrics(scoring_); }
   std::unique_ptr<SampleSet> prepare(const TaskSetup& setup) const override {
     return make_choice_set(data_.load(setup), data_.keys(), setup, scoring_);
   }

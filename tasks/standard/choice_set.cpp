@@ -52,7 +52,7 @@ class ChoiceSet final : public ItemSet {
   std::vector<Score> score_item(const Item& item,
                                 std::span<const Response> responses) const override {
     assert(responses.size() == 1 && responses[0].choices.size() == item.choices.size());
-    const std::vector<ChoiceResult>& results = responses[0].choices;
+    const std::vector<ChoiceScore>& results = responses[0].choices;
     if (scoring_ == ChoiceScoring::kLastWord) {
       return {{"acc", results[0].greedy ? 1.0 : 0.0}, {"perplexity", results[0].loglikelihood}};
     }
@@ -77,15 +77,15 @@ class ChoiceSet final : public ItemSet {
 
   Sample word(const Item& item, std::span<const Item* const> examples) const override {
     PromptText prompt = prompt_of(item, examples);
-    Request request{.kind = RequestKind::kScore, .choices = encode_choices(item, prompt)};
-    const bool cut = !fits(request.choices);
+    std::vector<Choice> choices = encode_choices(item, prompt);
+    const bool cut = !fits(choices);
     if (cut && !cuts_start(format_)) {
       shorten_to_fit(
           prompt, [&](const PromptText& text) { return fits(encode_choices(item, text)); },
           item.place);
-      request.choices = encode_choices(item, prompt);
+      choices = encode_choices(item, prompt);
     }
-    for (Continuation& ids : request.choices) {
+    for (Choice& ids : choices) {
       const size_t room = room_before(ids);
       if (ids.context.size() > room) {
         ids.context.erase(ids.context.begin(), ids.context.end() - room);
@@ -94,7 +94,7 @@ class ChoiceSet final : public ItemSet {
     const PromptFormat plain(format_.tokenizer());
     Sample sample{.text = {.context = plain.render(with_choice(prompt, item, item.gold)),
                            .answers = {item.choices[item.gold]}}};
-    sample.requests.push_back(std::move(request));
+    sample.scripts.push_back(Script::of_choices(choices));
     if (cut) sample.warnings.emplace_back(kCutToWindow);
     return sample;
   }
@@ -103,10 +103,10 @@ class ChoiceSet final : public ItemSet {
   std::string delimiter() const { return format_.is_chat() ? "" : " "; }
 
   // The last token is scored but never fed, so one more than the window fits.
-  size_t room_before(const Continuation& choice) const { return window_ + 1 - choice.ids.size(); }
+  size_t room_before(const Choice& choice) const { return window_ + 1 - choice.continuation.size(); }
 
-  bool fits(std::span<const Continuation> choices) const {
-    return std::all_of(choices.begin(), choices.end(), [&](const Continuation& choice) {
+  bool fits(std::span<const Choice> choices) const {
+    return std::all_of(choices.begin(), choices.end(), [&](const Choice& choice) {
       return choice.context.size() <= room_before(choice);
     });
   }
@@ -124,8 +124,8 @@ class ChoiceSet final : public ItemSet {
     return prompt;
   }
 
-  std::vector<Continuation> encode_choices(const Item& item, const PromptText& prompt) const {
-    std::vector<Continuation> choices;
+  std::vector<Choice> encode_choices(const Item& item, const PromptText& prompt) const {
+    std::vector<Choice> choices;
     for (size_t choice = 0; choice < item.choices.size(); ++choice) {
       TokenPair ids = encode(item, choice, prompt);
       choices.push_back({std::move(ids.context), std::move(ids.continuation)});
@@ -156,11 +156,11 @@ class ChoiceSet final : public ItemSet {
 
 }  // namespace
 
-std::vector<MetricSpec> choice_metrics(ChoiceScoring scoring) {
-  std::vector<MetricSpec> metrics = {{"acc"}};
+std::vector<MetricDescription> choice_metrics(ChoiceScoring scoring) {
+  std::vector<MetricDescription> metrics = {{"acc"}};
   if (scoring == ChoiceScoring::kAccAndNorm) metrics.push_back({"acc_norm"});
   if (scoring == ChoiceScoring::kLastWord) {
-    metrics.push_back({"perplexity", Aggregate::kPerplexity, false});
+    metrics.push_back({"perplexity", MetricKind::kPerplexity, false});
   }
   return metrics;
 }

@@ -11,7 +11,7 @@ enum class ChoiceScoring {
   kLastWord,    // The one choice, which has its own space: whether it is greedy; its perplexity.
 };
 
-std::vector<MetricSpec> choice_metrics(ChoiceScoring scoring);
+std::vector<MetricDescription> choice_metrics(ChoiceScoring scoring);
 
 // `instruction`, if not empty, opens every prompt.
 std::unique_ptr<SampleSet> make_choice_set(ItemPool pool, const DrawKeys& keys,

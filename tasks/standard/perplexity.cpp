@@ -23,10 +23,10 @@ std::vector<Span> position_bands() {
 
 std::string slice_name(Span band) { return fmt::format("@{}-{}", band.begin, band.end - 1); }
 
-std::vector<MetricSpec> metrics_of(std::string_view slice) {
-  return {{fmt::format("perplexity{}", slice), Aggregate::kPerplexity, false},
-          {fmt::format("kl_divergence{}", slice), Aggregate::kRatio, false},
-          {fmt::format("top_token_agreement{}", slice), Aggregate::kBoundedMean, true}};
+std::vector<MetricDescription> metrics_of(std::string_view slice) {
+  return {{fmt::format("perplexity{}", slice), MetricKind::kPerplexity, false},
+          {fmt::format("kl_divergence{}", slice), MetricKind::kRatio, false},
+          {fmt::format("top_token_agreement{}", slice), MetricKind::kBoundedMean, true}};
 }
 
 struct TokenSums {
@@ -36,7 +36,7 @@ struct TokenSums {
   double divergence = 0;
   double same_top = 0;
 
-  void add(const TokenResult& token) {
+  void add(const TokenScore& token) {
     count += 1;
     logprob += token.logprob;
     full_logprob += token.full_logprob;
@@ -46,21 +46,21 @@ struct TokenSums {
 
   void report(std::string_view slice, std::vector<Score>& scores) const {
     if (count == 0) return;
-    const std::vector<MetricSpec> metrics = metrics_of(slice);
+    const std::vector<MetricDescription> metrics = metrics_of(slice);
     scores.push_back({metrics[0].name, logprob, count});
     scores.push_back({metrics[1].name, divergence, count});
     scores.push_back({metrics[2].name, same_top / count, count});
   }
 };
 
-std::vector<Score> score_tokens(std::span<const TokenResult> tokens) {
+std::vector<Score> score_tokens(std::span<const TokenScore> tokens) {
   const std::vector<Span> bands = position_bands();
   TokenSums all;
   TokenSums after_eviction;
   std::vector<TokenSums> by_band(bands.size());
   int position = 0;  // That of the token predicted; the sequence's opener is not.
   size_t band = 0;
-  for (const TokenResult& token : tokens) {
+  for (const TokenScore& token : tokens) {
     all.add(token);
     if (token.after_eviction) after_eviction.add(token);
     if (++position == bands[band].end && band + 1 < bands.size()) ++band;
@@ -111,10 +111,10 @@ class SequenceSet final : public SampleSet {
   Sample sample(int index) const override {
     const std::vector<int>& whole = sequences_[order_.at(index)];
     const std::span<const int> ids(whole.data(), std::min(whole.size(), room_));
-    Request request{.kind = RequestKind::kPerplexity, .context = {tokenizer_.conditioning_id()}};
-    request.context.insert(request.context.end(), ids.begin(), ids.end());
+    std::vector<int> text = {tokenizer_.conditioning_id()};
+    text.insert(text.end(), ids.begin(), ids.end());
     Sample sample{.text = {.context = tokenizer_.decode(ids)}, .item = order_[index]};
-    sample.requests.push_back(std::move(request));
+    sample.scripts.push_back(Script::perplexity(std::move(text)));
     if (whole.size() > room_) sample.warnings.emplace_back("cut to the length");
     if (joined_ && whole.size() < room_) sample.warnings.emplace_back("ends before the length");
     return sample;
@@ -170,14 +170,14 @@ class Perplexity final : public Task {
   RequestKind kind() const override { return RequestKind::kPerplexity; }
   bool has_length() const override { return true; }
 
-  std::vector<MetricSpec> metrics() const override {
-    std::vector<MetricSpec> metrics;
+  std::vector<MetricDescription> metrics() const override {
+    std::vector<MetricDescription> metrics;
     const auto add = [&](std::string_view slice) {
-      for (MetricSpec& metric : metrics_of(slice)) metrics.push_back(std::move(metric));
+      for (MetricDescription& metric : metrics_of(slice)) metrics.push_back(std::move(metric));
     };
     add("");
     add(kAfterEviction);
-    metrics.push_back({std::string(kFullAfterEviction), Aggregate::kPerplexity, false});
+    metrics.push_back({std::string(kFullAfterEviction), MetricKind::kPerplexity, false});
     for (const Span band : position_bands()) add(slice_name(band));
     return metrics;
   }

@@ -12,7 +12,7 @@ namespace {
 std::vector<double> measure_all(std::unique_ptr<Backend> backend) {
   const ModelConfig config = tiny_config(2);
   Engine engine(config, tiny_weights(config), std::move(backend));
-  const std::vector<int> ids = random_prompt(25, 0, 0, 1).context;
+  const std::vector<int> ids = random_prompt(25, 0, 0, 1).script.context();
   std::vector<double> numbers;
   const auto add = [&](const std::vector<float>& more) {
     numbers.insert(numbers.end(), more.begin(), more.end());

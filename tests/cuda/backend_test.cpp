@@ -91,11 +91,10 @@ TEST_CASE("each family gives the log-probabilities of transformers, and evicts a
     const ModelWeights weights = open_model_weights(folder, config);
     Engine engine = emulated_engine(config, weights);
     CHECK(distance_from_golden(engine, folder) <= 1e-4);
-    check_against_cpu(
-        config, weights,
-        {cell("h2o", "8t", Regime::kStreaming),
-         cell("weight-similarity:recent=1", "5t", Regime::kBeforeQuestion)},
-        {.context = {3, 9, 1, 14, 7, 22, 5, 18, 11}, .question = {2}, .max_new_tokens = 2});
+    check_against_cpu(config, weights,
+                      {cell("h2o", "8t", Regime::kStreaming),
+                       cell("weight-similarity:recent=1", "5t", Regime::kBeforeQuestion)},
+                      {.script = Script::generation({3, 9, 1, 14, 7, 22, 5, 18, 11}, {2}, 2)});
   }
 }
 
@@ -139,12 +138,12 @@ TEST_CASE("choices, perplexity and a cache that is quantised for the answer") {
       full_cell(),
       cell("tova", "50%", Regime::kStreaming),
       {std::make_shared<Policy>("full:kv=fp8_e4m3:kv-from=answer")}};
-  const Prompt text = random_prompt(12, 3, 0, 2);
-  check_against_cpu(
-      config, tiny_weights(config), cells,
-      {.work = Work::kScore, .choices = {{text.context, text.question}, {text.context, {4}}}});
+  const Script text = random_prompt(12, 3, 0, 2).script;
+  const std::vector<Choice> choices = {{text.context(), text.questions()[0]},
+                                       {text.context(), {4}}};
+  check_against_cpu(config, tiny_weights(config), cells, {.script = Script::of_choices(choices)});
   check_against_cpu(config, tiny_weights(config), cells,
-                    {.work = Work::kPerplexity, .context = text.context});
+                    {.script = Script::perplexity(text.context())});
 }
 
 TEST_CASE("the design's policies stream without waiting for the device, in bounded memory") {
@@ -160,7 +159,7 @@ TEST_CASE("the design's policies stream without waiting for the device, in bound
     sequence.gather_votes(schedule_stream(config, policy, evictions, 36));
     sequence.stream(policy, evictions);
     const int waits = emulated_machine().waits;
-    const Feed feed{&sequence, prompt.context};
+    const Feed feed{&sequence, prompt.script.context()};
     engine.feed({&feed, 1});
     CHECK(emulated_machine().waits == waits);
     CHECK(sequence.usage().evicted >= 2 * (36 - 14));

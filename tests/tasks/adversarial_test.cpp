@@ -130,10 +130,7 @@ TEST_CASE("a conversation's ids spell the template's text of the same turns") {
       const SampleText first = Prepared("late_query:keys=3", setup)[0].text;
       CHECK(first.answers == sample.text.earlier_answers);
 
-      const Request& request = sample.requests[0];
-      std::vector<int> ids = request.context;
-      for (const auto& part : {request.question, request.sequel.turns.at(0)})
-        ids.insert(ids.end(), part.begin(), part.end());
+      const std::vector<int> ids = sample.scripts[0].turns().at(1).prompt();
       const std::string reply = first.answer_prefix + first.answers[0] + "\".";
       const std::string& line = sample.text.question;
       CHECK(contains(line, reply));
@@ -163,7 +160,7 @@ TEST_CASE("multi_turn scores the mean of its later turns, and requests carry no 
     CHECK(metric_of(scores, fmt::format("exact_match@turn_{}", turn)) == turn % 2);
   CHECK_FALSE(sample.depth());
   CHECK(count_of(sample.text.question, "code of") == 1);
-  CHECK(spelled(sample.requests[0].sequel.turns.back()) ==
+  CHECK(spelled(sample.scripts[0].questions().back()) ==
         sample.text.question + "<|im_end|>\n<|im_start|>assistant\n" + sample.text.answer_prefix);
   CHECK(probe.task->why_not_in(Regime::kAfterQuestion));
   CHECK(contains(error_of([] { make_task("multi_turn:keys=3"); }), "at least as many keys"));
@@ -180,7 +177,8 @@ TEST_CASE("decoys take their share of the tokens, and each is quoted `repeats` t
         tokens += static_cast<double>(tiny_chat().tokenizer().encode(opening + rest + "!").size());
       }
     }
-    CHECK(std::abs(tokens / static_cast<double>(sample.requests[0].context.size()) - share) < 0.03);
+    CHECK(std::abs(tokens / static_cast<double>(sample.scripts[0].context().size()) - share) <
+          0.03);
     CHECK(count_of(context, pieces(context, "the signal ", "!").at(0)) == 5);
   }
   CHECK(count_of(Prepared("decoy:control=plain")[0].text.context, "the signal") == 0);
@@ -295,23 +293,23 @@ TEST_CASE("each rule is checked strictly, and its own examples obey it") {
     }
   }
   const Sample sample = Prepared("instruction")[0];
-  CHECK(spelled(sample.requests[0].context).starts_with("<|im_start|>system\nBegin every reply"));
+  CHECK(spelled(sample.scripts[0].context()).starts_with("<|im_start|>system\nBegin every reply"));
   CHECK(sample.text.max_new_tokens == 64);
-  CHECK(count_of(spelled(Prepared("instruction:depth=1")[0].requests[0].context),
+  CHECK(count_of(spelled(Prepared("instruction:depth=1")[0].scripts[0].context()),
                  "system\nBegin") == 0);
 }
 
 TEST_CASE("late_recall's gap is exactly as asked, and lies in the reply") {
-  const Request none = Prepared("late_recall:gap=0")[0].requests[0];
+  const Script none = Prepared("late_recall:gap=0")[0].scripts[0];
   for (const int gap : {40, 512}) {
-    const Request forced = Prepared(fmt::format("late_recall:gap={}", gap))[0].requests[0];
-    CHECK(forced.context == none.context);
-    CHECK(forced.question.size() == none.question.size() + gap);
+    const Script forced = Prepared(fmt::format("late_recall:gap={}", gap))[0].scripts[0];
+    CHECK(forced.context() == none.context());
+    CHECK(forced.questions()[0].size() == none.questions()[0].size() + gap);
   }
   const Prepared free("late_recall:mode=free:gap=70");
   const Sample sample = free[0];
-  CHECK(sample.requests[0].sequel.gap == 70);
-  CHECK(spelled(sample.requests[0].sequel.turns.at(0)) == "\n\n" + sample.text.answer_prefix);
+  CHECK(sample.scripts[0].turns()[0].step->max_tokens == 70);
+  CHECK(spelled(sample.scripts[0].questions().at(1)) == "\n\n" + sample.text.answer_prefix);
   const std::vector<Response> replies = {{.text = "0", .earlier = {sample.text.answers[0]}}};
   CHECK(free.samples->score(sample, replies)[0].value == 0);
   CHECK(metric_of(free.samples->score(sample, replies), "rehearsed") == 1);

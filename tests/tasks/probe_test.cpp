@@ -18,12 +18,7 @@ using test::format_of;
 using test::Prepared;
 using test::tiny_chat;
 
-int tokens_of(const Sample& sample) {
-  const Request& request = sample.requests.at(0);
-  return static_cast<int>(request.context.size()) +
-         request.sequel.longest_question(static_cast<int>(request.question.size())) +
-         request.max_new_tokens;
-}
+int tokens_of(const Sample& sample) { return sample.scripts.at(0).longest(); }
 
 std::string sentence_at(const Sample& sample, const NeedlePlace& needle) {
   return sample.text.context.substr(needle.bytes.begin, needle.bytes.end - needle.bytes.begin);
@@ -35,7 +30,7 @@ std::string spelled_span(const Tokenizer& tokenizer, std::span<const int> ids, S
 
 void check_needle(const Sample& sample, const NeedlePlace& needle, const std::string& answer,
                   const Tokenizer& tokenizer) {
-  const std::vector<int>& ids = sample.requests.at(0).context;
+  const std::vector<int>& ids = sample.scripts.at(0).context();
   CHECK(contains(spelled_span(tokenizer, ids, needle.tokens), sentence_at(sample, needle)));
   const Span span = needle.answer_tokens;
   CHECK(contains(spelled_span(tokenizer, ids, span), answer));
@@ -70,16 +65,16 @@ void check_ids(const Sample& sample, const PromptFormat& format) {
     prompt.context.erase(0, prompt.system->size() + 2);
   }
   // The text has the last turn's question. Any other leaves the context's ids as they are.
-  const bool has_turns = !sample.requests[0].sequel.turns.empty();
+  const bool has_turns = sample.scripts[0].history().has_value();
   if (has_turns) prompt.question = "?";
   const PromptIds ids = format.encode(prompt);
-  CHECK(ids.context == sample.requests[0].context);
-  if (!has_turns) CHECK(ids.question == sample.requests[0].question);
+  CHECK(ids.context == sample.scripts[0].context());
+  if (!has_turns) CHECK(ids.question == sample.scripts[0].questions()[0]);
 }
 
 void check_valid(const Sample& sample, const PromptFormat& format, std::optional<int> length) {
   const SampleText& text = sample.text;
-  const Request& request = sample.requests.at(0);
+  const Script& request = sample.scripts.at(0);
   if (length) {
     CHECK(tokens_of(sample) <= *length);
     CHECK(tokens_of(sample) >= *length * 0.98);
@@ -87,14 +82,12 @@ void check_valid(const Sample& sample, const PromptFormat& format, std::optional
   CHECK(sample.warnings.empty());
   CHECK_FALSE(find_invalid_utf8(text.context));
   CHECK_FALSE(text.answer_prefix.ends_with(' '));
-  CHECK(request.max_new_tokens == text.max_new_tokens);
+  CHECK(request.max_new_tokens() == text.max_new_tokens);
   CHECK(count_of(text.question + text.answer_prefix, text.answers.at(0)) == 0);
-  std::vector<int> asked = request.question;
-  for (size_t turn = 0; turn <= request.sequel.turns.size(); ++turn) {
-    if (turn > 0) {
-      asked.insert(asked.end(), request.sequel.turns[turn - 1].begin(),
-                   request.sequel.turns[turn - 1].end());
-    }
+  std::vector<int> asked;
+  const std::vector<std::vector<int>> questions = request.questions();
+  for (size_t turn = 0; turn < questions.size(); ++turn) {
+    asked.insert(asked.end(), questions[turn].begin(), questions[turn].end());
     const bool is_earlier = turn < text.earlier_answers.size();
     check_answer(sample, is_earlier ? text.earlier_answers[turn] : text.answers[0], asked,
                  format.tokenizer());
@@ -150,7 +143,7 @@ TEST_CASE("with control=absent, no probe holds its answer") {
       CHECK(sample.text.answers == Prepared(spec, setup)[2].text.answers);
       CHECK(sample.needles.empty());
       if (has_length) CHECK(tokens_of(sample) >= 980);
-      const std::string seen = format.tokenizer().decode(sample.requests[0].context) +
+      const std::string seen = format.tokenizer().decode(sample.scripts[0].context()) +
                                sample.text.question + sample.text.answer_prefix;
       CHECK(count_of(seen, sample.text.answers[0]) == 0);
     }
@@ -216,7 +209,7 @@ TEST_CASE("a sample depends on its index and the seed, and not on the other samp
   for (int index = 29; index >= 0; --index) keys.insert(many[index].text.answers[0]);
   CHECK(keys.size() == 30);
   for (int index = 0; index < 3; ++index) {
-    CHECK(few[index].requests[0].context == many[index].requests[0].context);
+    CHECK(few[index].scripts[0].context() == many[index].scripts[0].context());
   }
   CHECK(keys.count(Prepared("uuid", {.seed = 1})[0].text.answers[0]) == 0);
   CHECK(Prepared("uuid:depth=0.7", {.length = 900})[2].text.answers == few[2].text.answers);
@@ -289,7 +282,7 @@ TEST_CASE("the completion form has no instruction, question or template") {
   const Sample chat = Prepared("passkey:depth=0")[0];
   const Sample completion = Prepared("passkey:depth=0:form=completion")[0];
   CHECK(chat.needles[0].bytes.begin > 0);
-  CHECK(tiny_chat().tokenizer().is_special(chat.requests[0].context[0]));
+  CHECK(tiny_chat().tokenizer().is_special(chat.scripts[0].context()[0]));
   CHECK(completion.needles[0].bytes.begin == 0);
   CHECK(completion.text.question.empty());
   check_valid(completion, PromptFormat(tiny_chat().tokenizer()), 512);

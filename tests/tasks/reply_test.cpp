@@ -99,8 +99,7 @@ TEST_CASE("every probe's prompt is known when it comes back, however it was deco
       const Sample sample =
           Prepared(spec, {.length = has_length ? std::optional(5000) : std::nullopt})[0];
       const SampleText& text = sample.text;
-      std::vector<int> ids = sample.requests[0].context;
-      ids.insert(ids.end(), sample.requests[0].question.begin(), sample.requests[0].question.end());
+      std::vector<int> ids = sample.scripts[0].turns()[0].prompt();
       const std::string plain = tokenizer.decode(ids);
       std::vector<std::string> echoes = {plain, without_spaces(plain), ascii_lower(plain),
                                          "<pad><pad>" + tokenizer.decode(ids, SpecialTokens::kKeep),

@@ -12,7 +12,7 @@ constexpr int kCueTokens = 8;  // Of the chunk before, which tell the model wher
 // The positions that take part in a scoring softmax.
 struct ScoredPart {
   int sinks;
-  TokenSpan chunk;
+  Span chunk;
   int context;  // From here on stand the rehearsal's own tokens.
 };
 
@@ -101,7 +101,7 @@ class KvZip final : public Scorer {
                                        : metadata.tokenizer->newline;
   }
 
-  std::vector<int> request_for(std::span<const int> context, TokenSpan chunk,
+  std::vector<int> request_for(std::span<const int> context, Span chunk,
                                const SampleMetadata& metadata) const {
     const int cue = chunk.begin > metadata.opening_tokens ? std::min(kCueTokens, chunk_) : 0;
     std::vector<int> ids =

@@ -24,7 +24,7 @@ class NeedleOracle final : public Scorer {
         whole_needle_ && !metadata.needles.empty() ? metadata.needles : metadata.answers;
     const int seen = layer.cache.tokens_seen();
     return layer.score_positions([&](int /*head*/, int position) {
-      const auto covers = [&](TokenSpan span) {
+      const auto covers = [&](Span span) {
         return position >= span.begin && position < span.end;
       };
       return static_cast<float>(position +

@@ -1,4 +1,4 @@
-// A config's policies, budgets and regimes as the cells of one set of samples.
+// A config's policies, budgets and regimes as cells of the engine.
 #pragma once
 
 #include "engine/sweep/prompt.h"
@@ -19,11 +19,10 @@ std::vector<Compression> compressions_of(const std::shared_ptr<const Policy>& po
 // Why the cell has no meaning on this model, whatever the task, if so.
 std::optional<std::string> why_not(const Compression& cell, const ModelConfig& model);
 
-// `full` comes first. Cells that have no meaning go to `not_applicable`, with the reason.
-PlannedSet plan_cells(const RunConfig& config, const WorkSet& set, const ModelConfig& model,
-                      const Tokenizer& tokenizer, std::vector<InapplicableCell>& not_applicable);
-
-// One for each of the set's cells.
-std::vector<Compression> compressions_of(const PlannedSet& set, const RunConfig& config);
+// Say which of the given settings change nothing: the keys of one policy, which runs in these
+// regimes, and all that decide the cells.
+void notice_idle_keys(const Policy& policy, const std::vector<Regime>& regimes,
+                      const Notice& notice);
+void notice_idle_cell_settings(const RunConfig& config, const Notice& notice);
 
 }  // namespace kvstress

@@ -45,11 +45,7 @@ TokenizerMetadata tokenizer_metadata_of(const PromptFormat& format) {
 
 MetadataRequest metadata_request_of(std::span<const Compression> cells) {
   MetadataRequest all;
-  for (const Compression& cell : cells) {
-    const MetadataRequest own = cell.policy->metadata_request();
-    all = {all.tokenizer || own.tokenizer, all.filler_counts || own.filler_counts,
-           all.answers || own.answers};
-  }
+  for (const Compression& cell : cells) all |= cell.policy->metadata_request();
   return all;
 }
 
@@ -81,11 +77,11 @@ SampleMetadata MetadataBuilder::metadata_of(int index, const Sample& sample,
   return metadata;
 }
 
-std::vector<TokenSpan> find_answers(const Tokenizer& tokenizer, std::span<const int> ids,
-                                    std::span<const std::string> answers) {
+std::vector<Span> find_answers(const Tokenizer& tokenizer, std::span<const int> ids,
+                               std::span<const std::string> answers) {
   constexpr int kMostTokensInCharacter = 4;
   std::string text;
-  std::vector<TokenSpan> tokens_of_byte;
+  std::vector<Span> tokens_of_byte;
   for (int begin = 0, end = 1; end <= std::ssize(ids); ++end) {
     const std::string piece = tokenizer.decode(ids.subspan(begin, end - begin));
     if (piece.ends_with("\uFFFD") && end - begin < kMostTokensInCharacter) continue;
@@ -93,7 +89,7 @@ std::vector<TokenSpan> find_answers(const Tokenizer& tokenizer, std::span<const 
     tokens_of_byte.resize(text.size(), {begin, end});
     begin = end;
   }
-  std::vector<TokenSpan> spans;
+  std::vector<Span> spans;
   for (const std::string& answer : answers) {
     if (answer.empty()) continue;
     for (size_t at = text.find(answer); at != std::string::npos;
@@ -106,7 +102,7 @@ std::vector<TokenSpan> find_answers(const Tokenizer& tokenizer, std::span<const 
 
 bool has_needle(const Tokenizer& tokenizer, const Sample& sample) {
   return !sample.needles.empty() ||
-         !find_answers(tokenizer, sample.requests[0].context, sample.text.answers).empty();
+         !find_answers(tokenizer, sample.scripts[0].context(), sample.text.answers).empty();
 }
 
 }  // namespace kvstress

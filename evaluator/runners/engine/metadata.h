@@ -28,7 +28,7 @@ class MetadataBuilder {
 };
 
 // The tokens that overlap each occurrence of an answer's text.
-std::vector<TokenSpan> find_answers(const Tokenizer& tokenizer, std::span<const int> ids,
+std::vector<Span> find_answers(const Tokenizer& tokenizer, std::span<const int> ids,
                                     std::span<const std::string> answers);
 
 // Whether an oracle would find anything to mark.

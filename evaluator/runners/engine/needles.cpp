@@ -8,10 +8,10 @@ namespace kvstress {
 std::vector<AskedNeedle> asked_needles(const Sample& sample) {
   std::vector<AskedNeedle> asked;
   for (const NeedlePlace& needle : sample.needles) {
-    assert(sample.requests.size() == 1);
-    if (needle.turn == 0 && sample.requests[0].sequel.kind != SequelKind::kNone) continue;
-    const TokenSpan statement{needle.tokens.begin, needle.tokens.end};
-    const TokenSpan answer{needle.answer_tokens.begin, needle.answer_tokens.end};
+    assert(sample.scripts.size() == 1);
+    if (needle.turn == 0 && sample.scripts[0].history()) continue;
+    const Span statement = needle.tokens;
+    const Span answer = needle.answer_tokens;
     // A tokenizer may drop an answer's characters. Its sentence then stands for it.
     if (statement.end > statement.begin)
       asked.push_back({statement, answer.end > answer.begin ? answer : statement, needle.turn});
@@ -31,9 +31,7 @@ std::optional<NeedleSurvival> survival_of(std::span<const AskedNeedle> needles,
   double weakest = 1;
   for (size_t index = 0; index < needles.size(); ++index) {
     if (held[index].heads == 0) continue;
-    const auto entries = [&](TokenSpan span) {
-      return held[index].heads * (span.end - span.begin);
-    };
+    const auto entries = [&](Span span) { return held[index].heads * (span.end - span.begin); };
     answer_entries += entries(needles[index].answer);
     statement_entries += entries(needles[index].statement);
     sum.answer += held[index].answer;

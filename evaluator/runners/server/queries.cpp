@@ -12,24 +12,12 @@ namespace {
 // OpenAI's limit. Stop strings only save the server work: the reply is cut here anyway.
 constexpr size_t kMaxStopStrings = 4;
 
-std::vector<int> joined(std::vector<int> ids, const std::vector<int>& more) {
-  ids.insert(ids.end(), more.begin(), more.end());
-  return ids;
-}
-
-// All that the model has read when it begins each reply.
-std::vector<std::vector<int>> prompts_of(const Request& request) {
-  if (request.sequel.kind == SequelKind::kAfterGap) {
-    throw Error(
-        "a server cannot be made to write its own gap and go on from those very tokens; use "
-        "mode=forced");
-  }
-  std::vector<std::vector<int>> prompts = {joined(request.context, request.question)};
-  for (const std::vector<int>& turn : request.sequel.turns) {
-    const bool restarts = request.sequel.kind == SequelKind::kRestart;
-    prompts.push_back(joined(restarts ? request.context : prompts.back(), turn));
-  }
-  return prompts;
+// All that the model has read when it begins the turn's reply.
+std::vector<int> prompt_of(const Turn& turn) {
+  if (!turn.follows_reply()) return turn.prompt();
+  throw Error(
+      "a server cannot be made to write its own gap and go on from those very tokens; use "
+      "mode=forced");
 }
 
 // Greedy decoding, spelt out: a server takes what is left unsaid from its own flags or from the
@@ -89,16 +77,16 @@ void put_as_text(Json& body, ServerQuery& query, const std::vector<int>& ids,
 void put_as_messages(Json& body, ServerQuery& query, const Sample& sample, const Endpoint& endpoint,
                      const QuerySettings& settings) {
   const SampleText& text = sample.text;
-  const Request& request = sample.requests[0];
+  const Script& script = sample.scripts[0];
   if (!settings.format.is_chat()) {
     throw Error("api=chat needs the model's chat template, and there is none or --chat is off");
   }
-  if (sample.requests.size() > 1 || request.sequel.kind != SequelKind::kNone) {
+  if (sample.scripts.size() > 1 || script.history()) {
     throw Error("api=chat cannot carry a probe of several turns; use api=ids or api=text");
   }
   const PromptIds ids = settings.format.encode(
       {.context = text.context, .question = text.question, .answer_prefix = text.answer_prefix});
-  if (ids.context != request.context || ids.question != request.question) {
+  if (ids.context != script.context() || ids.question != script.questions()[0]) {
     throw Error(
         "api=chat carries one whole user message, but this prompt has a system message or solved "
         "examples, was cut, or uses no chat template (see --chat on); use api=ids or api=text");
@@ -128,10 +116,11 @@ std::vector<ServerQuery> queries_of(const Sample& sample, const Endpoint& endpoi
                                     const QuerySettings& settings, std::string_view place) {
   std::vector<ServerQuery> queries;
   try {
-    for (const Request& request : sample.requests) {
-      for (const std::vector<int>& ids : prompts_of(request)) {
+    for (const Script& script : sample.scripts) {
+      for (const Turn& turn : script.turns()) {
+        const std::vector<int> ids = prompt_of(turn);
         ServerQuery& query = queries.emplace_back();
-        query.max_new_tokens = request.max_new_tokens;
+        query.max_new_tokens = turn.step->max_tokens;
         query.sample = sample.text;
         query.form = reply_form(sample, settings.format.tokenizer());
         Json body = greedy_request(query, endpoint, settings);

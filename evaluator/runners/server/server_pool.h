@@ -18,6 +18,7 @@ namespace kvstress {
 struct ServerJob {
   std::string endpoint;
   int sample = 0;
+  int cell = 0;
   std::string place;  // For messages.
   std::vector<ServerQuery> queries;
   std::vector<ServerReply> replies;  // The pool adds one for each query.

@@ -42,7 +42,7 @@ class ErrorMeter {
       const int read_by_all = followers_.back().whole.tokens_seen();
       if (on_tokens && read_by_all == full_.tokens_seen()) on_tokens(read_by_all);
     };
-    read(passage_.context, options);
+    read(passage_.script.context(), options);
     for (Follower& follower : followers_) {
       if (!cuts_once(*follower.plan)) continue;
       const Policy& policy = *follower.plan->policy;
@@ -51,7 +51,7 @@ class ErrorMeter {
         sequence->begin_answer(policy.kv_format(), /*with_last_token=*/false);
       }
     }
-    read(passage_.question, options);
+    read(passage_.script.questions()[0], options);
 
     std::vector<PolicyErrors> errors;
     errors.reserve(followers_.size());
@@ -135,8 +135,7 @@ class ErrorMeter {
 Prompt passage_prompt(std::span<const int> tokens, SampleMetadata metadata, std::string name) {
   const auto middle = tokens.begin() + std::ssize(tokens) / 2;
   return {.name = std::move(name),
-          .context = {tokens.begin(), middle},
-          .question = {middle, tokens.end()},
+          .script = Script::generation({tokens.begin(), middle}, {middle, tokens.end()}, 0),
           .cells = {0},
           .metadata = std::move(metadata)};
 }

@@ -54,14 +54,14 @@ Prompt random_prompt(const BenchRequest& request, const ModelConfig& model, int 
                      size_t cells) {
   const int least = request.new_tokens + kQuestionTokens + 1;
   if (length < least) throw Error("length {} is too short; the least is {}", length, least);
-  Prompt prompt{.name = fmt::format("length {}", length),
-                .context = std::vector<int>(length - least + 1),
-                .question = std::vector<int>(kQuestionTokens),
-                .max_new_tokens = request.new_tokens,
-                .cells = std::vector<int>(cells)};
   Rng rng(length);
-  for (int& id : prompt.context) id = rng.between(0, model.vocab_size - 1);
-  for (int& id : prompt.question) id = rng.between(0, model.vocab_size - 1);
+  std::vector<int> context(length - least + 1);
+  std::vector<int> question(kQuestionTokens);
+  for (int& id : context) id = rng.between(0, model.vocab_size - 1);
+  for (int& id : question) id = rng.between(0, model.vocab_size - 1);
+  Prompt prompt{.name = fmt::format("length {}", length),
+                .script = Script::generation(context, question, request.new_tokens),
+                .cells = std::vector<int>(cells)};
   std::iota(prompt.cells.begin(), prompt.cells.end(), 0);
   return prompt;
 }

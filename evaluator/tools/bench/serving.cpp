@@ -6,7 +6,7 @@ ServingTrial::ServingTrial(Engine& engine, const Compression& cell, const Prompt
                            int repeats)
     : engine_(engine),
       metadata_(prompt.metadata),
-      steps_(prompt.max_new_tokens - 1),
+      steps_(prompt.script.max_new_tokens() - 1),
       repeats_(repeats) {
   const Prefill prefill = plan_prefills(engine.config(), {&cell, 1}, prompt).front();
   budget_entries_ = prefill.branches.front().budget;

@@ -3,7 +3,7 @@
 #include "common/error.h"
 #include "common/lists.h"
 #include "evaluator/plan/changes.h"
-#include "evaluator/run/preparation.h"
+#include "evaluator/run/planning.h"
 #include "evaluator/runners/engine/needles.h"
 #include "evaluator/tools/explain/replay.h"
 #include "records/run_files.h"
@@ -63,10 +63,10 @@ void refuse_changes(const StoredRun& run, const Changes& changes) {
 }
 
 // A missing model or file is the likeliest change of all, and its own message does not say whose.
-Preparation prepare(const StoredRun& run, const RunConfig& config, const Backend& backend,
-                    const Notice& notice) {
+Plan plan_replay(const StoredRun& run, const RunConfig& config, Runner& runner,
+                 const Notice& notice) {
   try {
-    return {resolve_config(config), backend, notice};
+    return {resolve_config(config), runner, notice};
   } catch (const Error& error) {
     throw Error(
         "{} cannot be replayed: {}\nIf its inputs have moved, name them with --model, --filler or "
@@ -111,43 +111,39 @@ ExplainResult explain_sample(const ExplainRequest& request, const Notice& notice
   require_replayable(run, stored, record);
 
   const RunConfig config = config_of_replay(stored, record, request);
-  std::unique_ptr<Backend> backend = make_backend(config.execution, notice);
-  Preparation preparation = prepare(run, config, *backend, notice);
-  refuse_changes(run, changed_inputs(stored, preparation.manifest()));
-  if (!rewritten_policies(stored, preparation.manifest()).empty()) {
+  EngineRunner runner(config.execution, notice);
+  Plan plan = plan_replay(run, config, runner, notice);
+  refuse_changes(run, changed_inputs(stored, plan.manifest()));
+  if (!rewritten_policies(stored, plan.manifest()).empty()) {
     throw Error("{} cannot be replayed, because the code of {} has changed; run it again first",
                 run.name, record.cell.policy);
   }
-  const RecordIndex nothing_done(preparation.manifest());
-  const std::vector<SetSweep> sweeps = preparation.sweeps(nothing_done);
-  const SetSweep& sweep = sweeps.at(0);
-  const std::vector<CellKey>& cells = sweep.planned().cells;
-  if (cells.back() != record.cell)
+  const PlannedSet& planned = plan.manifest().plan.at(0);
+  const TaskSet& set = plan.samples_of(planned);
+  if (planned.cells.back() != record.cell)
     throw Error("{}: {} is no cell that this version would run", run.name, record.cell.name());
-  const Sample sample = sweep.sample(record.sample);
-  if (prompt_digest(sample) != record.prompt_sha256)
+  const Sample sample = set.samples->sample(record.sample);
+  if (sample.prompt_digest() != record.prompt_sha256)
     refuse_changes(run, {fmt::format("another prompt for sample {}", record.sample)});
   if (asked_needles(sample).empty()) refuse_without_needle(run, record);
   check_turn(sample, request.turn);
 
-  const ModelWeights weights = preparation.open_weights();
-  refuse_changes(run, changed_inputs(stored, preparation.manifest()));
-  const MemoryPlan memory = preparation.memory(weight_bytes(weights));
+  plan.open_weights(notice);
+  refuse_changes(run, changed_inputs(stored, plan.manifest()));
   notice(fmt::format("Replaying sample {} of {}", record.sample, record.cell.name()));
-  Engine engine(preparation.model(), weights, std::move(backend));
-  Replay replay = replay_sample(engine, sweep, {.cache_limit_bytes = memory.cache_limit_bytes()},
-                                static_cast<int>(cells.size()) - 1, record.sample,
-                                preparation.manifest().tasks[0].metrics[0].name, request.turn);
+  runner.start(plan.manifest(), notice);
+  Replay replay =
+      replay_sample(runner, plan.manifest(), set, record.cell, record.sample, request.turn);
 
   Explanation& explanation = replay.explanation;
   explanation.replay_differences = replay_differences(run, record, replay);
   if (!explanation.replay_differences.empty() && !config.execution.allow_mixed) {
     refuse_other_bits(run, record, explanation.replay_differences,
-                      changed_origins(stored, preparation.manifest()));
+                      changed_origins(stored, plan.manifest()));
   }
   explanation.model_name = run.report.model_name;
-  explanation.warnings = preparation.manifest().warnings;
-  add_all_new(explanation.warnings, preparation.manifest().tasks[0].warnings);
+  explanation.warnings = plan.manifest().warnings;
+  add_all_new(explanation.warnings, plan.manifest().tasks[0].warnings);
   add_all_new(explanation.warnings, replay.of_cell.warnings);
   if (replay.of_cell.protection_fills_budget) {
     explanation.warnings.emplace_back(

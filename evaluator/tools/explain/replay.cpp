@@ -8,6 +8,7 @@
 #include "common/text.h"
 #include "engine/cache/marked_entries.h"
 #include "engine/sweep/inspection.h"
+#include "evaluator/run/loop.h"
 #include "evaluator/runners/engine/needles.h"
 #include "evaluator/tools/explain/verdict.h"
 #include "evaluator/tools/explain/watching.h"
@@ -24,25 +25,23 @@ NeedlesByTurn by_turn(std::span<const AskedNeedle> needles) {
   return turns;
 }
 
-std::vector<TokenSpan> spans_of(std::span<const AskedNeedle> needles,
-                                TokenSpan AskedNeedle::*part) {
-  std::vector<TokenSpan> spans;
+std::vector<Span> spans_of(std::span<const AskedNeedle> needles, Span AskedNeedle::*part) {
+  std::vector<Span> spans;
   for (const AskedNeedle& needle : needles) spans.push_back(needle.*part);
   return spans;
 }
 
 // As many tokens as the needles have, and none of theirs, from the middle of the prompt. There they
 // are neither sinks nor recent. Nothing, if the prompt has too few.
-std::vector<TokenSpan> other_tokens(const Request& request, std::span<const TokenSpan> needles) {
-  const bool restarts = request.sequel.kind == SequelKind::kRestart;
-  const auto end =
-      static_cast<int>(request.context.size() + (restarts ? 0 : request.question.size()));
+std::vector<Span> other_tokens(const Script& script, std::span<const Span> needles) {
+  const Turn first = script.turns()[0];
+  const int end = first.cut_at(Regime::kAfterQuestion).value_or(std::ssize(script.context()));
   std::vector<int> free;
   for (int position = 0; position < end; ++position) {
     if (!is_within(needles, position)) free.push_back(position);
   }
   const size_t count = end - free.size();
-  std::vector<TokenSpan> spans;
+  std::vector<Span> spans;
   if (free.size() < count) return spans;
   for (const int position : std::span(free).subspan((free.size() - count) / 2, count)) {
     if (spans.empty() || spans.back().end != position) spans.push_back({position, position});
@@ -54,29 +53,27 @@ std::vector<TokenSpan> other_tokens(const Request& request, std::span<const Toke
 // One of the sample's runs, and what is seen of it in each turn that asks for a needle.
 class Trial {
  public:
-  Trial(int cell, const NeedlesByTurn& needles) : cell_(cell), needles_(needles) {
+  Trial(CellKey of, const NeedlesByTurn& needles) : cell(std::move(of)), needles_(needles) {
     inspection.at_reply_start = [this](int turn, const Sequence& sequence) {
       turns[turn].entries_per_head = mean_entries_per_head(sequence);
       turns[turn].start = sequence.tokens_seen();
       if (!inspection.followed.empty() && needles_.contains(turn))
         turns[turn].history = read_survival(sequence, needles_.at(turn));
     };
-    inspection.at_reply_end = [this](int turn, const Sequence& sequence,
-                                     std::span<const int> reply) {
+    inspection.at_reply_end = [this](int turn, const Sequence& sequence, const Outcome& so_far) {
+      held_ = so_far.needles;
       turns[turn].end = sequence.tokens_seen() + 1;
       if (!needles_.contains(turn)) return;
       if (!inspection.followed.empty()) add_drops(sequence, turns[turn].history);
       if (inspection.recent_queries > 0)
-        turns[turn].reading = read_attention(sequence, needles_.at(turn), reply);
+        turns[turn].reading = read_attention(sequence, needles_.at(turn), so_far.reply(turn));
     };
   }
   Trial(const Trial&) = delete;
   Trial& operator=(const Trial&) = delete;
 
-  SetSweep::Rerun rerun() const { return {cell_, &inspection}; }
-
   const std::string& reply(int turn) const {
-    const Response& response = result.response;
+    const Response& response = result.responses[0];
     return turn < std::ssize(response.earlier) ? response.earlier[turn] : response.text;
   }
   double score(const std::string& metric) const { return result.record.find_score(metric)->value; }
@@ -85,7 +82,7 @@ class Trial {
                          int turn) const {
     std::vector<NeedleHeld> held;
     for (size_t index = 0; index < all.size(); ++index) {
-      if (all[index].turn == turn) held.push_back(result.outcome.needles[index]);
+      if (all[index].turn == turn) held.push_back(held_[index]);
     }
     const std::optional<NeedleSurvival> survival = survival_of(needles_.at(turn), held);
     if (!survival) {
@@ -94,10 +91,10 @@ class Trial {
           "during the reply; explain a sample whose needle is deeper");
     }
     return {reply(turn), score(metric), *survival, turns.at(turn).entries_per_head,
-            result.outcome.peak_bytes};
+            result.record.cache->peak_bytes};
   }
 
-  struct Turn {
+  struct Seen {
     int start = 0;
     int end = 0;
     double entries_per_head = 0;
@@ -106,16 +103,17 @@ class Trial {
   };
 
   Inspection inspection;
-  std::map<int, Turn> turns;
-  SetSweep::RerunResult result;
+  std::map<int, Seen> turns;
+  CellKey cell;
+  Answer result;
 
  private:
-  int cell_;
+  std::vector<NeedleHeld> held_;
   const NeedlesByTurn& needles_;
 };
 
 std::vector<std::string> answers_of(const Sample& sample, int turn) {
-  const bool is_last = turn == std::ssize(sample.requests[0].sequel.turns);
+  const bool is_last = turn + 1 == std::ssize(sample.scripts[0].turns());
   return is_last ? sample.text.answers : std::vector{sample.text.earlier_answers.at(turn)};
 }
 
@@ -152,44 +150,51 @@ void check_turn(const Sample& sample, std::optional<int> turn) {
               join(choices, ", "));
 }
 
-Replay replay_sample(Engine& engine, const SetSweep& sweep, const SweepOptions& options, int cell,
-                     int index, const std::string& metric, std::optional<int> chosen_turn) {
-  const Sample sample = sweep.sample(index);
-  const Request& request = sample.requests[0];
+Replay replay_sample(EngineRunner& runner, const Manifest& manifest, const TaskSet& set,
+                     const CellKey& cell, int index, std::optional<int> chosen_turn) {
+  const std::string& metric = manifest.tasks[0].metrics[0].name;
+  const Sample sample = set.samples->sample(index);
+  const Script& script = sample.scripts[0];
   const std::vector<AskedNeedle> asked = asked_needles(sample);
   const NeedlesByTurn needles = by_turn(asked);
-  const std::vector<TokenSpan> statements = spans_of(asked, &AskedNeedle::statement);
+  const std::vector<Span> statements = spans_of(asked, &AskedNeedle::statement);
 
   std::deque<Trial> trials;
-  const Trial& full = trials.emplace_back(0, needles);
+  const Trial& full = trials.emplace_back(cell.full(), needles);
   // Stored queries count as memory, so the `full` that is held against the record keeps none.
-  Trial& reader = trials.emplace_back(0, needles);
-  reader.inspection.recent_queries = request.max_new_tokens;
+  Trial& reader = trials.emplace_back(cell.full(), needles);
+  reader.inspection.recent_queries = script.max_new_tokens();
   Trial& watched = trials.emplace_back(cell, needles);
   watched.inspection.followed = spans_of(asked, &AskedNeedle::answer);
   watched.inspection.followed.insert(watched.inspection.followed.end(), statements.begin(),
                                      statements.end());
-  const auto protecting = [&](std::vector<TokenSpan> spans) -> const Trial* {
-    if (!sweep.planned().cells[cell].budget || spans.empty()) return nullptr;
+  const auto protecting = [&](std::vector<Span> spans) -> const Trial* {
+    if (!cell.budget || spans.empty()) return nullptr;
     trials.emplace_back(cell, needles).inspection.pinned = std::move(spans);
     return &trials.back();
   };
   const Trial* shielded = protecting(statements);
-  const Trial* control = protecting(other_tokens(request, statements));
+  const Trial* control = protecting(other_tokens(script, statements));
 
-  std::vector<SetSweep::Rerun> reruns;
-  reruns.reserve(trials.size());
-  for (const Trial& trial : trials) reruns.push_back(trial.rerun());
-  std::vector<SetSweep::RerunResult> results = sweep.rerun(engine, options, index, reruns);
-  for (size_t i = 0; i < trials.size(); ++i) trials[i].result = std::move(results[i]);
+  PlannedSet planned{set.name, set.length, index + 1, {}, {index}};
+  std::vector<const Inspection*> inspections;
+  for (const Trial& trial : trials) {
+    planned.cells.push_back(trial.cell);
+    inspections.push_back(&trial.inspection);
+  }
+  runner.inspect(inspections);
+  const RecordIndex none(manifest);
+  PendingSamples(set, planned, none).answer(runner, [&](std::span<Answer> answers) {
+    for (size_t i = 0; i < trials.size(); ++i) trials[i].result = std::move(answers[i]);
+  });
 
   const int turn = chosen_turn ? *chosen_turn - 1 : telling_turn(sample, needles, full, watched);
-  Trial::Turn& seen = watched.turns.at(turn);
+  Trial::Seen& seen = watched.turns.at(turn);
   Explanation explanation;
   explanation.cell = watched.result.record.cell;
   explanation.sample = index;
   explanation.turn = turn + 1;
-  explanation.turns = static_cast<int>(request.sequel.turns.size()) + 1;
+  explanation.turns = static_cast<int>(script.turns().size());
   explanation.metric = metric;
   explanation.answers = answers_of(sample, turn);
   explanation.budget_entries = watched.result.record.budget_entries;
@@ -203,7 +208,8 @@ Replay replay_sample(Engine& engine, const SetSweep& sweep, const SweepOptions& 
   if (control != nullptr) explanation.control = control->summary(asked, metric, turn);
   explanation.needle = std::move(seen.history.tokens);
   for (NeedleToken& token : explanation.needle)
-    token.text = sweep.tokenizer().decode(std::span(request.context).subspan(token.position, 1));
+    token.text = set.setup.format->tokenizer().decode(
+        std::span(script.context()).subspan(token.position, 1));
   explanation.heads = std::move(seen.history.heads);
   explanation.reading = reader.turns.at(turn).reading;
   return {full.result.record, watched.result.record, std::move(explanation)};

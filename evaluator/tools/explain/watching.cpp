@@ -28,7 +28,7 @@ std::map<int, int> copied_positions(std::span<const int> text, std::span<const A
                                     std::span<const int> reply) {
   std::map<int, int> sources;
   for (const AskedNeedle& needle : needles) {
-    const TokenSpan answer = needle.answer;
+    const Span answer = needle.answer;
     int longest = 0;
     int first_step = 0;
     int first_position = 0;

@@ -3,7 +3,6 @@
 #include "common/error.h"
 #include "common/lists.h"
 #include "common/text.h"
-#include "evaluator/run/preparation.h"
 #include "evaluator/settings/config_json.h"
 #include "evaluator/settings/sweep_size.h"
 #include "tasks/registry.h"

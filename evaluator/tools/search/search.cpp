@@ -1,11 +1,13 @@
 #include "evaluator/tools/search/search.h"
 
+#include <numeric>
+
 #include "common/digest.h"
 #include "common/error.h"
 #include "common/lists.h"
 #include "evaluator/tools/search/ladders.h"
-#include "evaluator/tools/search/swept_records.h"
 #include "records/json_values.h"
+#include "records/run_files.h"
 #include "reports/findings/finding.h"
 
 namespace kvstress {
@@ -38,6 +40,40 @@ bool was_split_otherwise(const std::filesystem::path& folder, std::span<const La
   return false;
 }
 
+// From the journal if they are there, and otherwise from the runner.
+class RunRecords final : public RecordSource {
+ public:
+  explicit RunRecords(Run& run) : run_(run) {
+    scan_journal(run.folder() / kSamplesFile,
+                 [&](const SampleRecord& record, LinePlace /*place*/) { keep(record); });
+  }
+
+  // The cells that want the same samples of a set go together, so each sample is read once.
+  void evaluate(std::span<const SampleRange> ranges) override {
+    std::map<std::pair<int, int>, std::vector<PlannedSet>> parts;
+    for (const auto& [cell, first, end] : ranges) {
+      PlannedSet& part = planned_set(parts[{first, end}], cell.task, cell.length);
+      part.samples = end;
+      part.only.resize(end - first);
+      std::iota(part.only.begin(), part.only.end(), first);
+      add_new(part.cells, cell);
+    }
+    for (const auto& [samples, sets] : parts) {
+      run_.work_through(run_.schedule(sets), [&](const SampleRecord& record) { keep(record); });
+    }
+  }
+
+  const SampleRecord& record(const CellKey& cell, int sample) const override {
+    return records_.at(cell).at(sample);
+  }
+
+ private:
+  void keep(const SampleRecord& record) { records_[record.cell][record.sample] = record; }
+
+  Run& run_;
+  std::map<CellKey, std::map<int, SampleRecord>> records_;
+};
+
 }  // namespace
 
 bool SearchResult::is_decided() const {
@@ -67,35 +103,40 @@ std::string SearchResult::name() const {
 SearchResult run_search(SearchRequest request, const RunObserver& observer) {
   const RunConfig config = search_config(request);
   LadderPlan plan;
-  OpenRun run = open_run(config, observer.notice, "-search", [&](const Manifest& manifest) {
-    plan = plan_ladders(request, config, manifest);
-  });
-  Manifest manifest = run.preparation->manifest();
-  const bool is_a_search = holds(manifest.warnings, kChosenSamples);
-  add_new(manifest.warnings, std::string(kChosenSamples));
-  RunWriter writer(run.folder, std::move(manifest), run.preparation->outdated_policies());
-  if (writer.index().size() > 0 && !is_a_search) {
+  bool is_a_search = false;
+  const std::unique_ptr<Runner> runner = make_runner(config, observer.notice);
+  Run run(config, *runner, observer,
+          {.folder_suffix = "-search",
+           .check_plan =
+               [&](const Manifest& manifest) { plan = plan_ladders(request, config, manifest); },
+           .mark =
+               [&](Manifest& manifest) {
+                 is_a_search = holds(manifest.warnings, kChosenSamples);
+                 add_new(manifest.warnings, std::string(kChosenSamples));
+               }});
+  if (run.index().size() > 0 && !is_a_search) {
     throw Error("{} holds a run, which a search would leave unfinished; choose another --out",
-                run.folder.string());
+                run.folder().string());
   }
   for (const std::string& advice : sample_advice(plan.ladders, *request.limits.max_drop)) {
     observer.notice(advice);
   }
-  if (writer.index().size() > 0) {
-    observer.notice(fmt::format("Resuming {}: it holds {} records", run.folder.string(),
-                                writer.index().size()));
+  if (run.index().size() > 0) {
+    observer.notice(
+        fmt::format("Resuming {}: it holds {} records", run.folder().string(), run.index().size()));
   }
 
-  const bool is_seen = was_split_otherwise(run.folder, plan.ladders);
+  const bool is_seen = was_split_otherwise(run.folder(), plan.ladders);
 
-  SearchResult result{.folder = run.folder,
+  SearchResult result{.folder = run.folder(),
                       .over = request.over,
                       .limits = std::move(request.limits),
                       .not_applicable = std::move(plan.not_applicable)};
-  result.report = write_run(writer, run.folder, [&] {
-                    SweptRecords records(run, writer, observer);
-                    result.found = find_boundaries(plan.ladders, result.limits, records);
-                  }).report;
+  result.report = run.record([&] {
+                       RunRecords records(run);
+                       result.found = find_boundaries(plan.ladders, result.limits, records);
+                     })
+                      .report;
   std::erase(result.report.warnings, kChosenSamples);
   if (is_seen) result.report.warnings.emplace_back(kSeenSamples);
   return result;

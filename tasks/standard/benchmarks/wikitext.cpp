@@ -113,9 +113,9 @@ class PageSet final : public ItemSet {
     for (int first = 1, end = 0; first < count; first = end) {
       end = first + std::min(window_, count - first);
       const int start = std::max(0, end - window_ - 1);
-      const Continuation window{{ids.begin() + start, ids.begin() + first},
+      const Choice window{{ids.begin() + start, ids.begin() + first},
                                 {ids.begin() + first, ids.begin() + end}};
-      sample.requests.push_back({.kind = RequestKind::kScore, .choices = {window}});
+      sample.scripts.push_back(Script::of_choices({&window, 1}));
     }
     return sample;
   }
@@ -132,10 +132,10 @@ class Wikitext final : public Task {
                                          "tokens in a rolling window: lm-eval's max_length")) {}
 
   RequestKind kind() const override { return RequestKind::kScore; }
-  std::vector<MetricSpec> metrics() const override {
-    return {{"word_perplexity", Aggregate::kPerplexity, false},
-            {"byte_perplexity", Aggregate::kPerplexity, false},
-            {"bits_per_byte", Aggregate::kBitsPerByte, false}};
+  std::vector<MetricDescription> metrics() const override {
+    return {{"word_perplexity", MetricKind::kPerplexity, false},
+            {"byte_perplexity", MetricKind::kPerplexity, false},
+            {"bits_per_byte", MetricKind::kBitsPerByte, false}};
   }
   std::optional<std::string> why_not_in(Regime regime) const override {
     if (regime == Regime::kStreaming) return std::nullopt;

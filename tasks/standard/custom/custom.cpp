@@ -104,7 +104,7 @@ class CustomTask final : public Task {
   RequestKind kind() const override {
     return description_.generates() ? RequestKind::kGenerate : RequestKind::kScore;
   }
-  std::vector<MetricSpec> metrics() const override { return description_.metrics; }
+  std::vector<MetricDescription> metrics() const override { return description_.metrics; }
 
   std::optional<std::string> why_not_in(Regime regime) const override {
     if (description_.generates() && !description_.context && regime == Regime::kBeforeQuestion) {

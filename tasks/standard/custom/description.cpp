@@ -59,10 +59,10 @@ ReplyRules reply_rules(const Record& root) {
   return rules;
 }
 
-void put_first(const Record& chosen, std::vector<MetricSpec>& metrics) {
+void put_first(const Record& chosen, std::vector<MetricDescription>& metrics) {
   std::vector<std::string> names;
   names.reserve(metrics.size());
-  for (const MetricSpec& metric : metrics) names.push_back(metric.name);
+  for (const MetricDescription& metric : metrics) names.push_back(metric.name);
   const auto metric = metrics.begin() + one_of(chosen, names);
   std::rotate(metrics.begin(), metric, metric + 1);
 }

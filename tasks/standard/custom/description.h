@@ -30,7 +30,7 @@ struct Description {
   std::optional<ChoiceRules> choices;  // Without them, the task generates.
   std::string answers_column;
   ReplyRules reply;
-  std::vector<MetricSpec> metrics;  // The chosen one first.
+  std::vector<MetricDescription> metrics;  // The chosen one first.
 
   bool generates() const { return !choices; }
 };

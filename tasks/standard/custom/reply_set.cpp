@@ -76,10 +76,8 @@ class ReplySet final : public ItemSet {
       part->erase(part->begin(), part->begin() + cut);
       excess -= cut;
     }
-    sample.requests.push_back({.kind = RequestKind::kGenerate,
-                               .context = std::move(ids.context),
-                               .question = std::move(ids.question),
-                               .max_new_tokens = rules_.max_new_tokens});
+    sample.scripts.push_back(
+        Script::generation(std::move(ids.context), std::move(ids.question), rules_.max_new_tokens));
     return sample;
   }
 
@@ -95,7 +93,7 @@ class ReplySet final : public ItemSet {
 
 }  // namespace
 
-std::vector<MetricSpec> reply_metrics() { return {{"exact_match"}, {"contains"}}; }
+std::vector<MetricDescription> reply_metrics() { return {{"exact_match"}, {"contains"}}; }
 
 std::vector<Score> score_against(std::span<const std::string> answers, std::string_view reply) {
   const std::string lowered = to_lower(reply);

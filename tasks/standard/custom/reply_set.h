@@ -5,7 +5,7 @@
 
 namespace kvstress {
 
-std::vector<MetricSpec> reply_metrics();
+std::vector<MetricDescription> reply_metrics();
 // `exact_match`: the whole reply is one of the answers, space around it aside. `contains`: one of
 // them occurs in it, letter case aside.
 std::vector<Score> score_against(std::span<const std::string> answers, std::string_view reply);

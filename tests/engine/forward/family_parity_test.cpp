@@ -94,11 +94,11 @@ TEST_CASE("every policy works on every family, or says why not") {
     const ModelConfig config = load_model_config(folder);
     Engine engine(config, open_model_weights(folder, config), make_cpu_backend({.threads = 1}));
     const std::vector<Compression> cells = applicable_cells(config, kBudget);
-    Prompt prompt{.context = {ids.begin() + kQuestionTokens, ids.end()},
-                  .question = {ids.begin(), ids.begin() + kQuestionTokens},
-                  .max_new_tokens = kNewTokens,
-                  .cells = std::vector<int>(cells.size()),
-                  .metadata = test::tiny_metadata(0)};
+    Prompt prompt{
+        .script = Script::generation({ids.begin() + kQuestionTokens, ids.end()},
+                                     {ids.begin(), ids.begin() + kQuestionTokens}, kNewTokens),
+        .cells = std::vector<int>(cells.size()),
+        .metadata = test::tiny_metadata(0)};
     std::iota(prompt.cells.begin(), prompt.cells.end(), 0);
     const std::vector<Outcome> outcomes = Sweep(engine, cells, {.list_kept = true}).run_one(prompt);
 

@@ -17,8 +17,8 @@ std::vector<int> ids_in(const Json& object, const char* key) {
   return object.value(key, std::vector<int>());
 }
 
-std::vector<TokenSpan> spans_in(const Json& object, const char* key) {
-  std::vector<TokenSpan> spans;
+std::vector<Span> spans_in(const Json& object, const char* key) {
+  std::vector<Span> spans;
   for (const Json& span : object.value(key, Json::array())) spans.push_back({span[0], span[1]});
   return spans;
 }
@@ -59,7 +59,7 @@ void check_cell(Engine& engine, Prompt prompt, const Json& expected) {
   const std::string regime = expected.value("regime", "before-question");
   INFO(engine.backend().device(), " ", prompt.name, " ", policy, " ", budget, " ", regime);
   const auto logprobs = expected["logprobs"].get<std::vector<double>>();
-  prompt.max_new_tokens = static_cast<int>(logprobs.size());
+  prompt.script.steps.back().max_tokens = static_cast<int>(logprobs.size());
   const Compression compression = cell(policy, budget, parse_regime(regime));
   const Outcome outcome = run_cells(engine, {compression}, prompt).at(0);
 
@@ -75,8 +75,9 @@ void check_cell(Engine& engine, Prompt prompt, const Json& expected) {
   }
 
   if (!expected.contains("scores")) return;
-  const std::vector<HostScores> scores = cut_scores(
-      engine, *compression.policy, *outcome.budget_entries, prompt.context, prompt.metadata);
+  const std::vector<HostScores> scores =
+      cut_scores(engine, *compression.policy, *outcome.budget_entries, prompt.script.context(),
+                 prompt.metadata);
   for (size_t layer = 0; layer < scores.size(); ++layer) {
     for (size_t head = 0; head < scores[layer].size(); ++head) {
       CHECK(score_error(scores[layer][head], expected["scores"].at(layer).at(head)) <=
@@ -95,8 +96,8 @@ void check_golden(const std::string& file) {
     Engine reference(config, weights, make_reference_backend());
     Engine cpu(config, weights, make_cpu_backend({.threads = 1}));
     const Prompt prompt{.name = model,
-                        .context = ids_in(example, "context_ids"),
-                        .question = ids_in(example, "question_ids"),
+                        .script = Script::generation(ids_in(example, "context_ids"),
+                                                     ids_in(example, "question_ids"), 0),
                         .metadata = metadata_of(example["facts"], config.vocab_size)};
     for (const Json& expected : example["cells"]) {
       check_cell(reference, prompt, expected);
@@ -118,7 +119,7 @@ TEST_CASE("the other policies and the number types equal their definitions in Nu
 TEST_CASE("random scores are uniform, never change, and differ by seed, layer and head") {
   constexpr int kTokens = 600;
   Engine engine = tiny_engine(tiny_config(2), {.threads = 1});
-  const std::vector<int> tokens = random_prompt(kTokens, 0, 0, 0).context;
+  const std::vector<int> tokens = random_prompt(kTokens, 0, 0, 0).script.context();
   const auto scores_of = [&](const char* policy, int count, uint64_t seed) {
     return cut_scores(engine, Policy(policy), 1, std::span(tokens).first(count),
                       tiny_metadata(seed));

@@ -42,13 +42,14 @@ Outcome run_masked(const ModelConfig& config, const MaskRule& rule, Regime regim
     const int keep = std::max(kBudget + 1 - rule.drop, std::min(kBudget, rule.sinks + rule.recent));
     if (regime == Regime::kStreaming) model.mask_down(kBudget, keep);
   };
-  for (const int token : prompt.context) feed(token);
+  for (const int token : prompt.script.context()) feed(token);
   if (regime == Regime::kBeforeQuestion) model.mask_down(kBudget, kBudget);
-  for (const int token : prompt.question) feed(token);
+  const std::vector<int> question = prompt.script.questions()[0];
+  for (const int token : question) feed(token);
   if (regime == Regime::kAfterQuestion) model.mask_down(kBudget, kBudget);
 
   Outcome outcome;
-  for (int step = 0; step < prompt.max_new_tokens; ++step) {
+  for (int step = 0; step < prompt.script.max_new_tokens(); ++step) {
     if (step > 0) feed(outcome.output_ids.back());
     const auto best = std::max_element(logprobs.begin(), logprobs.end());
     outcome.output_ids.push_back(static_cast<int>(best - logprobs.begin()));

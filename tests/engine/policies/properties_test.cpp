@@ -83,7 +83,7 @@ TEST_CASE("uneven heads really hold less, and an oracle keeps its needle") {
   for (const char* spec : {"adakv:recent=4", "kvzip", "h2o:scope=model:recent=0"}) {
     const Policy policy(spec);
     Sequence sequence = engine.start(policy.cache_spec(), &prompt.metadata);
-    const Feed feed{&sequence, prompt.context};
+    const Feed feed{&sequence, prompt.script.context()};
     engine.feed({&feed, 1});
     sequence.cut(policy, engine.score(sequence, policy), policy.layer_evictions(100, 400, 2));
     int64_t pages = 0;

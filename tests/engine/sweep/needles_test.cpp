@@ -12,7 +12,7 @@ constexpr int kKvHeads = 2;
 
 using Kept = std::vector<std::vector<std::vector<int>>>;
 
-int64_t count_in(const Kept& kept, TokenSpan span) {
+int64_t count_in(const Kept& kept, Span span) {
   int64_t count = 0;
   for (const auto& layer : kept) {
     for (const auto& head : layer) {
@@ -25,10 +25,10 @@ int64_t count_in(const Kept& kept, TokenSpan span) {
 
 // Notes what a cell holds and has dropped.
 struct Watcher {
-  explicit Watcher(TokenSpan followed) {
+  explicit Watcher(Span followed) {
     inspection.followed = {followed};
     inspection.at_reply_start = [this](int, const Sequence& now) { at_start = now.kept(); };
-    inspection.at_reply_end = [this](int, const Sequence& now, std::span<const int>) {
+    inspection.at_reply_end = [this](int, const Sequence& now, const Outcome&) {
       dropped.clear();
       for (int layer = 0; layer < kLayers; ++layer) dropped.push_back(now.dropped(layer));
     };
@@ -130,7 +130,7 @@ TEST_CASE("a pinned needle stays under every policy, and the budget holds") {
       const int context = rng.between(50, 80);
       const Prompt prompt = random_prompt(context, 4, 3, rng.next());
       const int begin = rng.between(4, context - 6);
-      const TokenSpan needle{begin, begin + 6};
+      const Span needle{begin, begin + 6};
       const Inspection pinning{.pinned = {needle}};
       Compression pinned = one;
       pinned.inspection = &pinning;
@@ -143,7 +143,7 @@ TEST_CASE("a pinned needle stays under every policy, and the budget holds") {
                                                                 : context;
       const int appended = streams ? 0 : context + 6 - extent;
       const std::vector<Eviction> evictions = one.policy->layer_evictions(budget, extent, kLayers);
-      const TokenSpan all{0, context + 7};
+      const Span all{0, context + 7};
       CHECK(count_in(kept, all) <= (budget + appended) * kLayers * kKvHeads);
       if (!streams && one.policy->spec().find("trim") == std::string::npos)
         CHECK(count_in(kept, all) == count_in(outcomes[0].kept, all));
@@ -174,7 +174,8 @@ TEST_CASE("pinned entries take the place of recent ones before that of the best 
 TEST_CASE("each turn counts its own needle, and forgets what an abandoned reply dropped") {
   Engine engine = tiny_engine(tiny_config(kKvHeads));
   Prompt prompt = random_prompt(40, 2, 6, 3);
-  prompt.sequel = {.kind = SequelKind::kGoldHistory, .turns = {{5, 6, 7}, {8, 9}}};
+  const std::vector<std::vector<int>> questions = {prompt.script.questions()[0], {5, 6, 7}, {8, 9}};
+  prompt.script = Script::conversation(History::kGold, prompt.script.context(), questions, 6);
   prompt.needles = {{{20, 30}, {20, 30}, 2}, {{20, 30}, {20, 30}, 1}};
   Watcher watcher({20, 40});
   const Outcome outcome =

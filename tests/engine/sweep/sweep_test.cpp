@@ -41,21 +41,18 @@ std::string all_bits(const Outcome& outcome) {
   return text;
 }
 
-Prompt prompt_for(Work work, int tokens, uint64_t seed) {
+Prompt prompt_for(RequestKind work, int tokens, uint64_t seed) {
   Prompt prompt = random_prompt(tokens, 6, 5, seed);
-  prompt.work = work;
-  if (work == Work::kGenerate) return prompt;
-  if (work == Work::kScore) {
-    const std::vector<int> shorter(prompt.context.begin() + 3, prompt.context.end());
-    prompt.choices = {{prompt.context, prompt.question}, {shorter, {5, 6}}, {prompt.context, {7}}};
-    prompt.context.clear();
-  }
-  prompt.question.clear();
-  prompt.max_new_tokens = 0;
+  const std::vector<int> context = prompt.script.context();
+  const std::vector<Choice> choices = {{context, prompt.script.questions()[0]},
+                                       {{context.begin() + 3, context.end()}, {5, 6}},
+                                       {context, {7}}};
+  if (work == RequestKind::kScore) prompt.script = Script::of_choices(choices);
+  if (work == RequestKind::kPerplexity) prompt.script = Script::perplexity(context);
   return prompt;
 }
 
-std::vector<Compression> cells_for(Work work, const std::vector<std::string>& budgets) {
+std::vector<Compression> cells_for(RequestKind work, const std::vector<std::string>& budgets) {
   std::vector<Compression> cells = {full_cell()};
   for (const std::string& spec : expand_policies(
            std::vector<std::string>{"quantised", "full:kv=f16+bf16", "full:kv=int4:kv-from=answer",
@@ -65,29 +62,31 @@ std::vector<Compression> cells_for(Work work, const std::vector<std::string>& bu
   for (const std::string& policy : policy_variants()) {
     for (const Regime regime : kAllRegimes) {
       if (Policy(policy).why_not(regime)) continue;
-      if (work == Work::kScore && regime == Regime::kAfterQuestion) continue;
-      if (work == Work::kPerplexity && regime != Regime::kStreaming) continue;
+      if (work == RequestKind::kScore && regime == Regime::kAfterQuestion) continue;
+      if (work == RequestKind::kPerplexity && regime != Regime::kStreaming) continue;
       for (const std::string& budget : budgets) cells.push_back(cell(policy, budget, regime));
     }
   }
   return cells;
 }
 
-constexpr std::array kSequelKinds = {SequelKind::kGoldHistory, SequelKind::kRestart,
-                                     SequelKind::kAfterGap};
+constexpr std::array kHistories = {History::kGold, History::kContextOnly, History::kOwnText};
 
-Prompt prompt_with(SequelKind kind, int tokens) {
+Prompt prompt_with(History kind, int tokens) {
   Prompt prompt = random_prompt(tokens, 6, 4, tokens);
-  prompt.sequel = {kind, {{690, 691, 692, 693, 694, 695, 696, 697}, {698, 699}}};
-  if (kind == SequelKind::kAfterGap) prompt.sequel = {kind, {{690, 691, 692}}, 30};
+  const std::vector<int> first = prompt.script.questions()[0];
+  std::vector<std::vector<int>> questions = {
+      first, {690, 691, 692, 693, 694, 695, 696, 697}, {698, 699}};
+  if (kind == History::kOwnText) questions = {first, {690, 691, 692}};
+  prompt.script = Script::conversation(kind, prompt.script.context(), questions, 4, 30);
   return prompt;
 }
 
 // Budgets in entries, so that they do not change with what is asked.
-std::vector<Compression> cells_for(SequelKind kind) {
-  std::vector<Compression> cells = cells_for(Work::kGenerate, {"20t"});
+std::vector<Compression> cells_for(History kind) {
+  std::vector<Compression> cells = cells_for(RequestKind::kGenerate, {"20t"});
   std::erase_if(cells, [&](const Compression& one) {
-    return kind == SequelKind::kRestart && one.regime == Regime::kAfterQuestion;
+    return kind == History::kContextOnly && one.regime == Regime::kAfterQuestion;
   });
   return cells;
 }
@@ -99,14 +98,15 @@ std::string reply_bits(const Outcome& outcome, int turn) {
       {.output_ids = {ids.begin(), ids.end()}, .logprobs = {logprobs, logprobs + std::ssize(ids)}});
 }
 
-constexpr std::array<Work, 3> kAllWork = {Work::kGenerate, Work::kScore, Work::kPerplexity};
+constexpr std::array<RequestKind, 3> kAllWork = {RequestKind::kGenerate, RequestKind::kScore,
+                                                 RequestKind::kPerplexity};
 
 }  // namespace
 
 TEST_CASE("a budget of 100% gives the bits of full, on every SIMD target") {
   for (const std::string& simd : simd_targets()) {
     Engine engine = tiny_engine(tiny_config(2), {.threads = 2, .simd = simd});
-    for (const Work work : kAllWork) {
+    for (const RequestKind work : kAllWork) {
       const std::vector<Compression> cells = cells_for(work, {"100%"});
       const auto outcomes = run_cells(engine, cells, prompt_for(work, 70, 1));
       for (const Outcome& outcome : outcomes) {
@@ -129,7 +129,7 @@ TEST_CASE("a budget of 100% gives the bits of full, on every SIMD target") {
 
 TEST_CASE("an outcome has the same bits alone, in a sweep, on any threads and in little memory") {
   const ModelConfig config = tiny_config(2);
-  for (const Work work : kAllWork) {
+  for (const RequestKind work : kAllWork) {
     const std::vector<Compression> cells = cells_for(work, {"90%", "3t"});
     std::vector<Prompt> prompts;
     for (const int tokens : {270, 41, 5}) {
@@ -172,7 +172,7 @@ TEST_CASE("past a sliding window an outcome has the same bits alone and in a swe
   const ModelConfig config = windowed_config(19);
   Engine single = tiny_engine(config, {.threads = 1});
   Engine several = tiny_engine(config, {.threads = 3});
-  for (const Work work : kAllWork) {
+  for (const RequestKind work : kAllWork) {
     const std::vector<Compression> cells = cells_for(work, {"7t", "30t", "100%"});
     const Prompt prompt = prompt_for(work, 60, 1);
     const std::vector<Outcome> outcomes = run_cells(several, cells, prompt);
@@ -268,7 +268,7 @@ TEST_CASE("in streaming the peak follows the budget and not the length") {
 TEST_CASE("choices are scored through the compressed cache, under one budget") {
   const ModelConfig config = tiny_config(2);
   Engine engine = tiny_engine(config);
-  const Prompt prompt = prompt_for(Work::kScore, 41, 1);
+  const Prompt prompt = prompt_for(RequestKind::kScore, 41, 1);
   const auto outcomes = run_cells(
       engine,
       {full_cell(), cell("knorm", "2t", Regime::kStreaming),
@@ -285,12 +285,12 @@ TEST_CASE("choices are scored through the compressed cache, under one budget") {
   for (const Regime regime : {Regime::kStreaming, Regime::kBeforeQuestion}) {
     const std::vector<Compression> cells = {cell("h2o", "40%", regime)};
     const Outcome reply = run_cells(engine, cells, generated)[0];
-    Choice choice{generated.context, reply.output_ids};
-    choice.context.push_back(generated.question[0]);
+    Choice choice{generated.script.context(), reply.output_ids};
+    choice.context.push_back(generated.script.questions()[0][0]);
     Choice other = choice;
     other.continuation.back() = (other.continuation.back() + 1) % config.vocab_size;
     const Outcome scored =
-        run_cells(engine, cells, {.work = Work::kScore, .choices = {choice, other}})[0];
+        run_cells(engine, cells, {.script = Script::of_choices(std::array{choice, other})})[0];
     CHECK(scored.choices[0].loglikelihood ==
           std::accumulate(reply.logprobs.begin(), reply.logprobs.end(), 0.0));
     CHECK(scored.choices[0].greedy);
@@ -301,7 +301,7 @@ TEST_CASE("choices are scored through the compressed cache, under one budget") {
 TEST_CASE("a choice is greedy only if every one of its tokens is the top one") {
   Engine engine = tiny_engine(tiny_config(2));
   const auto top_after = [&](const std::vector<int>& tokens) {
-    return run_cells(engine, {full_cell()}, {.context = tokens, .max_new_tokens = 1})[0]
+    return run_cells(engine, {full_cell()}, {.script = Script::generation(tokens, {}, 1)})[0]
         .output_ids.at(0);
   };
   const std::vector<int> context = {5, 6, 7};
@@ -310,14 +310,14 @@ TEST_CASE("a choice is greedy only if every one of its tokens is the top one") {
   const std::vector<Choice> choices = {{context, {top, top_after({5, 6, 7, top})}},
                                        {context, {other, top_after({5, 6, 7, other})}}};
   const Outcome scored =
-      run_cells(engine, {full_cell()}, {.work = Work::kScore, .choices = choices})[0];
+      run_cells(engine, {full_cell()}, {.script = Script::of_choices(choices)})[0];
   CHECK(scored.choices[0].greedy);
   CHECK_FALSE(scored.choices[1].greedy);
 }
 
 TEST_CASE("perplexity leaves full exactly after the first eviction") {
   Engine engine = tiny_engine(tiny_config(2));
-  const Prompt prompt = prompt_for(Work::kPerplexity, 150, 1);
+  const Prompt prompt = prompt_for(RequestKind::kPerplexity, 150, 1);
   const auto outcomes =
       run_cells(engine, {cell("tova", "20%", Regime::kStreaming), full_cell()}, prompt);
   REQUIRE(outcomes[0].tokens.size() == 149);
@@ -329,16 +329,17 @@ TEST_CASE("perplexity leaves full exactly after the first eviction") {
     CHECK(token.full_logprob == outcomes[1].tokens[index].logprob);
     total += token.logprob;
   }
-  const Choice whole{{prompt.context[0]}, {prompt.context.begin() + 1, prompt.context.end()}};
+  const Choice whole{{prompt.script.context()[0]},
+                     {prompt.script.context().begin() + 1, prompt.script.context().end()}};
   CHECK(run_cells(engine, {cell("tova", "20%", Regime::kStreaming)},
-                  {.work = Work::kScore, .choices = {whole}})[0]
+                  {.script = Script::of_choices({&whole, 1})})[0]
             .choices[0]
             .loglikelihood == total);
 }
 
 TEST_CASE("an empty context or question, and a budget of one entry, work in every cell") {
   Engine engine = tiny_engine(tiny_config(1));
-  const std::vector<Compression> cells = cells_for(Work::kGenerate, {"1t"});
+  const std::vector<Compression> cells = cells_for(RequestKind::kGenerate, {"1t"});
   for (const Prompt& prompt :
        {random_prompt(0, 4, 3, 1), random_prompt(4, 0, 3, 1), random_prompt(1, 0, 3, 1)}) {
     for (const Outcome& outcome : run_cells(engine, cells, prompt)) {
@@ -353,13 +354,13 @@ TEST_CASE("a NaN or a foreign token id stops the sweep and is never scored") {
   ModelWeights weights = tiny_weights(config);
   weights.layers[0].attention_norm.scale[3] = std::nanf("");
   Engine broken(config, weights, make_cpu_backend());
-  for (const Work work : kAllWork) {
+  for (const RequestKind work : kAllWork) {
     CHECK(contains(
         error_of([&] { run_cells(broken, cells_for(work, {"50%"}), prompt_for(work, 20, 7)); }),
         "sample 7: the logits hold a NaN"));
   }
   Prompt prompt = random_prompt(5, 1, 1, 1);
-  prompt.question = {config.vocab_size};
+  prompt.script = Script::generation(prompt.script.context(), {config.vocab_size}, 1);
   CHECK(contains(error_of([&] { run_cells(broken, {full_cell()}, prompt); }), "vocabulary"));
 }
 
@@ -370,29 +371,30 @@ TEST_CASE("each later reply is that of one plain prompt with all that came befor
                                           cell("h2o", "20t", Regime::kStreaming),
                                           cell("scissorhands:history=9", "20t", Regime::kStreaming),
                                           cell("snapkv:recent=4", "20t", Regime::kBeforeQuestion)};
-  for (const SequelKind kind : kSequelKinds) {
+  for (const History kind : kHistories) {
     const Prompt prompt = prompt_with(kind, 50);
     for (const Outcome& outcome : run_cells(engine, cells, prompt)) {
       Prompt plain = prompt;
-      plain.sequel = {};
-      REQUIRE(outcome.reply_starts.size() == prompt.sequel.turns.size() + 1);
+      const std::vector<std::vector<int>> questions = prompt.script.questions();
+      REQUIRE(outcome.reply_starts.size() == questions.size());
+      std::vector<int> question = questions[0];
       Outcome all;
       for (int turn = 0; turn < std::ssize(outcome.reply_starts); ++turn) {
         INFO("kind ", static_cast<int>(kind), ", cell ", outcome.cell, ", turn ", turn);
-        std::vector<int>& question = plain.question;
         if (turn > 0) {
-          if (kind == SequelKind::kRestart) question.clear();
-          if (kind == SequelKind::kAfterGap)
+          if (kind == History::kContextOnly) question.clear();
+          if (kind == History::kOwnText)
             question.insert(question.end(), outcome.reply(0).begin(), outcome.reply(0).end());
-          const std::vector<int>& ids = prompt.sequel.turns[turn - 1];
+          const std::vector<int>& ids = questions[turn];
           question.insert(question.end(), ids.begin(), ids.end());
         }
-        plain.max_new_tokens = kind == SequelKind::kAfterGap && turn == 0 ? 30 : 4;
+        const int cap = kind == History::kOwnText && turn == 0 ? 30 : 4;
+        plain.script = Script::generation(prompt.script.context(), question, cap);
         const Outcome alone = run_cells(engine, {cells[outcome.cell]}, plain)[0];
         CHECK(reply_bits(outcome, turn) == answer_bits(alone));
         all.peak_bytes = std::max(all.peak_bytes, alone.peak_bytes);
         all.evicted = std::max(all.evicted, alone.evicted);
-        all.mean_bytes += alone.mean_bytes * plain.max_new_tokens / outcome.output_ids.size();
+        all.mean_bytes += alone.mean_bytes * cap / outcome.output_ids.size();
       }
       CHECK(outcome.peak_bytes == all.peak_bytes);
       CHECK(outcome.evicted == all.evicted);
@@ -404,24 +406,24 @@ TEST_CASE("each later reply is that of one plain prompt with all that came befor
 TEST_CASE("turns are cut once, and a streaming share is of the longest sequence") {
   Engine engine = tiny_engine(tiny_config(2));
   const Compression after = cell("tova", "50%", Regime::kAfterQuestion);
-  const Outcome cut = run_cells(engine, {after}, prompt_with(SequelKind::kGoldHistory, 50))[0];
+  const Outcome cut = run_cells(engine, {after}, prompt_with(History::kGold, 50))[0];
   CHECK(cut.evicted == 4 * 28);
   CHECK(cut.kept[0][0].size() == 28 + 8 + 2 + 3);
-  CHECK(
-      contains(error_of([&] { run_cells(engine, {after}, prompt_with(SequelKind::kRestart, 50)); }),
-               "does not apply"));
-  const auto whole = [&](SequelKind kind) {
+  CHECK(contains(
+      error_of([&] { run_cells(engine, {after}, prompt_with(History::kContextOnly, 50)); }),
+      "does not apply"));
+  const auto whole = [&](History kind) {
     return run_cells(engine, {cell("tova", "100%", Regime::kStreaming)}, prompt_with(kind, 50))[0]
         .budget_entries;
   };
-  CHECK(whole(SequelKind::kGoldHistory) == 50 + 6 + 8 + 2 + 4);
-  CHECK(whole(SequelKind::kRestart) == 50 + 8 + 4);
-  CHECK(whole(SequelKind::kAfterGap) == 50 + 6 + 30 + 3 + 4);
+  CHECK(whole(History::kGold) == 50 + 6 + 8 + 2 + 4);
+  CHECK(whole(History::kContextOnly) == 50 + 8 + 4);
+  CHECK(whole(History::kOwnText) == 50 + 6 + 30 + 3 + 4);
 }
 
 TEST_CASE("end-of-text is barred in a gap, and only there") {
   Engine engine = tiny_engine(tiny_config(2));
-  Prompt prompt = prompt_with(SequelKind::kAfterGap, 50);
+  Prompt prompt = prompt_with(History::kOwnText, 50);
   // All ids but one end a reply.
   for (int id = 1; id < 701; ++id) prompt.stop_ids.push_back(id);
   const Outcome outcome = run_cells(engine, {full_cell()}, prompt)[0];
@@ -434,7 +436,7 @@ TEST_CASE("turns keep their bits in a mixed batch, and the estimate covers their
   const ModelConfig config = tiny_config(2);
   Engine single = tiny_engine(config, {.threads = 1});
   Engine engine = tiny_engine(config, {.threads = 3});
-  for (const SequelKind kind : kSequelKinds) {
+  for (const History kind : kHistories) {
     const std::vector<Compression> cells = cells_for(kind);
     const Prompt prompt = prompt_with(kind, 40);
     for (const Outcome& outcome : run_cells(engine, cells, prompt)) {
@@ -450,7 +452,7 @@ TEST_CASE("turns keep their bits in a mixed batch, and the estimate covers their
   std::vector<Prompt> prompts;
   for (int index = 0; index < 8; ++index) {
     Prompt prompt = index % 4 == 0 ? random_prompt(30, 2, 9, 1)
-                                   : prompt_with(kSequelKinds[index % 4 - 1], 30 + index);
+                                   : prompt_with(kHistories[index % 4 - 1], 30 + index);
     prompt.stop_ids = {run_cells(single, cells, prompt)[0].output_ids[1]};
     prompts.push_back(with_all_cells(prompt, 2));
   }
@@ -469,7 +471,7 @@ TEST_CASE("the estimate of memory covers what a cell is measured to take") {
   const ModelConfig config = tiny_config(2);
   Engine engine = tiny_engine(config);
   const Prompt prompt = with_all_cells(random_prompt(200, 9, 8, 1), 1);
-  for (const Compression& one : cells_for(Work::kGenerate, {"25%"})) {
+  for (const Compression& one : cells_for(RequestKind::kGenerate, {"25%"})) {
     const Outcome outcome = run_cells(engine, {one}, prompt)[0];
     const int64_t estimate = estimate_sweep(config, {&one, 1}, prompt).cache_bytes;
     INFO(one.policy->spec(), " ", to_string(one.regime));

@@ -62,9 +62,9 @@ inline Prompt random_prompt(int context, int question, int new_tokens, uint64_t 
   Rng(seed).shuffle(ids);
   return {
       .name = "sample " + std::to_string(seed),
-      .context = {ids.begin(), ids.begin() + context},
-      .question = {ids.begin() + context, ids.begin() + context + question},
-      .max_new_tokens = new_tokens,
+      .script =
+          Script::generation({ids.begin(), ids.begin() + context},
+                             {ids.begin() + context, ids.begin() + context + question}, new_tokens),
       .metadata = tiny_metadata(seed),
   };
 }

@@ -95,7 +95,7 @@ TEST_CASE("analysis: pivotal sets take attention strictly above each threshold")
 
 TEST_CASE("analysis: an observer changes no prediction") {
   Engine engine = tiny_engine(tiny_config(2));
-  const std::vector<int> ids = random_prompt(700, 0, 0, 1).context;
+  const std::vector<int> ids = random_prompt(700, 0, 0, 1).script.context();
   const auto logprobs = [&](const PassObserver& observer) {
     Sequence sequence = engine.start();
     const Feed feed{&sequence, ids, 5};
@@ -112,7 +112,7 @@ TEST_CASE("analysis: an observer changes no prediction") {
 TEST_CASE("analysis: every policy's error is 0 up to its first change, and its KL is the sweep's") {
   Engine engine = tiny_engine(tiny_config(2));
   Prompt text = random_prompt(120, 0, 0, 1);
-  text.work = Work::kPerplexity;
+  text.script = Script::perplexity(text.script.context());
   std::vector<std::string> specs = evicting_policies();
   specs.insert(specs.end(), {"window:kv=int8", "h2o:positions=slots"});
   for (const std::string& spec : specs) {
@@ -120,9 +120,9 @@ TEST_CASE("analysis: every policy's error is 0 up to its first change, and its K
       INFO(spec, " ", to_string(regime));
       const Compression compression = cell(spec, "25%", regime);
       if (compression.policy->why_not(regime)) continue;
-      const PolicyErrors errors = errors_of(engine, compression, text.context);
+      const PolicyErrors errors = errors_of(engine, compression, text.script.context());
       const int first = first_changed_position(plan_passage(
-          engine.config(), compression, passage_prompt(text.context, text.metadata, "")));
+          engine.config(), compression, passage_prompt(text.script.context(), text.metadata, "")));
       const auto has_error = [&](int position) {
         return errors.own[0][position] + errors.own[1][position] + errors.total[1][position] > 0;
       };

@@ -208,7 +208,7 @@ TEST_CASE("by default, explain takes the first sample that full gets and a cell 
 
 TEST_CASE("a head's copy score is its attention to each token as the reply writes it") {
   Engine engine = tiny_engine(tiny_config(6));
-  std::vector<int> text = random_prompt(30, 0, 0, 1).context;
+  std::vector<int> text = random_prompt(30, 0, 0, 1).script.context();
   const std::vector<AskedNeedle> needles = {{{8, 15}, {10, 14}}};
   // It skips the answer's first token, and its own last is not fed.
   const std::vector<int> reply = {700, text[11], text[12], text[13]};

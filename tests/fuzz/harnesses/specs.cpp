@@ -74,9 +74,7 @@ void check_task(const std::string& spec) {
                        .length = task->has_length() ? std::optional(kLength) : std::nullopt,
                        .filler = &filler,
                        .samples = 1});
-    const Request request = samples->sample(0).requests.at(0);
-    expect(request.context.size() + request.question.size() + request.max_new_tokens <= kLength,
-           "a probe fits its length");
+    expect(samples->sample(0).scripts.at(0).longest() <= kLength, "a probe fits its length");
   });
 }
 

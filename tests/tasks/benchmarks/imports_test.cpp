@@ -9,8 +9,7 @@ namespace kvstress::test {
 namespace {
 
 std::string prompt_of(const Sample& sample) {
-  std::vector<int> ids = sample.requests.at(0).context;
-  ids.insert(ids.end(), sample.requests[0].question.begin(), sample.requests[0].question.end());
+  const std::vector<int> ids = sample.scripts.at(0).turns()[0].prompt();
   return tiny_chat().tokenizer().decode(ids, SpecialTokens::kKeep);
 }
 
@@ -140,7 +139,7 @@ TEST_CASE("kvpress's records go to their own task, with its metric") {
   const std::string file = ":file=" + folder.write("a.jsonl", lines).string();
   const Loaded ruler("qa_1" + file);
   CHECK(ruler.samples->size() == 1);
-  CHECK(ruler[0].requests[0].max_new_tokens == 9);
+  CHECK(ruler[0].scripts[0].max_new_tokens() == 9);
   CHECK(ruler.task->score_reply(ruler[0].text, "x")[0].value == 1);
   const Loaded own("kvpress:task=mine" + file, {.window = 300});
   CHECK(own.task->score_reply(own[0].text, "x")[0].value == 0.5);

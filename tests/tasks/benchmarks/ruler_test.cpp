@@ -95,7 +95,7 @@ void check_solvable(RulerKind kind, const SampleText& text) {
 void check_places(const Sample& sample, const Tokenizer& tokenizer) {
   for (const NeedlePlace& needle : sample.needles) {
     const auto spelled = [&](Span span) {
-      const std::span ids = sample.requests[0].context;
+      const std::span ids = sample.scripts[0].context();
       return tokenizer.decode(ids.subspan(span.begin, span.end - span.begin));
     };
     const std::string sentence =
@@ -130,7 +130,7 @@ void check_task(std::string_view name, const PromptFormat& format, int length, R
   CHECK(format.tokenizer().encode(reply).size() < static_cast<size_t>(text.max_new_tokens));
   CHECK(text.max_new_tokens >= ruler_cap(kind));
   CHECK(values_of(loaded.task->score_reply(text, reply)) == std::vector<double>{1, 1});
-  CHECK(sample_of_text(text, format).requests[0].context == sample.requests[0].context);
+  CHECK(sample_of_text(text, format).scripts[0].context() == sample.scripts[0].context());
 
   const Sample absent = Loaded(spec + ":control=absent", setup)[1];
   CHECK(absent.text.answers == text.answers);

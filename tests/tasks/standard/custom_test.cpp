@@ -15,7 +15,8 @@ TEST_CASE("the example of multiple choice is worded and scored as it says") {
   const Sample sample = prepared.of_item(0);
   CHECK(sample.text.context ==
         "Question: Which of these is not a fruit: apple, hammer or pear?\nAnswer:");
-  CHECK(plain_setup().format->tokenizer().decode(sample.requests[0].choices[2].ids) == " pear");
+  CHECK(plain_setup().format->tokenizer().decode(sample.scripts[0].choices()[2].continuation) ==
+        " pear");
   const Response response{.choices = {{-6}, {-5}, {-4}}};
   const std::vector<Score> scores = prepared.set->score(sample, {&response, 1});
   CHECK(scores.at(0).value == 0);  // "pear" is the likeliest,
@@ -27,13 +28,14 @@ TEST_CASE("the example of generation is worded and scored as it says") {
   TaskSetup setup = plain_setup();
   const LoadedTask prepared(spec, setup);
   const Sample sample = prepared.of_item(2);
-  const Request& request = sample.requests.at(0);
+  const Script& request = sample.scripts.at(0);
   const Tokenizer& tokenizer = setup.format->tokenizer();
   CHECK(sample.text.context.starts_with(
       "Answer from the note, in as few words as you can.\n\nNote: "));
   CHECK(contains(sample.text.context, "?\nAnswer: "));
-  CHECK(tokenizer.decode(request.context) == sample.text.context);
-  CHECK(tokenizer.decode(request.question) == "Question: What colour is the paint now?\nAnswer:");
+  CHECK(tokenizer.decode(request.context()) == sample.text.context);
+  CHECK(tokenizer.decode(request.questions()[0]) ==
+        "Question: What colour is the paint now?\nAnswer:");
 
   const auto scores_of = [&](std::string_view reply) {
     const std::vector<Score> scores = prepared.task->score_reply(sample.text, reply);
@@ -45,7 +47,7 @@ TEST_CASE("the example of generation is worded and scored as it says") {
   const Response response{.text = " yellow"};
   CHECK(prepared.set->score(sample, {&response, 1}).at(0).metric == "contains");
 
-  setup.window = request.max_new_tokens;
+  setup.window = request.max_new_tokens();
   CHECK(contains(refusal(spec, setup), "no room for a prompt"));
 }
 
@@ -125,11 +127,11 @@ struct LongItem {
 
 // All that the model is fed, and the positions that the sample takes.
 std::pair<std::string, int> fed_for(const Sample& sample, const PromptFormat& format) {
-  const Request& request = sample.requests.at(0);
-  std::vector<int> ids = request.choices.empty() ? request.context : request.choices[0].context;
-  ids.insert(ids.end(), request.question.begin(), request.question.end());
+  const Script& script = sample.scripts.at(0);
+  const std::vector<Choice> choices = script.choices();
+  const std::vector<int> ids = choices.empty() ? script.turns()[0].prompt() : choices[0].context;
   const size_t more =
-      request.choices.empty() ? request.max_new_tokens : request.choices[0].ids.size() - 1;
+      choices.empty() ? script.max_new_tokens() : choices[0].continuation.size() - 1;
   return {format.tokenizer().decode(ids, SpecialTokens::kKeep), ids.size() + more};
 }
 

@@ -25,12 +25,13 @@ std::string digest_of(const SampleSet& set) {
   for (int i = 0; i < set.size(); ++i) {
     const Sample sample = set.sample(i);
     std::vector<Response> responses;
-    for (const Request& request : sample.requests) {
+    for (const Script& request : sample.scripts) {
       Response& response = responses.emplace_back();
-      for (const Continuation& choice : request.choices) {
-        digest.add(listed(choice.context) + "|" + listed(choice.ids) + "\n");
-        const int made_up =
-            std::accumulate(choice.ids.begin(), choice.ids.end(), choice.context.back()) % 23;
+      for (const Choice& choice : request.choices()) {
+        digest.add(listed(choice.context) + "|" + listed(choice.continuation) + "\n");
+        const int made_up = std::accumulate(choice.continuation.begin(), choice.continuation.end(),
+                                            choice.context.back()) %
+                            23;
         response.choices.push_back({-1.0 - made_up, made_up % 2 == 0});
       }
     }

@@ -28,7 +28,7 @@ TEST_CASE("perplexity scores each token of the text once") {
       std::vector<int> scored;
       for (int item = 0; item < prepared.set->size(); ++item) {
         const Sample sample = prepared.of_item(item);
-        const std::vector<int>& ids = sample.requests.at(0).context;
+        const std::vector<int>& ids = sample.scripts.at(0).context();
         CHECK(ids[0] == tokenizer.conditioning_id());
         CHECK((ids.size() == length) == sample.warnings.empty());
         scored.insert(scored.end(), ids.begin() + 1, ids.end());
@@ -49,11 +49,11 @@ TEST_CASE("perplexity is reported by position and after the first eviction") {
                             of_length(130));
   Response response;
   for (int position = 1; position < 130; ++position) {
-    response.tokens.push_back(position < 100 ? TokenResult{-1, 0, true, false, -1}
-                                             : TokenResult{-3, 0.5, position % 3 != 0, true, -2});
+    response.tokens.push_back(position < 100 ? TokenScore{-1, 0, true, false, -1}
+                                             : TokenScore{-3, 0.5, position % 3 != 0, true, -2});
   }
   std::set<std::string> declared;
-  for (const MetricSpec& metric : prepared.task->metrics()) declared.insert(metric.name);
+  for (const MetricDescription& metric : prepared.task->metrics()) declared.insert(metric.name);
   std::vector<std::string> scores;
   for (const Score& score : prepared.set->score(prepared.set->sample(0), {&response, 1})) {
     CHECK(declared.contains(score.metric));

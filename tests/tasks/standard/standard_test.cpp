@@ -202,8 +202,8 @@ TEST_CASE("an item beyond the window loses its start, and says so") {
   TaskSetup setup = data.setup();
   const Sample whole = LoadedTask("piqa", setup).set->sample(0);
   size_t longest = 0;
-  for (const Continuation& choice : whole.requests[0].choices) {
-    longest = std::max(longest, choice.context.size() + choice.ids.size());
+  for (const Choice& choice : whole.scripts[0].choices()) {
+    longest = std::max(longest, choice.context.size() + choice.continuation.size());
   }
   setup.window = longest - 1;
   CHECK(LoadedTask("piqa", setup).set->sample(0).warnings.empty());

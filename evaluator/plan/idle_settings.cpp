@@ -1,20 +1,10 @@
-#include "evaluator/run/idle_settings.h"
-
-#include <fmt/core.h>
-
-#include <algorithm>
-
+// Settings that were given and change nothing, which the user would otherwise take to be in force.
 #include "common/lists.h"
 #include "common/options.h"
-#include "evaluator/runners/engine/cells.h"
+#include "evaluator/plan/workload.h"
 
 namespace kvstress {
 namespace {
-
-void notice_if_given(const RunConfig& config, std::string_view flag, std::string_view reason,
-                     const Notice& notice) {
-  if (holds(config.given, flag)) notice(fmt::format("--{} has no effect: {}", flag, reason));
-}
 
 bool has_thinking_mode(const PromptFormat& format) {
   const PromptText prompt{.context = "Context.", .question = " Question?"};
@@ -31,18 +21,23 @@ bool all_tasks_have_own_samples(const RunConfig& config) {
 
 }  // namespace
 
+void notice_if_given(const RunConfig& config, std::string_view flag, std::string_view reason,
+                     const Notice& notice) {
+  if (holds(config.given, flag)) notice(fmt::format("--{} has no effect: {}", flag, reason));
+}
+
 void notice_idle_sample_settings(const RunConfig& config, const Workload& workload,
                                  bool policy_reads_filler, const Notice& notice) {
   const std::vector<TaskDescription> tasks = workload.descriptions();
   const auto tell = [&](std::string_view flag, std::string_view reason) {
     notice_if_given(config, flag, reason, notice);
   };
-  const auto has_length = [](const WorkSet& set) { return set.length.has_value(); };
+  const auto has_length = [](const TaskSet& set) { return set.length.has_value(); };
   const auto takes_shots = [&](const auto& task) { return task.fewshot == config.fewshot; };
   const auto takes_filler = [&](const auto& task) {
     return task.data_source == workload.filler().name();
   };
-  const auto generates = [](const WorkSet& set) {
+  const auto generates = [](const TaskSet& set) {
     return set.task->kind() == RequestKind::kGenerate;
   };
   const auto is_made_up = [](const auto& task) { return is_probe(task.name); };
@@ -67,36 +62,6 @@ void notice_idle_sample_settings(const RunConfig& config, const Workload& worklo
                                                  : "no chat template is used");
   } else if (config.thinking && std::ranges::none_of(workload.sets(), generates)) {
     tell("thinking", "these tasks are scored from log-probabilities, with no room for thoughts");
-  }
-}
-
-void notice_idle_keys(const Policy& policy, const std::vector<Regime>& regimes,
-                      const Notice& notice) {
-  const Options typed("policy", policy.spec());
-  const auto tell = [&](std::string_view key, std::string_view reason) {
-    if (!typed.given(key)) return;
-    notice(fmt::format("{} has no effect in {}: {}", key, policy.spec(), reason));
-  };
-  if (!policy.evicts()) {
-    for (const char* key : {"sinks", "recent", "drop", "ties", "positions"})
-      tell(key, "it evicts nothing");
-  } else if (!holds(regimes, Regime::kStreaming)) {
-    tell("drop", "it applies only in streaming");
-  }
-}
-
-void notice_idle_cell_settings(const RunConfig& config, const Notice& notice) {
-  bool evicts = false;
-  for (const Grid& grid : config.grids) {
-    for (const std::string& spec : grid.policies) {
-      const Policy policy(spec, defaults_of(config));
-      evicts |= policy.evicts();
-      if (holds(config.given, "policies")) notice_idle_keys(policy, grid.regimes, notice);
-    }
-  }
-  if (evicts) return;
-  for (const char* flag : {"budgets", "regimes"}) {
-    notice_if_given(config, flag, "none of these policies evicts", notice);
   }
 }
 

@@ -1,0 +1,65 @@
+#include "evaluator/run/loop.h"
+
+#include <algorithm>
+
+namespace kvstress {
+
+PendingSamples::PendingSamples(const TaskSet& set, const PlannedSet& planned,
+                               const RecordIndex& done)
+    : set_(set), planned_(planned), done_(done) {
+  const auto add = [&](int sample) {
+    const auto is_done = [&](const CellKey& cell) { return done.has(cell, sample); };
+    if (!std::ranges::all_of(planned.cells, is_done)) pending_.push_back(sample);
+  };
+  std::ranges::for_each(planned.only, add);
+  if (!planned.only.empty()) return;
+  for (int sample = done.shard().index; sample < planned.samples; sample += done.shard().count) {
+    add(sample);
+  }
+}
+
+Job PendingSamples::job(int index) const {
+  Job job{index, set_.samples->sample(index)};
+  for (int cell = 0; cell < std::ssize(planned_.cells); ++cell) {
+    if (!done_.has(planned_.cells[cell], index)) job.cells.push_back(cell);
+  }
+  const Sample& sample = job.sample;
+  std::vector<std::string> expected = sample.text.earlier_answers;
+  expected.insert(expected.end(), sample.text.answers.begin(), sample.text.answers.end());
+  job.blank = {.sample = index,
+               .item = sample.item,
+               .shots = sample.shots,
+               .depth = sample.depth(),
+               .prompt_sha256 = sample.prompt_digest(),
+               .prompt_tokens = sample.prompt_tokens(),
+               .expected = expected,
+               .warnings = sample.warnings};
+  return job;
+}
+
+Cost PendingSamples::cost(Runner& runner) const {
+  constexpr int64_t kSamplesEstimated = 24;
+  const int64_t chosen = std::min<int64_t>(size(), kSamplesEstimated);
+  Cost total;
+  for (int64_t i = 0; i < chosen; ++i) {
+    total += runner.cost({set_, planned_}, job(pending_[i * size() / chosen]));
+  }
+  return chosen == 0 ? total : total.scaled(size(), chosen);
+}
+
+void PendingSamples::answer(Runner& runner, const Sink& sink,
+                            const std::function<void()>& tick) const {
+  auto index = pending_.begin();
+  const auto next = [&] {
+    return index == pending_.end() ? std::nullopt : std::optional(job(*index++));
+  };
+  const auto finish = [&](const Job& finished, std::vector<Answer> answers) {
+    for (auto& [record, responses] : answers) {
+      record.scores = set_.samples->score(finished.sample, responses);
+    }
+    sink(answers);
+  };
+  runner.run({set_, planned_, next, finish, tick});
+}
+
+}  // namespace kvstress

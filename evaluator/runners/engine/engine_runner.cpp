@@ -1,0 +1,304 @@
+#include "evaluator/runners/engine/engine_runner.h"
+
+#include <deque>
+#include <set>
+
+#include <cassert>
+#include "common/error.h"
+#include "common/lists.h"
+#include "common/text.h"
+#include "evaluator/plan/build.h"
+#include "evaluator/runners/engine/cells.h"
+#include "evaluator/runners/engine/needles.h"
+#include "records/references.h"
+
+namespace kvstress {
+namespace {
+
+void check_vocabulary(const Sample& sample, const ModelConfig& model, const std::string& name) {
+  for (const Script& script : sample.scripts) {
+    for (const Step& step : script.steps) {
+      const auto id =
+          std::ranges::find_if(step.tokens, [&](int one) { return one >= model.vocab_size; });
+      if (id == step.tokens.end()) continue;
+      throw Error(
+          "{}: the tokenizer gives the id {}, but config.json has a vocab_size of {}; use the "
+          "tokenizer that the model was trained with",
+          name, *id, model.vocab_size);
+    }
+  }
+}
+
+// For items of their own lengths, this is the most among a few of them.
+int longest_tokens(const TaskSet& set) {
+  constexpr int64_t kSamplesRead = 24;
+  if (set.length) return *set.length;
+  const int64_t count = std::min<int64_t>(kSamplesRead, set.samples->size());
+  int longest = 0;
+  for (int64_t i = 0; i < count; ++i) {
+    const Sample sample = set.samples->sample(static_cast<int>(i * set.samples->size() / count));
+    for (const Script& script : sample.scripts) longest = std::max(longest, script.longest());
+  }
+  return longest;
+}
+
+// A probe's samples are all alike. In data, an item without its answer gets a warning instead.
+bool may_have_needles(const TaskSet& set) {
+  return set.task->kind() == RequestKind::kGenerate &&
+         (!is_probe(set.name) || has_needle(set.setup.format->tokenizer(), set.samples->sample(0)));
+}
+
+std::vector<Reply> replies_of(const PromptFormat& format, const Sample& sample,
+                              const Outcome& outcome) {
+  std::vector<Reply> replies;
+  for (int turn = 0; turn < std::ssize(outcome.reply_starts); ++turn) {
+    replies.push_back(
+        parse_reply(decode_reply(format.tokenizer(), outcome.reply(turn), format.stop_ids()),
+                    reply_form(sample, format.tokenizer())));
+  }
+  return replies;
+}
+
+// Whether the tokens that `full` would have predicted too are the whole answer, or a right one.
+bool answered_before_compression(const TaskSet& set, const Sample& sample, const Outcome& outcome,
+                                 const Response& whole) {
+  if (outcome.before_compression == 0) return false;
+  Outcome so_far{.output_ids = outcome.output_ids, .reply_starts = outcome.reply_starts};
+  so_far.output_ids.resize(outcome.reply_starts.back() + outcome.before_compression);
+  const Response beginning = response_to(replies_of(*set.setup.format, sample, so_far));
+  const std::string_view answer = trim(beginning.text);
+  return so_far.output_ids == outcome.output_ids ||
+         (!answer.empty() && answer == trim(whole.text)) ||
+         set.samples->score(sample, {&beginning, 1}).at(0).value == 1;
+}
+
+// There is an outcome for each of the sample's scripts.
+Answer answer_of(const Jobs& jobs, const Job& job, const Policy& policy,
+                 std::span<const Outcome> outcomes) {
+  const PromptFormat& format = *jobs.set.setup.format;
+  Answer answer = jobs.blank_answer(job, outcomes[0].cell);
+  SampleRecord& record = answer.record;
+  record.needle_survival = survival_of(asked_needles(job.sample), outcomes[0].needles);
+  for (const Outcome& outcome : outcomes) {
+    add_outcome(record, outcome);
+    Response& response = answer.add_response(replies_of(format, job.sample, outcome));
+    response.choices = outcome.choices;
+    response.tokens = outcome.tokens;
+  }
+  record.cache->number_type = policy.kv();
+  if (policy.metadata_request().answers && !has_needle(format.tokenizer(), job.sample)) {
+    record.warnings.emplace_back(
+        "the context does not hold the answer, so the oracle marked nothing");
+  }
+  record.answered_before_compression =
+      answered_before_compression(jobs.set, job.sample, outcomes[0], answer.responses[0]);
+  return answer;
+}
+
+}  // namespace
+
+// Scripts run one after another, so the cache figures are those of the one that held the most.
+void add_outcome(SampleRecord& record, const Outcome& outcome) {
+  record.output_ids.insert(record.output_ids.end(), outcome.output_ids.begin(),
+                           outcome.output_ids.end());
+  for (const ChoiceScore& choice : outcome.choices) {
+    record.loglikelihoods.push_back(choice.loglikelihood);
+  }
+  record.hit_cap |= outcome.hit_cap;
+  add_all_new(record.warnings, outcome.warnings);
+  record.evicted = record.evicted.value_or(0) + outcome.evicted;
+  if (outcome.budget_entries)
+    record.evicted_by_ties = record.evicted_by_ties.value_or(0) + outcome.evicted_by_ties;
+  if (!record.cell.budget && !record.cell.is_full())
+    record.quantised = record.quantised.value_or(0) + outcome.quantised;
+  if (record.cache && record.cache->peak_bytes >= outcome.peak_bytes) return;
+  record.cache = {outcome.peak_bytes, outcome.mean_bytes, outcome.policy_bytes,
+                  outcome.mean_policy_bytes};
+  record.budget_entries = outcome.budget_entries;
+  record.protection_fills_budget = outcome.protection_fills_budget;
+}
+
+EngineRunner::EngineRunner(const Execution& execution, const Notice& notice)
+    : execution_(execution),
+      backend_(make_backend(execution, notice)),
+      origin_{std::string(build_id()), backend_->device(), backend_->simd()} {}
+
+std::string EngineRunner::description(const Manifest& manifest) const {
+  return fmt::format("{} ({}, {} thread{})", origin_.device, origin_.simd, manifest.threads,
+                     manifest.threads == 1 ? "" : "s");
+}
+
+std::optional<std::string> EngineRunner::why_not_extend(const Origin& earlier) const {
+  if (earlier.device != kServerDevice) return Runner::why_not_extend(earlier);
+  return "servers' answers, which a run without --endpoint cannot extend";
+}
+
+void EngineRunner::read_policies(const RunConfig& config) {
+  policies_.clear();
+  const auto read = [&](const std::string& spec) {
+    if (policies_.contains(spec)) return;
+    policies_[spec] = std::make_shared<Policy>(spec, defaults_of(config));
+    require_cache_type(*backend_, *policies_[spec]);
+  };
+  read(std::string(kFullPolicy));
+  for (const Grid& grid : config.grids) std::ranges::for_each(grid.policies, read);
+}
+
+int EngineRunner::open_model(ModelSource& source, Manifest& manifest, const Notice& /*notice*/) {
+  RunConfig& config = manifest.config;
+  model_ = load_model_config(source.with_config());
+  if (config.kv.empty() && model_.states_type) config.kv = name_of(model_.stated_type);
+  if (config.beyond_window && !model_.rotary) {
+    throw Error("--beyond-window needs a rotary model, but {} has learned positions, {} of them",
+                source.name(), model_.max_positions);
+  }
+  read_policies(config);
+  for (const auto& [spec, policy] : policies_) {
+    if (const auto digest = policy->source_digest()) manifest.policy_sources[spec] = *digest;
+  }
+  manifest.threads = backend_->threads();
+  manifest.model.type = model_.model_type;
+  return model_.max_positions;
+}
+
+std::vector<CellKey> EngineRunner::cells(const TaskSet& set, Manifest& manifest) {
+  check_vocabulary(set.samples->sample(0), model_, manifest.model.name);
+  longest_tokens_ = std::max(longest_tokens_, longest_tokens(set));
+  std::vector<CellKey> keys = {{set.name, set.length, std::string(kFullPolicy)}};
+  std::set<CellKey> seen = {keys[0]};
+  for (const size_t index : set.grids) {
+    const Grid& grid = manifest.config.grids[index];
+    for (const std::string& spec : grid.policies) {
+      for (const Compression& cell : kvstress::compressions_of(policies_.at(spec), grid)) {
+        CellKey key{set.name, set.length, spec};
+        if (cell.budget) key = {set.name, set.length, spec, cell.budget->text(), cell.regime};
+        if (!seen.insert(key).second) continue;
+        keys.push_back(key);
+        if (why_not(key, set)) continue;
+        metadata_request_ |= cell.policy->metadata_request();
+        if (!cell.policy->metadata_request().filler_counts) continue;
+        manifest.model.counted_filler_sha256 = set.setup.filler->get().digest();
+      }
+    }
+  }
+  return keys;
+}
+
+std::optional<std::string> EngineRunner::why_not(const CellKey& cell, const TaskSet& set) {
+  const Policy& policy = *policies_.at(cell.policy);
+  std::optional<std::string> reason = policy.why_not(model_);
+  if (!reason && cell.regime) reason = set.task->why_not_in(*cell.regime);
+  if (!reason && cell.regime) reason = policy.why_not(*cell.regime);
+  if (!reason && policy.metadata_request().answers && !may_have_needles(set)) {
+    reason = "the task has no needle for an oracle to mark";
+  }
+  return reason;
+}
+
+void EngineRunner::open_weights(ModelSource& source, Manifest& manifest, Download download,
+                                const Notice& notice) {
+  notice_idle_cell_settings(manifest.config, notice);
+  if (download == Download::kBarred && !source.is_local()) return;
+  weights_ = open_model_weights(source.with_weights(), model_);
+  manifest.model.weights_sha256 = weights_digest(*weights_);
+  if (!manifest.config.kv.empty()) return;
+  manifest.config.kv = name_of(weights_type(source, model_));
+  read_policies(manifest.config);
+}
+
+std::vector<Compression> EngineRunner::compressions_of(const PlannedSet& planned) const {
+  std::vector<Compression> cells;
+  for (const CellKey& cell : planned.cells) {
+    cells.push_back({policies_.at(cell.policy),
+                     cell.budget ? std::optional(Budget(*cell.budget)) : std::nullopt,
+                     cell.regime.value_or(Regime::kStreaming),
+                     inspections_.empty() ? nullptr : inspections_.at(cells.size())});
+  }
+  return cells;
+}
+
+std::vector<Prompt> EngineRunner::prompts_of(const Jobs& jobs, const Job& job) {
+  const TaskSetup& setup = jobs.set.setup;
+  if (!metadata_) metadata_.emplace(*setup.format, *setup.filler, metadata_request_, setup.seed);
+  std::vector<Prompt> prompts;
+  for (const Script& script : job.sample.scripts) {
+    prompts.push_back({.name = jobs.place(job),
+                       .script = script,
+                       .stop_ids = setup.format->stop_ids(),
+                       .cells = job.cells,
+                       .metadata = metadata_->metadata_of(job.index, job.sample, script.context()),
+                       .needles = asked_needles(job.sample)});
+    if (job.sample.text.stop_strings.empty()) continue;
+    const Tokenizer* tokenizer = &setup.format->tokenizer();
+    prompts.back().is_complete =
+        [tokenizer, form = reply_form(job.sample, *tokenizer)](std::span<const int> ids) {
+          return parse_reply(decode_reply(*tokenizer, ids, {}), form).met_stop_string;
+        };
+  }
+  return prompts;
+}
+
+Cost EngineRunner::cost(const Jobs& jobs, const Job& job) {
+  const std::vector<Compression> cells = compressions_of(jobs.planned);
+  Cost total;
+  for (const Prompt& prompt : prompts_of(jobs, job)) total += estimate_sweep(model_, cells, prompt);
+  return total;
+}
+
+// Settled before the weights are loaded, as its default limit is most of what is available.
+std::optional<MemoryPlan> EngineRunner::memory() {
+  if (!memory_) {
+    memory_ = plan_memory(execution_, *backend_, model_,
+                          weights_ ? weight_bytes(*weights_) : estimate_weight_bytes(model_),
+                          longest_tokens_);
+  }
+  return memory_;
+}
+
+std::optional<MachineSpeed> EngineRunner::measure_speed() {
+  return measure_machine_speed(engine_ ? engine_->backend() : *backend_);
+}
+
+void EngineRunner::start(const Manifest& /*manifest*/, const Notice& /*notice*/) {
+  memory();
+  engine_.emplace(model_, weights_.value(), std::move(backend_));
+}
+
+void EngineRunner::run(const Jobs& jobs) {
+  struct InFlight {
+    Job job;
+    std::vector<std::vector<Outcome>> outcomes;  // By cell, and then by script.
+  };
+  std::deque<InFlight> in_flight;
+  std::deque<Prompt> waiting;
+  const auto pull = [&]() -> std::optional<Prompt> {
+    if (waiting.empty()) {
+      std::optional<Job> job = jobs.next();
+      if (!job) return std::nullopt;
+      for (Prompt& prompt : prompts_of(jobs, *job)) waiting.push_back(std::move(prompt));
+      assert(!waiting.empty() && "a sample has at least one script");
+      in_flight.push_back({std::move(*job)});
+    }
+    Prompt prompt = std::move(waiting.front());
+    waiting.pop_front();
+    return prompt;
+  };
+  const std::vector<Compression> cells = compressions_of(jobs.planned);
+  const auto take = [&](const Prompt& /*prompt*/, std::vector<Outcome> of_script) {
+    auto& [job, outcomes] = in_flight.front();
+    outcomes.resize(of_script.size());
+    for (size_t i = 0; i < of_script.size(); ++i) outcomes[i].push_back(std::move(of_script[i]));
+    if (outcomes[0].size() < job.sample.scripts.size()) return;
+    std::vector<Answer> answers;
+    for (const std::vector<Outcome>& of_cell : outcomes) {
+      answers.push_back(answer_of(jobs, job, *cells[of_cell[0].cell].policy, of_cell));
+    }
+    jobs.finish(job, std::move(answers));
+    in_flight.pop_front();
+  };
+  Sweep(engine_.value(), cells,
+        {.cache_limit_bytes = memory_->cache_limit_bytes(), .on_progress = jobs.tick})
+      .run(pull, take);
+}
+
+}  // namespace kvstress

@@ -26,6 +26,7 @@ if(KVSTRESS_PYTHON)
   add_subdirectory(python)
 endif()
 
+include(cmake/arrow.cmake)
 include(cmake/packaging.cmake)
 
 if(KVSTRESS_FUZZ)

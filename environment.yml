@@ -29,5 +29,6 @@ dependencies:
   - python >=3.10
   - numpy
   - pip
+  - pyarrow
   - pybind11
   - scikit-build-core

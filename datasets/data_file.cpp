@@ -8,7 +8,7 @@
 #include "common/files.h"
 #include "common/text.h"
 #include "datasets/read/byte_source.h"
-#include "datasets/read/columnar.h"
+#include "datasets/read/formats.h"
 
 namespace kvstress {
 namespace {

@@ -14,8 +14,8 @@
 #include "common/interruption.h"
 #include "common/progress.h"
 #include "common/text.h"
-#include "datasets/net/cache_files.h"
 #include "datasets/net/http.h"
+#include "datasets/net/transfer.h"
 
 namespace kvstress {
 namespace {

@@ -3,10 +3,11 @@
 
 #include <memory>
 #include <mutex>
+#include <span>
 #include <string>
 #include <string_view>
-
 #include "common/rng.h"
+#include "datasets/data_file.h"
 
 namespace kvstress {
 
@@ -48,5 +49,28 @@ class FillerSource {
   std::mutex mutex_;
   std::unique_ptr<Filler> filler_;
 };
+
+// Short paragraphs on everyday subjects. A stream takes every subject once before any comes again,
+// and avoids giving a sentence twice: repeated text draws a model's attention as prose does not.
+std::unique_ptr<Filler> make_prose_filler();
+
+// Five trivial sentences, over and over. That is its purpose, so it never reports a repeat.
+std::unique_ptr<Filler> make_noise_filler();
+
+// What the prose is about.
+// Each topic is the pattern of a paragraph, a sentence a line. In a pattern, {a|b} is one of its
+// parts and <word> is one of the people, places and times that are drawn for the paragraph.
+// The text has no digits and no talk of keys or codes, so nothing in it resembles a needle.
+std::span<const std::string_view> filler_topics();
+
+// The prose of a text file, or the `text` fields of a file of records, with one space between words
+// and a blank line between paragraphs. A file with no words is an Error.
+std::string read_filler_text(const DataFile& file);
+// The same of a path, or of "c4", which downloads.
+std::string read_named_filler_text(const std::string& name);
+
+// `text` is as read_filler_text gives it. A stream starts at a random sentence, and goes on from
+// the first after the last.
+std::unique_ptr<Filler> make_text_filler(std::string text);
 
 }  // namespace kvstress

@@ -1,4 +1,4 @@
-#include "datasets/filler_prose.h"
+#include "datasets/filler.h"
 
 #include <algorithm>
 #include <array>
@@ -10,7 +10,7 @@
 
 #include "common/digest.h"
 #include "common/text.h"
-#include "datasets/filler_topics.h"
+#include "datasets/filler.h"
 
 namespace kvstress {
 namespace {

@@ -1,5 +1,5 @@
 // Cutting a text into sentences as they are asked for, so that a large file needs no index.
-#include "datasets/filler_text.h"
+#include "datasets/filler.h"
 
 #include <algorithm>
 #include <array>

@@ -1,4 +1,4 @@
-#include "datasets/filler_topics.h"
+#include "datasets/filler.h"
 
 namespace kvstress {
 namespace {

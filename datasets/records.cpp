@@ -1,14 +1,11 @@
 // Finds a data file's format and hands it to that format's reader.
 #include "datasets/records.h"
-
 #include <algorithm>
 #include <utility>
-
 #include "common/error.h"
 #include "common/json.h"
 #include "common/text.h"
 #include "datasets/read/byte_source.h"
-#include "datasets/read/columnar.h"
 #include "datasets/read/formats.h"
 
 namespace kvstress {
@@ -132,6 +129,19 @@ std::vector<Record> read_records(const DataFile& file, const ReadOptions& option
       },
       options);
   return records;
+}
+
+[[gnu::weak]] bool has_arrow_support() { return false; }
+
+[[gnu::weak]] void read_columnar(const std::filesystem::path& path, ColumnarFormat format,
+                                 const RecordVisitor& /*visit*/) {
+  const bool is_parquet = format == ColumnarFormat::kParquet;
+  throw Error(
+      "{} is {} file, and this build has no Apache Arrow to read it. Convert it to JSON Lines (in "
+      "Python: datasets.Dataset.{}(FILE).to_json(\"data.jsonl\")), or use the pip package "
+      "kvstress[parquet], or build with Arrow as docs/downloads.md shows",
+      path.string(), is_parquet ? "a Parquet" : "an Arrow",
+      is_parquet ? "from_parquet" : "from_file");
 }
 
 }  // namespace kvstress

@@ -97,7 +97,7 @@ void for_each_record(const DataFile& file, const std::function<bool(const Record
                      const ReadOptions& options = {});
 std::vector<Record> read_records(const DataFile& file, const ReadOptions& options = {});
 
-// Whether this build reads Parquet and Arrow files.
+// Whether this program reads Parquet and Arrow files.
 bool has_arrow_support();
 
 }  // namespace kvstress

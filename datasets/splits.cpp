@@ -8,11 +8,10 @@
 #include "common/json.h"
 #include "common/text.h"
 #include "datasets/hub.h"
-#include "datasets/net/cache_files.h"
 #include "datasets/net/http.h"
+#include "datasets/net/transfer.h"
 #include "datasets/net/viewer.h"
 #include "datasets/records.h"
-#include "datasets/url_cache.h"
 
 namespace kvstress {
 namespace {

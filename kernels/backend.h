@@ -3,12 +3,12 @@
 // threads.
 #pragma once
 
+#include <cmath>
 #include <functional>
 #include <memory>
 #include <span>
 #include <string>
 #include <vector>
-
 #include "common/model_types.h"
 #include "kernels/buffer.h"
 #include "kernels/layer_cache.h"
@@ -118,5 +118,28 @@ std::vector<std::string> simd_targets();
 std::unique_ptr<Backend> make_cpu_backend(const CpuOptions& options = {});
 // Plain loops that sum in double: what the tests hold the other back ends against.
 std::unique_ptr<Backend> make_reference_backend();
+
+struct CudaOptions {
+  int device = 0;
+  // Widen all weights to f32 and keep off the tensor cores, to compare with the CPU. Otherwise
+  // 16-bit weights are multiplied in their own type, with sums in f32.
+  bool all_f32 = false;
+};
+
+// Throws an Error that says what was needed and what was found, also in a build without nvcc.
+std::unique_ptr<Backend> make_cuda_backend(const CudaOptions& options = {});
+
+// For comparing back ends: the largest difference, relative to the expected value where that is
+// above 1. It is infinite for a NaN, for another length, and where there is nothing to compare.
+template <typename Found, typename Expected>
+double largest_error(const std::vector<Found>& found, const std::vector<Expected>& expected) {
+  if (found.size() != expected.size() || found.empty()) return INFINITY;
+  double largest = 0;
+  for (size_t i = 0; i < found.size(); ++i) {
+    const double error = std::abs(found[i] - expected[i]) / std::fmax(1, std::abs(expected[i]));
+    largest = std::isnan(error) ? INFINITY : std::fmax(largest, error);
+  }
+  return largest;
+}
 
 }  // namespace kvstress

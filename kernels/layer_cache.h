@@ -10,13 +10,16 @@
 #include <optional>
 #include <span>
 #include <vector>
-
 #include "common/model_types.h"
 #include "kernels/buffer.h"
 #include "kernels/kv_format.h"
 #include "kernels/rotary_table.h"
 
 namespace kvstress {
+
+// The sums that give the mean and covariance of vectors of `size` components: one a component, and
+// one for each product in the lower triangle.
+constexpr int moment_count(int size) { return size * (size + 3) / 2; }
 
 struct AttentionShape {
   int query_heads = 0;
@@ -195,6 +198,25 @@ class LayerCache {
 
  private:
   std::vector<Ballot> ballots_;
+};
+
+// `sums` has those of the `size` components, then those of the lower triangle of their products,
+// row by row. With no vector counted, the moments are zeros.
+QueryMoments moments_of(std::span<const double> sums, size_t size, int count);
+
+// The running mean and covariance of vectors. Sums are in double, as a query's mean can be far
+// larger than its spread.
+class MomentSums {
+ public:
+  explicit MomentSums(int size) : size_(size), sums_(moment_count(size)) {}
+
+  void add(std::span<const float> vector);
+  QueryMoments moments() const { return moments_of(sums_, size_, count_); }
+
+ private:
+  size_t size_;
+  int count_ = 0;
+  std::vector<double> sums_;
 };
 
 }  // namespace kvstress

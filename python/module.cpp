@@ -6,7 +6,9 @@
 
 #include "common/error.h"
 #include "common/interruption.h"
+#include "common/json.h"
 #include "common/text.h"
+#include "datasets/read/formats.h"
 #include "engine/policies/policy.h"
 #include "engine/policies/python/function.h"
 #include "evaluator/cli/commands.h"
@@ -195,6 +197,31 @@ void translate(std::exception_ptr thrown) {
 }
 
 }  // namespace
+
+// The package links no Arrow, as pyarrow or pandas may load another copy into the process.
+bool has_arrow_support() {
+  const py::gil_scoped_acquire lock;
+  return py::module_::import("kvstress._columnar").attr("is_available")().cast<bool>();
+}
+
+void read_columnar(const std::filesystem::path& path, ColumnarFormat format,
+                   const RecordVisitor& visit) {
+  const char* layout = format == ColumnarFormat::kParquet     ? "parquet"
+                       : format == ColumnarFormat::kArrowFile ? "file"
+                                                              : "stream";
+  const py::gil_scoped_acquire lock;
+  with_own_errors([&] {
+    const py::object rows = py::module_::import("kvstress._columnar").attr("rows");
+    RecordOrigin origin{.file = path.string(), .counts_rows = true};
+    for (const py::handle row : rows(py::bytes(origin.file), layout)) {
+      ++origin.line;
+      if (!visit(Record(parse_json(row.cast<std::string>(), origin.file, origin.line), origin)))
+        break;
+    }
+    return py::none();
+  });
+}
+
 }  // namespace kvstress
 
 PYBIND11_MODULE(_core, core) {

@@ -6,7 +6,7 @@
 #include "common/error.h"
 #include "common/interruption.h"
 #include "common/text.h"
-#include "datasets/filler_prose.h"
+#include "datasets/filler.h"
 #include "tasks/probe_layout.h"
 
 namespace kvstress {

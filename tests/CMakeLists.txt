@@ -5,6 +5,31 @@ add_library(test_support STATIC ${support_sources})
 target_link_libraries(test_support PUBLIC kvstress_common doctest::doctest)
 target_compile_definitions(test_support PUBLIC DOCTEST_CONFIG_SUPER_FAST_ASSERTS)
 
+# Locales with a decimal comma, and with a decimal sign of two bytes, made without touching the system.
+set(locales ${CMAKE_CURRENT_BINARY_DIR}/locales)
+find_program(LOCALEDEF localedef)
+foreach(name de_DE ps_AF)
+  if(LOCALEDEF AND EXISTS /usr/share/i18n/locales/${name} AND NOT EXISTS ${locales}/${name}.UTF-8)
+    file(MAKE_DIRECTORY ${locales})
+    execute_process(COMMAND ${LOCALEDEF} -i ${name} -f UTF-8 ${locales}/${name}.UTF-8)
+  endif()
+endforeach()
+
+# CTest knows only whole programs. So cases that skip say why in a list, and a last test is shown as
+# skipped if there is one.
+set(skips ${CMAKE_CURRENT_BINARY_DIR}/skips.txt)
+add_test(NAME clear_skips COMMAND ${CMAKE_COMMAND} -E rm -f ${skips})
+add_test(NAME every_case_ran COMMAND sh -c "! grep -s . \"$0\" || exit 77" ${skips})
+set_tests_properties(clear_skips PROPERTIES FIXTURES_SETUP skips)
+set_tests_properties(every_case_ran PROPERTIES FIXTURES_CLEANUP skips SKIP_RETURN_CODE 77)
+
+# kvstress_add_test(<name> <command>...)
+function(kvstress_add_test name)
+  add_test(NAME ${name} COMMAND ${ARGN} WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
+  set_tests_properties(${name} PROPERTIES FIXTURES_REQUIRED skips ENVIRONMENT
+    "KVSTRESS_PROGRAM=$<TARGET_FILE:kvstress>;KVSTRESS_SKIPS=${skips};LOCPATH=${locales}")
+endfunction()
+
 # kvstress_test(<name> FOLDERS <folder>... LINKS <target>...): one test program for a layer.
 function(kvstress_test name)
   cmake_parse_arguments(TEST "" "" "FOLDERS;LINKS" ${ARGN})
@@ -12,13 +37,15 @@ function(kvstress_test name)
   kvstress_folder_sources(${name}_test ${TEST_FOLDERS})
   target_link_libraries(${name}_test PRIVATE test_support ${TEST_LINKS})
   target_compile_options(${name}_test PRIVATE -O0)
-  add_test(NAME ${name} COMMAND ${name}_test WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
-  set_tests_properties(${name} PROPERTIES ENVIRONMENT KVSTRESS_PROGRAM=$<TARGET_FILE:kvstress>)
+  kvstress_add_test(${name} ${name}_test)
 endfunction()
 
-# Stands in for tests that cannot run here, and says why. Where data is required, as in CI, it fails.
+# Stands in for tests that cannot run here, and says why. In CI it fails.
 function(kvstress_skipped_test name reason)
-  add_test(NAME ${name} COMMAND sh -c "echo 'skipped: ${reason}' && test -z \"$KVSTRESS_REQUIRE_DATA\"")
+  kvstress_add_test(${name} sh -c
+    "echo \"skipped: $0\" | tee -a \"$KVSTRESS_SKIPS\" && test -z \"$KVSTRESS_REQUIRE_DATA\" && exit 77"
+    "${reason}")
+  set_tests_properties(${name} PROPERTIES SKIP_RETURN_CODE 77)
 endfunction()
 
 kvstress_test(common FOLDERS common)
@@ -37,6 +64,20 @@ add_dependencies(cli_test kvstress)
 kvstress_test(servers FOLDERS evaluator/servers LINKS kvstress_cli)
 target_sources(servers_test PRIVATE datasets/local_server.cpp evaluator/cli/program.cpp)
 add_dependencies(servers_test kvstress)
+set_tests_properties(cli PROPERTIES COST 1000)  # The longest, so a parallel run starts with it.
+
+# Where the program has no Apache Arrow, its reader is still tested, with pyarrow's copy.
+if(KVSTRESS_PYTHON AND NOT TARGET kvstress_arrow)
+  execute_process(COMMAND ${KVSTRESS_INTERPRETER} -c "import pyarrow; print(*pyarrow.__path__)"
+                  OUTPUT_VARIABLE pyarrow OUTPUT_STRIP_TRAILING_WHITESPACE ERROR_QUIET)
+  kvstress_find_arrow("${pyarrow}")
+endif()
+if(TARGET kvstress_arrow)
+  kvstress_test(arrow FOLDERS arrow LINKS kvstress_arrow)
+  target_sources(arrow_test PRIVATE $<TARGET_OBJECTS:datasets_test>)
+else()
+  kvstress_skipped_test(arrow "the Parquet reader needs Apache Arrow, or pyarrow")
+endif()
 
 # kvstress_plant_bug(<output> <source> <sound text> <buggy text>): a copy of a source file with a
 # bug in it. Linked before the library, it takes the place of the library's own.

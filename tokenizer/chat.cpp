@@ -8,8 +8,7 @@
 #include "common/text.h"
 #include "common/unicode.h"
 #include "tokenizer/jinja/builtins.h"
-#include "tokenizer/jinja/evaluator.h"
-#include "tokenizer/jinja/parser.h"
+#include "tokenizer/jinja/template.h"
 #include "tokenizer/settings.h"
 
 namespace kvstress {
@@ -201,10 +200,6 @@ ChatMode parse_chat_mode(std::string_view name) {
   if (lower == "on") return ChatMode::kOn;
   if (lower == "off") return ChatMode::kOff;
   throw Error("unknown chat mode \"{}\"; the modes are auto, on and off", name);
-}
-
-bool has_chat_template(const std::filesystem::path& folder) {
-  return read_chat_template(folder).has_value();
 }
 
 PromptFormat::PromptFormat(Tokenizer tokenizer)

@@ -43,8 +43,6 @@ struct ChatOptions {
   bool thinking = false;  // The template's `enable_thinking`.
 };
 
-bool has_chat_template(const std::filesystem::path& folder);
-
 // Copies share their template, and any number of threads may use one.
 class PromptFormat {
  public:

@@ -7,8 +7,7 @@
 #include "common/digest.h"
 #include "common/error.h"
 #include "common/text.h"
-#include "tokenizer/encoder.h"
-#include "tokenizer/growth.h"
+#include "tokenizer/pipeline.h"
 
 namespace kvstress {
 

@@ -1,19 +1,27 @@
 #include "datasets/net/transfer.h"
-
 #include <fcntl.h>
+#include <sys/file.h>
+#include <sys/stat.h>
 #include <unistd.h>
-
 #include <algorithm>
 #include <cerrno>
-
 #include "common/digest.h"
 #include "common/error.h"
 #include "common/files.h"
 #include "common/text.h"
-#include "datasets/net/cache_files.h"
+#include "datasets/net/http.h"
 
 namespace kvstress {
 namespace {
+
+constexpr std::string_view kCacheAdvice = "set HF_HOME to a folder that you can write to";
+
+bool is_still_at(int descriptor, const std::filesystem::path& path) {
+  struct stat held {};
+  struct stat named {};
+  return fstat(descriptor, &held) == 0 && stat(path.c_str(), &named) == 0 &&
+         held.st_dev == named.st_dev && held.st_ino == named.st_ino;
+}
 
 namespace fs = std::filesystem;
 
@@ -193,7 +201,77 @@ class Download {
   ProgressReport progress_;
 };
 
+// The file keeps its name, because readers take hints from the extension. The digest is part of the
+// key, so a file is only ever found under a digest that it was checked against.
+std::filesystem::path cache_path(std::string_view url, std::string_view digest,
+                                 const DownloadSettings& settings) {
+  const std::string_view path = url.substr(0, url.find_first_of("?#"));
+  std::string name(path.substr(path.rfind('/') + 1));
+  std::erase_if(name, [](char c) { return !is_name_character(c); });
+  if (!is_safe_relative_path(name)) name = "file";
+  const std::string key = sha256(fmt::format("{} {}", url, ascii_lower(digest))).substr(0, 24);
+  return settings.own_cache / "urls" / key / name;
+}
+
 }  // namespace
+
+bool is_safe_relative_path(std::string_view name) {
+  const auto is_forbidden = [](unsigned char c) { return c < ' ' || c == 0x7F || c == '\\'; };
+  if (std::any_of(name.begin(), name.end(), is_forbidden)) return false;
+  const std::vector<std::string> parts = split(name, '/');
+  return std::none_of(parts.begin(), parts.end(), [](const std::string& part) {
+    return part.empty() || part == "." || part == ".." || part.size() > 240;
+  });
+}
+
+bool is_file(const std::filesystem::path& path) {
+  std::error_code unknown;
+  return std::filesystem::is_regular_file(path, unknown);
+}
+
+void make_folders_for(const std::filesystem::path& file) {
+  std::error_code error;
+  std::filesystem::create_directories(file.parent_path(), error);
+  if (error) {
+    throw Error("cannot create {}: {}; {}", file.parent_path().string(), error.message(),
+                kCacheAdvice);
+  }
+}
+
+FileLock::FileLock(const std::filesystem::path& path, std::string_view what,
+                   const DownloadSettings& settings) {
+  make_folders_for(path);
+  bool announced = false;
+  while (true) {
+    descriptor_ = open(path.c_str(), O_RDWR | O_CREAT | O_CLOEXEC, 0664);
+    if (descriptor_ < 0) {
+      throw Error("cannot write {}: {}; {}", path.string(), last_system_error(), kCacheAdvice);
+    }
+    if (flock(descriptor_, LOCK_EX | LOCK_NB) == 0) {
+      // Python removes the file when it lets go, and a lock on a removed file excludes nobody.
+      if (is_still_at(descriptor_, path)) return;
+    } else if (errno != EWOULDBLOCK && errno != EINTR) {
+      return;  // Some cluster file systems have no locks. The digest check still guards the file.
+    }
+    close(descriptor_);
+    if (!announced) settings.notice(fmt::format("{}: waiting for another download of it", what));
+    announced = true;
+    settings.wait(0.2);
+  }
+}
+
+FileLock::~FileLock() { close(descriptor_); }
+
+ProgressReport::~ProgressReport() {
+  progress_.ended = true;
+  settings_.progress(progress_);
+}
+
+void ProgressReport::update(uint64_t done, std::optional<uint64_t> total) {
+  progress_.done = done;
+  progress_.total = total;
+  settings_.progress(progress_);
+}
 
 bool is_hex(std::string_view text, size_t digits) {
   return text.size() == digits && text.find_first_not_of("0123456789abcdef") == text.npos;
@@ -201,6 +279,30 @@ bool is_hex(std::string_view text, size_t digits) {
 
 std::optional<HttpReply> download_file(HttpClient& client, const Transfer& transfer) {
   return Download(client, transfer).run();
+}
+
+std::filesystem::path download_url(std::string_view url, std::string_view sha256,
+                                   const DownloadSettings& settings) {
+  const Transfer transfer{.url = std::string(url),
+                          .name = printable_url(std::string(url)),
+                          .target = cache_path(url, sha256, settings),
+                          .digest = ascii_lower(sha256)};
+  if (!sha256.empty() && !is_hex(transfer.digest, 64)) {
+    throw Error("{}: \"{}\" is not a SHA-256 digest of 64 hexadecimal digits", transfer.name,
+                sha256);
+  }
+  if (is_file(transfer.target)) return transfer.target;
+  if (settings.offline) {
+    throw Error("{} is not in the cache, and HF_HUB_OFFLINE or TRANSFORMERS_OFFLINE is set",
+                transfer.name);
+  }
+  const FileLock lock(transfer.target.string() + ".lock", transfer.name, settings);
+  if (is_file(transfer.target)) return transfer.target;
+  HttpClient client(settings, /*with_token=*/false);
+  if (const auto failure = download_file(client, transfer)) {
+    throw Error("cannot download {}: {}", transfer.name, failure->describe());
+  }
+  return transfer.target;
 }
 
 }  // namespace kvstress

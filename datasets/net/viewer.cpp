@@ -6,8 +6,8 @@
 #include "common/files.h"
 #include "common/json.h"
 #include "common/text.h"
-#include "datasets/net/cache_files.h"
 #include "datasets/net/http.h"
+#include "datasets/net/transfer.h"
 #include "datasets/records.h"
 
 namespace kvstress {

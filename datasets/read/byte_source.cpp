@@ -1,19 +1,25 @@
 #include "datasets/read/byte_source.h"
-
+#include <zip.h>
 #include <zlib.h>
 #include <zstd.h>
-
 #include <algorithm>
 #include <cstdio>
-
 #include "common/error.h"
 #include "common/files.h"
+#include "common/lists.h"
+#include "common/text.h"
 
 namespace kvstress {
 namespace {
 
 constexpr size_t kPieceBytes = size_t{1} << 16;
 constexpr uint64_t kUncheckedBytes = uint64_t{64} << 20;
+
+void check_expansion(uint64_t packed, uint64_t unpacked, std::string_view name) {
+  if (unpacked <= kUncheckedBytes || unpacked / kMaxExpansion <= packed) return;
+  throw Error("{} expands to over {} times its size, the limit; if it is sound, unpack it first",
+              name, kMaxExpansion);
+}
 
 class FileSource final : public ByteSource {
  public:
@@ -136,6 +142,92 @@ class ZstdSource final : public Decompressor {
 
 bool is_zip(std::string_view start) { return start == "PK\3\4" || start == "PK\5\6"; }
 
+using Archive = std::unique_ptr<zip_t, void (*)(zip_t*)>;
+
+Archive open_archive(const std::filesystem::path& path) {
+  int code = 0;
+  Archive archive(zip_open(path.c_str(), ZIP_RDONLY, &code), zip_discard);
+  if (archive) return archive;
+  zip_error_t error;
+  zip_error_init_with_code(&error, code);
+  const std::string cause = zip_error_strerror(&error);
+  zip_error_fini(&error);
+  throw Error("cannot read {} as a zip archive: {}; is the file complete?", path.string(), cause);
+}
+
+std::vector<std::string> members_of(zip_t* archive) {
+  std::vector<std::string> members;
+  for (zip_int64_t index = 0; index < zip_get_num_entries(archive, 0); ++index) {
+    const char* name = zip_get_name(archive, index, 0);
+    const std::string_view member = name != nullptr ? name : "/";
+    if (member.ends_with('/') || member.starts_with("__MACOSX/") || member.ends_with(".DS_Store")) {
+      continue;
+    }
+    members.emplace_back(member);
+  }
+  return members;
+}
+
+std::string some_of(const std::vector<std::string>& names) {
+  const size_t shown = std::min<size_t>(names.size(), 20);
+  return join(std::span(names).first(shown), ", ") + (shown < names.size() ? ", ..." : "");
+}
+
+std::string choose_member(const std::vector<std::string>& members, const DataFile& file) {
+  const std::string archive = file.path.string();
+  if (holds(members, file.member)) return file.member;
+  if (holds(members, "[Content_Types].xml") || holds(members, "META-INF/manifest.xml")) {
+    throw Error("{} is a spreadsheet or an office document; save it as CSV in UTF-8", archive);
+  }
+  if (members.empty()) throw Error("{}: the archive is empty", archive);
+  std::vector<std::string> matches = members;
+  if (!file.member.empty()) {
+    const std::string ending = "/" + ascii_lower(file.member);
+    std::erase_if(matches, [&](const std::string& name) {
+      return !ascii_lower("/" + name).ends_with(ending);
+    });
+  }
+  if (matches.size() == 1) return matches[0];
+  if (matches.empty()) {
+    throw Error("{} has no member {}; it holds {}", archive, file.member, some_of(members));
+  }
+  throw Error("{}: name one of its members, as in {}/{}; the choices are {}", archive, archive,
+              matches[0], some_of(matches));
+}
+
+// Nothing is unpacked to the disk, so members' names can do no harm.
+class ZipSource final : public ByteSource {
+ public:
+  explicit ZipSource(const DataFile& file) : name_(file.name()), archive_(open_archive(file.path)) {
+    const std::string member = choose_member(members_of(archive_.get()), file);
+    zip_stat_t facts;
+    if (zip_stat(archive_.get(), member.c_str(), 0, &facts) == 0) {
+      // The directory's sizes are only claims.
+      packed_ = std::min<uint64_t>(facts.comp_size, std::filesystem::file_size(file.path));
+      check_expansion(packed_, facts.size, name_);
+      member_.reset(zip_fopen_index(archive_.get(), facts.index, 0));
+    }
+    if (!member_) throw Error("cannot read {}: {}", name_, zip_strerror(archive_.get()));
+  }
+
+ private:
+  size_t produce(std::span<char> out) override {
+    const zip_int64_t count = zip_fread(member_.get(), out.data(), out.size());
+    if (count < 0) {
+      throw Error("{}: the archive is damaged ({}); download it again", name_,
+                  zip_file_strerror(member_.get()));
+    }
+    check_expansion(packed_, written_ += count, name_);
+    return count;
+  }
+
+  std::string name_;
+  Archive archive_;
+  std::unique_ptr<zip_file_t, int (*)(zip_file_t*)> member_{nullptr, zip_fclose};
+  uint64_t packed_ = 0;
+  uint64_t written_ = 0;
+};
+
 }  // namespace
 
 bool ByteSource::append_piece(std::string& out) {
@@ -161,7 +253,7 @@ std::string_view ByteSource::peek(size_t count) {
 std::unique_ptr<ByteSource> open_bytes(const DataFile& file) {
   std::unique_ptr<ByteSource> source = std::make_unique<FileSource>(file.path);
   refuse_git_lfs_pointer(source->peek(32), file.name());
-  if (!file.member.empty() || is_zip(source->peek(4))) source = open_zip_member(file);
+  if (!file.member.empty() || is_zip(source->peek(4))) source = std::make_unique<ZipSource>(file);
   if (source->peek(2) == "\x1F\x8B") {
     return std::make_unique<GzipSource>(std::move(source), file);
   }
@@ -185,10 +277,8 @@ bool reserve_for_longest_line(std::string& text) {
   return true;
 }
 
-void check_expansion(uint64_t packed, uint64_t unpacked, std::string_view name) {
-  if (unpacked <= kUncheckedBytes || unpacked / kMaxExpansion <= packed) return;
-  throw Error("{} expands to over {} times its size, the limit; if it is sound, unpack it first",
-              name, kMaxExpansion);
+std::vector<std::string> zip_members(const std::filesystem::path& archive) {
+  return members_of(open_archive(archive).get());
 }
 
 }  // namespace kvstress

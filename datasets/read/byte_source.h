@@ -30,8 +30,6 @@ class ByteSource {
 // Pipes work too, and "-" is standard input; a zip archive has to be a real file.
 std::unique_ptr<ByteSource> open_bytes(const DataFile& file);
 
-std::unique_ptr<ByteSource> open_zip_member(const DataFile& file);
-
 // What is known of a file's size without reading it: nothing, so 0, for a pipe or an archive's
 // member.
 uint64_t least_bytes(const DataFile& file);
@@ -39,8 +37,5 @@ uint64_t least_bytes(const DataFile& file);
 // A string that doubles is held twice while it is copied. So a long one is given all the room that
 // a line may need, which takes no memory until it is filled. True if that happened in this call.
 bool reserve_for_longest_line(std::string& text);
-
-// Throws if `packed` bytes have grown to more than the limit allows.
-void check_expansion(uint64_t packed, uint64_t unpacked, std::string_view name);
 
 }  // namespace kvstress

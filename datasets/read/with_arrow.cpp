@@ -1,15 +1,24 @@
+// Parquet and Arrow IPC files, through Apache Arrow. python/kvstress/_columnar.py must give the
+// same records.
 #include <arrow/api.h>
 #include <arrow/io/file.h>
 #include <arrow/ipc/reader.h>
 #include <parquet/arrow/reader.h>
 
+#include <cmath>
 #include "common/error.h"
 #include "common/json.h"
 #include "common/text.h"
-#include "datasets/read/columnar.h"
+#include "datasets/read/formats.h"
 
 namespace kvstress {
 namespace {
+
+// As in JSON Lines: NaN is how pandas marks a missing value.
+Json real_to_json(double value) {
+  if (std::isinf(value)) return value > 0 ? "Infinity" : "-Infinity";
+  return std::isnan(value) ? Json() : Json(value);
+}
 
 class ColumnarReader {
  public:
@@ -84,12 +93,14 @@ class ColumnarReader {
         return fields_to_json(static_cast<const arrow::StructScalar&>(value));
       case arrow::Type::DICTIONARY:
         return to_json(*take(static_cast<const arrow::DictionaryScalar&>(value).GetEncodedValue()));
+      case arrow::Type::EXTENSION:
+        return to_json(*static_cast<const arrow::ExtensionScalar&>(value).value);
       case arrow::Type::BOOL:
         return static_cast<const arrow::BooleanScalar&>(value).value;
       case arrow::Type::FLOAT:
-        return static_cast<const arrow::FloatScalar&>(value).value;
+        return real_to_json(static_cast<const arrow::FloatScalar&>(value).value);
       case arrow::Type::DOUBLE:
-        return static_cast<const arrow::DoubleScalar&>(value).value;
+        return real_to_json(static_cast<const arrow::DoubleScalar&>(value).value);
       default:
         break;
     }

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <limits>
 
-#include "engine/policies/ranking.h"
+#include "engine/policies/layer_view.h"
 
 namespace kvstress {
 

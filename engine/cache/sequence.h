@@ -6,7 +6,7 @@
 #include <optional>
 #include <vector>
 
-#include "engine/cache/dropped_entry.h"
+#include "engine/cache/marked_entries.h"
 #include "engine/cache/vote_schedule.h"
 #include "engine/policies/policy.h"
 #include "kernels/backend.h"

@@ -5,14 +5,34 @@
 #include <memory>
 #include <span>
 #include <vector>
-
 #include "engine/cache/sequence.h"
-#include "engine/forward/observer.h"
 #include "engine/model/config.h"
 #include "engine/model/weights.h"
 #include "kernels/backend.h"
+#include "kernels/buffer.h"
 
 namespace kvstress {
+
+struct Feed;
+
+// In the order in which a layer reaches them.
+enum class LayerStage {
+  kProjected,   // All query heads, keys and values, as attention reads them.
+  kAttended,    // All query heads' outputs, before the output projection.
+  kBeforeMlp,   // The residual stream with attention added; in a post-norm block, normed.
+  kMlpAdded,    // That, plus the MLP's output.
+  kLayerOutput  // The same; in a post-norm block, normed.
+};
+
+struct Observation {
+  std::span<const Feed> block;
+  int layer = 0;
+  LayerStage stage = LayerStage::kProjected;
+  Rows rows;  // One for each token of the block, on the back end, and valid only during the call.
+};
+
+// A look at what passes through the layers. Looking never alters a result.
+using PassObserver = std::function<void(const Observation&)>;
 
 struct Feed {
   Sequence* sequence = nullptr;
@@ -82,5 +102,11 @@ class Engine {
   ModelAccess access_;
   Buffer logits_;
 };
+
+// A view into a single cut, for `trace` and for comparisons with other implementations.
+// [layer][KV head][position]: the scores by which one cut of `tokens` to `budget` entries ranks
+// them. An entry that stays whatever it scores, as a protected one does, has infinity.
+std::vector<HostScores> cut_scores(Engine& engine, const Policy& policy, int budget,
+                                   std::span<const int> tokens, const SampleMetadata& metadata);
 
 }  // namespace kvstress

@@ -6,7 +6,6 @@
 #include "common/error.h"
 #include "common/text.h"
 #include "engine/model/family.h"
-#include "engine/model/rotary.h"
 
 namespace kvstress {
 namespace {

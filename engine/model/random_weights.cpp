@@ -4,7 +4,7 @@
 
 #include "common/rng.h"
 #include "engine/model/config_file.h"
-#include "engine/model/initial_weights.h"
+#include "engine/model/weights.h"
 
 namespace kvstress {
 namespace {

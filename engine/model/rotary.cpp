@@ -1,6 +1,6 @@
 // A frequency's last bit moves the angle at position 100,000 by up to 0.006. So the arithmetic here
 // is in f32 and in the order of transformers, where number / tensor is a reciprocal and a product.
-#include "engine/model/rotary.h"
+#include "engine/model/family.h"
 
 #include <fmt/core.h>
 

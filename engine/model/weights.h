@@ -5,7 +5,6 @@
 #include <filesystem>
 #include <optional>
 #include <vector>
-
 #include "common/model_types.h"
 #include "engine/model/config.h"
 
@@ -54,5 +53,19 @@ ModelWeights random_model_weights(const ModelConfig& config, NumberType type, ui
 int64_t weight_bytes(const ModelWeights& weights);
 // The same from the config alone, taking its word for the number type.
 int64_t estimate_weight_bytes(const ModelConfig& config);
+
+// The weights that a model has before any training, as transformers initialises its family.
+// Matrices are normal around 0, biases are 0, and norms scale by 1.
+struct Initialisation {
+  double deviation = 0;
+  double residual_deviation = 0;  // Of the two matrices a layer that write to the residual stream.
+};
+
+Initialisation read_initialisation(const std::filesystem::path& folder, const ModelConfig& config);
+
+// In the config's number type. Unlike in transformers, the normal distribution has 1,024 levels,
+// and a padding token's embedding is not zeroed.
+ModelWeights initial_model_weights(const ModelConfig& config, Initialisation initialisation,
+                                   uint64_t seed);
 
 }  // namespace kvstress

@@ -1,15 +1,51 @@
 // What a policy sees of one layer of one sequence.
 #pragma once
 
+#include <algorithm>
 #include <array>
+#include <cstdint>
 #include <functional>
+#include <memory>
 #include <span>
 #include <vector>
 
-#include "engine/policies/metadata.h"
+#include "common/script.h"
 #include "kernels/backend.h"
+#include "kernels/selection.h"
 
 namespace kvstress {
+
+// From the tokenizer, and the same for a whole run.
+struct TokenizerMetadata {
+  std::vector<bool> is_special;     // By id.
+  std::vector<int> filler_counts;   // By id. Only with MetadataRequest::filler_counts.
+  std::vector<int> repeat_request;  // KVzip's instructions for a first chunk, and for a later one.
+  std::vector<int> resume_request;
+  std::vector<int> chat_closing;
+  std::vector<int> newline;
+};
+
+// What a few policies need to know of a sample besides its keys, values and queries.
+struct SampleMetadata {
+  uint64_t random_seed = 0;        // From the run's seed and the sample's index.
+  int opening_tokens = 0;          // The chat template's, at the context's start.
+  std::vector<Span> needles;  // The statements that the answer needs.
+  std::vector<Span> answers;  // Every literal occurrence. Only with MetadataRequest::answers.
+  std::shared_ptr<const TokenizerMetadata> tokenizer;
+};
+
+// The metadata that takes work to find, or that may be missing.
+struct MetadataRequest {
+  bool tokenizer = false;
+  bool filler_counts = false;
+  bool answers = false;
+
+  void operator|=(const MetadataRequest& other) {
+    tokenizer |= other.tokenizer;
+    filler_counts |= other.filler_counts;
+    answers |= other.answers;
+  }
+};
 
 // [KV head][slot]
 using HostScores = std::vector<std::vector<float>>;
@@ -73,5 +109,21 @@ struct LayerView {
   enum class VectorNorm { kL1, kL2 };
   std::vector<float> projected_norms(Rows values, int query_head, VectorNorm norm) const;
 };
+
+// For policies that score on the host. By slot, as an eviction would rank them: higher survives.
+std::vector<uint64_t> survival_ranks(const LayerView& layer, int head,
+                                     std::span<const float> scores, Protection protection);
+
+// floor(share × count), where the share was typed as a decimal.
+inline int share_of(double share, int count) { return static_cast<int>(share * count + 1e-6); }
+
+// The `count`-th highest rank, counted from 1.
+uint64_t nth_highest(std::vector<uint64_t> ranks, int count);
+
+// Calls vote(attention, positions, query_position, votes) for each recent query and head, with the
+// attention averaged over the head's group. All three lists are by slot.
+using Voter =
+    std::function<void(std::span<const float>, std::span<const int>, int, std::span<float>)>;
+HostScores collect_votes(const LayerView& layer, int queries, const Voter& vote);
 
 }  // namespace kvstress

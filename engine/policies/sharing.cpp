@@ -2,7 +2,7 @@
 
 #include <cmath>
 
-#include "engine/policies/ranking.h"
+#include "engine/policies/layer_view.h"
 
 namespace kvstress {
 namespace {

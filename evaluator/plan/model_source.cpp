@@ -5,7 +5,7 @@
 #include "common/files.h"
 #include "common/json.h"
 #include "common/text.h"
-#include "engine/model/checkpoint_files.h"
+#include "engine/model/checkpoint/checkpoint.h"
 
 namespace kvstress {
 namespace {

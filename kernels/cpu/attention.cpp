@@ -2,7 +2,7 @@
 
 #include <climits>
 
-#include "kernels/host/host_memory.h"
+#include "kernels/host/host_backend.h"
 
 namespace kvstress {
 namespace {

@@ -4,7 +4,7 @@
 #include <utility>
 
 #include "kernels/cpu/attention.h"
-#include "kernels/host/host_memory.h"
+#include "kernels/host/host_backend.h"
 
 namespace kvstress {
 namespace {

@@ -1,7 +1,7 @@
-#include "kernels/cuda_backend.h"
+#include "kernels/backend.h"
 
-#include "kernels/cuda/attention.h"
 #include "kernels/cuda/cuda_cache.h"
+#include "kernels/cuda/gpu.h"
 
 namespace kvstress {
 namespace cuda {

@@ -5,8 +5,8 @@
 #include <climits>
 
 #include "common/error.h"
-#include "kernels/cuda/attention.h"
-#include "kernels/host/moment_sums.h"
+#include "kernels/cuda/gpu.h"
+#include "kernels/layer_cache.h"
 
 namespace kvstress::cuda {
 namespace {

@@ -5,7 +5,6 @@
 #include <map>
 #include <span>
 #include <string>
-
 #include "kernels/cuda/cublas.h"
 #include "kernels/cuda/launches.h"
 
@@ -74,5 +73,10 @@ class Gpu {
   std::unique_ptr<cublasContext, cublasStatus_t (*)(cublasHandle_t)> handle_{nullptr, nullptr};
   std::map<uint64_t, Mirror> mirrors_;  // By RotaryTable::id().
 };
+
+// Chooses each run's kernel, gives it scratch memory and queues it. A run goes to the tensor cores
+// if its product type has 16 bits and it is large enough; any other is computed in f32. No two
+// runs may add to the same totals.
+void run_attention(Gpu& gpu, std::vector<QueryRun> runs);
 
 }  // namespace kvstress::cuda

@@ -3,7 +3,7 @@
 #include <cassert>
 #include <numeric>
 
-#include "kernels/host/host_memory.h"
+#include "kernels/host/host_backend.h"
 
 namespace kvstress {
 namespace {

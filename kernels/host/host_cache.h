@@ -2,7 +2,6 @@
 // and values are stored, and the arithmetic on them, is left to each back end.
 #pragma once
 
-#include "kernels/host/moment_sums.h"
 #include "kernels/layer_cache.h"
 #include "kernels/selection.h"
 

@@ -3,7 +3,7 @@
 
     scripts/golden/standard_tasks.py DATA
 
-DATA holds the real splits and the tokenizers (see scripts/check_lm_eval.py). No model is run: a
+DATA holds the real splits and the tokenizers (see bench/check_lm_eval.py). No model is run: a
 made-up log-likelihood, which follows from the token ids, stands in for one.
 """
 
@@ -23,7 +23,7 @@ from lm_eval.models.huggingface import HFLM
 from transformers import AutoTokenizer, PreTrainedTokenizerFast
 
 ROOT = Path(__file__).resolve().parents[2]
-sys.path.insert(0, str(ROOT / "scripts"))
+sys.path.insert(0, str(ROOT / "bench"))
 
 from check_lm_eval import (  # noqa: E402
     TASKS,

@@ -3,7 +3,7 @@
 #include "common/lists.h"
 #include "common/text.h"
 #include "datasets/hub.h"
-#include "datasets/url_cache.h"
+#include "datasets/net/transfer.h"
 #include "tasks/imports/file_choice.h"
 #include "tasks/imports/kvpress_records.h"
 #include "tasks/imports/longbench_tasks.h"

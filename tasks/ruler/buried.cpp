@@ -6,7 +6,7 @@
 #include "common/digest.h"
 #include "common/lists.h"
 #include "common/text.h"
-#include "datasets/filler_prose.h"
+#include "datasets/filler.h"
 #include "tasks/probe_layout.h"
 #include "tasks/probe_values.h"
 #include "tasks/ruler/generator.h"

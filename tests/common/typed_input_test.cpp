@@ -21,10 +21,7 @@ TEST_CASE("the slips of hand-written JSON are named") {
 
 TEST_CASE("numbers are read and written with a point under any locale of a host program") {
   for (const char* name : {"de_DE.UTF-8", "ps_AF.UTF-8"}) {
-    if (std::setlocale(LC_ALL, name) == nullptr) {
-      MESSAGE("skipped: the locale ", std::string(name), " is not installed");
-      continue;
-    }
+    if (!test::set_locale(name)) continue;
     CHECK(dump_json(parse_json("[0.05,1234.5]", "f")) == "[0.05,1234.5]");
     CHECK(parse_real("0.05") == 0.05);
     CHECK(format_bytes(1536) == "1.5 KiB");

@@ -27,7 +27,7 @@ target_link_libraries(emulated_kernels_test PUBLIC test_support kvstress_evaluat
 
 add_executable(cuda_test backend_test.cpp analysis_test.cpp)
 target_link_libraries(cuda_test PRIVATE emulated_kernels_test)
-add_test(NAME cuda COMMAND cuda_test WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
+kvstress_add_test(cuda cuda_test)
 
 # kvstress_expect_caught(<name> <kernel file> <sound text> <buggy text> <what the failure prints>)
 function(kvstress_expect_caught name file sound buggy failure)

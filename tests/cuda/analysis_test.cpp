@@ -3,7 +3,7 @@
 
 #include "evaluator/tools/analyze/full_pass.h"
 #include "evaluator/tools/analyze/policy_error.h"
-#include "kernels/cuda_backend.h"
+#include "kernels/backend.h"
 #include "tests/engine/sweep/tiny_model.h"
 
 namespace kvstress::test {

@@ -1,8 +1,8 @@
 // The back end's host code, and whole small models, under the shim.
+#include "kernels/backend.h"
 #include "engine/model/weights.h"
 #include "engine/policies/python/function.h"
 #include "evaluator/runners/engine/selftest/selftest.h"
-#include "kernels/cuda_backend.h"
 #include "tests/cuda/shim/emulator.h"
 #include "tests/engine/forward/golden_models.h"
 #include "tests/engine/sweep/tiny_model.h"

@@ -1,7 +1,7 @@
 // The self-test, on the kernels' own source under the shim. It is also what has to catch the
 // planted bugs.
 #include "evaluator/runners/engine/selftest/selftest.h"
-#include "kernels/cuda_backend.h"
+#include "kernels/backend.h"
 #include "tests/cuda/shim/emulator.h"
 #include "tests/support/support.h"
 

@@ -8,7 +8,7 @@
 #include <set>
 
 #include "common/text.h"
-#include "datasets/filler_text.h"
+#include "datasets/filler.h"
 #include "tests/support/support.h"
 
 namespace kvstress {

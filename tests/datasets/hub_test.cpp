@@ -10,7 +10,7 @@
 #include "common/error.h"
 #include "common/files.h"
 #include "common/rng.h"
-#include "datasets/url_cache.h"
+#include "datasets/net/transfer.h"
 #include "tests/datasets/local_server.h"
 
 namespace kvstress::test {

@@ -1,7 +1,7 @@
 #include <fmt/core.h>
 
 #include "common/json.h"
-#include "datasets/filler_text.h"
+#include "datasets/filler.h"
 #include "datasets/records.h"
 #include "tests/datasets/archives.h"
 

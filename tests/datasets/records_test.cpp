@@ -404,23 +404,5 @@ TEST_CASE("publishers' files have their official counts") {
   }
 }
 
-TEST_CASE("the Hub's Parquet and Arrow files equal the publishers' row by row") {
-  const auto root = real_data("");
-  if (!root || !has_arrow_support()) return;
-  const auto column = [&](const char* file, const char* name) {
-    Texts cells;
-    for (const Record& row : read_records({*root / file})) cells.push_back(row.text(name));
-    return cells;
-  };
-  CHECK(column("c4/c4_validation_2k.parquet", "text") ==
-        column("c4/c4_validation_2k.json.gz", "text"));
-  CHECK(column("piqa/hf-validation.arrow", "sol2") == column("piqa/valid.jsonl", "sol2"));
-  CHECK(column("piqa/hf-validation.arrow", "label") == column("piqa/valid-labels.lst", ""));
-  CHECK(column("winogrande/hf-validation.arrow", "answer") ==
-        column("winogrande/dev.jsonl", "answer"));
-  CHECK(column("copa/hf-validation.arrow", "premise") == column("copa/val.jsonl", "premise"));
-  CHECK(column("hf-parquet/gsm8k-main-train-00000-of-00001.parquet", "answer").size() == 7473);
-}
-
 }  // namespace
 }  // namespace kvstress::test

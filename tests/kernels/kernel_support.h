@@ -2,7 +2,6 @@
 
 #include <cmath>
 
-#include "common/largest_error.h"
 #include "common/rng.h"
 #include "kernels/backend.h"
 #include "tests/support/support.h"

@@ -53,7 +53,7 @@ def test_cells_of_format_1_keep_no_difference_from_another_programs_full():
 
 
 def test_a_run_loads_as_flat_records():
-    pandas = pytest.importorskip("pandas", reason="skipped: pandas is not installed")
+    pandas = pytest.importorskip("pandas", reason="pandas is not installed")
     result = run(policies="knorm", budgets=["50%", "5x"], samples=3)
     cells, samples = pandas.DataFrame(result.cells()), pandas.DataFrame(result.samples())
     assert list(cells[cells.is_main].budget.fillna("")) == ["", "50%", "5x"]

@@ -2,6 +2,8 @@
 
 #include <cstdlib>
 
+#include <clocale>
+#include <fstream>
 #include "common/error.h"
 #include "common/files.h"
 
@@ -30,15 +32,28 @@ std::filesystem::path fixture(const std::filesystem::path& name) {
   return std::filesystem::absolute("tests/fixtures" / name);
 }
 
+void skip(std::string_view reason) {
+  if (std::getenv("KVSTRESS_REQUIRE_DATA") != nullptr) {
+    FAIL_CHECK("no test may be skipped here: " << std::string(reason));
+    return;
+  }
+  MESSAGE("skipped: " << std::string(reason));
+  if (const char* list = std::getenv("KVSTRESS_SKIPS"); list != nullptr) {
+    std::ofstream(list, std::ios::app) << fmt::format("skipped: {}\n", reason);
+  }
+}
+
+bool set_locale(const char* name) {
+  if (std::setlocale(LC_ALL, name) != nullptr) return true;
+  skip(fmt::format("the locale {} is not installed", name));
+  return false;
+}
+
 std::optional<std::filesystem::path> real_data(const std::filesystem::path& name) {
   const char* root = std::getenv("KVSTRESS_TEST_DATA");
   const auto path = std::filesystem::absolute((root != nullptr ? root : "../shared/data") / name);
   if (std::filesystem::exists(path)) return path;
-  if (std::getenv("KVSTRESS_REQUIRE_DATA") != nullptr) {
-    FAIL_CHECK("missing test data: " << path.string());
-  } else {
-    MESSAGE("skipped: needs " << path.string());
-  }
+  skip("needs " + path.string());
   return std::nullopt;
 }
 

@@ -30,8 +30,14 @@ class TempDir {
 // A committed file or folder under tests/fixtures.
 std::filesystem::path fixture(const std::filesystem::path& name);
 
+// For a case that cannot run here, and then returns. CTest shows it; in CI it is a failure.
+void skip(std::string_view reason);
+
+// Sets the process's locale, or skips. CTest provides those that tests/CMakeLists.txt names.
+bool set_locale(const char* name);
+
 // Real data that is not part of the repository, under $KVSTRESS_TEST_DATA or ../shared/data. When
-// it is missing the test should return: this prints why it is skipped, or fails it in CI.
+// it is missing this skips, and the test should return.
 std::optional<std::filesystem::path> real_data(const std::filesystem::path& name);
 
 // The message of the Error that `action` throws, or "(no error)".

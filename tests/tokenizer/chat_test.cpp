@@ -8,8 +8,8 @@
 #include "common/rng.h"
 #include "common/text.h"
 #include "tests/support/support.h"
-#include "tokenizer/jinja/evaluator.h"
-#include "tokenizer/jinja/parser.h"
+#include "tokenizer/jinja/template.h"
+#include "tokenizer/settings.h"
 
 namespace kvstress {
 namespace {
@@ -175,11 +175,7 @@ TEST_CASE("the date is fixed, and thinking is off unless asked for") {
 }
 
 TEST_CASE("the date is in English under any locale of a host program") {
-  const auto is_set = [](const char* name) { return std::setlocale(LC_ALL, name) != nullptr; };
-  if (!is_set("de_DE.UTF-8") && !is_set("fr_FR.UTF-8")) {
-    MESSAGE("skipped: neither a German nor a French locale is installed");
-    return;
-  }
+  if (!test::set_locale("de_DE.UTF-8")) return;
   const std::string text =
       with_template("{{ strftime_now('%A %B') }} {{ 1.5 }}{{ messages[-1].content }}").render({});
   std::setlocale(LC_ALL, "C");
@@ -192,7 +188,7 @@ TEST_CASE("a template is found wherever it is stored") {
   const auto rendered = [&](ChatMode mode) {
     return PromptFormat(tokenizer, folder.path(), {.mode = mode}).render({.context = "c"});
   };
-  CHECK_FALSE(has_chat_template(folder.path()));
+  CHECK_FALSE(read_chat_template(folder.path()).has_value());
   CHECK(rendered(parse_chat_mode("Auto")) == "c");
   CHECK(contains(error_of([&] { rendered(ChatMode::kOn); }), "has no chat template"));
   folder.write("chat_template.json", R"({"chat_template": "1{{ messages[-1].content }}"})");

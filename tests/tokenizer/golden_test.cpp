@@ -7,8 +7,7 @@
 #include "tests/support/support.h"
 #include "tokenizer/chat.h"
 #include "tokenizer/jinja/builtins.h"
-#include "tokenizer/jinja/evaluator.h"
-#include "tokenizer/jinja/parser.h"
+#include "tokenizer/jinja/template.h"
 #include "tokenizer/settings.h"
 
 namespace kvstress {

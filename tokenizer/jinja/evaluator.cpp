@@ -1,12 +1,10 @@
-#include "tokenizer/jinja/evaluator.h"
+#include "tokenizer/jinja/template.h"
 
 #include <map>
 
 #include "common/error.h"
 #include "common/text.h"
 #include "tokenizer/jinja/builtins.h"
-#include "tokenizer/jinja/operators.h"
-#include "tokenizer/jinja/printing.h"
 
 namespace kvstress::jinja {
 namespace {

@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "tokenizer/jinja/lexer.h"
-#include "tokenizer/jinja/syntax.h"
+#include "tokenizer/jinja/template.h"
 
 namespace kvstress::jinja {
 

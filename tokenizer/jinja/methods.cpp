@@ -5,7 +5,6 @@
 #include "common/text.h"
 #include "common/unicode.h"
 #include "tokenizer/jinja/builtins.h"
-#include "tokenizer/jinja/operators.h"
 #include "tokenizer/jinja/step_meter.h"
 
 namespace kvstress::jinja {

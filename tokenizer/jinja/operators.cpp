@@ -1,11 +1,11 @@
-#include "tokenizer/jinja/operators.h"
+#include "tokenizer/jinja/builtins.h"
 
 #include <algorithm>
 #include <cmath>
 
 #include "common/error.h"
 #include "common/text.h"
-#include "tokenizer/jinja/printing.h"
+#include "tokenizer/jinja/builtins.h"
 #include "tokenizer/jinja/step_meter.h"
 
 namespace kvstress::jinja {

@@ -1,4 +1,4 @@
-#include "tokenizer/jinja/parser.h"
+#include "tokenizer/jinja/template.h"
 
 #include <algorithm>
 

@@ -1,14 +1,15 @@
-// Where a tensor's bytes lie in a checkpoint's file, whatever its format.
+// Where a tensor's bytes lie in a checkpoint's file, whatever its format, and matrices that are put
+// together from them as their rows are asked for.
 #pragma once
 
 #include <bit>
 #include <cstdint>
 #include <filesystem>
+#include <map>
 #include <memory>
 #include <optional>
 #include <string>
 #include <vector>
-
 #include "common/model_types.h"
 
 namespace kvstress {
@@ -74,5 +75,31 @@ inline uint64_t saturated_product(uint64_t a, uint64_t b) {
 inline uint64_t saturated_sum(uint64_t a, uint64_t b) {
   return a > UINT64_MAX - b ? UINT64_MAX : a + b;
 }
+
+struct FileRange {
+  uint64_t offset = 0;
+  uint64_t bytes = 0;
+};
+
+// Where the members of a zip archive lie, so that they can be read in place. libzip does not tell
+// that. Refuses compressed members, which torch.save never writes.
+std::map<std::string, FileRange> read_zip_directory(const WeightsFile& file);
+
+// The tensor must have a number type, and be a matrix or a vector, which makes one row.
+MatrixSource stored_matrix(const StoredTensor& tensor);
+
+struct RowRange {
+  MatrixSource source;
+  int first = 0;
+  int count = 0;
+};
+
+// One below the other. If their types differ, all are widened to f32.
+MatrixSource stack_rows(std::vector<RowRange> ranges);
+
+// All elements, row by row.
+std::vector<float> read_as_floats(const MatrixSource& matrix);
+
+bool have_same_bytes(const MatrixSource& a, const MatrixSource& b);
 
 }  // namespace kvstress

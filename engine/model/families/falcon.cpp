@@ -1,7 +1,6 @@
 // Falcon. 7B has one KV head and one norm a layer. The "new decoder architecture" of 40B has
 // grouped heads, and a norm for each branch of the parallel block.
 #include "engine/model/family.h"
-#include "engine/model/rotary.h"
 
 namespace kvstress {
 namespace {

@@ -1,6 +1,5 @@
 // GPT-NeoX and Pythia: parallel blocks, and heads of which only a part rotates.
 #include "engine/model/family.h"
-#include "engine/model/rotary.h"
 
 namespace kvstress {
 namespace {

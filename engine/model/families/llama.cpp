@@ -2,7 +2,6 @@
 #include <fmt/core.h>
 
 #include "engine/model/family.h"
-#include "engine/model/rotary.h"
 
 namespace kvstress {
 namespace {

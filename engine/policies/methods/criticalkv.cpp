@@ -3,7 +3,7 @@
 #include <cmath>
 #include <limits>
 
-#include "engine/policies/ranking.h"
+#include "engine/policies/layer_view.h"
 #include "engine/policies/scorer.h"
 
 namespace kvstress {

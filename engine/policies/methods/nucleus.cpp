@@ -1,6 +1,6 @@
 // A baseline for Scissorhands: a query votes for the fewest entries that hold most of its
 // attention.
-#include "engine/policies/ranking.h"
+#include "engine/policies/layer_view.h"
 #include "engine/policies/scorer.h"
 
 namespace kvstress {

@@ -1,6 +1,6 @@
 // Scissorhands (Liu et al. 2023): what recent queries leaned on stays important. The paper's
 // printed Algorithm 2 cannot be run as it stands; docs/policies.md gives this reading of it.
-#include "engine/policies/ranking.h"
+#include "engine/policies/layer_view.h"
 #include "engine/policies/scorer.h"
 
 namespace kvstress {

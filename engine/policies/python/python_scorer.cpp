@@ -1,11 +1,83 @@
 // `py:file=F:fn=NAME`: gathers what a Python function has declared, and takes its scores.
 #include <cassert>
-
-#include "engine/policies/python/ahead_tile.h"
+#include "engine/policies/python/function.h"
 #include "engine/policies/python/ordered_layer.h"
 
 namespace kvstress {
 namespace {
+
+// The newest token and some that follow it, for a function that scores each entry by itself.
+// How far a block reaches depends on batching, and a matrix product may round by its shape. So a
+// tile has one shape, a position has one place in it, and the places left over hold repeats.
+class AheadTile {
+ public:
+  explicit AheadTile(const LayerView& layer);
+
+  // As an f32 cache will hold them.
+  std::vector<HostArray> arrays(const PythonInputs& inputs) const;
+  // From the function's scores, [head][place], into EntryState::Head::ahead.
+  void keep_scores(std::span<const float> scores, EntryState& state) const;
+
+ private:
+  static constexpr int kPlaces = 32;
+
+  int row_at(int place) const { return std::clamp(place - first_place_, 0, count_ - 1); }
+  HostArray part(const char* name, EntryPart part) const;
+
+  const LayerView& layer_;
+  int first_position_;
+  int first_place_;
+  int count_;
+};
+
+AheadTile::AheadTile(const LayerView& layer)
+    : layer_(layer),
+      first_position_(layer.cache.tokens_seen() - 1),
+      first_place_(first_position_ % kPlaces),
+      count_(std::min(layer.ahead.count, kPlaces - first_place_)) {}
+
+std::vector<HostArray> AheadTile::arrays(const PythonInputs& inputs) const {
+  const int heads = layer_.shape().kv_heads;
+  HostArray positions{"positions", {heads, kPlaces}};
+  HostArray tokens{"tokens", {heads, kPlaces}};
+  for (int index = 0; index < heads * kPlaces; ++index) {
+    positions.integers.push_back(first_position_ + row_at(index % kPlaces));
+    tokens.integers.push_back(layer_.tokens[positions.integers.back()]);
+  }
+  std::vector<HostArray> all = {positions};
+  if (inputs.tokens) all.push_back(tokens);
+  if (inputs.keys) all.push_back(part("keys", EntryPart::kKeys));
+  if (inputs.unrotated_keys) all.push_back(part("unrotated_keys", EntryPart::kUnrotatedKeys));
+  if (inputs.values) all.push_back(part("values", EntryPart::kValues));
+  return all;
+}
+
+HostArray AheadTile::part(const char* name, EntryPart part) const {
+  const AttentionShape& shape = layer_.shape();
+  const int width = shape.kv_width();
+  const int column = shape.query_width() + (part == EntryPart::kValues ? width : 0);
+  const std::vector<float> rows =
+      layer_.backend.download(layer_.ahead.first(count_).columns(column, width));
+  HostArray array{name, {shape.kv_heads, kPlaces, shape.head_dim}};
+  array.floats.resize(static_cast<size_t>(kPlaces) * width);
+  float* next = array.floats.data();
+  for (int head = 0; head < shape.kv_heads; ++head) {
+    for (int place = 0; place < kPlaces; ++place, next += shape.head_dim) {
+      std::copy_n(&rows[row_at(place) * width + head * shape.head_dim], shape.head_dim, next);
+      round_trip(layer_.cache.format(), {next, static_cast<size_t>(shape.head_dim)});
+      if (part != EntryPart::kUnrotatedKeys || shape.rotary == nullptr) continue;
+      shape.rotary->shift(next, 1, -(first_position_ + row_at(place)));
+    }
+  }
+  return array;
+}
+
+void AheadTile::keep_scores(std::span<const float> scores, EntryState& state) const {
+  for (size_t head = 0; head < state.heads.size(); ++head) {
+    const std::span<const float> own = scores.subspan(head * kPlaces + first_place_, count_);
+    state.heads[head].ahead.assign(own.rbegin(), own.rend());
+  }
+}
 
 // A spec is parsed in many places, and whether there is an interpreter is a fact of the process.
 PythonLoader python_loader = nullptr;

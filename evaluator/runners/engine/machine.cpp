@@ -6,8 +6,8 @@
 #include "common/text.h"
 #include "engine/forward/forward_pass.h"
 #include "evaluator/runners/engine/selftest/selftest.h"
+#include "kernels/backend.h"
 #include "kernels/cpu/attention.h"
-#include "kernels/cuda_backend.h"
 
 namespace kvstress {
 

@@ -5,8 +5,7 @@
 #include "common/digest.h"
 #include "common/error.h"
 #include "common/text.h"
-#include "datasets/filler_prose.h"
-#include "datasets/filler_text.h"
+#include "datasets/filler.h"
 #include "evaluator/tools/analyze/request.h"
 
 namespace kvstress {

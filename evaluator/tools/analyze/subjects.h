@@ -1,7 +1,7 @@
 // The models that an analysis reads, each with all that can be checked before any work.
 #pragma once
 
-#include "engine/model/initial_weights.h"
+#include "engine/model/weights.h"
 #include "engine/sweep/plan.h"
 #include "evaluator/plan/manifest.h"
 #include "evaluator/tools/analyze/full_pass.h"

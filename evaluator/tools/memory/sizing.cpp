@@ -4,7 +4,7 @@
 #include "common/lists.h"
 #include "common/text.h"
 #include "engine/forward/forward_pass.h"
-#include "engine/model/checkpoint_files.h"
+#include "engine/model/checkpoint/checkpoint.h"
 #include "evaluator/plan/model_source.h"
 #include "evaluator/runners/engine/cells.h"
 #include "evaluator/settings/config_json.h"

@@ -1,6 +1,6 @@
 // A head's entries: appending, selecting the survivors, compacting and reading back.
 #include "kernels/cuda/device/head.cuh"
-#include "kernels/moment_count.h"
+#include "kernels/layer_cache.h"
 #include "kernels/selection.h"
 
 namespace kvstress::cuda {

@@ -6,8 +6,8 @@
 
 #include "common/files.h"
 #include "common/rng.h"
-#include "engine/model/checkpoint/matrix_reading.h"
-#include "engine/model/checkpoint_files.h"
+#include "engine/model/checkpoint/checkpoint.h"
+#include "engine/model/checkpoint/stored_tensor.h"
 #include "tests/support/support.h"
 
 namespace kvstress {

@@ -2,7 +2,7 @@
 #include <cmath>
 
 #include "common/json.h"
-#include "engine/model/initial_weights.h"
+#include "engine/model/weights.h"
 #include "evaluator/tools/analyze/summary.h"
 #include "tests/engine/sweep/tiny_model.h"
 

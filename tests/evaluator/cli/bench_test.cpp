@@ -108,7 +108,7 @@ TEST_CASE("bench finds the largest batch that fits, to the byte") {
 
 TEST_CASE("bench gives one cell's memory back before the next") {
 #ifdef __SANITIZE_THREAD__
-  MESSAGE("skipped: ThreadSanitizer's own memory outweighs the program's");
+  skip("ThreadSanitizer's own memory outweighs the program's");
 #else
   const Workspace here;
   const auto peak_resident_bytes = [&](const std::string& policies) {

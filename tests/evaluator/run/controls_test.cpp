@@ -12,7 +12,7 @@ TEST_CASE("the default model recalls the key, and scores 0 on a prompt without i
   const std::string missing = error_of(
       [&] { HubRepo(RepoKind::kModel, kDefaultModel, settings).file("model.safetensors"); });
   if (missing != "(no error)") {
-    MESSAGE("skipped: needs the default model, which `kvstress fetch` downloads: " << missing);
+    skip("needs the default model, which `kvstress fetch` downloads: " + missing);
     return;
   }
   const Workspace here;

@@ -94,7 +94,7 @@ TEST_CASE("a merge stopped at any size of its output is completed by the next") 
 
 TEST_CASE("memory that runs out at any point ends in a message") {
 #if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)
-  MESSAGE("skipped: a sanitizer cannot start under a limit on address space");
+  skip("a sanitizer cannot start under a limit on address space");
 #else
   const Workspace here;
   // A long list, which takes memory to be freed as well.
@@ -136,7 +136,7 @@ TEST_CASE("a folder that may not be read is not said to be missing") {
   const uid_t user = geteuid();
   constexpr uid_t kNobody = 65534;
   if (user == 0 && seteuid(kNobody) != 0) {
-    MESSAGE("skipped: root may read anything, and cannot become another user here");
+    skip("root may read anything, and cannot become another user here");
     return;
   }
   const std::vector<std::string> errors = {

@@ -5,7 +5,7 @@
 
 #include "common/json.h"
 #include "common/text.h"
-#include "datasets/filler_text.h"
+#include "datasets/filler.h"
 #include "datasets/records.h"
 #include "tasks/registry.h"
 #include "tasks/standard/custom/description.h"

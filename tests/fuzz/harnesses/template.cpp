@@ -1,4 +1,5 @@
 // Chat templates: `template` is rendered by itself, and `chat_template.jinja` as a run uses it.
+#include "tokenizer/jinja/template.h"
 #include "common/json.h"
 #include "common/lists.h"
 #include "common/text.h"
@@ -6,8 +7,7 @@
 #include "tests/support/support.h"
 #include "tokenizer/chat.h"
 #include "tokenizer/jinja/builtins.h"
-#include "tokenizer/jinja/evaluator.h"
-#include "tokenizer/jinja/parser.h"
+#include "tokenizer/jinja/template.h"
 
 namespace kvstress::fuzz {
 namespace {

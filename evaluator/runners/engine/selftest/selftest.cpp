@@ -1,6 +1,6 @@
 #include "common/error.h"
-#include "common/largest_error.h"
 #include "evaluator/runners/engine/selftest/checks.h"
+#include "kernels/backend.h"
 
 namespace kvstress {
 

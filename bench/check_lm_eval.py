@@ -3,7 +3,7 @@
 
     build/kvstress run --model openai-community/gpt2 --tasks zero-shot --policies full \\
         --kv f32 --samples 200 --data-dir DATA --out RUN
-    scripts/check_lm_eval.py RUN --model openai-community/gpt2 --data-dir DATA
+    bench/check_lm_eval.py RUN --model openai-community/gpt2 --data-dir DATA
 
 Each `full` record is scored again by lm-eval, with the few-shot examples that the record names.
 Exits 1 unless all log-likelihoods agree. Needs lm-eval, torch and transformers.

@@ -1,9 +1,9 @@
-#include "tokenizer/encoder.h"
+#include "tokenizer/pipeline.h"
 
 #include <utility>
 
 #include "common/text.h"
-#include "tokenizer/growth.h"
+#include "tokenizer/pipeline.h"
 
 namespace kvstress {
 namespace {

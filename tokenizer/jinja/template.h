@@ -1,9 +1,10 @@
-// A parsed template.
+// A template: its syntax tree, parsing and rendering.
 #pragma once
 
 #include <string>
+#include <string_view>
 #include <vector>
-
+#include "tokenizer/jinja/step_meter.h"
 #include "tokenizer/jinja/value.h"
 
 namespace kvstress::jinja {
@@ -53,5 +54,12 @@ struct Program {
   std::string name;  // For messages.
   Node body;
 };
+
+// Errors give `name` and the line. A statement that is not implemented is refused by name.
+Program parse(std::string_view source, std::string_view name);
+
+// Errors give the template's name and line. One that the template raised itself is a Raised.
+TracedText render(const Program& program, const std::vector<Named>& variables,
+                  size_t max_steps = kMaxSteps);
 
 }  // namespace kvstress::jinja

@@ -4,7 +4,7 @@
 #include <filesystem>
 
 #include "common/error.h"
-#include "common/spec_list.h"
+#include "common/setting.h"
 #include "common/text.h"
 
 namespace kvstress {
@@ -12,21 +12,57 @@ namespace {
 
 constexpr size_t kMaxSpecBytes = 4096;
 
-// As in config files, `-` and `_` are the same.
-bool is_same_key(std::string_view a, std::string_view b) {
-  const auto plain = [](char c) { return c == '-' ? '_' : c; };
-  return std::equal(a.begin(), a.end(), b.begin(), b.end(),
-                    [&](char x, char y) { return plain(x) == plain(y); });
-}
-
 std::string key_of(std::string_view setting) {
   return ascii_lower(trim(setting.substr(0, setting.find('='))));
 }
 
 template <typename List>
 auto find_key(const List& list, std::string_view key) {
-  return std::find_if(list.begin(), list.end(),
-                      [&](const auto& item) { return is_same_key(item.key, key); });
+  const std::string wanted = normal_key(key);
+  return std::ranges::find_if(list, [&](const auto& one) { return normal_key(one.key) == wanted; });
+}
+
+std::vector<std::string> expand_swept_values(std::string_view spec) {
+  const std::vector<std::string> parts = split(trim(spec), ':');
+  std::vector<std::string> specs = {parts[0]};
+  for (const std::string& setting : std::span(parts).subspan(1)) {
+    const size_t start = setting.find('=') + 1;
+    const std::string value = setting.substr(start);
+    std::error_code error;
+    const bool is_whole = parse_real(value) || std::filesystem::exists(value, error);
+    const std::vector<std::string> values = is_whole ? std::vector{value} : split(value, '+');
+    if (specs.size() * values.size() > kMaxListItems) {
+      throw Error("\"{}\" sweeps more than the limit of {} combinations", spec, kMaxListItems);
+    }
+    const std::string key = ":" + setting.substr(0, start);
+    std::vector<std::string> longer;
+    for (std::string& shorter : specs) {
+      shorter += key;
+      for (size_t i = 0; i + 1 < values.size(); ++i) longer.push_back(shorter + values[i]);
+      longer.push_back(std::move(shorter += values.back()));
+    }
+    specs = std::move(longer);
+  }
+  return specs;
+}
+
+SettingValue value_of(std::string_view kind, std::string_view spec, std::string_view key,
+                      const std::string& typed) {
+  return {fmt::format("{} \"{}\": {}", kind, spec, key), {typed}};
+}
+
+// The keys and values of `preset` that the policy takes and does not name itself.
+std::vector<std::pair<std::string, std::string>> supplied(const std::string& preset,
+                                                          const Options& policy) {
+  const Options keys("policy default", preset);
+  if (keys.name() != policy.name() && keys.name() != policy.given("base")) return {};
+  std::vector<std::pair<std::string, std::string>> settings;
+  const std::vector<std::string> parts = split(keys.spec(), ':');
+  for (const std::string& part : std::span(parts).subspan(1)) {
+    const std::string key = key_of(part);
+    if (!policy.given(key)) settings.emplace_back(key, keys.given(key).value());
+  }
+  return settings;
 }
 
 }  // namespace
@@ -43,8 +79,8 @@ Options::Options(std::string_view kind, std::string_view spec) : kind_(kind), sp
     const std::string_view part = parts[i];
     const size_t equals = part.find('=');
     if (equals == std::string_view::npos) refuse(fmt::format("write \"{}\" as key=value", part));
-    Setting setting{ascii_lower(trim(part.substr(0, equals))),
-                    std::string(trim(part.substr(equals + 1)))};
+    KeyValue setting{ascii_lower(trim(part.substr(0, equals))),
+                     std::string(trim(part.substr(equals + 1)))};
     if (find_key(settings_, setting.key) != settings_.end()) {
       refuse(fmt::format("{} is given twice", setting.key));
     }
@@ -79,12 +115,7 @@ std::optional<int> Options::optional_integer(std::string_view key, std::string_v
                                              int min, int max, std::string_view help) {
   const std::optional<std::string> typed = text(key, fallback, help);
   if (!typed) return std::nullopt;
-  const std::optional<int64_t> value = parse_integer(*typed);
-  if (!value || *value < min || *value > max) {
-    refuse(
-        fmt::format("{} must be a whole number from {} to {}, not \"{}\"", key, min, max, *typed));
-  }
-  return static_cast<int>(*value);
+  return value_of(kind_, spec_, key, *typed).whole(min, max);
 }
 
 int Options::integer(std::string_view key, int fallback, int min, int max, std::string_view help) {
@@ -95,11 +126,7 @@ std::optional<double> Options::optional_real(std::string_view key, std::string_v
                                              double min, double max, std::string_view help) {
   const std::optional<std::string> typed = text(key, fallback, help);
   if (!typed) return std::nullopt;
-  const std::optional<double> value = parse_real(*typed);
-  if (!value || *value < min || *value > max) {
-    refuse(fmt::format("{} must be a number from {} to {}, not \"{}\"", key, min, max, *typed));
-  }
-  return value;
+  return value_of(kind_, spec_, key, *typed).real(min, max);
 }
 
 double Options::real(std::string_view key, double fallback, double min, double max,
@@ -111,11 +138,8 @@ std::string Options::choice(std::string_view key, const std::vector<std::string_
                             std::string_view help) {
   const std::vector<std::string> names(choices.begin(), choices.end());
   const std::string described = fmt::format("{} ({})", help, join(names, ", "));
-  std::string value = ascii_lower(text(key, names[0], described).value_or(names[0]));
-  if (std::find(names.begin(), names.end(), value) == names.end()) {
-    refuse(fmt::format("{} must be one of {}, not \"{}\"", key, join(names, ", "), value));
-  }
-  return value;
+  const std::string typed = ascii_lower(text(key, names[0], described).value_or(names[0]));
+  return value_of(kind_, spec_, key, typed).choice(names);
 }
 
 bool Options::flag(std::string_view key, bool fallback, std::string_view help) {
@@ -128,7 +152,7 @@ bool Options::flag(std::string_view key, bool fallback, std::string_view help) {
 }
 
 void Options::refuse_unknown_keys() const {
-  for (const Setting& setting : settings_) {
+  for (const KeyValue& setting : settings_) {
     if (find_key(asked_, setting.key) != asked_.end()) continue;
     std::vector<std::string> keys;
     keys.reserve(asked_.size());
@@ -146,7 +170,7 @@ std::string with_settings(std::string_view spec, std::span<const std::string> se
   std::vector<std::string> parts = split(trim(spec), ':');
   for (const std::string& setting : settings) {
     const auto same_key = [&](const std::string& part) {
-      return is_same_key(key_of(part), key_of(setting));
+      return normal_key(key_of(part)) == normal_key(key_of(setting));
     };
     parts.erase(std::remove_if(parts.begin() + 1, parts.end(), same_key), parts.end());
     parts.push_back(setting);
@@ -154,28 +178,31 @@ std::string with_settings(std::string_view spec, std::span<const std::string> se
   return join(parts, ":");
 }
 
-std::vector<std::string> expand_swept_values(std::string_view spec) {
-  const std::vector<std::string> parts = split(trim(spec), ':');
-  std::vector<std::string> specs = {parts[0]};
-  for (const std::string& setting : std::span(parts).subspan(1)) {
-    const size_t start = setting.find('=') + 1;
-    const std::string value = setting.substr(start);
-    std::error_code error;
-    const bool is_whole = parse_real(value) || std::filesystem::exists(value, error);
-    const std::vector<std::string> values = is_whole ? std::vector{value} : split(value, '+');
-    if (specs.size() * values.size() > kMaxListItems) {
-      throw Error("\"{}\" sweeps more than the limit of {} combinations", spec, kMaxListItems);
-    }
-    const std::string key = ":" + setting.substr(0, start);
-    std::vector<std::string> longer;
-    for (std::string& shorter : specs) {
-      shorter += key;
-      for (size_t i = 0; i + 1 < values.size(); ++i) longer.push_back(shorter + values[i]);
-      longer.push_back(std::move(shorter += values.back()));
-    }
-    specs = std::move(longer);
+void SpecList::add_swept(std::string_view spec) {
+  const std::vector<std::string> swept = expand_swept_values(spec);
+  if ((offered_ += swept.size()) > kMaxListItems) {
+    throw Error("with \"{}\" the list sweeps more than the limit of {} combinations", spec,
+                kMaxListItems);
   }
-  return specs;
+  add_all_new(specs_, swept);
+}
+
+void prefer_defaults(Options& policy, std::span<const std::string> defaults) {
+  for (const std::string& preset : defaults) {
+    for (const auto& [key, value] : supplied(preset, policy)) policy.prefer(key, value);
+  }
+}
+
+std::vector<std::string> defaults_in_use(std::span<const std::string> defaults,
+                                         std::span<const std::string> policies) {
+  std::vector<std::string> used;
+  for (const std::string& preset : defaults) {
+    const auto takes_it = [&](const std::string& spec) {
+      return !supplied(preset, Options("policy", spec)).empty();
+    };
+    if (std::any_of(policies.begin(), policies.end(), takes_it)) used.push_back(preset);
+  }
+  return used;
 }
 
 }  // namespace kvstress

@@ -55,7 +55,7 @@ class Options {
   [[noreturn]] void refuse(std::string_view reason) const;
 
  private:
-  struct Setting {
+  struct KeyValue {
     std::string key;
     std::string value;
   };
@@ -63,16 +63,35 @@ class Options {
   std::string kind_;
   std::string spec_;
   std::string name_;
-  std::vector<Setting> settings_;
-  std::vector<Setting> preferred_;
+  std::vector<KeyValue> settings_;
+  std::vector<KeyValue> preferred_;
   std::vector<OptionInfo> asked_;
 };
 
 // `spec` with the settings added, in place of any that it has for the same keys.
 std::string with_settings(std::string_view spec, std::span<const std::string> settings);
 
-// One spec for each combination of values written `key=a+b+c`, in order. A value that names a
-// file is never split.
-std::vector<std::string> expand_swept_values(std::string_view spec);
+// The specs that a list of tasks or policies stands for, once its swept values are written out.
+class SpecList {
+ public:
+  // Adds one spec for each combination of values written `key=a+b+c`, in order. A value that names
+  // a file is never split.
+  void add_swept(std::string_view spec);
+  // The first of each, in order.
+  const std::vector<std::string>& specs() const { return specs_; }
+
+ private:
+  std::vector<std::string> specs_;
+  size_t offered_ = 0;  // Repeats count, as they take time too.
+};
+
+// A run may have its own defaults for the keys of policies, each written `name:key=value`. They let
+// a stored cell keep its name and its meaning after a key's default has changed.
+//
+// Makes them the defaults of a policy that has that name, or that takes it as its `base`.
+void prefer_defaults(Options& policy, std::span<const std::string> defaults);
+// Those that supply a key to one of the policies.
+std::vector<std::string> defaults_in_use(std::span<const std::string> defaults,
+                                         std::span<const std::string> policies);
 
 }  // namespace kvstress

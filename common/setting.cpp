@@ -7,7 +7,6 @@
 #include <utility>
 
 #include "common/error.h"
-#include "common/spec_list.h"
 #include "common/text.h"
 
 namespace kvstress {
@@ -43,25 +42,103 @@ bool is_usual_length(uint64_t tokens) {
 
 }  // namespace
 
-int64_t parse_whole_setting(std::string_view what, std::string_view typed, int64_t min,
-                            int64_t max) {
-  const std::optional<int64_t> value = parse_integer(trim(typed));
-  if (value && *value >= min && *value <= max) return *value;
-  throw Error("{} must be a whole number from {} to {}, not \"{}\"", what, min, max, typed);
+const std::string& SettingValue::only() const {
+  if (values.size() != 1) throw Error("{} takes one value", what);
+  return values[0];
 }
 
-int parse_length_setting(std::string_view what, std::string_view typed, int min, int max) {
-  const std::string length = ascii_lower(trim(typed));
-  if (!length.ends_with('k') && !length.ends_with('m')) {
-    return static_cast<int>(parse_whole_setting(what, typed, min, max));
-  }
-  const std::optional<double> units = parse_real(length.substr(0, length.size() - 1));
-  const double tokens = std::ldexp(units.value_or(0), length.ends_with('k') ? 10 : 20);
+std::string SettingValue::text() const {
+  if (trim(only()).empty()) throw Error("{} takes one value", what);
+  return only();
+}
+
+int64_t SettingValue::whole64(int64_t min, int64_t max) const {
+  const std::optional<int64_t> value = parse_integer(trim(only()));
+  if (value && *value >= min && *value <= max) return *value;
+  throw Error("{} must be a whole number from {} to {}, not \"{}\"", what, min, max, only());
+}
+
+int SettingValue::length(int min, int max) const {
+  const std::string word = ascii_lower(trim(only()));
+  if (!word.ends_with('k') && !word.ends_with('m')) return whole(min, max);
+  const std::optional<double> units = parse_real(word.substr(0, word.size() - 1));
+  const double tokens = std::ldexp(units.value_or(0), word.ends_with('k') ? 10 : 20);
   if (!units || tokens != std::floor(tokens) || tokens < min || tokens > max) {
     throw Error("{} must be a whole number from {} to {}, where 1k is 1024, not \"{}\"", what, min,
-                max, typed);
+                max, only());
   }
   return static_cast<int>(tokens);
+}
+
+double SettingValue::real(double min, double max) const {
+  const std::optional<double> value = parse_real(trim(only()));
+  if (value && *value >= min && *value <= max) return *value;
+  throw Error("{} must be a number from {} to {}, not \"{}\"", what, min, max, only());
+}
+
+double SettingValue::seconds(double max) const {
+  const double value = parse_real(trim(only())).value_or(0);
+  if (value > 0 && value <= max) return value;
+  throw Error("{} must be a number of seconds, above 0 and up to {:g}, not \"{}\"", what, max,
+              only());
+}
+
+int64_t SettingValue::bytes() const {
+  const std::string size = ascii_lower(trim(only()));
+  constexpr std::string_view kUnits = "kmgt";
+  if (const size_t unit = size.find_first_of(kUnits); unit != std::string::npos) {
+    const std::string ending = size.substr(unit + 1);
+    const double value = std::ldexp(parse_real(trim(size.substr(0, unit))).value_or(0),
+                                    10 * static_cast<int>(kUnits.find(size[unit]) + 1));
+    if ((ending.empty() || ending == "b" || ending == "i" || ending == "ib") && value >= 1 &&
+        value < 0x1p62) {
+      return static_cast<int64_t>(value);
+    }
+  }
+  throw Error("{} must be a size with a unit, such as 800M or 4G, not \"{}\"", what, only());
+}
+
+size_t SettingValue::index_in(const std::vector<std::string>& names) const {
+  const auto found = std::find(names.begin(), names.end(), ascii_lower(trim(only())));
+  if (found != names.end()) return found - names.begin();
+  throw Error("{} must be one of {}, not \"{}\"", what, join(names, ", "), only());
+}
+
+bool SettingValue::is_on() const {
+  return only().empty() || index_in({"true", "false", "on", "off", "yes", "no", "1", "0"}) % 2 == 0;
+}
+
+std::vector<std::string> SettingValue::texts() const {
+  std::vector<std::string> items;
+  for (const std::string& value : values) {
+    std::string previous;
+    if (items.size() + std::count(value.begin(), value.end(), ',') >= kMaxListItems) {
+      throw Error("{} has more than the limit of {} items", what, kMaxListItems);
+    }
+    for (const std::string& item : split(value, ',')) {
+      if (is_one_number(std::exchange(previous, item), item)) {
+        throw Error("{} \"{}\": a comma starts a new item, so write numbers as 2048 or 0.5", what,
+                    value);
+      }
+      // Often an unset shell variable, which must not shrink a sweep unnoticed.
+      if (trim(item).empty()) throw Error("{} \"{}\" has an empty item", what, value);
+      items.emplace_back(trim(item));
+    }
+  }
+  if (items.empty()) throw Error("{} is empty", what);
+  std::vector<std::string> distinct;
+  add_all_new(distinct, items);
+  return distinct;
+}
+
+std::vector<int> SettingValue::wholes(int min, int max) const {
+  return list([&](const SettingValue& item) { return item.whole(min, max); });
+}
+
+std::vector<int> SettingValue::lengths(int min, int max) const {
+  std::vector<int> numbers = list([&](const SettingValue& item) { return item.length(min, max); });
+  if (source != Source::kStored) refuse_split_length(what, numbers);
+  return numbers;
 }
 
 void refuse_split_length(std::string_view what, std::span<const int> numbers) {
@@ -83,47 +160,10 @@ void refuse_split_length(std::string_view what, std::span<const int> numbers) {
   }
 }
 
-int64_t parse_size_setting(std::string_view what, std::string_view typed) {
-  const std::string size = ascii_lower(trim(typed));
-  constexpr std::string_view kUnits = "kmgt";
-  if (const size_t unit = size.find_first_of(kUnits); unit != std::string::npos) {
-    const std::string ending = size.substr(unit + 1);
-    const double value = std::ldexp(parse_real(trim(size.substr(0, unit))).value_or(0),
-                                    10 * static_cast<int>(kUnits.find(size[unit]) + 1));
-    if ((ending.empty() || ending == "b" || ending == "i" || ending == "ib") && value >= 1 &&
-        value < 0x1p62) {
-      return static_cast<int64_t>(value);
-    }
-  }
-  throw Error("{} must be a size with a unit, such as 800M or 4G, not \"{}\"", what, typed);
-}
-
-std::string parse_choice_setting(std::string_view what, std::string_view typed,
-                                 const std::vector<std::string>& choices) {
-  std::string value = ascii_lower(trim(typed));
-  if (std::find(choices.begin(), choices.end(), value) != choices.end()) return value;
-  throw Error("{} must be one of {}, not \"{}\"", what, join(choices, ", "), typed);
-}
-
-std::vector<std::string> parse_list_setting(std::string_view what,
-                                            std::span<const std::string> values) {
-  std::vector<std::string> items;
-  for (const std::string& value : values) {
-    std::string previous;
-    if (items.size() + std::count(value.begin(), value.end(), ',') >= kMaxListItems) {
-      throw Error("{} has more than the limit of {} items", what, kMaxListItems);
-    }
-    for (const std::string& item : split(value, ',')) {
-      if (is_one_number(std::exchange(previous, item), item)) {
-        throw Error("{} \"{}\": a comma starts a new item, so write numbers as 2048 or 0.5", what,
-                    value);
-      }
-      // Often an unset shell variable, which must not shrink a sweep unnoticed.
-      if (trim(item).empty()) throw Error("{} \"{}\" has an empty item", what, value);
-      items.emplace_back(trim(item));
-    }
-  }
-  return items;
+std::string normal_key(std::string_view key) {
+  std::string name = ascii_lower(trim(key));
+  std::replace(name.begin(), name.end(), '_', '-');
+  return name;
 }
 
 std::string suggest(std::string_view typed, std::span<const std::string> names) {

@@ -11,9 +11,8 @@
 #include "datasets/read/formats.h"
 #include "engine/policies/policy.h"
 #include "engine/policies/python/function.h"
-#include "evaluator/cli/commands.h"
 #include "evaluator/cli/program.h"
-#include "evaluator/cli/run_flags.h"
+#include "evaluator/cli/terminal.h"
 #include "evaluator/plan/build.h"
 #include "evaluator/run/run.h"
 
@@ -182,7 +181,7 @@ py::bytes run(const Words& words, const py::object& notice, const py::object& pr
       const py::gil_scoped_acquire lock;
       progress(as_text(now.set), now.samples_done, now.samples, now.fraction, now.seconds_left);
     };
-    RunConfig config = read_run_flags(parse_arguments(run_command(), words));
+    RunConfig config = read_run_flags(words);
     folder = run_evaluation(std::move(config), {notice_to(notice), tell}).folder.string();
   }
   return {folder};

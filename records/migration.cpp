@@ -6,7 +6,7 @@
 
 #include "common/error.h"
 #include "common/json.h"
-#include "common/policy_defaults.h"
+#include "common/options.h"
 #include "common/text.h"
 
 namespace kvstress {

@@ -229,11 +229,18 @@ struct InapplicableCell {
   bool operator==(const InapplicableCell&) const = default;
 };
 
-struct RunShard {
+// One process's share of a run. Samples are dealt out in turn, so a shard keeps its samples when
+// the run is extended.
+struct Shard {
   int index = 0;
   int count = 1;
 
-  bool operator==(const RunShard&) const = default;
+  bool holds(int sample) const { return sample % count == index; }
+  // How many of the first `samples` it holds.
+  int share_of(int samples) const { return samples / count + (index < samples % count ? 1 : 0); }
+  bool is_whole() const { return count == 1; }
+  std::string text() const { return std::to_string(index) + "/" + std::to_string(count); }
+  bool operator==(const Shard&) const = default;
 };
 
 // One of the settings that stand above a table: {"seed", "0"}.
@@ -255,7 +262,7 @@ struct Report {
   std::string model_name;              // For people. It heads the tables.
   std::vector<ShownSetting> settings;  // For people: seed, chat, filler, device.
   bool finished = false;               // Every planned sample (of this shard) has its records.
-  std::optional<RunShard> shard;
+  std::optional<Shard> shard;
   bool mixed = false;                 // Records come from several builds, targets or devices.
   std::vector<std::string> warnings;  // About the whole run, besides the three fields above.
   std::vector<TaskDescription> tasks;

@@ -162,7 +162,7 @@ InapplicableCell parse_inapplicable(const JsonField& json) {
   return {parse_cell_key(json), json["reason"].text()};
 }
 
-RunShard parse_shard(const JsonField& json) {
+Shard parse_shard(const JsonField& json) {
   return {json["index"].small_count(), json["count"].small_count()};
 }
 

@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "common/error.h"
-#include "common/spec_list.h"
+#include "common/options.h"
 #include "common/text.h"
 
 namespace kvstress {

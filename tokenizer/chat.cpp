@@ -194,14 +194,6 @@ class PromptFormat::Template {
   bool keeps_system_role_ = false;  // With an answer prefix.
 };
 
-ChatMode parse_chat_mode(std::string_view name) {
-  const std::string lower = ascii_lower(trim(name));
-  if (lower == "auto") return ChatMode::kAuto;
-  if (lower == "on") return ChatMode::kOn;
-  if (lower == "off") return ChatMode::kOff;
-  throw Error("unknown chat mode \"{}\"; the modes are auto, on and off", name);
-}
-
 PromptFormat::PromptFormat(Tokenizer tokenizer)
     : tokenizer_(std::move(tokenizer)), stop_ids_(tokenizer_.eos_ids()) {}
 

@@ -36,7 +36,6 @@ struct PromptIds {
 };
 
 enum class ChatMode { kAuto, kOn, kOff };  // kAuto: on if the model has a template.
-ChatMode parse_chat_mode(std::string_view name);
 
 struct ChatOptions {
   ChatMode mode = ChatMode::kAuto;

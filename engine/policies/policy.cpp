@@ -4,9 +4,8 @@
 
 #include "common/error.h"
 #include "common/lists.h"
-#include "common/policy_defaults.h"
+#include "common/options.h"
 #include "common/rng.h"
-#include "common/spec_list.h"
 #include "common/text.h"
 #include "engine/policies/python/function.h"
 #include "kernels/selection.h"

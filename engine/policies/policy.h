@@ -33,7 +33,7 @@ struct Eviction {
 // What a run sets for the keys that its policies leave out.
 struct PolicyDefaults {
   KvFormat kv;
-  std::vector<std::string> keys;  // See common/policy_defaults.h.
+  std::vector<std::string> keys;  // See common/options.h.
 };
 
 class Policy {

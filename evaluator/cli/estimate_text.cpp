@@ -4,7 +4,7 @@
 
 #include "common/progress.h"
 #include "common/text.h"
-#include "evaluator/cli/help.h"
+#include "evaluator/cli/terminal.h"
 
 namespace kvstress {
 namespace {

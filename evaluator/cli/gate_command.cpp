@@ -3,10 +3,9 @@
 
 #include "common/error.h"
 #include "common/files.h"
-#include "evaluator/cli/commands.h"
-#include "evaluator/cli/format_flags.h"
-#include "evaluator/cli/limit_flags.h"
-#include "evaluator/cli/run_flags.h"
+#include "evaluator/cli/command.h"
+#include "evaluator/cli/shared_flags.h"
+#include "evaluator/cli/terminal.h"
 #include "evaluator/gate/output.h"
 #include "records/run_files.h"
 
@@ -35,19 +34,12 @@ std::vector<std::string> format_names() {
   return names;
 }
 
-GateRules rules_of(const Arguments& arguments) {
-  if (!arguments.has("max-drop") && !arguments.has("config")) {
-    throw Error("say what to demand: --max-drop 0.05, or --config with a file of rules");
-  }
-  GateRules rules;
-  if (const auto file = arguments.text("config")) rules = read_gate_rules(*file);
-  const auto apply = [&](std::string_view name, const TypedSetting& typed) {
-    apply_limit(rules.defaults, name, typed);
-  };
-  read_own_flags(arguments, {names_of(limit_flags()), apply});
-  if (arguments.has("observed")) rules.defaults.observed = true;
-  return rules;
-}
+struct GatePaths {
+  std::optional<fs::path> baseline;
+  std::optional<fs::path> config;
+  std::optional<fs::path> junit;
+  std::optional<fs::path> out;
+};
 
 // In place and not by renaming, since CI systems hand out pipes and files that they hold open.
 void write_output(const fs::path& path, const std::string& text) {
@@ -61,10 +53,10 @@ void write_output(const fs::path& path, const std::string& text) {
 }
 
 // The rules are often named gate.json, as one of the outputs is.
-void refuse_overwriting_inputs(const Arguments& arguments, const StoredRun& run,
+void refuse_overwriting_inputs(const GatePaths& paths, const StoredRun& run,
                                const std::optional<StoredRun>& baseline) {
   std::vector<fs::path> inputs;
-  if (const auto rules = arguments.text("config")) inputs.emplace_back(*rules);
+  if (paths.config) inputs.push_back(*paths.config);
   for (const std::string_view file : {kReportFile, kSamplesFile}) {
     inputs.push_back(fs::path(run.name) / file);
     if (baseline) inputs.push_back(fs::path(baseline->name) / file);
@@ -77,9 +69,9 @@ void refuse_overwriting_inputs(const Arguments& arguments, const StoredRun& run,
                   input.string());
     }
   };
-  if (const auto file = arguments.text("junit")) check("junit", *file);
-  if (const auto folder = arguments.text("out")) {
-    for (const GateFormat& format : kFormats) check("out", fs::path(*folder) / format.file);
+  if (paths.junit) check("junit", *paths.junit);
+  if (paths.out) {
+    for (const GateFormat& format : kFormats) check("out", *paths.out / format.file);
   }
 }
 
@@ -108,22 +100,38 @@ void withdraw_verdicts(const std::vector<std::string>& words) {
   }
 }
 
-int gate(const Arguments& arguments) {
-  const std::string printed = read_format(arguments, format_names());
-  const GateRules rules = rules_of(arguments);
-  const StoredRun run = read_run(arguments.operands()[0], WithRecords::kYes);
+int gate(CommandLine& line) {
+  GateRules rules;
+  GatePaths paths;
+  FormatFlags printed(format_names());
+  const Settings own = {
+      {"baseline", "RUN", "Compare with this run and not with `full`", into(paths.baseline)},
+      {"observed", "", "Judge the observed drop alone, without its interval",
+       [&](Given v) { rules.defaults.observed = v.is_on(); }},
+      {"config", "FILE",
+       "Limits as a JSON object, which may add floors, limits on memory and rules for chosen "
+       "cells. Flags outrank its top level",
+       [&](Given v) { rules = read_gate_rules(paths.config.emplace(v.text())); }},
+      {"junit", "FILE", "Also write the result there, as JUnit XML", into(paths.junit)},
+      {"out", "DIR", "Also write it there as gate.txt, gate.json, gate.md and junit.xml",
+       into(paths.out)},
+  };
+  line.read(limit_flags(rules.defaults) + own + printed.flags());
+  if (!line.has("max-drop") && !line.has("config")) {
+    throw Error("say what to demand: --max-drop 0.05, or --config with a file of rules");
+  }
+  const StoredRun run = read_run(line.operands()[0], WithRecords::kYes);
   std::optional<StoredRun> baseline;
-  if (const auto path = arguments.text("baseline")) baseline = read_run(*path, WithRecords::kYes);
-  refuse_overwriting_inputs(arguments, run, baseline);
+  if (paths.baseline) baseline = read_run(*paths.baseline, WithRecords::kYes);
+  refuse_overwriting_inputs(paths, run, baseline);
   const GateResult result = judge(run, baseline ? &*baseline : nullptr, rules);
 
-  if (const auto file = arguments.text("junit")) write_output(*file, gate_junit(result));
-  const std::optional<fs::path> out = arguments.text("out");
+  if (paths.junit) write_output(*paths.junit, gate_junit(result));
   for (const GateFormat& format : kFormats) {
-    if (out) write_output(*out / format.file, format.write(result));
+    if (paths.out) write_output(*paths.out / format.file, format.write(result));
   }
   for (const GateFormat& format : kFormats) {
-    if (format.name == printed) print_result(format.write(result));
+    if (format.name == printed.name()) print_result(format.write(result));
   }
   if (result.verdict == Verdict::kPass) return kExitDone;
   return result.verdict == Verdict::kFail ? kExitGateFailed : kExitUndecided;
@@ -132,15 +140,6 @@ int gate(const Arguments& arguments) {
 }  // namespace
 
 Command gate_command() {
-  const std::vector<Flag> own = {
-      {"baseline", "RUN", "Compare with this run and not with `full`"},
-      {"observed", "", "Judge the observed drop alone, without its interval"},
-      {"config", "FILE",
-       "Limits as a JSON object, which may add floors, limits on memory and rules for chosen "
-       "cells. Flags outrank its top level"},
-      {"junit", "FILE", "Also write the result there, as JUnit XML"},
-      {"out", "DIR", "Also write it there as gate.txt, gate.json, gate.md and junit.xml"},
-  };
   return {
       .name = "gate",
       .summary = "Pass or fail a run, for CI",
@@ -151,7 +150,6 @@ Command gate_command() {
           "`full` had something to lose. It fails when the drop is shown to be larger. Exits 0 if "
           "the gate passed, 1 if it failed and 3 if it could not decide.",
       .operands = {"RUN", 1, 1},
-      .flags = limit_flags() + own + format_flags(format_names()),
       .examples = {{"Does compression cost at most five points?",
                     "kvstress gate runs/a --max-drop 0.05"},
                    {"Has any cell got worse since the baseline?",

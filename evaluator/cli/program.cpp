@@ -6,18 +6,24 @@
 #include <new>
 
 #include "common/error.h"
-#include "common/setting.h"
 #include "common/text.h"
 #include "evaluator/cli/command.h"
-#include "evaluator/cli/help.h"
-#include "evaluator/cli/message_text.h"
 #include "evaluator/cli/process.h"
+#include "evaluator/cli/terminal.h"
 #include "evaluator/plan/build.h"
 
 namespace kvstress {
 namespace {
 
 bool is_help_flag(const std::string& word) { return word == "--help" || word == "-h"; }
+
+// In the order of the help.
+std::vector<Command> all_commands() {
+  return {run_command(),      report_command(),   gate_command(),   explain_command(),
+          merge_command(),    probes_command(),   score_command(),  trace_command(),
+          tokenize_command(), analyze_command(),  search_command(), memory_command(),
+          bench_command(),    selftest_command(), fetch_command(),  list_command()};
+}
 
 const Command& find_command(const std::vector<Command>& commands, const std::string& name) {
   std::vector<std::string> names;
@@ -27,6 +33,21 @@ const Command& find_command(const std::vector<Command>& commands, const std::str
   }
   throw Error("unknown command \"{}\"{}\nThe commands are: {}", name, suggest(name, names),
               join(names, ", "));
+}
+
+int call_command(const Command& command, const std::vector<std::string>& words) {
+  const bool asks_for_help = std::ranges::any_of(words, is_help_flag);
+  CommandLine line(command, words, asks_for_help);
+  if (!asks_for_help) command.withdraw(words);
+  try {
+    return command.handler(line);
+  } catch (const CommandHelp& help) {
+    print_result(help.text);
+    return kExitDone;
+  } catch (...) {
+    command.withdraw(words);
+    throw;
+  }
 }
 
 }  // namespace
@@ -41,23 +62,11 @@ int run_words(const std::vector<std::string>& words) {
     print_result(fmt::format("kvstress {} (build {})\n", program_version(), build_id()));
     return kExitDone;
   }
-  if (is_help_flag(words[0]) || words[0] == "help") {
-    print_result(words.size() == 1 ? program_help(commands)
-                                   : command_help(find_command(commands, words[1])));
-    return kExitDone;
-  }
-  const Command& command = find_command(commands, words[0]);
-  if (std::any_of(words.begin(), words.end(), is_help_flag)) {
-    print_result(command_help(command));
-    return kExitDone;
-  }
-  command.withdraw(words);
-  try {
-    return command.handler(parse_arguments(command, {words.begin() + 1, words.end()}));
-  } catch (...) {
-    command.withdraw(words);
-    throw;
-  }
+  if (!is_help_flag(words[0]) && words[0] != "help")
+    return call_command(find_command(commands, words[0]), {words.begin() + 1, words.end()});
+  if (words.size() > 1) return call_command(find_command(commands, words[1]), {"--help"});
+  print_result(program_help(commands));
+  return kExitDone;
 }
 
 int run_program(const std::vector<std::string>& words) {

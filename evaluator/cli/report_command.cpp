@@ -1,7 +1,7 @@
 #include "common/error.h"
-#include "common/lists.h"
 #include "common/text.h"
-#include "evaluator/cli/commands.h"
+#include "evaluator/cli/command.h"
+#include "evaluator/cli/terminal.h"
 #include "reports/formats.h"
 #include "reports/plots/plots.h"
 #include "reports/show.h"
@@ -26,17 +26,30 @@ std::string format_summaries() {
   return "The formats are " + join(summaries, ", ") + ".";
 }
 
-int report(const Arguments& arguments) {
-  const std::string format = ascii_lower(arguments.text("format").value_or("table"));
-  ReportOptions options{.metrics = arguments.list("metric"),
-                        .standalone = arguments.has("standalone"),
-                        .by_memory = arguments.has("by-memory"),
-                        .generation = arguments.has("generation")};
-  for (const std::string& kind : arguments.list("tables")) {
-    add_new(options.tables, ascii_lower(kind));
-  }
-  if (const auto plot = arguments.choice("plot", plot_names())) options.plots = {*plot};
-  print_result(show_stored(arguments.operands(), format, options, arguments.list("tasks")));
+int report(CommandLine& line) {
+  std::string format = "table";
+  ReportOptions options;
+  std::vector<std::string> tasks;
+  const auto lower = [](Given v) { return ascii_lower(v.text()); };
+  line.read({
+      {"format", "F", "One of the formats above (default: table)", into(format)},
+      {"metric", "M,..",
+       "The metrics to show, or `all` (default: a probe's main metric, and the usual ones of other "
+       "tasks)",
+       into(options.metrics)},
+      {"tasks", "T,..", "Show only these tasks", into(tasks)},
+      {"tables", "KIND,..", "Show only these tables: " + join(table_kind_names(), ", "),
+       [&](Given v) { options.tables = v.list(lower); }},
+      {"by-memory", "", "Rank cells by measured bytes, and mark the best at each size",
+       into(options.by_memory)},
+      {"generation", "", "Also show how the replies changed: length, loops, divergence",
+       into(options.generation)},
+      {"plot", "KIND", "For svg, only one of: " + join(plot_names(), ", "),
+       [&](Given v) { options.plots = {v.choice(plot_names())}; }},
+      {"standalone", "", "For latex, a whole document in place of tables to \\input",
+       into(options.standalone)},
+  });
+  print_result(show_stored(line.operands(), ascii_lower(format), options, tasks));
   return kExitDone;
 }
 
@@ -50,18 +63,6 @@ Command report_command() {
                  " In place of a run, name what `explain`, `search`, `analyze`, `memory` or "
                  "`bench` stored, to see it again; for those, json is a format too.",
       .operands = {"RUN..", 1, kMostRuns},
-      .flags = {{"format", "F", "One of the formats above (default: table)"},
-                {"metric", "M,..",
-                 "The metrics to show, or `all` (default: a probe's main metric, and the usual "
-                 "ones of other tasks)",
-                 Repeat::kMany},
-                {"tasks", "T,..", "Show only these tasks", Repeat::kMany},
-                {"tables", "KIND,..", "Show only these tables: " + join(table_kind_names(), ", "),
-                 Repeat::kMany},
-                {"by-memory", "", "Rank cells by measured bytes, and mark the best at each size"},
-                {"generation", "", "Also show how the replies changed: length, loops, divergence"},
-                {"plot", "KIND", "For svg, only one of: " + join(plot_names(), ", ")},
-                {"standalone", "", "For latex, a whole document in place of tables to \\input"}},
       .examples = {{"The table again, with every metric", "kvstress report runs/a --metric all"},
                    {"Two models in one table for a paper",
                     "kvstress report runs/a runs/b --format latex > table.tex"},

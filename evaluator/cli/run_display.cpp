@@ -6,9 +6,8 @@
 
 #include "common/interruption.h"
 #include "common/text.h"
-#include "evaluator/cli/command.h"
-#include "evaluator/cli/message_text.h"
 #include "evaluator/cli/process.h"
+#include "evaluator/cli/terminal.h"
 
 namespace kvstress {
 namespace {

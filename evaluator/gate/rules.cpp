@@ -66,7 +66,7 @@ class Members {
     asked_.push_back(name);
     std::optional<JsonField> found;
     for (const std::string& key : keys_) {
-      if (normalised(key) != name) continue;
+      if (normal_key(key) != normal_key(name)) continue;
       if (found) object_[key].refuse("is given twice");
       found = object_[key];
     }
@@ -75,19 +75,13 @@ class Members {
 
   void refuse_unknown_keys() const {
     for (const std::string& key : keys_) {
-      const std::string name = normalised(key);
-      if (name == "comment" || std::count(asked_.begin(), asked_.end(), name) > 0) continue;
+      const auto is_key = [&](const auto& name) { return normal_key(name) == normal_key(key); };
+      if (is_key("comment") || std::ranges::any_of(asked_, is_key)) continue;
       object_[key].refuse("is not a known key; the keys here are: comment, " + join(asked_, ", "));
     }
   }
 
  private:
-  static std::string normalised(std::string_view key) {
-    std::string name = ascii_lower(trim(key));
-    std::replace(name.begin(), name.end(), '-', '_');
-    return name;
-  }
-
   JsonField object_;
   std::vector<std::string> keys_;
   std::vector<std::string> asked_;
@@ -107,7 +101,7 @@ double share(const JsonField& field) {
 double byte_count(const JsonField& field) {
   if (!field.is_text() || parse_real(trim(field.text()))) return amount(field);
   try {
-    return static_cast<double>(parse_size_setting("", field.text()));
+    return static_cast<double>(SettingValue{"", {field.text()}}.bytes());
   } catch (const Error&) {
     field.refuse("should be a number of bytes, or a size with a unit, such as \"64M\" or \"1GiB\"");
   }
@@ -154,7 +148,7 @@ GateRule parse_rule(const JsonField& json, std::string place) {
   }
   for (std::string& length : rule.cells.length) {
     if (!is_plain_name(length)) continue;
-    length = std::to_string(parse_length_setting(rule.place + ".length", length, 1, INT32_MAX));
+    length = std::to_string(SettingValue{rule.place + ".length", {length}}.length(1, INT32_MAX));
   }
   for (const std::string& budget : rule.cells.budget) {
     try {

@@ -4,6 +4,7 @@
 
 #include "common/lists.h"
 #include "common/text.h"
+#include "evaluator/settings/run_settings.h"
 
 namespace kvstress {
 namespace {
@@ -53,7 +54,6 @@ void compare_tasks(Changes& changes, const TaskDescription& before, const TaskDe
 
 // Defaults differ only if joining the runs would change what some cell means.
 void compare_defaults(Changes& changes, const RunConfig& before, const RunConfig& now) {
-  if (!before.kv.empty() && !now.kv.empty()) compare(changes, "kv", before.kv, now.kv);
   RunConfig joined = now;
   join_defaults(joined, before);
   const auto used = [](const RunConfig& defaults, const RunConfig& cells) {
@@ -86,14 +86,7 @@ void compare_endpoints(Changes& changes, const RunConfig& before, const RunConfi
 }  // namespace
 
 Changes changed_settings(const RunConfig& before, const RunConfig& now) {
-  const auto shots = [](const RunConfig& config) {
-    return config.fewshot ? std::to_string(*config.fewshot) : "each task's default";
-  };
-  Changes changes;
-  compare(changes, "seed", std::to_string(before.seed), std::to_string(now.seed));
-  compare(changes, "chat", before.chat, now.chat);
-  compare(changes, "thinking", before.thinking ? "on" : "off", now.thinking ? "on" : "off");
-  compare(changes, "fewshot", shots(before), shots(now));
+  Changes changes = changed_values(before, now);
   compare_defaults(changes, before, now);
   compare_endpoints(changes, before, now);
   return changes;

@@ -2,7 +2,7 @@
 
 #include "common/error.h"
 #include "common/files.h"
-#include "evaluator/settings/stored_paths.h"
+#include "evaluator/settings/run_settings.h"
 #include "records/run_files.h"
 
 namespace kvstress {

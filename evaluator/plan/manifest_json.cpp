@@ -8,7 +8,7 @@
 #include "common/setting.h"
 #include "common/text.h"
 #include "evaluator/plan/manifest.h"
-#include "evaluator/settings/config_json.h"
+#include "evaluator/settings/run_settings.h"
 #include "records/json_values.h"
 #include "records/run_files.h"
 
@@ -23,8 +23,7 @@ std::optional<Value> optional_at(const Json& object, const char* key) {
 
 // The library's own conversion would wrap a number that is too large, and cut off a fraction.
 int whole_of(const Json& value, const char* key, int max, std::string_view source) {
-  return static_cast<int>(
-      parse_whole_setting(fmt::format("{}: {}", source, key), dump_json(value), 0, max));
+  return SettingValue{fmt::format("{}: {}", source, key), {dump_json(value)}}.whole(0, max);
 }
 
 Json plan_to_json(const std::vector<PlannedSet>& plan) {
@@ -111,19 +110,12 @@ Json environment_to_json(const Manifest& manifest) {
 std::vector<ShownSetting> shown_settings(const Manifest& manifest) {
   std::vector<ShownSetting> shown;
   if (!manifest.is_only_predictions()) {
-    const RunConfig& config = manifest.config;
     if (manifest.model.commit) shown.push_back({"commit", manifest.model.commit->substr(0, 10)});
-    shown.push_back({"seed", std::to_string(config.seed)});
-    const bool has_template = !manifest.model.template_sha256.empty();
-    shown.push_back({"chat", has_template ? config.chat : "off"});
-    if (config.thinking) shown.push_back({"thinking", "on"});
-    const auto is_probe = [](const TaskDescription& task) { return task.is_probe; };
-    if (std::any_of(manifest.tasks.begin(), manifest.tasks.end(), is_probe)) {
-      shown.push_back({"filler", std::filesystem::path(config.filler).filename().string()});
-    }
-    if (!config.kv.empty()) shown.push_back({"kv", config.kv});
-    if (const auto used = defaults_in_use(config.policy_defaults, config); !used.empty())
-      shown.push_back({"defaults", join(used, " ")});
+    RunConfig in_effect = manifest.config;
+    if (manifest.model.template_sha256.empty()) in_effect.chat = ChatMode::kOff;
+    const bool has_probes = std::ranges::any_of(manifest.tasks, &TaskDescription::is_probe);
+    in_effect.filler = has_probes ? std::filesystem::path(in_effect.filler).filename() : "";
+    add_all_new(shown, shown_settings(std::move(in_effect)));
   }
   std::vector<std::string> devices;
   for (const Origin& origin : manifest.origins) {
@@ -149,7 +141,7 @@ Report to_report(const Manifest& manifest) {
       .environment_json = dump_json(environment_to_json(manifest)),
       .model_name = manifest.model.name,
       .settings = shown_settings(manifest),
-      .shard = shard.is_whole() ? std::nullopt : std::optional(RunShard{shard.index, shard.count}),
+      .shard = shard.is_whole() ? std::nullopt : std::optional(shard),
       .mixed = manifest.origins.size() > 1,
       .warnings = manifest.warnings,
       .tasks = manifest.tasks,

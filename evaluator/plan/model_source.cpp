@@ -140,9 +140,9 @@ NumberType weights_type(ModelSource& source, const ModelConfig& config) {
   return open_model_weights(source.with_weights(), config).layers[0].qkv.matrix.type;
 }
 
-PromptFormat open_prompt_format(ModelSource& source, std::string_view chat, bool thinking) {
+PromptFormat open_prompt_format(ModelSource& source, ChatMode chat, bool thinking) {
   const fs::path folder = source.with_tokenizer();
-  return {Tokenizer(folder), folder, {.mode = parse_chat_mode(chat), .thinking = thinking}};
+  return {Tokenizer(folder), folder, {.mode = chat, .thinking = thinking}};
 }
 
 std::string weights_digest(const ModelWeights& weights) {

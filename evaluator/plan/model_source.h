@@ -55,8 +55,8 @@ OpenModel open_model(std::string_view spec);
 // holds, which is then downloaded.
 NumberType weights_type(ModelSource& source, const ModelConfig& config);
 
-// The tokenizer and chat template alone, whatever the architecture. `chat` is auto, on or off.
-PromptFormat open_prompt_format(ModelSource& source, std::string_view chat, bool thinking);
+// The tokenizer and chat template alone, whatever the architecture.
+PromptFormat open_prompt_format(ModelSource& source, ChatMode chat, bool thinking);
 
 // The SHA-256 of a single file, as the Hub shows it; of shards, that of their digests in order.
 std::string weights_digest(const ModelWeights& weights);

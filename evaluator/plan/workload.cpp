@@ -5,7 +5,6 @@
 #include "common/lists.h"
 #include "common/text.h"
 #include "evaluator/plan/model_source.h"
-#include "evaluator/settings/sweep_size.h"
 #include "records/length_warnings.h"
 #include "tasks/registry.h"
 #include "tasks/standard/corpus.h"
@@ -87,7 +86,7 @@ Workload::Workload(RunConfig config) : config_(std::move(config)), filler_(confi
 void Workload::prepare(ModelSource& source, int window) {
   format_ = open_prompt_format(source, config_.chat, config_.thinking);
   TaskSetup setup{.format = &*format_,
-                  .chat_forced = config_.chat == "on",
+                  .chat_forced = config_.chat == ChatMode::kOn,
                   .window = window,
                   .beyond_window = config_.beyond_window,
                   .seed = static_cast<uint64_t>(config_.seed),

@@ -7,7 +7,6 @@
 #include "common/error.h"
 #include "common/lists.h"
 #include "common/rng.h"
-#include "evaluator/settings/sweep_size.h"
 #include "records/run_files.h"
 
 namespace kvstress {

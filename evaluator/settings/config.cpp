@@ -1,100 +1,68 @@
-// The table of settings.
 #include "evaluator/settings/config.h"
+
+#include <array>
 
 #include "common/error.h"
 #include "common/lists.h"
-#include "common/policy_defaults.h"
-#include "common/setting.h"
-#include "common/text.h"
-#include "evaluator/settings/typed_setting.h"
-#include "kernels/kv_format.h"
+#include "common/options.h"
 
 namespace kvstress {
 namespace {
 
-constexpr int kMaxThreads = 4096;
-constexpr int kMaxShots = 10'000;
-constexpr int kMaxConcurrency = 256;
-constexpr int kMaxRetries = 1000;
-constexpr double kMaxTimeoutSeconds = 86'400;
+constexpr int kMaxCellsOfSet = 10'000;  // Of one task and length.
+constexpr int kMaxCells = 100'000;
+// Past this, the index of records alone would take gigabytes.
+constexpr int64_t kMaxRunRecords = 50'000'000;
 
-using Typed = TypedSetting;
-
-std::string checked_budget(const std::string& typed) { return Budget(typed).text(); }
-
-std::string checked_kv(Typed typed) {
-  std::vector<std::string> names = run_kv_names();
-  names.insert(names.begin(), "auto");
-  const std::string name = typed.choice(names);
-  return name == "auto" ? "" : name;
+template <typename Item>
+bool holds_all(const std::vector<Item>& list, const std::vector<Item>& items) {
+  return std::all_of(items.begin(), items.end(),
+                     [&](const Item& item) { return holds(list, item); });
 }
 
-template <typename Field, typename Value>
-void set_all(RunConfig& config, Field Grid::*field, const Value& value) {
-  for (Grid& grid : config.grids) grid.*field = value;
+// For each axis, whether `outer` has all that `inner` has.
+std::array<bool, 6> covered_axes(const Grid& outer, const Grid& inner) {
+  const bool comparable = outer.samples.has_value() == inner.samples.has_value();
+  return {holds_all(outer.tasks, inner.tasks),       holds_all(outer.lengths, inner.lengths),
+          holds_all(outer.policies, inner.policies), holds_all(outer.budgets, inner.budgets),
+          holds_all(outer.regimes, inner.regimes),   comparable && outer.samples >= inner.samples};
 }
 
-struct Setting {
-  std::string_view name;
-  void (*apply)(RunConfig&, Typed);
-};
+bool covers(const Grid& outer, const Grid& inner) {
+  const auto covered = covered_axes(outer, inner);
+  return std::find(covered.begin(), covered.end(), false) == covered.end();
+}
 
-constexpr Setting kSettings[] = {
-    {"model", [](RunConfig& c, Typed t) { c.model = t.text(); }},
-    {"tasks", [](RunConfig& c, Typed t) { set_all(c, &Grid::tasks, t.texts()); }},
-    {"lengths",
-     [](RunConfig& c, Typed t) { set_all(c, &Grid::lengths, t.lengths(1, kMaxLength)); }},
-    {"policies", [](RunConfig& c, Typed t) { set_all(c, &Grid::policies, t.texts()); }},
-    {"budgets", [](RunConfig& c, Typed t) { set_all(c, &Grid::budgets, t.list(checked_budget)); }},
-    {"regimes", [](RunConfig& c, Typed t) { set_all(c, &Grid::regimes, t.list(parse_regime)); }},
-    {"samples", [](RunConfig& c, Typed t) { set_all(c, &Grid::samples, t.whole(1, kMaxSamples)); }},
-    {"kv", [](RunConfig& c, Typed t) { c.kv = checked_kv(t); }},
-    {"policy-defaults", [](RunConfig& c, Typed t) { c.policy_defaults = t.texts(); }},
-    {"seed",
-     [](RunConfig& c, Typed t) { c.seed = parse_whole_setting(t.what, t.text(), 0, INT64_MAX); }},
-    {"filler", [](RunConfig& c, Typed t) { c.filler = t.text(); }},
-    {"data-dir", [](RunConfig& c, Typed t) { c.data_dir = t.text(); }},
-    {"fewshot", [](RunConfig& c, Typed t) { c.fewshot = t.whole(0, kMaxShots); }},
-    {"chat",
-     [](RunConfig& c, Typed t) {
-       c.chat = t.choice({"auto", "on", "off"});
-     }},
-    {"thinking", [](RunConfig& c, Typed t) { c.thinking = t.is_on(); }},
-    {"beyond-window", [](RunConfig& c, Typed t) { c.beyond_window = t.is_on(); }},
-    {"shard", [](RunConfig& c, Typed t) { c.shard = parse_shard(t.text()); }},
-    {"device", [](RunConfig& c, Typed t) { c.execution.device = ascii_lower(trim(t.text())); }},
-    {"precision",
-     [](RunConfig& c, Typed t) {
-       c.execution.precision = t.choice({"stored", "f32"});
-     }},
-    {"simd", [](RunConfig& c, Typed t) { c.execution.simd = ascii_lower(trim(t.text())); }},
-    {"threads", [](RunConfig& c, Typed t) { c.execution.threads = t.whole(1, kMaxThreads); }},
-    {"memory-limit", [](RunConfig& c, Typed t) { c.execution.memory_limit_bytes = t.bytes(); }},
-    {"endpoint", [](RunConfig& c, Typed t) { c.endpoints = parse_endpoints(t.values, t.what); }},
-    {"concurrency",
-     [](RunConfig& c, Typed t) { c.execution.concurrency = t.whole(1, kMaxConcurrency); }},
-    {"timeout",
-     [](RunConfig& c, Typed t) { c.execution.timeout_seconds = t.seconds(kMaxTimeoutSeconds); }},
-    {"retries", [](RunConfig& c, Typed t) { c.execution.retries = t.whole(0, kMaxRetries); }},
-    {"allow-mixed", [](RunConfig& c, Typed t) { c.execution.allow_mixed = t.is_on(); }},
-    {"out", [](RunConfig& c, Typed t) { c.execution.out = t.text(); }},
-};
+// The union of two grids is a grid if one covers the other, or if they differ on one axis alone.
+bool union_is_grid(const Grid& a, const Grid& b) {
+  if (a.samples.has_value() != b.samples.has_value()) return false;
+  const auto a_covers = covered_axes(a, b);
+  const auto b_covers = covered_axes(b, a);
+  int differing = 0;
+  for (size_t axis = 0; axis < a_covers.size(); ++axis) {
+    differing += a_covers[axis] && b_covers[axis] ? 0 : 1;
+  }
+  return covers(a, b) || covers(b, a) || differing == 1;
+}
+
+void widen(Grid& grid, const Grid& other) {
+  add_all_new(grid.tasks, other.tasks);
+  add_all_new(grid.lengths, other.lengths);
+  add_all_new(grid.policies, other.policies);
+  add_all_new(grid.budgets, other.budgets);
+  add_all_new(grid.regimes, other.regimes);
+  grid.samples = std::max(grid.samples, other.samples);
+}
 
 }  // namespace
 
-std::vector<std::string> run_kv_names() {
-  std::vector<std::string> names;
-  for (size_t type = 0; type < std::size(kKvTypes); ++type) {
-    const KvFormat format{static_cast<KvType>(type)};
-    if (!format.is_kivi()) names.emplace_back(format.name());
-  }
-  return names;
+std::string Device::text() const {
+  constexpr std::array kNames = {"auto", "cpu", "cuda"};
+  return index ? fmt::format("{}:{}", kNames.at(kind), *index) : kNames.at(kind);
 }
 
-std::vector<std::string> setting_names() {
-  std::vector<std::string> names;
-  for (const Setting& setting : kSettings) names.emplace_back(setting.name);
-  return names;
+bool is_chosen(const RunConfig& config, std::string_view setting) {
+  return holds(config.given, setting) || holds(config.given, kAllOfReport);
 }
 
 std::vector<std::string> defaults_in_use(const std::vector<std::string>& defaults,
@@ -110,16 +78,55 @@ void join_defaults(RunConfig& config, const RunConfig& other) {
   add_all_new(config.policy_defaults, defaults_in_use(other.policy_defaults, other));
 }
 
-void apply_setting(RunConfig& config, std::string_view name, std::span<const std::string> values,
-                   std::string_view what) {
-  for (const Setting& setting : kSettings) {
-    if (setting.name != name) continue;
-    setting.apply(config, {values, what});
-    return add_new(config.given, std::string(name));
+void add_grid(std::vector<Grid>& grids, Grid grid) {
+  for (const Grid& known : grids) {
+    if (covers(known, grid)) return;
   }
-  const std::vector<std::string> names = setting_names();
-  throw Error("{} is not a setting{}\nThe settings are: {}", what, suggest(name, names),
-              join(names, ", "));
+  grids.push_back(std::move(grid));
+  // A widened grid may take in one that it could not before, so each union starts the search over.
+  for (size_t later = 1; later < grids.size(); ++later) {
+    for (size_t earlier = 0; earlier < later; ++earlier) {
+      if (!union_is_grid(grids[earlier], grids[later])) continue;
+      widen(grids[earlier], grids[later]);
+      grids.erase(grids.begin() + static_cast<ptrdiff_t>(later));
+      later = 0;
+    }
+  }
+}
+
+void check_sweep_size(const RunConfig& config) {
+  if (config.grids.size() > kMaxGrids) {
+    throw Error("the run has more than the limit of {} extensions; start another", kMaxGrids - 1);
+  }
+  size_t cells = 0;
+  for (const Grid& grid : config.grids) {
+    const size_t of_set = grid.policies.size() * grid.budgets.size() * grid.regimes.size();
+    if (of_set > kMaxCellsOfSet) {
+      throw Error(
+          "{} policies x {} budgets x {} regimes are more than the limit of {} cells for one task "
+          "and length; split the sweep into several runs",
+          grid.policies.size(), grid.budgets.size(), grid.regimes.size(), kMaxCellsOfSet);
+    }
+    cells += grid.tasks.size() * grid.lengths.size() * of_set;
+    if (cells > kMaxCells) {
+      throw Error(
+          "with {} tasks x {} lengths x {} cells, the run has more than the limit of {} cells; "
+          "split the sweep into several runs",
+          grid.tasks.size(), grid.lengths.size(), of_set, kMaxCells);
+    }
+  }
+}
+
+void require_one_grid(const RunConfig& config, std::string_view command) {
+  if (config.grids.size() == 1) return;
+  throw Error("--config holds several grids of cells, and `{}` takes one; give it as flags",
+              command);
+}
+
+void check_record_count(int64_t records) {
+  if (records <= kMaxRunRecords) return;
+  throw Error("{} records (samples times cells) are more than the {} that a run may hold", records,
+              kMaxRunRecords);
 }
 
 }  // namespace kvstress

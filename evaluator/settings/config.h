@@ -1,17 +1,17 @@
-// What a run is asked to do. Flags, config files and report.json all set these fields.
+// What a run is asked to do. Flags, config files and report.json all set these fields,
+// each through its entry in run_settings.cpp.
 #pragma once
 
 #include <cstdint>
 #include <filesystem>
 #include <optional>
-#include <span>
 #include <string>
 #include <string_view>
 #include <vector>
 
-#include "common/budget.h"
 #include "evaluator/settings/endpoint.h"
-#include "evaluator/settings/shard.h"
+#include "records/run.h"
+#include "tokenizer/chat.h"
 
 namespace kvstress {
 
@@ -19,6 +19,7 @@ constexpr std::string_view kDefaultModel = "HuggingFaceTB/SmolLM2-135M-Instruct"
 constexpr int kDefaultProbeSamples = 20;
 constexpr int kMaxSamples = 10'000'000;
 constexpr int kMaxLength = 1 << 24;
+constexpr int kMaxGrids = 1000;
 
 // Every combination of these is a cell, and each task and length also has `full`.
 struct Grid {
@@ -32,12 +33,24 @@ struct Grid {
   bool operator==(const Grid&) const = default;
 };
 
+struct Device {
+  enum Kind { kAuto, kCpu, kCuda };
+
+  Kind kind = kAuto;
+  std::optional<int> index;  // Of a GPU. By default, the first.
+
+  // As --device takes it.
+  std::string text() const;
+};
+
+enum class Precision { kStored, kF32 };
+
 // Where and how the work is done. None of it is needed to repeat a run.
 struct Execution {
-  std::string device = "auto";
-  std::string precision = "stored";  // Or "f32". It matters only on a GPU.
-  std::string simd;                  // Empty: the best.
-  int threads = 0;                   // 0: all that are available.
+  Device device;
+  Precision precision = Precision::kStored;  // It matters only on a GPU.
+  std::string simd;                          // Empty: the best.
+  int threads = 0;                           // 0: all that are available.
   std::optional<int64_t> memory_limit_bytes;
   int concurrency = 4;  // Requests under way at each endpoint.
   double timeout_seconds = 600;
@@ -52,12 +65,12 @@ struct RunConfig {
   std::vector<Grid> grids = {Grid{}};
   // The cache's type in cells that name none. Empty for servers, and until the weights' is known.
   std::string kv;
-  std::vector<std::string> policy_defaults;  // See common/policy_defaults.h.
+  std::vector<std::string> policy_defaults;  // See common/options.h.
   int64_t seed = 0;
   std::string filler = "built-in";
   std::optional<std::filesystem::path> data_dir;
   std::optional<int> fewshot;
-  std::string chat = "auto";
+  ChatMode chat = ChatMode::kAuto;
   bool thinking = false;
   bool beyond_window = false;
   Shard shard;
@@ -68,19 +81,10 @@ struct RunConfig {
   std::vector<std::string> given;
 };
 
-// The types that can be a whole run's: all but KIVI's, which combine with no eviction.
-std::vector<std::string> run_kv_names();
-
-// The flags of `run` that are settings, without their dashes.
-std::vector<std::string> setting_names();
-
-// Sets one from its values as typed. A switch takes "", or a word such as "true" or "off". `what`
-// names the setting in errors. Lists and `samples` are set in every grid.
-void apply_setting(RunConfig& config, std::string_view name, std::span<const std::string> values,
-                   std::string_view what);
-
-// A JSON object of settings, or a run's report.json, or its folder.
-RunConfig read_run_config(const std::filesystem::path& path);
+// Stands in RunConfig::given for all that a report lists.
+constexpr std::string_view kAllOfReport = "report";
+// Whether the setting was typed, or comes from a config file or a report, and so is no default.
+bool is_chosen(const RunConfig& config, std::string_view setting);
 
 // Those of `defaults` that a cell of the config would take.
 std::vector<std::string> defaults_in_use(const std::vector<std::string>& defaults,
@@ -90,5 +94,11 @@ void join_defaults(RunConfig& config, const RunConfig& other);
 
 // Adds the grid's cells and samples, in as few grids as give exactly the union.
 void add_grid(std::vector<Grid>& grids, Grid grid);
+
+// Counts every combination of a grid's lists, whether or not it applies.
+void check_sweep_size(const RunConfig& config);
+// For the commands that would pass over a run's extensions.
+void require_one_grid(const RunConfig& config, std::string_view command);
+void check_record_count(int64_t records);
 
 }  // namespace kvstress

@@ -121,8 +121,7 @@ Endpoint parse_endpoint(std::string_view text, std::string_view what) {
   std::vector<std::string> keys;
   for (const std::string_view part : std::span(parts).subspan(1)) {
     const size_t end = part.find('=');
-    std::string key = ascii_lower(trim(part.substr(0, end)));
-    std::replace(key.begin(), key.end(), '_', '-');
+    const std::string key = normal_key(part.substr(0, end));
     set_key(endpoint, key, end == kNone ? "" : trim(part.substr(end + 1)), where);
     if (holds(keys, key)) throw Error("{}: {} is given twice", where, key);
     keys.push_back(key);
@@ -148,11 +147,13 @@ std::string Endpoint::text() const {
   return fmt::format("{}={}{}", spec, url, has_path && !url.ends_with("/completions") ? "" : route);
 }
 
-std::vector<Endpoint> parse_endpoints(std::span<const std::string> values, std::string_view what) {
+std::vector<Endpoint> parse_endpoints(const SettingValue& setting) {
+  const std::string& what = setting.what;
   std::vector<Endpoint> endpoints;
-  for (const std::string& value : values) {
+  for (const std::string& value : setting.values) {
     for (const std::string& item : split(value, ',')) {
       Endpoint endpoint = parse_endpoint(trim(item), what);
+      endpoint.is_typed = setting.source == SettingValue::Source::kFlag;
       if (find_endpoint(endpoints, endpoint.name) != nullptr) {
         throw Error("{}: two endpoints are named {}", what, endpoint.name);
       }

@@ -6,6 +6,8 @@
 #include <string_view>
 #include <vector>
 
+#include "common/setting.h"
+
 namespace kvstress {
 
 // The form in which a server gets a prompt.
@@ -34,9 +36,9 @@ struct Endpoint {
   bool operator==(const Endpoint&) const = default;
 };
 
-// Each item is NAME=URL or NAME:key=value:key=value=URL. `what` names the setting in errors, which
-// never repeat what was typed: a password or a key may be in it by mistake.
-std::vector<Endpoint> parse_endpoints(std::span<const std::string> values, std::string_view what);
+// Each item is NAME=URL or NAME:key=value:key=value=URL. Errors never repeat what was typed: a
+// password or a key may be in it by mistake.
+std::vector<Endpoint> parse_endpoints(const SettingValue& setting);
 
 const Endpoint* find_endpoint(std::span<const Endpoint> endpoints, std::string_view name);
 

@@ -1,9 +1,9 @@
-#include "evaluator/settings/shard.h"
-
+// --shard, which may come from a Slurm job array.
 #include <cstdlib>
 
 #include "common/error.h"
 #include "common/text.h"
+#include "evaluator/settings/run_settings.h"
 
 namespace kvstress {
 namespace {
@@ -39,8 +39,6 @@ Shard slurm_shard(const EnvironmentLookup& lookup) {
 }
 
 }  // namespace
-
-std::string Shard::text() const { return fmt::format("{}/{}", index, count); }
 
 Shard parse_shard(std::string_view text, const EnvironmentLookup& lookup) {
   if (ascii_lower(trim(text)) == "auto") return slurm_shard(lookup);

@@ -66,7 +66,7 @@ std::vector<CatalogueSection> catalogue_of(std::string_view name) {
     names.push_back(section.name);
     for (const CatalogueItem& item : section.items) names.push_back(item.name);
   }
-  const std::string wanted = parse_choice_setting("what to list", name, names);
+  const std::string wanted = SettingValue{"what to list", {std::string(name)}}.choice(names);
   for (CatalogueSection& section : sections) {
     if (section.name == wanted) continue;
     std::erase_if(section.items, [&](const CatalogueItem& item) { return item.name != wanted; });

@@ -30,7 +30,7 @@ TEST_CASE("numbers are read and written with a point under any locale of a host 
 }
 
 TEST_CASE("a comma inside a number does not make two items") {
-  const auto items = [](const std::string& text) { return parse_list_setting("--x", {&text, 1}); };
+  const auto items = [](const std::string& text) { return SettingValue{"--x", {text}}.texts(); };
   for (const char* text : {"2,048", "512,1,024", "uuid:depth=0,5", "uuid:depth=0,5:needles=2"}) {
     CHECK(contains(error_of([&] { items(text); }), "a comma starts a new item"));
   }
@@ -41,7 +41,7 @@ TEST_CASE("a comma inside a number does not make two items") {
 
 TEST_CASE("a length may be given in k or M, which are powers of two") {
   const auto length = [](const char* text) {
-    return parse_length_setting("--x", text, 1, 1 << 24);
+    return SettingValue{"--x", {text}}.length(1, 1 << 24);
   };
   CHECK(length("16k") == 16384);
   CHECK(length(" 128K ") == 131072);

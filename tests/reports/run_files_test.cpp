@@ -64,7 +64,7 @@ TEST_CASE("a report comes back whole, unbounded intervals too") {
   });
   made.change("h2o", [](SampleRecord& record) { record.depth = record.sample / 7.0; });
   report.config_json = R"({"seed":18446744073709551615,"tasks":["uuid"]})";
-  report.shard = RunShard{1, 3};
+  report.shard = Shard{1, 3};
   report.mixed = true;
   report.warnings = {"beyond the window"};
   report.not_applicable = {{uuid_cell("snapkv"), "it needs a question"}};

@@ -189,7 +189,7 @@ TEST_CASE("a template is found wherever it is stored") {
     return PromptFormat(tokenizer, folder.path(), {.mode = mode}).render({.context = "c"});
   };
   CHECK_FALSE(read_chat_template(folder.path()).has_value());
-  CHECK(rendered(parse_chat_mode("Auto")) == "c");
+  CHECK(rendered(ChatMode::kAuto) == "c");
   CHECK(contains(error_of([&] { rendered(ChatMode::kOn); }), "has no chat template"));
   folder.write("chat_template.json", R"({"chat_template": "1{{ messages[-1].content }}"})");
   CHECK(rendered(ChatMode::kAuto) == "1c");
@@ -202,7 +202,6 @@ TEST_CASE("a template is found wherever it is stored") {
                "\xEF\xBB\xBF"
                "3\r\n{{ messages[-1].content }}\r\n");
   CHECK(rendered(ChatMode::kOn) == "3\nc");
-  CHECK(contains(error_of([] { parse_chat_mode("yes"); }), "auto, on and off"));
 }
 
 TEST_CASE("what a template may not do is refused by name, with the line") {

@@ -23,7 +23,7 @@ std::unique_ptr<Backend> open_cpu(const Execution& execution) {
 }
 
 std::unique_ptr<Backend> open_gpu(const Execution& execution, int index) {
-  return make_cuda_backend({.device = index, .all_f32 = execution.precision == "f32"});
+  return make_cuda_backend({.device = index, .all_f32 = execution.precision == Precision::kF32});
 }
 
 std::unique_ptr<Backend> open_best(const Execution& execution, const Notice& notice) {
@@ -41,21 +41,14 @@ std::unique_ptr<Backend> open_best(const Execution& execution, const Notice& not
 }  // namespace
 
 std::unique_ptr<Backend> make_untested_backend(const Execution& execution, const Notice& notice) {
-  const std::string& device = execution.device;
-  if (device == "cpu") return open_cpu(execution);
-  if (device == "auto") return open_best(execution, notice);
-  const std::optional<int64_t> index = device == "cuda" ? 0
-                                       : device.starts_with("cuda:")
-                                           ? parse_integer(device.substr(5))
-                                           : std::nullopt;
-  if (!index || *index < 0 || *index > INT32_MAX) {
-    throw Error("--device must be one of auto, cpu, cuda, cuda:N, not \"{}\"", device);
-  }
+  const Device& device = execution.device;
+  if (device.kind == Device::kCpu) return open_cpu(execution);
+  if (device.kind == Device::kAuto) return open_best(execution, notice);
   if (!execution.simd.empty()) notice("--simd has no effect on a GPU");
   try {
-    return open_gpu(execution, static_cast<int>(*index));
+    return open_gpu(execution, device.index.value_or(0));
   } catch (const Error& error) {
-    throw Error("--device {}: {}. --device cpu needs no GPU", device, error.what());
+    throw Error("--device {}: {}. --device cpu needs no GPU", device.text(), error.what());
   }
 }
 
@@ -66,7 +59,7 @@ std::unique_ptr<Backend> make_backend(const Execution& execution, const Notice& 
 }
 
 bool rounds_products(const Backend& backend, const Execution& execution) {
-  return backend.device() == "cuda" && execution.precision != "f32";
+  return backend.device() == "cuda" && execution.precision != Precision::kF32;
 }
 
 void require_cache_type(const Backend& backend, const Policy& policy) {
@@ -110,7 +103,8 @@ MemoryPlan plan_memory(const Execution& execution, const Backend& backend, const
                                                         100 * kDefaultPercent),
                   weight_bytes, overhead_bytes(model, backend.threads(), longest_tokens)};
   if (!on_gpu) return plan;
-  if (execution.precision == "f32" && model.stated_type != NumberType::kF32) plan.weight_bytes *= 2;
+  if (execution.precision == Precision::kF32 && model.stated_type != NumberType::kF32)
+    plan.weight_bytes *= 2;
   // An eviction copies a layer's survivors before it lets the layer go.
   const int64_t layer_bytes =
       model.kv_heads * head_bytes(KvFormat{}, model.head_dim, longest_tokens);

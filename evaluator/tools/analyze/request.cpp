@@ -1,32 +1,15 @@
 #include "evaluator/tools/analyze/request.h"
 
 #include "common/error.h"
-#include "common/lists.h"
-#include "common/setting.h"
 #include "common/text.h"
 #include "evaluator/plan/workload.h"
 #include "evaluator/runners/engine/cells.h"
-#include "evaluator/settings/settings_file.h"
-#include "evaluator/settings/stored_paths.h"
-#include "evaluator/settings/typed_setting.h"
+#include "evaluator/settings/run_settings.h"
 #include "records/json_values.h"
 #include "records/migration.h"
 
 namespace kvstress {
 namespace {
-
-using Values = std::span<const std::string>;
-
-std::vector<std::string> heads_of(const TypedSetting& typed) {
-  return typed.list([&](const std::string& item) {
-    const std::optional<int64_t> number = parse_integer(item);
-    if (number && std::abs(static_cast<double>(*number)) <= kMaxLength)
-      return std::to_string(*number);
-    std::string word = ascii_lower(item);
-    if (word == "all" || word == "mean") return word;
-    throw Error("{} takes numbers of heads, all or mean, not \"{}\"", typed.what, item);
-  });
-}
 
 // A relative path gets the leading dot by which locate_stored_paths knows it.
 std::string stored_spelling(const std::string& name) {
@@ -38,103 +21,54 @@ std::string stored_spelling(const std::string& name) {
 
 }  // namespace
 
-bool AnalysisRequest::metadata_request(std::string_view analysis) const {
-  return holds(analyses, analysis);
+std::string read_head(Given value) {
+  const std::optional<int64_t> number = parse_integer(value.text());
+  if (number && std::abs(static_cast<double>(*number)) <= kMaxLength)
+    return std::to_string(*number);
+  std::string word = ascii_lower(value.text());
+  if (word == "all" || word == "mean") return word;
+  throw Error("{} takes numbers of heads, all or mean, not \"{}\"", value.what, value.text());
 }
 
-std::vector<std::string> analysis_setting_names() {
-  return split(
-      "model models revisions weights analyses text lengths samples seed positions layers heads "
-      "policies budgets regimes kv policy-defaults bin ids beyond-window name out device precision "
-      "threads simd memory-limit data-dir",
-      ' ');
-}
-
-void apply_analysis_setting(AnalysisRequest& request, const std::string& name, Values values,
-                            const std::string& what, bool is_stored) {
-  const std::vector<std::string> names = analysis_setting_names();
-  if (!holds(names, name)) {
-    throw Error("{} is not a setting of analyze{}\nThe settings are: {}", what,
-                suggest(name, names), join(names, ", "));
-  }
-  request.names_cells |= name == "policies" || name == "budgets" || name == "regimes";
-  const TypedSetting typed{values, what};
-  if (name == "model") {
-    request.models = {typed.text()};
-  } else if (name == "models") {
-    request.models = typed.texts();
-  } else if (name == "revisions") {
-    request.revisions = typed.texts();
-  } else if (name == "weights") {
-    request.weights = typed.choices({"trained", "random"});
-  } else if (name == "analyses") {
-    request.analyses = typed.choices({"persistence", "mlp", "maps", "error"});
-  } else if (name == "lengths") {
-    request.lengths = typed.lengths(kLeastPassageTokens, kMaxLength);
-    if (!is_stored) refuse_split_length(what, request.lengths);
-  } else if (name == "policies") {
-    request.policies = typed.texts();
-  } else if (name == "positions") {
-    request.positions = typed.lengths(-kMaxLength, kMaxLength);
-    if (!is_stored) refuse_split_length(what, request.positions);
-  } else if (name == "layers") {
-    request.layers = typed.wholes(-kMaxLength, kMaxLength);
-  } else if (name == "heads") {
-    request.heads = heads_of(typed);
-  } else if (name == "bin") {
-    request.bin = typed.whole(1, kMaxLength);
-  } else if (name == "ids") {
-    request.with_ids = typed.is_on();
-  } else if (name == "name") {
-    request.name = typed.text();
-  } else {
-    apply_setting(request.run, name == "text" ? "filler" : name, values, what);
-  }
-}
-
-AnalysisRequest read_analysis_config(const std::filesystem::path& path) {
+void read_analysis_config(const std::filesystem::path& path, Settings settings,
+                          AnalysisRequest& request) {
   Json json = read_json_file(path);
-  const bool is_stored = json.contains("kind") && json.contains("config");
-  if (is_stored) migrate_config(json["config"]);
-  AnalysisRequest request;
-  const auto apply = [&](const std::string& name, Values values, const std::string& what,
-                         bool is_null) {
-    if (is_null && holds(analysis_setting_names(), name)) return;
-    // Some stored analyses spell `ids` that way.
-    apply_analysis_setting(request, is_stored && name == "list-ids" ? "ids" : name, values, what,
-                           is_stored);
-  };
-  for_each_setting(is_stored ? json["config"] : json, path.string(), apply);
-  if (!is_stored) return request;
+  SettingsFile file{.name = path.string(), .key_is = "a setting of analyze"};
+  if (!json.contains("kind") || !json.contains("config"))
+    return read_settings(json, settings, file);
+  migrate_config(json["config"]);
+  file.source = SettingValue::Source::kStored;
+  // Some stored analyses spell `ids` that way.
+  settings.push_back({.name = "list-ids", .read = into(request.with_ids)});
+  read_settings(json["config"], settings, file);
   for (std::string& model : request.models) {
     request.run.model = model;
     locate_stored_paths(request.run, path);
     model = request.run.model;
   }
-  return request;
 }
 
-AnalysisRequest resolve_request(AnalysisRequest request,
-                                const std::function<void(std::string_view)>& notice) {
+AnalysisRequest resolve_request(AnalysisRequest request, const Notice& notice) {
   resolve_data(request.run);
   Grid& grid = request.run.grids[0];
   const bool names_maps =
       !request.positions.empty() || !request.layers.empty() || !request.heads.empty();
-  const bool names_error = request.names_cells || request.bin;
+  const bool names_error = request.bin || is_chosen(request.run, "policies") ||
+                           is_chosen(request.run, "budgets") || is_chosen(request.run, "regimes");
   if (request.analyses.empty()) {
-    request.analyses = {"persistence", "mlp"};
-    if (names_maps) request.analyses.emplace_back("maps");
-    if (names_error) request.analyses.emplace_back("error");
+    request.analyses = {Analysis::kPersistence, Analysis::kMlp};
+    if (names_maps) request.analyses.push_back(Analysis::kMaps);
+    if (names_error) request.analyses.push_back(Analysis::kError);
   }
-  if (names_maps && !request.metadata_request("maps")) {
+  if (names_maps && !request.includes(Analysis::kMaps)) {
     notice("--positions, --layers and --heads have no effect without maps among the --analyses");
   }
-  if (names_error && !request.metadata_request("error")) {
+  if (names_error && !request.includes(Analysis::kError)) {
     notice(
         "--policies, --budgets, --regimes and --bin have no effect without error among the "
         "--analyses");
   }
-  if (request.analyses == std::vector<std::string>{"maps"}) {
+  if (request.analyses == std::vector{Analysis::kMaps}) {
     if (grid.samples > 1) notice("--samples has no effect on maps, which are of the first passage");
     grid.samples = 1;
   }
@@ -142,11 +76,7 @@ AnalysisRequest resolve_request(AnalysisRequest request,
     notice("--name has no effect without --out: nothing is stored");
   }
   if (request.models.empty()) request.models = {std::string(kDefaultModel)};
-  if (request.metadata_request("error")) {
-    if (!request.policies.empty()) grid.policies = request.policies;
-    resolve_policies(request.run);
-    request.policies = grid.policies;
-  }
+  if (request.includes(Analysis::kError)) resolve_policies(request.run);
   return request;
 }
 
@@ -159,20 +89,22 @@ Json request_to_json(const AnalysisRequest& request) {
   for (const std::string& model : request.models)
     object["models"].push_back(stored_spelling(model));
   add_list("revisions", request.revisions);
-  add_list("weights", request.weights);
-  add_list("analyses", request.analyses);
+  for (const WeightsKind kind : request.weights)
+    object["weights"].push_back(kWeightsNames[static_cast<size_t>(kind)]);
+  for (const Analysis analysis : request.analyses)
+    object["analyses"].push_back(kAnalysisNames[static_cast<size_t>(analysis)]);
   object["text"] = stored_spelling(request.run.filler);
   add_list("lengths", request.lengths);
   object["samples"] = or_null(grid.samples);
   object["seed"] = request.run.seed;
   object["kv"] = request.run.kv.empty() ? "auto" : request.run.kv;
-  if (request.metadata_request("maps")) {
+  if (request.includes(Analysis::kMaps)) {
     add_list("positions", request.positions);
     add_list("layers", request.layers);
     add_list("heads", request.heads);
   }
-  if (request.metadata_request("error")) {
-    add_list("policies", request.policies);
+  if (request.includes(Analysis::kError)) {
+    add_list("policies", grid.policies);
     add_list("policy_defaults", defaults_in_use(request.run.policy_defaults, request.run));
     add_list("budgets", grid.budgets);
     for (const Regime regime : grid.regimes) object["regimes"].push_back(to_string(regime));

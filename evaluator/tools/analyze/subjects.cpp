@@ -12,7 +12,6 @@
 #include "evaluator/runners/engine/cells.h"
 #include "evaluator/runners/engine/machine.h"
 #include "evaluator/runners/engine/metadata.h"
-#include "evaluator/settings/sweep_size.h"
 #include "evaluator/tools/analyze/policy_error.h"
 
 namespace kvstress {
@@ -170,11 +169,11 @@ class Preparer {
         .format = PromptFormat(Tokenizer(source.with_tokenizer()))};
     model.identity.config_sha256 = config_digest(folder);
     model.identity.tokenizer_sha256 = model.format.tokenizer().digest();
-    const bool has_weights = holds(request_.weights, "trained");
+    const bool has_weights = holds(request_.weights, WeightsKind::kTrained);
     model.defaults =
         defaults_of(request_.run, has_weights ? weights_type(source, config) : config.stated_type);
     require_cache_type(backend_, Policy(kFullPolicy, model.defaults));
-    if (request_.metadata_request("error")) model.cells = cells_for(model);
+    if (request_.includes(Analysis::kError)) model.cells = cells_for(model);
     return model;
   }
 
@@ -185,8 +184,8 @@ class Preparer {
     }
     PassageSet set{length,
                    {},
-                   {request_.metadata_request("persistence"),
-                    request_.metadata_request("mlp"),
+                   {request_.includes(Analysis::kPersistence),
+                    request_.includes(Analysis::kMlp),
                     {},
                     model.defaults.kv}};
     // A hopeless length is refused before its text is made, which would take minutes.
@@ -196,7 +195,7 @@ class Preparer {
 
     set.ids = text_.cut(model.format.tokenizer(), length, request_.run.grids[0].samples,
                         request_.run.seed);
-    if (request_.metadata_request("maps")) set.plan.maps = map_rows(request_, model, length);
+    if (request_.includes(Analysis::kMaps)) set.plan.maps = map_rows(request_, model, length);
     if (!model.cells.empty()) {
       const MetadataBuilder finder(model.format, filler_, metadata_request_of(model.cells),
                                    request_.run.seed);
@@ -244,7 +243,7 @@ class Preparer {
       add_new(refusals, fmt::format("{} does not apply in {} on {}: {}", cell.policy->spec(),
                                     to_string(cell.regime), model.identity.name, *reason));
     };
-    for (const std::string& spec : request_.policies) {
+    for (const std::string& spec : grid.policies) {
       if (spec == kFullPolicy) continue;
       const auto policy = std::make_shared<const Policy>(spec, model.defaults);
       require_cache_type(backend_, *policy);
@@ -270,7 +269,7 @@ class Preparer {
 std::vector<AnalysedModel> prepare_models(const AnalysisRequest& request, const PassageSource& text,
                                           const Backend& backend,
                                           std::vector<std::string>& warnings) {
-  if (request.metadata_request("error")) check_cell_count(request);
+  if (request.includes(Analysis::kError)) check_cell_count(request);
   Preparer preparer(request, text, backend, warnings);
   std::vector<ModelSource> sources;
   std::vector<AnalysedModel> opened;
@@ -293,13 +292,15 @@ std::vector<AnalysedModel> prepare_models(const AnalysisRequest& request, const 
   }
 
   std::vector<AnalysedModel> models;
-  for (size_t index = 0; holds(request.weights, "trained") && index < opened.size(); ++index) {
+  for (size_t index = 0; holds(request.weights, WeightsKind::kTrained) && index < opened.size();
+       ++index) {
     AnalysedModel& model = models.emplace_back(opened[index]);
     model.weights = open_model_weights(sources[index].with_weights(), model.config);
   }
   // Checkpoints of one architecture have one control.
   std::vector<std::string> controlled;
-  for (size_t index = 0; holds(request.weights, "random") && index < opened.size(); ++index) {
+  for (size_t index = 0; holds(request.weights, WeightsKind::kRandom) && index < opened.size();
+       ++index) {
     const ModelIdentity& identity = opened[index].identity;
     const std::string digests = identity.config_sha256 + identity.tokenizer_sha256;
     if (is_later_revision[index] || holds(controlled, digests)) continue;
@@ -308,7 +309,7 @@ std::vector<AnalysedModel> prepare_models(const AnalysisRequest& request, const 
     model.initialisation = read_initialisation(sources[index].with_config(), model.config);
     if (!request.revisions.empty()) model.label = identity.name;
   }
-  if (request.weights[0] == "random") {
+  if (request.weights[0] == WeightsKind::kRandom) {
     std::stable_partition(models.begin(), models.end(),
                           [](const AnalysedModel& model) { return !model.weights; });
   }

@@ -15,7 +15,6 @@
 #include "evaluator/runners/engine/cells.h"
 #include "evaluator/runners/engine/machine.h"
 #include "evaluator/runners/engine/metadata.h"
-#include "evaluator/settings/sweep_size.h"
 
 namespace kvstress {
 namespace {
@@ -70,7 +69,8 @@ SampleMetadata metadata_for(std::span<const Compression> cells, ModelSource& sou
   const MetadataRequest metadata_request = metadata_request_of(cells);
   if (!metadata_request.tokenizer) return {};
   FillerSource built_in;
-  return MetadataBuilder(open_prompt_format(source, "off", false), built_in, metadata_request, 0)
+  return MetadataBuilder(open_prompt_format(source, ChatMode::kOff, false), built_in,
+                         metadata_request, 0)
       .metadata_of(0, {}, {});
 }
 

@@ -48,8 +48,9 @@ RunConfig config_of_replay(const Manifest& manifest, const SampleRecord& record,
   Execution& execution = config.execution = request.execution;
   execution.out.reset();
   const Origin& origin = manifest.origins[0];
-  if (origin.device == "cpu" && execution.device == "auto") execution.device = "cpu";
-  if (execution.device == "cpu" && execution.simd.empty() && holds(simd_targets(), origin.simd))
+  Device::Kind& device = execution.device.kind;
+  if (origin.device == "cpu" && device == Device::kAuto) device = Device::kCpu;
+  if (device == Device::kCpu && execution.simd.empty() && holds(simd_targets(), origin.simd))
     execution.simd = origin.simd;
   return config;
 }

@@ -7,8 +7,6 @@
 #include "engine/model/checkpoint/checkpoint.h"
 #include "evaluator/plan/model_source.h"
 #include "evaluator/runners/engine/cells.h"
-#include "evaluator/settings/config_json.h"
-#include "evaluator/settings/sweep_size.h"
 #include "evaluator/tools/bench/serving_memory.h"
 
 namespace kvstress {

@@ -123,7 +123,7 @@ TEST_CASE("the gate never passes on nothing") {
     check_cannot_pass(gate(baseline, kFivePoints, &made), "the baseline runs/a is not finished");
   }
   SUBCASE("a shard") {
-    made.run.report.shard = RunShard{0, 2};
+    made.run.report.shard = Shard{0, 2};
     check_both("only one shard");
   }
   SUBCASE("a budget that never took effect") {

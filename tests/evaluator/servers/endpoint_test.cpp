@@ -7,7 +7,7 @@
 namespace kvstress::test {
 namespace {
 
-Endpoint parse(const std::string& text) { return parse_endpoints({&text, 1}, "--endpoint").at(0); }
+Endpoint parse(const std::string& text) { return parse_endpoints({"--endpoint", {text}}).at(0); }
 
 TEST_CASE("a URL may name the host, the base or the route") {
   CHECK(route_url(parse("a=http://Host:80")) == "http://host:80/v1/completions");

@@ -2,9 +2,9 @@
 
 #include "common/files.h"
 #include "common/json.h"
-#include "common/spec_list.h"
+#include "common/options.h"
 #include "evaluator/run/record_index.h"
-#include "evaluator/settings/sweep_size.h"
+#include "evaluator/settings/run_settings.h"
 #include "records/run_files.h"
 #include "tests/support/support.h"
 

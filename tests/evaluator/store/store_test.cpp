@@ -5,6 +5,7 @@
 #include "common/files.h"
 #include "common/rng.h"
 #include "evaluator/run/run_writer.h"
+#include "evaluator/settings/run_settings.h"
 #include "evaluator/tools/merge/merge.h"
 #include "records/folder_lock.h"
 #include "records/run_files.h"

@@ -1,11 +1,12 @@
 // What users type or keep in config files: `budget`, `policy`, `task`, `run.json` and `gate.json`.
 #include "common/files.h"
-#include "common/policy_defaults.h"
+#include "common/options.h"
 #include "common/text.h"
 #include "datasets/filler.h"
 #include "engine/policies/policy.h"
 #include "evaluator/gate/rules.h"
 #include "evaluator/plan/manifest.h"
+#include "evaluator/settings/run_settings.h"
 #include "tasks/registry.h"
 #include "tests/fuzz/harness.h"
 #include "tests/support/support.h"

@@ -1,13 +1,15 @@
+#include "evaluator/cli/terminal.h"
+
+#include <unistd.h>
+
 #include <cerrno>
 #include <cstdio>
 #include <utility>
 
 #include "common/error.h"
 #include "common/files.h"
-#include "evaluator/cli/closed_output.h"
-#include "evaluator/cli/command.h"
-#include "evaluator/cli/message_text.h"
-#include "evaluator/cli/program.h"
+#include "common/text.h"
+#include "reports/escape.h"
 
 namespace kvstress {
 namespace {
@@ -34,14 +36,33 @@ void print_result(std::string_view text) {
 // Any other failure has been thrown.
 bool is_output_closed() { return capture == nullptr && std::ferror(stdout) != 0; }
 
-void refuse_closed_output(std::string_view advice) {
-  if (!is_output_closed()) return;
-  throw Error("standard output was closed before the whole result was written; {}", advice);
-}
-
 void print_notice(std::string_view text) {
   if (capture != nullptr) return capture->notice(text);
   std::fprintf(stderr, "%s\n", shown_message(text).c_str());
+}
+
+std::string shown_message(std::string_view message) {
+  constexpr size_t kKeptAtEachEnd = 2000;
+  std::string shown(message);
+  if (shown.size() > 2 * kKeptAtEachEnd) {
+    shown.replace(kKeptAtEachEnd, shown.size() - 2 * kKeptAtEachEnd, " [...] ");
+  }
+  const bool wraps = isatty(STDERR_FILENO) != 0;
+  std::vector<std::string> lines;
+  for (const std::string& line : split(shown, '\n')) {
+    const std::string safe = printable(line);
+    lines.push_back(wraps ? join(wrap_text(safe, kTerminalColumns), "\n") : safe);
+  }
+  return join(lines, "\n");
+}
+
+std::string labelled_paragraph(std::string_view label, std::string_view text, size_t indent) {
+  std::string done;
+  std::string prefix(label);
+  if (!label.empty() && label.size() + 2 > indent) done = std::exchange(prefix, "") + '\n';
+  prefix.resize(indent, ' ');
+  done += terminal_paragraph(prefix, text);
+  return done.substr(0, done.find_last_not_of(" \n") + 1) + '\n';
 }
 
 }  // namespace kvstress

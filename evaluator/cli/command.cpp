@@ -1,0 +1,145 @@
+// No other file includes Boost.Program_options, which is slow to compile.
+#include "evaluator/cli/command.h"
+
+#include <algorithm>
+#include <boost/program_options/options_description.hpp>
+#include <boost/program_options/parsers.hpp>
+#include <boost/program_options/value_semantic.hpp>
+#include <map>
+
+#include "common/error.h"
+#include "common/text.h"
+#include "evaluator/cli/terminal.h"
+
+namespace kvstress {
+namespace {
+
+namespace po = boost::program_options;
+
+std::vector<po::option> split_into_options(const Command& command, const Settings& flags,
+                                           const std::vector<std::string>& words) {
+  po::options_description described;
+  for (const Setting& flag : flags) {
+    if (flag.repeat == Repeat::kRest) {
+      described.add_options()(flag.name.c_str(), po::value<std::string>()->multitoken());
+    } else {
+      described.add_options()(flag.name.c_str(), new po::untyped_value(flag.placeholder.empty()));
+    }
+  }
+  // No abbreviations: a script that relied on one would break when a flag is added.
+  constexpr int kStyle =
+      po::command_line_style::unix_style & ~po::command_line_style::allow_guessing;
+  try {
+    return po::command_line_parser(words)
+        .options(described)
+        .style(kStyle)
+        .allow_unregistered()
+        .run()
+        .options;
+  } catch (const po::error& error) {
+    throw Error("{}; see `kvstress {} --help`", error.what(), command.name);
+  }
+}
+
+const Setting& find_flag(const Command& command, const Settings& flags, const po::option& option) {
+  std::vector<std::string> names;
+  for (const Setting& flag : flags) {
+    if (!option.unregistered && flag.name == option.string_key) return flag;
+    names.push_back("--" + flag.name);
+  }
+  const std::string typed = split(option.original_tokens.at(0), '=')[0];
+  throw Error("{} has no flag {}{}\nIts flags are: {}", command.name, typed, suggest(typed, names),
+              names.empty() ? "none" : join(names, " "));
+}
+
+void check_operands(const Command& command, const std::vector<std::string>& operands) {
+  if (std::ssize(operands) < command.operands.min) {
+    throw Error("{0} needs {1}; see `kvstress {0} --help`", command.name, command.operands.usage);
+  }
+  if (std::ssize(operands) > command.operands.max) {
+    if (command.operands.max > 1) {
+      throw Error("{} was given {} runs, and its limit is {}", command.name, operands.size(),
+                  command.operands.max);
+    }
+    throw Error("unexpected \"{}\"; lists take commas and no spaces. See `kvstress {} --help`",
+                operands[command.operands.max], command.name);
+  }
+}
+
+std::string format_example(const Example& example) {
+  return fmt::format("  # {}\n  {}\n", example.purpose, example.command_line);
+}
+
+std::string command_help(const Command& command, const Settings& flags) {
+  const std::string& operands = command.operands.usage;
+  std::string text = fmt::format("Usage: kvstress {}{}{} [FLAGS]\n\n", command.name,
+                                 operands.empty() ? "" : " ", operands);
+  text += labelled_paragraph("", command.summary + ". " + command.details, 0);
+  if (!flags.empty()) text += "\nFlags:\n";
+  for (const Setting& flag : flags) {
+    const std::string label =
+        "  --" + flag.name + (flag.placeholder.empty() ? "" : " " + flag.placeholder);
+    text += labelled_paragraph(label, flag.help, 26);
+  }
+  if (!command.examples.empty()) text += "\nExamples:\n";
+  for (const Example& example : command.examples) text += format_example(example);
+  return text;
+}
+
+}  // namespace
+
+void CommandLine::read(const Settings& flags) {
+  if (asks_for_help_) throw CommandHelp{command_help(command_, flags)};
+  std::map<std::string, std::vector<std::string>> values;
+  for (const po::option& option : split_into_options(command_, flags, words_)) {
+    if (option.position_key >= 0) {
+      operands_.push_back(option.value.at(0));
+      continue;
+    }
+    const Setting& flag = find_flag(command_, flags, option);
+    std::vector<std::string>& given = values[flag.name];
+    if (flag.repeat == Repeat::kOnce && !given.empty()) {
+      throw Error("--{} is given twice", flag.name);
+    }
+    if (flag.placeholder.empty()) given.emplace_back();
+    for (const std::string& value : option.value) {
+      if (value.empty() || value.starts_with("--")) {
+        throw Error("--{0} needs a value: --{0} {1}", flag.name, flag.placeholder);
+      }
+      given.push_back(value);
+    }
+  }
+  check_operands(command_, operands_);
+  for (const bool of_config : {true, false}) {
+    for (const Setting& flag : flags) {
+      if (of_config != (flag.name == "config") || !values.contains(flag.name)) continue;
+      flag.read({"--" + flag.name, values[flag.name], SettingValue::Source::kFlag});
+      given_.push_back(flag.name);
+    }
+  }
+}
+
+void CommandLine::require(std::string_view flag) const {
+  if (!has(flag)) throw Error("--{} is required", flag);
+}
+
+std::string program_help(std::span<const Command> commands) {
+  std::string text =
+      "kvstress measures what KV-cache compression costs in accuracy, and where it breaks.\n\n"
+      "Usage: kvstress COMMAND [FLAGS]\n"
+      "       kvstress COMMAND --help\n"
+      "       kvstress --version\n\nCommands:\n";
+  for (const Command& command : commands) {
+    text += labelled_paragraph("  " + command.name, command.summary, 12);
+  }
+  text += "\nExamples:\n";
+  constexpr size_t kCommandsWithExamples = 3;
+  for (const Command& command : commands.first(std::min(kCommandsWithExamples, commands.size()))) {
+    if (!command.examples.empty()) text += format_example(command.examples[0]);
+  }
+  return text +
+         "\nExit codes: 0 done or passed, 1 the gate failed, 2 bad usage, bad input or a run that "
+         "could not\nfinish, 3 the gate could not decide.\n";
+}
+
+}  // namespace kvstress

@@ -1,0 +1,334 @@
+// The table of a run's settings. A new setting is a member of RunConfig and an entry here.
+#include "evaluator/settings/run_settings.h"
+
+#include <algorithm>
+#include <cassert>
+
+#include "common/error.h"
+#include "common/json.h"
+#include "common/text.h"
+#include "kernels/kv_format.h"
+
+namespace kvstress {
+namespace {
+
+constexpr int kMaxThreads = 4096;
+constexpr int kMaxShots = 10'000;
+constexpr int kMaxConcurrency = 256;
+constexpr int kMaxRetries = 1000;
+constexpr double kMaxTimeoutSeconds = 86'400;
+
+enum SettingTrait : unsigned {
+  kOfGrid = 1,     // Each extension of a run has its own.
+  kShown = 2,      // It stands above the tables, unless it is off or has no value.
+  kMustMatch = 4,  // A run is not resumed or merged with another value.
+};
+
+struct RunSetting {
+  SettingGroup group;
+  Setting setting;
+  std::optional<Json> stored;  // Its present value, if report.json holds it.
+  unsigned traits = 0;
+  // What a null means. If nothing, the value is not known yet, and so matches any.
+  std::string_view unset;
+
+  // The value, for people.
+  std::string text() const {
+    if (!stored || stored->is_null()) return std::string(unset);
+    if (stored->is_boolean()) return stored->get<bool>() ? "on" : "off";
+    return stored->is_string() ? stored->get<std::string>() : dump_json(*stored);
+  }
+};
+
+std::vector<std::string> read_budgets(Given value) {
+  return value.list([](Given item) { return Budget(item.text()).text(); });
+}
+
+std::vector<Regime> read_regimes(Given value) {
+  return value.list([](Given item) { return parse_regime(item.text()); });
+}
+
+std::string read_kv(Given value) {
+  std::vector<std::string> names = run_kv_names();
+  names.insert(names.begin(), "auto");
+  const std::string name = value.choice(names);
+  return name == "auto" ? "" : name;
+}
+
+Device read_device(Given value) {
+  const std::string name = ascii_lower(trim(value.text()));
+  for (const Device::Kind kind : {Device::kAuto, Device::kCpu, Device::kCuda}) {
+    if (Device{kind}.text() == name) return {kind};
+  }
+  const int64_t index = name.starts_with("cuda:") ? parse_integer(name.substr(5)).value_or(-1) : -1;
+  if (index >= 0 && index <= INT32_MAX) return {Device::kCuda, static_cast<int>(index)};
+  throw Error("{} must be one of auto, cpu, cuda, cuda:N, not \"{}\"", value.what, name);
+}
+
+// In the order of report.json, and within a group in that of the help.
+std::vector<RunSetting> setting_table(RunConfig& config) {
+  using enum SettingGroup;
+  static const std::vector<std::string> kChatModes = {"auto", "on", "off"};
+  static const std::vector<std::string> kPrecisions = {"stored", "f32"};
+  Execution& execution = config.execution;
+  const auto in_grids = [&config](auto Grid::*axis, auto read) -> std::function<void(Given)> {
+    return [&config, axis, read](Given value) {
+      const auto items = read(value);
+      for (Grid& grid : config.grids) grid.*axis = items;
+    };
+  };
+  const auto only_if = [](bool is_stored, Json value) {
+    return is_stored ? std::optional<Json>(std::move(value)) : std::nullopt;
+  };
+
+  const Grid first = config.grids.empty() ? Grid() : config.grids[0];
+  const bool has_policies = !first.policies.empty();  // Servers have none.
+  const std::vector<std::string> defaults = defaults_in_use(config.policy_defaults, config);
+  Json regimes;
+  for (const Regime regime : first.regimes) regimes.push_back(to_string(regime));
+  Json endpoints;
+  for (const Endpoint& endpoint : config.endpoints) endpoints.push_back(endpoint.text());
+
+  return {
+      {kSamples,
+       {"model", "M",
+        fmt::format("A model's folder, or its Hugging Face id, with an optional @revision "
+                    "(default: {})",
+                    kDefaultModel),
+        into(config.model)},
+       config.model},
+      {kSamples,
+       {"tasks", "T,..",
+        "Tasks or suites, each as name:key=value; see `kvstress list` (default: uuid)",
+        in_grids(&Grid::tasks, [](Given v) { return v.texts(); })},
+       first.tasks,
+       kOfGrid},
+      {kSamples,
+       {"lengths", "N,..",
+        "Tokens that a probe's prompt and its reply take together; 16k is 16384 (default: 2048)",
+        in_grids(&Grid::lengths, [](Given v) { return v.lengths(1, kMaxLength); })},
+       first.lengths,
+       kOfGrid},
+      {kCells,
+       {"policies", "P,..",
+        "Policies, each as name:key=value; py:file=FILE:fn=NAME is one of your own. Every run also "
+        "has full (default: scissorhands)",
+        in_grids(&Grid::policies, [](Given v) { return v.texts(); })},
+       only_if(has_policies, first.policies),
+       kOfGrid},
+      {kCells,
+       {"budgets", "B,..",
+        "Each with a unit: 20% kept, 5x smaller, or 256t entries a head (default: 50%,20%)",
+        in_grids(&Grid::budgets, read_budgets)},
+       only_if(has_policies, first.budgets),
+       kOfGrid},
+      {kCells,
+       {"regimes", "R,..", "Any of streaming (the default), before-question and after-question",
+        in_grids(&Grid::regimes, read_regimes)},
+       only_if(has_policies, regimes),
+       kOfGrid},
+      {kSamples,
+       {"samples", "N", "Samples of each task and length (default: 20 of a probe, all of a split)",
+        in_grids(&Grid::samples, [](Given v) { return v.whole(1, kMaxSamples); })},
+       first.samples ? Json(*first.samples) : Json(),
+       kOfGrid},
+      {kServers,
+       {"endpoint", "NAME=URL",
+        "Ask an OpenAI-compatible server in the engine's place, once for each cell; full is the "
+        "reference. Keys go before the URL, as in fp8:model=SERVED=URL: model (default: the name "
+        "of --model), api (ids, text or chat), key-env (default: KVSTRESS_API_KEY), slack (tokens) "
+        "and extras (on or off). Only an endpoint that is typed here is sent a key",
+        [&](Given v) { config.endpoints = parse_endpoints(v); }, Repeat::kMany},
+       only_if(!endpoints.empty(), endpoints)},
+      {kCells,
+       {"kv", "TYPE",
+        "The cache's number type in full, and in every policy that names none: f32, f16, bf16, "
+        "fp8_e4m3, fp8_e5m2, int8 or int4 (default: auto, the type of the model's weights)",
+        [&](Given v) { config.kv = read_kv(v); }},
+       config.kv.empty() ? Json() : Json(config.kv),
+       kShown | kMustMatch},
+      {kNoFlag,
+       {"policy-defaults", "", "", into(config.policy_defaults)},
+       only_if(!defaults.empty(), defaults)},
+      {kSamples,
+       {"seed", "S", "Decides the samples (default: 0)",
+        [&](Given v) { config.seed = v.whole64(0, INT64_MAX); }},
+       config.seed,
+       kShown | kMustMatch},
+      {kSamples,
+       {"filler", "FILE",
+        "Where probes bury their needles: text or JSON Lines, gzipped or not; or c4, which "
+        "downloads; or built-in (the default)",
+        into(config.filler)},
+       config.filler,
+       kShown},
+      {kSamples,
+       {"data-dir", "DIR", "A folder with a subfolder for each task's data, in place of downloads",
+        into(config.data_dir)},
+       config.data_dir ? Json(config.data_dir->string()) : Json()},
+      {kSamples,
+       {"fewshot", "K", "Solved examples before each item of a standard task (default: 0)",
+        [&](Given v) { config.fewshot = v.whole(0, kMaxShots); }},
+       config.fewshot ? Json(*config.fewshot) : Json(),
+       kMustMatch,
+       "each task's default"},
+      {kSamples,
+       {"chat", "auto|on|off",
+        "Whether to use the model's chat template. With auto (the default), probes do if there is "
+        "one, and standard tasks do not",
+        [&](Given v) { config.chat = v.choice<ChatMode>(kChatModes); }},
+       kChatModes.at(static_cast<size_t>(config.chat)),
+       kShown | kMustMatch},
+      {kSamples,
+       {"thinking", "", "Turn on the chat template's thinking mode", into(config.thinking)},
+       config.thinking,
+       kShown | kMustMatch},
+      {kSamples,
+       {"beyond-window", "", "Let a rotary model go past its positions, with a warning",
+        into(config.beyond_window)},
+       config.beyond_window},
+      {kFolder,
+       {"shard", "I/N", "Run only share I of N, counted from 0. With auto, a Slurm array decides",
+        [&](Given v) { config.shard = parse_shard(v.text()); }},
+       config.shard.is_whole() ? Json() : Json(config.shard.text())},
+      {kMachine,
+       {"device", "auto|cpu|cuda",
+        "Where to compute; cuda:N picks a GPU (default: auto, a GPU if there is one)",
+        [&](Given v) { execution.device = read_device(v); }}},
+      {kMachine,
+       {"precision", "stored|f32",
+        "On a GPU, multiply in the weights' own type (the default), or all in f32 as the CPU does",
+        [&](Given v) { execution.precision = v.choice<Precision>(kPrecisions); }}},
+      {kMachine,
+       {"threads", "N",
+        "How many to use (default: as many as CPU affinity and the container allow)",
+        [&](Given v) { execution.threads = v.whole(1, kMaxThreads); }}},
+      {kMachine,
+       {"simd", "TARGET", "Vector instructions; see `kvstress list simd` (default: the best)",
+        [&](Given v) { execution.simd = ascii_lower(trim(v.text())); }}},
+      {kMachine,
+       {"memory-limit", "SIZE",
+        "Such as 4G. Batches that would not fit are split (default: 85% of what is available)",
+        [&](Given v) { execution.memory_limit_bytes = v.bytes(); }}},
+      {kServers,
+       {"concurrency", "N", "Requests under way at each endpoint (default: 4)",
+        [&](Given v) { execution.concurrency = v.whole(1, kMaxConcurrency); }}},
+      {kServers,
+       {"timeout", "SECONDS", "How long one request to an endpoint may take (default: 600)",
+        [&](Given v) { execution.timeout_seconds = v.seconds(kMaxTimeoutSeconds); }}},
+      {kServers,
+       {"retries", "N", "How often a request is sent again after a passing failure (default: 5)",
+        [&](Given v) { execution.retries = v.whole(0, kMaxRetries); }}},
+      {kFolder,
+       {"allow-mixed", "",
+        "Accept records from another build, SIMD target or device, or from a server, and mark the "
+        "run as mixed",
+        into(execution.allow_mixed)}},
+      {kFolder,
+       {"out", "RUN",
+        "The run's folder. A run that is there is resumed or extended (default: one under runs/)",
+        into(execution.out)}},
+  };
+}
+
+// In the order in which people are told of them.
+std::vector<RunSetting> settings_with(SettingTrait trait, RunConfig& config) {
+  constexpr std::string_view kFirst[] = {"seed", "chat", "thinking", "filler", "fewshot"};
+  std::vector<RunSetting> table = setting_table(config);
+  std::erase_if(table, [&](const RunSetting& entry) { return (entry.traits & trait) == 0; });
+  std::ranges::stable_sort(table, {}, [&](const RunSetting& entry) {
+    return std::ranges::find(kFirst, entry.setting.name);
+  });
+  return table;
+}
+
+void write_stored(Json& object, RunConfig config, bool of_grid) {
+  for (const RunSetting& entry : setting_table(config)) {
+    if (!entry.stored || of_grid != ((entry.traits & kOfGrid) != 0)) continue;
+    std::string key = entry.setting.name;
+    std::replace(key.begin(), key.end(), '-', '_');
+    object[key] = *entry.stored;
+  }
+}
+
+Setting noting_given(RunConfig& config, Setting setting) {
+  setting.read = [&config, name = setting.name, read = setting.read](Given value) {
+    read(value);
+    add_new(config.given, name);
+  };
+  return setting;
+}
+
+}  // namespace
+
+Settings run_settings(RunConfig& config) {
+  Settings settings;
+  for (const RunSetting& entry : setting_table(config))
+    settings.push_back(noting_given(config, entry.setting));
+  return settings;
+}
+
+Settings run_settings(RunConfig& config, SettingGroup group) {
+  Settings settings;
+  for (const RunSetting& entry : setting_table(config)) {
+    if (entry.group == group) settings.push_back(noting_given(config, entry.setting));
+  }
+  return settings;
+}
+
+Settings run_settings(RunConfig& config, std::initializer_list<std::string_view> names) {
+  const Settings all = run_settings(config);
+  Settings settings;
+  for (const std::string_view name : names) {
+    const Setting* setting = find_setting(all, name);
+    assert(setting != nullptr);
+    settings.push_back(*setting);
+  }
+  return settings;
+}
+
+std::vector<std::string> run_kv_names() {
+  std::vector<std::string> names;
+  for (size_t type = 0; type < std::size(kKvTypes); ++type) {
+    const KvFormat format{static_cast<KvType>(type)};
+    if (!format.is_kivi()) names.emplace_back(format.name());
+  }
+  return names;
+}
+
+Json config_to_json(const RunConfig& config) {
+  if (config.grids.empty()) return Json::object();
+  Json object = {{"model", config.model}};  // It stands before the grids.
+  write_stored(object, config, /*of_grid=*/true);
+  for (size_t i = 1; i < config.grids.size(); ++i) {
+    write_stored(object["extensions"][i - 1], {.grids = {config.grids[i]}}, /*of_grid=*/true);
+  }
+  write_stored(object, config, /*of_grid=*/false);
+  return object;
+}
+
+std::vector<ShownSetting> shown_settings(RunConfig config) {
+  std::vector<ShownSetting> shown;
+  for (const RunSetting& entry : settings_with(kShown, config)) {
+    const bool is_off = entry.stored && *entry.stored == false;
+    if (!is_off && !entry.text().empty()) shown.push_back({entry.setting.name, entry.text()});
+  }
+  if (const auto used = defaults_in_use(config.policy_defaults, config); !used.empty())
+    shown.push_back({"defaults", join(used, " ")});
+  return shown;
+}
+
+std::vector<std::string> changed_values(RunConfig before, RunConfig now) {
+  const std::vector<RunSetting> old_entries = settings_with(kMustMatch, before);
+  const std::vector<RunSetting> entries = settings_with(kMustMatch, now);
+  std::vector<std::string> changes;
+  for (size_t i = 0; i < entries.size(); ++i) {
+    const std::string old_text = old_entries[i].text();
+    const std::string text = entries[i].text();
+    if (old_text.empty() || text.empty() || old_text == text) continue;
+    changes.push_back(fmt::format("{}: {}, not {}", entries[i].setting.name, text, old_text));
+  }
+  return changes;
+}
+
+}  // namespace kvstress

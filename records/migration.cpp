@@ -36,15 +36,15 @@ void migrate_config(Json& config) {
   config["policy_defaults"] = Json::array({kOldDefaults});
 }
 
-bool presumably_answered_before_compression(const SampleRecord& record) {
-  if (record.output_ids.empty() || !record.cache) return false;
+bool SampleRecord::presumably_answered_before_compression() const {
+  if (output_ids.empty() || !cache) return false;
   int early_tokens = 0;
-  if (record.cell.regime == Regime::kStreaming) {
-    early_tokens = record.budget_entries.value_or(0) + 2 - record.prompt_tokens.value_or(INT_MAX);
-  } else if (record.cell.regime) {
-    early_tokens = record.cell.regime == Regime::kAfterQuestion ? 1 : 0;
-  } else if (record.cache->number_type.starts_with("kivi") ||
-             ascii_lower(record.cell.policy).find("kv-from=answer") != std::string::npos) {
+  if (cell.regime == Regime::kStreaming) {
+    early_tokens = budget_entries.value_or(0) + 2 - prompt_tokens.value_or(INT_MAX);
+  } else if (cell.regime) {
+    early_tokens = cell.regime == Regime::kAfterQuestion ? 1 : 0;
+  } else if (cache->number_type.starts_with("kivi") ||
+             ascii_lower(cell.policy).find("kv-from=answer") != std::string::npos) {
     early_tokens = 1;
   }
   if (early_tokens <= 0) return false;
@@ -53,8 +53,8 @@ bool presumably_answered_before_compression(const SampleRecord& record) {
            std::ranges::all_of(answer, [](unsigned char c) { return std::isalpha(c) != 0; });
   };
   // Unless it met the cap, a reply ends in a token that only stops it.
-  return std::ssize(record.output_ids) <= early_tokens + (record.hit_cap ? 0 : 1) ||
-         std::ranges::any_of(record.expected, may_be_one_token);
+  return std::ssize(output_ids) <= early_tokens + (hit_cap ? 0 : 1) ||
+         std::ranges::any_of(expected, may_be_one_token);
 }
 
 void migrate_report(Report& report) {

@@ -13,8 +13,5 @@ constexpr const char* kKvOfFormat1 = "f32";
 void migrate_config(Json& config);
 // Its config, and the settings that are shown above its tables.
 void migrate_report(Report& report);
-// What a record is taken to say that has no `answered_before_compression`, as none of format 1 has.
-// Where the first token preceded compression, it errs towards a sample that does not count.
-bool presumably_answered_before_compression(const SampleRecord& record);
 
 }  // namespace kvstress

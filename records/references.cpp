@@ -14,8 +14,7 @@ namespace {
 // None if the records of several runners were joined in it.
 std::optional<RunnerKind> runner_of(const Cell& cell) {
   if (cell.evicted) return RunnerKind::kEngine;
-  const auto is_unverified = [](const CellWarning& one) { return one.code == "unverified"; };
-  if (std::ranges::any_of(cell.warnings, is_unverified)) return RunnerKind::kServer;
+  if (cell.has_warning(WarningCode::kUnverified)) return RunnerKind::kServer;
   // Predictions have no token ids.
   return cell.generation ? std::nullopt : std::optional(RunnerKind::kPredictions);
 }
@@ -25,17 +24,19 @@ std::optional<RunnerKind> runner_of(const Cell& cell) {
 bool had_rival(const Report& report, const Cell& full, RunnerKind runner) {
   if (runner == RunnerKind::kEngine ||
       !holds(report.warnings,
-             fmt::format("The merged runs disagree on {}; the first one's records were kept.",
-                         full.key.name()))) {
+             RunWarning{
+                 fmt::format("The merged runs disagree on {}; the first one's records were kept.",
+                             full.key.name())})) {
     return false;
   }
   const JsonField environment = JsonField::parse(report.environment_json, "the run's environment");
-  const auto runner_at = [](const JsonField& origin) {
-    return runner_of_device(origin["device"].text());
-  };
-  std::vector<RunnerKind> runners = environment["mixed_with"].list(runner_at);
-  runners.push_back(runner_at(environment));
-  return std::ranges::count(runners, runner) > 1;
+  std::vector<JsonField> origins = {environment};
+  if (const JsonField others = environment["mixed_with"]; others.present()) {
+    for (const JsonField& origin : others.items()) origins.push_back(origin);
+  }
+  return std::ranges::count(origins, runner, [](const JsonField& origin) {
+           return runner_of_device(origin["device"].text());
+         }) > 1;
 }
 
 void drop_comparisons(Cell& cell) {
@@ -46,8 +47,8 @@ void drop_comparisons(Cell& cell) {
   if (cell.survival) cell.survival->when_lost.reset();
   if (cell.failures) cell.failures = CellFailures{.unknown = cell.failures->total()};
   std::erase_if(cell.warnings, [](const CellWarning& warning) {
-    return warning.code == "weak-full" || warning.code == "full-at-chance" ||
-           warning.code == "identical-outputs";
+    return warning.code == WarningCode::kWeakFull || warning.code == WarningCode::kFullAtChance ||
+           warning.code == WarningCode::kIdenticalOutputs;
   });
   cell.warnings.push_back(*reference_note(cell, false));
 }
@@ -66,11 +67,13 @@ RunnerKind runner_of_device(std::string_view device) {
 
 std::optional<CellWarning> reference_note(const Cell& cell, bool has_reference) {
   if (!has_reference) {
-    return CellWarning{"no-full", "it has no `full` of its own, so it is compared with nothing"};
+    return CellWarning{WarningCode::kNoFull,
+                       "it has no `full` of its own, so it is compared with nothing"};
   }
   if (cell.reference == kFullPolicy || cell.is_reference()) return std::nullopt;
   return CellWarning{
-      "own-full", fmt::format("it is compared with its own `full`, which is `{}`", cell.reference)};
+      WarningCode::kOwnFull,
+      fmt::format("it is compared with its own `full`, which is `{}`", cell.reference)};
 }
 
 bool is_listed_before(const Cell& a, const Cell& b) {

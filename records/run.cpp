@@ -9,6 +9,8 @@
 namespace kvstress {
 namespace {
 
+constexpr std::string_view kAtLength = "at length ";
+
 template <typename Item, typename Field, typename Value>
 const Item* find_by(const std::vector<Item>& items, Field Item::*field, const Value& value) {
   const auto found = std::find_if(items.begin(), items.end(),
@@ -34,10 +36,6 @@ std::string CellKey::name() const {
   return text;
 }
 
-bool CellKey::is_upper_bound() const {
-  return ascii_lower(policy + ":").starts_with("needle-oracle:");
-}
-
 bool is_shown_before(const CellKey& a, const CellKey& b) {
   const auto rank = [](const CellKey& key) {
     return std::tuple(key.length, !key.is_full(), key.regime, key.policy, budget_rank(key.budget),
@@ -56,6 +54,42 @@ const RecordScore* SampleRecord::find_score(std::string_view metric) const {
 
 std::string CellWarning::message(int n) const {
   return samples ? fmt::format("{} of {} samples: {}", *samples, n, text) : text;
+}
+
+std::vector<std::string> messages_of(const std::vector<CellWarning>& warnings, int n) {
+  std::vector<std::string> messages;
+  messages.reserve(warnings.size());
+  for (const CellWarning& warning : warnings) messages.push_back(warning.message(n));
+  return messages;
+}
+
+std::string TaskWarning::message() const {
+  return length ? fmt::format("{}{}: {}", kAtLength, *length, text) : text;
+}
+
+TaskWarning TaskWarning::parse(const std::string& message) {
+  const size_t colon = message.find(": ");
+  if (!message.starts_with(kAtLength) || colon == std::string::npos) return {message};
+  const auto length = parse_integer(message.substr(kAtLength.size(), colon - kAtLength.size()));
+  const TaskWarning warning{message.substr(colon + 2), static_cast<int>(length.value_or(0))};
+  return warning.message() == message ? warning : TaskWarning{message};
+}
+
+RunWarning RunWarning::of_search() {
+  return {"`search` chose which samples each of these cells ran. Its answers are in findings/.",
+          true};
+}
+
+RunWarning RunWarning::parse(const std::string& message) {
+  return message == of_search().text ? of_search() : RunWarning{message};
+}
+
+bool Cell::has_warning(WarningCode code) const {
+  return find_by(warnings, &CellWarning::code, code) != nullptr;
+}
+
+Cell InapplicableCell::as_cell() const {
+  return {.key = key, .warnings = {{WarningCode::kNotApplicable, "not applicable: " + reason}}};
 }
 
 const CellMetric* Cell::find_metric(std::string_view metric) const {
@@ -81,7 +115,7 @@ std::vector<std::string> Report::all_warnings() const {
     all.emplace_back(
         "the records come from more than one build, SIMD target, device or session with a server");
   }
-  all.insert(all.end(), warnings.begin(), warnings.end());
+  for (const RunWarning& warning : warnings) all.push_back(warning.text);
   return all;
 }
 

@@ -1,12 +1,16 @@
 #include "records/run_files.h"
 
+#include <cmath>
 #include <fstream>
 #include <map>
+#include <set>
 
 #include "common/error.h"
 #include "common/files.h"
+#include "common/json.h"
 #include "common/text.h"
 #include "records/bounded_line.h"
+#include "records/migration.h"
 #include "records/record_lines.h"
 #include "records/references.h"
 
@@ -63,7 +67,7 @@ void warn_if_cut(Report& report, const fs::path& file) {
     check_not_cut(report, file);
   } catch (const Error& error) {
     report.warnings.push_back(
-        fmt::format("{}. The figures come from {} alone.", error.what(), kReportFile));
+        {fmt::format("{}. The figures come from {} alone.", error.what(), kReportFile)});
   }
 }
 
@@ -97,7 +101,67 @@ void check_counts(const StoredRun& run, const fs::path& file) {
   }
 }
 
+// What stood twice would be counted twice.
+template <typename Item, typename Key>
+void require_distinct(const JsonField& list, const std::vector<Item>& items, Key Item::*key) {
+  std::set<Key> seen;
+  for (size_t i = 0; i < items.size(); ++i) {
+    if (!seen.insert(items[i].*key).second) list.items()[i].refuse("repeats an earlier item");
+  }
+}
+
+void check_version(const JsonField& field) {
+  if (!field.present()) field.refuse("is missing, so this is not the report of a kvstress run");
+  if (field.count() <= kSchemaVersion) return;
+  field.refuse(fmt::format("is {}, but this kvstress reads up to {}; use a newer kvstress",
+                           field.count(), kSchemaVersion));
+}
+
+void check_names(const Report& report, const JsonField& json) {
+  require_distinct(json["tasks"], report.tasks, &TaskDescription::name);
+  require_distinct(json["cells"], report.cells, &Cell::key);
+  if (!report.tasks.empty()) {
+    for (size_t index = 0; const JsonField& task : json["tasks"].items()) {
+      require_distinct(task["metrics"], report.tasks[index++].metrics, &MetricDescription::name);
+    }
+  }
+  for (const JsonField& cell : json["cells"].items()) {
+    cell.verify("task", [&] { report.task(cell["task"].text()); });
+  }
+}
+
 }  // namespace
+
+std::string record_to_json(const SampleRecord& record) {
+  const auto require_finite = [&](double number, std::string_view name) {
+    if (std::isfinite(number)) return;
+    throw Error("{}, sample {}: {} is {}, which cannot be recorded", record.cell.name(),
+                record.sample, name, number);
+  };
+  for (const double value : record.loglikelihoods) require_finite(value, "a log-likelihood");
+  for (const RecordScore& score : record.scores) {
+    require_finite(score.value, score.metric);
+    require_finite(score.weight, score.metric);
+  }
+  require_finite(record.reply_logprob.value_or(0), "the reply's log-probability");
+  return dump_json(to_json(record));
+}
+
+SampleRecord parse_record(std::string_view line, std::string_view source, size_t line_number) {
+  return JsonField::parse(line, source, line_number).as<SampleRecord>();
+}
+
+std::string report_to_json(const Report& report) { return dump_json(to_json(report), 2) + "\n"; }
+
+Report parse_report(std::string_view text, std::string_view source) {
+  const JsonField json = JsonField::parse(text, source);
+  check_version(json["schema_version"]);
+  auto report = json.as<Report>();
+  check_names(report, json);
+  migrate_report(report);
+  drop_foreign_comparisons(report);
+  return report;
+}
 
 void refuse_converted_records(std::string_view first_line, const fs::path& file) {
   refuse_git_lfs_pointer(first_line, file.string());

@@ -2,7 +2,6 @@
 // name the file, the line and the field.
 #pragma once
 
-#include <array>
 #include <filesystem>
 #include <functional>
 #include <string>
@@ -14,9 +13,6 @@ namespace kvstress {
 
 constexpr std::string_view kReportFile = "report.json";
 constexpr std::string_view kSamplesFile = "samples.jsonl";
-// In the order of MetricKind.
-inline constexpr std::array kMetricKindNames = {"bounded_mean", "perplexity", "bits_per_byte",
-                                                "ratio"};
 
 // One line, without its line end. A number that is not finite is an Error.
 std::string record_to_json(const SampleRecord& record);

@@ -165,7 +165,7 @@ void warn_of_differences(std::span<StoredRun> runs) {
       const auto warn = [&](std::string_view how, const std::vector<std::string>& causes) {
         if (causes.empty()) return;
         report.warnings.push_back(
-            fmt::format("{} and {} {}: {}", labels[earlier], labels[i], how, join(causes, "; ")));
+            {fmt::format("{} and {} {}: {}", labels[earlier], labels[i], how, join(causes, "; "))});
       };
       warn("did not see the same samples", found.samples);
       warn("were not run alike", found.conditions);

@@ -4,7 +4,7 @@
 #include <array>
 #include <string_view>
 
-#include "records/needle_survival.h"
+#include "records/cell.h"
 
 namespace kvstress {
 

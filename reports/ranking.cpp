@@ -11,7 +11,7 @@ std::vector<RankedCell> rank_by_memory(const View& view) {
   std::vector<RankedCell> ranked;
   for (const Cell* cell : view.cells) {
     const std::optional<ShownMemory> memory = memory_of(view, *cell, measure);
-    if (memory && view.score(*cell) != nullptr && !cell->key.is_upper_bound()) {
+    if (memory && view.score(*cell) != nullptr && !cell->has_warning(WarningCode::kUpperBound)) {
       ranked.push_back({cell, *memory});
     }
   }

@@ -106,7 +106,7 @@ int explain(CommandLine& line) {
   request.run = line.operands()[0];
   request.execution = machine.execution;
   const ExplainResult result = explain_sample(request, print_notice);
-  show_finding(explanation_to_json(result.explanation), format, result.name(),
+  show_finding(finding_to_json(result.explanation), format, result.name(),
                request.execution.out.value_or(result.folder));
   return kExitDone;
 }
@@ -139,7 +139,7 @@ int search(CommandLine& line) {
   RunDisplay display;
   const SearchResult result = run_search(std::move(request), display.observer());
   display.clear();
-  show_finding(search_to_json(result), format, result.name(), result.folder);
+  show_finding(finding_to_json(finding_of(result)), format, result.name(), result.folder);
   return result.is_decided() ? kExitDone : kExitUndecided;
 }
 
@@ -248,7 +248,7 @@ int memory(CommandLine& line) {
   // One plain type is the run's, in which KIVI and kv-from=answer read the prompt.
   if (request.kv.size() == 1 && holds(run_kv_names(), request.kv[0])) config.kv = request.kv[0];
   if (request.kv == std::vector<std::string>{"auto"}) request.kv.clear();
-  const Json finding = sizing_to_json(size_memory(request));
+  const Json finding = finding_to_json(size_memory(request));
   show_finding(finding, format, name_by_content(finding), config.execution.out);
   return kExitDone;
 }
@@ -277,7 +277,7 @@ int bench(CommandLine& line) {
                    format.flags() + run_settings(config, SettingGroup::kMachine);
   reword(flags, "lengths", kSequenceLengthsHelp);
   line.read(flags);
-  const Json finding = bench_to_json(run_bench(request, print_notice));
+  const Json finding = finding_to_json(run_bench(request, print_notice));
   show_finding(finding, format, name_by_content(finding), config.execution.out);
   return kExitDone;
 }

@@ -174,13 +174,6 @@ std::string_view to_string(Verdict verdict) {
   return kNames.at(static_cast<size_t>(verdict));
 }
 
-std::vector<std::string> Check::warning_messages() const {
-  std::vector<std::string> messages;
-  messages.reserve(warnings.size());
-  for (const CellWarning& warning : warnings) messages.push_back(warning.message(cell_samples));
-  return messages;
-}
-
 int GateResult::count(Verdict of) const {
   return static_cast<int>(std::count_if(checks.begin(), checks.end(),
                                         [&](const Check& check) { return check.verdict == of; }));

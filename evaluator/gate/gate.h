@@ -34,7 +34,7 @@ struct Check {
   std::vector<CellWarning> warnings;
   int cell_samples = 0;  // What the warnings' counts are out of.
 
-  std::vector<std::string> warning_messages() const;
+  std::vector<std::string> warning_messages() const { return messages_of(warnings, cell_samples); }
 };
 
 struct GateResult {

@@ -1,21 +1,21 @@
+#include "common/json.h"
 #include "evaluator/gate/output.h"
-#include "records/json_values.h"
 
 namespace kvstress {
 namespace {
 
 Json check_to_json(const Check& check) {
-  Json json = key_to_json(check.cell);
+  Json json = to_json(check.cell);
   json["verdict"] = to_string(check.verdict);
   json["reason"] = check.reason;
   json["check"] = check.limit_name.empty() ? Json() : Json(check.limit_name);
   json["limit"] = check.limit_name.empty() ? Json() : Json(check.limit);
   json["metric"] = check.metric.empty() ? Json() : Json(check.metric);
   json["n"] = check.n;
-  json["measured"] = check.measured ? interval_to_json(*check.measured) : Json();
+  json["measured"] = to_json(check.measured);
   json["lost"] = check.lost;
   json["gained"] = check.gained;
-  json["samples_to_decide"] = or_null(check.samples_to_decide);
+  json["samples_to_decide"] = to_json(check.samples_to_decide);
   json["warnings"] = check.warning_messages();
   return json;
 }
@@ -28,7 +28,7 @@ std::string gate_json(const GateResult& result) {
   json["verdict"] = to_string(result.verdict);
   json["lacks_only_samples"] = result.lacks_only_samples();
   json["run"] = result.run;
-  json["baseline"] = or_null(result.baseline);
+  json["baseline"] = to_json(result.baseline);
   json["obstacles"] = result.obstacles;
   json["warnings"] = result.warnings;
   json["checks"] = Json::array();

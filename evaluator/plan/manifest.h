@@ -38,6 +38,19 @@ struct ModelIdentity {
   std::string template_sha256;        // Empty without a chat template.
   std::string template_date;          // The fixed day that the template saw.
   std::string counted_filler_sha256;  // Empty unless a policy counts the tokens of the filler.
+
+  void fields(auto& json) {
+    json.nullable("name", name);
+    json.nullable("type", type);
+    json.nullable("weights_sha256", weights_sha256);
+    json.nullable("config_sha256", config_sha256);
+    json.nullable("tokenizer_sha256", tokenizer_sha256);
+    json.nullable("template_sha256", template_sha256);
+    json.nullable("template_date", template_date);
+    json.nullable("counted_filler_sha256", counted_filler_sha256);
+    json.nullable("commit", commit);
+    json("probes_model", probes_model, kIfSet);
+  }
 };
 
 // What computed a record. Records of one origin have the same bits.
@@ -49,6 +62,12 @@ struct Origin {
   // shows whether a server has been changed in between.
   std::string asked_at;
 
+  void fields(auto& json) {
+    json("build", build);
+    json("device", device);
+    json("simd", simd);
+    json("asked_at", asked_at, kIfSet);
+  }
   bool operator==(const Origin&) const = default;
 };
 
@@ -61,7 +80,7 @@ struct Manifest {
   int threads = 0;
   std::vector<TaskDescription> tasks;
   std::vector<InapplicableCell> not_applicable;
-  std::vector<std::string> warnings;
+  std::vector<RunWarning> warnings;
   std::map<std::string, std::string> policy_sources;  // By spec, the digest of each Python policy.
 
   bool is_only_predictions() const { return config.grids.empty(); }

@@ -9,7 +9,7 @@
 #include "common/text.h"
 #include "evaluator/plan/manifest.h"
 #include "evaluator/settings/run_settings.h"
-#include "records/json_values.h"
+#include "records/json_field.h"
 #include "records/run_files.h"
 
 namespace kvstress {
@@ -31,13 +31,13 @@ Json plan_to_json(const std::vector<PlannedSet>& plan) {
   for (const PlannedSet& set : plan) {
     Json& object = sets.emplace_back();
     object["task"] = set.task;
-    object["length"] = or_null(set.length);
+    object["length"] = to_json(set.length);
     object["samples"] = set.samples;
     if (!set.only.empty()) object["only"] = set.only;
     for (const CellKey& key : set.cells) {
       Json& cell = object["cells"].emplace_back();
       cell["policy"] = key.policy;
-      cell["budget"] = or_null(key.budget);
+      cell["budget"] = to_json(key.budget);
       cell["regime"] = key.regime ? Json(to_string(*key.regime)) : Json();
     }
   }
@@ -61,51 +61,21 @@ PlannedSet set_from_json(const Json& object, std::string_view source) {
   return set;
 }
 
-constexpr std::pair<const char*, std::string ModelIdentity::*> kModelTexts[] = {
-    {"name", &ModelIdentity::name},
-    {"type", &ModelIdentity::type},
-    {"weights_sha256", &ModelIdentity::weights_sha256},
-    {"config_sha256", &ModelIdentity::config_sha256},
-    {"tokenizer_sha256", &ModelIdentity::tokenizer_sha256},
-    {"template_sha256", &ModelIdentity::template_sha256},
-    {"template_date", &ModelIdentity::template_date},
-    {"counted_filler_sha256", &ModelIdentity::counted_filler_sha256},
+struct RunEnvironment {
+  std::string version;
+  Origin origin;
+  int threads = 0;
+  std::map<std::string, std::string> policy_sources;
+  std::vector<Origin> mixed_with;
+
+  void fields(auto& json) {
+    json("version", version);
+    origin.fields(json);
+    json("threads", threads);
+    json("policy_sources", policy_sources, kIfSet);
+    json("mixed_with", mixed_with, kIfSet);
+  }
 };
-
-Json model_to_json(const ModelIdentity& model) {
-  Json object;
-  for (const auto& [key, field] : kModelTexts) {
-    object[key] = (model.*field).empty() ? Json() : Json(model.*field);
-  }
-  object["commit"] = or_null(model.commit);
-  if (!model.probes_model.empty()) object["probes_model"] = model.probes_model;
-  return object;
-}
-
-void write_origin(Json& object, const Origin& origin) {
-  object["build"] = origin.build;
-  object["device"] = origin.device;
-  object["simd"] = origin.simd;
-  if (!origin.asked_at.empty()) object["asked_at"] = origin.asked_at;
-}
-
-Origin origin_from_json(const Json& object) {
-  return {object.at("build").get<std::string>(), object.at("device").get<std::string>(),
-          object.at("simd").get<std::string>(), object.value("asked_at", "")};
-}
-
-Json environment_to_json(const Manifest& manifest) {
-  Json object;
-  object["version"] = manifest.version;
-  write_origin(object, manifest.origins.at(0));
-  object["threads"] = manifest.threads;
-  for (const auto& [spec, digest] : manifest.policy_sources)
-    object["policy_sources"][spec] = digest;
-  for (size_t i = 1; i < manifest.origins.size(); ++i) {
-    write_origin(object["mixed_with"][i - 1], manifest.origins[i]);
-  }
-  return object;
-}
 
 std::vector<ShownSetting> shown_settings(const Manifest& manifest) {
   std::vector<ShownSetting> shown;
@@ -134,11 +104,16 @@ std::vector<ShownSetting> shown_settings(const Manifest& manifest) {
 Report to_report(const Manifest& manifest) {
   Json config = config_to_json(manifest.config);
   config["plan"] = plan_to_json(manifest.plan);
+  const RunEnvironment environment{manifest.version,
+                                   manifest.origins.at(0),
+                                   manifest.threads,
+                                   manifest.policy_sources,
+                                   {manifest.origins.begin() + 1, manifest.origins.end()}};
   const Shard shard = manifest.config.shard;
   return {
       .config_json = dump_json(config),
-      .model_json = dump_json(model_to_json(manifest.model)),
-      .environment_json = dump_json(environment_to_json(manifest)),
+      .model_json = dump_json(to_json(manifest.model)),
+      .environment_json = dump_json(to_json(environment)),
       .model_name = manifest.model.name,
       .settings = shown_settings(manifest),
       .shard = shard.is_whole() ? std::nullopt : std::optional(shard),
@@ -157,27 +132,18 @@ Manifest to_manifest(const Report& report, std::string_view source) {
     manifest.config = config_from_json(config, source);
     if (!config.contains("tasks")) manifest.config.grids.clear();
     for (const Json& set : config.at("plan")) manifest.plan.push_back(set_from_json(set, source));
-
-    const Json model = parse_json(report.model_json, source);
-    for (const auto& [key, field] : kModelTexts) {
-      manifest.model.*field = optional_at<std::string>(model, key).value_or("");
-    }
-    manifest.model.probes_model = model.value("probes_model", "");
-    manifest.model.commit = optional_at<std::string>(model, "commit");
-
-    const Json environment = parse_json(report.environment_json, source);
-    manifest.version = environment.at("version").get<std::string>();
-    manifest.policy_sources = environment.value("policy_sources", manifest.policy_sources);
-    manifest.threads = whole_of(environment.at("threads"), "threads", INT_MAX, source);
-    manifest.origins.push_back(origin_from_json(environment));
-    for (const Json& origin : environment.value("mixed_with", Json::array())) {
-      manifest.origins.push_back(origin_from_json(origin));
-    }
   } catch (const Json::exception& error) {
     const std::string_view cause = error.what();
-    throw Error("{}: its config, model or environment is damaged:{}", source,
-                cause.substr(cause.find(']') + 1));
+    throw Error("{}: its config is damaged:{}", source, cause.substr(cause.find(']') + 1));
   }
+  manifest.model = JsonField::parse(report.model_json, source, {}, "model").as<ModelIdentity>();
+  const auto environment =
+      JsonField::parse(report.environment_json, source, {}, "environment").as<RunEnvironment>();
+  manifest.version = environment.version;
+  manifest.threads = environment.threads;
+  manifest.policy_sources = environment.policy_sources;
+  manifest.origins = environment.mixed_with;
+  manifest.origins.insert(manifest.origins.begin(), environment.origin);
   return manifest;
 }
 

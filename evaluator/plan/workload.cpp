@@ -5,7 +5,7 @@
 #include "common/lists.h"
 #include "common/text.h"
 #include "evaluator/plan/model_source.h"
-#include "records/length_warnings.h"
+#include "evaluator/settings/config.h"
 #include "tasks/registry.h"
 #include "tasks/standard/corpus.h"
 
@@ -144,7 +144,7 @@ std::vector<TaskDescription> Workload::descriptions() const {
       task->fewshot = data.fewshot;
     }
     for (const std::string& warning : set.samples->warnings()) {
-      add_new(task->warnings, warning_at_length(set.length, warning));
+      add_new(task->warnings, {warning, set.length});
     }
   }
   return tasks;

@@ -4,7 +4,7 @@
 #include "common/lists.h"
 #include "evaluator/plan/build.h"
 #include "evaluator/plan/changes.h"
-#include "evaluator/settings/sweep_size.h"
+#include "evaluator/settings/config.h"
 #include "records/run_files.h"
 
 namespace kvstress {

@@ -5,7 +5,7 @@
 #include "evaluator/runners/engine/cells.h"
 #include "evaluator/runners/engine/engine_runner.h"
 #include "evaluator/runners/server/server_runner.h"
-#include "evaluator/settings/sweep_size.h"
+#include "evaluator/settings/config.h"
 #include "records/references.h"
 
 namespace kvstress {

@@ -1,7 +1,6 @@
 #include "evaluator/statistics/student.h"
 
 #include <cmath>
-#include <limits>
 #include <numeric>
 #include <vector>
 
@@ -15,7 +14,6 @@ double standard_error_of(std::span<const double> residuals) {
 }
 
 Interval student_interval(double mean, std::span<const double> residuals, double tail) {
-  constexpr double kInfinity = std::numeric_limits<double>::infinity();
   if (residuals.size() < 2) return {mean, -kInfinity, kInfinity};
   const double half =
       student_quantile(residuals.size() - 1, 1 - tail) * standard_error_of(residuals);

@@ -3,8 +3,7 @@
 #include <algorithm>
 
 #include "common/error.h"
-#include "common/text.h"
-#include "records/length_warnings.h"
+#include "records/task_traits.h"
 
 namespace kvstress {
 namespace {
@@ -13,25 +12,16 @@ namespace {
 constexpr double kWeakProbeScore = 0.8;
 constexpr double kWeakBenchmarkScore = 0.1;
 
-// Without its needle, a probe is meant to score nothing.
-bool lacks_its_needle(const TaskDescription& task) {
-  const std::vector<std::string> parts = split(ascii_lower(task.name), ':');
-  return std::any_of(parts.begin(), parts.end(), [](const std::string& part) {
-    const std::vector<std::string> sides = split(part, '=');
-    return sides.size() == 2 && trim(sides[0]) == "control" && trim(sides[1]) == "absent";
-  });
-}
-
 std::optional<CellWarning> reference_warning(const TaskDescription& task, const Cell* full) {
   if (full == nullptr) return std::nullopt;
   const MetricDescription& metric = task.metrics[0];
   const CellMetric* main = full->find_metric(metric.name);
   const double least = task.is_probe ? kWeakProbeScore : kWeakBenchmarkScore;
   if (main == nullptr || !metric.is_bounded() || !metric.higher_is_better ||
-      main->score.value >= least || lacks_its_needle(task)) {
+      main->score.value >= least || TaskTraits(task.name).lacks_needle) {
     return std::nullopt;
   }
-  return CellWarning{"weak-full",
+  return CellWarning{WarningCode::kWeakFull,
                      fmt::format("`full` itself scores below {:.0f}%, so this measures the model "
                                  "as much as the compression",
                                  100 * least)};
@@ -43,7 +33,7 @@ std::optional<CellWarning> chance_warning(const TaskDescription& task, const Cel
   const CellMetric* main = full.find_metric(task.metrics[0].name);
   if (!chance || main == nullptr || main->score.low > *chance) return std::nullopt;
   return CellWarning{
-      "full-at-chance",
+      WarningCode::kFullAtChance,
       fmt::format("by {}, `full` is not shown to be above chance, so there may be nothing to lose",
                   task.metrics[0].name)};
 }
@@ -56,11 +46,13 @@ void add_shared_warnings(const TaskDescription& task, const Cell* full,
   if (warning) cell.warnings.push_back(*warning);
   if (task.is_partial()) {
     cell.warnings.push_back(
-        {"partial-split", fmt::format("partial split: the data has {} items, the official split {}",
-                                      *task.items, *task.official_items)});
+        {WarningCode::kPartialSplit,
+         fmt::format("partial split: the data has {} items, the official split {}", *task.items,
+                     *task.official_items)});
   }
-  for (const std::string& text : task.warnings) {
-    if (holds_at_length(text, cell.key.length)) cell.warnings.push_back({"task", text});
+  for (const TaskWarning& own : task.warnings) {
+    if (own.length && own.length != cell.key.length) continue;
+    cell.warnings.push_back({WarningCode::kTask, own.message()});
   }
 }
 

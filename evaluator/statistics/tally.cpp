@@ -6,6 +6,7 @@
 
 #include "common/error.h"
 #include "common/rng.h"
+#include "records/task_traits.h"
 
 namespace kvstress {
 namespace {
@@ -184,43 +185,48 @@ std::optional<double> Tally::tie_share() const {
 
 std::vector<CellWarning> Tally::warnings(const CellKey& key) const {
   std::vector<CellWarning> all;
-  const auto count = [&](const char* code, int samples, const std::string& text) {
+  const auto count = [&](WarningCode code, int samples, const std::string& text) {
     if (samples > 0) all.push_back({code, text, samples});
   };
   if (key.budget && nothing_evicted_ == n()) {
-    all.push_back({"nothing-evicted", "the budget never took effect: nothing was evicted"});
+    all.push_back(
+        {WarningCode::kNothingEvicted, "the budget never took effect: nothing was evicted"});
   } else if (key.budget) {
-    count("some-not-evicted", nothing_evicted_, "everything fitted, so nothing was evicted");
+    count(WarningCode::kSomeNotEvicted, nothing_evicted_,
+          "everything fitted, so nothing was evicted");
   }
   if (nothing_quantised_ == n()) {
-    all.push_back(
-        {"nothing-quantised", "the number type never took effect: no entry was quantised"});
+    all.push_back({WarningCode::kNothingQuantised,
+                   "the number type never took effect: no entry was quantised"});
   } else {
-    count("some-not-quantised", nothing_quantised_,
+    count(WarningCode::kSomeNotQuantised, nothing_quantised_,
           "the prompt was so short that no entry was quantised");
   }
-  count("only-protected", only_protected_,
+  count(WarningCode::kOnlyProtected, only_protected_,
         "protected entries (sinks and recent) filled the budget, so no score was used");
   constexpr double kManyTies = 0.1;
   if (const std::optional<double> share = tie_share(); share >= kManyTies) {
-    all.push_back({"ties", fmt::format("ties decided {:.0f}% of the evictions, so the result may "
-                                       "depend on the key `ties`",
-                                       100 * *share)});
+    all.push_back(
+        {WarningCode::kTies, fmt::format("ties decided {:.0f}% of the evictions, so the result may "
+                                         "depend on the key `ties`",
+                                         100 * *share)});
   }
-  count("hit-cap", hit_cap_, "the reply ran into the cap on new tokens");
+  count(WarningCode::kHitCap, hit_cap_, "the reply ran into the cap on new tokens");
   std::set<PromptId> prompts;
   for (const auto& [sample, row] : rows_) prompts.insert(row.prompt);
-  count("repeated-prompts", n() - static_cast<int>(prompts.size()),
+  count(WarningCode::kRepeatedPrompts, n() - static_cast<int>(prompts.size()),
         "the prompt is that of an earlier sample, with which it counts as one in the intervals");
-  for (const auto& [phrase, samples] : phrases_) count("sample", samples, phrase);
-  if (key.is_upper_bound()) {
-    all.push_back({"upper-bound", "an upper bound, not a method: it is told where the answer is"});
+  for (const auto& [phrase, samples] : phrases_) count(WarningCode::kSample, samples, phrase);
+  if (is_upper_bound(key.policy)) {
+    all.push_back(
+        {WarningCode::kUpperBound, "an upper bound, not a method: it is told where the answer is"});
   }
   if (from_server_) {
-    all.push_back({"unverified",
+    all.push_back({WarningCode::kUnverified,
                    "compression is unverified: a server answered, and its cache cannot be seen"});
   }
-  if (largest_.declared) all.push_back({"declared-memory", "memory is declared, not measured"});
+  if (largest_.declared)
+    all.push_back({WarningCode::kDeclaredMemory, "memory is declared, not measured"});
   return all;
 }
 
@@ -245,7 +251,7 @@ Cell Tally::summarise(const CellKey& key, const TaskDescription& task, const Tal
   };
   if (from_server_ && !pairs.empty() && std::all_of(pairs.begin(), pairs.end(), is_same)) {
     cell.warnings.push_back(
-        {"identical-outputs",
+        {WarningCode::kIdenticalOutputs,
          "every output is identical to `full`'s: check that this server compresses its cache"});
   }
   cell.generation = replies_.summarise(full == nullptr ? nullptr : &full->replies_);

@@ -42,7 +42,7 @@ void add_task_fields(Json& line, const TaskDescription& task) {
     line["split_items"] = *task.items;
     line["official_items"] = *task.official_items;
   }
-  if (!task.warnings.empty()) line["task_warnings"] = task.warnings;
+  if (!task.warnings.empty()) line["task_warnings"] = messages_of(task.warnings);
 }
 
 Json probe_line(const TaskSet& set, int index, const Sample& sample, const Tokenizer& tokenizer) {
@@ -86,7 +86,8 @@ void write_probes(RunConfig config, const ProbeOptions& options, const Notice& n
   std::map<std::string, TaskDescription> tasks;
   for (const TaskDescription& task : workload.descriptions()) {
     tasks[task.name] = task;
-    for (const std::string& warning : task.warnings) notice(task.name + ": " + warning);
+    for (const std::string& warning : messages_of(task.warnings))
+      notice(task.name + ": " + warning);
   }
   notice_idle_sample_settings(config, workload, /*policy_reads_filler=*/false, notice);
   for (const TaskSet& set : workload.sets()) require_lines(set);

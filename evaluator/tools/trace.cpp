@@ -217,7 +217,7 @@ std::string trace_prompt(const TraceRequest& request, std::string_view input_tex
   trace["cache"]["number_type"] = cell.policy->kv();
   warn(incomplete_cache_warning(source));
   for (const CellWarning& warning : cell_warnings(cell, outcome)) {
-    if (warning.code != "hit-cap" || !request.ignore_stop) warn(warning.text);
+    if (warning.code != WarningCode::kHitCap || !request.ignore_stop) warn(warning.text);
   }
   trace["warnings"] = warnings;
   if (request.list_scores) {

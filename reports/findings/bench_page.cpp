@@ -5,10 +5,8 @@
 #include <cmath>
 #include <utility>
 
-#include "common/lists.h"
 #include "common/text.h"
-#include "records/json_values.h"
-#include "records/migration.h"
+#include "records/findings/bench.h"
 #include "reports/findings/finding.h"
 #include "reports/plots/chart.h"
 #include "reports/wording.h"
@@ -16,41 +14,8 @@
 namespace kvstress {
 namespace {
 
-// One cell at one batch size. If not even one sequence fits, `batch` is 0 and nothing is timed.
-struct Timed {
-  CellKey key;
-  int entries = 0;  // The budget, or without one the length.
-  int batch = 0;
-  bool largest = false;
-  Interval first_token;
-  Interval step;
-  std::optional<double> policy_share;
-  double peak_bytes = 0;
-
-  Interval tokens_per_second() const {
-    return {batch / step.value, batch / step.high, batch / std::max(step.low, 0.0)};
-  }
-  bool has_batch_of(const Timed& other) const {
-    return largest == other.largest && (largest || batch == other.batch);
-  }
-};
-
-Timed parse_timed(const JsonField& json) {
-  Timed timed;
-  timed.key.length = json["length"].small_count();
-  timed.key.policy = json["policy"].text();
-  timed.key.budget = json["budget"].if_present(&JsonField::text);
-  if (timed.key.budget) timed.key.regime = parse_regime(json["regime"].text());
-  timed.entries = json[timed.key.budget ? "budget_entries" : "length"].small_count();
-  timed.batch = json["batch"].small_count();
-  timed.largest = json["largest_batch"].boolean();
-  timed.policy_share = json["policy_share"].if_present(&JsonField::number);
-  timed.peak_bytes = json["peak_bytes"].number();
-  if (timed.batch == 0) return timed;
-  timed.first_token = parse_interval(json["first_token_interval"]);
-  timed.step = parse_interval(json["step_interval"]);
-  if (timed.step.value <= 0) json["step_interval"].refuse("should be above 0");
-  return timed;
+bool have_one_batch(const ServingFigures& a, const ServingFigures& b) {
+  return a.largest == b.largest && (a.largest || a.batch == b.batch);
 }
 
 // With three digits, as a GPU and a CPU are orders of magnitude apart.
@@ -62,21 +27,21 @@ TableEntry time_entry(const Interval& time, double unit = 1) {
   return {show(time.value), fmt::format("[{}, {}]", show(time.low), show(time.high))};
 }
 
-TableRow serving_row(const Timed& own, std::span<const Timed> all) {
+TableRow serving_row(const ServingFigures& own, std::span<const ServingFigures> all) {
   TableRow row{
       .entries = {{show_method(own.key)}, {std::to_string(own.batch), own.largest ? "max" : ""}}};
   if (own.batch == 0) {
     row.entries.insert(row.entries.end(), 4, {"-"});
   } else {
-    const auto full = std::find_if(all.begin(), all.end(), [&](const Timed& other) {
-      return other.key.is_full() && other.batch > 0 && other.has_batch_of(own);
+    const auto full = std::find_if(all.begin(), all.end(), [&](const ServingFigures& other) {
+      return other.key.is_full() && other.batch > 0 && have_one_batch(other, own);
     });
     const double speed = own.tokens_per_second().value;
     const bool is_compared = !own.key.is_full() && full != all.end();
     const bool has_overhead = own.key.budget && own.policy_share;
     row.entries.insert(row.entries.end(),
-                       {time_entry(own.first_token),
-                        time_entry(own.step, 1000),
+                       {time_entry(own.first_token_seconds),
+                        time_entry(own.step_seconds, 1000),
                         {fmt::format("{:.0f}", speed),
                          is_compared ? show_ratio(speed / full->tokens_per_second().value) : ""},
                         {has_overhead ? fmt::format("{:.1f}%", 100 * *own.policy_share) : ""}});
@@ -86,14 +51,14 @@ TableRow serving_row(const Timed& own, std::span<const Timed> all) {
 }
 
 // `all` are of one length, in the order of their regimes.
-Table serving_table(std::span<const Timed> all) {
+Table serving_table(std::span<const ServingFigures> all) {
   Table table{.title = fmt::format("Length {}", *all[0].key.length), .columns = {{{"policy"}}}};
   for (const char* head :
        {"batch", "first token (s)", "step (ms)", "tokens/s", "overhead", "peak"}) {
     table.columns.push_back({{head}, ColumnLayout::kNumber});
   }
   std::optional<Regime> regime;
-  for (const Timed& timed : all) {
+  for (const ServingFigures& timed : all) {
     TableRow& row = table.rows.emplace_back(serving_row(timed, all));
     if (std::exchange(regime, timed.key.regime) != timed.key.regime)
       row.heading = to_string(*regime);
@@ -118,15 +83,16 @@ Figure draw_timings(Caption caption, Axis x, std::string y_label, std::vector<Se
 
 // A series for each policy and regime, at the batch size of `like`.
 template <typename Measure>
-Figure budget_chart(std::span<const Timed> all, const Timed& like, Caption caption,
-                    std::string y_label, const Measure& measure) {
+Figure budget_chart(std::span<const ServingFigures> all, const ServingFigures& like,
+                    Caption caption, std::string y_label, const Measure& measure) {
   std::vector<Series> series;
-  for (const Timed& timed : all) {
-    if (timed.batch == 0 || !timed.has_batch_of(like)) continue;
+  for (const ServingFigures& timed : all) {
+    if (timed.batch == 0 || !have_one_batch(timed, like)) continue;
     const std::string label =
         timed.key.policy + (timed.key.regime ? ", " + to_string(*timed.key.regime) : "");
     if (series.empty() || series.back().label != label) series.push_back({label, series.size()});
-    series.back().points.push_back(point_at(timed.entries, measure(timed)));
+    const int entries = *(timed.key.budget ? timed.budget_entries : timed.key.length);
+    series.back().points.push_back(point_at(entries, measure(timed)));
   }
   for (Series& one : series) {
     std::stable_sort(one.points.begin(), one.points.end(),
@@ -138,37 +104,37 @@ Figure budget_chart(std::span<const Timed> all, const Timed& like, Caption capti
                       std::move(y_label), std::move(series));
 }
 
-void add_length(FindingPage& page, std::vector<Timed> all, const std::string& subtitle) {
-  std::stable_sort(all.begin(), all.end(),
-                   [](const Timed& a, const Timed& b) { return a.key.regime < b.key.regime; });
+void add_length(FindingPage& page, std::vector<ServingFigures> all, const std::string& subtitle) {
+  std::stable_sort(all.begin(), all.end(), [](const ServingFigures& a, const ServingFigures& b) {
+    return a.key.regime < b.key.regime;
+  });
   page.section.tables.push_back(serving_table(all));
   const auto caption = [&](std::string_view what) {
     return Caption{fmt::format("{} at {} tokens", what, *all[0].key.length), subtitle};
   };
-  page.figures.push_back(budget_chart(all, all[0], caption("Time to the first token"), "seconds",
-                                      [](const Timed& timed) { return timed.first_token; }));
-  for (const Timed& full : all) {
+  page.figures.push_back(
+      budget_chart(all, all[0], caption("Time to the first token"), "seconds",
+                   [](const ServingFigures& timed) { return timed.first_token_seconds; }));
+  for (const ServingFigures& full : all) {
     if (!full.key.is_full()) continue;
     const std::string batch =
         full.largest ? "the largest batch" : fmt::format("batch {}", full.batch);
     page.figures.push_back(
         budget_chart(all, full, caption("Decoding " + batch), "tokens/s",
-                     [](const Timed& timed) { return timed.tokens_per_second(); }));
+                     [](const ServingFigures& timed) { return timed.tokens_per_second(); }));
   }
 }
 
-void add_sweeps(FindingPage& page, std::span<const JsonField> sweeps, const std::string& subtitle) {
+void add_sweeps(FindingPage& page, std::span<const SweepTiming> sweeps,
+                const std::string& subtitle) {
   Table table{.title = "One sample through all cells"};
   for (const char* head : {"length", "cells", "seconds"}) {
     table.columns.push_back({{head}, ColumnLayout::kNumber});
   }
   std::vector<Series> series = {Series{.joined = false}};
-  for (const JsonField& sweep : sweeps) {
-    const int length = sweep["length"].small_count();
-    const Interval seconds = parse_interval(sweep["interval"]);
-    table.rows.push_back({.entries = {{std::to_string(length)},
-                                      {std::to_string(sweep["cells"].count())},
-                                      time_entry(seconds)}});
+  for (const auto& [length, cells, seconds] : sweeps) {
+    table.rows.push_back(
+        {.entries = {{std::to_string(length)}, {std::to_string(cells)}, time_entry(seconds)}});
     series[0].points.push_back(point_at(length, seconds));
   }
   page.figures.push_back(draw_timings({table.title, subtitle},
@@ -179,29 +145,25 @@ void add_sweeps(FindingPage& page, std::span<const JsonField> sweeps, const std:
 
 }  // namespace
 
-FindingPage draw_bench(const JsonField& document) {
-  const std::string repeats = fmt::format("medians of n = {}", document["repeats"].count());
+FindingPage draw_page(const BenchResult& bench) {
+  const std::string repeats = fmt::format("medians of n = {}", bench.repeats);
   FindingPage page;
-  page.section.title = document["model"].text();
-  page.section.settings = fmt::format(
-      "kv {}, {} {}, threads {}, {} new tokens, {}, weights {}, process peak {}",
-      document["kv"].present() ? document["kv"].text() : kKvOfFormat1, document["device"].text(),
-      document["simd"].text(), document["threads"].count(), document["max_new_tokens"].count(),
-      repeats, format_bytes(document["weight_bytes"].number()),
-      format_bytes(document["peak_resident_bytes"].number()));
+  page.section.title = bench.model;
+  page.section.settings =
+      fmt::format("kv {}, {} {}, threads {}, {} new tokens, {}, weights {}, process peak {}",
+                  bench.kv, bench.device, bench.simd, bench.threads, bench.new_tokens, repeats,
+                  format_bytes(bench.weight_bytes), format_bytes(bench.peak_resident_bytes));
   const std::string subtitle = page.section.title + "; " + repeats;
 
-  const std::vector<Timed> cells = document["cells"].list(parse_timed);
+  const std::vector<ServingFigures>& cells = bench.cells;
   for (auto first = cells.begin(); first != cells.end();) {
-    const auto end = std::find_if(first, cells.end(), [&](const Timed& timed) {
+    const auto end = std::find_if(first, cells.end(), [&](const ServingFigures& timed) {
       return timed.key.length != first->key.length;
     });
     add_length(page, {first, end}, subtitle);
     first = end;
   }
-  const std::vector<JsonField> sweeps = document["sweeps"].items();
-  if (!sweeps.empty()) add_sweeps(page, sweeps, subtitle);
-  if (page.figures.empty()) document["cells"].refuse("is empty, and so is sweeps");
+  if (!bench.sweeps.empty()) add_sweeps(page, bench.sweeps, subtitle);
 
   page.legend =
       "A median's 95% interval takes six repeats or more. Those follow one another, so it does not "
@@ -209,12 +171,11 @@ FindingPage draw_bench(const JsonField& document) {
   if (cells.empty()) return page;
   page.legend +=
       " A step decodes one token for every sequence. Beside tokens/s stands its multiple of "
-      "full's. Overhead is the share of "
-      "a "
-      "request's time spent scoring and evicting. Peak is weights, caches and policy state.";
-  if (const auto fit = document["fit_bytes"].if_present(&JsonField::number)) {
-    page.legend +=
-        fmt::format(" The batch marked max is the largest that fits {}.", format_bytes(*fit));
+      "full's. Overhead is the share of a request's time spent scoring and evicting. Peak is "
+      "weights, caches and policy state.";
+  if (bench.fit_bytes) {
+    page.legend += fmt::format(" The batch marked max is the largest that fits {}.",
+                               format_bytes(*bench.fit_bytes));
   }
   return page;
 }

@@ -24,12 +24,22 @@ struct FindingPage {
   std::string legend;  // How to read the tables. It stands below them.
 };
 
-struct FindingKind {
-  std::string_view name;  // The document's "kind".
-  FindingPage (*draw)(const JsonField& document);
-};
+// The document of one of the types in records/findings/. The caller includes common/json.h.
+template <typename Finding>
+auto finding_to_json(const Finding& finding) {
+  const JsonField json = JsonField::blank();
+  json.derived("kind", std::string(Finding::kKind));
+  json.derived("schema_version", kFindingSchemaVersion);
+  return json.write(finding).written();
+}
 
-std::vector<FindingKind> all_finding_kinds();
+// A new kind is its type, one file that draws it, and a line here and in kFindingKinds.
+FindingPage draw_page(const struct Explanation& explanation);
+FindingPage draw_page(const struct Analysis& analysis);
+FindingPage draw_page(const struct SearchFinding& finding);
+FindingPage draw_page(const struct Sizing& sizing);
+FindingPage draw_page(const struct BenchResult& bench);
+
 FindingPage draw_finding(const StoredFinding& finding);
 
 // A finding that is drawn when its page is first wanted, and once, however many formats show it.

@@ -1,27 +1,31 @@
-// The table of findings. A new kind is one file that draws it, and one line here.
+#include <array>
+
 #include "common/error.h"
 #include "common/text.h"
-#include "reports/findings/explanation/page.h"
+#include "records/findings/analysis.h"
+#include "records/findings/bench.h"
+#include "records/findings/explanation.h"
+#include "records/findings/memory.h"
+#include "records/findings/search.h"
 #include "reports/findings/finding.h"
-#include "reports/findings/memory_page.h"
-#include "reports/findings/search_page.h"
 
 namespace kvstress {
+namespace {
 
-FindingPage draw_analysis(const JsonField& document);
-FindingPage draw_bench(const JsonField& document);
+struct FindingKind {
+  std::string_view name;  // The document's "kind".
+  FindingPage (*draw)(const JsonField& document);
+};
 
-std::vector<FindingKind> all_finding_kinds() {
-  // clang-format off
-  return {
-      {"explanation", draw_explanation},
-      {"analysis", draw_analysis},
-      {"search", draw_search},
-      {"memory", draw_memory},
-      {"bench", draw_bench},
-  };
-  // clang-format on
-}
+template <typename Finding>
+constexpr FindingKind kKindOf = {
+    Finding::kKind, [](const JsonField& document) { return draw_page(document.as<Finding>()); }};
+
+constexpr std::array kFindingKinds = {kKindOf<Explanation>, kKindOf<Analysis>,
+                                      kKindOf<SearchFinding>, kKindOf<Sizing>,
+                                      kKindOf<BenchResult>};
+
+}  // namespace
 
 FindingPage draw_finding(const StoredFinding& finding) {
   const JsonField document = JsonField::parse(finding.json, finding.source);
@@ -33,7 +37,7 @@ FindingPage draw_finding(const StoredFinding& finding) {
     document["schema_version"].refuse("is from a later kvstress; upgrade to read it");
   }
   std::vector<std::string> names;
-  for (const FindingKind& kind : all_finding_kinds()) {
+  for (const FindingKind& kind : kFindingKinds) {
     if (kind.name == name) return kind.draw(document);
     names.emplace_back(kind.name);
   }

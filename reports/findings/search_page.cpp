@@ -1,48 +1,53 @@
-#include "reports/findings/search_page.h"
-
+// A search's answers in words, its rungs as tables, and their drops against the limit as plots.
 #include <fmt/core.h>
 
 #include <cmath>
 
 #include "common/text.h"
-#include "records/json_values.h"
+#include "records/findings/search.h"
+#include "reports/findings/finding.h"
+#include "reports/plots/chart.h"
 #include "reports/wording.h"
 
 namespace kvstress {
 namespace {
 
-std::optional<Interval> read_interval(const JsonField& json) {
-  return json.if_present([](const JsonField& field) { return parse_interval(field); });
-}
+constexpr size_t kMostTicks = 8;
+// So that a confirmation's bar does not hide that of the screening.
+constexpr double kFreshOffset = 0.25;
 
-ShownConfirmation read_confirmation(const JsonField& json) {
-  return {json["verdict"].text(), json["reason"].text(), json["n"].small_count(),
-          read_interval(json["drop"]), json["warnings"].list(&JsonField::text)};
-}
+// An answer, with the question that it is to.
+struct ShownSearch : SearchAnswer {
+  bool over_length = false;
+  double max_drop = 0;
 
-ShownSearch read_search(const JsonField& document, const JsonField& json) {
-  ShownSearch search{.over_length = document["over"].text() == "length",
-                     .max_drop = document["max_drop"].number(),
-                     .metric = parse_description(json["metric"]),
-                     .samples = json["samples"].count(),
-                     .fewest_samples = json["fewest_samples"].count()};
-  const std::optional<CellKey> answer = json["safe_up_to"].if_present(parse_cell_key);
-  for (const JsonField& rung : json["rungs"].items()) {
-    const CellKey cell = parse_cell_key(rung["cell"]);
-    if (search.over_length ? !cell.length : !cell.budget) {
-      rung["cell"].refuse("lacks the coordinate that was searched");
-    }
-    if (cell == answer) search.safe_up_to = search.rungs.size();
-    search.rungs.push_back(
-        {cell, rung["screening"].text(), rung["obstacle"].if_present(&JsonField::text).value_or(""),
-         rung["n"].small_count(), read_interval(rung["drop"]), read_interval(rung["full"]),
-         rung["memory_ratio"].if_present(&JsonField::number),
-         rung["confirmation"].if_present(read_confirmation)});
+  // "2.5x", or "2048 tokens".
+  std::string label(size_t rung) const {
+    const CellKey& cell = rungs[rung].cell;
+    return over_length ? fmt::format("{} tokens", *cell.length) : *cell.budget;
   }
-  if (search.rungs.empty()) json["rungs"].refuse("is empty");
-  if (answer && !search.safe_up_to) json["safe_up_to"].refuse("is not one of the rungs");
-  return search;
-}
+
+  // "h2o, streaming, on uuid at 2048 tokens"
+  std::string subject() const {
+    const CellKey& cell = rungs[0].cell;
+    return fmt::format("{}{} on {}", over_length ? show_method(cell) : cell.policy,
+                       cell.regime ? ", " + to_string(*cell.regime) + "," : "",
+                       show_task({.name = cell.task}, over_length ? std::nullopt : cell.length));
+  }
+
+  // "Safe up to 2.5x on this task", or "Undecided".
+  std::string verdict() const {
+    if (!safe_up_to) return "Undecided";
+    const std::string answer = label(*safe_rung());
+    if (over_length || ascii_lower(answer).ends_with('x')) {
+      return fmt::format("Safe up to {} on this task", answer);
+    }
+    // "Up to 20%" would be read as the budgets below it.
+    const std::optional<double> share = Budget(answer).share();
+    return share ? fmt::format("Safe up to {:.3g}x ({} kept) on this task", 1 / *share, answer)
+                 : fmt::format("Safe down to {} on this task", answer);
+  }
+};
 
 // One sample of an unbounded metric has no interval.
 TableEntry drop_entry(const std::optional<Interval>& drop, MetricKind kind) {
@@ -53,7 +58,7 @@ TableEntry drop_entry(const std::optional<Interval>& drop, MetricKind kind) {
 
 // Why the claim does not reach this rung, which is the first past it.
 std::string why_not(const ShownSearch& search, size_t index) {
-  const ShownRung& rung = search.rungs[index];
+  const RungFigures& rung = search.rungs[index];
   const std::string label = search.label(index);
   if (search.samples < search.fewest_samples) {
     return fmt::format("The task has {} samples, and this --max-drop takes {} or more.",
@@ -65,7 +70,8 @@ std::string why_not(const ShownSearch& search, size_t index) {
                          confirmation->reason);
     }
   }
-  if (!rung.drop || !rung.obstacle.empty()) return fmt::format("At {}, {}.", label, rung.obstacle);
+  if (!rung.drop || rung.obstacle)
+    return fmt::format("At {}, {}.", label, rung.obstacle.value_or(""));
   const bool is_past = rung.drop->low > search.max_drop;
   const TableEntry drop = drop_entry(rung.drop, search.metric.kind);
   return fmt::format("{} {}: its drop was {}{}{}, with n = {}.{}", label,
@@ -80,8 +86,8 @@ std::string islands(const ShownSearch& search) {
   std::vector<std::string> labels;
   bool is_beyond = false;
   for (size_t index = 0; index < search.rungs.size(); ++index) {
-    const ShownRung& rung = search.rungs[index];
-    if (!rung.drop || !rung.obstacle.empty()) continue;
+    const RungFigures& rung = search.rungs[index];
+    if (!rung.drop || rung.obstacle) continue;
     if (is_beyond && rung.drop->value <= search.max_drop) labels.push_back(search.label(index));
     is_beyond = is_beyond || rung.drop->low > search.max_drop;
   }
@@ -93,16 +99,16 @@ std::string islands(const ShownSearch& search) {
 }
 
 std::string summary(const ShownSearch& search) {
-  const size_t next = search.safe_up_to ? *search.safe_up_to + 1 : 0;
+  const size_t next = search.safe_up_to ? *search.safe_rung() + 1 : 0;
   const std::string limit = next < search.rungs.size() ? why_not(search, next) + islands(search)
                             : search.over_length       ? "Nothing longer was tried."
                                                        : "Nothing smaller was tried.";
   return fmt::format("{}: {}. {}", search.subject(), search.verdict(), limit);
 }
 
-std::string screening_words(const ShownRung& rung) {
-  if (rung.screening == "open") return rung.n == 0 ? "not run" : "left";
-  return rung.screening == "not_cleared" ? "not cleared" : rung.screening;
+std::string screening_words(const RungFigures& rung) {
+  if (rung.screening == Screening::kOpen) return rung.n == 0 ? "not run" : "left";
+  return rung.screening == Screening::kNotCleared ? "not cleared" : enum_name(rung.screening);
 }
 
 Table rung_table(const ShownSearch& search) {
@@ -120,8 +126,8 @@ Table rung_table(const ShownSearch& search) {
                           {{"fresh drop"}, kNumber},
                           {{"gate"}}}};
   for (size_t index = 0; index < search.rungs.size(); ++index) {
-    const ShownRung& rung = search.rungs[index];
-    const ShownConfirmation fresh = rung.confirmation.value_or(ShownConfirmation{});
+    const RungFigures& rung = search.rungs[index];
+    const Confirmation fresh = rung.confirmation.value_or(Confirmation{});
     table.rows.push_back(
         {.entries = {
              {show_budget(search.label(index))},
@@ -143,65 +149,91 @@ Table rung_table(const ShownSearch& search) {
   return table;
 }
 
-std::string legend(const JsonField& document) {
-  const auto grid = std::max<int64_t>(1, document["grid_evaluations"].count());
-  const int64_t spent = document["evaluations"].count();
+// Rungs are evenly spaced, whatever their unit, with the harshest on the right.
+Axis ladder_axis(const ShownSearch& search) {
+  const size_t rungs = search.rungs.size();
+  Axis axis{search.over_length ? "length in tokens" : "budget", -0.5,
+            static_cast<double>(rungs) - 0.5};
+  const size_t stride = (rungs + kMostTicks - 1) / kMostTicks;
+  for (size_t rung = search.safe_rung().value_or(0) % stride; rung < rungs; rung += stride) {
+    const CellKey& cell = search.rungs[rung].cell;
+    axis.ticks.push_back({static_cast<double>(rung),
+                          search.over_length ? std::to_string(*cell.length) : *cell.budget});
+  }
+  return axis;
+}
+
+Figure draw_search_plot(const ShownSearch& search, const std::string& model) {
+  const double unit = search.metric.is_bounded() ? 100 : 1;
+  const auto point = [&](double x, const Interval& drop) {
+    return ChartPoint{x, {unit * drop.value, unit * drop.low, unit * drop.high}};
+  };
+  Series cleared{.label = "cleared", .style = 0, .joined = false};
+  Series others{.label = "not cleared", .style = 1, .joined = false};
+  Series fresh{.label = "on fresh samples", .style = 2, .joined = false};
+  for (size_t index = 0; index < search.rungs.size(); ++index) {
+    const RungFigures& rung = search.rungs[index];
+    const auto x = static_cast<double>(index);
+    Series& series = rung.screening == Screening::kCleared ? cleared : others;
+    if (rung.drop) series.points.push_back(point(x, *rung.drop));
+    if (rung.confirmation && rung.confirmation->drop) {
+      fresh.points.push_back(point(x + kFreshOffset, *rung.confirmation->drop));
+    }
+  }
+  Chart chart{
+      .caption = Caption{search.verdict(),
+                         fmt::format("{}; {}", search.subject(), model),
+                         {"Bars are 95% intervals, and are wide where few samples were spent."}},
+      .x = ladder_axis(search),
+      .metric = search.metric,
+      .series = {cleared, others, fresh},
+      .intervals = IntervalStyle::kBars,
+      .y_marks = {{unit * search.max_drop, "limit"}}};
+  std::erase_if(chart.series, [](const Series& series) { return series.points.empty(); });
+  std::vector<double> values = y_values(chart.series);
+  values.insert(values.end(), {0, unit * search.max_drop});
+  chart.y = linear_axis(fmt::format("{} in {}{}", search.metric.higher_is_better ? "drop" : "rise",
+                                    search.metric.name, unit == 1 ? "" : " (points)"),
+                        values);
+  if (search.safe_up_to) {
+    chart.x_marks = {{static_cast<double>(*search.safe_rung()) + 0.5, "safe to here"}};
+  }
+  return draw_chart(chart);
+}
+
+std::string search_legend(const SearchFinding& finding) {
+  const auto grid = std::max<int64_t>(1, finding.grid_evaluations);
+  const int64_t spent = finding.evaluations;
   return fmt::format(
       "A safe answer covers its row and every row above it, and nothing between rows. Whatever "
       "the curve, it is false at most {:g}% of the time. Screening stops when the data allow, so "
       "its intervals only describe. Memory includes the policy's state, as a multiple of full's. "
       "This took {} evaluations, {:.0f}% of a full grid's {}.",
-      100 * document["false_claim_chance"].number(), spent,
+      100 * finding.false_claim_chance, spent,
       100 * static_cast<double>(spent) / static_cast<double>(grid), grid);
 }
 
 }  // namespace
 
-std::string ShownSearch::label(size_t rung) const {
-  const CellKey& cell = rungs[rung].cell;
-  return over_length ? fmt::format("{} tokens", *cell.length) : *cell.budget;
-}
-
-std::string ShownSearch::subject() const {
-  const CellKey& cell = rungs[0].cell;
-  return fmt::format("{}{} on {}", over_length ? show_method(cell) : cell.policy,
-                     cell.regime ? ", " + to_string(*cell.regime) + "," : "",
-                     show_task({.name = cell.task}, over_length ? std::nullopt : cell.length));
-}
-
-std::string ShownSearch::verdict() const {
-  if (!safe_up_to) return "Undecided";
-  const std::string answer = label(*safe_up_to);
-  if (over_length || ascii_lower(answer).ends_with('x')) {
-    return fmt::format("Safe up to {} on this task", answer);
-  }
-  // "Up to 20%" would be read as the budgets below it.
-  const std::optional<double> share = Budget(answer).share();
-  return share ? fmt::format("Safe up to {:.3g}x ({} kept) on this task", 1 / *share, answer)
-               : fmt::format("Safe down to {} on this task", answer);
-}
-
-FindingPage draw_search(const JsonField& document) {
-  const std::string model = document["model"].text();
-  const char* sought =
-      document["over"].text() == "length" ? "longest safe context" : "smallest safe budget";
-  FindingPage page{.section = TableSection{.title = fmt::format("The {} of {}", sought, model),
-                                           .warnings = document["warnings"].list(&JsonField::text)},
-                   .legend = legend(document)};
+FindingPage draw_page(const SearchFinding& finding) {
+  const bool over_length = finding.over == SearchAxis::kLength;
+  const char* sought = over_length ? "longest safe context" : "smallest safe budget";
+  FindingPage page{
+      .section = TableSection{.title = fmt::format("The {} of {}", sought, finding.model),
+                              .warnings = finding.warnings},
+      .legend = search_legend(finding)};
   std::vector<std::string> settings;
-  for (const std::string& name : document["settings"].keys()) {
-    settings.push_back(name + " " + document["settings"][name].text());
-  }
+  for (const ShownSetting& setting : finding.settings)
+    settings.push_back(setting.name + " " + setting.value);
   page.section.settings = join(settings, ", ");
-  for (const JsonField& json : document["searches"].items()) {
-    const ShownSearch search = read_search(document, json);
+  for (const SearchAnswer& answer : finding.searches) {
+    const ShownSearch search{answer, over_length, finding.max_drop};
     page.section.paragraphs.push_back(summary(search));
     if (search.rungs[0].n > 0) page.section.tables.push_back(rung_table(search));
-    page.figures.push_back(draw_search_plot(search, model));
+    page.figures.push_back(draw_search_plot(search, finding.model));
   }
-  for (const JsonField& json : document["not_applicable"].items()) {
-    page.section.paragraphs.push_back(fmt::format(
-        "{} is not applicable: {}.", parse_cell_key(json["cell"]).name(), json["reason"].text()));
+  for (const auto& [key, reason] : finding.not_applicable) {
+    page.section.paragraphs.push_back(fmt::format("{} is not applicable: {}.", key.name(), reason));
   }
   return page;
 }

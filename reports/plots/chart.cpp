@@ -193,16 +193,14 @@ class ChartPainter {
 
 }  // namespace
 
-std::vector<double> x_values(std::span<const Series> series) {
-  std::vector<double> values;
+std::vector<double> x_values(std::span<const Series> series, std::vector<double> values) {
   for (const Series& each : series) {
     for (const ChartPoint& point : each.points) values.push_back(point.x);
   }
   return values;
 }
 
-std::vector<double> y_values(std::span<const Series> series) {
-  std::vector<double> values;
+std::vector<double> y_values(std::span<const Series> series, std::vector<double> values) {
   for (const Series& each : series) {
     for (const auto& [x, y] : each.points) values.insert(values.end(), {y.value, y.low, y.high});
   }

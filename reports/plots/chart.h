@@ -47,9 +47,10 @@ struct Chart {
   std::vector<ChartMark> x_marks;
 };
 
-// What axes are made from: the points' x, or their values and the ends of their intervals.
-std::vector<double> x_values(std::span<const Series> series);
-std::vector<double> y_values(std::span<const Series> series);
+// What axes are made from: the points' x, or their values and the ends of their intervals. They are
+// added to `values`.
+std::vector<double> x_values(std::span<const Series> series, std::vector<double> values = {});
+std::vector<double> y_values(std::span<const Series> series, std::vector<double> values = {});
 
 Figure draw_chart(const Chart& chart);
 

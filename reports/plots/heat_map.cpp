@@ -5,7 +5,7 @@
 #include <map>
 #include <set>
 
-#include "common/text.h"
+#include "records/task_traits.h"
 #include "reports/plots/grid.h"
 #include "reports/plots/plots.h"
 #include "reports/wording.h"
@@ -20,22 +20,6 @@ struct HeatMap {
   std::map<std::pair<DepthRange, int>, DepthScore> boxes;
   std::vector<const Cell*> cells;
 };
-
-// `uuid:depth=0.5:distractors=2` is `uuid:distractors=2` at depth 0.5.
-std::pair<std::string, std::optional<double>> split_off_depth(const std::string& task) {
-  std::vector<std::string> kept;
-  std::optional<double> depth;
-  for (const std::string& part : split(task, ':')) {
-    const std::vector<std::string> sides = split(part, '=');
-    const bool is_depth = sides.size() == 2 && ascii_lower(trim(sides[0])) == "depth";
-    if (is_depth && parse_real(trim(sides[1]))) {
-      depth = parse_real(trim(sides[1]));
-    } else {
-      kept.push_back(part);
-    }
-  }
-  return {join(kept, ":"), depth};
-}
 
 void draw_box(Canvas& canvas, Point corner, Point size, const DepthScore& box) {
   constexpr MetricKind kKind = MetricKind::kBoundedMean;
@@ -106,8 +90,10 @@ std::vector<Figure> plot_depths(const PlotSource& source) {
     const MetricDescription& metric = source.report.task(cell.key.task).metrics[0];
     const CellMetric* main = cell.find_metric(metric.name);
     if (!cell.key.length || main == nullptr || !metric.is_bounded()) continue;
-    const auto [task, depth] = split_off_depth(cell.key.task);
-    HeatMap& map = maps[{task, std::nullopt, cell.key.policy, cell.key.budget, cell.key.regime}];
+    const TaskTraits traits(cell.key.task);
+    const std::optional<double>& depth = traits.depth;
+    HeatMap& map = maps[{traits.at_any_depth, std::nullopt, cell.key.policy, cell.key.budget,
+                         cell.key.regime}];
     map.metric = &metric;
     map.cells.push_back(&cell);
     const std::vector<DepthScore> scores =

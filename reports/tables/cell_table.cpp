@@ -18,11 +18,12 @@ namespace {
 std::vector<Cell> inapplicable_cells(const View& view, MemoryMeasure measure,
                                      const std::vector<MemoryMeasure>& measures) {
   std::vector<Cell> cells;
-  for (const auto& [key, reason] : view.report->not_applicable) {
+  for (const InapplicableCell& cell : view.report->not_applicable) {
+    const CellKey& key = cell.key;
     if (key.task != view.task->name || key.length != view.length) continue;
     const bool has_table = key.regime && holds(measures, measure_of(*key.regime));
     if (measure != (has_table ? measure_of(*key.regime) : measures[0])) continue;
-    cells.push_back({.key = key, .warnings = {{.text = "not applicable: " + reason}}});
+    cells.push_back(cell.as_cell());
   }
   return cells;
 }
@@ -48,7 +49,7 @@ TableEntry budget_entry(const Cell& cell) {
 std::vector<TableEntry> entries_of(const View& view, const Cell& cell, const TableEntry& memory,
                                    Footnotes& footnotes) {
   const TableEntry policy{cell.key.policy};
-  if (cell.n == 0 && !cell.warnings.empty()) {
+  if (cell.has_warning(WarningCode::kNotApplicable)) {
     const TableEntry note{.marks = footnotes.mark(cell.warnings[0].text)};
     return {policy, budget_entry(cell), {}, {"n/a"}, {}, {}, note};
   }

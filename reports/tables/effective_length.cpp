@@ -5,7 +5,7 @@
 #include <map>
 #include <set>
 
-#include "common/text.h"
+#include "records/task_traits.h"
 #include "reports/tables/notes.h"
 #include "reports/tables/table.h"
 #include "reports/wording.h"
@@ -16,11 +16,6 @@ namespace {
 constexpr size_t kRulerTaskCount = 13;
 constexpr double kRulerThreshold = 0.856;  // Llama-2-7B-chat's mean at 4,096 tokens.
 constexpr double kRelativeShare = 0.85;    // NoLiMa's rule (Modarressi et al. 2025).
-
-bool is_ruler_task(std::string_view name) {
-  return name.starts_with("niah_") || name == "vt" || name == "cwe" || name == "fwe" ||
-         name == "qa_1" || name == "qa_2";
-}
 
 // RULER's tasks that were given the same keys.
 struct RulerGroup {
@@ -130,12 +125,9 @@ std::vector<Table> effective_length_tables(const Report& report) {
   CellsByKey cells;
   for (const Cell& cell : report.cells) {
     const CellKey& key = cell.key;
-    std::vector<std::string> parts = split(key.task, ':');
-    if (!is_ruler_task(parts[0]) || !key.length) continue;
-    parts[0].clear();
-    // Only qa_1 and qa_2 can name their data, and that does not make them another benchmark.
-    std::erase_if(parts, [](const std::string& part) { return part.starts_with("questions="); });
-    RulerGroup& group = groups[join(parts, ":")];
+    const TaskTraits traits(key.task);
+    if (traits.suite != BenchmarkSuite::kRuler || !key.length) continue;
+    RulerGroup& group = groups[traits.variant];
     cells.emplace(key, &cell);
     group.tasks.insert(key.task);
     group.lengths.insert(*key.length);

@@ -171,9 +171,8 @@ std::string write_csv(std::span<const StoredRun> runs, const ReportOptions& opti
     for (const View& view : by_reference(views_of(run.report, chosen))) {
       text += rows_of(run, view, options);
     }
-    for (const auto& [key, reason] : run.report.not_applicable) {
-      const Cell cell{.key = key, .warnings = {{.text = "not applicable: " + reason}}};
-      text += csv_line(fields_of(run, cell, nullptr), &Field::text);
+    for (const InapplicableCell& cell : run.report.not_applicable) {
+      text += csv_line(fields_of(run, cell.as_cell(), nullptr), &Field::text);
     }
   }
   return text;

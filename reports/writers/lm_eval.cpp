@@ -2,31 +2,14 @@
 #include <map>
 
 #include "common/error.h"
-#include "common/lists.h"
+#include "common/json.h"
 #include "common/text.h"
-#include "records/json_values.h"
+#include "records/task_traits.h"
 #include "reports/memory_measure.h"
 #include "reports/writers/writers.h"
 
 namespace kvstress {
 namespace {
-
-std::string without_keys(const std::string& task) { return task.substr(0, task.find(':')); }
-
-// lm-eval has other tasks under some of these plain names, such as triviaqa.
-bool is_longbench(const std::string& task) {
-  static const std::vector<std::string> kTasks = split(
-      "narrativeqa qasper multifieldqa_en hotpotqa 2wikimqa musique gov_report qmsum multi_news "
-      "trec triviaqa samsum passage_count passage_retrieval_en lcc repobench-p lsht "
-      "passage_retrieval_zh",
-      ' ');
-  return holds(kTasks, without_keys(task));
-}
-
-bool is_ruler(const std::string& task) {
-  static const std::vector<std::string> kOthers = {"vt", "cwe", "fwe", "qa_1", "qa_2"};
-  return task.starts_with("niah_") || holds(kOthers, without_keys(task));
-}
 
 // A result's key is `metric,filter`.
 struct ResultName {
@@ -36,10 +19,11 @@ struct ResultName {
 
 // What lm-eval calls one of our metrics. It reports some of them twice.
 std::vector<ResultName> result_names(const CellKey& key, const std::string& metric) {
-  const std::string task = without_keys(key.task);
+  const TaskTraits traits(key.task);
+  const std::string& task = traits.base;
   if (task == "gsm8k" && metric == "exact_match") return {{metric, "strict-match"}};
   if (task == "gsm8k" && metric == "flexible_match") return {{"exact_match", "flexible-extract"}};
-  if (is_ruler(task) && key.length && metric == "contains") {
+  if (traits.suite == BenchmarkSuite::kRuler && key.length && metric == "contains") {
     return {{std::to_string(*key.length)}, {metric}};
   }
   static const std::map<std::string, std::string> kLongBenchMetrics = {
@@ -50,13 +34,16 @@ std::vector<ResultName> result_names(const CellKey& key, const std::string& metr
       {"count", "count_score"},
       {"code_similarity", "code_sim_score"}};
   const auto known = kLongBenchMetrics.find(metric);
-  if (!is_longbench(task) || known == kLongBenchMetrics.end()) return {{metric}};
+  if (traits.suite != BenchmarkSuite::kLongBench || known == kLongBenchMetrics.end())
+    return {{metric}};
   return {{"score"}, {task == "passage_retrieval_zh" ? "retrieval_zh_score" : known->second}};
 }
 
 // `full` keeps the task's plain name, under which other tools look for it.
 std::string task_name(const CellKey& key) {
-  std::vector<std::string> parts = {(is_longbench(key.task) ? "longbench_" : "") + key.task};
+  // lm-eval has other tasks under some of LongBench's plain names, such as triviaqa.
+  const bool is_longbench = TaskTraits(key.task).suite == BenchmarkSuite::kLongBench;
+  std::vector<std::string> parts = {(is_longbench ? "longbench_" : "") + key.task};
   if (key.length) parts.push_back(std::to_string(*key.length));
   if (key != key.full()) parts.push_back(key.policy);
   if (key.budget) parts.push_back(*key.budget);
@@ -66,14 +53,14 @@ std::string task_name(const CellKey& key) {
 
 // What the format cannot say goes where it lets a task keep settings of its own.
 Json metadata_of(const Report& report, const Cell& cell) {
-  Json metadata = key_to_json(cell.key);
+  Json metadata = to_json(cell.key);
   metadata["version"] = kSchemaVersion;
   metadata["reference"] = cell.reference;
   metadata["memory_measure"] = cell.cache ? Json(to_string(stored_measure(cell))) : Json();
   metadata["memory_bytes"] = cell.cache ? Json(cell.cache->shown_bytes) : Json();
-  metadata["memory_ratio"] = cell.cache ? or_null(cell.cache->ratio_to_full) : Json();
+  metadata["memory_ratio"] = cell.cache ? to_json(cell.cache->ratio_to_full) : Json();
   for (const CellMetric& metric : cell.metrics) {
-    metadata["intervals"][metric.name] = interval_to_json(metric.score);
+    metadata["intervals"][metric.name] = to_json(metric.score);
   }
   metadata["warnings"] = report.all_warnings();
   for (const CellWarning& warning : cell.warnings) {

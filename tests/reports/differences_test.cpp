@@ -29,7 +29,7 @@ std::string warnings_if(const std::string& from, const std::string& to) {
   REQUIRE(replaced == 1);
   std::vector runs = {a, b};
   warn_of_differences(runs);
-  return join(runs[1].report.warnings, "\n");
+  return join(messages_of(runs[1].report.warnings), "\n");
 }
 
 TEST_CASE("runs side by side name whatever else changes their results") {

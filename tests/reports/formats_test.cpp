@@ -271,7 +271,7 @@ TEST_CASE("hostile names and outputs stay text") {
   MadeUpRun made;
   made.run.name = made.run.report.model_name = hostile;
   made.run.report.settings = {{hostile, hostile}};
-  made.run.report.warnings = {hostile};
+  made.run.report.warnings = {{hostile}};
   made.run.report.tasks = {{.name = hostile, .is_probe = true, .metrics = {{hostile}}}};
   made.add({hostile, 512, "full"}, {1, 0}).add({hostile, 512, hostile, "20%"}, {0, 0});
   made.run.report.not_applicable = {{{hostile, 512, hostile + "2"}, hostile}};

@@ -55,7 +55,7 @@ TEST_CASE("a report comes back whole, unbounded intervals too") {
                           .items = 1,
                           .official_items = 62,
                           .fewshot = 2,
-                          .warnings = {"careful"}});
+                          .warnings = {{"careful"}, {"too long", 512}}});
   made.add({"wikitext", std::nullopt, "full"}, {-3.3})
       .add({"wikitext", std::nullopt, "mine"}, {-4});
   made.change("mine", [](SampleRecord& record) {
@@ -66,7 +66,7 @@ TEST_CASE("a report comes back whole, unbounded intervals too") {
   report.config_json = R"({"seed":18446744073709551615,"tasks":["uuid"]})";
   report.shard = Shard{1, 3};
   report.mixed = true;
-  report.warnings = {"beyond the window"};
+  report.warnings = {{"beyond the window"}, RunWarning::of_search()};
   report.not_applicable = {{uuid_cell("snapkv"), "it needs a question"}};
   const Report whole = made.done().report;
   const std::string text = report_to_json(whole);

@@ -5,7 +5,7 @@
 #include "common/error.h"
 #include "common/lists.h"
 #include "common/options.h"
-#include "evaluator/settings/sweep_size.h"
+#include "evaluator/settings/config.h"
 
 namespace kvstress {
 

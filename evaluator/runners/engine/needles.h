@@ -2,7 +2,7 @@
 #pragma once
 
 #include "engine/sweep/prompt.h"
-#include "records/needle_survival.h"
+#include "records/sample_record.h"
 #include "tasks/sample.h"
 
 namespace kvstress {

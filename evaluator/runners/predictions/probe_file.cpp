@@ -64,7 +64,9 @@ void read_task_fields(const Record& line, TaskDescription& task) {
   if (const auto shots = optional_count(line, "fewshot")) task.fewshot = *shots;
   if (const auto items = optional_count(line, "split_items")) task.items = *items;
   if (const auto items = optional_count(line, "official_items")) task.official_items = *items;
-  if (is_filled(line, "task_warnings")) add_all_new(task.warnings, line.texts("task_warnings"));
+  if (!is_filled(line, "task_warnings")) return;
+  for (const std::string& message : line.texts("task_warnings"))
+    add_new(task.warnings, TaskWarning::parse(message));
 }
 
 // The lines of one task and length.

@@ -2,13 +2,13 @@
 
 #include "common/digest.h"
 #include "common/error.h"
+#include "common/json.h"
 #include "common/rng.h"
 #include "common/text.h"
 #include "evaluator/plan/build.h"
 #include "evaluator/runners/engine/machine.h"
 #include "evaluator/tools/analyze/subjects.h"
 #include "evaluator/tools/analyze/summary.h"
-#include "records/json_values.h"
 #include "reports/findings/finding.h"
 
 namespace kvstress {
@@ -31,7 +31,7 @@ Json model_to_json(const AnalysedModel& model) {
   const ModelIdentity& identity = model.identity;
   Json object;
   object["name"] = identity.name;
-  object["commit"] = or_null(identity.commit);
+  object["commit"] = to_json(identity.commit);
   object["type"] = identity.type;
   object["blocks"] = kLayouts.at(static_cast<size_t>(model.config.layout));
   object["weights"] = model.weights ? "trained" : "random";
@@ -42,42 +42,38 @@ Json model_to_json(const AnalysedModel& model) {
   return object;
 }
 
-Json maps_to_json(const std::vector<MapRow>& rows, std::span<const int> ids,
-                  const Tokenizer& tokenizer) {
-  Json object;
+AttentionMaps maps_of(const std::vector<MapRow>& rows, std::span<const int> ids,
+                      const Tokenizer& tokenizer) {
+  AttentionMaps maps;
   size_t longest = 0;
   for (const MapRow& row : rows) {
-    Json& each = object["rows"].emplace_back();
-    each["layer"] = row.layer;
-    each["head"] = or_null(row.head);
-    each["position"] = row.position;
+    maps.rows.push_back({row.layer, row.head, row.position});
     // More digits would be those of the double, and not of the float.
     for (const float weight : row.attention) {
-      each["attention"].push_back(parse_real(fmt::format("{:.6g}", weight)).value());
+      maps.rows.back().attention.push_back(parse_real(fmt::format("{:.6g}", weight)).value());
     }
     longest = std::max(longest, row.attention.size());
   }
   for (const int& id : ids.first(longest)) {
-    object["tokens"].push_back(tokenizer.decode({&id, 1}, SpecialTokens::kKeep));
+    maps.tokens.push_back(tokenizer.decode({&id, 1}, SpecialTokens::kKeep));
   }
-  return object;
+  return maps;
 }
 
-Json cell_to_json(const Compression& cell, const BranchPlan& plan, int length,
-                  const ErrorSummary& summary) {
-  std::vector<std::string> warnings = plan.warnings;
-  if (first_changed_position(plan) >= length) warnings.emplace_back("nothing was compressed");
+CellErrors errors_of(const Compression& cell, const BranchPlan& plan, int length,
+                     const ErrorSummary& summary) {
+  CellErrors errors = summary.means();
+  errors.key.policy = cell.policy->spec();
+  if (cell.budget) errors.key.budget = cell.budget->text();
+  if (cell.budget) errors.key.regime = cell.regime;
+  errors.budget_entries = plan.budget;
+  errors.warnings = plan.warnings;
+  if (first_changed_position(plan) >= length)
+    errors.warnings.emplace_back("nothing was compressed");
   if (plan.budget && plan.policy->eviction(*plan.budget).protection_fills_budget()) {
-    warnings.emplace_back("protection filled the budget, so no score was used");
+    errors.warnings.emplace_back("protection filled the budget, so no score was used");
   }
-  Json object;
-  object["policy"] = cell.policy->spec();
-  object["budget"] = cell.budget ? Json(cell.budget->text()) : Json();
-  object["regime"] = cell.budget ? Json(to_string(cell.regime)) : Json();
-  object["budget_entries"] = or_null(plan.budget);
-  object["warnings"] = warnings;
-  object.update(summary.to_json());
-  return object;
+  return errors;
 }
 
 class Analyst {
@@ -92,7 +88,7 @@ class Analyst {
     }
   }
 
-  void analyse(const AnalysedModel& model, Json& results) {
+  void analyse(const AnalysedModel& model, std::vector<AnalysisResult>& results) {
     engine_.reset();
     if (model.weights) engine_.emplace(model.config, *model.weights, backend_);
     for (const PassageSet& set : model.sets) results.push_back(analyse_set(model, set));
@@ -106,7 +102,7 @@ class Analyst {
     std::vector<ErrorSummary> errors;
   };
 
-  Json analyse_set(const AnalysedModel& model, const PassageSet& set) {
+  AnalysisResult analyse_set(const AnalysedModel& model, const PassageSet& set) {
     const std::string label = model.sets.size() == 1
                                   ? model.label
                                   : fmt::format("{}, {} tokens", model.label, set.length);
@@ -131,22 +127,21 @@ class Analyst {
       }
     }
 
-    Json result;
-    result["label"] = label;
-    result["kv"] = model.defaults.kv.name();
-    result["model"] = model_to_json(model);
-    result["length"] = set.length;
-    result["n"] = set.ids.size();
-    result["passages_sha256"] = sha256(dump_json(set.ids));
-    if (request_.with_ids) result["passage_ids"] = set.ids;
-    if (set.plan.persistence) result["persistence"] = summaries.persistence.to_json();
-    if (set.plan.mlp) result["mlp"] = summaries.mlp.to_json();
+    AnalysisResult result{.label = label,
+                          .kv = std::string(model.defaults.kv.name()),
+                          .model_json = dump_json(model_to_json(model)),
+                          .length = set.length,
+                          .n = static_cast<int>(set.ids.size()),
+                          .passages_sha256 = sha256(dump_json(set.ids))};
+    if (request_.with_ids) result.passage_ids = set.ids;
+    if (set.plan.persistence) result.persistence = summaries.persistence.means();
+    if (set.plan.mlp) result.mlp = summaries.mlp.means();
     if (!summaries.maps.empty()) {
-      result["maps"] = maps_to_json(summaries.maps, set.ids[0], model.format.tokenizer());
+      result.maps = maps_of(summaries.maps, set.ids[0], model.format.tokenizer());
     }
     for (size_t cell = 0; cell < set.plans.size(); ++cell) {
-      result["errors"].push_back(
-          cell_to_json(model.cells[cell], set.plans[cell], set.length, summaries.errors[cell]));
+      result.errors.push_back(
+          errors_of(model.cells[cell], set.plans[cell], set.length, summaries.errors[cell]));
     }
     return result;
   }
@@ -205,20 +200,17 @@ Json run_analysis(const AnalysisRequest& typed, const AnalysisListener& listener
   }
   const std::vector<AnalysedModel> models = prepare_models(request, text, *backend, warnings);
 
-  Json finding;
-  finding["kind"] = "analysis";
-  finding["schema_version"] = kFindingSchemaVersion;
-  finding["config"] = request_to_json(request);
-  finding["environment"] = {{"version", program_version()},
-                            {"build", build_id()},
-                            {"device", backend->device()},
-                            {"simd", backend->simd()}};
-  finding["text"] = {{"name", text.short_name()}, {"sha256", text.digest()}};
-  finding["warnings"] = warnings;
-  Json& results = finding["results"];
+  Analysis analysis{.config_json = dump_json(request_to_json(request)),
+                    .version = std::string(program_version()),
+                    .build = std::string(build_id()),
+                    .device = backend->device(),
+                    .simd = backend->simd(),
+                    .text_name = text.short_name(),
+                    .text_sha256 = text.digest(),
+                    .warnings = warnings};
   Analyst analyst(request, *backend, listener, models);
-  for (const AnalysedModel& model : models) analyst.analyse(model, results);
-  return finding;
+  for (const AnalysedModel& model : models) analyst.analyse(model, analysis.results);
+  return finding_to_json(analysis);
 }
 
 std::string analysis_name(const AnalysisRequest& request, const Json& finding) {

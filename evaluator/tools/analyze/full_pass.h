@@ -9,21 +9,8 @@
 
 namespace kvstress {
 
-// One row of an attention map.
-struct MapRow {
-  int layer = 0;
-  std::optional<int> head;  // A query head, or else the mean of all.
-  int position = 0;
-  std::vector<float> attention;  // To positions 0 to `position`.
-};
-
-// Means over the tokens. x is the residual stream after attention, and F(x) the layer's output.
-struct MlpMeans {
-  double cosine = 0;         // Of x and F(x).
-  double input_length = 0;   // |x|
-  double mlp_length = 0;     // Of what the MLP adds to x.
-  double output_length = 0;  // |F(x)|
-};
+using MapRow = AttentionRow<float>;
+using MlpMeans = MlpFigures<double>;
 
 struct LayerActivations {
   std::vector<PivotTally> query_heads;

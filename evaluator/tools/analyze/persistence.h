@@ -2,17 +2,13 @@
 // that a text's second half attends to are those that its first half attended to.
 #pragma once
 
-#include <array>
 #include <cstdint>
 #include <span>
 #include <vector>
 
-namespace kvstress {
+#include "records/findings/analysis.h"
 
-// Attention counts if it is above 1/t, with t half the length, or above 1/i for the i-th query.
-enum class PivotThreshold { kHalfLength, kPosition };
-inline constexpr std::array kPivotThresholds = {PivotThreshold::kHalfLength,
-                                                PivotThreshold::kPosition};
+namespace kvstress {
 
 // Numbers of tokens among the first t.
 struct PivotalSets {

@@ -5,7 +5,7 @@
 #include "evaluator/plan/workload.h"
 #include "evaluator/runners/engine/cells.h"
 #include "evaluator/settings/run_settings.h"
-#include "records/json_values.h"
+#include "records/json_field.h"
 #include "records/migration.h"
 
 namespace kvstress {
@@ -95,7 +95,7 @@ Json request_to_json(const AnalysisRequest& request) {
     object["analyses"].push_back(kAnalysisNames[static_cast<size_t>(analysis)]);
   object["text"] = stored_spelling(request.run.filler);
   add_list("lengths", request.lengths);
-  object["samples"] = or_null(grid.samples);
+  object["samples"] = to_json(grid.samples);
   object["seed"] = request.run.seed;
   object["kv"] = request.run.kv.empty() ? "auto" : request.run.kv;
   if (request.includes(Analysis::kMaps)) {
@@ -108,7 +108,7 @@ Json request_to_json(const AnalysisRequest& request) {
     add_list("policy_defaults", defaults_in_use(request.run.policy_defaults, request.run));
     add_list("budgets", grid.budgets);
     for (const Regime regime : grid.regimes) object["regimes"].push_back(to_string(regime));
-    object["bin"] = or_null(request.bin);
+    object["bin"] = to_json(request.bin);
   }
   object["ids"] = request.with_ids;
   object["beyond_window"] = request.run.beyond_window;

@@ -1,35 +1,29 @@
 #include "evaluator/tools/analyze/summary.h"
 
 #include <algorithm>
-#include <limits>
 #include <numeric>
 
-#include "common/json.h"
 #include "evaluator/statistics/student.h"
 
 namespace kvstress {
 namespace {
-
-constexpr double kUnbounded = std::numeric_limits<double>::infinity();
 
 template <typename Values>
 double mean_of(const Values& values) {
   return std::accumulate(values.begin(), values.end(), 0.0) / static_cast<double>(values.size());
 }
 
-// The mean with Student's interval, cut off where the figure's range ends. One passage has none.
-Json mean_to_json(const PassageValues& values, double least, double most) {
-  if (values.empty()) return nullptr;
+// The interval is cut off where the figure's range ends.
+Mean passage_mean(const PassageValues& values, double least = 0, double most = kInfinity) {
+  if (values.empty()) return std::nullopt;
   const Interval mean = student_mean(values);
-  Json object;
-  object["value"] = mean.value;
-  object["low"] = values.size() > 1 ? Json(std::max(mean.low, least)) : Json();
-  object["high"] = values.size() > 1 ? Json(std::min(mean.high, most)) : Json();
-  object["n"] = values.size();
-  return object;
+  const auto n = static_cast<int>(values.size());
+  if (n == 1) return PassageMean{.value = mean.value, .n = n};
+  return PassageMean{mean.value, std::max(mean.low, least), std::min(mean.high, most), n};
 }
 
-Json mlp_to_json(const std::vector<std::vector<MlpMeans>>& passages, size_t first, size_t end) {
+MlpFigures<Mean> mlp_means(const std::vector<std::vector<MlpMeans>>& passages, size_t first,
+                           size_t end) {
   const auto values = [&](double MlpMeans::*figure) {
     PassageValues means;
     for (const std::vector<MlpMeans>& layers : passages) {
@@ -39,12 +33,9 @@ Json mlp_to_json(const std::vector<std::vector<MlpMeans>>& passages, size_t firs
     }
     return means;
   };
-  Json object;
-  object["cosine"] = mean_to_json(values(&MlpMeans::cosine), -1, 1);
-  object["input_length"] = mean_to_json(values(&MlpMeans::input_length), 0, kUnbounded);
-  object["mlp_length"] = mean_to_json(values(&MlpMeans::mlp_length), 0, kUnbounded);
-  object["output_length"] = mean_to_json(values(&MlpMeans::output_length), 0, kUnbounded);
-  return object;
+  return {
+      passage_mean(values(&MlpMeans::cosine), -1, 1), passage_mean(values(&MlpMeans::input_length)),
+      passage_mean(values(&MlpMeans::mlp_length)), passage_mean(values(&MlpMeans::output_length))};
 }
 
 }  // namespace
@@ -70,23 +61,21 @@ void PersistenceSummary::Figures::add(std::span<const PivotalSets> sets, int hal
   excess.push_back(ratio.back() - chance.back());
 }
 
-Json PersistenceSummary::Figures::to_json() const {
-  Json object;
-  object["ratio"] = mean_to_json(ratio, 0, 1);
-  object["pivotal_share"] = mean_to_json(pivotal_share, 0, 1);
-  object["chance"] = mean_to_json(chance, 0, 1);
-  object["above_chance"] = mean_to_json(excess, -1, 1);
-  object["heads"] = heads;
-  object["heads_left_out"] = heads_left_out;
-  return object;
+PersistenceFigures PersistenceSummary::Figures::means() const {
+  return {passage_mean(ratio, 0, 1),
+          passage_mean(pivotal_share, 0, 1),
+          passage_mean(chance, 0, 1),
+          passage_mean(excess, -1, 1),
+          heads,
+          heads_left_out};
 }
 
 void PersistenceSummary::add(const FullPass& reading, int length) {
   if (variants_.empty()) {
-    for (const bool of_kv_heads : {false, true}) {
-      if (of_kv_heads && reading.layers[0].kv_heads.empty()) continue;
+    for (const HeadKind heads : {HeadKind::kQuery, HeadKind::kKv}) {
+      if (heads == HeadKind::kKv && reading.layers[0].kv_heads.empty()) continue;
       for (const PivotThreshold threshold : kPivotThresholds) {
-        variants_.push_back({threshold, of_kv_heads, std::vector<Figures>(reading.layers.size())});
+        variants_.push_back({threshold, heads, std::vector<Figures>(reading.layers.size())});
       }
     }
   }
@@ -95,7 +84,7 @@ void PersistenceSummary::add(const FullPass& reading, int length) {
     for (size_t index = 0; index < reading.layers.size(); ++index) {
       const LayerActivations& layer = reading.layers[index];
       const std::vector<PivotTally>& heads =
-          variant.of_kv_heads ? layer.kv_heads : layer.query_heads;
+          variant.heads == HeadKind::kKv ? layer.kv_heads : layer.query_heads;
       for (const PivotTally& head : heads) all.push_back(head.sets(variant.threshold));
       variant.layers[index].add(std::span(all).last(heads.size()), length / 2);
     }
@@ -103,16 +92,13 @@ void PersistenceSummary::add(const FullPass& reading, int length) {
   }
 }
 
-Json PersistenceSummary::to_json() const {
-  Json list = Json::array();
+std::vector<Persistence> PersistenceSummary::means() const {
+  std::vector<Persistence> all;
   for (const Variant& variant : variants_) {
-    Json& object = list.emplace_back();
-    object["threshold"] = variant.threshold == PivotThreshold::kHalfLength ? "1/t" : "1/i";
-    object["heads"] = variant.of_kv_heads ? "kv" : "query";
-    object["all_layers"] = variant.all_layers.to_json();
-    for (const Figures& layer : variant.layers) object["layers"].push_back(layer.to_json());
+    all.push_back({variant.threshold, variant.heads, {variant.all_layers.means()}});
+    for (const Figures& layer : variant.layers) all.back().figures.layers.push_back(layer.means());
   }
-  return list;
+  return all;
 }
 
 void MlpSummary::add(const FullPass& reading) {
@@ -120,14 +106,12 @@ void MlpSummary::add(const FullPass& reading) {
   for (const LayerActivations& layer : reading.layers) passages_.back().push_back(layer.mlp);
 }
 
-Json MlpSummary::to_json() const {
+ByLayer<MlpFigures<Mean>> MlpSummary::means() const {
   const size_t layers = passages_.at(0).size();
-  Json object;
-  object["all_layers"] = mlp_to_json(passages_, 0, layers);
-  for (size_t layer = 0; layer < layers; ++layer) {
-    object["layers"].push_back(mlp_to_json(passages_, layer, layer + 1));
-  }
-  return object;
+  ByLayer<MlpFigures<Mean>> figures{mlp_means(passages_, 0, layers)};
+  for (size_t layer = 0; layer < layers; ++layer)
+    figures.layers.push_back(mlp_means(passages_, layer, layer + 1));
+  return figures;
 }
 
 void ErrorSummary::Stretch::add(const PolicyErrors& errors) {
@@ -150,15 +134,13 @@ void ErrorSummary::Stretch::add(const PolicyErrors& errors) {
   add_layers(errors.own, own_by_layer, own);
 }
 
-Json ErrorSummary::Stretch::to_json() const {
-  Json object;
-  object["first"] = first;
-  object["last"] = end - 1;
-  object["kl_divergence"] = mean_to_json(divergence, 0, kUnbounded);
-  object["top_token_agreement"] = mean_to_json(same_top, 0, 1);
-  object["error"] = mean_to_json(total, 0, kUnbounded);
-  object["own_error"] = mean_to_json(own, 0, kUnbounded);
-  return object;
+StretchErrors ErrorSummary::Stretch::means() const {
+  return {first,
+          end - 1,
+          passage_mean(divergence),
+          passage_mean(same_top, 0, 1),
+          passage_mean(total),
+          passage_mean(own)};
 }
 
 void ErrorSummary::add(const PolicyErrors& errors) {
@@ -173,20 +155,18 @@ void ErrorSummary::add(const PolicyErrors& errors) {
   for (Stretch& bin : bins_) bin.add(errors);
 }
 
-Json ErrorSummary::to_json() const {
-  Json object;
-  object["overall"] = whole_.to_json();
-  for (const Stretch& bin : bins_) object["positions"].push_back(bin.to_json());
+CellErrors ErrorSummary::means() const {
+  CellErrors errors{.overall = whole_.means()};
+  for (const Stretch& bin : bins_) errors.positions.push_back(bin.means());
   for (size_t layer = 0; layer < whole_.total_by_layer.size(); ++layer) {
-    Json& figures = object["layers"].emplace_back();
-    figures["error"] = mean_to_json(whole_.total_by_layer[layer], 0, kUnbounded);
-    figures["own_error"] = mean_to_json(whole_.own_by_layer[layer], 0, kUnbounded);
+    LayerErrors& figures = errors.layers.emplace_back(LayerErrors{
+        passage_mean(whole_.total_by_layer[layer]), passage_mean(whole_.own_by_layer[layer])});
     for (const Stretch& bin : bins_) {
-      figures["error_by_position"].push_back(mean_of(bin.total_by_layer[layer]));
-      figures["own_error_by_position"].push_back(mean_of(bin.own_by_layer[layer]));
+      figures.error_by_position.push_back(mean_of(bin.total_by_layer[layer]));
+      figures.own_error_by_position.push_back(mean_of(bin.own_by_layer[layer]));
     }
   }
-  return object;
+  return errors;
 }
 
 }  // namespace kvstress

@@ -1,8 +1,7 @@
-// What the passages of one model and length add up to, as members of the analysis's JSON. Each
-// passage is one observation of every figure.
+// What the passages of one model and length add up to. Each passage is one observation of every
+// figure.
 #pragma once
 
-#include "common/json_fwd.h"
 #include "evaluator/tools/analyze/full_pass.h"
 #include "evaluator/tools/analyze/policy_error.h"
 
@@ -14,7 +13,7 @@ using PassageValues = std::vector<double>;
 class PersistenceSummary {
  public:
   void add(const FullPass& reading, int length);
-  Json to_json() const;
+  std::vector<Persistence> means() const;
 
  private:
   struct Figures {
@@ -26,11 +25,11 @@ class PersistenceSummary {
     int heads_left_out = 0;
 
     void add(std::span<const PivotalSets> sets, int half_length);
-    Json to_json() const;
+    PersistenceFigures means() const;
   };
   struct Variant {
     PivotThreshold threshold;
-    bool of_kv_heads;
+    HeadKind heads;
     std::vector<Figures> layers;
     Figures all_layers;
   };
@@ -40,7 +39,7 @@ class PersistenceSummary {
 class MlpSummary {
  public:
   void add(const FullPass& reading);
-  Json to_json() const;
+  ByLayer<MlpFigures<Mean>> means() const;
 
  private:
   std::vector<std::vector<MlpMeans>> passages_;  // [passage][layer]
@@ -52,7 +51,7 @@ class ErrorSummary {
   ErrorSummary(int first_position, int bin) : first_position_(first_position), bin_(bin) {}
 
   void add(const PolicyErrors& errors);
-  Json to_json() const;
+  CellErrors means() const;  // Its figures alone.
 
  private:
   struct Stretch {
@@ -66,7 +65,7 @@ class ErrorSummary {
     std::vector<PassageValues> own_by_layer;
 
     void add(const PolicyErrors& errors);
-    Json to_json() const;
+    StretchErrors means() const;
   };
   int first_position_;
   int bin_;

@@ -80,8 +80,9 @@ OpenModel open_for(const BenchRequest& request, ModelSource& source) {
   return {config, random_model_weights(config, config.stated_type, 0)};
 }
 
-BenchCell time_cell(const BenchRequest& request, Engine& engine, const MemoryPlan& memory,
-                    const Compression& cell, Prompt prompt) {
+std::vector<ServingFigures> time_cell(const BenchRequest& request, Engine& engine,
+                                      const MemoryPlan& memory, const Compression& cell,
+                                      Prompt prompt) {
   prompt.cells = {0};
   // Pages that the cell before has let go may not serve this one, and would pass the memory limit.
   // Each cell thus also pays for touching fresh memory, and not only the first.
@@ -93,15 +94,13 @@ BenchCell time_cell(const BenchRequest& request, Engine& engine, const MemoryPla
                    fmt::format("a batch of {} at {}", batch, prompt.name));
     return trial.decode(batch);
   };
-  BenchCell timed{.compression = cell, .budget_entries = trial.budget_entries()};
-  for (const int batch : request.batches) timed.batches.push_back(decode(batch));
+  std::vector<ServingFigures> timed;
+  for (const int batch : request.batches) timed.push_back(decode(batch));
   if (request.fit_bytes) {
     const auto batch = static_cast<int>(
         std::min<int64_t>(trial.memory().largest_batch(*request.fit_bytes), INT32_MAX));
-    timed.batches.push_back(
-        batch > 0 ? decode(batch)
-                  : ServingFigures{.batch = 0, .peak_bytes = trial.memory().peak_bytes(1)});
-    timed.batches.back().largest = true;
+    timed.push_back(batch > 0 ? decode(batch) : trial.decode(0));
+    timed.back().largest = true;
   }
   return timed;
 }
@@ -168,8 +167,10 @@ BenchResult run_bench(const BenchRequest& request,
       notice(fmt::format(
           "Timing {}{} at length {}", cell.policy->spec(),
           cell.budget ? " " + cell.budget->text() + " " + to_string(cell.regime) : "", length));
-      result.cells.emplace_back(time_cell(request, engine, memory, cell, prompts[index])).length =
-          length;
+      CellKey key{.length = length, .policy = cell.policy->spec()};
+      if (cell.budget) key = {"", length, key.policy, cell.budget->text(), cell.regime};
+      for (const ServingFigures& figures : time_cell(request, engine, memory, cell, prompts[index]))
+        result.cells.emplace_back(figures).key = key;
     }
   }
   result.peak_resident_bytes = peak_resident_bytes();

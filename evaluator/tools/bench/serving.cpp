@@ -91,11 +91,14 @@ ServingTrial::Timing ServingTrial::decode_once(int batch) {
 }
 
 ServingFigures ServingTrial::decode(int batch) {
+  if (batch == 0)
+    return {.budget_entries = budget_entries_, .batch = 0, .peak_bytes = memory_.peak_bytes(1)};
   const Timings decoding = repeated([&] { return decode_once(batch); });
   const double policy_share = (reading_.policy_seconds + decoding.policy_seconds / batch) /
                               (reading_.seconds.value + decoding.seconds.value / batch);
   const Interval& reply = decoding.seconds;
   return {
+      .budget_entries = budget_entries_,
       .batch = batch,
       .first_token_seconds = reading_.seconds,
       .step_seconds = Interval{reply.value / steps_, reply.low / steps_, reply.high / steps_},

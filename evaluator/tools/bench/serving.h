@@ -5,19 +5,9 @@
 #include "engine/sweep/plan.h"
 #include "evaluator/tools/bench/serving_memory.h"
 #include "evaluator/tools/bench/timings.h"
+#include "records/findings/bench.h"
 
 namespace kvstress {
-
-struct ServingFigures {
-  int batch = 1;
-  bool largest = false;          // No larger batch fits the memory that was given.
-  Interval first_token_seconds;  // For one prompt, with its cut or evictions.
-  Interval step_seconds;         // For one token of every sequence.
-  // Of one request's time, the share spent scoring and evicting. It is not known on a GPU,
-  // where that work is only queued.
-  std::optional<double> policy_share;
-  int64_t peak_bytes = 0;  // Weights, caches and policy state.
-};
 
 class ServingTrial {
  public:
@@ -25,7 +15,7 @@ class ServingTrial {
   ServingTrial(Engine& engine, const Compression& cell, const Prompt& prompt, int repeats);
 
   const ServingMemory& memory() const { return memory_; }
-  std::optional<int> budget_entries() const { return budget_entries_; }
+  // Without its key. A batch of 0 is not timed, and has the peak of one sequence.
   ServingFigures decode(int batch);
 
  private:

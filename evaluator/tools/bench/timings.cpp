@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <chrono>
-#include <limits>
 
 #include "evaluator/statistics/distributions.h"
 
@@ -15,7 +14,6 @@ double seconds_of(const std::function<void()>& work) {
 }
 
 Interval median_interval(std::vector<double> values) {
-  constexpr double kInfinity = std::numeric_limits<double>::infinity();
   std::sort(values.begin(), values.end());
   const auto n = static_cast<int>(values.size());
   Interval interval{(values[(n - 1) / 2] + values[n / 2]) / 2, -kInfinity, kInfinity};

@@ -143,8 +143,8 @@ ExplainResult explain_sample(const ExplainRequest& request, const Notice& notice
                       changed_origins(stored, plan.manifest()));
   }
   explanation.model_name = run.report.model_name;
-  explanation.warnings = plan.manifest().warnings;
-  add_all_new(explanation.warnings, plan.manifest().tasks[0].warnings);
+  explanation.warnings = messages_of(plan.manifest().warnings);
+  add_all_new(explanation.warnings, messages_of(plan.manifest().tasks[0].warnings));
   add_all_new(explanation.warnings, replay.of_cell.warnings);
   if (replay.of_cell.protection_fills_budget) {
     explanation.warnings.emplace_back(

@@ -3,7 +3,7 @@
 #pragma once
 
 #include "evaluator/tools/explain/choice.h"
-#include "reports/findings/explanation/explanation.h"
+#include "records/findings/explanation.h"
 
 namespace kvstress {
 

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "evaluator/runners/engine/engine_runner.h"
-#include "reports/findings/explanation/explanation.h"
+#include "records/findings/explanation.h"
 
 namespace kvstress {
 

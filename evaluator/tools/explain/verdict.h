@@ -3,7 +3,7 @@
 
 #include <optional>
 
-#include "reports/findings/explanation/explanation.h"
+#include "records/findings/explanation.h"
 
 namespace kvstress {
 

@@ -3,7 +3,7 @@
 
 #include "engine/cache/sequence.h"
 #include "engine/sweep/prompt.h"
-#include "reports/findings/explanation/explanation.h"
+#include "records/findings/explanation.h"
 
 namespace kvstress {
 

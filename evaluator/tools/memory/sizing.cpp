@@ -214,9 +214,9 @@ Sizing size_memory(const SizingRequest& request) {
   }
   const std::vector<ModelConfig> variants = attention_variants(model);
   for (const ModelConfig& variant : variants) {
-    if (variant.kv_heads == model.kv_heads) sizing.own_variant = sizing.variants.size();
     sizing.variants.push_back(
         {attention_name(variant), variant.kv_heads, estimate_weight_bytes(variant)});
+    if (variant.kv_heads == model.kv_heads) sizing.own = sizing.variants.back();
   }
   for (const int length : lengths) {
     check_length(model, length, sizing.warnings);
@@ -229,6 +229,7 @@ Sizing size_memory(const SizingRequest& request) {
           cache.by_variant.push_back(batch_bytes(sequence_bytes(variants[i], compression, length),
                                                  batch, sizing.variants[i].weight_bytes,
                                                  request.fit_bytes));
+          if (variants[i].kv_heads == model.kv_heads) cache.own = cache.by_variant.back();
         }
       }
     }

@@ -28,7 +28,7 @@ void absorb_tasks(std::vector<TaskDescription>& tasks, const std::vector<TaskDes
       tasks.push_back(task);
       continue;
     }
-    std::vector<std::string> warnings = known->warnings;
+    std::vector<TaskWarning> warnings = known->warnings;
     add_all_new(warnings, task.warnings);
     if (known->data_digest.empty()) *known = task;
     known->warnings = std::move(warnings);
@@ -58,7 +58,7 @@ void absorb(Manifest& merged, const Manifest& other) {
   for (const Grid& grid : other.config.grids) add_grid(config.grids, grid);
   config.beyond_window |= other.config.beyond_window;
   for (const std::string& change : changed_addresses(config, other.config)) {
-    add_new(merged.warnings, fmt::format("A merged part has another {}.", change));
+    add_new(merged.warnings, {fmt::format("A merged part has another {}.", change)});
   }
   for (const Endpoint& endpoint : other.config.endpoints) {
     if (find_endpoint(config.endpoints, endpoint.name) == nullptr)
@@ -120,9 +120,9 @@ void add_sources(RecordIndex& index, const std::vector<MergeSource>& sources, Ma
       } catch (const Error& error) {
         throw Error("{}: {}", source.name, error.what());
       }
-      add_new(merged.warnings, fmt::format("The merged runs disagree on {}; the first one's "
-                                           "records were kept.",
-                                           record.cell.name()));
+      add_new(merged.warnings, {fmt::format("The merged runs disagree on {}; the first one's "
+                                            "records were kept.",
+                                            record.cell.name())});
     });
   }
 }

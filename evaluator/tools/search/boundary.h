@@ -10,6 +10,7 @@
 
 #include "evaluator/gate/evidence.h"
 #include "evaluator/gate/gate.h"
+#include "records/findings/search.h"
 
 namespace kvstress {
 
@@ -43,13 +44,6 @@ struct Ladder {
   int samples = 0;             // The first half is for screening, and the second is kept fresh.
 
   int half() const { return samples / 2; }
-};
-
-enum class Screening {
-  kOpen,        // Left as it stood when a milder rung stopped the climb.
-  kCleared,     // Shown to be within the limit.
-  kNotCleared,  // Not shown to be, which is less than shown not to be.
-  kObstructed,  // More samples would not help.
 };
 
 struct Rung {

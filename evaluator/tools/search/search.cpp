@@ -6,16 +6,13 @@
 #include "common/error.h"
 #include "common/lists.h"
 #include "evaluator/tools/search/ladders.h"
-#include "records/json_values.h"
+#include "records/json_field.h"
 #include "records/run_files.h"
 #include "reports/findings/finding.h"
 
 namespace kvstress {
 namespace {
 
-// It stands in the folder's report.json, where it also tells a search's folder from a run's.
-constexpr std::string_view kChosenSamples =
-    "`search` chose which samples each of these cells ran. Its answers are in findings/.";
 constexpr std::string_view kSeenSamples =
     "another search in this folder ran these cells with another number of samples, so the fresh "
     "ones may have been seen. If its result led to this search, the 5% does not hold: use another "
@@ -26,14 +23,13 @@ constexpr std::string_view kSeenSamples =
 bool was_split_otherwise(const std::filesystem::path& folder, std::span<const Ladder> ladders) {
   for (const StoredFinding& finding : read_findings(folder)) {
     const JsonField document = JsonField::parse(finding.json, finding.source);
-    if (document["kind"].text() != "search") continue;
-    for (const JsonField& search : document["searches"].items()) {
-      for (const JsonField& rung : search["rungs"].items()) {
-        const CellKey cell = parse_cell_key(rung["cell"]);
+    if (document["kind"].text() != SearchFinding::kKind) continue;
+    for (const SearchAnswer& search : document.as<SearchFinding>().searches) {
+      for (const RungFigures& rung : search.rungs) {
         const auto differs = [&](const Ladder& ladder) {
-          return ladder.samples != search["samples"].count() && holds(ladder.cells, cell);
+          return ladder.samples != search.samples && holds(ladder.cells, rung.cell);
         };
-        if (rung["n"].count() > 0 && std::ranges::any_of(ladders, differs)) return true;
+        if (rung.n > 0 && std::ranges::any_of(ladders, differs)) return true;
       }
     }
   }
@@ -111,8 +107,8 @@ SearchResult run_search(SearchRequest request, const RunObserver& observer) {
                [&](const Manifest& manifest) { plan = plan_ladders(request, config, manifest); },
            .mark =
                [&](Manifest& manifest) {
-                 is_a_search = holds(manifest.warnings, kChosenSamples);
-                 add_new(manifest.warnings, std::string(kChosenSamples));
+                 is_a_search = std::ranges::any_of(manifest.warnings, &RunWarning::marks_search);
+                 add_new(manifest.warnings, RunWarning::of_search());
                }});
   if (run.index().size() > 0 && !is_a_search) {
     throw Error("{} holds a run, which a search would leave unfinished; choose another --out",
@@ -137,8 +133,7 @@ SearchResult run_search(SearchRequest request, const RunObserver& observer) {
                        result.found = find_boundaries(plan.ladders, result.limits, records);
                      })
                       .report;
-  std::erase(result.report.warnings, kChosenSamples);
-  if (is_seen) result.report.warnings.emplace_back(kSeenSamples);
+  if (is_seen) result.report.warnings.push_back({std::string(kSeenSamples)});
   return result;
 }
 

@@ -1,13 +1,10 @@
 // A whole search, from its settings to its document. The `search` command adds only a display.
 #pragma once
 
-#include "common/json_fwd.h"
 #include "evaluator/run/run.h"
 #include "evaluator/tools/search/boundary.h"
 
 namespace kvstress {
-
-enum class SearchAxis { kBudget, kLength };
 
 struct SearchRequest {
   // Its budgets or its lengths are the ladder, if `given` names them. Its samples are all that a
@@ -33,7 +30,6 @@ struct SearchResult {
 // Records are journalled as a run's are, so the same request resumes.
 SearchResult run_search(SearchRequest request, const RunObserver& observer = {});
 
-// As docs/schemas/search.schema.json describes it.
-Json search_to_json(const SearchResult& result);
+SearchFinding finding_of(const SearchResult& result);
 
 }  // namespace kvstress

@@ -14,23 +14,21 @@ namespace {
 constexpr size_t kMostColumns = 192;
 constexpr size_t kTokensNamed = 3;
 
-struct AttentionRow {
+struct NamedRow {
   std::string place;  // "layer 5" or "layer 5, head 3"
   std::string name;   // "5" or "5.3"
   std::string query;  // The position.
   std::vector<double> weights;
 };
 
-AttentionRow read_row(const JsonField& row) {
-  const std::string layer = std::to_string(row["layer"].count());
-  AttentionRow read{"layer " + layer, layer, std::to_string(row["position"].count()),
-                    row["attention"].list(&JsonField::number)};
-  if (row["head"].present()) {
-    read.place += fmt::format(", head {}", row["head"].count());
-    read.name += fmt::format(".{}", row["head"].count());
+NamedRow named_row(const AttentionRow<double>& row) {
+  const std::string layer = std::to_string(row.layer);
+  NamedRow named{"layer " + layer, layer, std::to_string(row.position), row.attention};
+  if (row.head) {
+    named.place += fmt::format(", head {}", *row.head);
+    named.name += fmt::format(".{}", *row.head);
   }
-  if (read.weights.empty()) row["attention"].refuse("is empty");
-  return read;
+  return named;
 }
 
 std::string show_token(const std::vector<std::string>& tokens, size_t position) {
@@ -41,13 +39,13 @@ std::string show_token(const std::vector<std::string>& tokens, size_t position) 
   return fmt::format("{} \"{}\"", position, text);
 }
 
-Table top_tokens(const JsonField& result, std::span<const AttentionRow> rows,
+Table top_tokens(const AnalysisResult& result, std::span<const NamedRow> rows,
                  const std::string& side) {
-  const std::vector<std::string> tokens = result["maps"]["tokens"].list(&JsonField::text);
-  Table table = table_with_columns("Attention in the first passage: " + result["label"].text(),
+  const std::vector<std::string>& tokens = result.maps->tokens;
+  Table table = table_with_columns("Attention in the first passage: " + result.label,
                                    {side, "most attended", "second", "third"}, {"above even (%)"});
   std::string query;
-  for (const AttentionRow& row : rows) {
+  for (const NamedRow& row : rows) {
     const std::vector<double>& weights = row.weights;
     TableRow line{
         row.query == query ? "" : "from position " + show_token(tokens, weights.size() - 1),
@@ -72,11 +70,10 @@ Table top_tokens(const JsonField& result, std::span<const AttentionRow> rows,
 }
 
 // The rows whose `shared` member is `value`, each named by its `own`.
-Figure draw_map(Caption caption, std::span<const AttentionRow> rows,
-                std::string AttentionRow::*shared, const std::string& value,
-                std::string AttentionRow::*own, std::string side) {
+Figure draw_map(Caption caption, std::span<const NamedRow> rows, std::string NamedRow::*shared,
+                const std::string& value, std::string NamedRow::*own, std::string side) {
   size_t longest = 1;
-  for (const AttentionRow& row : rows) longest = std::max(longest, row.weights.size());
+  for (const NamedRow& row : rows) longest = std::max(longest, row.weights.size());
   const size_t step = (longest + kMostColumns - 1) / kMostColumns;
   // Every map's colours start a little below what even attention would give.
   const std::vector<double> range = {0.5 / static_cast<double>(longest), 1};
@@ -86,7 +83,7 @@ Figure draw_map(Caption caption, std::span<const AttentionRow> rows,
                   .scale = logarithmic_axis("attention", range, 10)};
   for (size_t first = 0; first < longest; first += step)
     grid.columns.names.push_back(std::to_string(first));
-  for (const AttentionRow& row : rows) {
+  for (const NamedRow& row : rows) {
     if (row.*shared != value) continue;
     grid.rows.names.push_back(row.*own);
     std::vector<GridBox>& boxes = grid.boxes.emplace_back(grid.columns.names.size());
@@ -104,36 +101,35 @@ Figure draw_map(Caption caption, std::span<const AttentionRow> rows,
 }  // namespace
 
 void add_attention_maps(AnalysisParts& parts) {
-  if (!parts.results[0].has("maps")) return;
-  for (const JsonField& result : parts.results) {
-    const std::vector<AttentionRow> rows = result["maps"]["rows"].list(read_row);
+  for (const AnalysisResult& result : parts.analysis.results) {
+    std::vector<NamedRow> rows;
     std::vector<std::string> places;
     std::vector<std::string> queries;
     bool has_heads = false;
-    for (const AttentionRow& row : rows) {
+    for (const AttentionRow<double>& stored : result.maps->rows) {
+      const NamedRow& row = rows.emplace_back(named_row(stored));
       add_new(places, row.place);
       add_new(queries, row.query);
-      has_heads |= row.name.find('.') != std::string::npos;
+      has_heads |= stored.head.has_value();
     }
     const std::string side = has_heads ? "layer.head" : "layer";
     parts.page.section.tables.push_back(top_tokens(result, rows, side));
     const std::string subtitle =
-        fmt::format("{}; {}; the first passage{}", result["label"].text(), parts.text_name,
+        fmt::format("{}; text {}; the first passage{}", result.label, parts.analysis.text_name,
                     has_heads ? "" : "; mean of all heads");
     // As few maps as can be.
     const bool by_place = places.size() <= queries.size();
     for (const std::string& value : by_place ? places : queries) {
       parts.page.figures.push_back(
           by_place ? draw_map(parts.caption("Attention in " + value, subtitle), rows,
-                              &AttentionRow::place, value, &AttentionRow::query, "query")
+                              &NamedRow::place, value, &NamedRow::query, "query")
                    : draw_map(parts.caption("Attention from position " + value, subtitle), rows,
-                              &AttentionRow::query, value, &AttentionRow::name, side));
+                              &NamedRow::query, value, &NamedRow::name, side));
     }
   }
   parts.explain(
       "A layer with no head's number is the mean of its heads. Above even is the share of the "
-      "tokens "
-      "seen that get more than equal attention.");
+      "tokens seen that get more than equal attention.");
 }
 
 }  // namespace kvstress

@@ -12,10 +12,6 @@
 namespace kvstress {
 namespace {
 
-bool was_tested(const Explanation& explanation) {
-  return explanation.cause > ExplainedCause::kNeedleKept;
-}
-
 // When and how the heads lost part of the answer, if any did.
 std::string story_of_drops(const Explanation& explanation) {
   int heads = 0;
@@ -28,7 +24,7 @@ std::string story_of_drops(const Explanation& explanation) {
       ties += int{head.median_drop && head.median_drop->lost_tie};
     }
   }
-  const std::optional<std::pair<int, int>> tokens = explanation.tokens_of_drops();
+  const std::optional<std::pair<int, int>> tokens = tokens_of_drops(explanation);
   if (!tokens) return "";
   const auto [first, last] = *tokens;
   std::string text =
@@ -165,14 +161,27 @@ std::vector<LabelledReply> labelled_replies(const Explanation& explanation) {
   std::vector<LabelledReply> replies = {{"full cache", &explanation.full}};
   if (!explanation.cell.is_full())
     replies.push_back({show_method(explanation.cell), &explanation.compressed});
-  if (!was_tested(explanation)) return replies;
+  if (!explanation.was_tested()) return replies;
   replies.push_back({"+ needle protected", &explanation.needle_protected.value()});
   if (explanation.control) replies.push_back({"+ other tokens protected", &*explanation.control});
   return replies;
 }
 
-FindingPage draw_explanation(const JsonField& document) {
-  const Explanation explanation = parse_explanation(document);
+std::optional<std::pair<int, int>> tokens_of_drops(const Explanation& explanation) {
+  std::optional<std::pair<int, int>> range;
+  for (const std::vector<HeadHistory>& layer : explanation.heads) {
+    for (const HeadHistory& head : layer) {
+      for (const std::optional<int>& token : head.dropped_at) {
+        if (!token) continue;
+        const auto [first, last] = range.value_or(std::pair(*token, *token));
+        range = {std::min(first, *token), std::max(last, *token)};
+      }
+    }
+  }
+  return range;
+}
+
+FindingPage draw_page(const Explanation& explanation) {
   FindingPage page;
   page.section.title = explained_subject(explanation);
   page.section.settings =

@@ -1,12 +1,13 @@
 // The parts of an explanation's page. Tables and pictures share their words.
 #pragma once
 
-#include "reports/findings/explanation/explanation.h"
+#include "records/findings/explanation.h"
 #include "reports/findings/finding.h"
 
 namespace kvstress {
 
-FindingPage draw_explanation(const JsonField& document);
+// The first and the last token at which a head dropped part of the answer, if any did.
+std::optional<std::pair<int, int>> tokens_of_drops(const Explanation& explanation);
 
 // "uuid at 2048 tokens, sample 3: h2o 20%, streaming"
 std::string explained_subject(const Explanation& explanation);

@@ -192,7 +192,7 @@ class StoryPainter {
     canvas_.text({needle_x, plot_top_ - 5}, "needle", {.size = 10, .colour = kQuiet});
     canvas_.text({kPlotRight, plot_top_ - 5}, "reply",
                  {.size = 10, .anchor = "end", .colour = kQuiet});
-    if (const auto tokens = explanation_.tokens_of_drops()) mark_eviction(tokens->first, needle_x);
+    if (const auto tokens = tokens_of_drops(explanation_)) mark_eviction(tokens->first, needle_x);
     for (const double share : {0.0, 0.5, 1.0}) {
       const double y = place({0, share}).y;
       canvas_.line({kPlotLeft, y}, {kPlotRight, y}, {share == 0 ? "#222222" : "#dddddd"});

@@ -48,8 +48,8 @@ void check_against_numpy(const std::string& name, std::unique_ptr<Backend> backe
     persistence.add(reading, length);
     mlp.add(reading);
   }
-  CHECK(mismatches(persistence.to_json(), golden["persistence"], "persistence") == "");
-  CHECK(mismatches(mlp.to_json(), golden["mlp"], "mlp") == "");
+  CHECK(mismatches(to_json(persistence.means()), golden["persistence"], "persistence") == "");
+  CHECK(mismatches(to_json(mlp.means()), golden["mlp"], "mlp") == "");
 
   const FullPass maps =
       read_in_full(engine, passages[0], {.maps = {{0, {}, 9}, {1, 1, length - 2}}});
@@ -63,7 +63,7 @@ void check_against_numpy(const std::string& name, std::unique_ptr<Backend> backe
         plan_passage(config, streaming_llm, passage_prompt(passages[0], {}, ""));
     ErrorSummary summary(first_changed_position(plan), 70);
     for (const std::vector<int>& ids : passages) summary.add(errors_of(engine, streaming_llm, ids));
-    CHECK(mismatches(summary.to_json(), golden[to_string(regime)], to_string(regime)) == "");
+    CHECK(mismatches(to_json(summary.means()), golden[to_string(regime)], to_string(regime)) == "");
   }
 }
 

@@ -33,7 +33,8 @@ TEST_CASE("a cell gives the share of its evictions that ties decided, and a larg
     CHECK(cell.tie_share == (evicted > 0 ? std::optional(ties / evicted) : std::nullopt));
     const bool has_ties = cell.key.budget == "50%" && cell.key.policy != "window";
     CHECK((ties > 0) == has_ties);
-    CHECK(std::ranges::count(cell.warnings, "ties", &CellWarning::code) == int{has_ties});
+    CHECK(std::ranges::count(cell.warnings, WarningCode::kTies, &CellWarning::code) ==
+          int{has_ties});
     if (!has_ties) continue;
     CHECK(contains(table, fmt::format("ties decided {:.0f}%", 100 * ties / evicted)));
     CHECK(contains(here.succeed("report run --format csv"), fmt::format(",{},", ties / evicted)));

@@ -273,7 +273,7 @@ TEST_CASE("every output of the gate has the verdict, and keeps names as text") {
 
   const JsonField json = JsonField::parse(gate_json(result), "output");
   CHECK(json["verdict"].text() == "fail");
-  CHECK(json["checks"].items()[0]["gained"].list(&JsonField::small_count) == std::vector{15});
+  CHECK(json["checks"].items()[0]["gained"].as<std::vector<int>>() == std::vector{15});
   const std::string xml = gate_junit(result);
   CHECK(contains(xml, R"(tests="2" failures="1" errors="1" skipped="0")"));
   CHECK(contains(xml, "&#60;/testcase&#62;|&#34;\\x1b\uFFFD"));

@@ -110,7 +110,9 @@ TEST_CASE("a warning about one length stays with that length") {
   const Report report = here.stored("run").report;
   REQUIRE(report.cells.size() == 6);
   for (const Cell& cell : report.cells) {
-    const auto is_of_task = [](const CellWarning& warning) { return warning.code == "task"; };
+    const auto is_of_task = [](const CellWarning& warning) {
+      return warning.code == WarningCode::kTask;
+    };
     CHECK(std::any_of(cell.warnings.begin(), cell.warnings.end(), is_of_task) ==
           (cell.key.length == 500));
   }

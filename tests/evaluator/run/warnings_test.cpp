@@ -8,7 +8,7 @@ const std::string kRun = "run --threads 1 --tasks passkey --chat off --samples 1
 
 std::string run_warnings(const Workspace& here, const std::string& run) {
   std::string text;
-  for (const std::string& warning : here.stored(run).report.warnings) text += warning;
+  for (const std::string& warning : messages_of(here.stored(run).report.warnings)) text += warning;
   return text;
 }
 

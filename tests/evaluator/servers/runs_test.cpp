@@ -347,7 +347,7 @@ TEST_CASE("a server's records are resumed or merged only when that is allowed, a
   here.succeed("merge s0 s1 --out m --allow-mixed");
   CHECK(here.records("m") == here.records("a"));
   CHECK(here.stored("m").report.mixed);
-  CHECK(contains(here.stored("m").report.warnings.at(0), "another URL of endpoint q4"));
+  CHECK(contains(here.stored("m").report.warnings.at(0).text, "another URL of endpoint q4"));
 
   const size_t asked = full.http.count("POST");
   here.succeed(extend + "--endpoint full=" + full.url() + ",q8=" + elsewhere.url());

@@ -25,7 +25,7 @@ TEST_CASE("a cell is compared with the reference that its records name") {
   const Cell& ada = report.cells[3];
   CHECK(ada.metrics[0].vs_full->difference.value == -0.5);
   CHECK(ada.cache->ratio_to_full == 0.5);
-  CHECK(ada.warnings.back().code == "own-full");
+  CHECK(ada.warnings.back().code == WarningCode::kOwnFull);
   CHECK(report.cells[2].is_reference());
   CHECK(report.cells[2].cache->ratio_to_full == 1);
   CHECK(!report.cells[2].metrics[0].vs_full);
@@ -41,7 +41,7 @@ StoredRun merged_by_format_1(const std::map<std::string, void (*)(SampleRecord&)
   MadeUpRun made = MadeUpRun::with_flips(10, 3, 0);
   made.run.report.schema_version = 1;
   made.run.report.mixed = true;
-  made.run.report.warnings = warnings;
+  for (const std::string& text : warnings) made.run.report.warnings.push_back({text});
   StoredRun run = made.done();
   run.report.environment_json = R"({"device": "server", "mixed_with": [{"device": "server"}]})";
   for (const auto& [policy, change] : runners) made.change(policy, change);
@@ -51,7 +51,7 @@ StoredRun merged_by_format_1(const std::map<std::string, void (*)(SampleRecord&)
     cell.evicted = now[i].evicted;
     if (!now[i].generation) cell.generation.reset();
     for (const CellWarning& warning : now[i].warnings) {
-      if (warning.code == "unverified") cell.warnings.push_back(warning);
+      if (warning.code == WarningCode::kUnverified) cell.warnings.push_back(warning);
     }
   }
   const TempDir dir;
@@ -88,7 +88,7 @@ TEST_CASE("records alone show that a full is another runner's") {
   const Report report = MadeUpRun::with_flips(10, 3, 0).change("h2o", as_prediction).done().report;
   CHECK(report.cells.at(1).reference == kUnknownReference);
   CHECK(!report.cells[1].metrics[0].vs_full);
-  CHECK(report.cells[1].warnings.back().code == "no-full");
+  CHECK(report.cells[1].warnings.back().code == WarningCode::kNoFull);
 }
 
 }  // namespace

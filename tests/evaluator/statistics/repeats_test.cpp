@@ -28,7 +28,7 @@ TEST_CASE("one item repeated 80 times has the intervals of one sample, and the s
   CHECK(metric.vs_full->difference.low == doctest::Approx(-0.975));
   CHECK(cell.by_depth.at(0).score.low == doctest::Approx(0.025));
   CHECK(!metric.standard_error);
-  CHECK(cell.warnings.at(0).code == "repeated-prompts");
+  CHECK(cell.warnings.at(0).code == WarningCode::kRepeatedPrompts);
   CHECK(cell.warnings[0].samples == 79);
 
   const Cell distinct = cell_over(MadeUpRun::with_flips(80, 0, 0), 80);

@@ -51,7 +51,7 @@ double plain_chance_below(const std::vector<double>& values, double t) {
   return chances.back();
 }
 
-bool has_warning(const Cell& cell, std::string_view code, std::optional<int> samples = {}) {
+bool has_warning(const Cell& cell, WarningCode code, std::optional<int> samples = {}) {
   return std::any_of(cell.warnings.begin(), cell.warnings.end(), [&](const CellWarning& warning) {
     return warning.code == code && warning.samples == samples;
   });
@@ -117,19 +117,19 @@ TEST_CASE("intervals and tests agree with SciPy") {
     CHECK(std::abs(paired.mcnemar_p.value() / row["p"].number() - 1) < 1e-9);
   }
   for (const JsonField& row : scipy("students")) {
-    const std::vector<double> full = row["full"].list(&JsonField::number);
+    const std::vector<double> full = row["full"].as<std::vector<double>>();
     std::vector<WeightedValue> scores;
     std::vector<ScorePair> pairs;
     double log_full = 0;
-    for (const double value : row["cell"].list(&JsonField::number)) {
+    for (const double value : row["cell"].as<std::vector<double>>()) {
       log_full -= full[scores.size()] / full.size();
       pairs.push_back({{value}, {full[scores.size()]}});
       scores.push_back({value});
     }
-    const std::vector<double> logs = row["log_perplexity"].list(&JsonField::number);
+    const std::vector<double> logs = row["log_perplexity"].as<std::vector<double>>();
     check_ends(estimate(MetricKind::kPerplexity, scores), std::exp(logs[0]), std::exp(logs[1]),
                1e-5);
-    const std::vector<double> ratio = row["log_ratio"].list(&JsonField::number);
+    const std::vector<double> ratio = row["log_ratio"].as<std::vector<double>>();
     check_ends(compare(kPerplexity, pairs).difference, std::exp(log_full) * std::expm1(ratio[0]),
                std::exp(log_full) * std::expm1(ratio[1]), 1e-5);
   }
@@ -270,19 +270,20 @@ TEST_CASE("cells warn of what makes their numbers mean less") {
   made.run.report.tasks[0].items = 10;
   made.run.report.tasks[0].official_items = 99;
   const Cell cell = made.done().report.cells[1];
-  CHECK(has_warning(cell, "hit-cap", 3));
-  CHECK(has_warning(cell, "only-protected", 4));
+  CHECK(has_warning(cell, WarningCode::kHitCap, 3));
+  CHECK(has_warning(cell, WarningCode::kOnlyProtected, 4));
   CHECK(cell.protected_share == 0.4);
-  CHECK(has_warning(cell, "some-not-evicted", 2));
-  CHECK(has_warning(cell, "sample", 1));
-  CHECK(has_warning(cell, "weak-full"));
-  CHECK(has_warning(cell, "partial-split"));
+  CHECK(has_warning(cell, WarningCode::kSomeNotEvicted, 2));
+  CHECK(has_warning(cell, WarningCode::kSample, 1));
+  CHECK(has_warning(cell, WarningCode::kWeakFull));
+  CHECK(has_warning(cell, WarningCode::kPartialSplit));
 
   made.change("h2o", [](SampleRecord& record) { record.evicted = 0; });
-  CHECK(has_warning(made.done().report.cells[1], "nothing-evicted"));
+  CHECK(has_warning(made.done().report.cells[1], WarningCode::kNothingEvicted));
   made.change("h2o", [](SampleRecord& record) { record.evicted.reset(); });
-  CHECK(!has_warning(made.done().report.cells[1], "nothing-evicted"));
-  CHECK(has_warning(MadeUpRun().add(uuid_cell("h2o"), {1}).done().report.cells[0], "no-full"));
+  CHECK(!has_warning(made.done().report.cells[1], WarningCode::kNothingEvicted));
+  CHECK(has_warning(MadeUpRun().add(uuid_cell("h2o"), {1}).done().report.cells[0],
+                    WarningCode::kNoFull));
 }
 
 TEST_CASE("multiple choice is warned of unless full is shown to beat guessing") {
@@ -294,7 +295,7 @@ TEST_CASE("multiple choice is warned of unless full is shown to beat guessing") 
     for (SampleRecord& record : made.run.records) {
       record.loglikelihoods.assign(record.sample % 2 == 0 ? fewest_choices : 4, -1);
     }
-    return has_warning(made.done().report.cells[1], "full-at-chance");
+    return has_warning(made.done().report.cells[1], WarningCode::kFullAtChance);
   };
   // By SciPy's binomtest, the intervals of 47 and 48 in 100 start at 36.9% and 37.9%.
   CHECK(is_warned(47, 2));
@@ -307,7 +308,7 @@ TEST_CASE("a probe without its needle is expected to score nothing") {
     MadeUpRun made;
     made.run.report.tasks = {probe_task(task)};
     const Cell cell = made.add({task, 512, "full"}, {0, 0}).done().report.cells[0];
-    CHECK(has_warning(cell, "weak-full") == task.ends_with("none"));
+    CHECK(has_warning(cell, WarningCode::kWeakFull) == task.ends_with("none"));
   }
 }
 

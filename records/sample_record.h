@@ -1,0 +1,184 @@
+// What is known of one sample in one cell: a line of samples.jsonl.
+#pragma once
+
+#include <compare>
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "common/budget.h"
+#include "records/json_field.h"
+
+namespace kvstress {
+
+constexpr std::string_view kFullPolicy = "full";
+
+// A cell's five coordinates, as typed. `full` and `full:kv=int4` have no budget or regime.
+struct CellKey {
+  std::string task;
+  std::optional<int> length;  // None for a task whose items have their own lengths.
+  std::string policy;
+  std::optional<std::string> budget;
+  std::optional<Regime> regime;
+
+  bool is_full() const { return policy == kFullPolicy; }
+  // The reference cell of this task and length.
+  CellKey full() const { return {task, length, std::string(kFullPolicy)}; }
+  // "uuid 2048 h2o 20% streaming"
+  std::string name() const;
+  // Whether the cache was cut or quantised once, so that its mean size says more than its peak.
+  bool is_cut_once() const { return regime != Regime::kStreaming && !is_full(); }
+
+  void fields(auto& json) {
+    json("task", task);
+    json("length", length);
+    json("policy", policy);
+    json("budget", budget);
+    json.verify("budget", [&] {
+      if (budget) budget = Budget(*budget).text();
+    });
+    json("regime", regime);
+  }
+  bool operator==(const CellKey&) const = default;
+  // NOLINTNEXTLINE(modernize-use-nullptr): clang-tidy 14 takes the implied `<=> 0` for a pointer.
+  std::strong_ordering operator<=>(const CellKey&) const = default;
+};
+
+struct RecordScore {
+  std::string metric;
+  double value = 0;
+  double weight = 1;  // Words, bytes or tokens. Above 0.
+
+  void fields(auto& json) { json.bind(value); }
+  bool operator==(const RecordScore&) const = default;
+};
+
+// The memory of one sequence run alone.
+struct CacheUse {
+  int64_t peak_bytes = 0;
+  double mean_bytes = 0;
+  int64_t policy_bytes = 0;
+  double mean_policy_bytes = 0;
+  std::string number_type;  // Of the entries: "f32", "int4". May be empty if declared.
+  bool declared = false;    // Stated by the program that made the predictions, and not measured.
+
+  void fields(auto& json) {
+    json("peak_bytes", peak_bytes);
+    json("mean_bytes", mean_bytes);
+    json("policy_bytes", policy_bytes);
+    json("mean_policy_bytes", mean_policy_bytes);
+    json("number_type", number_type);
+    json("declared", declared, kMayLack);
+  }
+  bool operator==(const CacheUse&) const = default;
+};
+
+// Shares of cache entries, over all layers and KV heads. Each needle is measured at the reply that
+// asks for it, after any cut.
+struct NeedleSurvival {
+  double answer = 1;            // Of the answers' own tokens, when the reply starts.
+  double weakest_answer = 1;    // The same, of the needle that has the least.
+  double statement = 1;         // Of the whole sentences that hold the answers.
+  double statement_at_end = 1;  // The same, when the reply ends.
+
+  void fields(auto& json) {
+    json("needle_survival", answer, kShare);
+    const auto detail = json["needle_detail"];
+    detail("weakest_answer", weakest_answer, kShare);
+    detail("statement", statement, kShare);
+    detail("statement_at_end", statement_at_end, kShare);
+  }
+  bool operator==(const NeedleSurvival&) const = default;
+};
+
+// What became of a sample's needles. It says what the cache held, and not why a reply was wrong.
+enum class NeedleFate { kEvicted, kPartlyEvicted, kKept };
+
+constexpr NeedleFate fate_of(const NeedleSurvival& survival) {
+  if (survival.weakest_answer < 0.5) return NeedleFate::kEvicted;
+  return survival.statement_at_end == 1 ? NeedleFate::kKept : NeedleFate::kPartlyEvicted;
+}
+
+struct SampleRecord {
+  CellKey cell;
+  std::string reference{kFullPolicy};  // The policy of the cell that this one is compared with.
+  int sample = 0;
+  std::optional<int> item;      // Which record of the task's data this is.
+  std::vector<int> shots;       // The records that served as examples.
+  std::optional<double> depth;  // Of the needle, from 0 to 1.
+  std::string prompt_sha256;
+  std::optional<int> prompt_tokens;  // None where no tokenizer was used.
+  std::vector<std::string> expected;
+  std::optional<std::string> output;  // Generated text. None where nothing is generated.
+  std::vector<int> output_ids;
+  std::vector<double> loglikelihoods;  // One per choice.
+  std::vector<RecordScore> scores;     // A metric that has no meaning for the sample is left out.
+
+  std::optional<int64_t> evicted;  // Entries, over all layers and heads. None for predictions.
+  std::optional<int64_t> evicted_by_ties;  // Of those, the ones that tied with one that stayed.
+  std::optional<CacheUse> cache;           // None for predictions that declare no bytes.
+  // Of a cell that only changes the number type: the entries held in a narrower one at the end.
+  std::optional<int64_t> quantised;
+  std::optional<NeedleSurvival> needle_survival;  // None without a needle, and for predictions.
+  std::optional<int> budget_entries;
+  bool protection_fills_budget = false;
+  bool hit_cap = false;
+  // The answer had been given before the first token that was predicted from a compressed cache.
+  bool answered_before_compression = false;
+  bool from_server = false;  // An endpoint answered, so nothing is known of the cache.
+  std::string answered_as;   // The model that the server named in its reply, if it named one.
+  std::optional<double> reply_logprob;  // The server's, summed over the tokens of the reply.
+  // Phrases that are the same for every sample that they concern, so that a cell can count them:
+  // "cut to the model's window".
+  std::vector<std::string> warnings;
+
+  const RecordScore* find_score(std::string_view metric) const;
+  // What a record is taken to say that has no `answered_before_compression`, as none of format 1
+  // has. Where the first token preceded compression, it errs towards a sample that does not count.
+  bool presumably_answered_before_compression() const;
+
+  void fields(auto& json) {
+    cell.fields(json);
+    json.only_if(reference != kFullPolicy, "reference", reference);
+    json("sample", sample);
+    json("item", item, kIfSet);
+    json("shots", shots, kIfSet);
+    json("depth", depth, kShare | kIfSet);
+    json("prompt_sha256", prompt_sha256);
+    json("prompt_tokens", prompt_tokens);
+    json("expected", expected, kMayLack);
+    json("output", output, kIfSet);
+    json.only_if(output.has_value(), "output_ids", output_ids);
+    json.only_if(output.has_value(), "hit_cap", hit_cap);
+    // The two are written only beside an output, so a merge would lose them.
+    json.require(output || (!hit_cap && output_ids.empty()), "output",
+                 "is missing, although the record has output_ids or hit_cap");
+    json("loglikelihoods", loglikelihoods, kIfSet);
+    json.named("scores", scores, &RecordScore::metric);
+    const auto weights = json["weights"];
+    for (RecordScore& score : scores) {
+      weights.only_if(score.weight != 1, score.metric, score.weight);
+      weights.require(score.weight > 0, score.metric, "should be above 0");
+    }
+    json("evicted", evicted);
+    json("evicted_by_ties", evicted_by_ties, kIfSet);
+    json("quantised", quantised, kIfSet);
+    if (json.includes(needle_survival, "needle_survival")) needle_survival->fields(json);
+    json("cache", cache, kIfSet);
+    json("budget_entries", budget_entries, kIfSet);
+    json("protection_fills_budget", protection_fills_budget, kIfSet);
+    const bool presumed = presumably_answered_before_compression();
+    if (json.is_read()) answered_before_compression = presumed;
+    json.only_if(answered_before_compression || presumed, "answered_before_compression",
+                 answered_before_compression);
+    json("from_server", from_server, kIfSet);
+    json("answered_as", answered_as, kIfSet);
+    json("reply_logprob", reply_logprob, kIfSet);
+    json("warnings", warnings, kIfSet);
+  }
+  bool operator==(const SampleRecord&) const = default;
+};
+
+}  // namespace kvstress

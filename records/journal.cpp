@@ -3,14 +3,13 @@
 #include <fcntl.h>
 #include <unistd.h>
 
+#include <array>
 #include <cerrno>
 #include <fstream>
 
 #include "common/error.h"
 #include "common/files.h"
 #include "common/text.h"
-#include "records/bounded_line.h"
-#include "records/record_lines.h"
 #include "records/run_files.h"
 
 namespace kvstress {
@@ -18,6 +17,40 @@ namespace {
 
 constexpr std::chrono::seconds kSyncEvery{5};
 constexpr size_t kCopyBytes = 1 << 20;
+
+// As std::getline, but a line past the limit is an Error before it has filled the memory.
+bool read_record_line(std::istream& stream, std::string& line, const std::filesystem::path& file,
+                      size_t line_number) {
+  constexpr size_t kMaxLineBytes = size_t{64} << 20;  // A reply of a million tokens takes 12 MiB.
+  std::array<char, 4096> piece;
+  line.clear();
+  while (true) {
+    stream.getline(piece.data(), piece.size());
+    const bool took_line_end = stream.good();
+    const size_t count = stream.gcount() - (took_line_end ? 1 : 0);
+    if (line.size() + count > kMaxLineBytes) {
+      throw Error("{}, line {}: longer than the limit of {}, so it is no record; delete that line",
+                  file.string(), line_number, format_bytes(kMaxLineBytes));
+    }
+    line.append(piece.data(), count);
+    if (took_line_end) return true;
+    if (stream.bad() || stream.eof()) return !stream.bad() && !line.empty();
+    stream.clear();  // The piece was full.
+  }
+}
+
+// The first line may show that the whole file is in another form: a Git LFS pointer, UTF-16, or
+// lines that end in CR alone. None of those is a record cut short.
+void refuse_converted_records(std::string_view first_line, const std::filesystem::path& file) {
+  refuse_git_lfs_pointer(first_line, file.string());
+  const bool lacks_mark = first_line.starts_with(std::string_view("{\0\"\0", 4));
+  if (const auto encoding = lacks_mark ? "UTF-16" : wide_encoding(first_line); !encoding.empty()) {
+    throw Error("{} has been saved as {}; save it as UTF-8", file.string(), encoding);
+  }
+  if (first_line.find("}\r{") != std::string_view::npos) {
+    throw Error("{} has been saved with CR as its line end; save it with LF", file.string());
+  }
+}
 
 bool write_all(int descriptor, std::string_view bytes) {
   while (!bytes.empty()) {
@@ -43,35 +76,43 @@ bool copy_lines(int from, std::span<const LinePlace> lines, int to) {
 
 }  // namespace
 
+void visit_record_lines(const std::filesystem::path& file,
+                        const std::function<void(const RecordLine&)>& visit) {
+  std::ifstream stream(file, std::ios::binary);
+  if (!stream) throw Error("cannot read {}: {}", file.string(), last_system_error());
+  int64_t offset = 0;
+  std::string line;
+  for (size_t number = 1; read_record_line(stream, line, file, number); ++number) {
+    if (number == 1) refuse_converted_records(line, file);
+    const std::string_view text = number == 1 ? without_byte_order_marks(line) : line;
+    if (!trim(text).empty())
+      visit({text, number, offset + (text.data() - line.data()), !stream.eof()});
+    offset += std::ssize(line) + 1;
+  }
+  if (stream.bad()) throw Error("cannot read {}: {}", file.string(), last_system_error());
+}
+
 int64_t scan_journal(const std::filesystem::path& file,
                      const std::function<void(const SampleRecord&, LinePlace)>& visit) {
-  std::ifstream stream(file, std::ios::binary);
-  if (!stream && errno == ENOENT) return 0;
-  if (!stream) throw Error("cannot read {}: {}", file.string(), last_system_error());
+  if (access(file.c_str(), F_OK) != 0 && errno == ENOENT) return 0;
   int64_t intact_bytes = 0;
-  int64_t offset = 0;
   std::string damage;
-  std::string line;
-  for (size_t number = 1; read_record_line(stream, line, file, number);
-       ++number, offset += std::ssize(line) + 1) {
-    if (number == 1) refuse_converted_records(line, file);
-    const std::string_view text = trim(number == 1 ? without_byte_order_marks(line) : line);
-    if (text.empty()) continue;
+  visit_record_lines(file, [&](const RecordLine& line) {
     if (!damage.empty()) {
       throw Error("{}\nDelete that line, and `kvstress run` will compute its record again", damage);
     }
+    const std::string_view text = trim(line.text);
     SampleRecord record;
     try {
-      record = parse_record(text, file.string(), number);
+      record = parse_record(text, file.string(), line.number);
     } catch (const Error& error) {
       damage = error.what();
-      continue;
+      return;
     }
-    const LinePlace place{offset + (text.data() - line.data()), std::ssize(text)};
+    const LinePlace place{line.offset + (text.data() - line.text.data()), std::ssize(text)};
     visit(record, place);
     intact_bytes = place.offset + place.bytes;
-  }
-  if (stream.bad()) throw Error("cannot read {}: {}", file.string(), last_system_error());
+  });
   return intact_bytes;
 }
 

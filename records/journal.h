@@ -18,6 +18,17 @@ struct LinePlace {
   int64_t bytes = 0;
 };
 
+struct RecordLine {
+  std::string_view text;
+  size_t number = 0;  // From 1.
+  int64_t offset = 0;
+  bool is_ended = true;  // Only the file's last line may lack its end.
+};
+
+// Visits the lines that are not blank, holding one at a time.
+void visit_record_lines(const std::filesystem::path& file,
+                        const std::function<void(const RecordLine&)>& visit);
+
 // Visits every record. A last line that a crash cut short is passed over; damage anywhere else is
 // an Error. Returns where the last whole record ends, before its line end.
 int64_t scan_journal(const std::filesystem::path& file,

@@ -1,46 +1,20 @@
 #include "records/run_files.h"
 
 #include <cmath>
-#include <fstream>
 #include <map>
 #include <set>
 
 #include "common/error.h"
 #include "common/files.h"
 #include "common/json.h"
-#include "common/text.h"
-#include "records/bounded_line.h"
+#include "records/journal.h"
 #include "records/migration.h"
-#include "records/record_lines.h"
 #include "records/references.h"
 
 namespace kvstress {
 namespace {
 
 namespace fs = std::filesystem;
-
-// A journal that is being written, or whose writer was killed, may end in part of a line.
-enum class LastLine { kWhole, kMayBeCut };
-
-void visit_lines(const fs::path& file, LastLine last_line,
-                 const std::function<void(const std::string&, size_t number)>& visit) {
-  std::ifstream stream(file, std::ios::binary);
-  if (!stream) throw Error("cannot read {}: {}", file.string(), last_system_error());
-  std::string line;
-  for (size_t number = 1; read_record_line(stream, line, file, number); ++number) {
-    if (number == 1) refuse_converted_records(line, file);
-    if (stream.eof() && last_line == LastLine::kMayBeCut) break;
-    if (!trim(line).empty()) visit(line, number);
-  }
-  if (stream.bad()) throw Error("cannot read {}: {}", file.string(), last_system_error());
-}
-
-void visit_records(const fs::path& file, LastLine last_line,
-                   const std::function<void(SampleRecord)>& visit) {
-  visit_lines(file, last_line, [&](const std::string& line, size_t number) {
-    visit(parse_record(line, file.string(), number));
-  });
-}
 
 // Parses only the last line, so that a table of a large run stays quick.
 void check_not_cut(const Report& report, const fs::path& file) {
@@ -49,10 +23,10 @@ void check_not_cut(const Report& report, const fs::path& file) {
   int64_t found = 0;
   std::string last;
   size_t last_number = 0;
-  visit_lines(file, LastLine::kWhole, [&](const std::string& line, size_t number) {
+  visit_record_lines(file, [&](const RecordLine& line) {
     ++found;
-    last = line;
-    last_number = number;
+    last = line.text;
+    last_number = line.number;
   });
   if (found != counted) {
     throw Error("{} has {} records, but {} counts {}: it is cut short, or from another run",
@@ -163,21 +137,6 @@ Report parse_report(std::string_view text, std::string_view source) {
   return report;
 }
 
-void refuse_converted_records(std::string_view first_line, const fs::path& file) {
-  refuse_git_lfs_pointer(first_line, file.string());
-  const bool lacks_mark = first_line.starts_with(std::string_view("{\0\"\0", 4));
-  if (const auto encoding = lacks_mark ? "UTF-16" : wide_encoding(first_line); !encoding.empty()) {
-    throw Error("{} has been saved as {}; save it as UTF-8", file.string(), encoding);
-  }
-  if (first_line.find("}\r{") != std::string_view::npos) {
-    throw Error("{} has been saved with CR as its line end; save it with LF", file.string());
-  }
-}
-
-void read_records(const fs::path& file, const std::function<void(SampleRecord)>& visit) {
-  visit_records(file, LastLine::kWhole, visit);
-}
-
 Report read_report(const fs::path& file) {
   const std::string text = read_text_file(file);
   return parse_report(text, file.string());
@@ -195,11 +154,12 @@ StoredRun read_run(const fs::path& path, WithRecords with_records) {
     return run;
   }
   if ((!finished || with_records == WithRecords::kIfStored) && !fs::exists(samples)) return run;
-  visit_records(samples, finished ? LastLine::kWhole : LastLine::kMayBeCut,
-                [&](SampleRecord record) {
-                  drop_foreign_reference(run.report, record);
-                  run.records.push_back(std::move(record));
-                });
+  visit_record_lines(samples, [&](const RecordLine& line) {
+    // A journal that is being written, or whose writer was killed, may end in part of a line.
+    if (!finished && !line.is_ended) return;
+    run.records.push_back(parse_record(line.text, samples.string(), line.number));
+    drop_foreign_reference(run.report, run.records.back());
+  });
   if (finished) check_counts(run, samples);
   return run;
 }

@@ -3,7 +3,6 @@
 #pragma once
 
 #include <filesystem>
-#include <functional>
 #include <string>
 #include <string_view>
 
@@ -17,9 +16,6 @@ constexpr std::string_view kSamplesFile = "samples.jsonl";
 // One line, without its line end. A number that is not finite is an Error.
 std::string record_to_json(const SampleRecord& record);
 SampleRecord parse_record(std::string_view line, std::string_view source, size_t line_number);
-// Visits each record in turn, holding one line at a time. Blank lines are skipped.
-void read_records(const std::filesystem::path& file,
-                  const std::function<void(SampleRecord)>& visit);
 
 // Indented, with a final line end.
 std::string report_to_json(const Report& report);

@@ -1,5 +1,4 @@
-#include "reports/differences.h"
-
+// What, besides the compression, makes the scores of runs differ that are shown side by side.
 #include <fmt/core.h>
 
 #include <algorithm>
@@ -9,6 +8,7 @@
 #include "common/json.h"
 #include "common/lists.h"
 #include "common/text.h"
+#include "reports/views.h"
 #include "reports/wording.h"
 
 namespace kvstress {

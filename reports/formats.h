@@ -40,4 +40,9 @@ const ReportFormat& find_report_format(std::string_view name);
 // The `table` format of one run: plain text within 100 columns, with the settings above it.
 std::string terminal_table(const Report& report);
 
+// What `report` prints. The paths are all runs, or all findings. With `tasks`, a run's other tasks
+// are left out.
+std::string show_stored(std::span<const std::string> paths, std::string_view format,
+                        const ReportOptions& options, const std::vector<std::string>& tasks = {});
+
 }  // namespace kvstress

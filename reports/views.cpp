@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <set>
+#include <tuple>
 
 #include "common/error.h"
 #include "common/text.h"
@@ -61,33 +62,29 @@ std::vector<CellKey> methods_of(std::span<const Cell* const> cells) {
 std::vector<View> by_reference(std::span<const View> views) {
   std::vector<View> parts;
   for (const View& view : views) {
-    const size_t first = parts.size();
-    for (const Cell* cell : view.cells) {
-      if (parts.size() == first || parts.back().cells[0]->reference != cell->reference) {
-        parts.push_back({view.report, view.task, view.length, view.metric});
-      }
-      parts.back().cells.push_back(cell);
+    for (const auto& cells :
+         group_by(view.cells, [](const Cell* cell) { return cell->reference; })) {
+      parts.push_back({view.report, view.task, view.length, view.metric, cells});
     }
   }
   std::erase_if(parts, [](const View& part) { return part.counts().empty(); });
   return parts;
 }
 
+std::vector<std::vector<const Cell*>> cells_by_set(const Report& report) {
+  std::vector<const Cell*> cells;
+  for (const Cell& cell : report.cells) cells.push_back(&cell);
+  return group_by(cells,
+                  [](const Cell* cell) { return std::tie(cell->key.length, cell->key.task); });
+}
+
 std::vector<View> views_of(const Report& report, const ReportOptions& options) {
-  std::vector<View> groups;
-  for (const Cell& cell : report.cells) {
-    if (groups.empty() || groups.back().cells[0]->key.full() != cell.key.full()) {
-      groups.push_back({&report, &report.task(cell.key.task), cell.key.length});
-    }
-    groups.back().cells.push_back(&cell);
-  }
   std::vector<View> views;
-  for (View& view : groups) {
-    for (const MetricDescription& metric : view.task->metrics) {
-      view.metric = &metric;
-      const bool measured = std::any_of(view.cells.begin(), view.cells.end(),
-                                        [&](const Cell* cell) { return view.score(*cell); });
-      if (measured && is_chosen(metric, *view.task, options)) views.push_back(view);
+  for (const std::vector<const Cell*>& cells : cells_by_set(report)) {
+    const TaskDescription& task = report.task(cells[0]->key.task);
+    for (const MetricDescription& metric : task.metrics) {
+      const View view{&report, &task, cells[0]->key.length, &metric, cells};
+      if (is_chosen(metric, task, options) && !view.counts().empty()) views.push_back(view);
     }
   }
   return views;

@@ -1,6 +1,7 @@
 // What each table or plot is about: one metric of one task and length in one run.
 #pragma once
 
+#include <algorithm>
 #include <span>
 #include <vector>
 
@@ -28,6 +29,21 @@ inline CellKey method_of(const CellKey& key) {
   return {.policy = key.policy, .budget = key.budget, .regime = key.regime};
 }
 
+// The items with one key together, in the order in which the keys first come.
+template <typename Item, typename Key>
+std::vector<std::vector<Item>> group_by(const std::vector<Item>& items, const Key& key_of) {
+  std::vector<std::vector<Item>> groups;
+  for (const Item& item : items) {
+    const auto is_its = [&](const auto& group) { return key_of(group[0]) == key_of(item); };
+    const auto found = std::find_if(groups.rbegin(), groups.rend(), is_its);
+    (found == groups.rend() ? groups.emplace_back() : *found).push_back(item);
+  }
+  return groups;
+}
+
+// The report's cells, by task and length.
+std::vector<std::vector<const Cell*>> cells_by_set(const Report& report);
+
 // Each once, in the order in which cells are listed.
 std::vector<CellKey> methods_of(std::span<const Cell* const> cells);
 
@@ -43,5 +59,8 @@ void check_metric_names(std::span<const StoredRun> runs, std::span<const std::st
 // Drops all other tasks. A name that matches no task of any run is an Error. `uuid` also matches
 // `uuid:depth=0.5`.
 void keep_tasks(std::span<StoredRun> runs, std::span<const std::string> names);
+
+// Adds to the runs' warnings what, besides the compression, makes their scores differ.
+void warn_of_differences(std::span<StoredRun> runs);
 
 }  // namespace kvstress

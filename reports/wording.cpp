@@ -52,6 +52,12 @@ std::string show_budget(const std::string& budget) {
   return fmt::format("1/{}", trim(std::string_view(budget).substr(0, budget.size() - 1)));
 }
 
+std::string show_regime(const CellKey& key) { return key.regime ? to_string(*key.regime) : ""; }
+
+std::string with_regime(const std::string& text, std::optional<Regime> regime) {
+  return regime ? text + ", " + to_string(*regime) : text;
+}
+
 std::string show_method(const CellKey& key) {
   return key.budget ? key.policy + " " + show_budget(*key.budget) : key.policy;
 }

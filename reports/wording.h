@@ -1,10 +1,13 @@
 // How numbers and names are written for people, in every format.
 #pragma once
 
+#include <array>
 #include <span>
 #include <string>
+#include <string_view>
 #include <vector>
 
+#include "records/cell.h"
 #include "records/run.h"
 
 namespace kvstress {
@@ -25,6 +28,10 @@ std::string show_metric(const MetricDescription& metric);
 std::string show_task(const TaskDescription& task, std::optional<int> length);
 // As typed, but `5x` is "1/5", lest it be read as a multiple.
 std::string show_budget(const std::string& budget);
+// "streaming", or nothing.
+std::string show_regime(const CellKey& key);
+// "`text`, streaming"
+std::string with_regime(const std::string& text, std::optional<Regime> regime);
 // "h2o 20%"
 std::string show_method(const CellKey& key);
 // "streaming", "no regime, against full@kvpress": what the cell shares with its neighbours in a
@@ -33,7 +40,46 @@ std::string show_group(const Cell& cell);
 // "n = 20", or "n = 18 to 20". `counts` is not empty.
 std::string show_counts(std::span<const int> counts);
 
+// The `name` of each row of a table, such as that of the formats.
+template <typename Rows>
+std::vector<std::string> names_in(const Rows& rows) {
+  std::vector<std::string> names;
+  names.reserve(rows.size());
+  for (const auto& row : rows) names.emplace_back(row.name);
+  return names;
+}
+
 // What tells the runs apart: their models if those all differ, and otherwise their folders.
 std::vector<std::string> run_labels(std::span<const StoredRun> runs);
+
+// What the kinds of failure are called, and the rule that sorts them, for every format.
+struct FailureKind {
+  std::string_view head;  // Of a column.
+  std::string_view name;
+  int CellFailures::*count;
+};
+
+inline constexpr std::array kFailureKinds = {
+    FailureKind{"full too", "full fails too", &CellFailures::also_uncompressed},
+    FailureKind{"evicted", "evicted", &CellFailures::evicted},
+    FailureKind{"partly", "partly evicted", &CellFailures::partly_evicted},
+    FailureKind{"kept", "kept, but wrong", &CellFailures::kept},
+    FailureKind{"unknown", "unknown", &CellFailures::unknown},
+};
+
+constexpr std::string_view name_of(NeedleFate fate) {
+  return kFailureKinds[1 + static_cast<size_t>(fate)].name;
+}
+
+inline constexpr std::string_view kSurvivalRule =
+    "Survival is the share of the answer's cache entries, over all layers and KV heads, that were "
+    "held when the reply started.";
+
+inline constexpr std::string_view kFailureRule =
+    "Where full scored no better, full fails too. Other failures are sorted by the needle. "
+    "Evicted: "
+    "under half of an answer's entries were held. Kept: every entry of its sentence was held to "
+    "the reply's end. Partly evicted: anything between. This says what the cache held; `kvstress "
+    "explain` tests whether that was the cause.";
 
 }  // namespace kvstress

@@ -4,7 +4,6 @@
 #include "evaluator/cli/terminal.h"
 #include "reports/formats.h"
 #include "reports/plots/plots.h"
-#include "reports/show.h"
 #include "reports/tables/table.h"
 
 namespace kvstress {

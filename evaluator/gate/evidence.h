@@ -9,7 +9,7 @@
 
 #include "evaluator/gate/rules.h"
 #include "evaluator/statistics/estimates.h"
-#include "evaluator/statistics/guessing.h"
+#include "evaluator/statistics/tally_parts.h"
 
 namespace kvstress {
 

@@ -1,10 +1,11 @@
 #include "evaluator/statistics/estimates.h"
-#include "evaluator/statistics/student.h"
 
 #include <algorithm>
 #include <cmath>
 #include <limits>
 #include <numbers>
+
+#include "evaluator/statistics/distributions.h"
 
 namespace kvstress {
 namespace {
@@ -96,7 +97,7 @@ class UnboundedMean {
   double cautious_end(End end, double tail = kTail) const {
     const double sign = end == End::kHigh ? 1 : -1;
     if (ratio_.residuals.size() < kFewestUnbounded) {
-      return in_points(sign * std::numeric_limits<double>::infinity());
+      return in_points(sign * kInfinity);
     }
     double worst = 0;
     for (const double residual : ratio_.residuals) worst = std::max(worst, sign * residual);

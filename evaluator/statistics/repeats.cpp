@@ -1,10 +1,9 @@
-#include "evaluator/statistics/repeats.h"
-
 #include <algorithm>
 #include <unordered_map>
 
 #include "common/rng.h"
-#include "evaluator/statistics/student.h"
+#include "evaluator/statistics/distributions.h"
+#include "evaluator/statistics/estimates.h"
 
 namespace kvstress {
 namespace {

@@ -8,10 +8,7 @@
 #include <vector>
 
 #include "evaluator/statistics/estimates.h"
-#include "evaluator/statistics/guessing.h"
-#include "evaluator/statistics/needle_tally.h"
-#include "evaluator/statistics/repeats.h"
-#include "evaluator/statistics/reply_tally.h"
+#include "evaluator/statistics/tally_parts.h"
 #include "records/references.h"
 #include "records/run.h"
 

@@ -3,7 +3,6 @@
 
 #include <algorithm>
 #include <cmath>
-#include <utility>
 
 #include "common/text.h"
 #include "records/findings/bench.h"
@@ -52,17 +51,11 @@ TableRow serving_row(const ServingFigures& own, std::span<const ServingFigures> 
 
 // `all` are of one length, in the order of their regimes.
 Table serving_table(std::span<const ServingFigures> all) {
-  Table table{.title = fmt::format("Length {}", *all[0].key.length), .columns = {{{"policy"}}}};
-  for (const char* head :
-       {"batch", "first token (s)", "step (ms)", "tokens/s", "overhead", "peak"}) {
-    table.columns.push_back({{head}, ColumnLayout::kNumber});
-  }
-  std::optional<Regime> regime;
-  for (const ServingFigures& timed : all) {
-    TableRow& row = table.rows.emplace_back(serving_row(timed, all));
-    if (std::exchange(regime, timed.key.regime) != timed.key.regime)
-      row.heading = to_string(*regime);
-  }
+  Table table =
+      table_with_columns(fmt::format("Length {}", *all[0].key.length), {"policy"},
+                         {"batch", "first token (s)", "step (ms)", "tokens/s", "overhead", "peak"});
+  for (const ServingFigures& timed : all)
+    table.add_row(show_regime(timed.key), serving_row(timed, all).entries);
   return table;
 }
 
@@ -72,8 +65,7 @@ ChartPoint point_at(double x, const Interval& y) {
 }
 
 Figure draw_timings(Caption caption, Axis x, std::string y_label, std::vector<Series> series) {
-  std::vector<double> values = y_values(series);
-  values.push_back(0);
+  const std::vector<double> values = y_values(series, {0});
   return draw_chart({.caption = std::move(caption),
                      .x = std::move(x),
                      .series = std::move(series),
@@ -88,18 +80,13 @@ Figure budget_chart(std::span<const ServingFigures> all, const ServingFigures& l
   std::vector<Series> series;
   for (const ServingFigures& timed : all) {
     if (timed.batch == 0 || !have_one_batch(timed, like)) continue;
-    const std::string label =
-        timed.key.policy + (timed.key.regime ? ", " + to_string(*timed.key.regime) : "");
+    const std::string label = with_regime(timed.key.policy, timed.key.regime);
     if (series.empty() || series.back().label != label) series.push_back({label, series.size()});
     const int entries = *(timed.key.budget ? timed.budget_entries : timed.key.length);
     series.back().points.push_back(point_at(entries, measure(timed)));
   }
-  for (Series& one : series) {
-    std::stable_sort(one.points.begin(), one.points.end(),
-                     [](const ChartPoint& a, const ChartPoint& b) { return a.x < b.x; });
-  }
-  std::vector<double> entries = x_values(series);
-  entries.push_back(0);
+  sort_points(series);
+  const std::vector<double> entries = x_values(series, {0});
   return draw_timings(std::move(caption), linear_axis("budget (entries per KV head)", entries),
                       std::move(y_label), std::move(series));
 }
@@ -127,10 +114,8 @@ void add_length(FindingPage& page, std::vector<ServingFigures> all, const std::s
 
 void add_sweeps(FindingPage& page, std::span<const SweepTiming> sweeps,
                 const std::string& subtitle) {
-  Table table{.title = "One sample through all cells"};
-  for (const char* head : {"length", "cells", "seconds"}) {
-    table.columns.push_back({{head}, ColumnLayout::kNumber});
-  }
+  Table table =
+      table_with_columns("One sample through all cells", {}, {"length", "cells", "seconds"});
   std::vector<Series> series = {Series{.joined = false}};
   for (const auto& [length, cells, seconds] : sweeps) {
     table.rows.push_back(
@@ -155,20 +140,14 @@ FindingPage draw_page(const BenchResult& bench) {
                   format_bytes(bench.weight_bytes), format_bytes(bench.peak_resident_bytes));
   const std::string subtitle = page.section.title + "; " + repeats;
 
-  const std::vector<ServingFigures>& cells = bench.cells;
-  for (auto first = cells.begin(); first != cells.end();) {
-    const auto end = std::find_if(first, cells.end(), [&](const ServingFigures& timed) {
-      return timed.key.length != first->key.length;
-    });
-    add_length(page, {first, end}, subtitle);
-    first = end;
-  }
+  const auto length_of = [](const ServingFigures& timed) { return timed.key.length; };
+  for (const auto& cells : group_by(bench.cells, length_of)) add_length(page, cells, subtitle);
   if (!bench.sweeps.empty()) add_sweeps(page, bench.sweeps, subtitle);
 
   page.legend =
       "A median's 95% interval takes six repeats or more. Those follow one another, so it does not "
       "cover slow changes in the machine's speed.";
-  if (cells.empty()) return page;
+  if (bench.cells.empty()) return page;
   page.legend +=
       " A step decodes one token for every sequence. Beside tokens/s stands its multiple of "
       "full's. Overhead is the share of a request's time spent scoring and evicting. Peak is "

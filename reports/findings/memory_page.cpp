@@ -41,25 +41,18 @@ std::string method(const SizedCache& cache) {
 template <typename Entries>
 void add_rows(Table& table, const Sizing& sizing, const Entries& entries_of) {
   table.columns.insert(table.columns.begin(), {TableColumn{{"policy"}}, TableColumn{{"kv"}}});
-  std::string previous;
   for (const SizedCache& cache : sizing.caches) {
-    const std::string heading = fmt::format("{} tokens, batch {}", cache.length, cache.batch);
-    TableRow row{heading == previous ? "" : heading, {{method(cache)}, {cache.kv}}};
-    previous = heading;
+    TableRow& row = table.add_row(fmt::format("{} tokens, batch {}", cache.length, cache.batch),
+                                  {{method(cache)}, {cache.kv}});
     for (TableEntry& entry : entries_of(cache)) row.entries.push_back(std::move(entry));
-    table.rows.push_back(std::move(row));
   }
   drop_empty_columns(table);
 }
 
 Table own_table(const Sizing& sizing) {
-  Table table{.title = fmt::format("This model, and the largest batch that fits {}",
-                                   show_bytes(sizing.fit_bytes)),
-              .columns = {{{"a sequence"}, kFigure},
-                          {{"the batch"}, kFigure},
-                          {{"state"}, kFigure},
-                          {{"total"}, kFigure},
-                          {{"fits"}, kFigure}}};
+  Table table = table_with_columns(
+      "This model, and the largest batch that fits " + show_bytes(sizing.fit_bytes), {},
+      {"a sequence", "the batch", "state", "total", "fits"});
   add_rows(table, sizing, [](const SizedCache& cache) {
     return std::vector<TableEntry>{{show_bytes(cache.own.sequence.allocated)},
                                    {show_bytes(cache.own.cache)},
@@ -112,10 +105,7 @@ std::vector<Series> memory_series(const Sizing& sizing, int64_t batch) {
       add(label_of(cache) + ", if " + variant_name(key), cache, cache.by_variant[i]);
     }
   }
-  for (Series& series : all) {
-    std::sort(series.points.begin(), series.points.end(),
-              [](const ChartPoint& a, const ChartPoint& b) { return a.x < b.x; });
-  }
+  sort_points(all);
   return all;
 }
 
@@ -130,10 +120,9 @@ Figure memory_plot(const Sizing& sizing, int64_t batch) {
   }
   const auto weights = static_cast<double>(sizing.own.weight_bytes);
   chart.y_marks = {{weights, "weights"}};
-  std::vector<double> sizes = y_values(chart.series);
-  sizes.push_back(weights);
+
   chart.x = logarithmic_axis("length in tokens", x_values(chart.series), 2);
-  chart.y = logarithmic_axis("", sizes, 2);
+  chart.y = logarithmic_axis("", y_values(chart.series, {weights}), 2);
   for (Tick& tick : chart.x.ticks) tick.label = fmt::format("{:.0f}", tick.at);
   for (Tick& tick : chart.y->ticks) tick.label = format_bytes(tick.at);
   return draw_chart(chart);

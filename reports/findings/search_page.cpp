@@ -190,11 +190,10 @@ Figure draw_search_plot(const ShownSearch& search, const std::string& model) {
       .intervals = IntervalStyle::kBars,
       .y_marks = {{unit * search.max_drop, "limit"}}};
   std::erase_if(chart.series, [](const Series& series) { return series.points.empty(); });
-  std::vector<double> values = y_values(chart.series);
-  values.insert(values.end(), {0, unit * search.max_drop});
+
   chart.y = linear_axis(fmt::format("{} in {}{}", search.metric.higher_is_better ? "drop" : "rise",
                                     search.metric.name, unit == 1 ? "" : " (points)"),
-                        values);
+                        y_values(chart.series, {0, unit * search.max_drop}));
   if (search.safe_up_to) {
     chart.x_marks = {{static_cast<double>(*search.safe_rung()) + 0.5, "safe to here"}};
   }

@@ -4,6 +4,9 @@
 #include <span>
 #include <string>
 #include <string_view>
+#include <vector>
+
+#include "records/run.h"
 
 namespace kvstress {
 
@@ -58,5 +61,22 @@ class Canvas {
 
 // A whole <svg> element, with the figures in rows of `columns`.
 std::string svg_element(std::span<const Figure> figures, size_t columns);
+
+constexpr double kFigureWidth = 460;
+constexpr double kFigureMargin = 12;
+
+// The words around a plot, so that it can be lifted into a paper by itself.
+struct Caption {
+  std::string title;
+  std::string subtitle;
+  std::vector<std::string> notes;
+
+  // Each returns the y below what it drew.
+  double draw_head(Canvas& canvas, double width) const;
+  double draw_notes(Canvas& canvas, double top, double width) const;
+};
+
+// The run's warnings, then each warning of the cells once, with whom it concerns.
+std::vector<std::string> warning_notes(const Report& report, std::span<const Cell* const> cells);
 
 }  // namespace kvstress

@@ -1,15 +1,40 @@
-// A line chart of values, with any intervals. Series differ in colour, in dashes and in marker, so
-// that any one of the three is enough to tell them apart.
+// Line charts and heat maps of any numbers, and their axes.
 #pragma once
 
 #include <optional>
+#include <span>
 #include <string>
 #include <vector>
 
-#include "reports/plots/axis.h"
-#include "reports/plots/caption.h"
+#include "reports/plots/canvas.h"
 
 namespace kvstress {
+
+struct Tick {
+  double at = 0;
+  std::string label;
+};
+
+// The range and the ticks of one side of a chart.
+struct Axis {
+  std::string label;
+  double low = 0;
+  double high = 1;
+  bool logarithmic = false;
+  std::vector<Tick> ticks;
+
+  // From 0 at `low` to 1 at `high`. Values beyond them, infinities too, stay on the edge.
+  double share_at(double value) const;
+};
+
+// Both cover the finite `values`, and end on round numbers.
+Axis linear_axis(std::string label, std::span<const double> values);
+// Ticks at powers of `base`. Values that are not above 0 are ignored.
+Axis logarithmic_axis(std::string label, std::span<const double> values, double base);
+// From 0 to 1, with ticks in percent.
+Axis percent_axis(std::string label);
+// From 0 to count - 1 exactly, with ticks at whole numbers.
+Axis counting_axis(std::string label, int count);
 
 struct ChartPoint {
   double x = 0;
@@ -35,6 +60,8 @@ struct ChartMark {
 
 enum class IntervalStyle { kBands, kBars };
 
+// A line chart of values, with any intervals. Series differ in colour, in dashes and in marker, so
+// that any one of the three is enough to tell them apart.
 struct Chart {
   Caption caption;
   Axis x;
@@ -52,6 +79,41 @@ struct Chart {
 std::vector<double> x_values(std::span<const Series> series, std::vector<double> values = {});
 std::vector<double> y_values(std::span<const Series> series, std::vector<double> values = {});
 
+// Puts each series' points in the order of x.
+void sort_points(std::span<Series> series);
+
 Figure draw_chart(const Chart& chart);
+
+// From dark blue at 0 to pale yellow at 1, and the colour of text that can be read on it.
+std::string colour_at(double share);
+std::string_view ink_at(double share);
+
+struct GridBox {
+  std::optional<double> value;  // A box without one is grey.
+  std::string text;             // Left out unless every box has room for its own.
+  bool outlined = false;
+};
+
+struct GridSide {
+  std::string label;
+  std::vector<std::string> names;  // One a row or column. Only as many as fit are written.
+};
+
+// A heat map of any table of numbers, with a colour key.
+struct ColourGrid {
+  Caption caption;
+  GridSide rows;  // From the top down.
+  GridSide columns;
+  std::vector<std::vector<GridBox>> boxes;  // [row][column]
+  Axis scale;                               // Of the colours. It is drawn as the key.
+  // What grey and outlined boxes mean. The key has an entry for each that is not empty.
+  std::string grey_means;
+  std::string outline_means;
+};
+
+Figure draw_grid(const ColourGrid& grid);
+
+// "0", "1", ...
+std::vector<std::string> numbered(size_t count);
 
 }  // namespace kvstress

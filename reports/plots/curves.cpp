@@ -7,7 +7,7 @@
 
 #include "common/lists.h"
 #include "common/text.h"
-#include "reports/memory_measure.h"
+#include "reports/memory.h"
 #include "reports/plots/chart.h"
 #include "reports/plots/plots.h"
 #include "reports/views.h"
@@ -29,7 +29,6 @@ class ChartBuilder {
       chart.series.push_back({label, style});
     }
     chart.series.back().points.push_back({x, metric.score});
-    xs.push_back(x);
     note(cell, metric);
   }
 
@@ -59,22 +58,15 @@ class ChartBuilder {
   }
 
   Figure draw(std::optional<Regime> regime) {
-    for (Series& series : chart.series) {
-      std::stable_sort(series.points.begin(), series.points.end(),
-                       [](const ChartPoint& a, const ChartPoint& b) { return a.x < b.x; });
-    }
+    sort_points(chart.series);
     Caption& caption = chart.caption;
-    caption.title =
-        show_task(*view_.task, view_.length) + (regime ? ", " + to_string(*regime) : "");
+    caption.title = with_regime(show_task(*view_.task, view_.length), regime);
     caption.subtitle = fmt::format("{}; {}; 95% intervals", source_.label, show_counts(counts_));
-    for (std::string& warning : warning_notes(source_.report, cells_)) {
-      caption.notes.push_back(std::move(warning));
-    }
+    caption.notes = warning_notes(source_.report, cells_);
     return draw_chart(chart);
   }
 
   Chart chart;
-  std::vector<double> xs;
 
  private:
   void note(const Cell& cell, const CellMetric& metric) {
@@ -99,11 +91,6 @@ std::map<std::optional<Regime>, std::vector<const Cell*>> by_regime(const View& 
   return groups;
 }
 
-Axis from_zero(std::string label, std::vector<double> values) {
-  values.push_back(0);
-  return linear_axis(std::move(label), values);
-}
-
 std::optional<Figure> budget_chart(ChartBuilder builder, std::span<const Cell* const> cells,
                                    bool of_shares) {
   for (const Cell* cell : cells) {
@@ -112,11 +99,12 @@ std::optional<Figure> budget_chart(ChartBuilder builder, std::span<const Cell* c
     if (budget.share().has_value() != of_shares) continue;
     builder.add(*cell, of_shares ? 100 * *budget.share() : budget.entries(0));
   }
-  if (builder.xs.empty()) return std::nullopt;
+  if (builder.chart.series.empty()) return std::nullopt;
   builder.add_references();
-  if (of_shares) builder.xs.push_back(100);
-  builder.chart.x = of_shares ? from_zero("budget (% of the entries kept)", builder.xs)
-                              : logarithmic_axis("budget (entries per KV head)", builder.xs, 2);
+  const std::vector<Series>& series = builder.chart.series;
+  builder.chart.x = of_shares
+                        ? linear_axis("budget (% of the entries kept)", x_values(series, {0, 100}))
+                        : logarithmic_axis("budget (entries per KV head)", x_values(series), 2);
   return builder.draw(cells[0]->key.regime);
 }
 
@@ -146,8 +134,7 @@ std::optional<Figure> memory_chart(const PlotSource& source, const View& view,
     const std::string types = reference_types(references);
     label += "as a multiple of full's" + (types.empty() ? "" : " (" + types + ")");
   }
-  if (relative) builder.xs.push_back(1);
-  builder.chart.x = from_zero(label, builder.xs);
+  builder.chart.x = linear_axis(label, x_values(builder.chart.series, {0, relative ? 1.0 : 0.0}));
   return builder.draw(regime);
 }
 
@@ -178,7 +165,7 @@ Figure length_chart(const PlotSource& source, std::span<const View> lengths,
     builder.add(label, std::find(labels.begin(), labels.end(), label) - labels.begin(), *cell,
                 *whole.score(*cell), cell->key.length.value_or(0));
   }
-  builder.chart.x = logarithmic_axis("length in tokens", builder.xs, 2);
+  builder.chart.x = logarithmic_axis("length in tokens", x_values(builder.chart.series), 2);
   return builder.draw(regime);
 }
 
@@ -226,14 +213,9 @@ std::vector<Figure> plot_memory(const PlotSource& source) {
 }
 
 std::vector<Figure> plot_lengths(const PlotSource& source) {
-  std::vector<std::vector<View>> subjects;
-  for (const View& view : views_of(source.report, source.options)) {
-    auto subject = std::find_if(subjects.begin(), subjects.end(), [&](const auto& views) {
-      return views[0].task == view.task && views[0].metric == view.metric;
-    });
-    if (subject == subjects.end()) subject = subjects.emplace(subjects.end());
-    subject->push_back(view);
-  }
+  // A metric belongs to one task.
+  const auto subjects = group_by(views_of(source.report, source.options),
+                                 [](const View& view) { return view.metric; });
   std::vector<Figure> figures;
   for (const std::vector<View>& lengths : subjects) {
     if (lengths.size() < 2) continue;
@@ -260,8 +242,9 @@ std::vector<Figure> plot_positions(const PlotSource& source) {
         if (x) builder.add(show_method(cell.key), i, cell, slice, *x);
       }
     }
-    if (builder.xs.empty()) continue;
-    builder.chart.x = logarithmic_axis("position in the sequence", builder.xs, 2);
+    if (builder.chart.series.empty()) continue;
+    builder.chart.x =
+        logarithmic_axis("position in the sequence", x_values(builder.chart.series), 2);
     figures.push_back(builder.draw(regime));
   }
   return figures;

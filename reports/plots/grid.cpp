@@ -1,5 +1,4 @@
-#include "reports/plots/grid.h"
-
+// The heat map.
 #include <fmt/core.h>
 
 #include <algorithm>
@@ -7,6 +6,7 @@
 #include <cmath>
 
 #include "reports/escape.h"
+#include "reports/plots/chart.h"
 
 namespace kvstress {
 namespace {

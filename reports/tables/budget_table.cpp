@@ -4,7 +4,6 @@
 #include <algorithm>
 
 #include "common/lists.h"
-#include "reports/tables/notes.h"
 #include "reports/tables/table.h"
 #include "reports/wording.h"
 
@@ -90,9 +89,9 @@ Table table_of(std::span<const View> views, const std::vector<CellKey>& columns)
   table.columns.push_back({{one_policy ? "task" : "policy"}, ColumnLayout::kStacked});
   if (one_policy) table.columns.push_back({{"full's score"}, ColumnLayout::kStacked});
   for (const CellKey& column : columns) {
-    table.columns.push_back({{column.budget ? show_budget(*column.budget) : "no budget",
-                              column.regime ? to_string(*column.regime) : ""},
-                             ColumnLayout::kStacked});
+    table.columns.push_back(
+        {{column.budget ? show_budget(*column.budget) : "no budget", show_regime(column)},
+         ColumnLayout::kStacked});
   }
 
   Footnotes footnotes(cells);

@@ -1,13 +1,12 @@
-// The main table: every cell of one task and length.
+// Every cell of one task and length: in the main table, and from the least memory to the most.
 #include <fmt/core.h>
 
 #include <algorithm>
 #include <set>
 
 #include "common/lists.h"
-#include "common/text.h"
 #include "records/references.h"
-#include "reports/tables/notes.h"
+#include "reports/memory.h"
 #include "reports/tables/table.h"
 #include "reports/wording.h"
 
@@ -82,49 +81,58 @@ Table cell_table(const View& view, MemoryMeasure measure, const std::vector<Cell
   for (const Cell& cell : inapplicable) cells.push_back(&cell);
   std::ranges::sort(cells, [](const Cell* a, const Cell* b) { return is_listed_before(*a, *b); });
   Footnotes footnotes(view.cells);
-  std::string heading;
   for (const Cell* cell : cells) {
-    TableRow row{.entries =
-                     entries_of(view, *cell, memory_entry(view, *cell, measure, !type), footnotes)};
-    if (show_group(*cell) != heading) row.heading = heading = show_group(*cell);
-    table.rows.push_back(std::move(row));
+    table.add_row(show_group(*cell),
+                  entries_of(view, *cell, memory_entry(view, *cell, measure, !type), footnotes));
   }
   drop_empty_columns(table);
   table.notes = footnotes.notes();
   return table;
 }
 
-}  // namespace
-
-TableEntry difference_entry(const CellMetric& metric, MetricKind kind) {
-  if (!metric.vs_full) return {};
-  const Interval& difference = metric.vs_full->difference;
-  TableEntry entry{show_number(difference.value, kind, Sign::kAlways),
-                   show_interval(difference, kind, Sign::kAlways)};
-  if (metric.vs_full->n != metric.n) entry.detail += fmt::format(" n={}", metric.vs_full->n);
-  return entry;
-}
-
-void drop_empty_columns(Table& table) {
-  for (size_t column = table.columns.size(); column-- > 0;) {
-    const auto is_empty = [&](const TableRow& row) {
-      const TableEntry& entry = row.entries[column];
-      return entry.text.empty() && entry.detail.empty() && entry.marks.empty();
-    };
-    if (!std::all_of(table.rows.begin(), table.rows.end(), is_empty)) continue;
-    table.columns.erase(table.columns.begin() + column);
-    for (TableRow& row : table.rows) row.entries.erase(row.entries.begin() + column);
+Table ranking_table(const View& view) {
+  const std::vector<MemoryMeasure> measures = measures_of(view.cells);
+  Table table;
+  table.title = fmt::format("{}: {}, by {} memory", show_task(*view.task, view.length),
+                            show_metric(*view.metric), to_string(ranking_measure(view)));
+  table.columns = {{{"policy"}},
+                   {{"regime"}},
+                   {{"n"}, ColumnLayout::kNumber},
+                   {{"score", "[95% CI]"}, ColumnLayout::kNumber}};
+  for (const MemoryMeasure measure : measures) {
+    table.columns.push_back({{to_string(measure) + " memory"}, ColumnLayout::kNumber});
   }
+  table.columns.push_back({{"notes"}});
+  table.legend = {kMemoryLegend};
+  Footnotes footnotes(view.cells);
+  const auto add_row = [&](const Cell& cell, bool is_best) {
+    const CellMetric& metric = *view.score(cell);
+    const MetricKind kind = view.metric->kind;
+    std::vector<TableEntry>& entries = table.rows.emplace_back().entries;
+    entries = {{show_method(cell.key) + (is_best ? " *" : "")},
+               {show_regime(cell.key)},
+               {std::to_string(metric.n)},
+               {show_number(metric.score.value, kind), show_interval(metric.score, kind)}};
+    for (const MemoryMeasure measure : measures) {
+      entries.push_back(memory_entry(view, cell, measure, measure == measures.back()));
+    }
+    entries.push_back({.marks = footnotes.marks(cell)});
+  };
+  const std::vector<RankedCell> ranked = rank_by_memory(view);
+  for (const RankedCell& entry : ranked) add_row(*entry.cell, entry.is_best);
+  for (const Cell* cell : view.cells) {
+    if (view.score(*cell) == nullptr || std::ranges::count(ranked, cell, &RankedCell::cell) > 0)
+      continue;
+    add_row(*cell, false);
+    if (table.rows.size() == ranked.size() + 1) table.rows.back().heading = "not ranked";
+  }
+  drop_empty_columns(table);
+  table.notes = footnotes.notes();
+  table.notes.push_back({"*", "the best observed score at this size or less; mind the intervals"});
+  return table;
 }
 
-TableEntry memory_entry(const View& view, const Cell& cell, MemoryMeasure measure, bool name_type) {
-  const std::optional<ShownMemory> memory = memory_of(view, cell, measure);
-  if (!memory) return {"unknown"};
-  TableEntry entry{memory->ratio ? show_ratio(*memory->ratio) : "", format_bytes(memory->bytes)};
-  const std::string& type = cell.cache->use.number_type;
-  if (name_type && !type.empty()) entry.detail += " " + type;
-  return entry;
-}
+}  // namespace
 
 std::vector<Table> cell_tables(std::span<const View> views) {
   std::vector<Table> tables;
@@ -136,6 +144,12 @@ std::vector<Table> cell_tables(std::span<const View> views) {
       if (measures.size() > 1) tables.back().title += ", with " + to_string(measure) + " memory";
     }
   }
+  return tables;
+}
+
+std::vector<Table> ranking_tables(std::span<const View> views) {
+  std::vector<Table> tables;
+  for (const View& view : by_reference(views)) tables.push_back(ranking_table(view));
   return tables;
 }
 

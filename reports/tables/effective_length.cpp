@@ -6,7 +6,6 @@
 #include <set>
 
 #include "records/task_traits.h"
-#include "reports/tables/notes.h"
 #include "reports/tables/table.h"
 #include "reports/wording.h"
 
@@ -67,7 +66,7 @@ TableEntry longest_above(const std::map<int, double>& means, double bar, bool ba
 
 TableRow length_row(const CellsByKey& cells, const RulerGroup& group, const CellKey& method,
                     Footnotes& footnotes) {
-  TableRow row{.entries = {{show_method(method), method.regime ? to_string(*method.regime) : ""}}};
+  TableRow row{.entries = {{show_method(method), show_regime(method)}}};
   std::map<int, double> means;
   std::set<std::string> references;
   for (const int length : group.lengths) {

@@ -25,11 +25,7 @@ constexpr std::array kTableKinds = {
     TableKind{"scores", [](const TableSource& of) { return cell_tables(of.views); }},
     TableKind{"memory", [](const TableSource& of) { return ranking_tables(of.views); }},
     TableKind{"budgets", [](const TableSource& of) { return budget_tables(of.views); }},
-    TableKind{"needles",
-              [](const TableSource& of) {
-                const std::optional<Table> table = needle_table(of.report);
-                return table ? std::vector{*table} : std::vector<Table>();
-              }},
+    TableKind{"needles", [](const TableSource& of) { return needle_tables(of.report); }},
     TableKind{"generation", [](const TableSource& of) { return generation_tables(of.report); }},
     TableKind{"tasks", [](const TableSource& of) { return tasks_side_by_side(of.views); }},
     TableKind{"effective-length",
@@ -50,9 +46,7 @@ std::vector<std::string> kinds_to_show(const ReportOptions& options) {
 }  // namespace
 
 std::vector<std::string> table_kind_names() {
-  std::vector<std::string> names;
-  names.reserve(kTableKinds.size() + 1);
-  for (const TableKind& kind : kTableKinds) names.emplace_back(kind.name);
+  std::vector<std::string> names = names_in(kTableKinds);
   names.emplace_back(kRunsTable);
   return names;
 }

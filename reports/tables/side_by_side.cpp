@@ -2,9 +2,9 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <tuple>
 
 #include "common/text.h"
-#include "reports/tables/notes.h"
 #include "reports/tables/table.h"
 #include "reports/wording.h"
 
@@ -72,7 +72,7 @@ Table grid(std::string_view title, std::span<const Source> sources,
            std::span<const CellKey> methods, MemoryMeasure measure, Across across) {
   std::vector<TableEntry> method_labels;
   for (const CellKey& method : methods) {
-    method_labels.push_back({show_method(method), method.regime ? to_string(*method.regime) : ""});
+    method_labels.push_back({show_method(method), show_regime(method)});
   }
   std::vector<TableEntry> source_labels;
   std::vector<const Cell*> cells;
@@ -123,10 +123,6 @@ void add_sources_across(std::vector<Table>& tables, std::string_view title, cons
   }
 }
 
-bool is_same_subject(const View& a, const View& b) {
-  return a.task->name == b.task->name && a.length == b.length && *a.metric == *b.metric;
-}
-
 }  // namespace
 
 std::vector<Table> tasks_side_by_side(std::span<const View> views) {
@@ -159,20 +155,19 @@ std::vector<Table> tasks_side_by_side(std::span<const View> views) {
 std::vector<Table> runs_side_by_side(std::span<const StoredRun> runs,
                                      const ReportOptions& options) {
   const std::vector<std::string> labels = run_labels(runs);
-  std::vector<std::vector<Source>> subjects;
+  std::vector<Source> all;
   for (size_t i = 0; i < runs.size(); ++i) {
     for (const View& view : views_of(runs[i].report, options)) {
-      auto subject = std::find_if(subjects.begin(), subjects.end(), [&](const auto& sources) {
-        return is_same_subject(sources[0].view, view);
-      });
-      if (subject == subjects.end()) subject = subjects.emplace(subjects.end());
       std::string detail = show_counts(view.counts());
       if (view.task->fewshot > 0) detail += fmt::format(", {}-shot", view.task->fewshot);
-      subject->push_back({{labels[i], detail}, view});
+      all.push_back({{labels[i], detail}, view});
     }
   }
+  const auto subject_of = [](const Source& of) {
+    return std::tie(of.view.length, of.view.task->name, *of.view.metric);
+  };
   std::vector<Table> tables;
-  for (const std::vector<Source>& sources : subjects) {
+  for (const std::vector<Source>& sources : group_by(all, subject_of)) {
     if (sources.size() < 2) continue;
     const View& first = sources[0].view;
     // Shots and the split may differ between the runs, so the title names neither.

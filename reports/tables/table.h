@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "reports/formats.h"
-#include "reports/memory_measure.h"
+#include "reports/memory.h"
 #include "reports/views.h"
 
 namespace kvstress {
@@ -45,8 +45,15 @@ struct Table {
   std::vector<TableRow> rows;
   std::vector<TableNote> notes;
   std::vector<std::string> legend;  // How to read its columns. A report says each of these once.
+  std::string last_group;           // Of add_row.
+
+  // The row gets `group` as its heading, unless it is also that of the row above.
+  TableRow& add_row(const std::string& group, std::vector<TableEntry> entries);
 };
 
+// A table with columns of text, and then columns of numbers.
+Table table_with_columns(std::string title, const std::vector<std::string>& texts,
+                         const std::vector<std::string>& numbers);
 void drop_empty_columns(Table& table);
 // The paired difference from `full` with its interval, or nothing.
 TableEntry difference_entry(const CellMetric& metric, MetricKind kind);
@@ -82,7 +89,7 @@ std::vector<Table> cell_tables(std::span<const View> views);
 // For each view and reference: the cells by rising memory, with the best at each size marked.
 std::vector<Table> ranking_tables(std::span<const View> views);
 // A row per compressed cell of a probe: its needles' survival, and its failures by kind.
-std::optional<Table> needle_table(const Report& report);
+std::vector<Table> needle_tables(const Report& report);
 // For each generative task and length: a row per cell, with how its replies differ from full's.
 std::vector<Table> generation_tables(const Report& report);
 // Each policy's paired differences from `full`, with a row per task and a column per budget.
@@ -93,5 +100,30 @@ std::vector<Table> tasks_side_by_side(std::span<const View> views);
 std::vector<Table> effective_length_tables(const Report& report);
 // For each view that several runs have: a row per method and a column per run.
 std::vector<Table> runs_side_by_side(std::span<const StoredRun> runs, const ReportOptions& options);
+
+// Turns the warnings of a table's cells into footnotes.
+class Footnotes {
+ public:
+  // What all of `cells` share is said once, and gets no mark.
+  explicit Footnotes(std::span<const Cell* const> cells);
+
+  // "a,b(3)", where 3 is the number of samples concerned.
+  std::string marks(const Cell& cell);
+  // For a figure that is made of several cells.
+  std::string marks(std::span<const Cell* const> cells);
+  std::string mark(const std::string& text);
+  std::vector<TableNote> notes() const;
+
+ private:
+  struct Marked {
+    std::string text;
+    bool has_count = false;
+  };
+
+  size_t index_of(const std::string& text);
+
+  std::vector<std::string> shared_;
+  std::vector<Marked> marked_;
+};
 
 }  // namespace kvstress

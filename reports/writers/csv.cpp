@@ -8,7 +8,8 @@
 #include "common/model_types.h"
 #include "common/text.h"
 #include "reports/escape.h"
-#include "reports/ranking.h"
+#include "reports/memory.h"
+#include "reports/wording.h"
 #include "reports/writers/writers.h"
 
 namespace kvstress {
@@ -76,7 +77,7 @@ std::vector<Field> fields_of(const StoredRun& run, const Cell& cell, const CellM
           {"length", number(cell.key.length)},
           {"policy", escape_csv(cell.key.policy)},
           {"budget", escape_csv(cell.key.budget.value_or(""))},
-          {"regime", cell.key.regime ? to_string(*cell.key.regime) : ""},
+          {"regime", show_regime(cell.key)},
           {"metric", escape_csv(score.name)},
           {"n", number(score.n)},
           {"value", number(score.score.value, scored)},

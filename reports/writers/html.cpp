@@ -1,17 +1,79 @@
 // One self-contained page: the tables, the plots, the stored findings and the failed samples.
+#include "reports/writers/html.h"
+
 #include <fmt/core.h>
 
 #include <array>
 
 #include "common/text.h"
-#include "reports/html/failures.h"
-#include "reports/html/page.h"
+#include "reports/escape.h"
 #include "reports/plots/plots.h"
 #include "reports/wording.h"
+#include "reports/writers/html_assets.h"
 #include "reports/writers/writers.h"
 
 namespace kvstress {
 namespace {
+
+// A number and its detail take a column each, so that both line up.
+std::string row_html(const Table& table, const std::vector<TableEntry>& entries, const char* tag) {
+  std::string html = "<tr>";
+  for (size_t i = 0; i < entries.size(); ++i) {
+    const auto& [text, detail, marks] = entries[i];
+    const std::string main = escape_xml(text) + (marks.empty() ? "" : " <sup>" + marks + "</sup>");
+    const std::string small = detail.empty() ? "" : "<small>" + escape_xml(detail) + "</small>";
+    if (table.columns[i].layout == ColumnLayout::kNumber) {
+      html += fmt::format(R"(<{0} class="number">{1}</{0}><{0} class="detail">{2}</{0}>)", tag,
+                          main, small);
+    } else {
+      html += fmt::format("<{0}>{1}{2}{3}</{0}>", tag, main, small.empty() ? "" : "<br>", small);
+    }
+  }
+  return html + "</tr>\n";
+}
+
+std::string table_html(const Table& table) {
+  std::vector<TableEntry> heads;
+  size_t width = 0;
+  for (const TableColumn& column : table.columns) {
+    heads.push_back(column.head);
+    width += column.layout == ColumnLayout::kNumber ? 2 : 1;
+  }
+  std::string html = "<h3>" + escape_xml(table.title) +
+                     "</h3>\n<div class=\"scroll\"><table><thead>" + row_html(table, heads, "th") +
+                     "</thead><tbody>\n";
+  for (const TableRow& row : table.rows) {
+    if (!row.heading.empty()) {
+      html += fmt::format("<tr><th colspan=\"{}\">{}</th></tr>\n", width, escape_xml(row.heading));
+    }
+    html += row_html(table, row.entries, "td");
+  }
+  html += "</tbody></table></div>\n";
+  for (const auto& [mark, note] : table.notes) {
+    html += mark.empty()
+                ? paragraph_html("warning", note)
+                : fmt::format("<p class=\"note\"><sup>{}</sup> {}</p>\n", mark, escape_xml(note));
+  }
+  return html;
+}
+
+constexpr std::string_view kPage = R"(<!DOCTYPE html>
+<html lang="en">
+<head>
+<meta charset="utf-8">
+<meta name="viewport" content="width=device-width, initial-scale=1">
+<meta http-equiv="Content-Security-Policy"
+      content="default-src 'none'; style-src 'unsafe-inline'; script-src 'unsafe-inline'">
+<title>kvstress: {}</title>
+<style>{}</style>
+</head>
+<body>
+<h1>kvstress report</h1>
+<nav>{}</nav>
+{}<script>{}</script>
+</body>
+</html>
+)";
 
 std::string tables_html(std::span<const StoredRun> runs, const ReportOptions& options) {
   const std::vector<TableSection> sections = table_sections(runs, options);
@@ -30,6 +92,41 @@ std::string plots_html(std::span<const StoredRun> runs, const ReportOptions& opt
 }
 
 }  // namespace
+
+std::string paragraph_html(std::string_view style, std::string_view text) {
+  return fmt::format("<p class=\"{}\">{}</p>\n", style, escape_xml(text));
+}
+
+std::string section_html(const TableSection& section) {
+  std::string html =
+      "<h2>" + escape_xml(section.title) + "</h2>\n" + paragraph_html("quiet", section.settings);
+  for (const std::string& warning : section.warnings) html += paragraph_html("warning", warning);
+  for (const std::string& words : section.paragraphs) html += paragraph_html("words", words);
+  for (const Table& table : section.tables) html += table_html(table);
+  return html;
+}
+
+std::string figures_html(std::span<const Figure> figures) {
+  std::string html = "<div class=\"plots\">\n";
+  for (const Figure& figure : figures) html += svg_element({&figure, 1}, 1);
+  return html + "</div>\n";
+}
+
+std::string finding_html(const FindingPage& page) {
+  return section_html(page.section) + paragraph_html("quiet", page.legend) +
+         figures_html(page.figures);
+}
+
+std::string html_page(std::string_view title, std::span<const PagePart> parts) {
+  std::string links;
+  std::string body;
+  for (const PagePart& part : parts) {
+    if (part.html.empty()) continue;
+    if (parts.size() > 1) links += fmt::format("<a href=\"#{}\">{}</a>", part.id, part.label);
+    body += fmt::format("<section id=\"{}\">\n{}</section>\n", part.id, part.html);
+  }
+  return fmt::format(kPage, escape_xml(title), kPageStyle, links, body, kPageScript);
+}
 
 std::string write_html(std::span<const StoredRun> runs, const ReportOptions& options) {
   std::string findings;

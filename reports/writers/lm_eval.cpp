@@ -5,7 +5,7 @@
 #include "common/json.h"
 #include "common/text.h"
 #include "records/task_traits.h"
-#include "reports/memory_measure.h"
+#include "reports/memory.h"
 #include "reports/writers/writers.h"
 
 namespace kvstress {

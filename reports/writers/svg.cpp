@@ -2,7 +2,7 @@
 #include <algorithm>
 
 #include "common/error.h"
-#include "reports/plots/caption.h"
+#include "reports/plots/canvas.h"
 #include "reports/plots/plots.h"
 #include "reports/writers/writers.h"
 

@@ -1,4 +1,4 @@
-#include "reports/differences.h"
+#include "reports/views.h"
 
 #include "common/text.h"
 #include "tests/reports/made_up_run.h"

@@ -4,7 +4,7 @@
 #include "common/files.h"
 #include "common/rng.h"
 #include "reports/findings/finding.h"
-#include "reports/show.h"
+#include "reports/formats.h"
 #include "tests/support/support.h"
 
 namespace kvstress::test {

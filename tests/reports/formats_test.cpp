@@ -6,9 +6,9 @@
 #include "common/text.h"
 #include "records/json_field.h"
 #include "reports/escape.h"
-#include "reports/html/marking.h"
 #include "reports/plots/chart.h"
 #include "reports/views.h"
+#include "reports/writers/html.h"
 #include "tests/reports/made_up_run.h"
 #include "tests/support/support.h"
 

@@ -126,8 +126,8 @@ void declare(PredictionSet& set, std::string_view key, std::string_view value) {
   } else if (name == "regime") {
     set.regime = parse_regime(value);
   } else if (name == "bytes") {
-    set.bytes = parse_integer(value) ? parse_whole_setting("bytes", value, 1, INT64_MAX)
-                                     : parse_size_setting("bytes", value);
+    const SettingValue bytes{"bytes", {std::string(value)}};
+    set.bytes = parse_integer(value) ? bytes.whole64(1, INT64_MAX) : bytes.bytes();
   } else {
     set.name += fmt::format(":{}={}", key, value);
   }

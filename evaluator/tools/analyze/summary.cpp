@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <numeric>
 
-#include "evaluator/statistics/student.h"
+#include "evaluator/statistics/distributions.h"
 
 namespace kvstress {
 namespace {

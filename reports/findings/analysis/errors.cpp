@@ -3,7 +3,7 @@
 #include <utility>
 
 #include "reports/findings/analysis/parts.h"
-#include "reports/plots/grid.h"
+#include "reports/plots/chart.h"
 
 namespace kvstress {
 namespace {

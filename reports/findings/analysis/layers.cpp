@@ -6,7 +6,7 @@
 
 #include "common/text.h"
 #include "reports/findings/analysis/parts.h"
-#include "reports/plots/grid.h"
+#include "reports/plots/chart.h"
 
 namespace kvstress {
 namespace {

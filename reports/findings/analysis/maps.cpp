@@ -6,7 +6,7 @@
 #include "common/lists.h"
 #include "reports/escape.h"
 #include "reports/findings/analysis/parts.h"
-#include "reports/plots/grid.h"
+#include "reports/plots/chart.h"
 
 namespace kvstress {
 namespace {

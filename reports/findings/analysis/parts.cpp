@@ -74,14 +74,6 @@ Series mean_series(std::string label, size_t style, std::span<const Mean> means)
   return series;
 }
 
-Table table_with_columns(std::string title, const std::vector<std::string>& texts,
-                         const std::vector<std::string>& numbers) {
-  Table table{std::move(title)};
-  for (const std::string& head : texts) table.columns.push_back({{head}, ColumnLayout::kText});
-  for (const std::string& head : numbers) table.columns.push_back({{head}, ColumnLayout::kNumber});
-  return table;
-}
-
 FindingPage draw_page(const Analysis& analysis) {
   constexpr size_t kMostNames = 3;
   std::vector<std::string> names;

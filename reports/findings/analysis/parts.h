@@ -35,8 +35,6 @@ std::string show_mean(double value, MeanStyle style);
 TableEntry mean_entry(const Mean& mean, MeanStyle style, bool with_interval = true);
 // At x = 0, 1, ...
 Series mean_series(std::string label, size_t style, std::span<const Mean> means);
-Table table_with_columns(std::string title, const std::vector<std::string>& texts,
-                         const std::vector<std::string>& numbers);
 
 template <typename Figures>
 std::vector<Mean> means_of(const std::vector<Figures>& items, Mean Figures::*figure) {

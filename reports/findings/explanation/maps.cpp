@@ -5,7 +5,7 @@
 #include <functional>
 
 #include "reports/findings/explanation/page.h"
-#include "reports/plots/grid.h"
+#include "reports/plots/chart.h"
 
 namespace kvstress {
 namespace {

@@ -6,7 +6,6 @@
 #include <algorithm>
 
 #include "common/text.h"
-#include "reports/needle_wording.h"
 #include "reports/wording.h"
 
 namespace kvstress {

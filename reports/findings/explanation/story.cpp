@@ -8,9 +8,9 @@
 #include "common/text.h"
 #include "reports/escape.h"
 #include "reports/findings/explanation/page.h"
-#include "reports/html/marking.h"
-#include "reports/plots/grid.h"
+#include "reports/plots/chart.h"
 #include "reports/wording.h"
+#include "reports/writers/html.h"
 
 namespace kvstress {
 namespace {

@@ -40,21 +40,17 @@ Table replies_table(const Explanation& explanation) {
 
 Table copy_heads_table(const Explanation& explanation) {
   const AnswerAttention& reading = explanation.reading;
-  Table table{
-      .title = fmt::format("The heads that full used to {} the answer", reading_verb(reading)),
-      .columns = {{{"layer"}, ColumnLayout::kNumber},
-                  {{"query head"}, ColumnLayout::kNumber},
-                  {{"KV head"}, ColumnLayout::kNumber},
-                  {{.text = "attention %", .marks = "a"}, ColumnLayout::kNumber},
-                  {{"survival %"}, ColumnLayout::kNumber},
-                  {{"dropped at token"}, ColumnLayout::kNumber},
-                  {{"rank then"}, ColumnLayout::kNumber}},
-      .notes = {{"a", reading.copied_tokens > 0
-                          ? fmt::format("To the needle's copy of the token being written, as a "
-                                        "mean over the {} tokens that full copied.",
-                                        reading.copied_tokens)
-                          : "To all the answer's tokens, as a mean over full's reply, which does "
-                            "not quote them."}}};
+  Table table = table_with_columns(
+      fmt::format("The heads that full used to {} the answer", reading_verb(reading)), {},
+      {"layer", "query head", "KV head", "attention %", "survival %", "dropped at token",
+       "rank then"});
+  table.columns[3].head.marks = "a";
+  table.notes = {{"a", reading.copied_tokens > 0
+                           ? fmt::format("To the needle's copy of the token being written, as a "
+                                         "mean over the {} tokens that full copied.",
+                                         reading.copied_tokens)
+                           : "To all the answer's tokens, as a mean over full's reply, which does "
+                             "not quote them."}};
   for (const CopyHead& head : reading.heads) {
     const HeadHistory& history = explanation.history_of(head);
     const std::optional<AnswerDrop>& drop = history.median_drop;

@@ -1,4 +1,4 @@
-#include "evaluator/statistics/repeats.h"
+#include "evaluator/statistics/estimates.h"
 
 #include <cmath>
 

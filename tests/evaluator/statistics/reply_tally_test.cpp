@@ -1,4 +1,4 @@
-#include "evaluator/statistics/reply_tally.h"
+#include "evaluator/statistics/tally_parts.h"
 
 #include <algorithm>
 #include <cmath>

@@ -54,7 +54,7 @@ TEST_CASE("a journal's lines are read whole at any length, up to the limit") {
   }
   std::filesystem::resize_file(dir.write("j", ""), 65 << 20);
   CHECK(contains(error_of([&] { scan_journal(dir.path() / "j", {}); }), "line 1: longer than"));
-  CHECK(contains(error_of([&] { read_records(dir.path() / "j", {}); }), "limit of 64.0 MiB"));
+  CHECK(contains(error_of([&] { visit_record_lines(dir.path() / "j", {}); }), "limit of 64.0 MiB"));
 }
 
 TEST_CASE("a plan's numbers are neither wrapped nor cut, and sets without cells count") {

@@ -1,10 +1,12 @@
-#include "reports/tables/notes.h"
+#include "reports/tables/table.h"
 
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <utility>
 
 #include "common/text.h"
+#include "reports/wording.h"
 
 namespace kvstress {
 namespace {
@@ -16,6 +18,49 @@ std::string letters(size_t index) {
 }
 
 }  // namespace
+
+TableRow& Table::add_row(const std::string& group, std::vector<TableEntry> entries) {
+  const bool is_new = std::exchange(last_group, group) != group;
+  return rows.emplace_back(TableRow{is_new ? group : "", std::move(entries)});
+}
+
+Table table_with_columns(std::string title, const std::vector<std::string>& texts,
+                         const std::vector<std::string>& numbers) {
+  Table table{std::move(title)};
+  for (const std::string& head : texts) table.columns.push_back({{head}, ColumnLayout::kText});
+  for (const std::string& head : numbers) table.columns.push_back({{head}, ColumnLayout::kNumber});
+  return table;
+}
+
+void drop_empty_columns(Table& table) {
+  for (size_t column = table.columns.size(); column-- > 0;) {
+    const auto is_empty = [&](const TableRow& row) {
+      const TableEntry& entry = row.entries[column];
+      return entry.text.empty() && entry.detail.empty() && entry.marks.empty();
+    };
+    if (!std::all_of(table.rows.begin(), table.rows.end(), is_empty)) continue;
+    table.columns.erase(table.columns.begin() + column);
+    for (TableRow& row : table.rows) row.entries.erase(row.entries.begin() + column);
+  }
+}
+
+TableEntry difference_entry(const CellMetric& metric, MetricKind kind) {
+  if (!metric.vs_full) return {};
+  const Interval& difference = metric.vs_full->difference;
+  TableEntry entry{show_number(difference.value, kind, Sign::kAlways),
+                   show_interval(difference, kind, Sign::kAlways)};
+  if (metric.vs_full->n != metric.n) entry.detail += fmt::format(" n={}", metric.vs_full->n);
+  return entry;
+}
+
+TableEntry memory_entry(const View& view, const Cell& cell, MemoryMeasure measure, bool name_type) {
+  const std::optional<ShownMemory> memory = memory_of(view, cell, measure);
+  if (!memory) return {"unknown"};
+  TableEntry entry{memory->ratio ? show_ratio(*memory->ratio) : "", format_bytes(memory->bytes)};
+  const std::string& type = cell.cache->use.number_type;
+  if (name_type && !type.empty()) entry.detail += " " + type;
+  return entry;
+}
 
 Footnotes::Footnotes(std::span<const Cell* const> cells) {
   if (cells.empty()) return;

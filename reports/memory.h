@@ -34,4 +34,19 @@ std::optional<ShownMemory> memory_of(const View& view, const Cell& cell, MemoryM
 // "bf16", or "bf16 or f32": the number types of the references among these cells. May be empty.
 std::string reference_types(std::span<const Cell* const> cells);
 
+// Cells at equal memory: "4 bits at 100%" beside "f16 at 25%".
+struct RankedCell {
+  const Cell* cell;
+  ShownMemory memory;
+  // No other ranked cell scores better with no more bytes, or as well with fewer.
+  bool is_best = false;
+};
+
+// The one measure by which all the view's cells are ranked: the mean, if any is cut once.
+MemoryMeasure ranking_measure(const View& view);
+
+// Of a view with one reference. By rising bytes, and then falling quality. Left out are cells
+// without the view's metric or known bytes, and upper bounds, which nobody could deploy.
+std::vector<RankedCell> rank_by_memory(const View& view);
+
 }  // namespace kvstress

@@ -1,0 +1,112 @@
+// What became of the replies, whatever they scored: how they differ from those of `full`, how much
+// of their needles the cache held, and the failures sorted by that.
+#include <fmt/core.h>
+
+#include "reports/tables/table.h"
+#include "reports/wording.h"
+
+namespace kvstress {
+namespace {
+
+TableEntry percent(double share) { return {show_number(share, MetricKind::kBoundedMean)}; }
+
+TableEntry length_entry(const GenerationChange& change) {
+  TableEntry entry{show_ratio(change.length_ratio)};
+  if (change.length_ratio_low && change.length_ratio_high) {
+    entry.detail =
+        fmt::format("[{:.2f}, {:.2f}]", *change.length_ratio_low, *change.length_ratio_high);
+  }
+  return entry;
+}
+
+std::vector<TableEntry> generation_entries(const Cell& cell, Footnotes& footnotes) {
+  const CellGeneration& generation = *cell.generation;
+  const std::optional<GenerationChange>& change = generation.vs_full;
+  const bool diverged = change && change->median_first_divergence;
+  return {{show_method(cell.key)},
+          {std::to_string(change ? change->n : cell.n)},
+          {fmt::format("{:.1f}", generation.mean_tokens)},
+          change ? length_entry(*change) : TableEntry{},
+          percent(generation.hit_cap_share),
+          percent(generation.loop_share),
+          change ? percent(change->diverged_share) : TableEntry{},
+          {diverged ? fmt::format("{}", *change->median_first_divergence) : ""},
+          {.marks = footnotes.marks(cell)}};
+}
+
+Table generation_table(const Report& report, std::span<const Cell* const> cells) {
+  const CellKey& key = cells[0]->key;
+  Table table = table_with_columns(
+      show_task(report.task(key.task), key.length) + ": how generation changed", {"policy"},
+      {"n", "tokens", "vs full", "at cap %", "loops %", "differ %", "from token"});
+  table.columns[3].head.detail = "[95% CI]";
+  table.columns.push_back({{"notes"}});
+  Footnotes footnotes(cells);
+  for (const Cell* cell : cells)
+    table.add_row(show_group(*cell), generation_entries(*cell, footnotes));
+  drop_empty_columns(table);
+  table.notes = footnotes.notes();
+  return table;
+}
+
+TableEntry share_entry(std::optional<double> share) { return {share ? show_share(*share) : "-"}; }
+
+TableRow needle_row(const Cell& cell, const CellSurvival& survival, const CellFailures& failures) {
+  TableRow row{.entries = {{show_method(cell.key)},
+                           share_entry(survival.mean),
+                           share_entry(survival.when_right),
+                           share_entry(survival.when_lost),
+                           {std::to_string(failures.total()), "of " + std::to_string(cell.n)}}};
+  if (survival.n != cell.n) row.entries[1].detail = "n=" + std::to_string(survival.n);
+  for (const FailureKind& kind : kFailureKinds) {
+    const bool is_shown = kind.count != &CellFailures::unknown || failures.unknown > 0;
+    row.entries.push_back({is_shown ? std::to_string(failures.*kind.count) : ""});
+  }
+  return row;
+}
+
+}  // namespace
+
+std::vector<Table> generation_tables(const Report& report) {
+  std::vector<Table> tables;
+  for (std::vector<const Cell*>& cells : cells_by_set(report)) {
+    std::erase_if(cells, [](const Cell* cell) { return !cell->generation; });
+    if (!cells.empty()) tables.push_back(generation_table(report, cells));
+  }
+  return tables;
+}
+
+std::vector<Table> needle_tables(const Report& report) {
+  std::vector<const Cell*> cells;
+  for (const Cell& cell : report.cells) {
+    if (!cell.is_reference() && cell.survival && cell.failures) cells.push_back(&cell);
+  }
+  if (cells.empty()) return {};
+  Footnotes footnotes(cells);
+  const std::string survival_mark =
+      footnotes.mark(std::string(kSurvivalRule) +
+                     " Its mean is over all samples, those answered right, and those on which full "
+                     "scored better.");
+  const std::string failure_mark = footnotes.mark(std::string(kFailureRule));
+  Table table{.title = "Needle survival (%), and the failed samples by what became of the needle",
+              .columns = {{{"policy"}},
+                          {{.text = "survival", .marks = survival_mark}, ColumnLayout::kNumber},
+                          {{"if right"}, ColumnLayout::kNumber},
+                          {{"if lost"}, ColumnLayout::kNumber},
+                          {{.text = "failed", .marks = failure_mark}, ColumnLayout::kNumber}}};
+  for (const FailureKind& kind : kFailureKinds)
+    table.columns.push_back({{std::string(kind.head)}, ColumnLayout::kNumber});
+  table.columns.push_back({{"notes"}});
+  for (const Cell* cell : cells) {
+    const CellKey& key = cell->key;
+    TableRow& row =
+        table.add_row(with_regime(show_task(report.task(key.task), key.length), key.regime),
+                      needle_row(*cell, *cell->survival, *cell->failures).entries);
+    row.entries.push_back({.marks = footnotes.marks(*cell)});
+  }
+  drop_empty_columns(table);
+  table.notes = footnotes.notes();
+  return {table};
+}
+
+}  // namespace kvstress

@@ -47,8 +47,9 @@ Script Script::conversation(History history, std::vector<int> context,
     }
     if (goes_on && history == History::kGold) steps.push_back({Step::kMark});
     const bool is_gap = goes_on && history == History::kOwnText;
-    steps.push_back(
-        {.kind = Step::kGenerate, .max_tokens = is_gap ? gap : max_new_tokens, .ignore_eos = is_gap});
+    steps.push_back({.kind = Step::kGenerate,
+                     .max_tokens = is_gap ? gap : max_new_tokens,
+                     .ignore_eos = is_gap});
     if (goes_on && !is_gap) steps.push_back({Step::kRewind});
   }
   return {std::move(steps)};

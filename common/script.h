@@ -1,4 +1,5 @@
-// What a sample asks of a model, as steps on one sequence. Tasks write scripts and runners run them.
+// What a sample asks of a model, as steps on one sequence. Tasks write scripts and runners run
+// them.
 #pragma once
 
 #include <optional>

@@ -14,7 +14,6 @@
 #include "datasets/net/transfer.h"
 
 namespace kvstress {
-namespace {
 
 // One repository's folder in the cache, laid out as huggingface_hub lays it out.
 // Every name passed in has been checked to be a safe relative path.
@@ -51,7 +50,7 @@ class HubCache {
 namespace fs = std::filesystem;
 
 // Refs and markers only save later requests, and a read-only cache must still serve its files.
-void write_if_possible(const fs::path& path, std::string_view content) {
+static void write_if_possible(const fs::path& path, std::string_view content) {
   try {
     make_folders_for(path);
     write_file_atomically(path, content);
@@ -119,7 +118,8 @@ fs::path HubCache::absence_marker(Absence absence, std::string_view commit,
   return own_cache_ / "absent" / folder_.filename() / commit / name;
 }
 
-namespace fs = std::filesystem;
+namespace {
+
 using Absence = HubCache::Absence;
 
 bool is_plain_name(std::string_view name) {

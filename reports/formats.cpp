@@ -43,7 +43,7 @@ void check_options(const ReportOptions& options, std::string_view format) {
     throw Error("--tables names all the tables to show; add `memory` or `generation` to it");
   }
   for (const std::string& name : options.tables) {
-    parse_choice_setting("--tables", name, table_kind_names());
+    SettingValue{"--tables", {name}}.choice(table_kind_names());
   }
 }
 

@@ -27,8 +27,8 @@ struct TokenizerMetadata {
 
 // What a few policies need to know of a sample besides its keys, values and queries.
 struct SampleMetadata {
-  uint64_t random_seed = 0;        // From the run's seed and the sample's index.
-  int opening_tokens = 0;          // The chat template's, at the context's start.
+  uint64_t random_seed = 0;   // From the run's seed and the sample's index.
+  int opening_tokens = 0;     // The chat template's, at the context's start.
   std::vector<Span> needles;  // The statements that the answer needs.
   std::vector<Span> answers;  // Every literal occurrence. Only with MetadataRequest::answers.
   std::shared_ptr<const TokenizerMetadata> tokenizer;

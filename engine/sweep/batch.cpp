@@ -30,7 +30,8 @@ Batch::Batch(Engine& engine, std::span<const Compression> cells, const SweepOpti
     const Prompt& prompt = prompts[index];
     for (const int cell : prompt.cells) {
       outcomes_[index].emplace_back().cell = cell;
-      outcomes_[index].back().choices.resize(prompt.script.kind() == RequestKind::kScore ? prompt.script.turns().size() : 0);
+      outcomes_[index].back().choices.resize(
+          prompt.script.kind() == RequestKind::kScore ? prompt.script.turns().size() : 0);
     }
     if (prompt.cells.empty()) continue;
     for (Prefill& prefill : plan_prefills(engine.config(), cells, prompt)) {
@@ -95,7 +96,8 @@ std::vector<Batch::Branch> Batch::read_prompts() {
   const auto feed_up_to = [&](Sequence& sequence, const Trunk& trunk, size_t end) {
     const std::span<const int> all = trunk.prefill.tokens;
     const std::span<const int> tokens = all.first(end).subspan(sequence.tokens_seen());
-    const bool begins_reply = prompts_[trunk.prompt].script.kind() == RequestKind::kGenerate && end == all.size();
+    const bool begins_reply =
+        prompts_[trunk.prompt].script.kind() == RequestKind::kGenerate && end == all.size();
     return Feed{&sequence, tokens, begins_reply && !tokens.empty() ? 1 : 0};
   };
 

@@ -20,6 +20,7 @@ struct DecodeRequest {
 std::vector<int> barred_at_first(const Prompt& prompt, const SweepOptions& options);
 
 // Writes the replies and the use of memory to each outcome.
-void generate_replies(Engine& engine, std::vector<DecodeRequest> requests, const SweepOptions& options);
+void generate_replies(Engine& engine, std::vector<DecodeRequest> requests,
+                      const SweepOptions& options);
 
 }  // namespace kvstress

@@ -21,7 +21,8 @@ void count_needles(const Prompt& prompt, int turn, const Sequence& sequence, Out
   if (asked.empty()) return;
   // The same in every cell, however long its reply turns out.
   const int fed = std::max(0, static_cast<int>(outcome.reply(turn).size()) - 1);
-  const int seen_at_cap = sequence.tokens_seen() - fed + std::max(0, prompt.script.max_new_tokens() - 1);
+  const int seen_at_cap =
+      sequence.tokens_seen() - fed + std::max(0, prompt.script.max_new_tokens() - 1);
   for (const LayerView& layer : sequence.views()) {
     const std::vector<int> counts = count_held(layer.cache, spans);
     for (size_t index = 0; index < asked.size(); ++index) {

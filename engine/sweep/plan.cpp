@@ -42,7 +42,8 @@ std::vector<Prefill> prefills_without_branches(const Prompt& prompt) {
     ++prefill.next_step;
   }
   // Perplexity's last token is only predicted.
-  if (script.kind() == RequestKind::kPerplexity && !prefill.tokens.empty()) prefill.tokens.pop_back();
+  if (script.kind() == RequestKind::kPerplexity && !prefill.tokens.empty())
+    prefill.tokens.pop_back();
   if (prefill.tokens.empty()) throw Error("{}: the prompt is empty", prompt.name);
   return {prefill};
 }
@@ -77,8 +78,9 @@ BranchPlan plan_branch(const ModelConfig& model, const Compression& cell, const 
     // Each question is then read in the prompt's type.
     const Script& script = prompt.script;
     const bool restarts = script.history() == History::kContextOnly;
-    plan.uncompressed_tokens = std::max(restarts ? script.longest() - script.max_new_tokens() : tokens,
-                                        policy.kv_format().residual - 1);
+    plan.uncompressed_tokens =
+        std::max(restarts ? script.longest() - script.max_new_tokens() : tokens,
+                 policy.kv_format().residual - 1);
     return plan;
   }
 
@@ -94,7 +96,8 @@ BranchPlan plan_branch(const ModelConfig& model, const Compression& cell, const 
   plan.at = std::min(tokens, plan.streams ? plan.unevicted : extent);
   // There every step counts towards the policy's mean state, which a fork can work out only for
   // steps in which the cache grew.
-  if (prompt.script.kind() == RequestKind::kPerplexity) plan.at = std::min(plan.at, narrowest_view(model));
+  if (prompt.script.kind() == RequestKind::kPerplexity)
+    plan.at = std::min(plan.at, narrowest_view(model));
 
   plan.votes = plan.streams ? schedule_stream(model, policy, plan.evictions, extent)
                             : schedule_cut(model, policy, plan.at);

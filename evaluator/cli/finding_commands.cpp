@@ -157,7 +157,7 @@ void read_analyze_flags(CommandLine& line, AnalysisRequest& request, FormatFlags
       {"analyses", "A,..",
        "Any of persistence, mlp, maps and error (default: the first two, and those whose flags are "
        "given)",
-       [&](Given v) { request.analyses = v.choices<Analysis>(kAnalysisNames); }},
+       [&](Given v) { request.analyses = v.choices<AnalysisKind>(kAnalysisNames); }},
       {"text", "FILE",
        "Text, or records with a text field, gzipped or not; or c4, which downloads; or built-in "
        "(the default)",

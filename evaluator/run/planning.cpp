@@ -69,7 +69,8 @@ Plan::Plan(RunConfig config, Runner& runner, const Notice& notice)
   model.template_sha256 = workload.format().template_digest();
   if (workload.format().is_chat()) model.template_date = kTemplateDate;
   manifest_.tasks = workload.descriptions();
-  if (const auto warning = incomplete_cache_warning(source_)) add_new(manifest_.warnings, *warning);
+  if (const auto warning = incomplete_cache_warning(source_))
+    add_new(manifest_.warnings, {*warning});
 
   notice_idle_sample_settings(settings, workload, !model.counted_filler_sha256.empty(), notice);
   if (before_) refuse_changes(changed_inputs(*before_, manifest_));

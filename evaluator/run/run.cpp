@@ -216,7 +216,8 @@ RunResult run_evaluation(RunConfig config, Runner& runner, const RunObserver& ob
   if (agenda.empty()) return run.record([] {});
   run.start();
   for (const TaskDescription& task : run.manifest().tasks) {
-    for (const std::string& warning : task.warnings) observer.notice(task.name + ": " + warning);
+    for (const std::string& warning : messages_of(task.warnings))
+      observer.notice(task.name + ": " + warning);
   }
   return run.record([&] {
     const auto begun = std::chrono::steady_clock::now();

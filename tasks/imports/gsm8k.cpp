@@ -48,7 +48,9 @@ class Gsm8kTask final : public Task {
             options, DrawKeys::Examples::kAllowed) {}
 
   RequestKind kind() const override { return RequestKind::kGenerate; }
-  std::vector<MetricDescription> metrics() const override { return {{"exact_match"}, {"flexible_match"}}; }
+  std::vector<MetricDescription> metrics() const override {
+    return {{"exact_match"}, {"flexible_match"}};
+  }
   std::vector<Score> score_reply(const SampleText& text, std::string_view reply) const override {
     return score_solution(text.answers, reply);
   }

@@ -205,9 +205,7 @@ Sample sample_of_text(SampleText text, const PromptFormat& format) {
   return sample;
 }
 
-int tokens_taken(const Sample& sample) {
-  return sample.scripts.at(0).longest();
-}
+int tokens_taken(const Sample& sample) { return sample.scripts.at(0).longest(); }
 
 std::vector<std::string> answers_in(const Record& value) {
   std::vector<std::string> answers = value.one_or_more_texts();

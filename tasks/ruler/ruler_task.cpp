@@ -73,7 +73,9 @@ class RulerTask final : public Task {
 
   RequestKind kind() const override { return RequestKind::kGenerate; }
   bool has_length() const override { return !file_; }
-  std::vector<MetricDescription> metrics() const override { return {{"contains"}, {"exact_match"}}; }
+  std::vector<MetricDescription> metrics() const override {
+    return {{"contains"}, {"exact_match"}};
+  }
   std::vector<Score> score_reply(const SampleText& text, std::string_view reply) const override {
     return score_ruler(kind_, text, reply);
   }

@@ -103,7 +103,9 @@ class ChoiceSet final : public ItemSet {
   std::string delimiter() const { return format_.is_chat() ? "" : " "; }
 
   // The last token is scored but never fed, so one more than the window fits.
-  size_t room_before(const Choice& choice) const { return window_ + 1 - choice.continuation.size(); }
+  size_t room_before(const Choice& choice) const {
+    return window_ + 1 - choice.continuation.size();
+  }
 
   bool fits(std::span<const Choice> choices) const {
     return std::all_of(choices.begin(), choices.end(), [&](const Choice& choice) {

@@ -24,9 +24,7 @@ class NeedleOracle final : public Scorer {
         whole_needle_ && !metadata.needles.empty() ? metadata.needles : metadata.answers;
     const int seen = layer.cache.tokens_seen();
     return layer.score_positions([&](int /*head*/, int position) {
-      const auto covers = [&](Span span) {
-        return position >= span.begin && position < span.end;
-      };
+      const auto covers = [&](Span span) { return position >= span.begin && position < span.end; };
       return static_cast<float>(position +
                                 (std::any_of(marked.begin(), marked.end(), covers) ? seen : 0));
     });

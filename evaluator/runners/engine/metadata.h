@@ -29,7 +29,7 @@ class MetadataBuilder {
 
 // The tokens that overlap each occurrence of an answer's text.
 std::vector<Span> find_answers(const Tokenizer& tokenizer, std::span<const int> ids,
-                                    std::span<const std::string> answers);
+                               std::span<const std::string> answers);
 
 // Whether an oracle would find anything to mark.
 bool has_needle(const Tokenizer& tokenizer, const Sample& sample);

@@ -118,7 +118,8 @@ class ServerRunner final : public Runner {
     config_ = manifest.config;
     model_name_ = source.name();
     check_targets(config_, model_name_);
-    add_all_new(manifest.warnings, endpoint_warnings(config_.endpoints));
+    for (const std::string& warning : endpoint_warnings(config_.endpoints))
+      add_new(manifest.warnings, {warning});
     return Runner::open_model(source, manifest, notice);
   }
 

@@ -56,19 +56,19 @@ AnalysisRequest resolve_request(AnalysisRequest request, const Notice& notice) {
   const bool names_error = request.bin || is_chosen(request.run, "policies") ||
                            is_chosen(request.run, "budgets") || is_chosen(request.run, "regimes");
   if (request.analyses.empty()) {
-    request.analyses = {Analysis::kPersistence, Analysis::kMlp};
-    if (names_maps) request.analyses.push_back(Analysis::kMaps);
-    if (names_error) request.analyses.push_back(Analysis::kError);
+    request.analyses = {AnalysisKind::kPersistence, AnalysisKind::kMlp};
+    if (names_maps) request.analyses.push_back(AnalysisKind::kMaps);
+    if (names_error) request.analyses.push_back(AnalysisKind::kError);
   }
-  if (names_maps && !request.includes(Analysis::kMaps)) {
+  if (names_maps && !request.includes(AnalysisKind::kMaps)) {
     notice("--positions, --layers and --heads have no effect without maps among the --analyses");
   }
-  if (names_error && !request.includes(Analysis::kError)) {
+  if (names_error && !request.includes(AnalysisKind::kError)) {
     notice(
         "--policies, --budgets, --regimes and --bin have no effect without error among the "
         "--analyses");
   }
-  if (request.analyses == std::vector{Analysis::kMaps}) {
+  if (request.analyses == std::vector{AnalysisKind::kMaps}) {
     if (grid.samples > 1) notice("--samples has no effect on maps, which are of the first passage");
     grid.samples = 1;
   }
@@ -76,7 +76,7 @@ AnalysisRequest resolve_request(AnalysisRequest request, const Notice& notice) {
     notice("--name has no effect without --out: nothing is stored");
   }
   if (request.models.empty()) request.models = {std::string(kDefaultModel)};
-  if (request.includes(Analysis::kError)) resolve_policies(request.run);
+  if (request.includes(AnalysisKind::kError)) resolve_policies(request.run);
   return request;
 }
 
@@ -91,19 +91,19 @@ Json request_to_json(const AnalysisRequest& request) {
   add_list("revisions", request.revisions);
   for (const WeightsKind kind : request.weights)
     object["weights"].push_back(kWeightsNames[static_cast<size_t>(kind)]);
-  for (const Analysis analysis : request.analyses)
+  for (const AnalysisKind analysis : request.analyses)
     object["analyses"].push_back(kAnalysisNames[static_cast<size_t>(analysis)]);
   object["text"] = stored_spelling(request.run.filler);
   add_list("lengths", request.lengths);
   object["samples"] = to_json(grid.samples);
   object["seed"] = request.run.seed;
   object["kv"] = request.run.kv.empty() ? "auto" : request.run.kv;
-  if (request.includes(Analysis::kMaps)) {
+  if (request.includes(AnalysisKind::kMaps)) {
     add_list("positions", request.positions);
     add_list("layers", request.layers);
     add_list("heads", request.heads);
   }
-  if (request.includes(Analysis::kError)) {
+  if (request.includes(AnalysisKind::kError)) {
     add_list("policies", grid.policies);
     add_list("policy_defaults", defaults_in_use(request.run.policy_defaults, request.run));
     add_list("budgets", grid.budgets);

@@ -10,7 +10,7 @@ constexpr int kDefaultPassageTokens = 1024;
 constexpr int kLeastPassageTokens = 8;
 constexpr int kDefaultPassages = 8;
 
-enum class Analysis { kPersistence, kMlp, kMaps, kError };
+enum class AnalysisKind { kPersistence, kMlp, kMaps, kError };
 inline const std::vector<std::string> kAnalysisNames = {"persistence", "mlp", "maps", "error"};
 
 enum class WeightsKind { kTrained, kRandom };
@@ -23,7 +23,7 @@ struct AnalysisRequest {
   std::vector<std::string> models;
   std::vector<std::string> revisions;  // Of each model.
   std::vector<WeightsKind> weights = {WeightsKind::kTrained};
-  std::vector<Analysis> analyses;
+  std::vector<AnalysisKind> analyses;
   std::vector<int> lengths;
   std::optional<int> bin;  // Positions that are averaged into one point of a policy's error.
   // Of attention maps. Negative numbers count from the end.
@@ -33,7 +33,7 @@ struct AnalysisRequest {
   bool with_ids = false;           // List the token ids of each passage.
   std::optional<std::string> name;
 
-  bool includes(Analysis analysis) const { return holds(analyses, analysis); }
+  bool includes(AnalysisKind analysis) const { return holds(analyses, analysis); }
 };
 
 // One of AnalysisRequest::heads.

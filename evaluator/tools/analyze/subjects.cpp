@@ -173,7 +173,7 @@ class Preparer {
     model.defaults =
         defaults_of(request_.run, has_weights ? weights_type(source, config) : config.stated_type);
     require_cache_type(backend_, Policy(kFullPolicy, model.defaults));
-    if (request_.includes(Analysis::kError)) model.cells = cells_for(model);
+    if (request_.includes(AnalysisKind::kError)) model.cells = cells_for(model);
     return model;
   }
 
@@ -184,8 +184,8 @@ class Preparer {
     }
     PassageSet set{length,
                    {},
-                   {request_.includes(Analysis::kPersistence),
-                    request_.includes(Analysis::kMlp),
+                   {request_.includes(AnalysisKind::kPersistence),
+                    request_.includes(AnalysisKind::kMlp),
                     {},
                     model.defaults.kv}};
     // A hopeless length is refused before its text is made, which would take minutes.
@@ -195,7 +195,7 @@ class Preparer {
 
     set.ids = text_.cut(model.format.tokenizer(), length, request_.run.grids[0].samples,
                         request_.run.seed);
-    if (request_.includes(Analysis::kMaps)) set.plan.maps = map_rows(request_, model, length);
+    if (request_.includes(AnalysisKind::kMaps)) set.plan.maps = map_rows(request_, model, length);
     if (!model.cells.empty()) {
       const MetadataBuilder finder(model.format, filler_, metadata_request_of(model.cells),
                                    request_.run.seed);
@@ -269,7 +269,7 @@ class Preparer {
 std::vector<AnalysedModel> prepare_models(const AnalysisRequest& request, const PassageSource& text,
                                           const Backend& backend,
                                           std::vector<std::string>& warnings) {
-  if (request.includes(Analysis::kError)) check_cell_count(request);
+  if (request.includes(AnalysisKind::kError)) check_cell_count(request);
   Preparer preparer(request, text, backend, warnings);
   std::vector<ModelSource> sources;
   std::vector<AnalysedModel> opened;

@@ -3,8 +3,8 @@
 #include "common/error.h"
 #include "common/lists.h"
 #include "common/text.h"
-#include "evaluator/settings/run_settings.h"
 #include "evaluator/settings/config.h"
+#include "evaluator/settings/run_settings.h"
 #include "tasks/registry.h"
 
 namespace kvstress {

@@ -114,7 +114,7 @@ class PageSet final : public ItemSet {
       end = first + std::min(window_, count - first);
       const int start = std::max(0, end - window_ - 1);
       const Choice window{{ids.begin() + start, ids.begin() + first},
-                                {ids.begin() + first, ids.begin() + end}};
+                          {ids.begin() + first, ids.begin() + end}};
       sample.scripts.push_back(Script::of_choices({&window, 1}));
     }
     return sample;

@@ -8,7 +8,7 @@
 
 #include "common/error.h"
 #include "common/files.h"
-#include "common/interruption.h"
+#include "common/progress.h"
 
 namespace kvstress {
 

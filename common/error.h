@@ -1,8 +1,8 @@
 #pragma once
 
 #include <fmt/core.h>
+
 #include <stdexcept>
-#include <string>
 #include <string_view>
 #include <utility>
 

@@ -1,5 +1,6 @@
 #include "common/files.h"
 
+#include <unicode/ucnv.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -9,7 +10,6 @@
 #include <memory>
 #include <system_error>
 
-#include <unicode/ucnv.h>
 #include "common/error.h"
 #include "common/text.h"
 
@@ -140,6 +140,11 @@ void write_file_atomically(const std::filesystem::path& path, std::string_view c
 void refuse_git_lfs_pointer(std::string_view first_bytes, std::string_view name) {
   if (!first_bytes.starts_with("version https://git-lfs")) return;
   throw Error("{} is a Git LFS pointer, not the file itself; run `git lfs pull`", name);
+}
+
+bool has_file(const std::filesystem::path& path) {
+  std::error_code absent;
+  return std::filesystem::exists(std::filesystem::symlink_status(path, absent));
 }
 
 void refuse_if_forbidden(const std::filesystem::path& path) {

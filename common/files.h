@@ -38,4 +38,7 @@ void refuse_if_forbidden(const std::filesystem::path& path);
 // The system's words for the current errno.
 std::string last_system_error();
 
+// A broken link counts, so that it is reported and not passed over.
+bool has_file(const std::filesystem::path& path);
+
 }  // namespace kvstress

@@ -4,6 +4,7 @@
 #include <filesystem>
 
 #include "common/error.h"
+#include "common/lists.h"
 #include "common/setting.h"
 #include "common/text.h"
 
@@ -154,9 +155,8 @@ bool Options::flag(std::string_view key, bool fallback, std::string_view help) {
 void Options::refuse_unknown_keys() const {
   for (const KeyValue& setting : settings_) {
     if (find_key(asked_, setting.key) != asked_.end()) continue;
-    std::vector<std::string> keys;
-    keys.reserve(asked_.size());
-    for (const OptionInfo& option : asked_) keys.push_back(option.key);
+    std::vector<std::string> keys =
+        list_of(asked_, [](const OptionInfo& option) { return option.key; });
     refuse(fmt::format("unknown key \"{}\"; the keys of {} are: {}", setting.key, name_,
                        keys.empty() ? "none" : join(keys, ", ")));
   }

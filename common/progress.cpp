@@ -7,6 +7,7 @@
 #include <algorithm>
 #include <climits>
 #include <cstdlib>
+#include <utility>
 
 #include "common/text.h"
 #include "common/unicode.h"
@@ -37,6 +38,12 @@ std::string take_columns(std::string_view text, int& columns) {
   }
   return taken;
 }
+
+// A check may have to wait for the host's own threads.
+constexpr std::chrono::milliseconds kCheckEvery{100};
+
+thread_local std::function<void()> current_check;
+thread_local std::chrono::steady_clock::time_point next_check;
 
 }  // namespace
 
@@ -98,6 +105,19 @@ void ProgressLine::clear() {
 void ProgressLine::draw(std::string_view text) {
   std::fwrite(text.data(), 1, text.size(), stream_);
   std::fflush(stream_);
+}
+
+InterruptionScope::InterruptionScope(std::function<void()> check)
+    : outer_(std::exchange(current_check, std::move(check))) {}
+
+InterruptionScope::~InterruptionScope() { current_check = std::move(outer_); }
+
+void check_interruption() {
+  if (!current_check || std::chrono::steady_clock::now() < next_check) return;
+  // A copy, as the check may itself open a scope.
+  const std::function<void()> check = current_check;
+  check();
+  next_check = std::chrono::steady_clock::now() + kCheckEvery;
 }
 
 }  // namespace kvstress

@@ -3,6 +3,7 @@
 
 #include <chrono>
 #include <cstdio>
+#include <functional>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -42,5 +43,23 @@ class ProgressLine {
   std::string on_screen_;
   std::optional<std::chrono::steady_clock::time_point> shown_at_;
 };
+
+// Lets a host program, such as Python, stop long work from within.
+
+// While it lives, check_interruption() on this thread calls `check` a few times a second. To stop
+// the work, `check` throws.
+class InterruptionScope {
+ public:
+  explicit InterruptionScope(std::function<void()> check);
+  ~InterruptionScope();
+  InterruptionScope(const InterruptionScope&) = delete;
+  InterruptionScope& operator=(const InterruptionScope&) = delete;
+
+ private:
+  std::function<void()> outer_;
+};
+
+// For loops that may run for long, at places where an exception loses nothing that is finished.
+void check_interruption();
 
 }  // namespace kvstress

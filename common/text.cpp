@@ -1,13 +1,12 @@
 #include "common/text.h"
 
 #include <fmt/core.h>
-
 #include <unicode/utf8.h>
+
 #include <algorithm>
 #include <array>
 #include <charconv>
 #include <cmath>
-#include <cstring>
 
 namespace kvstress {
 namespace {

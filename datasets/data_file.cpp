@@ -7,7 +7,6 @@
 #include "common/error.h"
 #include "common/files.h"
 #include "common/text.h"
-#include "datasets/read/byte_source.h"
 #include "datasets/read/formats.h"
 
 namespace kvstress {

@@ -11,7 +11,6 @@
 
 #include "common/error.h"
 #include "common/files.h"
-#include "common/interruption.h"
 #include "common/progress.h"
 #include "common/text.h"
 #include "datasets/net/http.h"

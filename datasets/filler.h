@@ -6,6 +6,7 @@
 #include <span>
 #include <string>
 #include <string_view>
+
 #include "common/rng.h"
 #include "datasets/data_file.h"
 

@@ -1,5 +1,3 @@
-#include "datasets/filler.h"
-
 #include <algorithm>
 #include <array>
 #include <cassert>

@@ -1,12 +1,11 @@
 #include "datasets/hub.h"
+
 #include <unistd.h>
+
 #include <algorithm>
 #include <cassert>
-#include <filesystem>
-#include <optional>
 #include <set>
-#include <string>
-#include <string_view>
+
 #include "common/error.h"
 #include "common/files.h"
 #include "common/text.h"

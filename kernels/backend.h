@@ -9,6 +9,7 @@
 #include <span>
 #include <string>
 #include <vector>
+
 #include "common/model_types.h"
 #include "kernels/buffer.h"
 #include "kernels/layer_cache.h"

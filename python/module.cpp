@@ -5,15 +5,15 @@
 #include <pybind11/stl.h>
 
 #include "common/error.h"
-#include "common/interruption.h"
 #include "common/json.h"
+#include "common/progress.h"
 #include "common/text.h"
 #include "datasets/read/formats.h"
 #include "engine/policies/policy.h"
 #include "engine/policies/python/function.h"
 #include "evaluator/cli/program.h"
 #include "evaluator/cli/terminal.h"
-#include "evaluator/plan/build.h"
+#include "evaluator/plan/manifest.h"
 #include "evaluator/run/run.h"
 
 namespace py = pybind11;

@@ -6,6 +6,7 @@
 
 #include "common/error.h"
 #include "common/json.h"
+#include "common/lists.h"
 #include "common/text.h"
 
 namespace kvstress {
@@ -192,9 +193,7 @@ std::vector<std::string> JsonField::keys() const {
   constexpr size_t kMaxKeys = 4096;  // Finding one is linear.
   if (object().size() > kMaxKeys)
     refuse(fmt::format("has more than the limit of {} keys", kMaxKeys));
-  std::vector<std::string> names;
-  for (const auto& member : object().items()) names.push_back(member.key());
-  return names;
+  return list_of(object().items(), [](const auto& member) { return member.key(); });
 }
 
 std::vector<JsonField> JsonField::items() const {

@@ -25,6 +25,17 @@ std::pair<bool, double> budget_rank(const std::optional<std::string>& text) {
   return {!budget.share(), -budget.share().value_or(budget.entries(0))};
 }
 
+BenchmarkSuite suite_of(const std::string& base) {
+  static const std::vector<std::string> kRuler = {"vt", "cwe", "fwe", "qa_1", "qa_2"};
+  static const std::vector<std::string> kLongBench = split(
+      "narrativeqa qasper multifieldqa_en hotpotqa 2wikimqa musique gov_report qmsum multi_news "
+      "trec triviaqa samsum passage_count passage_retrieval_en lcc repobench-p lsht "
+      "passage_retrieval_zh",
+      ' ');
+  if (base.starts_with("niah_") || holds(kRuler, base)) return BenchmarkSuite::kRuler;
+  return holds(kLongBench, base) ? BenchmarkSuite::kLongBench : BenchmarkSuite::kOther;
+}
+
 }  // namespace
 
 std::string CellKey::name() const {
@@ -48,8 +59,8 @@ const MetricDescription* TaskDescription::find_metric(std::string_view metric) c
   return find_by(metrics, &MetricDescription::name, metric);
 }
 
-const RecordScore* SampleRecord::find_score(std::string_view metric) const {
-  return find_by(scores, &RecordScore::metric, metric);
+const Score* SampleRecord::find_score(std::string_view metric) const {
+  return find_by(scores, &Score::metric, metric);
 }
 
 std::string CellWarning::message(int n) const {
@@ -57,10 +68,7 @@ std::string CellWarning::message(int n) const {
 }
 
 std::vector<std::string> messages_of(const std::vector<CellWarning>& warnings, int n) {
-  std::vector<std::string> messages;
-  messages.reserve(warnings.size());
-  for (const CellWarning& warning : warnings) messages.push_back(warning.message(n));
-  return messages;
+  return list_of(warnings, [&](const CellWarning& warning) { return warning.message(n); });
 }
 
 std::string TaskWarning::message() const {
@@ -117,6 +125,30 @@ std::vector<std::string> Report::all_warnings() const {
   }
   for (const RunWarning& warning : warnings) all.push_back(warning.text);
   return all;
+}
+
+TaskTraits::TaskTraits(const std::string& name) {
+  const std::vector<std::string> parts = split(name, ':');
+  at_any_depth = base = parts[0];
+  suite = suite_of(base);
+  for (const std::string& part : std::span(parts).subspan(1)) {
+    const std::vector<std::string> sides = split(ascii_lower(part), '=');
+    const auto value_of = [&](std::string_view key) {
+      return sides.size() == 2 && trim(sides[0]) == key ? trim(sides[1]) : "";
+    };
+    lacks_needle |= value_of("control") == "absent";
+    if (const std::optional<double> given = parse_real(value_of("depth"))) {
+      depth = given;
+    } else {
+      at_any_depth += ":" + part;
+    }
+    // Only qa_1 and qa_2 can name their data, and that does not make them another benchmark.
+    if (!part.starts_with("questions=")) variant += ":" + part;
+  }
+}
+
+bool is_upper_bound(const std::string& policy) {
+  return ascii_lower(split(policy, ':')[0]) == "needle-oracle";
 }
 
 }  // namespace kvstress

@@ -1,6 +1,10 @@
 // A whole run: its tasks, its cells and the rest of report.json.
 #pragma once
 
+#include <optional>
+#include <string>
+
+#include "common/lists.h"
 #include "records/cell.h"
 
 namespace kvstress {
@@ -69,10 +73,7 @@ struct RunWarning {
 
 template <typename Warning>
 std::vector<std::string> messages_of(const std::vector<Warning>& warnings) {
-  std::vector<std::string> messages;
-  messages.reserve(warnings.size());
-  for (const Warning& warning : warnings) messages.push_back(warning.message());
-  return messages;
+  return list_of(warnings, [](const Warning& warning) { return warning.message(); });
 }
 
 struct TaskDescription {
@@ -188,5 +189,26 @@ struct StoredRun {
   std::vector<SampleRecord> records;    // Empty if they were not asked for.
   std::vector<StoredFinding> findings;  // Likewise.
 };
+
+// What the names of tasks and policies say. Stored runs hold nothing else of these, so this is the
+// one place where those who read runs take a name apart.
+
+enum class BenchmarkSuite { kOther, kRuler, kLongBench };
+
+// Of `uuid:depth=0.5:distractors=2`, for example.
+struct TaskTraits {
+  explicit TaskTraits(const std::string& name);
+
+  std::string base;  // "uuid"
+  BenchmarkSuite suite = BenchmarkSuite::kOther;
+  // The keys that make it another form of its benchmark: ":depth=0.5:distractors=2".
+  std::string variant;
+  bool lacks_needle = false;  // It is a control, which is meant to score nothing.
+  std::optional<double> depth;
+  std::string at_any_depth;  // "uuid:distractors=2"
+};
+
+// Whether the policy is told where the answer lies.
+bool is_upper_bound(const std::string& policy);
 
 }  // namespace kvstress

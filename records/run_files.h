@@ -6,6 +6,7 @@
 #include <string>
 #include <string_view>
 
+#include "common/json_fwd.h"
 #include "records/run.h"
 
 namespace kvstress {
@@ -27,5 +28,15 @@ enum class WithRecords { kNo, kIfStored, kYes };
 // `path` is a run's folder, or either of its two files. An unfinished run may lack samples.jsonl,
 // or have it cut in mid-line; a finished one must hold exactly the records that its cells count.
 StoredRun read_run(const std::filesystem::path& path, WithRecords with_records);
+
+// What was stored in format 1 names neither the cache's type nor Scissorhands' votes, and meant
+// other defaults than today's. It is read as if it had named them.
+
+constexpr const char* kKvOfFormat1 = "f32";
+
+// The `config` of a run's report, or of a finding. Others are left as they are.
+void migrate_config(Json& config);
+// Its config, and the settings that are shown above its tables.
+void migrate_report(Report& report);
 
 }  // namespace kvstress

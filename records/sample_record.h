@@ -46,13 +46,13 @@ struct CellKey {
   std::strong_ordering operator<=>(const CellKey&) const = default;
 };
 
-struct RecordScore {
+struct Score {
   std::string metric;
   double value = 0;
   double weight = 1;  // Words, bytes or tokens. Above 0.
 
   void fields(auto& json) { json.bind(value); }
-  bool operator==(const RecordScore&) const = default;
+  bool operator==(const Score&) const = default;
 };
 
 // The memory of one sequence run alone.
@@ -114,7 +114,7 @@ struct SampleRecord {
   std::optional<std::string> output;  // Generated text. None where nothing is generated.
   std::vector<int> output_ids;
   std::vector<double> loglikelihoods;  // One per choice.
-  std::vector<RecordScore> scores;     // A metric that has no meaning for the sample is left out.
+  std::vector<Score> scores;           // A metric that has no meaning for the sample is left out.
 
   std::optional<int64_t> evicted;  // Entries, over all layers and heads. None for predictions.
   std::optional<int64_t> evicted_by_ties;  // Of those, the ones that tied with one that stayed.
@@ -134,7 +134,7 @@ struct SampleRecord {
   // "cut to the model's window".
   std::vector<std::string> warnings;
 
-  const RecordScore* find_score(std::string_view metric) const;
+  const Score* find_score(std::string_view metric) const;
   // What a record is taken to say that has no `answered_before_compression`, as none of format 1
   // has. Where the first token preceded compression, it errs towards a sample that does not count.
   bool presumably_answered_before_compression() const;
@@ -156,9 +156,9 @@ struct SampleRecord {
     json.require(output || (!hit_cap && output_ids.empty()), "output",
                  "is missing, although the record has output_ids or hit_cap");
     json("loglikelihoods", loglikelihoods, kIfSet);
-    json.named("scores", scores, &RecordScore::metric);
+    json.named("scores", scores, &Score::metric);
     const auto weights = json["weights"];
-    for (RecordScore& score : scores) {
+    for (Score& score : scores) {
       weights.only_if(score.weight != 1, score.metric, score.weight);
       weights.require(score.weight > 0, score.metric, "should be above 0");
     }

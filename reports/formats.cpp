@@ -8,7 +8,6 @@
 #include "records/run_files.h"
 #include "reports/findings/finding.h"
 #include "reports/views.h"
-#include "reports/wording.h"
 #include "reports/writers/writers.h"
 
 namespace kvstress {
@@ -70,9 +69,7 @@ std::vector<StoredFinding> findings_among(std::span<const std::string> paths) {
 std::span<const ReportFormat> all_report_formats() { return kFormats; }
 
 const ReportFormat& find_report_format(std::string_view name) {
-  for (const ReportFormat& format : kFormats) {
-    if (format.name == ascii_lower(name)) return format;
-  }
+  if (const ReportFormat* format = find_named(kFormats, ascii_lower(name))) return *format;
   throw Error("unknown format \"{}\"; the formats are: {}", name, join(names_in(kFormats), ", "));
 }
 

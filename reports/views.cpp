@@ -1,6 +1,5 @@
 #include "reports/views.h"
 
-#include <algorithm>
 #include <set>
 #include <tuple>
 

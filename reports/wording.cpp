@@ -6,6 +6,7 @@
 #include <cmath>
 #include <set>
 
+#include "common/lists.h"
 #include "common/text.h"
 #include "records/references.h"
 
@@ -79,9 +80,8 @@ std::vector<std::string> run_labels(std::span<const StoredRun> runs) {
   std::set<std::string> models;
   for (const StoredRun& run : runs) models.insert(run.report.model_name);
   const bool by_model = models.size() == runs.size() && !models.contains("");
-  std::vector<std::string> labels;
-  for (const StoredRun& run : runs) labels.push_back(by_model ? run.report.model_name : run.name);
-  return labels;
+  return list_of(runs,
+                 [&](const StoredRun& run) { return by_model ? run.report.model_name : run.name; });
 }
 
 }  // namespace kvstress

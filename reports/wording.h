@@ -40,15 +40,6 @@ std::string show_group(const Cell& cell);
 // "n = 20", or "n = 18 to 20". `counts` is not empty.
 std::string show_counts(std::span<const int> counts);
 
-// The `name` of each row of a table, such as that of the formats.
-template <typename Rows>
-std::vector<std::string> names_in(const Rows& rows) {
-  std::vector<std::string> names;
-  names.reserve(rows.size());
-  for (const auto& row : rows) names.emplace_back(row.name);
-  return names;
-}
-
 // What tells the runs apart: their models if those all differ, and otherwise their folders.
 std::vector<std::string> run_labels(std::span<const StoredRun> runs);
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cassert>
 
+#include "common/lists.h"
 #include "common/text.h"
 
 namespace kvstress {
@@ -69,10 +70,7 @@ void drop_list_markers(std::string_view text, std::string_view answer,
 }
 
 std::vector<std::string> in_lower_case(std::span<const std::string> answers) {
-  std::vector<std::string> lowered;
-  lowered.reserve(answers.size());
-  for (const std::string& answer : answers) lowered.push_back(ascii_lower(answer));
-  return lowered;
+  return list_of(answers, [](const std::string& answer) { return ascii_lower(answer); });
 }
 
 }  // namespace

@@ -4,9 +4,8 @@
 #include <cassert>
 
 #include "common/error.h"
-#include "common/interruption.h"
+#include "common/progress.h"
 #include "common/text.h"
-#include "datasets/filler.h"
 #include "tasks/probe_layout.h"
 
 namespace kvstress {

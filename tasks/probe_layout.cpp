@@ -2,14 +2,54 @@
 
 #include <algorithm>
 #include <cassert>
+#include <numeric>
 
 #include "common/error.h"
 #include "common/lists.h"
+#include "common/script.h"
 #include "common/text.h"
-#include "tasks/conversation.h"
 
 namespace kvstress {
 namespace {
+
+// The turns of a probe that has more than one.
+
+std::vector<int> encode_turn(History kind, const Exchange& before, const Exchange& turn,
+                             const PromptFormat& format) {
+  if (kind == History::kGold) {
+    return format.encode_next_turn(before.gold_reply, turn.question, turn.answer_prefix);
+  }
+  if (kind == History::kOwnText) {
+    return format.tokenizer().encode("\n\n" + turn.answer_prefix, TextPosition::kContinuation);
+  }
+  // A question is tokenised apart from its context, so any context will do.
+  return format
+      .encode({.context = ".", .question = turn.question, .answer_prefix = turn.answer_prefix})
+      .question;
+}
+
+// What is fed before each reply but the first.
+std::vector<std::vector<int>> encode_later_turns(const Probe& probe, const PromptFormat& format) {
+  std::vector<Exchange> turns = probe.earlier;
+  turns.push_back({probe.question, probe.answer_prefix});
+  std::vector<std::vector<int>> ids;
+  for (size_t turn = 1; turn < turns.size(); ++turn) {
+    ids.push_back(encode_turn(probe.history, turns[turn - 1], turns[turn], format));
+  }
+  return ids;
+}
+
+// The turns that the last one follows, with their right answers, as plain text for a probe line.
+std::string history_text(const Probe& probe) {
+  std::string text;
+  if (probe.history != History::kGold) return text;
+  for (const Exchange& turn : probe.earlier) {
+    text += turn.question;
+    if (!turn.question.empty() && !turn.question.ends_with('\n')) text += '\n';
+    text += turn.answer_prefix + turn.gold_reply + "\n\n";
+  }
+  return text;
+}
 
 // Room for a reply that puts quotes around the answer, or spells it in other tokens.
 constexpr int kSpareNewTokens = 8;
@@ -65,6 +105,73 @@ size_t bytes_covered(std::string_view text, const Tokenizer& tokenizer, std::spa
 }
 
 }  // namespace
+
+FillerRun::FillerRun(std::unique_ptr<SentenceStream> stream, std::span<const std::string> banned)
+    : stream_(std::move(stream)) {
+  for (const std::string& value : banned) banned_.push_back(ascii_lower(value));
+}
+
+std::string FillerRun::next_allowed_sentence() {
+  constexpr int kPatience = 10000;
+  for (int tried = 0; tried < kPatience; ++tried) {
+    std::string sentence = stream_->next();
+    const std::string lowered = ascii_lower(sentence);
+    const auto is_held = [&](const std::string& value) {
+      return lowered.find(value) != std::string::npos;
+    };
+    if (std::none_of(banned_.begin(), banned_.end(), is_held)) return sentence;
+  }
+  throw Error("every sentence of the filler holds the answer \"{}\"; use another --filler",
+              banned_.front());
+}
+
+void FillerRun::grow_to(size_t bytes) {
+  while (text_.size() < bytes) {
+    const std::string sentence = next_allowed_sentence();
+    if (!first_repeat_ && stream_->has_repeated()) first_repeat_ = text_.size();
+    // The first joins what stands before it with a space, whatever it followed in its source.
+    text_ += text_.empty() ? " " + std::string(trim(sentence)) : sentence;
+    sentence_ends_.push_back(text_.size());
+  }
+}
+
+// The place where the filler is cut counts as an end.
+size_t FillerRun::nearest_sentence_end(double depth, size_t bytes) const {
+  const auto wanted = static_cast<size_t>(depth * static_cast<double>(bytes));
+  const auto next = std::upper_bound(sentence_ends_.begin(), sentence_ends_.end(), wanted);
+  const size_t before = *(next - 1);
+  const size_t after = next == sentence_ends_.end() ? bytes : std::min(*next, bytes);
+  return wanted - before <= after - wanted ? before : after;
+}
+
+BuriedNeedles FillerRun::bury(std::span<const Needle> needles, size_t bytes) const {
+  assert(bytes <= text_.size());
+  std::vector<size_t> order(needles.size());
+  std::iota(order.begin(), order.end(), 0);
+  std::stable_sort(order.begin(), order.end(),
+                   [&](size_t a, size_t b) { return needles[a].depth < needles[b].depth; });
+
+  BuriedNeedles buried{.places = std::vector<Span>(needles.size())};
+  std::string& text = buried.text;
+  size_t copied = 0;
+  const auto copy_filler_to = [&](size_t end) {
+    if (text.empty() && copied < end) ++copied;  // The space before the first sentence.
+    text.append(text_, copied, end - copied);
+    copied = end;
+  };
+  for (const size_t index : order) {
+    const size_t at = nearest_sentence_end(needles[index].depth, bytes);
+    const bool follows_fragment =
+        at > copied && !std::binary_search(sentence_ends_.begin(), sentence_ends_.end(), at);
+    copy_filler_to(at);
+    if (!text.empty()) text += follows_fragment ? "\n\n" : " ";
+    buried.places[index].begin = static_cast<int>(text.size());
+    text += needles[index].text;
+    buried.places[index].end = static_cast<int>(text.size());
+  }
+  copy_filler_to(bytes);
+  return buried;
+}
 
 int new_tokens_for(std::span<const std::string> answers, const Tokenizer& tokenizer) {
   const std::string reply = " " + join(answers, ", ");

@@ -1,12 +1,14 @@
 // Random things for probes to hide and to name.
 #pragma once
 
+#include <span>
 #include <string>
 #include <vector>
 
 #include "common/options.h"
 #include "common/rng.h"
 #include "tasks/answer_match.h"
+#include "tasks/probe.h"
 
 namespace kvstress {
 
@@ -38,5 +40,14 @@ constexpr int kMostPeople = 576;
 // Distinct two-word names. None is part of another, or appears in the built-in filler. A larger
 // count extends a smaller one.
 std::vector<std::string> draw_people(Rng& rng, int count);
+
+// Records that tie an owner to a code, for the probes that ask for one among several.
+
+// A record for each owner, in their order, and the question for the first. That one lies at `depth`
+// and the others at random. What is drawn does not depend on who the owners are.
+Probe draw_code_records(std::span<const std::string> owners, const ValueKind& kind,
+                        const Depth& depth, Rng& rng);
+
+Exchange ask_for_code(const std::string& owner, const std::string& code);
 
 }  // namespace kvstress

@@ -27,7 +27,7 @@ set_tests_properties(every_case_ran PROPERTIES FIXTURES_CLEANUP skips SKIP_RETUR
 function(kvstress_add_test name)
   add_test(NAME ${name} COMMAND ${ARGN} WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
   set_tests_properties(${name} PROPERTIES FIXTURES_REQUIRED skips ENVIRONMENT
-    "KVSTRESS_PROGRAM=$<TARGET_FILE:kvstress>;KVSTRESS_SKIPS=${skips};LOCPATH=${locales}")
+    "KVSTRESS_PROGRAM=$<TARGET_FILE:kvstress>;KVSTRESS_SKIPS=${skips};KVSTRESS_LOCALES=${locales}")
 endfunction()
 
 # kvstress_test(<name> FOLDERS <folder>... LINKS <target>...): one test program for a layer.

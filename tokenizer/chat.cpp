@@ -5,6 +5,7 @@
 
 #include "common/digest.h"
 #include "common/error.h"
+#include "common/lists.h"
 #include "common/text.h"
 #include "common/unicode.h"
 #include "tokenizer/jinja/builtins.h"
@@ -124,12 +125,10 @@ class PromptFormat::Template {
 
  private:
   TracedText render(const std::vector<Message>& messages, bool add_generation_prompt) const {
-    std::vector<Value> list;
-    list.reserve(messages.size());
-    for (const Message& message : messages) {
-      list.push_back(Value::dict({{Value::text("role"), Value::text(message.role)},
-                                  {Value::text("content"), Value(message.content)}}));
-    }
+    std::vector<Value> list = list_of(messages, [](const Message& message) {
+      return Value::dict({{Value::text("role"), Value::text(message.role)},
+                          {Value::text("content"), Value(message.content)}});
+    });
     std::vector<jinja::Named> variables = variables_;
     variables.push_back({"messages", Value::list(std::move(list))});
     variables.push_back({"add_generation_prompt", Value(add_generation_prompt)});

@@ -1,14 +1,14 @@
 #include "tokenizer/pattern.h"
+
 #include <oniguruma.h>
+
 #include <algorithm>
 #include <array>
 #include <climits>
 #include <memory>
 #include <mutex>
 #include <optional>
-#include <string>
-#include <string_view>
-#include <vector>
+
 #include "common/error.h"
 #include "common/text.h"
 

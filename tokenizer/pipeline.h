@@ -9,8 +9,8 @@
 #include <string_view>
 #include <unordered_map>
 #include <vector>
+
 #include "common/error.h"
-#include "tokenizer/added_tokens.h"
 #include "tokenizer/settings.h"
 #include "tokenizer/steps.h"
 

@@ -2,7 +2,6 @@
 #include <sentencepiece_processor.h>
 
 #include <memory>
-#include <optional>
 
 #include "common/digest.h"
 #include "common/error.h"

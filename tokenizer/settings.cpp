@@ -133,11 +133,6 @@ std::string default_template(const Json& templates) {
 
 }  // namespace
 
-bool has_file(const fs::path& path) {
-  std::error_code absent;
-  return fs::exists(fs::symlink_status(path, absent));
-}
-
 const Json& member(const Json& object, std::string_view key) {
   static const Json kNull;
   const auto found = object.find(std::string(key));

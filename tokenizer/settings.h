@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "common/json_fwd.h"
-#include "tokenizer/added_tokens.h"
+#include "tokenizer/steps.h"
 #include "tokenizer/tokenizer.h"
 
 namespace kvstress {
@@ -39,9 +39,6 @@ struct TemplateSource {
   std::string name;  // For messages.
 };
 std::optional<TemplateSource> read_chat_template(const std::filesystem::path& folder);
-
-// Whether there is such an entry. A broken link counts, so that reading it reports the fault.
-bool has_file(const std::filesystem::path& path);
 
 // Null where the key is absent.
 const Json& member(const Json& object, std::string_view key);

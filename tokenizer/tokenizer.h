@@ -1,7 +1,6 @@
 // Text to token ids and back, from a Hugging Face model folder.
 #pragma once
 
-#include <cstdint>
 #include <filesystem>
 #include <memory>
 #include <optional>

@@ -1,15 +1,16 @@
 #include "datasets/net/http.h"
+
 #include <curl/curl.h>
 #include <fmt/core.h>
+
 #include <algorithm>
 #include <array>
 #include <chrono>
 #include <cmath>
 #include <ctime>
 #include <exception>
-#include <optional>
+
 #include "common/error.h"
-#include "common/interruption.h"
 #include "common/progress.h"
 #include "common/text.h"
 

@@ -1,7 +1,6 @@
 // HTTP requests, redirects and the rules for trying again.
 #pragma once
 
-#include <cstdint>
 #include <functional>
 #include <map>
 #include <memory>

@@ -1,15 +1,17 @@
 #include "datasets/net/transfer.h"
+
 #include <fcntl.h>
 #include <sys/file.h>
 #include <sys/stat.h>
 #include <unistd.h>
+
 #include <algorithm>
 #include <cerrno>
+
 #include "common/digest.h"
 #include "common/error.h"
 #include "common/files.h"
 #include "common/text.h"
-#include "datasets/net/http.h"
 
 namespace kvstress {
 namespace {

@@ -5,6 +5,7 @@
 #include <optional>
 #include <string>
 #include <string_view>
+
 #include "datasets/download_settings.h"
 #include "datasets/net/http.h"
 

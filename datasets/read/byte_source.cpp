@@ -1,13 +1,15 @@
-#include "datasets/read/byte_source.h"
 #include <zip.h>
 #include <zlib.h>
 #include <zstd.h>
+
 #include <algorithm>
 #include <cstdio>
+
 #include "common/error.h"
 #include "common/files.h"
 #include "common/lists.h"
 #include "common/text.h"
+#include "datasets/read/formats.h"
 
 namespace kvstress {
 namespace {

@@ -5,7 +5,6 @@
 #include "common/error.h"
 #include "common/json.h"
 #include "common/text.h"
-#include "datasets/read/byte_source.h"
 #include "datasets/read/formats.h"
 
 namespace kvstress {

@@ -7,6 +7,7 @@
 #include <string_view>
 #include <tuple>
 #include <vector>
+
 #include "common/error.h"
 #include "common/json.h"
 #include "common/text.h"

@@ -6,6 +6,7 @@
 #include <parquet/arrow/reader.h>
 
 #include <cmath>
+
 #include "common/error.h"
 #include "common/json.h"
 #include "common/text.h"

@@ -3,6 +3,7 @@
 
 #include <span>
 #include <vector>
+
 #include "engine/policies/scorer.h"
 
 namespace kvstress {

@@ -1,7 +1,9 @@
 #include "engine/forward/engine.h"
+
 #include <algorithm>
 #include <cassert>
 #include <limits>
+
 #include "common/error.h"
 #include "engine/forward/forward_pass.h"
 

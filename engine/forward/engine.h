@@ -5,6 +5,7 @@
 #include <memory>
 #include <span>
 #include <vector>
+
 #include "engine/cache/sequence.h"
 #include "engine/model/config.h"
 #include "engine/model/weights.h"

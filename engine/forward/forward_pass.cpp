@@ -1,8 +1,6 @@
 #include "engine/forward/forward_pass.h"
 
-#include <algorithm>
-
-#include "common/interruption.h"
+#include "common/progress.h"
 
 namespace kvstress {
 

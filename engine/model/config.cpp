@@ -4,6 +4,7 @@
 #include <array>
 
 #include "common/error.h"
+#include "common/files.h"
 #include "common/text.h"
 #include "engine/model/family.h"
 
@@ -82,7 +83,7 @@ std::optional<int> stated_positions(const ConfigFile& file) {
 
 std::vector<int> read_stop_ids(const ConfigFile& file, const fs::path& generation, int vocab_size) {
   std::vector<int> ids;
-  if (is_listed(generation)) ids = ConfigFile(generation).integers("eos_token_id");
+  if (has_file(generation)) ids = ConfigFile(generation).integers("eos_token_id");
   if (ids.empty()) ids = file.integers("eos_token_id");
   std::erase_if(ids, [&](int id) { return id < 0 || id >= vocab_size; });  // Never generated.
   return ids;
@@ -108,8 +109,8 @@ std::optional<NumberType> read_stated_type(const ConfigFile& file) {
 
 ModelConfig load_model_config(const fs::path& folder) {
   const fs::path path = config_path(folder);
-  if (!is_listed(path)) {
-    const bool is_adapter = is_listed(folder / "adapter_config.json");
+  if (!has_file(path)) {
+    const bool is_adapter = has_file(folder / "adapter_config.json");
     throw Error("{} has no config.json. {}", folder.string(),
                 is_adapter ? "It holds an adapter: merge that into its base model first."
                            : "Name a model's folder, as transformers saves it.");
@@ -134,7 +135,7 @@ ModelConfig load_model_config(const fs::path& folder) {
 
 std::optional<int> load_max_positions(const fs::path& folder) {
   const fs::path path = config_path(folder);
-  if (!is_listed(path)) return std::nullopt;
+  if (!has_file(path)) return std::nullopt;
   const ConfigFile whole(path);
   // Multimodal models keep their language model's settings apart.
   const ConfigFile file = whole.section("text_config").value_or(whole);

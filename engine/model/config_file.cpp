@@ -5,6 +5,7 @@
 
 #include "common/error.h"
 #include "common/json.h"
+#include "common/lists.h"
 #include "common/text.h"
 
 namespace kvstress {
@@ -19,11 +20,6 @@ std::optional<double> as_number(const Json& value) {
 }
 
 }  // namespace
-
-bool is_listed(const std::filesystem::path& path) {
-  std::error_code ignored;
-  return std::filesystem::exists(std::filesystem::symlink_status(path, ignored));
-}
 
 ConfigFile::ConfigFile(const std::filesystem::path& path)
     : place_(path.string() + ": "),
@@ -98,15 +94,12 @@ std::vector<const Json*> ConfigFile::items(std::string_view key) const {
 }
 
 std::vector<int> ConfigFile::integers(std::string_view key) const {
-  std::vector<int> list;
-  for (const Json* item : items(key)) list.push_back(as_integer(key, *item, INT_MIN, INT_MAX));
-  return list;
+  return list_of(items(key),
+                 [&](const Json* item) { return as_integer(key, *item, INT_MIN, INT_MAX); });
 }
 
 std::vector<std::string> ConfigFile::texts(std::string_view key) const {
-  std::vector<std::string> list;
-  for (const Json* item : items(key)) list.push_back(as_text(key, *item));
-  return list;
+  return list_of(items(key), [&](const Json* item) { return as_text(key, *item); });
 }
 
 std::vector<std::string> ConfigFile::all_texts() const {

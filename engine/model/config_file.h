@@ -12,10 +12,6 @@
 
 namespace kvstress {
 
-// Whether a folder has this entry. A broken link counts, so that it is reported and not passed
-// over.
-bool is_listed(const std::filesystem::path& path);
-
 // Without a fallback a key is required. A null takes the fallback, except that a null flag is
 // false, as it is in Python. Numbers and flags may be written as strings.
 class ConfigFile {

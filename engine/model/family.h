@@ -4,6 +4,7 @@
 #include <optional>
 #include <span>
 #include <string_view>
+
 #include "engine/model/config.h"
 #include "engine/model/config_file.h"
 

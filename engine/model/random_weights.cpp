@@ -1,5 +1,4 @@
 #include <cmath>
-#include <memory>
 #include <numbers>
 
 #include "common/rng.h"

@@ -1,7 +1,5 @@
 // A frequency's last bit moves the angle at position 100,000 by up to 0.006. So the arithmetic here
 // is in f32 and in the order of transformers, where number / tensor is a reciprocal and a product.
-#include "engine/model/family.h"
-
 #include <fmt/core.h>
 
 #include <algorithm>
@@ -10,6 +8,7 @@
 #include <numbers>
 
 #include "common/text.h"
+#include "engine/model/family.h"
 
 namespace kvstress {
 namespace {

@@ -1,9 +1,11 @@
 // Takes a checkpoint's tensors, by a family's names, into the arrangement of ModelWeights.
 #include "engine/model/weights.h"
+
 #include <fmt/core.h>
+
 #include <cassert>
+
 #include "engine/model/checkpoint/checkpoint.h"
-#include "engine/model/checkpoint/stored_tensor.h"
 #include "engine/model/family.h"
 
 namespace kvstress {

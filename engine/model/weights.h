@@ -5,6 +5,7 @@
 #include <filesystem>
 #include <optional>
 #include <vector>
+
 #include "common/model_types.h"
 #include "engine/model/config.h"
 

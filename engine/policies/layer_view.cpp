@@ -1,5 +1,5 @@
 #include "engine/policies/layer_view.h"
-#include <algorithm>
+
 #include <cmath>
 #include <cstring>
 

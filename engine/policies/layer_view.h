@@ -1,7 +1,6 @@
 // What a policy sees of one layer of one sequence.
 #pragma once
 
-#include <algorithm>
 #include <array>
 #include <cstdint>
 #include <functional>

@@ -1,4 +1,4 @@
-// A policy as users write it: a scorer, and the options that all policies share.
+// The keys that choose a cache's number type.
 #pragma once
 
 #include <memory>
@@ -10,10 +10,23 @@
 #include "common/budget.h"
 #include "common/options.h"
 #include "engine/model/config.h"
-#include "engine/policies/kv_options.h"
 #include "engine/policies/sharing.h"
+#include "kernels/kv_format.h"
 
 namespace kvstress {
+
+struct KvChoice {
+  KvFormat format;
+  bool from_answer = false;  // The prompt is read in the run's type, and converted at the answer.
+};
+
+// With its default groups and scale.
+KvFormat kv_format_named(std::string_view name);
+
+// Without `kv`, the type is the run's. Refuses a key that has no meaning for the type.
+KvChoice read_kv_options(Options& options, const KvFormat& of_run);
+
+// A policy as users write it: a scorer, and the options that all policies share.
 
 // A policy's rules at one budget.
 struct Eviction {

@@ -5,9 +5,6 @@
 
 #include "common/error.h"
 #include "common/lists.h"
-#include "engine/sweep/generation.h"
-#include "engine/sweep/inspection.h"
-#include "engine/sweep/outcomes.h"
 
 namespace kvstress {
 namespace {

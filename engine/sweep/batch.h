@@ -1,11 +1,50 @@
-// Prompts that go through the engine together: one pass over what their cells share, from which
-// each cell forks where it begins to differ.
+// What every script of a sweep does with the engine's results.
 #pragma once
 
+#include "engine/cache/sequence.h"
+#include "engine/forward/engine.h"
 #include "engine/sweep/plan.h"
+#include "engine/sweep/prompt.h"
 #include "engine/sweep/sweep.h"
 
 namespace kvstress {
+
+// Counts one more of the sequences that a cell ends in. The peaks and the evictions are the highest
+// among them; the means are left to the caller.
+void record_peaks(Outcome& outcome, const Policy& policy, const CacheUsage& usage);
+
+// Throws an Error that names the prompt.
+void require_finite(const Prediction& prediction, const Prompt& prompt, const Policy& policy);
+
+// Counts what a sequence still holds of the needles that a reply is asked about.
+
+// Each fills its part of Outcome::needles, for the needles of this turn.
+void count_needles_at_start(const Prompt& prompt, int turn, const Sequence& sequence,
+                            Outcome& outcome);
+void count_needles_at_end(const Prompt& prompt, int turn, const Sequence& sequence,
+                          Outcome& outcome);
+
+// Greedy decoding of many sequences together, through all the turns of their prompts.
+
+// One cell's sequence, fed to the end of its prefill.
+struct DecodeRequest {
+  const Prompt* prompt;
+  const BranchPlan* plan;
+  size_t next_step;
+  Outcome* outcome;
+  Sequence sequence;
+  std::optional<Prediction> next;  // From the last token fed.
+};
+
+// What the prompt's first reply may not hold. Prompts can share a batch only if they agree in it.
+std::vector<int> barred_at_first(const Prompt& prompt, const SweepOptions& options);
+
+// Writes the replies and the use of memory to each outcome.
+void generate_replies(Engine& engine, std::vector<DecodeRequest> requests,
+                      const SweepOptions& options);
+
+// Prompts that go through the engine together: one pass over what their cells share, from which
+// each cell forks where it begins to differ.
 
 class Batch {
  public:

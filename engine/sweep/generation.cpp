@@ -1,16 +1,43 @@
-#include "engine/sweep/generation.h"
-
+#include <algorithm>
+#include <cassert>
 #include <list>
 #include <utility>
 
-#include <cassert>
+#include "common/error.h"
 #include "common/lists.h"
-#include "engine/sweep/inspection.h"
-#include "engine/sweep/needle_count.h"
-#include "engine/sweep/outcomes.h"
+#include "engine/cache/marked_entries.h"
+#include "engine/sweep/batch.h"
+#include "engine/sweep/prompt.h"
 
 namespace kvstress {
 namespace {
+
+// Calls note(held, heads, statement, answer) with each layer's counts of each needle of the turn.
+template <typename Note>
+void count_needles(const Prompt& prompt, int turn, const Sequence& sequence, Outcome& outcome,
+                   const Note& note) {
+  outcome.needles.resize(prompt.needles.size());
+  std::vector<Span> spans;
+  std::vector<NeedleHeld*> asked;
+  for (size_t index = 0; index < prompt.needles.size(); ++index) {
+    const AskedNeedle& needle = prompt.needles[index];
+    if (needle.turn != turn) continue;
+    spans.insert(spans.end(), {needle.statement, needle.answer});
+    asked.push_back(&outcome.needles[index]);
+  }
+  if (asked.empty()) return;
+  // The same in every cell, however long its reply turns out.
+  const int fed = std::max(0, static_cast<int>(outcome.reply(turn).size()) - 1);
+  const int seen_at_cap =
+      sequence.tokens_seen() - fed + std::max(0, prompt.script.max_new_tokens() - 1);
+  for (const LayerView& layer : sequence.views()) {
+    const std::vector<int> counts = count_held(layer.cache, spans);
+    for (size_t index = 0; index < asked.size(); ++index) {
+      if (spans[2 * index].begin < layer.shape().first_visible(seen_at_cap)) continue;
+      note(*asked[index], layer.shape().kv_heads, counts[2 * index], counts[2 * index + 1]);
+    }
+  }
+}
 
 // Takes one cell through the rest of its script, a turn at a time.
 class Decoder {
@@ -105,6 +132,42 @@ class Decoder {
 };
 
 }  // namespace
+
+void record_peaks(Outcome& outcome, const Policy& policy, const CacheUsage& usage) {
+  // Choices come in an order that depends on the other cells, and that must leave no trace.
+  if (std::pair(usage.evicted, usage.evicted_by_ties) >
+      std::pair(outcome.evicted, outcome.evicted_by_ties)) {
+    outcome.evicted = usage.evicted;
+    outcome.evicted_by_ties = usage.evicted_by_ties;
+  }
+  if (policy.quantises()) outcome.quantised = std::max(outcome.quantised, usage.quantised);
+  outcome.peak_bytes = std::max(outcome.peak_bytes, usage.peak_bytes);
+  outcome.policy_bytes = std::max(outcome.policy_bytes, usage.peak_policy_bytes);
+}
+
+void require_finite(const Prediction& prediction, const Prompt& prompt, const Policy& policy) {
+  if (prediction.finite) return;
+  throw Error("{}: the logits hold a NaN or an infinity under the policy {}; check the weights",
+              prompt.name, policy.spec());
+}
+
+void count_needles_at_start(const Prompt& prompt, int turn, const Sequence& sequence,
+                            Outcome& outcome) {
+  count_needles(prompt, turn, sequence, outcome,
+                [](NeedleHeld& held, int heads, int statement, int answer) {
+                  held.heads += heads;
+                  held.statement += statement;
+                  held.answer += answer;
+                });
+}
+
+void count_needles_at_end(const Prompt& prompt, int turn, const Sequence& sequence,
+                          Outcome& outcome) {
+  count_needles(prompt, turn, sequence, outcome,
+                [](NeedleHeld& held, int /*heads*/, int statement, int /*answer*/) {
+                  held.statement_at_end += statement;
+                });
+}
 
 std::vector<int> barred_at_first(const Prompt& prompt, const SweepOptions& options) {
   std::vector<int> barred = options.barred_ids;

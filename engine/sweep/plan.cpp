@@ -4,7 +4,6 @@
 
 #include "common/error.h"
 #include "engine/forward/forward_pass.h"
-#include "engine/sweep/inspection.h"
 
 namespace kvstress {
 namespace {

@@ -11,6 +11,7 @@
 
 #include "common/budget.h"
 #include "common/script.h"
+#include "engine/cache/sequence.h"
 #include "engine/policies/policy.h"
 
 namespace kvstress {
@@ -87,6 +88,20 @@ struct Outcome {
         .first(is_last ? output_ids.size() : reply_starts[turn + 1])
         .subspan(reply_starts[turn]);
   }
+};
+
+// A closer look at one cell of a sweep, which runs through the same steps as any other.
+
+struct Inspection {
+  // See Sequence::follow() and Sequence::pin(). Only pinning changes what the cell does.
+  std::vector<Span> followed;
+  std::vector<Span> pinned;
+  // Kept besides what the policy needs, for a cell that makes no single cut.
+  int recent_queries = 0;
+
+  // Each may be unset. Turns count from 0.
+  std::function<void(int turn, const Sequence&)> at_reply_start;
+  std::function<void(int turn, const Sequence&, const Outcome& so_far)> at_reply_end;
 };
 
 }  // namespace kvstress

@@ -6,7 +6,6 @@
 #include "common/text.h"
 #include "engine/sweep/batch.h"
 #include "engine/sweep/estimate.h"
-#include "engine/sweep/generation.h"
 
 namespace kvstress {
 namespace {

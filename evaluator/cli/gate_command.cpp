@@ -3,10 +3,10 @@
 
 #include "common/error.h"
 #include "common/files.h"
+#include "common/lists.h"
 #include "evaluator/cli/command.h"
-#include "evaluator/cli/shared_flags.h"
 #include "evaluator/cli/terminal.h"
-#include "evaluator/gate/output.h"
+#include "evaluator/gate/gate.h"
 #include "records/run_files.h"
 
 namespace kvstress {
@@ -27,12 +27,7 @@ constexpr std::array kFormats = {
     GateFormat{"json", "gate.json", gate_json, "\n  \"lacks_only_samples\": "},
     GateFormat{"markdown", "gate.md", gate_markdown, "### kvstress gate "}, kJunit};
 
-std::vector<std::string> format_names() {
-  std::vector<std::string> names;
-  names.reserve(kFormats.size());
-  for (const GateFormat& format : kFormats) names.emplace_back(format.name);
-  return names;
-}
+std::vector<std::string> format_names() { return names_in(kFormats); }
 
 struct GatePaths {
   std::optional<fs::path> baseline;

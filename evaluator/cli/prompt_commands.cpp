@@ -12,8 +12,8 @@ namespace kvstress {
 namespace {
 
 int trace(CommandLine& line) {
-  RunConfig config;
   TraceRequest request;
+  RunConfig& config = request.config;
   std::string file;
   const Settings own = {
       {"input", "FILE",
@@ -35,10 +35,6 @@ int trace(CommandLine& line) {
   line.read(run_settings(config, {"model"}) + own + run_settings(config, {"kv", "beyond-window"}) +
             run_settings(config, SettingGroup::kMachine));
   line.require("input");
-  request.model = config.model;
-  request.kv = config.kv;
-  request.beyond_window = config.beyond_window;
-  request.execution = config.execution;
   const std::string name = file == "-" ? "standard input" : file;
   print_result(trace_prompt(request, read_text_file(file), name, print_notice) + '\n');
   return kExitDone;

@@ -1,4 +1,4 @@
-#include "common/error.h"
+#include "common/lists.h"
 #include "common/text.h"
 #include "evaluator/cli/command.h"
 #include "evaluator/cli/terminal.h"
@@ -11,17 +11,13 @@ namespace {
 
 constexpr int kMostRuns = 64;
 
-std::vector<std::string> plot_names() {
-  std::vector<std::string> names;
-  for (const PlotKind& kind : all_plot_kinds()) names.emplace_back(kind.name);
-  return names;
-}
+std::vector<std::string> plot_names() { return names_in(all_plot_kinds()); }
 
 std::string format_summaries() {
-  std::vector<std::string> summaries;
-  for (const ReportFormat& format : all_report_formats()) {
-    summaries.push_back(fmt::format("{} ({})", format.name, format.summary));
-  }
+  std::vector<std::string> summaries =
+      list_of(all_report_formats(), [](const ReportFormat& format) {
+        return fmt::format("{} ({})", format.name, format.summary);
+      });
   return "The formats are " + join(summaries, ", ") + ".";
 }
 

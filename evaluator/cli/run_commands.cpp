@@ -2,14 +2,11 @@
 // another program gave to `probes`.
 #include "common/error.h"
 #include "evaluator/cli/command.h"
-#include "evaluator/cli/estimate_text.h"
 #include "evaluator/cli/program.h"
 #include "evaluator/cli/run_display.h"
-#include "evaluator/cli/shared_flags.h"
 #include "evaluator/cli/terminal.h"
 #include "evaluator/tools/merge/merge.h"
-#include "evaluator/tools/probes.h"
-#include "evaluator/tools/score.h"
+#include "evaluator/tools/predictions.h"
 #include "reports/formats.h"
 
 namespace kvstress {

@@ -24,4 +24,8 @@ class RunDisplay {
   std::string rows_on_screen_;
 };
 
+// What `run --dry-run` prints.
+
+std::string estimate_text(const RunEstimate& estimate);
+
 }  // namespace kvstress

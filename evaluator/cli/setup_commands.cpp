@@ -3,7 +3,6 @@
 
 #include "common/text.h"
 #include "evaluator/cli/command.h"
-#include "evaluator/cli/shared_flags.h"
 #include "evaluator/cli/terminal.h"
 #include "evaluator/runners/engine/machine.h"
 #include "evaluator/runners/engine/selftest/selftest.h"

@@ -46,8 +46,8 @@ std::string_view slice_of(std::string_view metric) {
 // Up to the first compression a cell has the very bits of `full`, and afterwards it has not.
 bool has_logprobs_of(const SampleRecord& full, const SampleRecord& own, std::string_view slice) {
   return own.loglikelihoods == full.loglikelihoods &&
-         std::all_of(own.scores.begin(), own.scores.end(), [&](const RecordScore& score) {
-           const RecordScore* other = full.find_score(score.metric);
+         std::all_of(own.scores.begin(), own.scores.end(), [&](const Score& score) {
+           const Score* other = full.find_score(score.metric);
            return slice_of(score.metric) != slice || (other != nullptr && *other == score);
          });
 }
@@ -153,12 +153,12 @@ Evidence::Evidence(const TaskDescription& task, const MetricDescription& metric,
 
 void Evidence::add(const SampleSides& sample) {
   if (!mismatch_) mismatch_ = why_incomparable(sample.own, sample.reference, *metric_);
-  const RecordScore* own = sample.own.find_score(metric_->name);
+  const Score* own = sample.own.find_score(metric_->name);
   if (mismatch_ || own == nullptr) return;
   ++samples_;
   if (!prompts_.insert(sample.own.prompt_sha256).second) return;
 
-  const RecordScore* reference = sample.reference.find_score(metric_->name);
+  const Score* reference = sample.reference.find_score(metric_->name);
   const ScorePair pair{{own->value, own->weight}, {reference->value, reference->weight}};
   distinct_.samples.push_back(sample.own.sample);
   distinct_.pairs.push_back(pair);
@@ -178,7 +178,7 @@ void Evidence::count(const SampleSides& sample, const ScorePair& pair) {
   has_full_ |= sample.own_full != nullptr;
   guessing_.add(sample.reference);
   if (accuracy_ == nullptr || sample.reference_full == nullptr) return;
-  if (const RecordScore* score = sample.reference_full->find_score(accuracy_->name)) {
+  if (const Score* score = sample.reference_full->find_score(accuracy_->name)) {
     full_accuracies_.push_back({score->value, score->weight});
   }
 }

@@ -54,4 +54,11 @@ struct GateResult {
 // that chooses no cell, are an Error.
 GateResult judge(const StoredRun& run, const StoredRun* baseline, const GateRules& rules);
 
+// A gate's result, for people and for CI systems.
+
+std::string gate_text(const GateResult& result);
+std::string gate_markdown(const GateResult& result);
+std::string gate_junit(const GateResult& result);
+std::string gate_json(const GateResult& result);
+
 }  // namespace kvstress

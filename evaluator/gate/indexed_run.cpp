@@ -76,7 +76,7 @@ std::optional<std::string> differing_figure(const Cell& stored, const Cell& fres
 }
 
 const std::string& asked_model(const Manifest& manifest, const CellKey& cell) {
-  const Endpoint* endpoint = find_endpoint(manifest.config.endpoints, cell.policy);
+  const Endpoint* endpoint = find_named(manifest.config.endpoints, cell.policy);
   return endpoint == nullptr || endpoint->model.empty() ? manifest.model.name : endpoint->model;
 }
 
@@ -172,8 +172,8 @@ std::optional<std::string> why_other_model(const IndexedRun& run, const IndexedR
 
 std::optional<std::string> why_servers_differ(const IndexedRun& run, const CellKey& cell,
                                               const IndexedRun& other, const CellKey& reference) {
-  const Endpoint* our_way = find_endpoint(run.manifest().config.endpoints, cell.policy);
-  const Endpoint* their_way = find_endpoint(other.manifest().config.endpoints, reference.policy);
+  const Endpoint* our_way = find_named(run.manifest().config.endpoints, cell.policy);
+  const Endpoint* their_way = find_named(other.manifest().config.endpoints, reference.policy);
   if (our_way != nullptr && their_way != nullptr &&
       (our_way->api != their_way->api || our_way->extras != their_way->extras)) {
     return "its server was not asked as the reference was (api or extras), so a difference between "

@@ -1,12 +1,12 @@
-#include "evaluator/gate/output.h"
-
 #include <fmt/core.h>
 
 #include <algorithm>
 #include <array>
 #include <map>
 
+#include "common/json.h"
 #include "common/text.h"
+#include "evaluator/gate/gate.h"
 #include "reports/escape.h"
 
 namespace kvstress {
@@ -77,6 +77,22 @@ std::string test_case(std::string_view group, std::string_view name, Verdict ver
   return xml + "    </testcase>\n";
 }
 
+Json check_to_json(const Check& check) {
+  Json json = to_json(check.cell);
+  json["verdict"] = to_string(check.verdict);
+  json["reason"] = check.reason;
+  json["check"] = check.limit_name.empty() ? Json() : Json(check.limit_name);
+  json["limit"] = check.limit_name.empty() ? Json() : Json(check.limit);
+  json["metric"] = check.metric.empty() ? Json() : Json(check.metric);
+  json["n"] = check.n;
+  json["measured"] = to_json(check.measured);
+  json["lost"] = check.lost;
+  json["gained"] = check.gained;
+  json["samples_to_decide"] = to_json(check.samples_to_decide);
+  json["warnings"] = check.warning_messages();
+  return json;
+}
+
 }  // namespace
 
 std::string gate_text(const GateResult& result) {
@@ -137,6 +153,20 @@ std::string gate_junit(const GateResult& result) {
       "  <testsuite name=\"kvstress gate\" {0} skipped=\"{1}\">\n{2}  "
       "</testsuite>\n</testsuites>\n",
       counts, result.count(Verdict::kUninformative) + result.count(Verdict::kSkipped), cases);
+}
+
+std::string gate_json(const GateResult& result) {
+  Json json;
+  json["schema_version"] = 1;  // Of this document, and not of a run's files.
+  json["verdict"] = to_string(result.verdict);
+  json["lacks_only_samples"] = result.lacks_only_samples();
+  json["run"] = result.run;
+  json["baseline"] = to_json(result.baseline);
+  json["obstacles"] = result.obstacles;
+  json["warnings"] = result.warnings;
+  json["checks"] = Json::array();
+  for (const Check& check : result.checks) json["checks"].push_back(check_to_json(check));
+  return dump_json(json, 2) + "\n";
 }
 
 }  // namespace kvstress

@@ -70,7 +70,7 @@ void compare_endpoints(Changes& changes, const RunConfig& before, const RunConfi
     return one.model.empty() ? "the default" : one.model;
   };
   for (const Endpoint& endpoint : now.endpoints) {
-    const Endpoint* old = find_endpoint(before.endpoints, endpoint.name);
+    const Endpoint* old = find_named(before.endpoints, endpoint.name);
     if (old == nullptr) continue;
     const std::string of = " of endpoint " + endpoint.name;
     compare(changes, "model" + of, model(*old), model(endpoint));
@@ -138,7 +138,7 @@ std::vector<std::string> rewritten_policies(const Manifest& before, const Manife
 Changes changed_addresses(const RunConfig& before, const RunConfig& now) {
   Changes changes;
   for (const Endpoint& endpoint : now.endpoints) {
-    const Endpoint* old = find_endpoint(before.endpoints, endpoint.name);
+    const Endpoint* old = find_named(before.endpoints, endpoint.name);
     if (old == nullptr) continue;
     compare(changes, "URL of endpoint " + endpoint.name, old->url, endpoint.url);
   }

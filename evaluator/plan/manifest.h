@@ -4,6 +4,7 @@
 
 #include <functional>
 #include <map>
+#include <string_view>
 
 #include "evaluator/settings/config.h"
 #include "records/run.h"
@@ -24,6 +25,21 @@ struct PlannedSet {
 
   // "uuid at length 2048"
   std::string name() const;
+  void fields(auto& json) {
+    json("task", task);
+    json("length", length);
+    json("samples", samples);
+    json("only", only, kIfSet);
+    json.require(std::ranges::all_of(only, [&](int one) { return one <= kMaxSamples; }), "only",
+                 "has a sample beyond the limit");
+    json.require(samples <= kMaxSamples, "samples", "is beyond the limit");
+    json["cells"].each(cells, [&](const auto& item, CellKey& cell) {
+      if (item.is_read()) cell = {task, length};
+      item("policy", cell.policy);
+      item("budget", cell.budget);
+      item("regime", cell.regime);
+    });
+  }
 };
 
 // The digests are empty for predictions, whose model is not known.
@@ -96,5 +112,13 @@ Manifest to_manifest(const Report& report, std::string_view source);
 
 // The manifest of the run in this folder, if there is one.
 std::optional<Manifest> read_manifest(const std::filesystem::path& folder);
+
+// Which program this is. cmake/build_id.cmake writes the definitions.
+
+std::string_view program_version();
+
+// A digest of the compiler and of the sources that compute records. It is the same in every clone
+// of a commit, and any edit to those sources changes it.
+std::string_view build_id();
 
 }  // namespace kvstress

@@ -66,4 +66,12 @@ std::string config_digest(const std::filesystem::path& folder);
 // One spelling of a path. A relative one stays so, and starts with a dot, which no id or name does.
 std::filesystem::path pinned_path(const std::filesystem::path& path);
 
+// A length against a model's positions, for work that has no task to check it.
+
+// Throws if `tokens` do not fit, unless the model is rotary and `beyond_window` is set: the result
+// is then a warning. `subject` names them, as in "length 4096".
+std::optional<std::string> check_window(std::string_view subject, int64_t tokens,
+                                        const ModelConfig& model, std::string_view model_name,
+                                        bool beyond_window);
+
 }  // namespace kvstress

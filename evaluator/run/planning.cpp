@@ -2,8 +2,8 @@
 
 #include "common/error.h"
 #include "common/lists.h"
-#include "evaluator/plan/build.h"
 #include "evaluator/plan/changes.h"
+#include "evaluator/plan/manifest.h"
 #include "evaluator/settings/config.h"
 #include "records/run_files.h"
 
@@ -20,7 +20,7 @@ void extend(RunConfig& config, const RunConfig& before) {
   config.beyond_window |= before.beyond_window;
   if (!config.data_dir) config.data_dir = before.data_dir;
   for (const Endpoint& endpoint : before.endpoints) {
-    if (find_endpoint(config.endpoints, endpoint.name) == nullptr)
+    if (find_named(config.endpoints, endpoint.name) == nullptr)
       config.endpoints.push_back(endpoint);
   }
 }

@@ -1,6 +1,7 @@
 #include "evaluator/runners/runner.h"
 
 #include <fmt/core.h>
+
 #include "common/lists.h"
 #include "evaluator/runners/engine/cells.h"
 #include "evaluator/runners/engine/engine_runner.h"

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <array>
-#include <optional>
 
 #include "common/error.h"
 #include "common/lists.h"
@@ -154,7 +153,7 @@ std::vector<Endpoint> parse_endpoints(const SettingValue& setting) {
     for (const std::string& item : split(value, ',')) {
       Endpoint endpoint = parse_endpoint(trim(item), what);
       endpoint.is_typed = setting.source == SettingValue::Source::kFlag;
-      if (find_endpoint(endpoints, endpoint.name) != nullptr) {
+      if (find_named(endpoints, endpoint.name) != nullptr) {
         throw Error("{}: two endpoints are named {}", what, endpoint.name);
       }
       if (endpoints.size() == kMaxEndpoints) {
@@ -165,13 +164,6 @@ std::vector<Endpoint> parse_endpoints(const SettingValue& setting) {
   }
   if (endpoints.empty()) throw Error("{} is empty", what);
   return endpoints;
-}
-
-const Endpoint* find_endpoint(std::span<const Endpoint> endpoints, std::string_view name) {
-  for (const Endpoint& endpoint : endpoints) {
-    if (endpoint.name == name) return &endpoint;
-  }
-  return nullptr;
 }
 
 }  // namespace kvstress

@@ -1,7 +1,6 @@
 // A server that answers in the engine's place, as `--endpoint` names it.
 #pragma once
 
-#include <span>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -39,7 +38,5 @@ struct Endpoint {
 // Each item is NAME=URL or NAME:key=value:key=value=URL. Errors never repeat what was typed: a
 // password or a key may be in it by mistake.
 std::vector<Endpoint> parse_endpoints(const SettingValue& setting);
-
-const Endpoint* find_endpoint(std::span<const Endpoint> endpoints, std::string_view name);
 
 }  // namespace kvstress

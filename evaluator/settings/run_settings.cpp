@@ -280,7 +280,7 @@ Settings run_settings(RunConfig& config, std::initializer_list<std::string_view>
   const Settings all = run_settings(config);
   Settings settings;
   for (const std::string_view name : names) {
-    const Setting* setting = find_setting(all, name);
+    const Setting* setting = find_named(all, name);
     assert(setting != nullptr);
     settings.push_back(*setting);
   }

@@ -30,11 +30,6 @@ Settings operator+(Settings settings, const Settings& more) {
   return settings;
 }
 
-const Setting* find_setting(const Settings& settings, std::string_view name) {
-  const auto found = std::ranges::find(settings, name, &Setting::name);
-  return found == settings.end() ? nullptr : &*found;
-}
-
 std::vector<std::string> names_of(const Settings& settings) {
   std::vector<std::string> names;
   for (const Setting& setting : settings) add_new(names, setting.name);
@@ -59,7 +54,7 @@ void read_settings(const Json& object, const Settings& settings, const SettingsF
     seen.push_back(name);
     if (holds(file.skipped, member.key())) continue;
     if (!member.value().is_null()) value.values = as_typed(member.value(), value.what);
-    const Setting* setting = find_setting(settings, name);
+    const Setting* setting = find_named(settings, name);
     if (setting == nullptr) {
       const std::vector<std::string> names = names_of(settings);
       throw Error("{} is not {}{}\nThe settings are: {}", value.what, file.key_is,

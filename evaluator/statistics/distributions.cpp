@@ -2,6 +2,7 @@
 
 #include <boost/math/special_functions/beta.hpp>
 #include <boost/math/tools/toms748_solve.hpp>
+
 #include <cmath>
 #include <numeric>
 #include <vector>

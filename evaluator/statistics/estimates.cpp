@@ -5,7 +5,7 @@
 #include <limits>
 #include <numbers>
 
-#include "evaluator/statistics/distributions.h"
+#include "common/lists.h"
 
 namespace kvstress {
 namespace {
@@ -141,10 +141,7 @@ Interval unbounded_drop(const MetricDescription& metric, std::span<const ScorePa
 
 std::vector<WeightedValue> side_of(std::span<const ScorePair> pairs,
                                    WeightedValue ScorePair::*side) {
-  std::vector<WeightedValue> scores;
-  scores.reserve(pairs.size());
-  for (const ScorePair& pair : pairs) scores.push_back(pair.*side);
-  return scores;
+  return list_of(pairs, [&](const ScorePair& pair) { return pair.*side; });
 }
 
 // 0 - x, where -x would turn 0 into "-0.0000".

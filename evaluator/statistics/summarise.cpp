@@ -3,7 +3,6 @@
 #include <algorithm>
 
 #include "common/error.h"
-#include "records/task_traits.h"
 
 namespace kvstress {
 namespace {
@@ -61,9 +60,8 @@ void add_shared_warnings(const TaskDescription& task, const Cell* full,
 Summariser::Summariser(std::vector<TaskDescription> tasks) : tasks_(std::move(tasks)) {}
 
 void Summariser::add(const SampleRecord& record) {
-  const auto task = std::find_if(tasks_.begin(), tasks_.end(),
-                                 [&](const auto& known) { return known.name == record.cell.task; });
-  if (task == tasks_.end() || task->metrics.empty()) {
+  const TaskDescription* task = find_named(tasks_, record.cell.task);
+  if (task == nullptr || task->metrics.empty()) {
     throw Error("{}, sample {}: the run does not describe this task", record.cell.name(),
                 record.sample);
   }

@@ -6,7 +6,6 @@
 
 #include "common/error.h"
 #include "common/rng.h"
-#include "records/task_traits.h"
 
 namespace kvstress {
 namespace {

@@ -5,7 +5,6 @@
 
 #include "common/rng.h"
 #include "common/text.h"
-#include "evaluator/statistics/estimates.h"
 
 namespace kvstress {
 namespace {
@@ -112,7 +111,7 @@ std::optional<CellGeneration> ReplyTally::summarise(const ReplyTally* full) cons
 
 void NeedleTally::add(const SampleRecord& record, const TaskDescription& task) {
   const MetricDescription& metric = task.metrics[0];
-  const RecordScore* score = record.find_score(metric.name);
+  const Score* score = record.find_score(metric.name);
   if (!task.is_probe || !metric.is_bounded() || !metric.higher_is_better || score == nullptr)
     return;
   rows_.emplace(record.sample, Row{score->value, record.needle_survival});

@@ -8,7 +8,6 @@
 #include "datasets/records.h"
 #include "engine/forward/engine.h"
 #include "evaluator/plan/model_source.h"
-#include "evaluator/plan/window.h"
 #include "evaluator/runners/engine/cells.h"
 #include "evaluator/runners/engine/engine_runner.h"
 #include "evaluator/runners/engine/machine.h"
@@ -18,7 +17,7 @@ namespace kvstress {
 namespace {
 
 Compression compression_of(const TraceRequest& request, const Notice& notice) {
-  Compression cell{std::make_shared<Policy>(request.policy, defaults_of({.kv = request.kv})),
+  Compression cell{std::make_shared<Policy>(request.policy, defaults_of(request.config)),
                    request.budget, request.regime};
   if (request.list_scores && (!cell.policy->evicts() || cell.regime == Regime::kStreaming)) {
     throw Error(
@@ -105,8 +104,7 @@ std::optional<std::string> check_length(const Prompt& prompt, const ModelConfig&
 
 // What `run` would say of a cell that had only this sample.
 std::vector<CellWarning> cell_warnings(const Compression& cell, const Outcome& outcome) {
-  SampleRecord record{.cell = CellKey{.policy = cell.policy->spec()}};
-  if (cell.budget) record.cell.budget = cell.budget->text();
+  SampleRecord record{.cell = key_of(cell)};
   add_outcome(record, outcome);
   Tally tally;
   tally.add(record, {.metrics = {{}}});
@@ -162,9 +160,9 @@ std::string trace_prompt(const TraceRequest& request, std::string_view input_tex
         "and `question_ids`",
         input_name);
   }
-  std::unique_ptr<Backend> backend = make_backend(request.execution, notice);
+  std::unique_ptr<Backend> backend = make_backend(request.config.execution, notice);
   require_cache_type(*backend, *cell.policy);
-  ModelSource source(request.model);
+  ModelSource source(request.config.model);
   const ModelConfig model = load_model_config(source.with_config());
   if (const auto reason = cell.policy->why_not(model)) {
     throw Error("{} does not apply to this model: {}", request.policy, *reason);
@@ -201,14 +199,14 @@ std::string trace_prompt(const TraceRequest& request, std::string_view input_tex
   const auto warn = [&](const std::optional<std::string>& warning) {
     if (warning) notice("Warning: " + warnings.emplace_back(*warning));
   };
-  warn(check_length(prompt, model, source.name(), request.beyond_window));
+  warn(check_length(prompt, model, source.name(), request.config.beyond_window));
 
   const ModelWeights weights = open_model_weights(source.with_weights(), model);
-  cell.policy = std::make_shared<Policy>(
-      request.policy, defaults_of({.kv = request.kv}, weights_type(source, model)));
+  cell.policy = std::make_shared<Policy>(request.policy,
+                                         defaults_of(request.config, weights_type(source, model)));
   const int tokens = prompt.script.longest();
   const MemoryPlan memory =
-      plan_memory(request.execution, *backend, model, weight_bytes(weights), tokens);
+      plan_memory(request.config.execution, *backend, model, weight_bytes(weights), tokens);
   memory.require(estimate_sweep(model, {&cell, 1}, prompt).least_cache_bytes, prompt.name);
   Engine engine(model, weights, std::move(backend));
   Sweep sweep(engine, {cell}, {.cache_limit_bytes = memory.cache_limit_bytes(), .list_kept = true});

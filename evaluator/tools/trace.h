@@ -8,16 +8,13 @@ namespace kvstress {
 constexpr int kDefaultTraceTokens = 32;
 
 struct TraceRequest {
-  std::string model{kDefaultModel};
-  std::string kv;  // As in RunConfig.
+  RunConfig config;  // Its model, kv, beyond_window and execution.
   std::string policy{kFullPolicy};
   std::optional<Budget> budget;
   Regime regime = Regime::kStreaming;
   std::optional<int> max_new_tokens;  // Outranks the input's own.
   bool ignore_stop = false;           // Go on past the end of text.
   bool list_scores = false;           // Those of the single cut.
-  bool beyond_window = false;
-  Execution execution;
 };
 
 // `input` is a JSON object with `context` and `question`, or `context_ids` and `question_ids`.

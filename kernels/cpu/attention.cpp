@@ -1,8 +1,7 @@
-#include "kernels/cpu/attention.h"
-
 #include <climits>
 
-#include "kernels/host/host_backend.h"
+#include "kernels/cpu/cpu_cache.h"
+#include "kernels/host/host_cache.h"
 
 namespace kvstress {
 namespace {

@@ -3,9 +3,6 @@
 #include <cmath>
 #include <utility>
 
-#include "kernels/cpu/attention.h"
-#include "kernels/host/host_backend.h"
-
 namespace kvstress {
 namespace {
 

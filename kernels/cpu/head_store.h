@@ -6,6 +6,7 @@
 #include <memory>
 #include <mutex>
 #include <vector>
+
 #include "kernels/cpu/simd_kernels.h"
 
 namespace kvstress {

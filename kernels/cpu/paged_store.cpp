@@ -1,8 +1,9 @@
 #include <algorithm>
 #include <cstring>
 #include <utility>
+
 #include "kernels/cpu/head_store.h"
-#include "kernels/host/host_backend.h"
+#include "kernels/host/host_cache.h"
 
 namespace kvstress {
 namespace {

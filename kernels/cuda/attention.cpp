@@ -1,6 +1,6 @@
-#include "kernels/cuda/gpu.h"
-
 #include <algorithm>
+
+#include "kernels/cuda/gpu.h"
 
 namespace kvstress::cuda {
 namespace {

@@ -1,5 +1,4 @@
 #include "kernels/backend.h"
-
 #include "kernels/cuda/cuda_cache.h"
 #include "kernels/cuda/gpu.h"
 

@@ -5,7 +5,6 @@
 #include <climits>
 
 #include "common/error.h"
-#include "kernels/cuda/gpu.h"
 #include "kernels/layer_cache.h"
 
 namespace kvstress::cuda {

@@ -5,6 +5,7 @@
 #include <map>
 #include <span>
 #include <string>
+
 #include "kernels/cuda/cublas.h"
 #include "kernels/cuda/launches.h"
 

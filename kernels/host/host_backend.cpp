@@ -1,10 +1,12 @@
-#include "kernels/host/host_backend.h"
 #include <sys/mman.h>
+
 #include <algorithm>
 #include <cassert>
 #include <cstdlib>
 #include <cstring>
 #include <new>
+
+#include "kernels/host/host_cache.h"
 
 namespace kvstress {
 

@@ -3,8 +3,6 @@
 #include <cassert>
 #include <numeric>
 
-#include "kernels/host/host_backend.h"
-
 namespace kvstress {
 namespace {
 

@@ -2,6 +2,10 @@
 // and values are stored, and the arithmetic on them, is left to each back end.
 #pragma once
 
+#include <memory>
+
+#include "kernels/backend.h"
+#include "kernels/buffer.h"
 #include "kernels/layer_cache.h"
 #include "kernels/selection.h"
 
@@ -129,5 +133,24 @@ bool is_sole_owner(const std::shared_ptr<T>& shared) {
   // Dropping the copy synchronises with the owners that have let go; reading the count would not.
   return shared.use_count() == 1 && std::shared_ptr<T>(shared) != nullptr;
 }
+
+// Aligned to a cache line. Large blocks ask for huge pages, which spare the TLB when weights and
+// caches stream through the processor. The content is undefined.
+std::shared_ptr<void> allocate_host_bytes(size_t bytes);
+
+Buffer allocate_host_rows(int rows, int width);
+
+// What back ends that compute in the host's memory have in common.
+class HostBackend : public Backend {
+ public:
+  Buffer allocate(int rows, int width) final;
+  void upload(std::span<const float> values, Rows to) final;
+  std::vector<float> download(Rows from) final;
+  void gather(Rows from, std::span<const int> rows, Rows to) final;
+
+ protected:
+  // The highest logit that is not barred; the lowest id on a tie.
+  static int best_token(std::span<const float> logits, std::span<const int> barred);
+};
 
 }  // namespace kvstress

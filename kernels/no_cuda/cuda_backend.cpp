@@ -1,6 +1,5 @@
-#include "kernels/backend.h"
-
 #include "common/error.h"
+#include "kernels/backend.h"
 
 namespace kvstress {
 

@@ -3,7 +3,7 @@
 #include <cmath>
 #include <limits>
 #include <numbers>
-#include "kernels/host/host_backend.h"
+
 #include "kernels/host/host_cache.h"
 
 namespace kvstress {

@@ -1,7 +1,7 @@
 // What `analyze` finds, as docs/schemas/analysis.schema.json describes it.
 #pragma once
 
-#include "records/migration.h"
+#include "records/run_files.h"
 
 namespace kvstress {
 

@@ -3,7 +3,7 @@
 
 #include <algorithm>
 
-#include "records/migration.h"
+#include "records/run_files.h"
 
 namespace kvstress {
 

@@ -7,6 +7,7 @@
 #include "common/digest.h"
 #include "common/error.h"
 #include "common/files.h"
+#include "common/lists.h"
 #include "common/text.h"
 #include "records/findings/analysis.h"
 #include "records/findings/bench.h"
@@ -15,8 +16,6 @@
 #include "records/findings/search.h"
 #include "records/run_files.h"
 #include "reports/escape.h"
-#include "reports/wording.h"
-#include "reports/writers/html.h"
 #include "reports/writers/writers.h"
 
 namespace kvstress {
@@ -174,10 +173,7 @@ std::vector<StoredFinding> read_findings(const fs::path& path) {
     }
   }
   std::sort(files.begin(), files.end());
-  std::vector<StoredFinding> findings;
-  findings.reserve(files.size());
-  for (const fs::path& file : files) findings.push_back(read_finding(file));
-  return findings;
+  return list_of(files, [](const fs::path& file) { return read_finding(file); });
 }
 
 std::vector<std::string> finding_format_names() { return names_in(kFormats); }

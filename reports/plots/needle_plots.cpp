@@ -6,7 +6,7 @@
 #include <map>
 #include <set>
 
-#include "records/task_traits.h"
+#include "records/run.h"
 #include "reports/escape.h"
 #include "reports/plots/canvas.h"
 #include "reports/plots/chart.h"

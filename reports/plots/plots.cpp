@@ -4,6 +4,7 @@
 #include <array>
 #include <set>
 
+#include "common/lists.h"
 #include "reports/wording.h"
 
 namespace kvstress {
@@ -26,10 +27,7 @@ std::vector<std::string> policies_of(std::span<const StoredRun> runs) {
       if (!cell.is_reference()) ranked.emplace(!cell.key.budget, cell.key.policy);
     }
   }
-  std::vector<std::string> policies;
-  policies.reserve(ranked.size());
-  for (const auto& entry : ranked) policies.push_back(entry.second);
-  return policies;
+  return list_of(ranked, [](const auto& entry) { return entry.second; });
 }
 
 }  // namespace

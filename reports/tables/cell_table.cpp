@@ -148,9 +148,7 @@ std::vector<Table> cell_tables(std::span<const View> views) {
 }
 
 std::vector<Table> ranking_tables(std::span<const View> views) {
-  std::vector<Table> tables;
-  for (const View& view : by_reference(views)) tables.push_back(ranking_table(view));
-  return tables;
+  return list_of(by_reference(views), [](const View& view) { return ranking_table(view); });
 }
 
 }  // namespace kvstress

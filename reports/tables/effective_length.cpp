@@ -1,11 +1,10 @@
 // RULER's summary: the mean over its tasks at each length, and the longest length that holds up.
 #include <fmt/core.h>
 
-#include <algorithm>
 #include <map>
 #include <set>
 
-#include "records/task_traits.h"
+#include "records/run.h"
 #include "reports/tables/table.h"
 #include "reports/wording.h"
 

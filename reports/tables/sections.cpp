@@ -1,5 +1,4 @@
 // Which tables a report has, and in what order.
-#include <algorithm>
 #include <array>
 
 #include "common/error.h"

@@ -6,10 +6,11 @@
 #include <map>
 #include <set>
 
+#include "common/lists.h"
 #include "common/text.h"
 #include "reports/escape.h"
 #include "reports/wording.h"
-#include "reports/writers/html.h"
+#include "reports/writers/writers.h"
 
 namespace kvstress {
 namespace {
@@ -102,7 +103,7 @@ std::vector<FailedCell> failed_cells(const StoredRun& run, const std::string& la
   std::map<CellKey, std::map<int, Failure>> scored;
   for (const SampleRecord& record : run.records) {
     const MetricDescription& metric = run.report.task(record.cell.task).metrics[0];
-    const RecordScore* score = record.find_score(metric.name);
+    const Score* score = record.find_score(metric.name);
     if (score != nullptr && metric.is_bounded() && metric.higher_is_better) {
       scored[record.cell][record.sample] = {&record, score->value};
     }
@@ -124,10 +125,8 @@ std::vector<FailedCell> failed_cells(const StoredRun& run, const std::string& la
 
 std::string reply_html(const SampleRecord& record) {
   if (!record.output) {
-    std::vector<std::string> numbers;
-    numbers.reserve(record.loglikelihoods.size());
-    for (const double value : record.loglikelihoods)
-      numbers.push_back(fmt::format("{:.2f}", value));
+    std::vector<std::string> numbers = list_of(
+        record.loglikelihoods, [](const double value) { return fmt::format("{:.2f}", value); });
     return "<i>log-likelihoods</i> " + join(numbers, ", ");
   }
   if (record.output->empty()) return "<i>empty</i>";

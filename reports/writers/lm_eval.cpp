@@ -4,7 +4,7 @@
 #include "common/error.h"
 #include "common/json.h"
 #include "common/text.h"
-#include "records/task_traits.h"
+#include "records/run.h"
 #include "reports/memory.h"
 #include "reports/writers/writers.h"
 

@@ -1,6 +1,13 @@
 // One function, and one file, a format. formats.cpp lists them.
 #pragma once
 
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "records/run.h"
+#include "reports/findings/finding.h"
 #include "reports/formats.h"
 #include "reports/plots/canvas.h"
 #include "reports/tables/table.h"
@@ -21,5 +28,41 @@ std::string latex_floats(const std::vector<TableSection>& sections, std::string_
 std::string latex_file(const std::string& floats, bool standalone);
 size_t svg_columns(std::span<const Figure> figures);
 std::string svg_file(std::span<const Figure> figures, size_t columns);
+
+// The parts of a self-contained page, for runs and for findings.
+
+struct PagePart {
+  std::string_view id;
+  std::string_view label;  // Of its link at the top.
+  std::string html;        // A part with none is left out.
+};
+
+std::string paragraph_html(std::string_view style, std::string_view text);
+std::string section_html(const TableSection& section);
+std::string figures_html(std::span<const Figure> figures);
+std::string finding_html(const FindingPage& page);
+std::string html_page(std::string_view title, std::span<const PagePart> parts);
+
+// The part of the HTML page that lists failed samples, with its filter.
+std::string failures_html(std::span<const StoredRun> runs);
+
+// Shows where a reply departs from its answer.
+enum class Mark {
+  kNone,     // Text around the attempt.
+  kRight,    // Part of the attempt that agrees with the answer.
+  kWrong,    // In the attempt, but not in the answer.
+  kMissing,  // In the answer, but not in the attempt. It is no part of the reply.
+};
+
+struct MarkedText {
+  std::string text;
+  Mark mark = Mark::kNone;
+
+  bool operator==(const MarkedText&) const = default;
+};
+
+// The attempt is the stretch of `reply` with the least edit distance to an answer. If it is more
+// than half wrong, the reply made no attempt, and all of it is marked as wrong.
+std::vector<MarkedText> mark_reply(std::string_view reply, std::span<const std::string> answers);
 
 }  // namespace kvstress

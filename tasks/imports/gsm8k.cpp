@@ -1,7 +1,7 @@
 // GSM8K (Cobbe et al. 2021): word problems solved step by step, with lm-eval's two filters.
 #include "tasks/metrics/text_metrics.h"
 #include "tasks/standard/benchmark.h"
-#include "tasks/standard/custom/reply_set.h"
+#include "tasks/standard/item_set.h"
 #include "tokenizer/chat.h"
 
 namespace kvstress {

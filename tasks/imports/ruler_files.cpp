@@ -1,15 +1,12 @@
-#include "tasks/imports/ruler_files.h"
-
 #include <array>
 
 #include "common/error.h"
 #include "common/lists.h"
 #include "common/text.h"
 #include "datasets/splits.h"
-#include "tasks/imports/file_choice.h"
-#include "tasks/imports/kvpress_records.h"
-#include "tasks/ruler/scoring.h"
-#include "tasks/standard/empty_columns.h"
+#include "tasks/imports/benchmark_files.h"
+#include "tasks/ruler/ruler_task.h"
+#include "tasks/standard/item.h"
 
 namespace kvstress {
 namespace {

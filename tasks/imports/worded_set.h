@@ -1,7 +1,6 @@
 // Samples from records that already hold their whole prompt.
 #pragma once
 
-#include "common/options.h"
 #include "datasets/records.h"
 #include "tasks/task.h"
 

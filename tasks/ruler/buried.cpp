@@ -10,7 +10,6 @@
 #include "tasks/probe_layout.h"
 #include "tasks/probe_values.h"
 #include "tasks/ruler/generator.h"
-#include "tasks/ruler/word_pairs.h"
 
 namespace kvstress {
 namespace {

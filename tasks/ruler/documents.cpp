@@ -4,7 +4,6 @@
 
 #include "common/error.h"
 #include "common/lists.h"
-#include "common/text.h"
 #include "common/unicode.h"
 #include "tasks/imports/qa_data.h"
 #include "tasks/imports/worded_set.h"

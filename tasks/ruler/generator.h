@@ -2,7 +2,10 @@
 #pragma once
 
 #include <functional>
+#include <string>
+#include <vector>
 
+#include "common/rng.h"
 #include "tasks/probe.h"
 #include "tokenizer/chat.h"
 
@@ -65,5 +68,21 @@ std::string choice_with_default(Options& options, std::string_view key, std::str
 
 // `size` random letters of one case, from `first` on.
 std::string draw_letters(Rng& rng, char first, int size);
+
+// Hyphenated words, such as `brave-otter`, for keys and lists.
+
+// An endless list in a random order. No word is part of another.
+class WordPairs {
+ public:
+  explicit WordPairs(Rng rng);
+
+  // Past the 16,384 pairs, they come again with a number between their halves.
+  std::string operator[](size_t index) const;
+
+  static std::string lists_digest();
+
+ private:
+  std::vector<uint16_t> order_;
+};
 
 }  // namespace kvstress

@@ -9,7 +9,6 @@
 #include "tasks/imports/worded_set.h"
 #include "tasks/probe_layout.h"
 #include "tasks/ruler/generator.h"
-#include "tasks/ruler/word_pairs.h"
 
 namespace kvstress {
 namespace {

@@ -2,7 +2,7 @@
 
 #include "common/error.h"
 #include "common/lists.h"
-#include "tasks/standard/empty_columns.h"
+#include "tasks/standard/item.h"
 
 namespace kvstress {
 namespace {

@@ -1,12 +1,10 @@
 // What the standard tasks share: a Benchmark says where the data is and how a record is worded.
 #pragma once
 
-#include <functional>
-
 #include "datasets/records.h"
 #include "datasets/splits.h"
-#include "tasks/standard/choice_set.h"
 #include "tasks/standard/data_folder.h"
+#include "tasks/standard/item_set.h"
 
 namespace kvstress {
 

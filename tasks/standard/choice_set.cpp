@@ -1,12 +1,10 @@
-#include "tasks/standard/choice_set.h"
-
 #include <algorithm>
 #include <cassert>
 
 #include "common/error.h"
 #include "common/text.h"
 #include "tasks/reply.h"
-#include "tasks/standard/shorten.h"
+#include "tasks/standard/item_set.h"
 #include "tokenizer/chat.h"
 
 namespace kvstress {

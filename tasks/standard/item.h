@@ -2,9 +2,13 @@
 #pragma once
 
 #include <cstdint>
+#include <map>
 #include <optional>
+#include <span>
 #include <string>
 #include <vector>
+
+#include "datasets/records.h"
 
 namespace kvstress {
 
@@ -26,6 +30,43 @@ struct Split {
   std::string source;
   std::optional<int64_t> official_items;
   std::vector<std::string> warnings;  // Where this copy of the data differs from lm-eval's.
+};
+
+// From a record's label to the index of the right choice. Errors name the file and the line.
+
+// A whole number, where `first` stands for the first of `count` choices.
+int numbered_label(const Record& label, int first, size_t count);
+// One of `names`. Space around it is ignored, and so is letter case if that leaves one match.
+int named_label(const Record& label, std::span<const std::string> names);
+// Which of the lower-case `names` a keyword is.
+int one_of(const Record& value, const std::vector<std::string>& names);
+// a, b, c and so on, in either case.
+int lettered_label(const Record& label, size_t count);
+
+// A question of AI2's (ARC, OpenBookQA), nested as the publisher has it or flat as on the Hub,
+// where `stem_column` holds the question.
+Item ai2_question(const Record& record, const Record& label, std::string_view stem_column);
+
+// An empty cell still makes a prompt and a score, so a column that was lost on export would
+// otherwise pass unnoticed.
+
+class EmptyColumns {
+ public:
+  // Counts a text, or a list of texts, if the record has one in that column.
+  void note(const Record& record, const std::string& column);
+
+  void refuse_if_always_empty() const;
+  // Records with an empty text are run as they are, as lm-eval runs them.
+  std::vector<std::string> warnings() const;
+
+ private:
+  struct Count {
+    size_t records = 0;
+    size_t empty = 0;
+    std::string first_empty;  // Its place.
+  };
+
+  std::map<std::string, Count> counts_;
 };
 
 }  // namespace kvstress

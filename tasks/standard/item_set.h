@@ -1,6 +1,7 @@
 // Which items of a split are run, in what order, and with which examples before them.
 #pragma once
 
+#include <functional>
 #include <optional>
 #include <string>
 #include <vector>
@@ -9,6 +10,7 @@
 #include "common/rng.h"
 #include "tasks/standard/item.h"
 #include "tasks/task.h"
+#include "tokenizer/chat.h"
 
 namespace kvstress {
 
@@ -80,5 +82,50 @@ class ItemSet : public SampleSet {
 
 // A sample's warning when its prompt was too long.
 inline constexpr const char* kCutToWindow = "cut to the model's window";
+
+// An item that is too long for the model's window.
+
+// Of the part that is shortened: a character at each end.
+constexpr int kLeastKeptBytes = 8;
+
+// Takes out as little as will make the prompt fit: solved examples from the first on, and then the
+// middle of the context. The chat's opening, the instruction and the question stay; only where
+// there is no context does the question lose its middle. Throws, naming `place`, if that is not
+// enough.
+void shorten_to_fit(PromptText& prompt, const std::function<bool(const PromptText&)>& fits,
+                    std::string_view place);
+
+// Items that are scored by the log-likelihood of their choices, exactly as lm-eval scores them.
+
+enum class ChoiceScoring {
+  kAcc,         // The likeliest choice is the right one.
+  kAccAndNorm,  // Also after dividing by each choice's length in characters.
+  kLastWord,    // The one choice, which has its own space: whether it is greedy; its perplexity.
+};
+
+std::vector<MetricDescription> choice_metrics(ChoiceScoring scoring);
+
+// `instruction`, if not empty, opens every prompt.
+std::unique_ptr<SampleSet> make_choice_set(ItemPool pool, const DrawKeys& keys,
+                                           const TaskSetup& setup, ChoiceScoring scoring,
+                                           const std::string& instruction = {});
+
+// Items that the model answers in its own words.
+
+std::vector<MetricDescription> reply_metrics();
+// `exact_match`: the whole reply is one of the answers, space around it aside. `contains`: one of
+// them occurs in it, letter case aside.
+std::vector<Score> score_against(std::span<const std::string> answers, std::string_view reply);
+
+struct ReplyRules {
+  std::string answer_prefix;
+  int max_new_tokens = 32;
+  std::vector<std::string> stop_strings;
+  decltype(&score_against) score = score_against;
+};
+
+std::unique_ptr<SampleSet> make_reply_set(ItemPool pool, const DrawKeys& keys,
+                                          const TaskSetup& setup, const ReplyRules& rules,
+                                          const std::string& instruction);
 
 }  // namespace kvstress

@@ -1,5 +1,4 @@
 #include "common/script.h"
-
 #include "common/rng.h"
 #include "tests/support/support.h"
 

@@ -1,8 +1,7 @@
 // What `analyze` measures on the CUDA back end, under the shim, against the CPU.
 #include <cmath>
 
-#include "evaluator/tools/analyze/full_pass.h"
-#include "evaluator/tools/analyze/policy_error.h"
+#include "evaluator/tools/analyze/measures.h"
 #include "kernels/backend.h"
 #include "tests/engine/sweep/tiny_model.h"
 

@@ -1,5 +1,3 @@
-#include "datasets/filler.h"
-
 #include <fmt/core.h>
 #include <zlib.h>
 

@@ -1,5 +1,3 @@
-#include "datasets/hub.h"
-
 #include <fcntl.h>
 #include <sys/file.h>
 #include <unistd.h>
@@ -10,6 +8,7 @@
 #include "common/error.h"
 #include "common/files.h"
 #include "common/rng.h"
+#include "datasets/hub.h"
 #include "datasets/net/transfer.h"
 #include "tests/datasets/local_server.h"
 

@@ -1,5 +1,3 @@
-#include "datasets/records.h"
-
 #include <fstream>
 
 #include "common/digest.h"
@@ -7,6 +5,7 @@
 #include "common/json.h"
 #include "common/rng.h"
 #include "common/text.h"
+#include "datasets/records.h"
 #include "tests/datasets/archives.h"
 
 namespace kvstress::test {

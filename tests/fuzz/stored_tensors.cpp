@@ -1,6 +1,5 @@
 #include "tests/fuzz/stored_tensors.h"
 
-#include "engine/model/checkpoint/stored_tensor.h"
 #include "engine/model/weights.h"
 #include "tests/fuzz/harness.h"
 

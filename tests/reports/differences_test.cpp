@@ -1,6 +1,5 @@
-#include "reports/views.h"
-
 #include "common/text.h"
+#include "reports/views.h"
 #include "tests/reports/made_up_run.h"
 #include "tests/support/support.h"
 

@@ -8,7 +8,7 @@
 #include "records/findings/explanation.h"
 #include "records/findings/memory.h"
 #include "records/findings/search.h"
-#include "records/task_traits.h"
+#include "records/run.h"
 #include "reports/findings/finding.h"
 #include "tests/support/support.h"
 

@@ -1,14 +1,13 @@
-#include "reports/formats.h"
-
 #include <algorithm>
 
 #include "common/rng.h"
 #include "common/text.h"
 #include "records/json_field.h"
 #include "reports/escape.h"
+#include "reports/formats.h"
 #include "reports/plots/chart.h"
 #include "reports/views.h"
-#include "reports/writers/html.h"
+#include "reports/writers/writers.h"
 #include "tests/reports/made_up_run.h"
 #include "tests/support/support.h"
 

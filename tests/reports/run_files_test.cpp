@@ -1,11 +1,10 @@
-#include "records/run_files.h"
-
 #include <bit>
 #include <cmath>
 
 #include "common/json.h"
 #include "common/rng.h"
 #include "records/json_field.h"
+#include "records/run_files.h"
 #include "tests/reports/made_up_run.h"
 #include "tests/support/support.h"
 

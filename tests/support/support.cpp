@@ -1,9 +1,9 @@
 #include "tests/support/support.h"
 
-#include <cstdlib>
-
 #include <clocale>
+#include <cstdlib>
 #include <fstream>
+
 #include "common/error.h"
 #include "common/files.h"
 
@@ -44,7 +44,11 @@ void skip(std::string_view reason) {
 }
 
 bool set_locale(const char* name) {
-  if (std::setlocale(LC_ALL, name) != nullptr) return true;
+  // Only for this call: while LOCPATH is set, glibc's newlocale leaks, and the sanitizers say so.
+  if (const char* made = std::getenv("KVSTRESS_LOCALES")) setenv("LOCPATH", made, 1);
+  const bool is_set = std::setlocale(LC_ALL, name) != nullptr;
+  unsetenv("LOCPATH");
+  if (is_set) return true;
   skip(fmt::format("the locale {} is not installed", name));
   return false;
 }

@@ -1,11 +1,9 @@
 // How a reply is parsed, and which texts are no reply at all.
-#include "tasks/reply.h"
-
 #include <fmt/core.h>
 
 #include "common/rng.h"
 #include "common/text.h"
-#include "tasks/non_replies.h"
+#include "tasks/reply.h"
 #include "tests/tasks/prepared.h"
 
 namespace kvstress::test {

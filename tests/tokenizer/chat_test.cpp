@@ -1,13 +1,12 @@
-#include "tokenizer/chat.h"
-
 #include <algorithm>
-
 #include <clocale>
+
 #include "common/digest.h"
 #include "common/error.h"
 #include "common/rng.h"
 #include "common/text.h"
 #include "tests/support/support.h"
+#include "tokenizer/chat.h"
 #include "tokenizer/jinja/template.h"
 #include "tokenizer/settings.h"
 

@@ -1,12 +1,12 @@
 // Jinja's filters, its tests as in `x is defined`, and the functions that every template sees.
 #include "tokenizer/jinja/builtins.h"
-#include <algorithm>
+
 #include <array>
 #include <clocale>
 #include <cmath>
 #include <ctime>
+
 #include "common/text.h"
-#include "tokenizer/jinja/step_meter.h"
 
 namespace kvstress::jinja {
 namespace {

@@ -5,6 +5,7 @@
 #include <optional>
 #include <string>
 #include <string_view>
+
 #include "common/error.h"
 #include "tokenizer/jinja/value.h"
 

@@ -1,10 +1,9 @@
-#include "tokenizer/jinja/template.h"
-
 #include <map>
 
 #include "common/error.h"
 #include "common/text.h"
 #include "tokenizer/jinja/builtins.h"
+#include "tokenizer/jinja/template.h"
 
 namespace kvstress::jinja {
 namespace {

@@ -1,11 +1,10 @@
-#include "tokenizer/jinja/lexer.h"
-
 #include <algorithm>
 #include <charconv>
 
 #include "common/error.h"
 #include "common/text.h"
 #include "common/unicode.h"
+#include "tokenizer/jinja/template.h"
 
 namespace kvstress::jinja {
 namespace {

@@ -5,7 +5,7 @@
 #include "common/text.h"
 #include "common/unicode.h"
 #include "tokenizer/jinja/builtins.h"
-#include "tokenizer/jinja/step_meter.h"
+#include "tokenizer/jinja/value.h"
 
 namespace kvstress::jinja {
 namespace {

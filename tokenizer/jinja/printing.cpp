@@ -1,12 +1,11 @@
-#include "tokenizer/jinja/builtins.h"
-
 #include <algorithm>
 #include <cmath>
 
 #include "common/error.h"
 #include "common/text.h"
 #include "common/unicode.h"
-#include "tokenizer/jinja/step_meter.h"
+#include "tokenizer/jinja/builtins.h"
+#include "tokenizer/jinja/value.h"
 
 namespace kvstress::jinja {
 namespace {

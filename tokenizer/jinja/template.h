@@ -4,7 +4,7 @@
 #include <string>
 #include <string_view>
 #include <vector>
-#include "tokenizer/jinja/step_meter.h"
+
 #include "tokenizer/jinja/value.h"
 
 namespace kvstress::jinja {
@@ -61,5 +61,28 @@ Program parse(std::string_view source, std::string_view name);
 // Errors give the template's name and line. One that the template raised itself is a Raised.
 TracedText render(const Program& program, const std::vector<Named>& variables,
                   size_t max_steps = kMaxSteps);
+
+// Cuts a template into tokens, with the white-space rules that transformers switches on.
+
+enum class TokenKind {
+  kText,
+  kOutputBegin,
+  kBlockBegin,
+  kTagEnd,
+  kName,
+  kString,
+  kNumber,
+  kOperator,
+  kEnd
+};
+
+struct Token {
+  TokenKind kind;
+  std::string text;  // A string's escapes are resolved.
+  int line;
+};
+
+// The last token is kEnd. `name` names the template in errors.
+std::vector<Token> lex(std::string_view source, std::string_view name);
 
 }  // namespace kvstress::jinja

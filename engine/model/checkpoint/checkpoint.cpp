@@ -1,8 +1,10 @@
 #include "engine/model/checkpoint/checkpoint.h"
+
 #include <algorithm>
-#include <array>
 #include <set>
+
 #include "common/error.h"
+#include "common/files.h"
 #include "common/text.h"
 #include "engine/model/config_file.h"
 
@@ -58,12 +60,12 @@ std::vector<std::string> shard_names(const fs::path& index) {
 std::vector<fs::path> checkpoint_files(const fs::path& folder) {
   for (const std::string_view name : kCheckpointNames) {
     const fs::path path = folder / name;
-    if (!is_listed(path)) continue;
+    if (!has_file(path)) continue;
     if (!is_shard_index(name)) return {path};
     std::vector<fs::path> shards;
     for (const std::string& shard : shard_names(path)) {
       shards.push_back(folder / shard);
-      if (is_listed(shards.back())) continue;
+      if (has_file(shards.back())) continue;
       throw Error("{} lists the shard {}, which is missing. Download it into that folder.",
                   path.string(), shard);
     }

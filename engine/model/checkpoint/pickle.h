@@ -8,7 +8,7 @@
 #include <string_view>
 #include <vector>
 
-#include "engine/model/checkpoint/stored_tensor.h"
+#include "engine/model/checkpoint/checkpoint.h"
 
 namespace kvstress {
 

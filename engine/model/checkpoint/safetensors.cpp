@@ -4,7 +4,7 @@
 #include "common/error.h"
 #include "common/json.h"
 #include "common/text.h"
-#include "engine/model/checkpoint/stored_tensor.h"
+#include "engine/model/checkpoint/checkpoint.h"
 
 namespace kvstress {
 namespace {

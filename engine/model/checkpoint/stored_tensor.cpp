@@ -1,11 +1,13 @@
-#include "engine/model/checkpoint/stored_tensor.h"
 #include <fcntl.h>
 #include <unistd.h>
+
 #include <algorithm>
 #include <cerrno>
+
 #include "common/error.h"
 #include "common/files.h"
 #include "common/text.h"
+#include "engine/model/checkpoint/checkpoint.h"
 
 namespace kvstress {
 namespace {

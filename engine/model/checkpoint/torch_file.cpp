@@ -2,10 +2,12 @@
 // and the storages' bytes. Since PyTorch 1.6 these are members of a zip archive.
 #include <algorithm>
 #include <array>
+
 #include "common/error.h"
+#include "common/lists.h"
 #include "common/text.h"
+#include "engine/model/checkpoint/checkpoint.h"
 #include "engine/model/checkpoint/pickle.h"
-#include "engine/model/checkpoint/stored_tensor.h"
 
 namespace kvstress {
 namespace {
@@ -95,10 +97,7 @@ constexpr std::array<StorageType, 10> kStorageTypes = {{
 }};
 
 const StorageType* find_storage_type(std::string_view name) {
-  for (const StorageType& type : kStorageTypes) {
-    if (type.name == name) return &type;
-  }
-  return nullptr;
+  return find_named(kStorageTypes, name);
 }
 
 // Their first argument is the tensor.

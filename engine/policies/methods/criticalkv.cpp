@@ -1,6 +1,5 @@
 // CriticalKV (Feng et al. 2025): after the base's best entries, keep those whose loss would move
 // the output most.
-#include <cmath>
 #include <limits>
 
 #include "engine/policies/layer_view.h"

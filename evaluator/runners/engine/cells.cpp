@@ -1,7 +1,5 @@
 #include "evaluator/runners/engine/cells.h"
 
-#include <set>
-
 #include "common/error.h"
 #include "common/lists.h"
 #include "common/options.h"
@@ -40,6 +38,11 @@ std::vector<Compression> compressions_of(const std::shared_ptr<const Policy>& po
       cells.push_back({policy, Budget(budget), regime});
   }
   return cells;
+}
+
+CellKey key_of(const Compression& cell) {
+  if (!cell.budget) return {.policy = cell.policy->spec()};
+  return {.policy = cell.policy->spec(), .budget = cell.budget->text(), .regime = cell.regime};
 }
 
 std::optional<std::string> why_not(const Compression& cell, const ModelConfig& model) {

@@ -16,6 +16,9 @@ PolicyDefaults defaults_of(const RunConfig& config, NumberType weights = NumberT
 // The policy in each of the grid's regimes at each budget, or alone if it evicts nothing.
 std::vector<Compression> compressions_of(const std::shared_ptr<const Policy>& policy,
                                          const Grid& grid);
+// Without its task and length.
+CellKey key_of(const Compression& cell);
+
 // Why the cell has no meaning on this model, whatever the task, if so.
 std::optional<std::string> why_not(const Compression& cell, const ModelConfig& model);
 

@@ -1,15 +1,14 @@
 #include "evaluator/runners/engine/engine_runner.h"
 
+#include <cassert>
 #include <deque>
 #include <set>
 
-#include <cassert>
 #include "common/error.h"
 #include "common/lists.h"
 #include "common/text.h"
-#include "evaluator/plan/build.h"
+#include "evaluator/plan/manifest.h"
 #include "evaluator/runners/engine/cells.h"
-#include "evaluator/runners/engine/needles.h"
 #include "records/references.h"
 
 namespace kvstress {
@@ -289,10 +288,9 @@ void EngineRunner::run(const Jobs& jobs) {
     outcomes.resize(of_script.size());
     for (size_t i = 0; i < of_script.size(); ++i) outcomes[i].push_back(std::move(of_script[i]));
     if (outcomes[0].size() < job.sample.scripts.size()) return;
-    std::vector<Answer> answers;
-    for (const std::vector<Outcome>& of_cell : outcomes) {
-      answers.push_back(answer_of(jobs, job, *cells[of_cell[0].cell].policy, of_cell));
-    }
+    std::vector<Answer> answers = list_of(outcomes, [&](const std::vector<Outcome>& of_cell) {
+      return answer_of(jobs, job, *cells[of_cell[0].cell].policy, of_cell);
+    });
     jobs.finish(job, std::move(answers));
     in_flight.pop_front();
   };

@@ -6,8 +6,7 @@
 #include "common/text.h"
 #include "engine/forward/forward_pass.h"
 #include "evaluator/runners/engine/selftest/selftest.h"
-#include "kernels/backend.h"
-#include "kernels/cpu/attention.h"
+#include "kernels/cpu/cpu_cache.h"
 
 namespace kvstress {
 

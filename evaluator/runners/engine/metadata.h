@@ -3,7 +3,8 @@
 
 #include "datasets/filler.h"
 #include "engine/sweep/prompt.h"
-#include "tasks/sample.h"
+#include "records/sample_record.h"
+#include "tasks/task.h"
 #include "tokenizer/chat.h"
 
 namespace kvstress {
@@ -33,5 +34,14 @@ std::vector<Span> find_answers(const Tokenizer& tokenizer, std::span<const int> 
 
 // Whether an oracle would find anything to mark.
 bool has_needle(const Tokenizer& tokenizer, const Sample& sample);
+
+// A sample's needles on their way into a sweep, and their survival on the way out.
+
+// Those that the main metric depends on. A conversation's first reply is only its control.
+std::vector<AskedNeedle> asked_needles(const Sample& sample);
+
+// Nothing, without a needle. `held` is as long as `needles`.
+std::optional<NeedleSurvival> survival_of(std::span<const AskedNeedle> needles,
+                                          std::span<const NeedleHeld> held);
 
 }  // namespace kvstress

@@ -1,5 +1,3 @@
-#include "evaluator/runners/server/replies.h"
-
 #include <algorithm>
 #include <array>
 #include <cmath>
@@ -8,7 +6,8 @@
 #include "common/json.h"
 #include "common/text.h"
 #include "datasets/net/http.h"
-#include "tasks/non_replies.h"
+#include "evaluator/runners/server/protocol.h"
+#include "tasks/reply.h"
 
 namespace kvstress {
 namespace {

@@ -4,12 +4,12 @@
 #include <cmath>
 
 #include "common/error.h"
-#include "common/interruption.h"
 #include "common/lists.h"
+#include "common/progress.h"
 #include "common/text.h"
 #include "datasets/net/http.h"
-#include "evaluator/plan/build.h"
-#include "evaluator/runners/server/server_pool.h"
+#include "evaluator/plan/manifest.h"
+#include "evaluator/runners/server/server_client.h"
 #include "records/references.h"
 #include "tasks/registry.h"
 
@@ -61,7 +61,7 @@ void check_targets(const RunConfig& config, std::string_view model_name) {
 
 std::vector<std::string> endpoint_warnings(std::span<const Endpoint> endpoints) {
   std::vector<std::string> warnings;
-  const Endpoint& full = *find_endpoint(endpoints, kFullPolicy);
+  const Endpoint& full = *find_named(endpoints, kFullPolicy);
   for (const Endpoint& endpoint : endpoints) {
     if (endpoint.api == full.api && endpoint.extras == full.extras) continue;
     warnings.push_back(fmt::format(
@@ -210,7 +210,7 @@ class ServerRunner final : public Runner {
 
  private:
   ServerJob server_job(const Jobs& jobs, const Job& job, int cell) const {
-    const Endpoint& endpoint = *find_endpoint(config_.endpoints, jobs.planned.cells[cell].policy);
+    const Endpoint& endpoint = *find_named(config_.endpoints, jobs.planned.cells[cell].policy);
     const QuerySettings settings{*jobs.set.setup.format, served_model(endpoint, model_name_),
                                  config_.thinking};
     const std::string place = jobs.place(job);
@@ -261,7 +261,7 @@ void resolve_endpoints(RunConfig& config) {
                "with --endpoint: each endpoint is a cell, and its server decides what is kept");
   refuse_given(config, {"device", "precision", "simd", "threads", "memory-limit"},
                "with --endpoint: the servers do the computing. --concurrency sets their load");
-  if (find_endpoint(config.endpoints, kFullPolicy) == nullptr) {
+  if (find_named(config.endpoints, kFullPolicy) == nullptr) {
     throw Error("one endpoint must be named full, as the reference: add --endpoint full=URL");
   }
   for (const Endpoint& endpoint : config.endpoints) {

@@ -1,12 +1,11 @@
-#include "evaluator/tools/analyze/passages.h"
-
 #include <algorithm>
 
 #include "common/digest.h"
 #include "common/error.h"
 #include "common/text.h"
 #include "datasets/filler.h"
-#include "evaluator/tools/analyze/request.h"
+#include "evaluator/tools/analyze/analysis.h"
+#include "evaluator/tools/analyze/subjects.h"
 
 namespace kvstress {
 namespace {

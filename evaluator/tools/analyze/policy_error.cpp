@@ -1,11 +1,9 @@
-#include "evaluator/tools/analyze/policy_error.h"
-
 #include <algorithm>
 #include <limits>
 
 #include "common/error.h"
 #include "engine/forward/forward_pass.h"
-#include "evaluator/tools/analyze/vector_sums.h"
+#include "evaluator/tools/analyze/measures.h"
 
 namespace kvstress {
 namespace {

@@ -8,11 +8,9 @@
 #include "engine/forward/forward_pass.h"
 #include "engine/sweep/estimate.h"
 #include "evaluator/plan/model_source.h"
-#include "evaluator/plan/window.h"
 #include "evaluator/runners/engine/cells.h"
 #include "evaluator/runners/engine/machine.h"
 #include "evaluator/runners/engine/metadata.h"
-#include "evaluator/tools/analyze/policy_error.h"
 
 namespace kvstress {
 namespace {
@@ -47,12 +45,9 @@ std::vector<std::string> specs_of(const std::string& model, const AnalysisReques
         "in folders with --models",
         model);
   }
-  std::vector<std::string> specs;
-  specs.reserve(request.revisions.size());
-  for (const std::string& revision : request.revisions) {
-    specs.push_back(fmt::format("{}@{}", model, revision));
-  }
-  return specs;
+  return list_of(request.revisions, [&](const std::string& revision) {
+    return fmt::format("{}@{}", model, revision);
+  });
 }
 
 // The last part of each name, or all of it where two would be the same.

@@ -1,15 +1,43 @@
-// The models that an analysis reads, each with all that can be checked before any work.
+// The passages of a text that an analysis reads.
 #pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
 
 #include "engine/model/weights.h"
 #include "engine/sweep/plan.h"
 #include "evaluator/plan/manifest.h"
-#include "evaluator/tools/analyze/full_pass.h"
-#include "evaluator/tools/analyze/passages.h"
-#include "evaluator/tools/analyze/request.h"
+#include "evaluator/tools/analyze/analysis.h"
+#include "evaluator/tools/analyze/measures.h"
 #include "tokenizer/chat.h"
+#include "tokenizer/tokenizer.h"
 
 namespace kvstress {
+
+class PassageSource {
+ public:
+  // Whatever `--filler` takes.
+  explicit PassageSource(std::string name);
+
+  // For people: without the folders.
+  std::string short_name() const;
+  const std::string& digest() const { return digest_; }
+  bool is_built_in() const { return text_.empty(); }
+
+  // Each has `length` ids, any BOS included, and none overlaps another. The first is the text's
+  // beginning; each other lies at a random place in its own equal part of the text. Without a count
+  // there are kDefaultPassages, or as many as fit. A text that is too short throws.
+  std::vector<std::vector<int>> cut(const Tokenizer& tokenizer, int length,
+                                    std::optional<int> count, int64_t seed) const;
+
+ private:
+  std::string name_;
+  std::string text_;
+  std::string digest_;
+};
+
+// The models that an analysis reads, each with all that can be checked before any work.
 
 // One model's work at one length.
 struct PassageSet {

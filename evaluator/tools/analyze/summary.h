@@ -2,8 +2,7 @@
 // figure.
 #pragma once
 
-#include "evaluator/tools/analyze/full_pass.h"
-#include "evaluator/tools/analyze/policy_error.h"
+#include "evaluator/tools/analyze/measures.h"
 
 namespace kvstress {
 

@@ -7,11 +7,9 @@
 #include "common/lists.h"
 #include "common/resources.h"
 #include "common/rng.h"
-#include "common/text.h"
 #include "engine/sweep/estimate.h"
 #include "engine/sweep/sweep.h"
 #include "evaluator/plan/model_source.h"
-#include "evaluator/plan/window.h"
 #include "evaluator/runners/engine/cells.h"
 #include "evaluator/runners/engine/machine.h"
 #include "evaluator/runners/engine/metadata.h"
@@ -167,8 +165,8 @@ BenchResult run_bench(const BenchRequest& request,
       notice(fmt::format(
           "Timing {}{} at length {}", cell.policy->spec(),
           cell.budget ? " " + cell.budget->text() + " " + to_string(cell.regime) : "", length));
-      CellKey key{.length = length, .policy = cell.policy->spec()};
-      if (cell.budget) key = {"", length, key.policy, cell.budget->text(), cell.regime};
+      CellKey key = key_of(cell);
+      key.length = length;
       for (const ServingFigures& figures : time_cell(request, engine, memory, cell, prompts[index]))
         result.cells.emplace_back(figures).key = key;
     }

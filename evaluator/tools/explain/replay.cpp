@@ -5,13 +5,11 @@
 
 #include "common/error.h"
 #include "common/json.h"
+#include "common/lists.h"
 #include "common/text.h"
 #include "engine/cache/marked_entries.h"
-#include "engine/sweep/inspection.h"
 #include "evaluator/run/loop.h"
-#include "evaluator/runners/engine/needles.h"
-#include "evaluator/tools/explain/verdict.h"
-#include "evaluator/tools/explain/watching.h"
+#include "evaluator/runners/engine/metadata.h"
 #include "records/run_files.h"
 
 namespace kvstress {
@@ -26,9 +24,7 @@ NeedlesByTurn by_turn(std::span<const AskedNeedle> needles) {
 }
 
 std::vector<Span> spans_of(std::span<const AskedNeedle> needles, Span AskedNeedle::*part) {
-  std::vector<Span> spans;
-  for (const AskedNeedle& needle : needles) spans.push_back(needle.*part);
-  return spans;
+  return list_of(needles, [&](const AskedNeedle& needle) { return needle.*part; });
 }
 
 // As many tokens as the needles have, and none of theirs, from the middle of the prompt. There they

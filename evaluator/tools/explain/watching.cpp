@@ -1,8 +1,8 @@
-#include "evaluator/tools/explain/watching.h"
-
 #include <algorithm>
 #include <map>
 #include <tuple>
+
+#include "evaluator/tools/explain/replay.h"
 
 namespace kvstress {
 namespace {

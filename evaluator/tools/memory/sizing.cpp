@@ -2,12 +2,11 @@
 
 #include "common/error.h"
 #include "common/lists.h"
-#include "common/text.h"
 #include "engine/forward/forward_pass.h"
 #include "engine/model/checkpoint/checkpoint.h"
 #include "evaluator/plan/model_source.h"
 #include "evaluator/runners/engine/cells.h"
-#include "evaluator/tools/bench/serving_memory.h"
+#include "evaluator/tools/bench/bench.h"
 
 namespace kvstress {
 namespace {

@@ -9,7 +9,6 @@
 #include "common/text.h"
 #include "evaluator/plan/changes.h"
 #include "evaluator/run/run_writer.h"
-#include "evaluator/tools/merge/programs.h"
 #include "records/folder_lock.h"
 #include "records/references.h"
 #include "records/run_files.h"
@@ -21,10 +20,8 @@ namespace fs = std::filesystem;
 
 void absorb_tasks(std::vector<TaskDescription>& tasks, const std::vector<TaskDescription>& more) {
   for (const TaskDescription& task : more) {
-    const auto known = std::find_if(tasks.begin(), tasks.end(), [&](const TaskDescription& other) {
-      return other.name == task.name;
-    });
-    if (known == tasks.end()) {
+    TaskDescription* known = find_named(tasks, task.name);
+    if (known == nullptr) {
       tasks.push_back(task);
       continue;
     }
@@ -61,7 +58,7 @@ void absorb(Manifest& merged, const Manifest& other) {
     add_new(merged.warnings, {fmt::format("A merged part has another {}.", change)});
   }
   for (const Endpoint& endpoint : other.config.endpoints) {
-    if (find_endpoint(config.endpoints, endpoint.name) == nullptr)
+    if (find_named(config.endpoints, endpoint.name) == nullptr)
       config.endpoints.push_back(endpoint);
   }
   // A part that has no use for filler or data says nothing about them.

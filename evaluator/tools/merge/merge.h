@@ -1,6 +1,8 @@
 // Joins runs: the shards of one, or other cells over the same samples.
 #pragma once
 
+#include <span>
+
 #include "evaluator/plan/manifest.h"
 
 namespace kvstress {
@@ -27,5 +29,15 @@ MergeSource stored_run(const std::filesystem::path& path);
 // have passed, and a merge that was cut short can be repeated.
 Report merge_runs(std::vector<MergeSource> sources, const std::filesystem::path& out,
                   const MergeOptions& options = {});
+
+// Keeps apart the cells of the programs that a merge joins: the engine, servers, and whatever made
+// predictions. Each has a `full` of its own, and may have a method of another's name.
+
+// Renames the cells in the sources' plans and records, so that a policy's name belongs to one
+// program and a record's `reference` is the `full` of its own. The engine keeps its names. Others
+// get `@` and their source's name where theirs are taken, as in `full@kvpress`.
+//
+// The first source is the run in `--out` if `extends` is set. Returns whether that one has changed.
+bool separate_programs(std::span<MergeSource> sources, bool extends);
 
 }  // namespace kvstress

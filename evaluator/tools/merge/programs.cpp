@@ -1,5 +1,3 @@
-#include "evaluator/tools/merge/programs.h"
-
 #include <fmt/core.h>
 
 #include <algorithm>
@@ -9,6 +7,7 @@
 
 #include "common/lists.h"
 #include "common/text.h"
+#include "evaluator/tools/merge/merge.h"
 #include "records/references.h"
 #include "records/run_files.h"
 

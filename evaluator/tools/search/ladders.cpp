@@ -1,10 +1,8 @@
-#include "evaluator/tools/search/ladders.h"
-
 #include "common/error.h"
 #include "common/lists.h"
 #include "common/text.h"
 #include "evaluator/settings/config.h"
-#include "evaluator/settings/run_settings.h"
+#include "evaluator/tools/search/search.h"
 #include "tasks/registry.h"
 
 namespace kvstress {
@@ -50,9 +48,7 @@ void sort_mildest_first(std::vector<std::string>& budgets) {
 MetricDescription searched_metric(const TaskDescription& task, const Limits& limits) {
   const MetricDescription* metric = task.find_metric(limits.metric.value_or(task.metrics[0].name));
   if (metric == nullptr) {
-    std::vector<std::string> names;
-    names.reserve(task.metrics.size());
-    for (const MetricDescription& known : task.metrics) names.push_back(known.name);
+    std::vector<std::string> names = names_in(task.metrics);
     throw Error("{} has no metric \"{}\"; its metrics are: {}", task.name, *limits.metric,
                 join(names, ", "));
   }

@@ -5,7 +5,6 @@
 #include <algorithm>
 #include <cmath>
 
-#include "common/lists.h"
 #include "common/text.h"
 #include "reports/wording.h"
 

@@ -2,6 +2,7 @@
 // and length.
 #pragma once
 
+#include "common/lists.h"
 #include "records/findings/analysis.h"
 #include "reports/findings/finding.h"
 #include "reports/plots/chart.h"
@@ -38,10 +39,7 @@ Series mean_series(std::string label, size_t style, std::span<const Mean> means)
 
 template <typename Figures>
 std::vector<Mean> means_of(const std::vector<Figures>& items, Mean Figures::*figure) {
-  std::vector<Mean> means;
-  means.reserve(items.size());
-  for (const Figures& item : items) means.push_back(item.*figure);
-  return means;
+  return list_of(items, [&](const Figures& item) { return item.*figure; });
 }
 
 }  // namespace kvstress

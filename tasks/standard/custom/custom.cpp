@@ -4,11 +4,10 @@
 #include "common/error.h"
 #include "common/lists.h"
 #include "common/text.h"
-#include "tasks/standard/choice_set.h"
+#include "common/unicode.h"
 #include "tasks/standard/custom/description.h"
-#include "tasks/standard/empty_columns.h"
-#include "tasks/standard/labels.h"
-#include "tasks/standard/python_text.h"
+#include "tasks/standard/item.h"
+#include "tasks/standard/item_set.h"
 
 namespace kvstress {
 namespace {

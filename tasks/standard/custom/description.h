@@ -1,4 +1,4 @@
-// The JSON file that describes a user's own task (docs/tasks.md).
+// A text in which `{{column}}` stands for a record's value.
 #pragma once
 
 #include <filesystem>
@@ -6,10 +6,27 @@
 #include <string>
 #include <vector>
 
-#include "tasks/standard/custom/reply_set.h"
-#include "tasks/standard/custom/text_template.h"
+#include "datasets/records.h"
+#include "tasks/standard/item_set.h"
 
 namespace kvstress {
+
+class TextTemplate {
+ public:
+  TextTemplate() = default;
+  // `source` holds the text, and is named in errors.
+  explicit TextTemplate(const Record& source);
+
+  std::string fill(const Record& record) const;
+  const std::vector<std::string>& columns() const { return columns_; }
+
+ private:
+  std::vector<std::string> columns_;
+  std::vector<std::string> texts_before_;  // One per column.
+  std::string last_text_;
+};
+
+// The JSON file that describes a user's own task (docs/tasks.md).
 
 // Never guessed: among choices such as "1" and "2", a label could be of several forms.
 enum class LabelForm { kIndex, kNumber, kLetter, kText };

@@ -1,5 +1,3 @@
-#include "engine/model/weights.h"
-
 #include <fmt/core.h>
 
 #include <cmath>
@@ -7,7 +5,7 @@
 #include "common/files.h"
 #include "common/rng.h"
 #include "engine/model/checkpoint/checkpoint.h"
-#include "engine/model/checkpoint/stored_tensor.h"
+#include "engine/model/weights.h"
 #include "tests/support/support.h"
 
 namespace kvstress {

@@ -1,5 +1,5 @@
 // Scissorhands' two ways of voting, and ties. Their values are held to NumPy in parity_test.cpp.
-#include "engine/sweep/inspection.h"
+#include "engine/sweep/prompt.h"
 #include "tests/engine/sweep/tiny_model.h"
 
 namespace kvstress::test {

@@ -1,7 +1,7 @@
 // Counting, following and pinning a needle's entries, under every policy and regime.
 #include <algorithm>
 
-#include "engine/sweep/inspection.h"
+#include "engine/sweep/prompt.h"
 #include "tests/engine/sweep/tiny_model.h"
 
 namespace kvstress::test {

@@ -30,7 +30,7 @@ TEST_CASE("analyze: a stored variant that has no plot is refused, and not passed
     Json edited = finding;
     edited["results"][0]["persistence"][0][field] = "other";
     work.write("edited.json", edited.dump());
-    CHECK(contains(work.refuse("report edited.json"), field + " should be"));
+    CHECK(contains(work.refuse("report edited.json"), field + " is \"other\""));
   }
 }
 

@@ -1,7 +1,6 @@
 // `explain` and the needle's survival, through the whole program.
-#include "evaluator/tools/explain/choice.h"
-#include "evaluator/tools/explain/verdict.h"
-#include "evaluator/tools/explain/watching.h"
+#include "evaluator/tools/explain/explain.h"
+#include "evaluator/tools/explain/replay.h"
 #include "reports/escape.h"
 #include "tests/engine/sweep/tiny_model.h"
 #include "tests/evaluator/cli/program.h"

@@ -4,7 +4,6 @@
 #include <string_view>
 
 #include "evaluator/gate/gate.h"
-#include "evaluator/gate/output.h"
 #include "tests/reports/made_up_run.h"
 #include "tests/support/support.h"
 

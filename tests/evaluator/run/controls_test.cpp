@@ -25,7 +25,7 @@ TEST_CASE("the default model recalls the key, and scores 0 on a prompt without i
     INFO(record.cell.task, ": ", record.output.value());
     CHECK(record.expected == records[record.sample].expected);
     REQUIRE(record.scores.size() == 2);
-    for (const RecordScore& score : record.scores) {
+    for (const Score& score : record.scores) {
       CHECK(score.value == (record.cell.task == "uuid" ? 1 : 0));
     }
   }

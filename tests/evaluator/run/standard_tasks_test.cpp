@@ -47,7 +47,7 @@ TEST_CASE("perplexity drifts from full's only after the first eviction") {
     if (!record.cell.budget) continue;
     ++compressed;
     CHECK(record.find_score("kl_divergence@0-63")->value == 0);
-    const RecordScore* after = record.find_score("kl_divergence@after_eviction");
+    const Score* after = record.find_score("kl_divergence@after_eviction");
     REQUIRE(after != nullptr);
     CHECK(after->value > 0);
     CHECK(after->value == record.find_score("kl_divergence")->value);

@@ -1,6 +1,6 @@
 #include <map>
 
-#include "evaluator/tools/search/screen.h"
+#include "evaluator/tools/search/boundary.h"
 #include "tests/evaluator/search/simulated_model.h"
 #include "tests/support/support.h"
 

@@ -1,7 +1,6 @@
 #include "evaluator/settings/endpoint.h"
-
 #include "common/rng.h"
-#include "evaluator/runners/server/queries.h"
+#include "evaluator/runners/server/protocol.h"
 #include "tests/support/support.h"
 
 namespace kvstress::test {

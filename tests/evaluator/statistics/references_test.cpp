@@ -1,5 +1,4 @@
 #include "records/references.h"
-
 #include "records/run_files.h"
 #include "tests/reports/made_up_run.h"
 #include "tests/support/support.h"

@@ -1,8 +1,7 @@
-#include "evaluator/statistics/estimates.h"
-
 #include <cmath>
 
 #include "common/rng.h"
+#include "evaluator/statistics/estimates.h"
 #include "tests/reports/made_up_run.h"
 #include "tests/support/support.h"
 

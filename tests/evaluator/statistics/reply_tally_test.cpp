@@ -1,9 +1,8 @@
-#include "evaluator/statistics/tally_parts.h"
-
 #include <algorithm>
 #include <cmath>
 #include <utility>
 
+#include "evaluator/statistics/tally_parts.h"
 #include "tests/support/support.h"
 
 namespace kvstress::test {

@@ -3,7 +3,7 @@
 #include "common/files.h"
 #include "common/json.h"
 #include "common/options.h"
-#include "evaluator/run/record_index.h"
+#include "evaluator/run/run_writer.h"
 #include "evaluator/settings/run_settings.h"
 #include "records/run_files.h"
 #include "tests/support/support.h"

@@ -1,6 +1,5 @@
 // All that follows from the table of a run's settings.
 #include "evaluator/settings/run_settings.h"
-
 #include "common/json.h"
 #include "tests/support/support.h"
 

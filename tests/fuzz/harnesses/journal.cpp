@@ -2,8 +2,8 @@
 // gate, and the index with which a run resumes or merges.
 #include "common/json.h"
 #include "common/text.h"
-#include "evaluator/gate/output.h"
-#include "evaluator/run/record_index.h"
+#include "evaluator/gate/gate.h"
+#include "evaluator/run/run_writer.h"
 #include "records/run_files.h"
 #include "reports/formats.h"
 #include "tests/fuzz/harness.h"

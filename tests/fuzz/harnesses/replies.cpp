@@ -1,11 +1,10 @@
 // The body of a server's reply, on the route that the file's name gives. Nothing is sent anywhere.
-#include "evaluator/runners/server/replies.h"
-
 #include <cmath>
 #include <cstdlib>
 
 #include "common/json.h"
 #include "common/text.h"
+#include "evaluator/runners/server/protocol.h"
 #include "tasks/answer_match.h"
 #include "tasks/metrics/text_metrics.h"
 #include "tests/fuzz/harness.h"

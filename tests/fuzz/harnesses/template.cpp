@@ -7,7 +7,6 @@
 #include "tests/support/support.h"
 #include "tokenizer/chat.h"
 #include "tokenizer/jinja/builtins.h"
-#include "tokenizer/jinja/template.h"
 
 namespace kvstress::fuzz {
 namespace {

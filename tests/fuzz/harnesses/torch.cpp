@@ -1,7 +1,7 @@
 // PyTorch checkpoints: `pytorch_model.bin` as it is, or `data.pkl`, which is put in a sound zip
 // archive so that a pickle can change its length.
 #include "common/files.h"
-#include "engine/model/checkpoint/stored_tensor.h"
+#include "engine/model/checkpoint/checkpoint.h"
 #include "tests/fuzz/harness.h"
 #include "tests/fuzz/stored_tensors.h"
 #include "tests/support/support.h"

@@ -2,7 +2,7 @@
 #include <fmt/core.h>
 
 #include "tasks/imports/worded_set.h"
-#include "tasks/ruler/scoring.h"
+#include "tasks/ruler/ruler_task.h"
 #include "tests/tasks/benchmarks/loaded.h"
 
 namespace kvstress::test {

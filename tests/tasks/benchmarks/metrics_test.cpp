@@ -7,7 +7,7 @@
 #include "common/text.h"
 #include "datasets/records.h"
 #include "tasks/metrics/text_metrics.h"
-#include "tasks/standard/custom/reply_set.h"
+#include "tasks/standard/item_set.h"
 #include "tests/tasks/benchmarks/loaded.h"
 
 namespace kvstress::test {

@@ -7,8 +7,8 @@
 
 #include "tasks/imports/worded_set.h"
 #include "tasks/metrics/text_metrics.h"
-#include "tasks/ruler/scoring.h"
-#include "tasks/ruler/word_pairs.h"
+#include "tasks/ruler/generator.h"
+#include "tasks/ruler/ruler_task.h"
 #include "tests/tasks/benchmarks/loaded.h"
 
 namespace kvstress::test {

@@ -5,7 +5,8 @@
 #include <cmath>
 #include <numeric>
 
-#include "evaluator/runners/engine/selftest/checks.h"
+#include "common/lists.h"
+#include "evaluator/runners/engine/selftest/selftest.h"
 
 namespace kvstress {
 namespace {
@@ -74,10 +75,9 @@ class CacheTrial {
     const Scores scores{backend_.allocate(shape_.kv_heads, cache.most_entries())};
     std::vector<int> keep;
     for (int head = 0; head < shape_.kv_heads; ++head) {
-      std::vector<float> row;
-      for (const int position : cache.held_positions(head)) {
-        row.push_back(static_cast<float>(scores_by_position.derive(position).between(-3, 3)));
-      }
+      std::vector<float> row = list_of(cache.held_positions(head), [&](const int position) {
+        return static_cast<float>(scores_by_position.derive(position).between(-3, 3));
+      });
       backend_.upload(row, scores.values.slice(head, 1).columns(0, cache.entries(head)));
       keep.push_back(cache.entries(head) - count * (head + 1));
     }

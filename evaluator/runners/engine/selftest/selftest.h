@@ -1,9 +1,11 @@
 // Holds every operation of a back end, and a small model on it, against the plain-loop reference.
 #pragma once
 
+#include <functional>
 #include <string>
 #include <vector>
 
+#include "common/rng.h"
 #include "kernels/backend.h"
 
 namespace kvstress {
@@ -28,5 +30,23 @@ std::vector<SelftestResult> run_selftest(Backend& backend, const SelftestOptions
 
 // The quick form. It throws on a mismatch, so that a faulty kernel cannot produce a number.
 void require_sound(Backend& backend, bool rounds_products);
+
+// The same random numbers go to both back ends.
+struct KernelCheck {
+  std::string name;
+  double tolerance;
+  std::function<std::vector<float>(Backend&, Rng&)> compute;
+};
+
+constexpr double kF32Tolerance = 2e-4;
+
+// Multiples of 1/16 from -2 to 2. Every 16-bit type holds them exactly, so rounding the inputs of a
+// product hides no error.
+Buffer exact_rows(Backend& backend, int rows, int width, Rng& rng);
+void append_values(std::vector<float>& all, const std::vector<float>& more);
+
+std::vector<KernelCheck> row_checks(const SelftestOptions& options);
+std::vector<KernelCheck> cache_checks(const SelftestOptions& options);
+std::vector<KernelCheck> model_checks(const SelftestOptions& options);
 
 }  // namespace kvstress

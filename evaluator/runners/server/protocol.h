@@ -1,0 +1,95 @@
+// An endpoint's key, which comes from the environment and goes nowhere but to that endpoint.
+#pragma once
+
+#include <string>
+#include <string_view>
+
+#include "evaluator/settings/endpoint.h"
+#include "tasks/reply.h"
+#include "tokenizer/chat.h"
+
+namespace kvstress {
+
+class ApiKey {
+ public:
+  // From the endpoint's own variable, which must be set, or else from KVSTRESS_API_KEY. Empty for
+  // an endpoint that a file named: anyone may have written that, to choose what is sent where.
+  explicit ApiKey(const Endpoint& endpoint);
+
+  bool empty() const { return key_.empty(); }
+  const std::string& variable() const { return variable_; }
+  std::string header() const { return "Authorization: Bearer " + key_; }
+
+  // A server's words, with `***` for the key. Pieces of it go too, since an echo may be cut short
+  // or have some characters escaped.
+  std::string hide_in_message(std::string_view text) const;
+  // The same for a model's reply, which must not be mangled by chance: the pieces are longer, and a
+  // placeholder such as "none" is left alone.
+  std::string hide_in_output(std::string_view text) const;
+
+ private:
+  std::string hide(std::string_view text, size_t piece_bytes) const;
+
+  std::string variable_;
+  std::string key_;
+};
+
+// A sample as requests to an OpenAI-compatible server.
+
+// One request, and what its reply is checked against.
+struct ServerQuery {
+  std::string body;  // JSON.
+  int prompt_tokens = 0;
+  int max_new_tokens = 0;
+  std::string prefill;  // On the chat route: the start of the reply, which some servers send back.
+  SampleText sample;
+  ReplyForm form;
+  std::vector<std::string> warnings;  // For the sample's record.
+};
+
+struct QuerySettings {
+  const PromptFormat& format;
+  std::string model;
+  bool thinking = false;
+};
+
+// One for each turn of each request, in order. Each holds its whole prompt, since a server keeps
+// nothing. It throws, naming `place`, if the endpoint's route cannot carry the sample.
+std::vector<ServerQuery> queries_of(const Sample& sample, const Endpoint& endpoint,
+                                    const QuerySettings& settings, std::string_view place);
+
+// What a query asks for unless its server has shown that it should not.
+struct OptionalFields {
+  bool logprobs = true;
+  bool stop_strings = true;
+};
+std::string request_body(const ServerQuery& query, OptionalFields fields);
+bool has_stop_strings(const ServerQuery& query);
+
+// Where the queries go.
+std::string route_url(const Endpoint& endpoint);
+
+// What a server sent back, checked against what was asked.
+
+struct ServerReply {
+  Reply said;
+  std::vector<int> ids;           // If the server gave them.
+  std::optional<double> logprob;  // Summed over the tokens, if the server gave that of each.
+  std::string model;              // As the server names it, if it does.
+  bool hit_cap = false;
+  std::vector<std::string> warnings;  // For the sample's record.
+};
+
+// Reads the body of a 2xx reply. It throws for all that must not be scored: a malformed reply, a
+// prompt that was cut or added to, a reply that was filtered, aborted or ended early, and one that
+// is the prompt or an error message.
+ServerReply read_server_reply(std::string_view body, const ServerQuery& query,
+                              const Endpoint& endpoint, const ApiKey& key);
+
+// The message in an error's body, or else the body. It may hold the key.
+std::string error_message_in(std::string_view body);
+
+// The ids in a reply from /models. None if it is anything else.
+std::vector<std::string> models_in(std::string_view body);
+
+}  // namespace kvstress

@@ -1,4 +1,4 @@
-// Progress of long work, for people to watch.
+// Long work: its progress for people to watch, and how a host program stops it.
 #pragma once
 
 #include <chrono>

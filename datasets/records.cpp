@@ -1,4 +1,4 @@
-// Typed access to one record.
+// Typed access to a record, and the choice of a data file's reader.
 #include "datasets/records.h"
 
 #include <algorithm>
@@ -319,8 +319,6 @@ std::string Record::place() const {
 }
 
 void Record::refuse(std::string_view reason) const { throw Error("{}: {}", place(), reason); }
-
-// Finds a data file's format and hands it to that format's reader.
 
 void for_each_record(const DataFile& file, const std::function<bool(const Record&)>& visit,
                      const ReadOptions& options) {

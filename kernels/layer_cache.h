@@ -1,3 +1,5 @@
+// One layer's entries for one sequence. A back end decides how they are stored; the engine and
+// the policies see only these operations.
 #pragma once
 
 #include <algorithm>
@@ -39,9 +41,6 @@ class RotaryTable {
   uint64_t id_ = 0;
   std::vector<float> table_;
 };
-
-// One layer's entries for one sequence. A back end decides how they are stored; the engine and
-// the policies see only these operations.
 
 // The sums that give the mean and covariance of vectors of `size` components: one a component, and
 // one for each product in the lower triangle.

@@ -124,6 +124,21 @@ bool takes_old_defaults(const Cell& cell) {
   }
 }
 
+// Its config, and the settings that are shown above its tables.
+void migrate_report(Report& report) {
+  if (report.schema_version > 1) return;
+  Json config = parse_json(report.config_json, "the run's config");
+  if (!is_outdated(config)) return;
+  migrate_config(config);
+  report.config_json = dump_json(config);
+
+  std::vector<ShownSetting> added = {{"kv", kKvOfFormat1}};
+  if (std::ranges::any_of(report.cells, takes_old_defaults))
+    added.push_back({"defaults", kOldDefaults});
+  report.settings.insert(std::ranges::find(report.settings, "device", &ShownSetting::name),
+                         added.begin(), added.end());
+}
+
 }  // namespace
 
 std::string record_to_json(const SampleRecord& record) {
@@ -209,20 +224,6 @@ bool SampleRecord::presumably_answered_before_compression() const {
   // Unless it met the cap, a reply ends in a token that only stops it.
   return std::ssize(output_ids) <= early_tokens + (hit_cap ? 0 : 1) ||
          std::ranges::any_of(expected, may_be_one_token);
-}
-
-void migrate_report(Report& report) {
-  if (report.schema_version > 1) return;
-  Json config = parse_json(report.config_json, "the run's config");
-  if (!is_outdated(config)) return;
-  migrate_config(config);
-  report.config_json = dump_json(config);
-
-  std::vector<ShownSetting> added = {{"kv", kKvOfFormat1}};
-  if (std::ranges::any_of(report.cells, takes_old_defaults))
-    added.push_back({"defaults", kOldDefaults});
-  report.settings.insert(std::ranges::find(report.settings, "device", &ShownSetting::name),
-                         added.begin(), added.end());
 }
 
 }  // namespace kvstress

@@ -36,7 +36,5 @@ constexpr const char* kKvOfFormat1 = "f32";
 
 // The `config` of a run's report, or of a finding. Others are left as they are.
 void migrate_config(Json& config);
-// Its config, and the settings that are shown above its tables.
-void migrate_report(Report& report);
 
 }  // namespace kvstress

@@ -11,7 +11,7 @@
 #include "common/options.h"
 #include "common/rng.h"
 #include "datasets/filler.h"
-#include "tasks/answer_match.h"
+#include "tasks/metrics/text_metrics.h"
 #include "tasks/task.h"
 
 namespace kvstress {

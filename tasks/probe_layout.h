@@ -1,4 +1,4 @@
-// Filler with needles in it, as text.
+// From a probe to a sample: its text, its token ids, and a size that is exactly as asked.
 #pragma once
 
 #include <memory>
@@ -42,8 +42,6 @@ class FillerRun {
   std::vector<size_t> sentence_ends_ = {0};
   std::optional<size_t> first_repeat_;
 };
-
-// From a probe to a sample: its text, its token ids, and a size that is exactly as asked.
 
 // The least cap on new tokens that lets a reply give all of these.
 int new_tokens_for(std::span<const std::string> answers, const Tokenizer& tokenizer);

@@ -7,7 +7,7 @@
 
 #include "common/options.h"
 #include "common/rng.h"
-#include "tasks/answer_match.h"
+#include "tasks/metrics/text_metrics.h"
 #include "tasks/probe.h"
 
 namespace kvstress {

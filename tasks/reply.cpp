@@ -112,6 +112,15 @@ bool holds_in_order(LettersView reply, LettersView first, LettersView second) {
   return at != kNotFound && reply.find(second, at + first.size()) != kNotFound;
 }
 
+// All that stands before and after the thoughts, whatever the stop strings.
+std::string outside_thoughts(std::string_view text, const ReplyForm& form) {
+  const std::vector<Mark> marks = marks_in(text);
+  if (marks.empty()) return std::string(form.starts_in_thoughts ? "" : text);
+  std::string outside(text.substr(0, marks.front().opens ? marks.front().begin : 0));
+  if (!marks.back().opens) outside += text.substr(marks.back().end);
+  return outside;
+}
+
 }  // namespace
 
 ReplyForm reply_form(const Sample& sample, const Tokenizer& tokenizer) {
@@ -157,14 +166,6 @@ Response response_to(std::span<const Reply> turns) {
   for (const Reply& turn : turns.first(turns.size() - 1)) response.earlier.push_back(turn.answer);
   response.text = turns.back().answer;
   return response;
-}
-
-std::string outside_thoughts(std::string_view text, const ReplyForm& form) {
-  const std::vector<Mark> marks = marks_in(text);
-  if (marks.empty()) return std::string(form.starts_in_thoughts ? "" : text);
-  std::string outside(text.substr(0, marks.front().opens ? marks.front().begin : 0));
-  if (!marks.back().opens) outside += text.substr(marks.back().end);
-  return outside;
 }
 
 std::string join_thoughts(std::string_view thoughts, std::string_view answer) {

@@ -39,9 +39,6 @@ Reply parse_reply(std::string_view text, const ReplyForm& form);
 // The answers of a request's turns, as its task scores them.
 Response response_to(std::span<const Reply> turns);
 
-// All that stands before and after the thoughts, whatever the stop strings.
-std::string outside_thoughts(std::string_view text, const ReplyForm& form);
-
 // The reply that a server has split. Without an answer, the thoughts did not end.
 std::string join_thoughts(std::string_view thoughts, std::string_view answer);
 

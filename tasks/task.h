@@ -1,4 +1,4 @@
-// One item of a task: what it asks of the model, what comes back, and how that is scored.
+// What every task offers. A Task is a parsed spec; preparing it for a model gives its SampleSet.
 #pragma once
 
 #include <cstdint>
@@ -73,8 +73,6 @@ struct Sample {
 
 // The reply up to the earliest stop string. It is shorter than `reply` exactly if one occurs.
 std::string_view cut_at_stop(std::string_view reply, std::span<const std::string> stop_strings);
-
-// What every task offers. A Task is a parsed spec; preparing it for a model gives its SampleSet.
 
 class FillerSource;
 class PromptFormat;

@@ -1,4 +1,4 @@
-// Tokens that are matched whole, before any other step splits the text.
+// The steps before and after BPE, named as in tokenizer.json.
 #pragma once
 
 #include <array>
@@ -13,6 +13,8 @@
 #include "tokenizer/traced_text.h"
 
 namespace kvstress {
+
+// Tokens that are matched whole, before any other step splits the text.
 
 struct AddedToken {
   std::string content;
@@ -43,8 +45,6 @@ class AddedTokenMatcher {
   std::vector<AddedToken> tokens_;  // Sorted by content.
   std::array<bool, 256> is_first_byte_{};
 };
-
-// The steps before and after BPE, named as in tokenizer.json.
 
 // SentencePiece's stand-in for a space.
 inline constexpr std::string_view kSpaceMark = "\u2581";

@@ -1,4 +1,4 @@
-// A data file's bytes after decompression, read piece by piece.
+// The readers of the formats, and what they share.
 #pragma once
 
 #include <filesystem>
@@ -15,6 +15,7 @@
 
 namespace kvstress {
 
+// A data file's bytes after decompression, read piece by piece.
 class ByteSource {
  public:
   virtual ~ByteSource() = default;
@@ -42,8 +43,6 @@ uint64_t least_bytes(const DataFile& file);
 // A string that doubles is held twice while it is copied. So a long one is given all the room that
 // a line may need, which takes no memory until it is filled. True if that happened in this call.
 bool reserve_for_longest_line(std::string& text);
-
-// The readers of the formats, and what they share.
 
 using RecordVisitor = std::function<bool(const Record&)>;
 

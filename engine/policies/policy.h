@@ -1,4 +1,4 @@
-// The keys that choose a cache's number type.
+// A policy as users write it: a scorer, and the options that all policies share.
 #pragma once
 
 #include <memory>
@@ -15,6 +15,8 @@
 
 namespace kvstress {
 
+// The keys that choose a cache's number type.
+
 struct KvChoice {
   KvFormat format;
   bool from_answer = false;  // The prompt is read in the run's type, and converted at the answer.
@@ -25,8 +27,6 @@ KvFormat kv_format_named(std::string_view name);
 
 // Without `kv`, the type is the run's. Refuses a key that has no meaning for the type.
 KvChoice read_kv_options(Options& options, const KvFormat& of_run);
-
-// A policy as users write it: a scorer, and the options that all policies share.
 
 // A policy's rules at one budget.
 struct Eviction {

@@ -1,4 +1,5 @@
-// What every script of a sweep does with the engine's results.
+// Prompts that go through the engine together: one pass over what their cells share, from which
+// each cell forks where it begins to differ.
 #pragma once
 
 #include "engine/cache/sequence.h"
@@ -15,14 +16,6 @@ void record_peaks(Outcome& outcome, const Policy& policy, const CacheUsage& usag
 
 // Throws an Error that names the prompt.
 void require_finite(const Prediction& prediction, const Prompt& prompt, const Policy& policy);
-
-// Counts what a sequence still holds of the needles that a reply is asked about.
-
-// Each fills its part of Outcome::needles, for the needles of this turn.
-void count_needles_at_start(const Prompt& prompt, int turn, const Sequence& sequence,
-                            Outcome& outcome);
-void count_needles_at_end(const Prompt& prompt, int turn, const Sequence& sequence,
-                          Outcome& outcome);
 
 // Greedy decoding of many sequences together, through all the turns of their prompts.
 
@@ -42,9 +35,6 @@ std::vector<int> barred_at_first(const Prompt& prompt, const SweepOptions& optio
 // Writes the replies and the use of memory to each outcome.
 void generate_replies(Engine& engine, std::vector<DecodeRequest> requests,
                       const SweepOptions& options);
-
-// Prompts that go through the engine together: one pass over what their cells share, from which
-// each cell forks where it begins to differ.
 
 class Batch {
  public:

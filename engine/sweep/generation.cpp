@@ -39,6 +39,25 @@ void count_needles(const Prompt& prompt, int turn, const Sequence& sequence, Out
   }
 }
 
+// Each fills its part of Outcome::needles, for the needles of this turn.
+void count_needles_at_start(const Prompt& prompt, int turn, const Sequence& sequence,
+                            Outcome& outcome) {
+  count_needles(prompt, turn, sequence, outcome,
+                [](NeedleHeld& held, int heads, int statement, int answer) {
+                  held.heads += heads;
+                  held.statement += statement;
+                  held.answer += answer;
+                });
+}
+
+void count_needles_at_end(const Prompt& prompt, int turn, const Sequence& sequence,
+                          Outcome& outcome) {
+  count_needles(prompt, turn, sequence, outcome,
+                [](NeedleHeld& held, int /*heads*/, int statement, int /*answer*/) {
+                  held.statement_at_end += statement;
+                });
+}
+
 // Takes one cell through the rest of its script, a turn at a time.
 class Decoder {
  public:
@@ -149,24 +168,6 @@ void require_finite(const Prediction& prediction, const Prompt& prompt, const Po
   if (prediction.finite) return;
   throw Error("{}: the logits hold a NaN or an infinity under the policy {}; check the weights",
               prompt.name, policy.spec());
-}
-
-void count_needles_at_start(const Prompt& prompt, int turn, const Sequence& sequence,
-                            Outcome& outcome) {
-  count_needles(prompt, turn, sequence, outcome,
-                [](NeedleHeld& held, int heads, int statement, int answer) {
-                  held.heads += heads;
-                  held.statement += statement;
-                  held.answer += answer;
-                });
-}
-
-void count_needles_at_end(const Prompt& prompt, int turn, const Sequence& sequence,
-                          Outcome& outcome) {
-  count_needles(prompt, turn, sequence, outcome,
-                [](NeedleHeld& held, int /*heads*/, int statement, int /*answer*/) {
-                  held.statement_at_end += statement;
-                });
 }
 
 std::vector<int> barred_at_first(const Prompt& prompt, const SweepOptions& options) {

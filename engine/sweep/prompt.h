@@ -91,7 +91,6 @@ struct Outcome {
 };
 
 // A closer look at one cell of a sweep, which runs through the same steps as any other.
-
 struct Inspection {
   // See Sequence::follow() and Sequence::pin(). Only pinning changes what the cell does.
   std::vector<Span> followed;

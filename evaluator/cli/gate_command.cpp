@@ -27,8 +27,6 @@ constexpr std::array kFormats = {
     GateFormat{"json", "gate.json", gate_json, "\n  \"lacks_only_samples\": "},
     GateFormat{"markdown", "gate.md", gate_markdown, "### kvstress gate "}, kJunit};
 
-std::vector<std::string> format_names() { return names_in(kFormats); }
-
 struct GatePaths {
   std::optional<fs::path> baseline;
   std::optional<fs::path> config;
@@ -98,7 +96,7 @@ void withdraw_verdicts(const std::vector<std::string>& words) {
 int gate(CommandLine& line) {
   GateRules rules;
   GatePaths paths;
-  FormatFlags printed(format_names());
+  FormatFlags printed(names_in(kFormats));
   const Settings own = {
       {"baseline", "RUN", "Compare with this run and not with `full`", into(paths.baseline)},
       {"observed", "", "Judge the observed drop alone, without its interval",

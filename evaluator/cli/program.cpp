@@ -87,8 +87,7 @@ int call_command(const Command& command, const std::vector<std::string>& words) 
   }
 }
 
-}  // namespace
-
+// Sets up the signals and standard streams of the program. A host of the library keeps its own.
 void prepare_process() {
   owns_process = true;
   fill_closed_streams();
@@ -101,6 +100,8 @@ void prepare_process() {
   // Under nohup, a hang-up stays ignored.
   if (std::signal(SIGHUP, stop_at_once) == SIG_IGN) std::signal(SIGHUP, SIG_IGN);
 }
+
+}  // namespace
 
 bool is_the_program() { return owns_process; }
 
@@ -120,7 +121,6 @@ void throw_if_told_to_stop() {
 }
 
 // Finds the command, runs it, and turns exceptions into a message and exit code 2.
-
 int run_words(const std::vector<std::string>& words) {
   const std::vector<Command> commands = all_commands();
   if (words.empty()) {

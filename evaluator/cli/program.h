@@ -1,3 +1,4 @@
+// The whole command line, for main() and for the Python package.
 #pragma once
 
 #include <string>
@@ -8,8 +9,6 @@ namespace kvstress {
 constexpr const char* kOutOfMemory =
     "kvstress: out of memory; allow the process more, or lower --memory-limit or --threads\n";
 
-// Sets up the signals and standard streams of the program. A host of the library keeps its own.
-void prepare_process();
 // Whether that has been done.
 bool is_the_program();
 
@@ -17,8 +16,6 @@ bool is_the_program();
 // second Ctrl-C ends the process at once, which the journal also survives.
 void defer_stop_signals();
 void throw_if_told_to_stop();
-
-// The whole command line, for main() and for the Python package.
 
 struct RunConfig;
 

@@ -11,8 +11,6 @@ namespace {
 
 constexpr int kMostRuns = 64;
 
-std::vector<std::string> plot_names() { return names_in(all_plot_kinds()); }
-
 std::string format_summaries() {
   std::vector<std::string> summaries =
       list_of(all_report_formats(), [](const ReportFormat& format) {
@@ -39,8 +37,8 @@ int report(CommandLine& line) {
        into(options.by_memory)},
       {"generation", "", "Also show how the replies changed: length, loops, divergence",
        into(options.generation)},
-      {"plot", "KIND", "For svg, only one of: " + join(plot_names(), ", "),
-       [&](Given v) { options.plots = {v.choice(plot_names())}; }},
+      {"plot", "KIND", "For svg, only one of: " + join(names_in(all_plot_kinds()), ", "),
+       [&](Given v) { options.plots = {v.choice(names_in(all_plot_kinds()))}; }},
       {"standalone", "", "For latex, a whole document in place of tables to \\input",
        into(options.standalone)},
   });

@@ -1,4 +1,4 @@
-// A run's progress on standard error.
+// What is shown of a run before its table: its progress, or the estimate of a dry run.
 #pragma once
 
 #include "common/progress.h"
@@ -23,8 +23,6 @@ class RunDisplay {
   bool is_working_ = false;
   std::string rows_on_screen_;
 };
-
-// What `run --dry-run` prints.
 
 std::string estimate_text(const RunEstimate& estimate);
 

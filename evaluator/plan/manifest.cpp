@@ -86,8 +86,6 @@ std::optional<Manifest> read_manifest(const fs::path& folder) {
   return std::nullopt;
 }
 
-// The `config`, `model` and `environment` of report.json.
-
 Report to_report(const Manifest& manifest) {
   Json config = config_to_json(manifest.config);
   config["plan"] = to_json(manifest.plan);

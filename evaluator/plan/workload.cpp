@@ -163,8 +163,6 @@ std::vector<TaskDescription> Workload::descriptions() const {
   return tasks;
 }
 
-// Settings that were given and change nothing, which the user would otherwise take to be in force.
-
 void notice_if_given(const RunConfig& config, std::string_view flag, std::string_view reason,
                      const Notice& notice) {
   if (holds(config.given, flag)) notice(fmt::format("--{} has no effect: {}", flag, reason));

@@ -1,4 +1,4 @@
-// Which of a plan's records exist, and where. It keeps a few numbers of each and none of its text.
+// A run's folder while records are added to it.
 #pragma once
 
 #include <map>
@@ -9,6 +9,7 @@
 
 namespace kvstress {
 
+// Which of a plan's records exist, and where. It keeps a few numbers of each and none of its text.
 class RecordIndex {
  public:
   enum class Arrival { kNew, kRepeated, kConflicting };
@@ -57,7 +58,6 @@ class RecordIndex {
 
 // Adds records to a run's folder so that no moment is a bad one to be killed at: report.json plans
 // a record before samples.jsonl holds it, and counts it only afterwards.
-
 class RunWriter {
  public:
   // Reads the records that are there, which `manifest` must plan, and changes nothing yet. The

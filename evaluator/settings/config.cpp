@@ -212,8 +212,6 @@ void check_record_count(int64_t records) {
               kMaxRunRecords);
 }
 
-// --shard, which may come from a Slurm job array.
-
 Shard parse_shard(std::string_view text, const EnvironmentLookup& lookup) {
   if (ascii_lower(trim(text)) == "auto") return slurm_shard(lookup);
   const std::vector<std::string> parts = split(text, '/');
@@ -232,8 +230,6 @@ Shard parse_shard(std::string_view text, const EnvironmentLookup& lookup) {
 Shard parse_shard(std::string_view text) {
   return parse_shard(text, [](const char* name) { return std::getenv(name); });
 }
-
-// A run's settings from JSON: config files, and the `config` of report.json.
 
 RunConfig config_from_json(const Json& object, std::string_view source) {
   return read_config_object(object, {std::string(source), SettingValue::Source::kStored}, {});

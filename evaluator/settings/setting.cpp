@@ -23,17 +23,17 @@ std::vector<std::string> as_typed(const Json& value, std::string_view what) {
   return values;
 }
 
+std::vector<std::string> names_of(const Settings& settings) {
+  std::vector<std::string> names;
+  for (const Setting& setting : settings) add_new(names, setting.name);
+  return names;
+}
+
 }  // namespace
 
 Settings operator+(Settings settings, const Settings& more) {
   settings.insert(settings.end(), more.begin(), more.end());
   return settings;
-}
-
-std::vector<std::string> names_of(const Settings& settings) {
-  std::vector<std::string> names;
-  for (const Setting& setting : settings) add_new(names, setting.name);
-  return names;
 }
 
 void reword(Settings& settings, std::string_view name, std::string help) {

@@ -44,7 +44,6 @@ std::function<void(Given)> into(Member& member) {
 using Settings = std::vector<Setting>;
 
 Settings operator+(Settings settings, const Settings& more);
-std::vector<std::string> names_of(const Settings& settings);
 // For a setting whose default, or whose part, is another in some command.
 void reword(Settings& settings, std::string_view name, std::string help);
 

@@ -17,16 +17,16 @@ double beta_cdf(double a, double b, double x) {
   return boost::math::ibeta(a, b, x, policies::make_policy(policies::promote_double<false>()));
 }
 
-}  // namespace
-
-double beta_quantile(double a, double b, double probability) {
-  return find_root([&](double x) { return beta_cdf(a, b, x) - probability; }, 0, 1, 1e-15);
-}
-
 double student_quantile(double degrees_of_freedom, double probability) {
   // t^2 / (t^2 + degrees) is Beta(1/2, degrees/2).
   const double x = beta_quantile(0.5, degrees_of_freedom / 2, std::abs(2 * probability - 1));
   return std::copysign(std::sqrt(degrees_of_freedom * x / (1 - x)), probability - 0.5);
+}
+
+}  // namespace
+
+double beta_quantile(double a, double b, double probability) {
+  return find_root([&](double x) { return beta_cdf(a, b, x) - probability; }, 0, 1, 1e-15);
 }
 
 double fair_coin_cdf(int successes, int trials) {

@@ -12,7 +12,6 @@ namespace kvstress {
 constexpr double kTail = 0.025;
 
 double beta_quantile(double a, double b, double probability);
-double student_quantile(double degrees_of_freedom, double probability);
 // P[Binomial(trials, 1/2) <= successes], for fewer successes than trials.
 double fair_coin_cdf(int successes, int trials);
 

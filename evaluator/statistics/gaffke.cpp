@@ -69,6 +69,42 @@ Complex descend(const std::vector<GammaTerm>& terms, Complex& s, double level, d
   }
 }
 
+// The chance that the terms' sum is above 0, to about 1e-9. It takes time linear in the number of
+// terms, whatever their counts, where Varsi's recurrence is quadratic in the sum of the counts.
+double chance_positive(std::vector<GammaTerm> terms) {
+  double largest = 0;
+  double total_count = 0;
+  for (const auto& [factor, count] : terms) {
+    largest = std::max(largest, factor);
+    total_count += count;
+  }
+  if (largest == 0) return 0;
+  for (GammaTerm& term : terms) term.factor /= largest;
+
+  const double saddle = find_saddle(terms);
+  const double top = exponent_at(terms, saddle).value.real();
+  constexpr double kNegligible = -60;
+  if (top < kNegligible) return 0;
+  double curvature = 1 / (saddle * saddle);
+  for (const auto& [factor, count] : terms) {
+    curvature += count * std::pow(factor / (1 - factor * saddle), 2);
+  }
+
+  constexpr double kStep = 0.25;
+  constexpr int kSteps = 34;
+  const double tolerance = 1e-10 + 1e-14 * total_count;  // Rounding grows with the counts.
+  Complex s = saddle;
+  Complex direction(0, 1 / std::sqrt(curvature));  // ds / dtau
+  double sum = direction.imag() / 2;
+  for (int i = 1; i <= kSteps; ++i) {
+    const double tau = i * kStep;
+    s += kStep * direction;
+    direction = -tau / descend(terms, s, top - tau * tau / 2, tolerance);
+    sum += std::exp(-tau * tau / 2) * direction.imag();
+  }
+  return std::exp(top) * sum * kStep / std::numbers::pi;
+}
+
 }  // namespace
 
 BoundedSample::BoundedSample(std::vector<WeightedValue> values, double bottom, double top)
@@ -122,40 +158,6 @@ Interval BoundedSample::interval() const {
 bool BoundedSample::would_exclude(double limit, double times, double tail) const {
   return limit < mean_ ? chance_below(limit, bottom_, times) <= tail
                        : chance_below(limit, top_, times) > 1 - tail;
-}
-
-double chance_positive(std::vector<GammaTerm> terms) {
-  double largest = 0;
-  double total_count = 0;
-  for (const auto& [factor, count] : terms) {
-    largest = std::max(largest, factor);
-    total_count += count;
-  }
-  if (largest == 0) return 0;
-  for (GammaTerm& term : terms) term.factor /= largest;
-
-  const double saddle = find_saddle(terms);
-  const double top = exponent_at(terms, saddle).value.real();
-  constexpr double kNegligible = -60;
-  if (top < kNegligible) return 0;
-  double curvature = 1 / (saddle * saddle);
-  for (const auto& [factor, count] : terms) {
-    curvature += count * std::pow(factor / (1 - factor * saddle), 2);
-  }
-
-  constexpr double kStep = 0.25;
-  constexpr int kSteps = 34;
-  const double tolerance = 1e-10 + 1e-14 * total_count;  // Rounding grows with the counts.
-  Complex s = saddle;
-  Complex direction(0, 1 / std::sqrt(curvature));  // ds / dtau
-  double sum = direction.imag() / 2;
-  for (int i = 1; i <= kSteps; ++i) {
-    const double tau = i * kStep;
-    s += kStep * direction;
-    direction = -tau / descend(terms, s, top - tau * tau / 2, tolerance);
-    sum += std::exp(-tau * tau / 2) * direction.imag();
-  }
-  return std::exp(top) * sum * kStep / std::numbers::pi;
 }
 
 }  // namespace kvstress

@@ -52,8 +52,4 @@ struct GammaTerm {
   double count = 1;
 };
 
-// The chance that the terms' sum is above 0, to about 1e-9. It takes time linear in the number of
-// terms, whatever their counts, where Varsi's recurrence is quadratic in the sum of the counts.
-double chance_positive(std::vector<GammaTerm> terms);
-
 }  // namespace kvstress

@@ -1,4 +1,4 @@
-// Samples as lines of JSON, for other programs to answer.
+// Samples as lines of JSON for another program to answer, and its predictions as a run.
 #pragma once
 
 #include "evaluator/plan/manifest.h"
@@ -13,8 +13,6 @@ struct ProbeOptions {
 // Gives `emit` one line at a time, without its end. It needs no weights, and any architecture does.
 void write_probes(RunConfig config, const ProbeOptions& options, const Notice& notice,
                   const std::function<void(std::string_view)>& emit);
-
-// Another program's predictions for `probes`, as a run.
 
 // Every set must answer every probe exactly once. A run of predictions in `out` is extended.
 Report score_predictions(const std::filesystem::path& probes, std::span<const PredictionSet> sets,

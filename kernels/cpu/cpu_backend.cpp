@@ -15,7 +15,6 @@ namespace {
 
 // Weights cut into panels of SimdKernels::panel_width outputs. A panel is [inputs][panel_width], so
 // a product reads it straight through.
-
 class PanelMatrix final : public PackedMatrix {
  public:
   PanelMatrix(const MatrixSource& source, const SimdKernels& simd, ThreadPool& threads);

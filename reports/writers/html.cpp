@@ -13,7 +13,6 @@ namespace kvstress {
 namespace {
 
 // The page's style and script. Neither holds anything from a run.
-
 inline constexpr std::string_view kPageStyle = R"css(
 body { font: 15px/1.45 system-ui, Helvetica, Arial, sans-serif; color: #1c1c1c; background: #fff;
        max-width: 1420px; margin: 2em auto; padding: 0 1.2em; overflow-wrap: break-word; }
@@ -101,6 +100,10 @@ std::string row_html(const Table& table, const std::vector<TableEntry>& entries,
   return html + "</tr>\n";
 }
 
+std::string paragraph_html(std::string_view style, std::string_view text) {
+  return fmt::format("<p class=\"{}\">{}</p>\n", style, escape_xml(text));
+}
+
 std::string table_html(const Table& table) {
   std::vector<TableEntry> heads;
   size_t width = 0;
@@ -144,11 +147,26 @@ constexpr std::string_view kPage = R"(<!DOCTYPE html>
 </html>
 )";
 
+std::string section_html(const TableSection& section) {
+  std::string html =
+      "<h2>" + escape_xml(section.title) + "</h2>\n" + paragraph_html("quiet", section.settings);
+  for (const std::string& warning : section.warnings) html += paragraph_html("warning", warning);
+  for (const std::string& words : section.paragraphs) html += paragraph_html("words", words);
+  for (const Table& table : section.tables) html += table_html(table);
+  return html;
+}
+
 std::string tables_html(std::span<const StoredRun> runs, const ReportOptions& options) {
   const std::vector<TableSection> sections = table_sections(runs, options);
   std::string html = paragraph_html("quiet", legend_of(sections));
   for (const TableSection& section : sections) html += section_html(section);
   return html;
+}
+
+std::string figures_html(std::span<const Figure> figures) {
+  std::string html = "<div class=\"plots\">\n";
+  for (const Figure& figure : figures) html += svg_element({&figure, 1}, 1);
+  return html + "</div>\n";
 }
 
 std::string plots_html(std::span<const StoredRun> runs, const ReportOptions& options) {
@@ -161,25 +179,6 @@ std::string plots_html(std::span<const StoredRun> runs, const ReportOptions& opt
 }
 
 }  // namespace
-
-std::string paragraph_html(std::string_view style, std::string_view text) {
-  return fmt::format("<p class=\"{}\">{}</p>\n", style, escape_xml(text));
-}
-
-std::string section_html(const TableSection& section) {
-  std::string html =
-      "<h2>" + escape_xml(section.title) + "</h2>\n" + paragraph_html("quiet", section.settings);
-  for (const std::string& warning : section.warnings) html += paragraph_html("warning", warning);
-  for (const std::string& words : section.paragraphs) html += paragraph_html("words", words);
-  for (const Table& table : section.tables) html += table_html(table);
-  return html;
-}
-
-std::string figures_html(std::span<const Figure> figures) {
-  std::string html = "<div class=\"plots\">\n";
-  for (const Figure& figure : figures) html += svg_element({&figure, 1}, 1);
-  return html + "</div>\n";
-}
 
 std::string finding_html(const FindingPage& page) {
   return section_html(page.section) + paragraph_html("quiet", page.legend) +

@@ -37,9 +37,6 @@ struct PagePart {
   std::string html;        // A part with none is left out.
 };
 
-std::string paragraph_html(std::string_view style, std::string_view text);
-std::string section_html(const TableSection& section);
-std::string figures_html(std::span<const Figure> figures);
 std::string finding_html(const FindingPage& page);
 std::string html_page(std::string_view title, std::span<const PagePart> parts);
 

@@ -1,4 +1,5 @@
-// Picks a benchmark's file under `--data-dir`, where names follow no split.
+// The files that RULER, LongBench and kvpress publish: finding one under `--data-dir`, where names
+// follow no split, and reading its records.
 #pragma once
 
 #include <functional>

@@ -128,6 +128,29 @@ WantedFile named_file(const std::string& name, std::string key) {
           }};
 }
 
+std::string longbench_metric_name(LongBenchMetric metric) {
+  constexpr std::array kNames = {"f1",        "rouge_l", "classification",
+                                 "retrieval", "count",   "code_similarity"};
+  return kNames.at(static_cast<size_t>(metric));
+}
+
+// The best over the answers.
+double score_longbench(const LongBenchTask& task, const SampleText& text, std::string_view reply) {
+  if (task.form == kExamples) reply = first_line_of(reply);
+  if (task.metric == kClassification) {
+    if (text.classes.empty()) throw Error("{} cannot be scored without all_classes", task.name);
+    return best_over(text.answers, reply, [&](std::string_view given, std::string_view gold) {
+      return class_match(given, gold, text.classes);
+    });
+  }
+  const TextMetric metric = task.metric == kF1          ? word_f1
+                            : task.metric == kRougeL    ? rouge_l
+                            : task.metric == kRetrieval ? retrieval_match
+                            : task.metric == kCount     ? share_of_numbers
+                                                        : code_similarity;
+  return best_over(text.answers, reply, metric);
+}
+
 class LongBenchImport final : public Task {
  public:
   explicit LongBenchImport(Options& options)
@@ -272,30 +295,6 @@ class LongBenchImport final : public Task {
 const LongBenchTask* find_longbench_task(std::string_view name) {
   return find_named(kLongBenchTasks, name);
 }
-
-std::string longbench_metric_name(LongBenchMetric metric) {
-  constexpr std::array kNames = {"f1",        "rouge_l", "classification",
-                                 "retrieval", "count",   "code_similarity"};
-  return kNames.at(static_cast<size_t>(metric));
-}
-
-double score_longbench(const LongBenchTask& task, const SampleText& text, std::string_view reply) {
-  if (task.form == kExamples) reply = first_line_of(reply);
-  if (task.metric == kClassification) {
-    if (text.classes.empty()) throw Error("{} cannot be scored without all_classes", task.name);
-    return best_over(text.answers, reply, [&](std::string_view given, std::string_view gold) {
-      return class_match(given, gold, text.classes);
-    });
-  }
-  const TextMetric metric = task.metric == kF1          ? word_f1
-                            : task.metric == kRougeL    ? rouge_l
-                            : task.metric == kRetrieval ? retrieval_match
-                            : task.metric == kCount     ? share_of_numbers
-                                                        : code_similarity;
-  return best_over(text.answers, reply, metric);
-}
-
-// A LongBench task: finds its records and its prompt template, and words the one with the other.
 
 std::unique_ptr<Task> make_longbench(Options& options) {
   if (find_longbench_task(options.name())->metric == LongBenchMetric::kNeedsSegmentation) {

@@ -34,8 +34,4 @@ struct LongBenchTask {
 
 const LongBenchTask* find_longbench_task(std::string_view name);
 
-std::string longbench_metric_name(LongBenchMetric metric);
-// The best over the answers.
-double score_longbench(const LongBenchTask& task, const SampleText& text, std::string_view reply);
-
 }  // namespace kvstress

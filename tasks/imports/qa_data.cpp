@@ -256,7 +256,6 @@ QaData load_qa_data(QaDataSet set, const QaFileKey& file, const TaskSetup& setup
 }
 
 // Extractive question answering on any file in SQuAD's layout (Rajpurkar et al. 2016).
-
 std::unique_ptr<Task> make_squad(Options& options) { return std::make_unique<SquadTask>(options); }
 
 }  // namespace kvstress

@@ -1,4 +1,4 @@
-// Metrics that look for a number, a class or a string in the reply.
+// Metrics that look in the reply for a number, a class, a string or the letter of an option.
 #include <cassert>
 
 #include "common/text.h"
@@ -179,8 +179,6 @@ double last_number_match(std::string_view reply, std::string_view solution) {
   }
   return is_result_of(solution, last);
 }
-
-// Which option of a multiple-choice question a reply chooses, where the answer is its letter.
 
 bool is_option_letter(std::string_view answer) {
   answer = trim(answer);

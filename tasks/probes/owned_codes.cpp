@@ -1,5 +1,4 @@
-// Many equal records, of which one is named only at the end. Until then nothing tells a policy
-// which to keep.
+// The probes that tie owners to codes, and ask for one code among several.
 #include <fmt/core.h>
 
 #include <algorithm>
@@ -57,6 +56,8 @@ std::optional<std::string> why_no_restart(Regime regime) {
 
 }  // namespace
 
+// Many equal records, of which one is named only at the end. Until then nothing tells a policy
+// which to keep.
 std::unique_ptr<Task> make_late_query(Options& options) {
   const Depth depth(options, "random");
   const int count = options.integer("keys", 32, 2, kMostPeople, "how many people have a code");
@@ -78,7 +79,6 @@ std::unique_ptr<Task> make_late_query(Options& options) {
 
 // Keys that differ from the asked one by a few letters, each with a value of its own. A policy that
 // merges or thins out similar entries loses the letters that tell them apart.
-
 std::unique_ptr<Task> make_lookalike(Options& options) {
   const Depth depth(options, "random");
   const int count = options.integer("keys", 8, 2, kMostKeys, "how many, with the one asked for");
@@ -102,7 +102,6 @@ std::unique_ptr<Task> make_lookalike(Options& options) {
 
 // One context, and another of its keys asked for in each turn, as in SCBench (Li et al. 2024,
 // arXiv:2412.10319). A cut that suits the first question has dropped what the later ones need.
-
 std::unique_ptr<Task> make_multi_turn(Options& options) {
   const int turns = options.integer("turns", 4, 2, kMostTurns, "how many keys are asked for");
   const int count = options.integer("keys", 32, 2, kMostPeople, "how many people have a code");

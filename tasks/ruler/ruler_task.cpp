@@ -1,3 +1,4 @@
+// One of RULER's 13 tasks: generated for the model's tokenizer, or read from RULER's own files.
 #include "tasks/ruler/ruler_task.h"
 
 #include <algorithm>
@@ -5,7 +6,6 @@
 
 #include "common/lists.h"
 #include "common/text.h"
-#include "tasks/answer_match.h"
 #include "tasks/imports/benchmark_files.h"
 #include "tasks/imports/worded_set.h"
 #include "tasks/metrics/text_metrics.h"
@@ -104,6 +104,19 @@ class GeneratedRulerSet final : public SampleSet {
   std::vector<std::string> warnings_;
 };
 
+// `contains`, which is RULER's own metric, then `exact_match`. That is left out where the answers
+// have no form by which to tell candidates, as in some imported files.
+std::vector<Score> score_ruler(RulerKind kind, const SampleText& text, std::string_view reply) {
+  require_answers(text);
+  const double recall = ruler_recall(reply, text.answers);
+  std::vector<Score> scores = {
+      {"contains", kind == RulerKind::kDocuments && recall > 0 ? 1 : recall}};
+  if (const auto strict = strict_match(kind, text.answers, reply)) {
+    scores.push_back({"exact_match", *strict});
+  }
+  return scores;
+}
+
 class RulerTask final : public Task {
  public:
   explicit RulerTask(Options& options) : name_(options.name()), kind_(*ruler_kind_of(name_)) {
@@ -178,19 +191,6 @@ int ruler_cap(RulerKind kind) {
   constexpr std::array kCaps = {128, 30, 120, 50, 32};
   return kCaps.at(static_cast<size_t>(kind));
 }
-
-std::vector<Score> score_ruler(RulerKind kind, const SampleText& text, std::string_view reply) {
-  require_answers(text);
-  const double recall = ruler_recall(reply, text.answers);
-  std::vector<Score> scores = {
-      {"contains", kind == RulerKind::kDocuments && recall > 0 ? 1 : recall}};
-  if (const auto strict = strict_match(kind, text.answers, reply)) {
-    scores.push_back({"exact_match", *strict});
-  }
-  return scores;
-}
-
-// One of RULER's 13 tasks: generated for the model's tokenizer, or read from RULER's own files.
 
 std::unique_ptr<Task> make_ruler(Options& options) { return std::make_unique<RulerTask>(options); }
 

@@ -26,8 +26,4 @@ enum class RulerKind { kNeedles, kVariables, kCommonWords, kFrequentWords, kDocu
 std::optional<RulerKind> ruler_kind_of(std::string_view task);
 int ruler_cap(RulerKind kind);
 
-// `contains`, which is RULER's own metric, then `exact_match`. That is left out where the answers
-// have no form by which to tell candidates, as in some imported files.
-std::vector<Score> score_ruler(RulerKind kind, const SampleText& text, std::string_view reply);
-
 }  // namespace kvstress

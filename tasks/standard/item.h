@@ -49,7 +49,6 @@ Item ai2_question(const Record& record, const Record& label, std::string_view st
 
 // An empty cell still makes a prompt and a score, so a column that was lost on export would
 // otherwise pass unnoticed.
-
 class EmptyColumns {
  public:
   // Counts a text, or a list of texts, if the record has one in that column.

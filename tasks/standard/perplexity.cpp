@@ -1,3 +1,4 @@
+// Perplexity per token on running text, and how far a cell's predictions drift from `full`'s.
 #include "tasks/standard/perplexity.h"
 
 #include <algorithm>
@@ -224,6 +225,33 @@ class SequenceSet final : public SampleSet {
   int size_ = 0;
 };
 
+// One item a document, in Item::context. A plain text is a single document.
+Split read_corpus(const CorpusSource& source, const TaskSetup& setup) {
+  Split split;
+  SplitFiles files;
+  if (source.file) {
+    files.shards = {DataFile::parse(*source.file)};
+  } else if (setup.data_dir) {
+    files = require_c4(*setup.data_dir, {"perplexity", "c4"});
+  } else {
+    constexpr std::string_view kFirstShard = "en/c4-validation.00000-of-00008.json.gz";
+    HubRepo repo(RepoKind::kDataset, "allenai/c4");
+    files.shards = {{repo.file(kFirstShard)}};
+    split.source = fmt::format("{}@{} {}", repo.id(), repo.commit(), kFirstShard);
+  }
+  if (split.source.empty()) split.source = describe(files);
+  if (!source.file) split.official_items = kC4ValidationDocuments;
+
+  CorpusReader reader(source);
+  for (const DataFile& file : files.shards) reader.read(file, split);
+  if (reader.stopped_early()) {
+    split.warnings.push_back(fmt::format(
+        "Only the first {} MiB of the text were read; the key `mebibytes` raises that limit.",
+        source.mebibytes));
+  }
+  return split;
+}
+
 class Perplexity final : public Task {
  public:
   explicit Perplexity(Options& options)
@@ -274,34 +302,6 @@ class Perplexity final : public Task {
 DataFile first_c4_shard(const std::filesystem::path& data_dir) {
   return require_c4(data_dir, {"c4"}).shards.front();
 }
-
-Split read_corpus(const CorpusSource& source, const TaskSetup& setup) {
-  Split split;
-  SplitFiles files;
-  if (source.file) {
-    files.shards = {DataFile::parse(*source.file)};
-  } else if (setup.data_dir) {
-    files = require_c4(*setup.data_dir, {"perplexity", "c4"});
-  } else {
-    constexpr std::string_view kFirstShard = "en/c4-validation.00000-of-00008.json.gz";
-    HubRepo repo(RepoKind::kDataset, "allenai/c4");
-    files.shards = {{repo.file(kFirstShard)}};
-    split.source = fmt::format("{}@{} {}", repo.id(), repo.commit(), kFirstShard);
-  }
-  if (split.source.empty()) split.source = describe(files);
-  if (!source.file) split.official_items = kC4ValidationDocuments;
-
-  CorpusReader reader(source);
-  for (const DataFile& file : files.shards) reader.read(file, split);
-  if (reader.stopped_early()) {
-    split.warnings.push_back(fmt::format(
-        "Only the first {} MiB of the text were read; the key `mebibytes` raises that limit.",
-        source.mebibytes));
-  }
-  return split;
-}
-
-// Perplexity per token on running text, and how far a cell's predictions drift from `full`'s.
 
 std::unique_ptr<Task> make_perplexity(Options& options) {
   return std::make_unique<Perplexity>(options);

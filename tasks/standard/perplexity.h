@@ -19,7 +19,4 @@ struct CorpusSource {
 // The first file of C4's validation split under `--data-dir`.
 DataFile first_c4_shard(const std::filesystem::path& data_dir);
 
-// One item a document, in Item::context. A plain text is a single document.
-Split read_corpus(const CorpusSource& source, const TaskSetup& setup);
-
 }  // namespace kvstress

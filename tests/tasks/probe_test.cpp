@@ -5,7 +5,7 @@
 
 #include "common/digest.h"
 #include "common/text.h"
-#include "tasks/answer_match.h"
+#include "tasks/metrics/text_metrics.h"
 #include "tests/tasks/prepared.h"
 
 namespace kvstress {

@@ -1,3 +1,4 @@
+// Reads tokens, and parses the tags and the expressions among them, with Jinja's precedence.
 #include <algorithm>
 #include <initializer_list>
 #include <string>
@@ -10,8 +11,6 @@
 
 namespace kvstress::jinja {
 namespace {
-
-// Reads tokens, and parses the expressions among them with Jinja's precedence.
 
 class ExpressionParser {
  public:

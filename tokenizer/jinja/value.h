@@ -1,5 +1,4 @@
-// Bounds the time and memory of a rendering. Work is counted where it is done, down to comparing
-// two values, so that no way of combining filters and loops can escape the count.
+// The values of a template, which behave as Python's do. All but namespaces are immutable.
 #pragma once
 
 #include <cstddef>
@@ -15,6 +14,9 @@
 #include "tokenizer/traced_text.h"
 
 namespace kvstress::jinja {
+
+// Bounds the time and memory of a rendering. Work is counted where it is done, down to comparing
+// two values, so that no way of combining filters and loops can escape the count.
 
 constexpr size_t kMaxSteps = 10'000'000;
 // Copying or searching this many bytes is a step, as is one expression.
@@ -61,8 +63,6 @@ class HeldBytes {
  private:
   size_t bytes_ = 0;
 };
-
-// The values of a template, which behave as Python's do. All but namespaces are immutable.
 
 // Of any one value with all that it holds, and of the output.
 constexpr size_t kMaxValueBytes = size_t{16} << 20;

@@ -41,22 +41,7 @@ std::string format_shape(const std::vector<uint64_t>& shape) {
   return "[" + join(sizes, ", ") + "]";
 }
 
-}  // namespace
-
-std::vector<std::string> shard_names(const fs::path& index) {
-  const ConfigFile file(index);
-  const std::optional<ConfigFile> weight_map = file.section("weight_map");
-  if (!weight_map) file.refuse("weight_map", "is missing or empty");
-  std::set<std::string> names;
-  for (const std::string& name : weight_map->all_texts()) {
-    if (!stays_inside(name)) {
-      file.refuse("weight_map", fmt::format("names '{}', which is outside the folder", name));
-    }
-    names.insert(name);
-  }
-  return {names.begin(), names.end()};
-}
-
+// The folder's single weights file, or its shards. Throws if one is missing.
 std::vector<fs::path> checkpoint_files(const fs::path& folder) {
   for (const std::string_view name : kCheckpointNames) {
     const fs::path path = folder / name;
@@ -75,6 +60,22 @@ std::vector<fs::path> checkpoint_files(const fs::path& folder) {
       "{} holds no weights: expected {} or {}, or the .index.json of either. Other formats, such "
       "as GGUF, are not read.",
       folder.string(), kCheckpointNames[0], kCheckpointNames[2]);
+}
+
+}  // namespace
+
+std::vector<std::string> shard_names(const fs::path& index) {
+  const ConfigFile file(index);
+  const std::optional<ConfigFile> weight_map = file.section("weight_map");
+  if (!weight_map) file.refuse("weight_map", "is missing or empty");
+  std::set<std::string> names;
+  for (const std::string& name : weight_map->all_texts()) {
+    if (!stays_inside(name)) {
+      file.refuse("weight_map", fmt::format("names '{}', which is outside the folder", name));
+    }
+    names.insert(name);
+  }
+  return {names.begin(), names.end()};
 }
 
 Checkpoint::Checkpoint(std::filesystem::path folder, std::string_view base)

@@ -1,5 +1,4 @@
-// Where a tensor's bytes lie in a checkpoint's file, whatever its format, and matrices that are put
-// together from them as their rows are asked for.
+// Which files of a model's folder or repository hold its weights, and the tensors in them.
 #pragma once
 
 #include <array>
@@ -16,6 +15,9 @@
 #include "common/model_types.h"
 
 namespace kvstress {
+
+// Where a tensor's bytes lie in a checkpoint's file, whatever its format, and matrices that are put
+// together from them as their rows are asked for.
 
 static_assert(std::endian::native == std::endian::little, "Checkpoints are read as they lie.");
 
@@ -105,8 +107,6 @@ std::vector<float> read_as_floats(const MatrixSource& matrix);
 
 bool have_same_bytes(const MatrixSource& a, const MatrixSource& b);
 
-// Which files of a model's folder or repository hold its weights, and the tensors in them.
-
 // The first of these that exists is the checkpoint.
 inline constexpr std::array<std::string_view, 4> kCheckpointNames = {
     "model.safetensors", "model.safetensors.index.json", "pytorch_model.bin",
@@ -116,9 +116,6 @@ inline bool is_shard_index(std::string_view name) { return name.ends_with(".inde
 
 // The files that an index lists: sorted, each once. A name that leaves the folder is refused.
 std::vector<std::string> shard_names(const std::filesystem::path& index);
-
-// The folder's single weights file, or its shards. Throws if one is missing.
-std::vector<std::filesystem::path> checkpoint_files(const std::filesystem::path& folder);
 
 // A folder's tensors by name. Each is taken once, so that what is left over can be refused.
 class Checkpoint {

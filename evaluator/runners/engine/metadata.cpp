@@ -42,6 +42,30 @@ TokenizerMetadata tokenizer_metadata_of(const PromptFormat& format) {
   return metadata;
 }
 
+// The tokens that overlap each occurrence of an answer's text.
+std::vector<Span> find_answers(const Tokenizer& tokenizer, std::span<const int> ids,
+                               std::span<const std::string> answers) {
+  constexpr int kMostTokensInCharacter = 4;
+  std::string text;
+  std::vector<Span> tokens_of_byte;
+  for (int begin = 0, end = 1; end <= std::ssize(ids); ++end) {
+    const std::string piece = tokenizer.decode(ids.subspan(begin, end - begin));
+    if (piece.ends_with("\uFFFD") && end - begin < kMostTokensInCharacter) continue;
+    text += piece;
+    tokens_of_byte.resize(text.size(), {begin, end});
+    begin = end;
+  }
+  std::vector<Span> spans;
+  for (const std::string& answer : answers) {
+    if (answer.empty()) continue;
+    for (size_t at = text.find(answer); at != std::string::npos;
+         at = text.find(answer, at + answer.size())) {
+      spans.push_back({tokens_of_byte[at].begin, tokens_of_byte[at + answer.size() - 1].end});
+    }
+  }
+  return spans;
+}
+
 }  // namespace
 
 MetadataRequest metadata_request_of(std::span<const Compression> cells) {
@@ -76,29 +100,6 @@ SampleMetadata MetadataBuilder::metadata_of(int index, const Sample& sample,
   if (request_.answers)
     metadata.answers = find_answers(format_.tokenizer(), context, sample.text.answers);
   return metadata;
-}
-
-std::vector<Span> find_answers(const Tokenizer& tokenizer, std::span<const int> ids,
-                               std::span<const std::string> answers) {
-  constexpr int kMostTokensInCharacter = 4;
-  std::string text;
-  std::vector<Span> tokens_of_byte;
-  for (int begin = 0, end = 1; end <= std::ssize(ids); ++end) {
-    const std::string piece = tokenizer.decode(ids.subspan(begin, end - begin));
-    if (piece.ends_with("\uFFFD") && end - begin < kMostTokensInCharacter) continue;
-    text += piece;
-    tokens_of_byte.resize(text.size(), {begin, end});
-    begin = end;
-  }
-  std::vector<Span> spans;
-  for (const std::string& answer : answers) {
-    if (answer.empty()) continue;
-    for (size_t at = text.find(answer); at != std::string::npos;
-         at = text.find(answer, at + answer.size())) {
-      spans.push_back({tokens_of_byte[at].begin, tokens_of_byte[at + answer.size() - 1].end});
-    }
-  }
-  return spans;
 }
 
 bool has_needle(const Tokenizer& tokenizer, const Sample& sample) {

@@ -1,4 +1,4 @@
-// Finds what policies ask to know of a tokenizer and of a sample.
+// What the sweep is told of a tokenizer and a sample: policies' metadata, and the needles to count.
 #pragma once
 
 #include "datasets/filler.h"
@@ -28,14 +28,8 @@ class MetadataBuilder {
   std::shared_ptr<const TokenizerMetadata> tokenizer_metadata_;
 };
 
-// The tokens that overlap each occurrence of an answer's text.
-std::vector<Span> find_answers(const Tokenizer& tokenizer, std::span<const int> ids,
-                               std::span<const std::string> answers);
-
 // Whether an oracle would find anything to mark.
 bool has_needle(const Tokenizer& tokenizer, const Sample& sample);
-
-// A sample's needles on their way into a sweep, and their survival on the way out.
 
 // Those that the main metric depends on. A conversation's first reply is only its control.
 std::vector<AskedNeedle> asked_needles(const Sample& sample);

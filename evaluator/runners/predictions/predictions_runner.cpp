@@ -11,6 +11,11 @@
 namespace kvstress {
 namespace {
 
+// A table has an empty cell where JSON has null.
+bool is_filled(const Record& line, std::string_view column) {
+  return line.has(column) && (line.is_list(column) || !trim(line.text(column)).empty());
+}
+
 std::optional<int> optional_count(const Record& line, std::string_view column) {
   if (!is_filled(line, column)) return std::nullopt;
   const int64_t value = line.integer(column);
@@ -258,10 +263,6 @@ class PredictionsRunner final : public Runner {
 };
 
 }  // namespace
-
-bool is_filled(const Record& line, std::string_view column) {
-  return line.has(column) && (line.is_list(column) || !trim(line.text(column)).empty());
-}
 
 ProbeFile::ProbeFile(const std::filesystem::path& path)
     : name(path.string()),

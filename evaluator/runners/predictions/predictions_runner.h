@@ -1,4 +1,4 @@
-// The lines that `probes` wrote, read back as sets of samples.
+// Another program's predictions, as answers that it gave earlier. Each file is a cell.
 #pragma once
 
 #include <map>
@@ -9,6 +9,8 @@
 #include "tasks/reply.h"
 
 namespace kvstress {
+
+// The lines that `probes` wrote, read back as sets of samples.
 
 struct ProbeLine {
   std::string id;
@@ -31,11 +33,6 @@ struct ProbeFile {
   Manifest manifest;                                   // Its plan has no cells yet.
   std::vector<TaskSet> sets;  // In the order of that plan. Their samples have text and no scripts.
 };
-
-// A table has an empty cell where JSON has null.
-bool is_filled(const Record& line, std::string_view column);
-
-// Another program's predictions, as answers that it gave earlier. Each file is a cell.
 
 struct ProbeFile;
 

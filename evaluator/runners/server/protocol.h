@@ -1,4 +1,4 @@
-// An endpoint's key, which comes from the environment and goes nowhere but to that endpoint.
+// A sample as requests to an OpenAI-compatible server, and its replies, checked against them.
 #pragma once
 
 #include <string>
@@ -10,6 +10,7 @@
 
 namespace kvstress {
 
+// An endpoint's key, which comes from the environment and goes nowhere but to that endpoint.
 class ApiKey {
  public:
   // From the endpoint's own variable, which must be set, or else from KVSTRESS_API_KEY. Empty for
@@ -33,8 +34,6 @@ class ApiKey {
   std::string variable_;
   std::string key_;
 };
-
-// A sample as requests to an OpenAI-compatible server.
 
 // One request, and what its reply is checked against.
 struct ServerQuery {
@@ -68,8 +67,6 @@ bool has_stop_strings(const ServerQuery& query);
 
 // Where the queries go.
 std::string route_url(const Endpoint& endpoint);
-
-// What a server sent back, checked against what was asked.
 
 struct ServerReply {
   Reply said;

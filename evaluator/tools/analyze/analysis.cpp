@@ -197,35 +197,7 @@ class Analyst {
   double work_done_ = 0;
 };
 
-}  // namespace
-
-std::string read_head(Given value) {
-  const std::optional<int64_t> number = parse_integer(value.text());
-  if (number && std::abs(static_cast<double>(*number)) <= kMaxLength)
-    return std::to_string(*number);
-  std::string word = ascii_lower(value.text());
-  if (word == "all" || word == "mean") return word;
-  throw Error("{} takes numbers of heads, all or mean, not \"{}\"", value.what, value.text());
-}
-
-void read_analysis_config(const std::filesystem::path& path, Settings settings,
-                          AnalysisRequest& request) {
-  Json json = read_json_file(path);
-  SettingsFile file{.name = path.string(), .key_is = "a setting of analyze"};
-  if (!json.contains("kind") || !json.contains("config"))
-    return read_settings(json, settings, file);
-  migrate_config(json["config"]);
-  file.source = SettingValue::Source::kStored;
-  // Some stored analyses spell `ids` that way.
-  settings.push_back({.name = "list-ids", .read = into(request.with_ids)});
-  read_settings(json["config"], settings, file);
-  for (std::string& model : request.models) {
-    request.run.model = model;
-    locate_stored_paths(request.run, path);
-    model = request.run.model;
-  }
-}
-
+// Fills in the models, analyses and policies. `notice` hears of settings that have no effect.
 AnalysisRequest resolve_request(AnalysisRequest request, const Notice& notice) {
   resolve_data(request.run);
   Grid& grid = request.run.grids[0];
@@ -258,6 +230,7 @@ AnalysisRequest resolve_request(AnalysisRequest request, const Notice& notice) {
   return request;
 }
 
+// What read_analysis_config reads.
 Json request_to_json(const AnalysisRequest& request) {
   const Grid& grid = request.run.grids[0];
   Json object;
@@ -291,6 +264,35 @@ Json request_to_json(const AnalysisRequest& request) {
   object["ids"] = request.with_ids;
   object["beyond_window"] = request.run.beyond_window;
   return object;
+}
+
+}  // namespace
+
+std::string read_head(Given value) {
+  const std::optional<int64_t> number = parse_integer(value.text());
+  if (number && std::abs(static_cast<double>(*number)) <= kMaxLength)
+    return std::to_string(*number);
+  std::string word = ascii_lower(value.text());
+  if (word == "all" || word == "mean") return word;
+  throw Error("{} takes numbers of heads, all or mean, not \"{}\"", value.what, value.text());
+}
+
+void read_analysis_config(const std::filesystem::path& path, Settings settings,
+                          AnalysisRequest& request) {
+  Json json = read_json_file(path);
+  SettingsFile file{.name = path.string(), .key_is = "a setting of analyze"};
+  if (!json.contains("kind") || !json.contains("config"))
+    return read_settings(json, settings, file);
+  migrate_config(json["config"]);
+  file.source = SettingValue::Source::kStored;
+  // Some stored analyses spell `ids` that way.
+  settings.push_back({.name = "list-ids", .read = into(request.with_ids)});
+  read_settings(json["config"], settings, file);
+  for (std::string& model : request.models) {
+    request.run.model = model;
+    locate_stored_paths(request.run, path);
+    model = request.run.model;
+  }
 }
 
 Json run_analysis(const AnalysisRequest& typed, const AnalysisListener& listener) {

@@ -1,4 +1,5 @@
-// What `analyze` is asked to do. Flags and config files both set these fields.
+// `analyze`: what goes on inside a model's layers on a text, and whether the premises of eviction
+// hold there.
 #pragma once
 
 #include <functional>
@@ -44,14 +45,6 @@ std::string read_head(Given value);
 // A JSON object of settings, or a stored analysis. `settings` read into `request`.
 void read_analysis_config(const std::filesystem::path& path, Settings settings,
                           AnalysisRequest& request);
-
-// Fills in the models, analyses and policies. `notice` hears of settings that have no effect.
-AnalysisRequest resolve_request(AnalysisRequest request, const Notice& notice);
-// What read_analysis_config reads.
-Json request_to_json(const AnalysisRequest& request);
-
-// `analyze`: what goes on inside a model's layers on a text, and whether the premises of eviction
-// hold there.
 
 struct AnalysisListener {
   std::function<void(std::string_view)> notice;

@@ -1,5 +1,4 @@
-// The persistence of importance (Liu et al. 2023, arXiv:2305.17118, section 3): whether the tokens
-// that a text's second half attends to are those that its first half attended to.
+// What is measured on one passage.
 #pragma once
 
 #include <cmath>
@@ -12,6 +11,9 @@
 #include "records/findings/analysis.h"
 
 namespace kvstress {
+
+// The persistence of importance (Liu et al. 2023, arXiv:2305.17118, section 3): whether the tokens
+// that a text's second half attends to are those that its first half attended to.
 
 // Numbers of tokens among the first t.
 struct PivotalSets {
@@ -34,7 +36,6 @@ class PivotTally {
 };
 
 // What cosines, lengths and distances of two vectors follow from.
-
 struct VectorSums {
   double first_length = 0;
   double second_length = 0;

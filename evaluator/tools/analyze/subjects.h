@@ -1,4 +1,5 @@
-// The passages of a text that an analysis reads.
+// What an analysis reads: passages of a text, and models, with all that can be checked before any
+// work.
 #pragma once
 
 #include <optional>
@@ -36,8 +37,6 @@ class PassageSource {
   std::string text_;
   std::string digest_;
 };
-
-// The models that an analysis reads, each with all that can be checked before any work.
 
 // One model's work at one length.
 struct PassageSet {

@@ -1,4 +1,5 @@
-// Which of a run's records is to be explained.
+// Replays one sample of a stored run, watches what the cache does with its needle, and tests
+// whether that was the cause.
 #pragma once
 
 #include "evaluator/plan/manifest.h"
@@ -24,9 +25,6 @@ const SampleRecord& choose_record(const StoredRun& run, const RecordChoice& choi
 
 // Null if the run lacks it.
 const SampleRecord* find_record(const StoredRun& run, const CellKey& cell, int sample);
-
-// Replays one sample of a stored run, watches what the cache does with its needle, and tests
-// whether that was the cause.
 
 struct ExplainRequest {
   std::filesystem::path run;

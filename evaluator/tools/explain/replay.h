@@ -1,4 +1,4 @@
-// What is read off a sequence, at the start and the end of a reply.
+// One sample through the sweep again: as it ran, under watch, and with its needle protected.
 #pragma once
 
 #include <optional>
@@ -10,31 +10,23 @@
 
 namespace kvstress {
 
-double mean_entries_per_head(const Sequence& sequence);
-
 // Of one turn's needles.
 struct NeedleHistory {
   std::vector<NeedleToken> tokens;              // Without their text.
   std::vector<std::vector<HeadHistory>> heads;  // [layer][KV head]
 };
 
-// The survival of each token and in each head, as the reply starts.
-NeedleHistory read_survival(const Sequence& sequence, std::span<const AskedNeedle> needles);
-// As the reply ends. The sequence has followed the answers.
-void add_drops(const Sequence& sequence, NeedleHistory& history);
-
 // As the reply ends. The sequence has evicted nothing, and holds the queries of the whole reply.
 AnswerAttention read_attention(const Sequence& sequence, std::span<const AskedNeedle> needles,
                                std::span<const int> reply);
-
-// What the runs of one sample allow to be said of its failure.
 
 struct TrialScore {
   double score = 0;
   bool kept_needle = true;  // Every entry of it, to the reply's end.
 };
 
-// The last two are missing where the cell has no budget. The control may be missing alone.
+// What the runs of one sample allow to be said of its failure. The last two are missing where the
+// cell has no budget. The control may be missing alone.
 inline ExplainedCause judge_trials(double of_full, TrialScore cell,
                                    std::optional<TrialScore> shielded,
                                    std::optional<TrialScore> control) {
@@ -48,8 +40,6 @@ inline ExplainedCause judge_trials(double of_full, TrialScore cell,
   if (shielded->score > cell.score) return ExplainedCause::kImproved;
   return shielded->kept_needle ? ExplainedCause::kNotRestored : ExplainedCause::kNoRoom;
 }
-
-// One sample through the sweep again: as it ran, under watch, and with its needle protected.
 
 struct Replay {
   SampleRecord of_full;

@@ -5,12 +5,141 @@
 #include "common/digest.h"
 #include "common/error.h"
 #include "common/lists.h"
+#include "common/text.h"
+#include "evaluator/settings/config.h"
 #include "records/json_field.h"
 #include "records/run_files.h"
 #include "reports/findings/finding.h"
+#include "tasks/registry.h"
 
 namespace kvstress {
 namespace {
+
+struct LadderPlan {
+  std::vector<Ladder> ladders;
+  std::vector<InapplicableCell> not_applicable;
+};
+
+constexpr int kShortestDefaultLength = 512;
+constexpr int kLongestDefaultLength = 32768;
+constexpr int64_t kMostSearchSamples = 1'000'000;
+
+std::vector<std::string> default_budgets() {
+  return split("1.25x,1.5x,1.75x,2x,2.5x,3x,4x,5x,6x,8x,10x,12x,16x,20x,25x,32x", ',');
+}
+
+// 512, 768, 1024, 1536 and so on, and the model's window itself.
+std::vector<int> default_lengths(const std::string& model) {
+  const int longest = std::min(load_model_config(ModelSource(model).with_config()).max_positions,
+                               kLongestDefaultLength);
+  std::vector<int> lengths;
+  for (int power = kShortestDefaultLength; power < longest; power *= 2) {
+    lengths.push_back(power);
+    if (power / 2 * 3 < longest) lengths.push_back(power / 2 * 3);
+  }
+  lengths.push_back(longest);
+  return lengths;
+}
+
+void sort_mildest_first(std::vector<std::string>& budgets) {
+  const auto size = [](const std::string& text) {
+    const Budget budget(text);
+    return budget.share().value_or(budget.entries(1));
+  };
+  for (const std::string& budget : budgets) {
+    if (Budget(budget).share().has_value() == Budget(budgets[0]).share().has_value()) continue;
+    throw Error("--budgets: {} and {} have no order; give only shares, or only counts of entries",
+                budgets[0], budget);
+  }
+  std::stable_sort(budgets.begin(), budgets.end(),
+                   [&](const auto& a, const auto& b) { return size(a) > size(b); });
+  const auto is_same = [&](const auto& a, const auto& b) { return size(a) == size(b); };
+  budgets.erase(std::unique(budgets.begin(), budgets.end(), is_same), budgets.end());
+}
+
+MetricDescription searched_metric(const TaskDescription& task, const Limits& limits) {
+  const MetricDescription* metric = task.find_metric(limits.metric.value_or(task.metrics[0].name));
+  if (metric == nullptr) {
+    std::vector<std::string> names = names_in(task.metrics);
+    throw Error("{} has no metric \"{}\"; its metrics are: {}", task.name, *limits.metric,
+                join(names, ", "));
+  }
+  if (metric->is_bounded() && *limits.max_drop >= 1) {
+    throw Error("--max-drop is {:g}, but {} lies in 0..1; write 0.05 for 5%", *limits.max_drop,
+                metric->name);
+  }
+  return *metric;
+}
+
+// The task's own key outranks --samples, as in a run.
+int samples_for(const std::string& spec, const MetricDescription& metric, std::optional<int> asked,
+                double max_drop) {
+  if (const auto own = Options("task", spec).given("samples")) {
+    asked = static_cast<int>(parse_integer(*own).value());
+  }
+  const int64_t fewest = fewest_search_samples(metric, max_drop);
+  const int64_t usual = default_search_samples(metric, max_drop);
+  if (fewest > kMostSearchSamples) {
+    throw Error("a --max-drop of {:g} takes {} samples, and a search has at most {}", max_drop,
+                fewest, kMostSearchSamples);
+  }
+  if (asked && *asked < fewest) {
+    throw Error(
+        "{}: {} samples cannot show a drop of at most {:g} in {}. That takes {} even if none "
+        "changes, half to screen and half to confirm; the default is {}",
+        task_label(spec), *asked, max_drop, metric.name, fewest, usual);
+  }
+  return asked.value_or(static_cast<int>(std::min(usual, kMostSearchSamples)));
+}
+
+// The cell, without the coordinate that is searched.
+CellKey ladder_key(CellKey cell, SearchAxis over) {
+  if (over == SearchAxis::kBudget) {
+    cell.budget.reset();
+  } else {
+    cell.length.reset();
+  }
+  return cell;
+}
+
+bool asks_for(const Grid& grid, const CellKey& cell) {
+  return cell.task == task_label(grid.tasks[0]) && !cell.is_full() &&
+         holds(grid.policies, cell.policy) && (!cell.length || holds(grid.lengths, *cell.length)) &&
+         (!cell.budget || holds(grid.budgets, *cell.budget)) &&
+         (!cell.regime || holds(grid.regimes, *cell.regime));
+}
+
+void add_ladders(const SearchRequest& request, const Grid& grid, const Manifest& manifest,
+                 LadderPlan& plan) {
+  const TaskDescription task = to_report(manifest).task(task_label(grid.tasks[0]));
+  std::vector<Ladder> ladders;
+  for (const PlannedSet& set : manifest.plan) {
+    for (const CellKey& cell : set.cells) {
+      if (!asks_for(grid, cell)) continue;
+      if (request.over == SearchAxis::kBudget && !cell.budget) {
+        plan.not_applicable.push_back({cell, "it has no budget; try --over length, or `gate`"});
+        continue;
+      }
+      auto ladder = std::find_if(ladders.begin(), ladders.end(), [&](const Ladder& known) {
+        return ladder_key(known.cells[0], request.over) == ladder_key(cell, request.over);
+      });
+      if (ladder == ladders.end()) {
+        ladder = ladders.insert(
+            ladder, {task, searched_metric(task, request.limits), {}, grid.samples.value()});
+      }
+      ladder->cells.push_back(cell);
+      ladder->samples = std::min(ladder->samples, set.samples);
+    }
+  }
+  for (Ladder& ladder : ladders) {
+    std::sort(ladder.cells.begin(), ladder.cells.end(), is_shown_before);
+    plan.ladders.push_back(std::move(ladder));
+  }
+  for (const auto& [cell, reason] : manifest.not_applicable) {
+    if (asks_for(grid, cell))
+      add_new(plan.not_applicable, {ladder_key(cell, request.over), reason});
+  }
+}
 
 constexpr std::string_view kSeenSamples =
     "another search in this folder ran these cells with another number of samples, so the fresh "
@@ -91,6 +220,78 @@ RungFigures figures_of(const Rung& rung, const MetricDescription& metric, const 
   return figures;
 }
 
+// Resolved, with the ladder in order and a grid for each task. Refuses what cannot be searched.
+RunConfig search_config(const SearchRequest& request) {
+  if (!(request.limits.max_drop.value_or(0) > 0)) {
+    throw Error(
+        "`search` needs a --max-drop above 0, such as 0.05: no samples can show a drop of 0");
+  }
+  RunConfig config = request.config;
+  if (!config.endpoints.empty())
+    throw Error("`search` sets budgets itself, so it takes no endpoint");
+  if (!config.shard.is_whole()) throw Error("`search` chooses its samples, so it takes no shard");
+  require_one_grid(config, "search");
+  const std::optional<int> samples = config.grids[0].samples;
+  config = resolve_config(std::move(config));
+
+  Grid grid = config.grids[0];
+  if (request.over == SearchAxis::kBudget) {
+    if (!is_chosen(config, "budgets")) grid.budgets = default_budgets();
+    sort_mildest_first(grid.budgets);
+  } else if (!is_chosen(config, "lengths")) {
+    grid.lengths = default_lengths(config.model);
+  }
+  const std::vector<std::string> specs = grid.tasks;
+  std::vector<std::string> labels;
+  config.grids.clear();
+  for (const std::string& spec : specs) {
+    const std::unique_ptr<Task> task = make_task(spec);
+    const std::string label = task_label(spec);
+    if (holds(labels, label)) throw Error("--tasks names {} twice", label);
+    labels.push_back(label);
+    if (request.over == SearchAxis::kLength && !task->has_length()) {
+      throw Error("--over length: the items of {} have lengths of their own", label);
+    }
+    const MetricDescription metric = searched_metric(describe_task(label, *task), request.limits);
+    grid.tasks = {spec};
+    grid.samples = samples_for(spec, metric, samples, *request.limits.max_drop);
+    config.grids.push_back(grid);
+  }
+  return config;
+}
+
+// `config` is from search_config. The manifest may plan more, for earlier searches in its folder.
+LadderPlan plan_ladders(const SearchRequest& request, const RunConfig& config,
+                        const Manifest& manifest) {
+  LadderPlan plan;
+  for (const Grid& grid : config.grids) add_ladders(request, grid, manifest, plan);
+  if (!plan.ladders.empty()) return plan;
+  std::string reasons;
+  for (const auto& [cell, reason] : plan.not_applicable) {
+    reasons += fmt::format("\n  {}: {}", cell.name(), reason);
+  }
+  throw Error("there is nothing to search{}",
+              reasons.empty() ? "; name a policy besides `full`" : ":" + reasons);
+}
+
+// What the samples of each task allow, in sentences.
+std::vector<std::string> sample_advice(std::span<const Ladder> ladders, double max_drop) {
+  std::vector<std::string> advice;
+  for (const Ladder& ladder : ladders) {
+    const int64_t fewest = fewest_search_samples(ladder.metric, max_drop);
+    std::string text =
+        fmt::format("{}: showing a drop of at most {:g} in {} takes {} samples or more",
+                    ladder.task.name, max_drop, ladder.metric.name, fewest);
+    text +=
+        ladder.samples < fewest
+            ? fmt::format(", but its data has only {}.", ladder.samples)
+            : fmt::format(".\nUsing up to {0} to screen each cell, and {0} fresh ones to confirm.",
+                          ladder.half());
+    add_new(advice, text);
+  }
+  return advice;
+}
+
 }  // namespace
 
 bool SearchResult::is_decided() const {
@@ -157,8 +358,6 @@ SearchResult run_search(SearchRequest request, const RunObserver& observer) {
   if (is_seen) result.report.warnings.push_back({std::string(kSeenSamples)});
   return result;
 }
-
-// A search's result as its finding.
 
 SearchFinding finding_of(const SearchResult& result) {
   // A search's folder is always short of the whole grid, which is no fault.

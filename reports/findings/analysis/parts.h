@@ -21,8 +21,6 @@ struct AnalysisParts {
   void explain(std::string_view sentences);
 };
 
-void add_persistence(AnalysisParts& parts);
-void add_mlp_cosines(AnalysisParts& parts);
 void add_attention_maps(AnalysisParts& parts);
 void add_policy_errors(AnalysisParts& parts);
 

@@ -1,4 +1,5 @@
-// What an explanation says in words.
+// What an explanation says in words, and its tables: the replies, the heads that copy, and all
+// heads.
 #include "reports/findings/explanation/page.h"
 
 #include <fmt/core.h>
@@ -181,6 +182,16 @@ Table map_table(const Explanation& explanation, size_t first, size_t end) {
   return table;
 }
 
+std::vector<Table> explanation_tables(const Explanation& explanation) {
+  std::vector<Table> tables = {replies_table(explanation)};
+  if (!explanation.reading.heads.empty()) tables.push_back(copy_heads_table(explanation));
+  if (explanation.compressed.survival.statement_at_end == 1) return tables;
+  const size_t heads = explanation.heads[0].size();
+  for (size_t first = 0; first < heads; first += kMostHeadsAcross)
+    tables.push_back(map_table(explanation, first, std::min(heads, first + kMostHeadsAcross)));
+  return tables;
+}
+
 }  // namespace
 
 std::string explained_subject(const Explanation& explanation) {
@@ -282,18 +293,6 @@ FindingPage draw_page(const Explanation& explanation) {
       "dropped. Rank 1 is the entry that it values most. Tokens, layers and heads count from 0.",
       kSurvivalRule);
   return page;
-}
-
-// An explanation's tables: the replies, the heads that copy, and the map of all heads.
-
-std::vector<Table> explanation_tables(const Explanation& explanation) {
-  std::vector<Table> tables = {replies_table(explanation)};
-  if (!explanation.reading.heads.empty()) tables.push_back(copy_heads_table(explanation));
-  if (explanation.compressed.survival.statement_at_end == 1) return tables;
-  const size_t heads = explanation.heads[0].size();
-  for (size_t first = 0; first < heads; first += kMostHeadsAcross)
-    tables.push_back(map_table(explanation, first, std::min(heads, first + kMostHeadsAcross)));
-  return tables;
 }
 
 }  // namespace kvstress

@@ -29,7 +29,6 @@ struct LabelledReply {
 // `full`, the cell and the tests that have a bearing on it.
 std::vector<LabelledReply> labelled_replies(const Explanation& explanation);
 
-std::vector<Table> explanation_tables(const Explanation& explanation);
 // The verdict, the replies, the needle and the time at which it went.
 Figure draw_explained_story(const Explanation& explanation);
 // By layer and head.

@@ -1,4 +1,5 @@
-// An explanation's first picture: the verdict, the replies, and how the answer left the cache.
+// An explanation's pictures: the verdict, the replies and how the answer left the cache, and the
+// maps by layer and head.
 #include <fmt/core.h>
 
 #include <algorithm>
@@ -380,8 +381,6 @@ Figure reading_map(const Explanation& explanation) {
 Figure draw_explained_story(const Explanation& explanation) {
   return StoryPainter(explanation).paint();
 }
-
-// An explanation's maps by layer and head.
 
 std::vector<Figure> draw_explained_maps(const Explanation& explanation) {
   std::vector<Figure> figures;

@@ -1,4 +1,4 @@
-// PIQA (Bisk et al. 2020): which of two ways reaches an everyday physical goal.
+// The multiple-choice benchmarks: how each words a record, and then where its data is.
 #include "common/error.h"
 #include "common/text.h"
 #include "common/unicode.h"
@@ -164,6 +164,7 @@ bool read_six_line_records(const DataFile& file, Split& split) {
 
 }  // namespace
 
+// PIQA (Bisk et al. 2020): which of two ways reaches an everyday physical goal.
 std::unique_ptr<Task> make_piqa(Options& options) {
   Benchmark piqa{
       .layout = {.folders = {"piqa", "physicaliqa-train-dev"}},
@@ -180,7 +181,6 @@ std::unique_ptr<Task> make_piqa(Options& options) {
 }
 
 // ARC-Easy (Clark et al. 2018): school science questions.
-
 std::unique_ptr<Task> make_arc_easy(Options& options) {
   Benchmark arc_easy{
       .layout = {.folders = {"arc_easy", "ai2_arc", "ARC-V1-Feb2018-2"},
@@ -199,7 +199,6 @@ std::unique_ptr<Task> make_arc_easy(Options& options) {
 }
 
 // COPA (Roemmele et al. 2011), from SuperGLUE: the likelier cause or effect.
-
 std::unique_ptr<Task> make_copa(Options& options) {
   Benchmark copa{
       .layout = {.folders = {"copa"}},
@@ -216,7 +215,6 @@ std::unique_ptr<Task> make_copa(Options& options) {
 }
 
 // MathQA (Amini et al. 2019): word problems with five options.
-
 std::unique_ptr<Task> make_mathqa(Options& options) {
   Benchmark mathqa{
       .layout = {.folders = {"mathqa", "math_qa"}, .foreign_words = {"challenge"}},
@@ -232,7 +230,6 @@ std::unique_ptr<Task> make_mathqa(Options& options) {
 }
 
 // OpenBookQA (Mihaylov et al. 2018): elementary science, asked without the book.
-
 std::unique_ptr<Task> make_openbookqa(Options& options) {
   Benchmark openbookqa{
       .layout = {.folders = {"openbookqa", "OpenBookQA-V1-Sep2018"},
@@ -254,7 +251,6 @@ std::unique_ptr<Task> make_openbookqa(Options& options) {
 }
 
 // RTE (Dagan et al. 2006 and successors), from GLUE: whether one text entails another.
-
 std::unique_ptr<Task> make_rte(Options& options) {
   Benchmark rte{
       .layout = {.folders = {"rte"}},
@@ -272,7 +268,6 @@ std::unique_ptr<Task> make_rte(Options& options) {
 }
 
 // WinoGrande (Sakaguchi et al. 2019): which option in the blank makes the sentence's end likelier.
-
 std::unique_ptr<Task> make_winogrande(Options& options) {
   Benchmark winogrande{
       // The data set comes in six sizes, which share their validation split.
@@ -293,7 +288,6 @@ std::unique_ptr<Task> make_winogrande(Options& options) {
 }
 
 // HellaSwag (Zellers et al. 2019): which of four endings continues a scene.
-
 std::unique_ptr<Task> make_hellaswag(Options& options) {
   // The publisher's repository has been taken down, which leaves the Hub.
   Benchmark hellaswag{

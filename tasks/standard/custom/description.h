@@ -1,4 +1,4 @@
-// A text in which `{{column}}` stands for a record's value.
+// The JSON file that describes a user's own task (docs/tasks.md).
 #pragma once
 
 #include <filesystem>
@@ -11,6 +11,7 @@
 
 namespace kvstress {
 
+// A text in which `{{column}}` stands for a record's value.
 class TextTemplate {
  public:
   TextTemplate() = default;
@@ -25,8 +26,6 @@ class TextTemplate {
   std::vector<std::string> texts_before_;  // One per column.
   std::string last_text_;
 };
-
-// The JSON file that describes a user's own task (docs/tasks.md).
 
 // Never guessed: among choices such as "1" and "2", a label could be of several forms.
 enum class LabelForm { kIndex, kNumber, kLetter, kText };

@@ -5,7 +5,6 @@
 #include "common/json.h"
 #include "common/text.h"
 #include "evaluator/runners/server/protocol.h"
-#include "tasks/answer_match.h"
 #include "tasks/metrics/text_metrics.h"
 #include "tests/fuzz/harness.h"
 

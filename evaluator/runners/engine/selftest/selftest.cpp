@@ -1,4 +1,5 @@
-// Products, norms, activations, rotation and logits, on sizes that suit no tile.
+// The checks of products, norms, activations, rotation and logits, on sizes that suit no tile, and
+// of a small random Llama: a prompt and then single tokens, uncompressed and streaming.
 #include "evaluator/runners/engine/selftest/selftest.h"
 
 #include <fmt/core.h>
@@ -138,8 +139,6 @@ std::vector<float> logprobs(Backend& backend, Rng& rng, NumberType type) {
   return all;
 }
 
-}  // namespace
-
 std::vector<KernelCheck> row_checks(const SelftestOptions& options) {
   std::vector<KernelCheck> checks = {
       {"norms", kF32Tolerance, norms},
@@ -160,8 +159,6 @@ std::vector<KernelCheck> row_checks(const SelftestOptions& options) {
   return checks;
 }
 
-// A small random Llama: a prompt and then single tokens, uncompressed and streaming.
-
 std::vector<KernelCheck> model_checks(const SelftestOptions& options) {
   std::vector<KernelCheck> checks;
   for (const NumberType type : {NumberType::kF32, NumberType::kF16, NumberType::kBf16}) {
@@ -174,6 +171,8 @@ std::vector<KernelCheck> model_checks(const SelftestOptions& options) {
   }
   return checks;
 }
+
+}  // namespace
 
 Buffer exact_rows(Backend& backend, int rows, int width, Rng& rng) {
   std::vector<float> values(static_cast<size_t>(rows) * width);

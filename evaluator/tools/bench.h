@@ -1,4 +1,5 @@
-// Repeated timings of one piece of work, as their median with its interval.
+// Does compression make serving faster? Times prompts of random tokens, whose replies never stop
+// early, one cell at a time or as a whole sweep.
 #pragma once
 
 #include <cstdint>
@@ -13,15 +14,11 @@
 
 namespace kvstress {
 
-// The seconds that `work` takes.
-double seconds_of(const std::function<void()>& work);
-
 // The median, with the narrowest pair of order statistics that holds the true median 95% of the
 // time. That assumes no distribution, and is unbounded for fewer than six values.
 Interval median_interval(std::vector<double> values);
 
 // The memory of a batch whose prompts are read one at a time, and then decoded together.
-
 struct ServingMemory {
   int64_t weight_bytes = 0;
   // Of one sequence, policy state included: at any time, and while it is in the batch.
@@ -39,7 +36,6 @@ struct ServingMemory {
 };
 
 // One cell as a server would run it: prompts are read one at a time, and then decoded as a batch.
-
 class ServingTrial {
  public:
   // Reads the prompt, which has one cell, `repeats` times.
@@ -73,9 +69,6 @@ class ServingTrial {
   Timings reading_;
   ServingMemory memory_;
 };
-
-// Does compression make serving faster? Times prompts of random tokens, whose replies never stop
-// early, one cell at a time or as a whole sweep.
 
 struct BenchRequest {
   RunConfig config;  // Its model, execution, and the lengths and cells of its first grid.

@@ -1,4 +1,4 @@
-#include "evaluator/tools/memory/sizing.h"
+#include "evaluator/tools/memory.h"
 
 #include "common/error.h"
 #include "common/lists.h"
@@ -6,7 +6,7 @@
 #include "engine/model/checkpoint/checkpoint.h"
 #include "evaluator/plan/model_source.h"
 #include "evaluator/runners/engine/cells.h"
-#include "evaluator/tools/bench/bench.h"
+#include "evaluator/tools/bench.h"
 
 namespace kvstress {
 namespace {

@@ -1,10 +1,9 @@
-#include "tasks/answer_match.h"
-
 #include <algorithm>
 #include <cassert>
 
 #include "common/lists.h"
 #include "common/text.h"
+#include "tasks/metrics/text_metrics.h"
 
 namespace kvstress {
 namespace {

@@ -1,9 +1,9 @@
 #!/usr/bin/env python3
 """Runs clang-tidy on a build's sources, skipping those that have passed unchanged.
 
-A file is unchanged when its flags, clang-tidy's version and settings, and the content of every
-project header that it includes are the same. Passes are remembered outside the checkout, so a
-fresh clone benefits too.
+It checks what the build compiles, which is mostly a folder at a time. That is unchanged when its
+flags, clang-tidy's version and settings, and the content of every project file that it includes are
+the same. Passes are remembered outside the checkout, so a fresh clone benefits too.
 """
 
 import argparse
@@ -29,8 +29,13 @@ def direct_includes(path: Path) -> list[Path]:
     return [ROOT / name for name in names if (ROOT / name).is_file()]
 
 
+def own_files(source: Path) -> list[Path]:
+    """A folder's files, for what CMake has written to compile them as one."""
+    return direct_includes(source) if source.parent.name == "Unity" else [source]
+
+
 def with_includes(source: Path) -> list[Path]:
-    found, waiting = {source}, [source]
+    found, waiting = set(own_files(source)), list(own_files(source))
     while waiting:
         for header in direct_includes(waiting.pop()):
             if header not in found:
@@ -50,17 +55,6 @@ def fingerprint(source: Path, command: str, settings: bytes) -> str:
 def is_emulated(source: Path, command: str) -> bool:
     """The CUDA back end is checked as the tests compile it: for the host, against their shim."""
     return "kvstress_cuda.dir" in command and source.name != "cublas.cpp"
-
-
-def single_files(entry: dict[str, str]) -> list[dict[str, str]]:
-    """The build compiles a folder as one file. Checking each alone also finds a missing include."""
-    if "/Unity/" not in entry["file"]:
-        return [entry]
-    unit = Path(entry["file"])
-    return [
-        entry | {"file": name, "command": entry["command"].replace(str(unit), name)}
-        for name in PROJECT_INCLUDE.findall(unit.read_text())
-    ]
 
 
 def check(source: Path, marker: Path, build: Path) -> bool:
@@ -84,12 +78,14 @@ def main() -> int:
     settings = version + (ROOT / ".clang-tidy").read_bytes()
     wanted = [path.resolve() for path in args.paths] or [ROOT]
     markers, entries = {}, {}
-    units = json.loads((args.build / "compile_commands.json").read_text())
-    for entry in [single for unit in units for single in single_files(unit)]:
+    for entry in json.loads((args.build / "compile_commands.json").read_text()):
         source = Path(entry["file"]).resolve()
-        if source.is_relative_to(args.build.resolve()) or is_emulated(source, entry["command"]):
+        files = [
+            file for file in own_files(source) if not file.is_relative_to(args.build.resolve())
+        ]
+        if is_emulated(source, entry["command"]):
             continue
-        if source.is_file() and any(source.is_relative_to(path) for path in wanted):
+        if any(file.is_relative_to(path) for file in files for path in wanted):
             markers[source] = CACHE / fingerprint(source, entry["command"], settings)
             entries[source] = entry
     database = args.build / "tidy"
@@ -101,7 +97,7 @@ def main() -> int:
     with ThreadPoolExecutor(args.jobs) as pool:
         passed = list(pool.map(lambda source: check(source, markers[source], database), changed))
     failed = passed.count(False)
-    print(f"clang-tidy: {len(markers)} files, {len(changed)} checked anew, {failed} with findings")
+    print(f"clang-tidy: {len(markers)} units, {len(changed)} checked anew, {failed} with findings")
     return 1 if failed or not markers else 0
 
 

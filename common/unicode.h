@@ -7,7 +7,7 @@
 #include <string>
 #include <string_view>
 
-namespace kvstress::python {
+namespace kvstress {
 
 bool is_unicode_space(char32_t c);  // White_Space, as in Rust.
 bool is_python_space(char32_t c);   // str.isspace: also U+001C to U+001F.
@@ -38,13 +38,4 @@ size_t start_of_trailing(std::string_view text, const CharacterClass& is_member)
 enum class NormalForm { kNfc, kNfd, kNfkc, kNfkd };
 std::string to_normal_form(std::string_view text, NormalForm form);
 
-// Python's `str` operations on UTF-8, because lm-eval's prompts are defined by them.
-
-std::string_view strip(std::string_view text);
-// len(re.split(r"\s+", text)): white space at either end adds an empty piece.
-size_t count_pieces_between_spaces(std::string_view text);
-
-// One pass from the left. `from` must not be empty.
-std::string replace(std::string_view text, std::string_view from, std::string_view to);
-
-}  // namespace kvstress::python
+}  // namespace kvstress

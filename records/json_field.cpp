@@ -193,7 +193,8 @@ std::vector<std::string> JsonField::keys() const {
   constexpr size_t kMaxKeys = 4096;  // Finding one is linear.
   if (object().size() > kMaxKeys)
     refuse(fmt::format("has more than the limit of {} keys", kMaxKeys));
-  return list_of(object().items(), [](const auto& member) { return member.key(); });
+  return list_of(object().get_ref<const Json::object_t&>(),
+                 [](const auto& one) { return one.first; });
 }
 
 std::vector<JsonField> JsonField::items() const {

@@ -159,7 +159,7 @@ CacheSpec Policy::cache_spec() const {
 
 std::vector<Eviction> Policy::layer_evictions(int budget, int tokens, int layers) const {
   return list_of(sharing_.layer_budgets(budget, tokens, amounts_.recent.at(budget), layers),
-                 [](const int own) { return eviction(own); });
+                 [&](const int own) { return eviction(own); });
 }
 
 Eviction Policy::eviction(int budget) const {

@@ -180,7 +180,7 @@ BatchBytes batch_bytes(const SequenceBytes& one, int batch, int64_t weights, int
           memory.largest_batch(fit_bytes)};
 }
 
-void check_length(const ModelConfig& model, int length, std::vector<std::string>& warnings) {
+void check_sized_length(const ModelConfig& model, int length, std::vector<std::string>& warnings) {
   constexpr double kMostBytesOfANumber = 16;
   if (kMostBytesOfANumber * length * model.query_heads * model.head_dim *
           static_cast<double>(model.layers.size()) >
@@ -218,7 +218,7 @@ Sizing size_memory(const SizingRequest& request) {
     if (variant.kv_heads == model.kv_heads) sizing.own = sizing.variants.back();
   }
   for (const int length : lengths) {
-    check_length(model, length, sizing.warnings);
+    check_sized_length(model, length, sizing.warnings);
     for (const int batch : request.batches) {
       for (const auto& [names, compression] : kinds) {
         SizedCache& cache = sizing.caches.emplace_back(names);

@@ -5,7 +5,7 @@
 #include "common/error.h"
 #include "common/json.h"
 #include "common/text.h"
-#include "common/unicode.h"
+#include "tasks/standard/python_text.h"
 
 namespace kvstress {
 namespace {

@@ -2,9 +2,9 @@
 #include <cassert>
 
 #include "common/error.h"
-#include "common/unicode.h"
 #include "tasks/metrics/text_metrics.h"
 #include "tasks/standard/item_set.h"
+#include "tasks/standard/python_text.h"
 #include "tokenizer/chat.h"
 
 namespace kvstress {

@@ -4,8 +4,8 @@
 
 #include "common/error.h"
 #include "common/text.h"
-#include "common/unicode.h"
 #include "tasks/standard/benchmark.h"
+#include "tasks/standard/python_text.h"
 #include "tokenizer/chat.h"
 
 namespace kvstress {

@@ -4,10 +4,10 @@
 #include "common/error.h"
 #include "common/lists.h"
 #include "common/text.h"
-#include "common/unicode.h"
 #include "tasks/standard/custom/description.h"
 #include "tasks/standard/item.h"
 #include "tasks/standard/item_set.h"
+#include "tasks/standard/python_text.h"
 
 namespace kvstress {
 namespace {

@@ -200,7 +200,7 @@ std::vector<std::string> defaults_in_use(std::span<const std::string> defaults,
     const auto takes_it = [&](const std::string& spec) {
       return !supplied(preset, Options("policy", spec)).empty();
     };
-    if (std::any_of(policies.begin(), policies.end(), takes_it)) used.push_back(preset);
+    if (std::ranges::any_of(policies, takes_it)) used.push_back(preset);
   }
   return used;
 }

@@ -90,8 +90,7 @@ std::string read_token(const fs::path& hf_home) {
     token = trim(read_text_file(file, 1 << 16));
     source = file.string();
   }
-  if (std::any_of(token.begin(), token.end(),
-                  [](unsigned char c) { return c <= ' ' || c > '~'; })) {
+  if (std::ranges::any_of(token, [](unsigned char c) { return c <= ' ' || c > '~'; })) {
     throw Error("{} must hold one access token, with no spaces or line breaks in it", source);
   }
   return token;

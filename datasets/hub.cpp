@@ -123,7 +123,7 @@ using Absence = HubCache::Absence;
 
 bool is_plain_name(std::string_view name) {
   return !name.empty() && name.size() <= 128 && name.front() != '.' &&
-         std::all_of(name.begin(), name.end(), is_name_character);
+         std::ranges::all_of(name, is_name_character);
 }
 
 std::string_view id_of(std::string_view spec) { return spec.substr(0, spec.find('@')); }
@@ -180,7 +180,7 @@ HttpReply checked(HttpReply reply) {
 bool is_hub_id(std::string_view spec) {
   const std::string_view id = id_of(spec);
   const std::vector<std::string> parts = split(id, '/');
-  return parts.size() <= 2 && std::all_of(parts.begin(), parts.end(), is_plain_name) &&
+  return parts.size() <= 2 && std::ranges::all_of(parts, is_plain_name) &&
          id.find("--") == id.npos && id.find("..") == id.npos &&
          is_safe_relative_path(revision_of(spec));
 }

@@ -74,18 +74,18 @@ void read_list(LineReader& lines, std::string_view first, const RecordVisitor& v
 // can tell such a wrapper from a record, so without them, or if it is unclear, it is one record.
 std::vector<Record> unwrap(const Record& outer, const std::vector<std::string>& columns) {
   const auto is_record = [&](const Record& value) {
-    return value.json().is_object() &&
-           std::any_of(columns.begin(), columns.end(),
-                       [&](const std::string& column) { return value.has(column); });
+    return value.json().is_object() && std::ranges::any_of(columns, [&](const std::string& column) {
+             return value.has(column);
+           });
   };
   if (columns.empty() || !outer.json().is_object() || is_record(outer)) return {outer};
   std::vector<Record> values = outer.values();
-  if (values.size() > 1 && std::all_of(values.begin(), values.end(), is_record)) return values;
+  if (values.size() > 1 && std::ranges::all_of(values, is_record)) return values;
   std::vector<std::vector<Record>> lists;
   for (const Record& value : values) {
     if (!value.is_list()) continue;
     std::vector<Record> items = value.items();
-    if (std::any_of(items.begin(), items.end(), is_record)) lists.push_back(std::move(items));
+    if (std::ranges::any_of(items, is_record)) lists.push_back(std::move(items));
   }
   return lists.size() == 1 ? lists[0] : std::vector{outer};
 }

@@ -100,9 +100,8 @@ std::vector<RankedCell> rank_by_memory(const View& view) {
     }
   }
   // Where cells have other samples, their bytes do not compare. Their shares of `full` do.
-  const bool by_ratio = std::all_of(ranked.begin(), ranked.end(), [](const RankedCell& entry) {
-    return entry.memory.ratio.has_value();
-  });
+  const bool by_ratio = std::ranges::all_of(
+      ranked, [](const RankedCell& entry) { return entry.memory.ratio.has_value(); });
   // Less is better in both parts.
   const auto cost = [&](const RankedCell& entry) {
     const double value = view.score(*entry.cell)->score.value;

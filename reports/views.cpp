@@ -15,7 +15,7 @@ constexpr std::string_view kAllMetrics = "all";
 bool is_chosen(const MetricDescription& metric, const TaskDescription& task,
                const ReportOptions& options) {
   if (!options.metrics.empty()) {
-    return std::any_of(options.metrics.begin(), options.metrics.end(), [&](const auto& name) {
+    return std::ranges::any_of(options.metrics, [&](const auto& name) {
       return name == kAllMetrics || name == metric.name;
     });
   }
@@ -110,7 +110,7 @@ void keep_tasks(std::span<StoredRun> runs, std::span<const std::string> names) {
   std::set<std::string> kept;
   for (const std::string& name : names) {
     const auto matches = [&](const auto& task) { return (task + ":").starts_with(name + ":"); };
-    if (std::none_of(known.begin(), known.end(), matches)) {
+    if (std::ranges::none_of(known, matches)) {
       throw Error("there is no task \"{}\" to report; the tasks are: {}", name, listed(known));
     }
     std::copy_if(known.begin(), known.end(), std::inserter(kept, kept.end()), matches);

@@ -119,7 +119,7 @@ std::string FillerRun::next_allowed_sentence() {
     const auto is_held = [&](const std::string& value) {
       return lowered.find(value) != std::string::npos;
     };
-    if (std::none_of(banned_.begin(), banned_.end(), is_held)) return sentence;
+    if (std::ranges::none_of(banned_, is_held)) return sentence;
   }
   throw Error("every sentence of the filler holds the answer \"{}\"; use another --filler",
               banned_.front());

@@ -54,8 +54,8 @@ std::vector<int> Bpe::symbols_of(std::string_view piece) const {
     const bool fuses = std::exchange(after_unknown, false) && options_.fuse_unknown;
     if (const int id = find(character); id != kNoId) {
       symbols.push_back(id);
-    } else if (std::all_of(character.begin(), character.end(),
-                           [&](unsigned char byte) { return byte_ids_[byte] != kNoId; })) {
+    } else if (std::ranges::all_of(character,
+                                   [&](unsigned char byte) { return byte_ids_[byte] != kNoId; })) {
       for (const unsigned char byte : character) symbols.push_back(byte_ids_[byte]);
     } else if (options_.unknown_token) {
       if (unknown_id_ == kNoId) {

@@ -240,7 +240,7 @@ std::vector<PreTokenizer> metaspace_pre_tokenizers(const std::string& mark, Prep
 
 bool tokens_stay_within_words(const std::vector<std::string>& tokens) {
   if (std::find(tokens.begin(), tokens.end(), kSpaceMark) == tokens.end()) return false;
-  return std::all_of(tokens.begin(), tokens.end(), [](std::string_view token) {
+  return std::ranges::all_of(tokens, [](std::string_view token) {
     while (token.starts_with(kSpaceMark)) token.remove_prefix(kSpaceMark.size());
     return token.find(kSpaceMark) == std::string_view::npos;
   });

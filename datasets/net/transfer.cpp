@@ -219,9 +219,9 @@ std::filesystem::path cache_path(std::string_view url, std::string_view digest,
 
 bool is_safe_relative_path(std::string_view name) {
   const auto is_forbidden = [](unsigned char c) { return c < ' ' || c == 0x7F || c == '\\'; };
-  if (std::any_of(name.begin(), name.end(), is_forbidden)) return false;
+  if (std::ranges::any_of(name, is_forbidden)) return false;
   const std::vector<std::string> parts = split(name, '/');
-  return std::none_of(parts.begin(), parts.end(), [](const std::string& part) {
+  return std::ranges::none_of(parts, [](const std::string& part) {
     return part.empty() || part == "." || part == ".." || part.size() > 240;
   });
 }

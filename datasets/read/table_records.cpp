@@ -189,8 +189,8 @@ DialectTrial try_dialect(const Table& table, CsvDialect dialect) {
   trial.header = sample[trial.title_rows];
   trial.wanted_found = count_wanted(trial.header, table);
   const auto below = std::span(sample).subspan(trial.title_rows);
-  const auto fitting = std::count_if(below.begin(), below.end(),
-                                     [&](const CsvRow& row) { return fits(row, trial.header); });
+  const auto fitting =
+      std::ranges::count_if(below, [&](const CsvRow& row) { return fits(row, trial.header); });
   trial.fitting_share = static_cast<double>(fitting) / static_cast<double>(below.size());
   return trial;
 }

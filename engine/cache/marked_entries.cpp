@@ -8,8 +8,8 @@
 namespace kvstress {
 
 bool is_within(std::span<const Span> spans, int position) {
-  return std::any_of(spans.begin(), spans.end(),
-                     [&](Span span) { return position >= span.begin && position < span.end; });
+  return std::ranges::any_of(
+      spans, [&](Span span) { return position >= span.begin && position < span.end; });
 }
 
 std::vector<int> count_held(const LayerCache& cache, std::span<const Span> spans) {
@@ -39,7 +39,7 @@ std::vector<DroppedEntry> entries_dropped(const LayerView& layer, const Cut& cut
     const int kept = cut.keep[head];
     const std::vector<int> positions = layer.cache.held_positions(head);
     const auto is_followed = [&](int position) { return is_within(followed, position); };
-    if (kept >= entries || std::none_of(positions.begin(), positions.end(), is_followed)) continue;
+    if (kept >= entries || std::ranges::none_of(positions, is_followed)) continue;
     const std::vector<uint64_t> ranks = survival_ranks(layer, head, scores[head], cut.protection);
     const uint64_t last_kept = kept > 0 ? nth_highest(ranks, kept) : ~uint64_t{0};
     for (int slot = 0; slot < entries; ++slot) {
@@ -47,7 +47,7 @@ std::vector<DroppedEntry> entries_dropped(const LayerView& layer, const Cut& cut
       if (!is_followed(positions[slot]) || (kept > 0 && own >= last_kept)) continue;
       if (positions[slot] < cut.protection.first_visible) continue;
       const auto above =
-          std::count_if(ranks.begin(), ranks.end(), [own](uint64_t other) { return other > own; });
+          std::ranges::count_if(ranks, [own](uint64_t other) { return other > own; });
       dropped.push_back({
           .head = head,
           .position = positions[slot],

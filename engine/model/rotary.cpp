@@ -192,8 +192,7 @@ RotaryConfig read_rotary(const ConfigFile& file, int head_dim, int stated_positi
   }
   RotaryConfig rotary = scaling.apply(parameters, base);
   const auto is_finite = [](float number) { return std::isfinite(number); };
-  if (!is_finite(rotary.attention_factor) ||
-      !std::all_of(rotary.frequencies.begin(), rotary.frequencies.end(), is_finite)) {
+  if (!is_finite(rotary.attention_factor) || !std::ranges::all_of(rotary.frequencies, is_finite)) {
     parameters.refuse("factor", "and the numbers beside it give a rotation that is not finite");
   }
   return rotary;

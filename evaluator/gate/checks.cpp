@@ -167,8 +167,8 @@ Evidence gather(Evidence evidence, const Side& own, const Side& reference) {
 
 Obstacle missing_samples(const IndexedRun::Samples& from, std::string_view from_name,
                          const IndexedRun::Samples& of, std::string_view of_name) {
-  const auto missing = std::count_if(of.begin(), of.end(),
-                                     [&](const auto& one) { return !from.contains(one.first); });
+  const auto missing =
+      std::ranges::count_if(of, [&](const auto& one) { return !from.contains(one.first); });
   if (missing == 0) return std::nullopt;
   return fmt::format("{} lacks {} of the {} samples of {}", from_name, missing, of.size(), of_name);
 }

@@ -46,7 +46,7 @@ std::string_view slice_of(std::string_view metric) {
 // Up to the first compression a cell has the very bits of `full`, and afterwards it has not.
 bool has_logprobs_of(const SampleRecord& full, const SampleRecord& own, std::string_view slice) {
   return own.loglikelihoods == full.loglikelihoods &&
-         std::all_of(own.scores.begin(), own.scores.end(), [&](const Score& score) {
+         std::ranges::all_of(own.scores, [&](const Score& score) {
            const Score* other = full.find_score(score.metric);
            return slice_of(score.metric) != slice || (other != nullptr && *other == score);
          });

@@ -174,13 +174,13 @@ std::string_view to_string(Verdict verdict) {
 }
 
 int GateResult::count(Verdict of) const {
-  return static_cast<int>(std::count_if(checks.begin(), checks.end(),
-                                        [&](const Check& check) { return check.verdict == of; }));
+  return static_cast<int>(
+      std::ranges::count_if(checks, [&](const Check& check) { return check.verdict == of; }));
 }
 
 bool GateResult::lacks_only_samples() const {
   return verdict == Verdict::kUndecided && obstacles.empty() &&
-         std::all_of(checks.begin(), checks.end(), [](const Check& check) {
+         std::ranges::all_of(checks, [](const Check& check) {
            return check.verdict != Verdict::kUndecided || check.lacks_samples;
          });
 }

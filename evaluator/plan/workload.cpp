@@ -18,9 +18,8 @@ namespace fs = std::filesystem;
 bool is_of_family(std::string_view spec, TaskFamily family) {
   const std::string name = Options("task", spec).name();
   const auto tasks = all_tasks();
-  return std::any_of(tasks.begin(), tasks.end(), [&](const TaskEntry& entry) {
-    return entry.name == name && entry.family == family;
-  });
+  return std::ranges::any_of(
+      tasks, [&](const TaskEntry& entry) { return entry.name == name && entry.family == family; });
 }
 
 bool has_thinking_mode(const PromptFormat& format) {
@@ -50,7 +49,7 @@ void resolve_tasks(RunConfig& config) {
     grid.tasks = expand_suites(grid.tasks);
     check_sweep_size(config);
     for (const std::string& spec : grid.tasks) make_task(spec);
-    if (!grid.samples && std::all_of(grid.tasks.begin(), grid.tasks.end(), is_probe)) {
+    if (!grid.samples && std::ranges::all_of(grid.tasks, is_probe)) {
       grid.samples = kDefaultProbeSamples;
     }
   }

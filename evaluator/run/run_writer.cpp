@@ -118,9 +118,8 @@ int RecordIndex::missing_samples(const PlannedSet& set) const {
     }
   }
   if (set.only.empty()) return static_cast<int>(std::count(missing.begin(), missing.end(), true));
-  return static_cast<int>(std::count_if(set.only.begin(), set.only.end(), [&](size_t sample) {
-    return sample >= missing.size() || missing[sample];
-  }));
+  return static_cast<int>(std::ranges::count_if(
+      set.only, [&](size_t sample) { return sample >= missing.size() || missing[sample]; }));
 }
 
 std::optional<double> RecordIndex::running_score(const CellKey& cell) const {
@@ -212,7 +211,7 @@ Report RunWriter::finish() {
   journal_->rewrite(index_.canonical_order());
   journal_.reset();
   const auto is_done = [&](const PlannedSet& set) { return index_.missing_samples(set) == 0; };
-  return write_report(std::all_of(manifest_.plan.begin(), manifest_.plan.end(), is_done));
+  return write_report(std::ranges::all_of(manifest_.plan, is_done));
 }
 
 Report RunWriter::write_report(bool finished) {

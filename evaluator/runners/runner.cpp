@@ -59,10 +59,10 @@ RunConfig resolve_config(RunConfig config) {
   resolve_endpoints(config);
   // Preparing a probe looks at every sample, so its count is checked first.
   for (const Grid& grid : config.grids) {
-    const auto probes = std::count_if(grid.tasks.begin(), grid.tasks.end(), is_probe);
-    const auto evicting =
-        std::count_if(grid.policies.begin(), grid.policies.end(),
-                      [&](const auto& spec) { return Policy(spec, defaults_of(config)).evicts(); });
+    const auto probes = std::ranges::count_if(grid.tasks, is_probe);
+    const auto evicting = std::ranges::count_if(grid.policies, [&](const auto& spec) {
+      return Policy(spec, defaults_of(config)).evicts();
+    });
     check_record_count(probes * std::ssize(grid.lengths) * evicting * std::ssize(grid.budgets) *
                        config.shard.share_of(grid.samples.value_or(0)));
   }

@@ -22,8 +22,7 @@ constexpr int64_t kMaxRunRecords = 50'000'000;
 
 template <typename Item>
 bool holds_all(const std::vector<Item>& list, const std::vector<Item>& items) {
-  return std::all_of(items.begin(), items.end(),
-                     [&](const Item& item) { return holds(list, item); });
+  return std::ranges::all_of(items, [&](const Item& item) { return holds(list, item); });
 }
 
 // For each axis, whether `outer` has all that `inner` has.
@@ -123,7 +122,7 @@ bool is_relative_path(std::string_view name) { return name.starts_with('.'); }
 fs::path starting_folder(std::span<const fs::path> paths, const fs::path& report) {
   std::error_code error;
   const auto found_from = [&](const fs::path& folder) {
-    return std::count_if(paths.begin(), paths.end(), [&](const fs::path& path) {
+    return std::ranges::count_if(paths, [&](const fs::path& path) {
       // Runs are often named after their model or data.
       return fs::exists(folder / path, error) && !fs::exists(folder / path / kReportFile, error);
     });

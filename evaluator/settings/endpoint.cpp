@@ -19,7 +19,7 @@ constexpr std::array<std::string_view, 3> kApiNames = {"ids", "text", "chat"};
 constexpr size_t kNone = std::string_view::npos;
 
 bool is_word(std::string_view text, std::string_view punctuation) {
-  return !text.empty() && std::all_of(text.begin(), text.end(), [&](char c) {
+  return !text.empty() && std::ranges::all_of(text, [&](char c) {
     return (c >= 'a' && c <= 'z') || (c >= 'A' && c <= 'Z') || (c >= '0' && c <= '9') ||
            punctuation.find(c) != kNone;
   });
@@ -52,8 +52,7 @@ void set_key(Endpoint& endpoint, const std::string& key, std::string_view value,
   const std::string word = ascii_lower(value);
   if (key == "model") {
     const auto is_control = [](unsigned char c) { return c < ' ' || c == 0x7F; };
-    require(!value.empty() && !find_invalid_utf8(value) &&
-                std::none_of(value.begin(), value.end(), is_control),
+    require(!value.empty() && !find_invalid_utf8(value) && std::ranges::none_of(value, is_control),
             "the name under which the server knows the model");
     endpoint.model = value;
   } else if (key == "api") {

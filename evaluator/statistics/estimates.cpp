@@ -1,11 +1,12 @@
 #include "evaluator/statistics/estimates.h"
-
 #include <algorithm>
 #include <cmath>
 #include <limits>
 #include <numbers>
-
+#include <unordered_map>
 #include "common/lists.h"
+#include "common/rng.h"
+#include "evaluator/statistics/distributions.h"
 
 namespace kvstress {
 namespace {
@@ -137,6 +138,11 @@ Interval unbounded_drop(const MetricDescription& metric, std::span<const ScorePa
   return drop;
 }
 
+// The units give the same value but for rounding, and a score must equal lm-eval's to the bit.
+Interval around(double value, const Interval& of_units) {
+  return {value, std::min(of_units.low, value), std::max(of_units.high, value)};
+}
+
 }  // namespace
 
 std::vector<WeightedValue> side_of(std::span<const ScorePair> pairs,
@@ -168,17 +174,17 @@ double mcnemar_p(int lost, int gained) {
 
 Interval estimate(MetricKind kind, std::span<const WeightedValue> scores) {
   if (kind == MetricKind::kBoundedMean) {
-    if (!std::all_of(scores.begin(), scores.end(), is_binary)) {
+    if (!std::ranges::all_of(scores, is_binary)) {
       return BoundedSample({scores.begin(), scores.end()}, 0, 1).interval();
     }
     // The same interval, and quicker.
     const auto is_right = [](const WeightedValue& score) { return score.value == 1; };
-    return clopper_pearson(std::count_if(scores.begin(), scores.end(), is_right), scores.size());
+    return clopper_pearson(std::ranges::count_if(scores, is_right), scores.size());
   }
   Interval interval = UnboundedMean(kind, scores).student();
   // A divergence or a code length is never negative, however widely it scatters.
   const auto is_negative = [&](const WeightedValue& score) { return amount_of(kind, score) < 0; };
-  if (std::none_of(scores.begin(), scores.end(), is_negative)) {
+  if (std::ranges::none_of(scores, is_negative)) {
     interval.low = std::max(interval.low, kind == MetricKind::kPerplexity ? 1.0 : 0.0);
   }
   return interval;
@@ -191,7 +197,7 @@ double weighted_mean(std::span<const WeightedValue> scores) {
 std::optional<double> standard_error(MetricKind kind, std::span<const WeightedValue> scores) {
   const auto weighs_otherwise = [&](const auto& score) { return score.weight != scores[0].weight; };
   if (kind != MetricKind::kBoundedMean || scores.size() < 2 ||
-      std::any_of(scores.begin(), scores.end(), weighs_otherwise)) {
+      std::ranges::any_of(scores, weighs_otherwise)) {
     return std::nullopt;
   }
   return standard_error_of(ratio_of(kind, scores).residuals);
@@ -281,6 +287,77 @@ std::optional<int> samples_to_decide(const MetricDescription& metric,
 double fewest_samples_to_pass(const MetricDescription& metric, double margin, double tail) {
   if (!metric.is_bounded()) return kFewestUnbounded;
   return std::ceil(std::log(tail) / std::log1p(-margin));
+}
+
+PromptId prompt_id(const SampleRecord& record) {
+  const std::string& digest = record.prompt_sha256;
+  return Rng(0).derive(digest.empty() ? std::to_string(record.sample) : digest).next();
+}
+
+std::vector<WeightedValue> units_of(MetricKind kind, std::span<const WeightedValue> scores,
+                                    std::span<const PromptId> prompts) {
+  // A bounded score is a mean over its weight, and any other is a sum.
+  const bool is_mean = kind == MetricKind::kBoundedMean;
+  std::unordered_map<PromptId, size_t> places;
+  std::vector<WeightedValue> units;
+  for (size_t i = 0; i < scores.size(); ++i) {
+    const auto [place, is_new] = places.emplace(prompts[i], units.size());
+    if (is_new) units.push_back({.weight = 0});
+    units[place->second].value += scores[i].value * (is_mean ? scores[i].weight : 1);
+    units[place->second].weight += scores[i].weight;
+  }
+  if (units.size() == scores.size()) return {scores.begin(), scores.end()};
+  for (WeightedValue& unit : units) unit.value /= is_mean ? unit.weight : 1;
+  return units;
+}
+
+std::vector<ScorePair> units_of(MetricKind kind, std::span<const ScorePair> pairs,
+                                std::span<const PromptId> prompts) {
+  const auto units_of_side = [&](WeightedValue ScorePair::*side) {
+    return units_of(kind, side_of(pairs, side), prompts);
+  };
+  const std::vector<WeightedValue> own = units_of_side(&ScorePair::score);
+  const std::vector<WeightedValue> reference = units_of_side(&ScorePair::reference);
+  std::vector<ScorePair> units(own.size());
+  for (size_t i = 0; i < units.size(); ++i) units[i] = {own[i], reference[i]};
+  return units;
+}
+
+Interval estimate(MetricKind kind, std::span<const WeightedValue> scores,
+                  std::span<const PromptId> prompts) {
+  const Interval of_samples = estimate(kind, scores);
+  const std::vector<WeightedValue> units = units_of(kind, scores, prompts);
+  return units.size() == scores.size() ? of_samples
+                                       : around(of_samples.value, estimate(kind, units));
+}
+
+std::optional<double> standard_error(MetricKind kind, std::span<const WeightedValue> scores,
+                                     std::span<const PromptId> prompts) {
+  const std::optional<double> of_samples = standard_error(kind, scores);
+  const std::vector<WeightedValue> units = units_of(kind, scores, prompts);
+  if (!of_samples || units.size() == scores.size()) return of_samples;
+  if (units.size() == 1) return std::nullopt;
+  // The clustered standard error: a unit's residual is the sum of its samples'.
+  const double mean = weighted_mean(scores);
+  const double mean_weight =
+      scores[0].weight * static_cast<double>(scores.size()) / static_cast<double>(units.size());
+  std::vector<double> residuals;
+  residuals.reserve(units.size());
+  for (const auto& [value, weight] : units) {
+    residuals.push_back((value - mean) * weight / mean_weight);
+  }
+  return standard_error_of(residuals);
+}
+
+PairedDifference compare(const MetricDescription& metric, std::span<const ScorePair> pairs,
+                         std::span<const PromptId> prompts) {
+  PairedDifference paired = compare(metric, pairs);
+  const std::vector<ScorePair> units = units_of(metric.kind, pairs, prompts);
+  if (units.size() == pairs.size()) return paired;
+  const PairedDifference of_units = compare(metric, units);
+  paired.difference = around(paired.difference.value, of_units.difference);
+  if (paired.mcnemar_p) paired.mcnemar_p = mcnemar_p(of_units.lost, of_units.gained);
+  return paired;
 }
 
 }  // namespace kvstress

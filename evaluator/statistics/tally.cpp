@@ -248,7 +248,7 @@ Cell Tally::summarise(const CellKey& key, const TaskDescription& task, const Tal
   const auto is_same = [](const RowPair& pair) {
     return pair.row->output == pair.reference->output;
   };
-  if (from_server_ && !pairs.empty() && std::all_of(pairs.begin(), pairs.end(), is_same)) {
+  if (from_server_ && !pairs.empty() && std::ranges::all_of(pairs, is_same)) {
     cell.warnings.push_back(
         {WarningCode::kIdenticalOutputs,
          "every output is identical to `full`'s: check that this server compresses its cache"});

@@ -46,7 +46,7 @@ std::string name_concerned(const Concerned& concerned, std::span<const Cell* con
   std::set<std::string> names;
   for (const Cell* cell : concerned.cells) names.insert(show_method(cell->key));
   const auto is_named = [&](const Cell* cell) { return names.contains(show_method(cell->key)); };
-  const size_t named = std::count_if(all.begin(), all.end(), is_named);
+  const size_t named = std::ranges::count_if(all, is_named);
   if (names.size() > kMostNames || named != concerned.cells.size()) {
     return fmt::format(" for {} of {} cells", concerned.cells.size(), all.size());
   }

@@ -82,8 +82,8 @@ Table table_of(std::span<const View> views, const std::vector<CellKey>& columns)
     if (const Cell* full = line.view->reference_of(*line.cells[0])) cells.push_back(full);
   }
   // With one policy a row is a task. With several, a task and its `full` are a heading.
-  const bool one_policy = std::all_of(
-      lines.begin(), lines.end(), [&](const Line& line) { return line.policy == lines[0].policy; });
+  const bool one_policy =
+      std::ranges::all_of(lines, [&](const Line& line) { return line.policy == lines[0].policy; });
   Table table{.title = (one_policy ? lines[0].policy : "Each policy") +
                        " minus full, by budget, with 95% intervals"};
   table.columns.push_back({{one_policy ? "task" : "policy"}, ColumnLayout::kStacked});

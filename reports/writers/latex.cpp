@@ -35,8 +35,8 @@ std::string number_text(const std::string& plain) {
 
 bool has_details(const Table& table, size_t column) {
   return table.columns[column].layout == ColumnLayout::kNumber &&
-         std::any_of(table.rows.begin(), table.rows.end(),
-                     [&](const TableRow& row) { return !row.entries[column].detail.empty(); });
+         std::ranges::any_of(
+             table.rows, [&](const TableRow& row) { return !row.entries[column].detail.empty(); });
 }
 
 std::string small(const std::string& text) {

@@ -10,7 +10,7 @@ namespace kvstress {
 
 size_t svg_columns(std::span<const Figure> figures) {
   const auto is_wide = [](const Figure& figure) { return figure.width > 1.5 * kFigureWidth; };
-  if (std::any_of(figures.begin(), figures.end(), is_wide)) return 1;
+  if (std::ranges::any_of(figures, is_wide)) return 1;
   return figures.size() > 4 ? 3 : 2;
 }
 

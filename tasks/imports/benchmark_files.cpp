@@ -4,6 +4,7 @@
 
 #include "common/error.h"
 #include "common/lists.h"
+#include "common/options.h"
 #include "common/text.h"
 #include "tasks/imports/longbench.h"
 #include "tasks/metrics/text_metrics.h"

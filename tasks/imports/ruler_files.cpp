@@ -211,7 +211,7 @@ WordedSplit load_published_ruler(const std::string& task, const TaskSetup& setup
     if (path_names(path, task)) return 2;
     // kvpress keeps all tasks of a length in one file.
     const auto is_named = [&](std::string_view other) { return path_names(path, other); };
-    return std::any_of(kRulerTasks.begin(), kRulerTasks.end(), is_named) ? 0 : 1;
+    return std::ranges::any_of(kRulerTasks, is_named) ? 0 : 1;
   };
   return read_ruler_file(
       task, require_wanted_file(*setup.data_dir, {.folders = {"ruler"},

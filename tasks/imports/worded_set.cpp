@@ -215,7 +215,7 @@ std::vector<std::string> answers_in(const Record& value) {
 
 void require_answers(const SampleText& text) {
   const auto is_blank = [](const std::string& answer) { return trim(answer).empty(); };
-  if (text.answers.empty() || std::any_of(text.answers.begin(), text.answers.end(), is_blank)) {
+  if (text.answers.empty() || std::ranges::any_of(text.answers, is_blank)) {
     throw Error("an answer is empty, so no reply can be scored against it");
   }
 }

@@ -2,6 +2,7 @@
 #include <cassert>
 
 #include "common/text.h"
+#include "common/unicode.h"
 #include "tasks/metrics/text_metrics.h"
 #include "tasks/standard/python_text.h"
 

@@ -14,6 +14,32 @@ namespace {
 constexpr int kKeyLetters = 6;
 constexpr int kMostKeys = 128;  // One edit gives 150 other keys.
 
+Exchange ask_for_code(const std::string& owner, const std::string& code) {
+  return {.question = fmt::format("What is the code of {}?", owner),
+          .answer_prefix = fmt::format("Here is the code of {}: \"", owner),
+          .answer = code,
+          .gold_reply = code + "\"."};
+}
+
+// A record for each owner, in their order, and the question for the first. That one lies at `depth`
+// and the others at random. What is drawn does not depend on who the owners are.
+Probe draw_code_records(std::span<const std::string> owners, const ValueKind& kind,
+                        const Depth& depth, Rng& rng) {
+  Probe probe;
+  std::vector<std::string> codes;
+  for (const std::string& owner : owners) {
+    const Exchange record = ask_for_code(owner, kind.draw_another(rng, codes));
+    const bool asked = probe.needles.empty();
+    probe.needles.push_back({record.answer_prefix + record.gold_reply, record.answer,
+                             asked ? depth.draw(rng) : rng.fraction()});
+    if (!asked) continue;
+    probe.question = record.question;
+    probe.answer_prefix = record.answer_prefix;
+    probe.answers = {record.answer};
+  }
+  return probe;
+}
+
 std::string edited(std::string key, int edits, Rng& rng) {
   constexpr int kAlphabet = 26;
   std::array<int, kKeyLetters> places;

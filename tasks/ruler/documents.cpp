@@ -103,7 +103,7 @@ class DocumentGenerator final : public RulerGenerator {
       const auto is_held = [&](const std::string& answer) {
         return lowered.find(to_lower(answer)) != std::string::npos;
       };
-      if (std::any_of(question.answers.begin(), question.answers.end(), is_held)) continue;
+      if (std::ranges::any_of(question.answers, is_held)) continue;
       kept.push_back(number);
       bytes += lowered.size();
     }

@@ -26,7 +26,7 @@ Candidates words_like(RulerKind kind, std::string_view model, std::string_view t
     return word.find('-', 1) < word.size() - 1;
   };
   const auto is_upper = [](std::string_view word) {
-    return std::all_of(word.begin(), word.end(), [](char c) { return c >= 'A' && c <= 'Z'; });
+    return std::ranges::all_of(word, [](char c) { return c >= 'A' && c <= 'Z'; });
   };
   Candidates words;
   for (const std::string_view word : runs_of(text, is_part_of_word)) {

@@ -106,7 +106,7 @@ class ChoiceSet final : public ItemSet {
   }
 
   bool fits(std::span<const Choice> choices) const {
-    return std::all_of(choices.begin(), choices.end(), [&](const Choice& choice) {
+    return std::ranges::all_of(choices, [&](const Choice& choice) {
       return choice.context.size() <= room_before(choice);
     });
   }

@@ -5,6 +5,7 @@
 #include "common/error.h"
 #include "common/json.h"
 #include "common/text.h"
+#include "common/unicode.h"
 #include "tasks/standard/python_text.h"
 
 namespace kvstress {
@@ -34,7 +35,7 @@ int named_label(const Record& label, std::span<const std::string> names) {
       return ignore_case ? to_lower(python::strip(name)) : std::string(python::strip(name));
     };
     const auto matches = [&](const std::string& name) { return plain(name) == plain(text); };
-    const auto count = std::count_if(names.begin(), names.end(), matches);
+    const auto count = std::ranges::count_if(names, matches);
     if (count > 1) label.refuse(fmt::format("the label \"{}\" fits {} choices", text, count));
     if (count == 1) return std::find_if(names.begin(), names.end(), matches) - names.begin();
   }
@@ -78,7 +79,7 @@ void EmptyColumns::note(const Record& record, const std::string& column) {
   Count& count = counts_[column];
   ++count.records;
   const std::vector<Record> texts = value->is_list() ? value->items() : std::vector{*value};
-  if (std::none_of(texts.begin(), texts.end(), is_blank)) return;
+  if (std::ranges::none_of(texts, is_blank)) return;
   if (count.empty++ == 0) count.first_empty = record.place();
 }
 

@@ -19,9 +19,10 @@ namespace {
 constexpr int64_t kC4ValidationDocuments = 364'608;
 
 bool holds_records(const DataFile& file) {
-  constexpr std::array<std::string_view, 7> kExtensions = {".json", ".jsonl",   ".ndjson", ".csv",
-                                                           ".tsv",  ".parquet", ".arrow"};
-  return std::find(kExtensions.begin(), kExtensions.end(), file.extension()) != kExtensions.end();
+  constexpr std::array<std::string_view, 7> kTableExtensions = {
+      ".json", ".jsonl", ".ndjson", ".csv", ".tsv", ".parquet", ".arrow"};
+  return std::find(kTableExtensions.begin(), kExtensions.end(), file.extension()) !=
+         kExtensions.end();
 }
 
 // Reads until its room is used up, and then tells whether anything was left.

@@ -357,7 +357,7 @@ class StatementParser {
       }
       if (token.kind == TokenKind::kOutputBegin) {
         in_.adopt(result, in_.node(Syntax::kOutput, "", in_.expression_or_tuple()));
-      } else if (std::any_of(closers.begin(), closers.end(), [&](auto c) { return in_.sees(c); })) {
+      } else if (std::ranges::any_of(closers, [&](auto c) { return in_.sees(c); })) {
         return result;
       } else {
         in_.adopt(result, statement());

@@ -31,8 +31,8 @@ constexpr std::array<std::string_view, 7> kBufferEndings = {
 
 bool is_buffer(const std::string& name) {
   const std::string dotted = "." + name;
-  return std::any_of(kBufferEndings.begin(), kBufferEndings.end(),
-                     [&](std::string_view ending) { return dotted.ends_with(ending); });
+  return std::ranges::any_of(kBufferEndings,
+                             [&](std::string_view ending) { return dotted.ends_with(ending); });
 }
 
 std::string format_shape(const std::vector<uint64_t>& shape) {

@@ -25,8 +25,7 @@ class NeedleOracle final : public Scorer {
     const int seen = layer.cache.tokens_seen();
     return layer.score_positions([&](int /*head*/, int position) {
       const auto covers = [&](Span span) { return position >= span.begin && position < span.end; };
-      return static_cast<float>(position +
-                                (std::any_of(marked.begin(), marked.end(), covers) ? seen : 0));
+      return static_cast<float>(position + (std::ranges::any_of(marked, covers) ? seen : 0));
     });
   }
 

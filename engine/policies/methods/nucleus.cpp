@@ -47,8 +47,8 @@ class Nucleus final : public Scorer {
     for (int head = 0; head < layer.shape().kv_heads; ++head) {
       if (cut.keep[head] == layer.cache.entries(head)) continue;
       const std::vector<uint64_t> ranks = survival_ranks(layer, head, votes[head], cut.protection);
-      const auto worthy = std::count_if(ranks.begin(), ranks.end(),
-                                        [&](uint64_t rank) { return rank >= one_vote; });
+      const auto worthy =
+          std::ranges::count_if(ranks, [&](uint64_t rank) { return rank >= one_vote; });
       cut.keep[head] = std::min(cut.keep[head], static_cast<int>(worthy));
     }
   }

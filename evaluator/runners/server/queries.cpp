@@ -127,7 +127,7 @@ ApiKey::ApiKey(const Endpoint& endpoint)
                 endpoint.name);
   }
   if (value != nullptr) key_ = trim(value);
-  if (std::any_of(key_.begin(), key_.end(), [](unsigned char c) { return c <= ' ' || c > '~'; })) {
+  if (std::ranges::any_of(key_, [](unsigned char c) { return c <= ' ' || c > '~'; })) {
     throw Error("{} must hold one key, in ASCII and with no spaces or line breaks in it",
                 variable_);
   }

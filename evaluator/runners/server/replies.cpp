@@ -74,7 +74,7 @@ std::string text_of(const Json& choice, const ServerQuery& query, ServerApi api)
 std::vector<int> ids_of(const Json& choice) {
   const Json& ids = member(choice, "token_ids");
   if (ids.is_null()) return {};
-  if (!ids.is_array() || !std::all_of(ids.begin(), ids.end(), is_count)) {
+  if (!ids.is_array() || !std::ranges::all_of(ids, is_count)) {
     throw Error("malformed reply: choices[0].token_ids is not a list of ids");
   }
   return ids.get<std::vector<int>>();
@@ -184,7 +184,7 @@ ServerReply read_server_reply(std::string_view body, const ServerQuery& query,
   }
   const Json& reason = member(choices[0], "finish_reason");
   const auto is_reason = [&](std::string_view word) { return reason == std::string(word); };
-  if (!reason.is_null() && std::none_of(kOrdinaryEnds.begin(), kOrdinaryEnds.end(), is_reason)) {
+  if (!reason.is_null() && std::ranges::none_of(kOrdinaryEnds, is_reason)) {
     throw Error("the server did not complete the reply: its finish_reason is {}",
                 quoted(dump_json(reason)));
   }

@@ -301,7 +301,7 @@ Figure draw_drops(ColourGrid grid) {
   grid.caption.notes = {
       "The answer is several entries. Each box is of the middle one that the head dropped."};
   for (const std::vector<GridBox>& row : grid.boxes) {
-    if (std::any_of(row.begin(), row.end(), [](const GridBox& box) { return !box.value; }))
+    if (std::ranges::any_of(row, [](const GridBox& box) { return !box.value; }))
       grid.grey_means = "The head held all of the answer to the reply's end.";
   }
   return draw_grid(grid);

@@ -1,6 +1,7 @@
 // The multiple-choice benchmarks: how each words a record, and then where its data is.
 #include "common/error.h"
 #include "common/text.h"
+#include "common/unicode.h"
 #include "tasks/standard/benchmark.h"
 #include "tasks/standard/item.h"
 #include "tasks/standard/python_text.h"

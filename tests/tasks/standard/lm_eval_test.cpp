@@ -6,6 +6,7 @@
 #include "common/digest.h"
 #include "common/error.h"
 #include "common/text.h"
+#include "common/unicode.h"
 #include "datasets/records.h"
 #include "tasks/standard/python_text.h"
 #include "tests/tasks/standard/loaded_task.h"

@@ -21,8 +21,7 @@ constexpr int64_t kC4ValidationDocuments = 364'608;
 bool holds_records(const DataFile& file) {
   constexpr std::array<std::string_view, 7> kTableExtensions = {
       ".json", ".jsonl", ".ndjson", ".csv", ".tsv", ".parquet", ".arrow"};
-  return std::find(kTableExtensions.begin(), kExtensions.end(), file.extension()) !=
-         kExtensions.end();
+  return std::ranges::count(kTableExtensions, std::string_view(file.extension())) > 0;
 }
 
 // Reads until its room is used up, and then tells whether anything was left.

@@ -64,7 +64,8 @@ TEST_CASE("a plan's numbers are neither wrapped nor cut, and sets without cells 
     Json config = parse_json(report.config_json, "");
     config["plan"][0]["samples"] = samples;
     report.config_json = dump_json(config);
-    CHECK(contains(error_of([&] { to_manifest(report, "r"); }), "r: samples must be a whole"));
+    CHECK(contains(error_of([&] { to_manifest(report, "r"); }),
+                   "r: config.plan[0].samples should be a whole"));
   }
   manifest.plan.assign(1000, {"uuid", 64, kMaxSamples});
   CHECK(contains(error_of([&] { RecordIndex{manifest}; }), "that a run may hold"));

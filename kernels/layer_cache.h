@@ -129,7 +129,7 @@ struct Ballot {
   int first = 0;
   float threshold = 0;
 
-  auto operator<=>(const Ballot&) const = default;
+  auto operator<=>(const Ballot&) const = default;  // NOLINT(modernize-use-nullptr)
   constexpr bool takes(int position) const { return position >= first && position < end; }
 };
 using VoteCount = uint16_t;

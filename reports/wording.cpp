@@ -65,7 +65,7 @@ std::string show_method(const CellKey& key) {
 
 std::string show_group(const Cell& cell) {
   if (cell.is_reference()) return cell.key.is_full() ? "" : "another program";
-  const std::string regime = cell.key.regime ? to_string(*cell.key.regime) : "no regime";
+  std::string regime = cell.key.regime ? to_string(*cell.key.regime) : "no regime";
   if (cell.reference == kFullPolicy) return regime;
   return regime + ", against " + (cell.reference == kUnknownReference ? "nothing" : cell.reference);
 }

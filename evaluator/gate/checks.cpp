@@ -134,7 +134,7 @@ Check judge_drop(const CellKey& cell, const Evidence& evidence, const Limits& li
     check.samples_to_decide = samples_to_decide(metric, samples.pairs, check.limit);
     check.reason += advice(check, metric);
   };
-  const Check check = judged(blank, evidence, limits, measure);
+  Check check = judged(blank, evidence, limits, measure);
   if (check.verdict != Verdict::kPass && !check.lacks_samples) return check;
   return obstructed(check, evidence.why_nothing_to_lose(limits));
 }

@@ -284,7 +284,8 @@ void EngineRunner::run(const Jobs& jobs) {
   };
   const std::vector<Compression> cells = compressions_of(jobs.planned);
   const auto take = [&](const Prompt& /*prompt*/, std::vector<Outcome> of_script) {
-    auto& [job, outcomes] = in_flight.front();
+    const Job& job = in_flight.front().job;
+    std::vector<std::vector<Outcome>>& outcomes = in_flight.front().outcomes;
     outcomes.resize(of_script.size());
     for (size_t i = 0; i < of_script.size(); ++i) outcomes[i].push_back(std::move(of_script[i]));
     if (outcomes[0].size() < job.sample.scripts.size()) return;

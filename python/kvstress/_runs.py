@@ -23,7 +23,7 @@ def _flattened(nested: Record, prefix: str = "") -> Iterator[tuple[str, Any]]:
             yield prefix + key, value
 
 
-def _name_of(cell: Record) -> tuple:
+def _name_of(cell: Record) -> tuple[Any, ...]:
     return tuple(cell[key] for key in _COORDINATES)
 
 

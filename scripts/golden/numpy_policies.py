@@ -175,12 +175,12 @@ def cut_once(model: Model, layers: list[Layer]) -> Array:
     keeps = np.array([[layer.budget] * len(layer.held) for layer in layers])
     if scope := rule.keys.get("scope", "model" if rule.name == "kvzip" else None):
         bids = scores.copy()
-        for head in bids.reshape(keeps.size, -1):
-            head[best_first(head)[: int(rule.number("floor", 0.0) * BUDGET)]] = np.inf
+        for row in bids.reshape(keeps.size, -1):
+            row[best_first(row)[: int(rule.number("floor", 0.0) * BUDGET)]] = np.inf
         rivals = keeps.size if scope == "model" else keeps.shape[1]
-        bids = bids.reshape(keeps.size // rivals, -1)
-        bars = np.sort(bids)[:, [-rivals * BUDGET]]
-        keeps = (bids >= bars).reshape(scores.shape).sum(-1)
+        pools = bids.reshape(keeps.size // rivals, -1)
+        bars = np.sort(pools)[:, [-rivals * BUDGET]]
+        keeps = (pools >= bars).reshape(scores.shape).sum(-1)
     for index, head in np.ndindex(keeps.shape):
         layers[index].cut(head, scores[index, head, layers[index].held[head]], keeps[index, head])
     return scores

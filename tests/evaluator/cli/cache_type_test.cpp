@@ -48,8 +48,8 @@ TEST_CASE("every command finds the same type, in the config or else in the check
   here.replace("silent/config.json", R"("dtype": "bfloat16",)", "");
   for (const auto& [flags, type] : std::map<std::string, std::string>{
            {"tiny", "bf16"}, {"half", "f16"}, {"silent", "bf16"}, {"tiny --kv int8", "int8"}}) {
-    INFO(flags);
     const std::string model = " --lengths 200 --model " + flags;
+    INFO(model);
     CHECK(contains(here.succeed("run --tasks passkey --samples 1" + model), "kv: " + type));
     CHECK(contains(here.succeed("run --tasks passkey --dry-run" + model), "kv: " + type));
     CHECK(json_of(here.succeed(kTypedTrace + flags, kPrompt))["cache"]["number_type"] == type);
@@ -68,8 +68,8 @@ TEST_CASE("perplexity is held against the run's full, and its own type quantises
     const std::string same = std::string("full:kv=") + kv;
     const std::string rounded = std::string("full:kv=") + other;
     here.succeed("run --model tiny --tasks perplexity:file=text.txt --lengths 64 --samples 1 " +
-                 ("--budgets 100% --policies h2o,full:kv=f32," + same + "," + rounded) + " --kv " +
-                 kv + " --out " + kv);
+                 fmt::format("--budgets 100% --policies h2o,full:kv=f32,{0},{1} --kv {2} --out {2}",
+                             same, rounded, kv));
     const StoredRun run = here.stored(kv);
     const auto divergence = [&](const std::string& policy) {
       return record_of(run, policy).find_score("kl_divergence")->value;

@@ -50,7 +50,7 @@ TEST_CASE("memory sizes the votes and the windows that a run measures") {
   for (const std::string model : {"tiny", "windowed"}) {
     const std::string cells = " --policies scissorhands,h2o --budgets 40t,120t --model " + model;
     here.succeed("run --tasks perplexity:file=text.txt --lengths 256 --samples 1 --out run-" +
-                 model + cells);
+                 fmt::format("{}{}", model, cells));
     const StoredRun run = here.stored("run-" + model);
     // Perplexity does not feed its last token.
     const Json sized = parse_json(here.succeed("memory --json --lengths 255" + cells), "memory");

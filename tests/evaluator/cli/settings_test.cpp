@@ -139,7 +139,7 @@ TEST_CASE("Infinity and NaN in a model's files matter only in the keys that are 
   for (const std::string word : {"Infinity", "-Infinity", "NaN"}) {
     here.copy_model(word + "-model");
     here.replace(word + "-model/config.json", "50000.0", word);
-    const std::string message = here.refuse("run --model ./" + word + "-model " + flags + "c");
+    const std::string message = here.refuse(fmt::format("run --model ./{}-model {}c", word, flags));
     CHECK(contains(message, "rope_theta must be a number"));
     CHECK(contains(message, word));
   }

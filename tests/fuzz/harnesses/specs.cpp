@@ -35,7 +35,7 @@ void check_policy(const std::string& spec) {
   const Policy policy(spec);
   if (!policy.evicts()) return;
   policy.cache_spec();
-  const std::string name = policy.name();
+  const std::string& name = policy.name();
   expect(defaults_in_use({&spec, 1}, {&spec, 1}).empty() &&
              defaults_in_use({&spec, 1}, {&name, 1}).empty() == (spec.find(':') == spec.npos),
          "a run's default supplies just the keys that a policy leaves out");

@@ -16,7 +16,8 @@ set(record_folders common tokenizer kernels engine datasets tasks evaluator/plan
 list(TRANSFORM record_folders PREPEND ${PROJECT_SOURCE_DIR}/)
 list(TRANSFORM record_folders APPEND /*.cpp OUTPUT_VARIABLE source_patterns)
 list(TRANSFORM record_folders APPEND /*.h OUTPUT_VARIABLE header_patterns)
-list(APPEND source_patterns ${PROJECT_SOURCE_DIR}/kernels/*.cu ${PROJECT_SOURCE_DIR}/kernels/*.cuh)
+list(APPEND source_patterns ${PROJECT_SOURCE_DIR}/kernels/*.cu ${PROJECT_SOURCE_DIR}/kernels/*.cuh
+     ${PROJECT_SOURCE_DIR}/python/bridge/*.cpp ${PROJECT_SOURCE_DIR}/python/kvstress/_torch/*.py)
 file(GLOB_RECURSE record_sources CONFIGURE_DEPENDS RELATIVE ${PROJECT_SOURCE_DIR}
      ${source_patterns} ${header_patterns})
 list(APPEND record_sources cmake/compiler.cmake)

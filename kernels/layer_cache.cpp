@@ -7,6 +7,8 @@
 #include <stdexcept>
 #include <utility>
 
+#include "common/error.h"
+#include "common/lists.h"
 #include "common/rng.h"
 
 namespace kvstress {
@@ -16,8 +18,16 @@ RotaryTable::RotaryTable(std::vector<float> frequencies) : frequencies_(std::mov
     id_ = Rng(id_).derive(std::bit_cast<uint32_t>(frequency)).next();
 }
 
+void RotaryTable::require_known() const {
+  if (!frequencies_.empty()) return;
+  throw Error(
+      "this policy needs keys or queries without their rotation, and kvstress cannot undo this "
+      "model's");
+}
+
 void RotaryTable::reserve(int positions) {
   const size_t count = frequencies_.size();
+  if (count == 0) return;
   const size_t made = table_.size() / (2 * count);
   if (made >= static_cast<size_t>(positions)) return;
   table_.resize(2 * count * positions);
@@ -33,6 +43,7 @@ void RotaryTable::reserve(int positions) {
 
 void RotaryTable::shift(float* head, int stride, int distance) const {
   if (distance == 0) return;
+  require_known();
   const int count = pairs();
   const float* cosines = row(std::abs(distance));
   const float direction = distance < 0 ? -1.0F : 1.0F;
@@ -91,6 +102,14 @@ int LayerCache::most_entries() const {
   int most = 0;
   for (int head = 0; head < shape().kv_heads; ++head) most = std::max(most, entries(head));
   return most;
+}
+
+std::vector<int> LayerCache::count_within(int head, std::span<const Span> spans) const {
+  const std::vector<int> positions = held_positions(head);
+  return list_of(spans, [&](Span span) {
+    return static_cast<int>(std::ranges::count_if(
+        positions, [&](int position) { return position >= span.begin && position < span.end; }));
+  });
 }
 
 void LayerCache::open_ballots(std::vector<Ballot> ballots) {

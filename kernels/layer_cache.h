@@ -12,6 +12,7 @@
 #include <vector>
 
 #include "common/model_types.h"
+#include "common/script.h"
 #include "kernels/buffer.h"
 #include "kernels/kv_format.h"
 
@@ -20,7 +21,9 @@ namespace kvstress {
 // The cosines and sines of rotary positions. Component i of a head pairs with i + pairs().
 class RotaryTable {
  public:
+  // Without frequencies it stands for a rotation that is not known, and moving a head throws.
   explicit RotaryTable(std::vector<float> frequencies);
+  void require_known() const;
 
   int pairs() const { return static_cast<int>(frequencies_.size()); }
   float frequency(int pair) const { return frequencies_[pair]; }
@@ -54,6 +57,10 @@ struct AttentionShape {
   std::optional<int> window;                   // Position i sees j only if i - j < window.
   const RotaryTable* rotary = nullptr;         // None if positions are learned.
   NumberType product_type = NumberType::kF32;  // What tensor cores may round a prompt to.
+  // Only borrowed models have these two, and they never run on the CUDA back end.
+  float soft_cap = 0;  // If set, a scaled score x becomes soft_cap · tanh(x / soft_cap).
+  // By query head, or none: a score that joins the softmax, and has no entry.
+  std::span<const float> sink_logits;
 
   int group() const { return query_heads / kv_heads; }
   int query_width() const { return query_heads * head_dim; }
@@ -165,6 +172,8 @@ class LayerCache {
   virtual CacheBytes bytes(int tokens_ago) const = 0;
   // By slot, copied to the host.
   virtual std::vector<int> held_positions(int head) const = 0;
+  // How many of the head's entries lie in each span of positions.
+  virtual std::vector<int> count_within(int head, std::span<const Span> spans) const;
 
   // A copy that goes its own way. It can need no more than this cache has gathered, but it can
   // take the entries into another number type, unless they are in KIVI's.

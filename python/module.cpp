@@ -1,9 +1,6 @@
 // kvstress._core. It stays small, as pybind11 compiles slowly: the rest is in python/kvstress/.
 //
 // Arrays are made by calling NumPy, and not through its C interface, so one build serves any NumPy.
-#include <pybind11/pybind11.h>
-#include <pybind11/stl.h>
-
 #include "common/error.h"
 #include "common/json.h"
 #include "common/progress.h"
@@ -15,8 +12,7 @@
 #include "evaluator/cli/terminal.h"
 #include "evaluator/plan/manifest.h"
 #include "evaluator/run/run.h"
-
-namespace py = pybind11;
+#include "python/bridge/bridge.h"
 
 namespace kvstress {
 namespace {
@@ -62,13 +58,6 @@ struct Callee {
   }
 };
 
-std::vector<float> floats_of(const py::bytes& bytes) {
-  const auto raw = static_cast<std::string_view>(bytes);
-  std::vector<float> values(raw.size() / sizeof(float));
-  std::copy_n(raw.data(), raw.size(), reinterpret_cast<char*>(values.data()));
-  return values;
-}
-
 PythonResult call_policy(const Callee& callee, PythonCall call) {
   const py::gil_scoped_acquire lock;
   const py::dict arrays;
@@ -77,6 +66,10 @@ PythonResult call_policy(const Callee& callee, PythonCall call) {
     arrays[name] = callee.to_numpy(std::move(array));
   }
   const LayerView& layer = call.layer;
+  if (const AttentionShape& shape = layer.shape(); shape.soft_cap > 0)
+    arrays["_soft_cap"] = shape.soft_cap;
+  if (!layer.shape().sink_logits.empty())
+    arrays["_sink_logits"] = as_vector(layer.shape().sink_logits);
   const py::tuple result = with_own_errors([&] {
     return callee.policy(arrays, layer.index, layer.layer_count, layer.cache.tokens_seen(),
                          call.new_entries, layer.shape().score_scale, layer.shape().window,
@@ -105,10 +98,7 @@ PythonFunction load_policy(Options& options) {
   Words shared_keys;
   const Policy any("knorm");
   for (const OptionInfo& option : any.options()) shared_keys.push_back(option.key);
-  const py::cpp_function ask([&](const std::string& key, const std::string& fallback) {
-    const std::optional<std::string> typed = options.text(key, fallback, "");
-    return typed ? py::object(py::bytes(*typed)) : py::none();
-  });
+  const py::cpp_function ask = asker_of(options);
   py::object policy;
   try {
     policy = with_own_errors(
@@ -225,7 +215,8 @@ void read_columnar(const std::filesystem::path& path, ColumnarFormat format,
 
 PYBIND11_MODULE(_core, core) {
   using namespace kvstress;
-  set_python_loader(load_policy);
+  set_python_loaders(load_policy, load_press);
+  offer_transformers();
   py::register_local_exception_translator(translate);
   core.attr("version") = program_version();
   core.attr("build") = build_id();

@@ -132,6 +132,11 @@ class Comparison {
     for (const char* key : {"device", "simd", "build"}) {
       note(conditions, key, text_at(one, key), text_at(other, key));
     }
+    const auto engine = [](const Json& of) {
+      return of.contains("engine") ? text_at(of, "engine") : "native";
+    };
+    if (one.contains("device") && other.contains("device"))
+      note(conditions, "engine", engine(one), engine(other));
     const Json sources = one.value("policy_sources", Json::object());
     const Json other_sources = other.value("policy_sources", Json::object());
     for (const auto& [spec, digest] : sources.items()) {

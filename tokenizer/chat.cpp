@@ -8,6 +8,7 @@
 #include "common/lists.h"
 #include "common/text.h"
 #include "common/unicode.h"
+#include "tokenizer/borrowed.h"
 #include "tokenizer/jinja/builtins.h"
 #include "tokenizer/jinja/template.h"
 #include "tokenizer/settings.h"
@@ -19,11 +20,6 @@ using jinja::Value;
 
 constexpr std::string_view kBlankLine = "\n\n";
 constexpr size_t kNowhere = TracedText::kNowhere;
-
-struct Message {
-  std::string_view role;
-  TracedText content;
-};
 
 TracedText last_message(const PromptText& prompt) {
   TracedText text(prompt.context, TextOrigin::kContext);
@@ -47,10 +43,14 @@ size_t find_seam(const TracedText& text) {
 
 class PromptFormat::Template {
  public:
-  Template(const TemplateSource& source, const Tokenizer& tokenizer, bool thinking)
-      : name_(source.name),
+  Template(const TemplateSource& source, const Tokenizer& tokenizer, bool thinking,
+           bool is_borrowed)
+      : source_(source),
+        tokenizer_(tokenizer),
+        thinking_(thinking),
         digest_(sha256(source.text)),
-        program_(jinja::parse(source.text, source.name)),
+        program_(is_borrowed ? std::nullopt
+                             : std::optional(jinja::parse(source.text, source.name))),
         variables_{{"tools", Value::none()},
                    {"documents", Value::none()},
                    {"enable_thinking", Value(thinking)},
@@ -69,7 +69,7 @@ class PromptFormat::Template {
 
   TracedText lay_out(const PromptText& prompt) const {
     const bool has_role = prompt.answer_prefix.empty() ? has_system_role_ : keeps_system_role_;
-    std::vector<Message> messages;
+    std::vector<ChatMessage> messages;
     if (prompt.system && has_role) {
       messages.push_back({"system", TracedText(*prompt.system, TextOrigin::kData)});
     }
@@ -88,10 +88,10 @@ class PromptFormat::Template {
     const size_t question_begin = text.first_from(TextOrigin::kQuestion);
     if ((context_end == kNowhere && !is_blank(prompt.context)) ||
         (question_begin == kNowhere && !is_blank(prompt.question))) {
-      throw Error("{}: the template does not print the user's message", name_);
+      throw Error("{}: the template does not print the user's message", source_.name);
     }
     if (context_end != kNowhere && question_begin < context_end) {
-      throw Error("{}: the template prints the user's message twice", name_);
+      throw Error("{}: the template prints the user's message twice", source_.name);
     }
     return text;
   }
@@ -119,26 +119,33 @@ class PromptFormat::Template {
                             {"user", TracedText(question, TextOrigin::kQuestion)}},
                            answer_prefix);
     const size_t reply_last = text.last_from(TextOrigin::kContext);
-    if (reply_last == kNowhere) throw Error("{}: the template does not print earlier turns", name_);
+    if (reply_last == kNowhere)
+      throw Error("{}: the template does not print earlier turns", source_.name);
     return text.slice(reply_last + 1, text.size());
   }
 
  private:
-  TracedText render(const std::vector<Message>& messages, bool add_generation_prompt) const {
-    std::vector<Value> list = list_of(messages, [](const Message& message) {
+  TracedText render(const std::vector<ChatMessage>& messages, bool add_generation_prompt) const {
+    if (!program_) {
+      const std::optional<TracedText> text = tokenizer_fallback.render(
+          {source_, tokenizer_, messages, add_generation_prompt, thinking_});
+      if (!text) throw jinja::Raised("{}: the template refuses the conversation", source_.name);
+      return *text;
+    }
+    std::vector<Value> list = list_of(messages, [](const ChatMessage& message) {
       return Value::dict({{Value::text("role"), Value::text(message.role)},
                           {Value::text("content"), Value(message.content)}});
     });
     std::vector<jinja::Named> variables = variables_;
     variables.push_back({"messages", Value::list(std::move(list))});
     variables.push_back({"add_generation_prompt", Value(add_generation_prompt)});
-    return jinja::render(program_, variables);
+    return jinja::render(*program_, variables);
   }
 
   // The prefix starts an assistant's message, as with transformers' `continue_final_message`: a
   // template may head, space or trim a message otherwise than its generation prompt does. A tag
   // shows where the message ends, and the tag's last space whether the template trims.
-  TracedText render_with_prefix(std::vector<Message> messages, std::string_view prefix) const {
+  TracedText render_with_prefix(std::vector<ChatMessage> messages, std::string_view prefix) const {
     constexpr std::string_view kTag = "CONTINUE_FINAL_MESSAGE_TAG ";
     if (!prefix.empty() && continues_replies_) {
       messages.push_back(
@@ -160,7 +167,8 @@ class PromptFormat::Template {
   }
 
   // Empty if the template refuses the conversation.
-  TracedText try_render(const std::vector<Message>& messages, bool add_generation_prompt) const {
+  TracedText try_render(const std::vector<ChatMessage>& messages,
+                        bool add_generation_prompt) const {
     try {
       return render(messages, add_generation_prompt);
     } catch (const jinja::Raised&) {
@@ -169,7 +177,7 @@ class PromptFormat::Template {
   }
 
   // Whether the text has both the question and the data.
-  bool shows(const std::vector<Message>& messages, bool add_generation_prompt) const {
+  bool shows(const std::vector<ChatMessage>& messages, bool add_generation_prompt) const {
     const TracedText text = try_render(messages, add_generation_prompt);
     return text.first_from(TextOrigin::kData) != kNowhere &&
            text.first_from(TextOrigin::kQuestion) != kNowhere;
@@ -178,15 +186,17 @@ class PromptFormat::Template {
   // Mistral v0.2 raises an exception on a system message, and others drop it without a word: some
   // only when the user's message is not the last.
   bool shows_system_message(bool before_reply) const {
-    std::vector<Message> messages = {{"system", TracedText("rule", TextOrigin::kData)},
-                                     {"user", TracedText("question", TextOrigin::kQuestion)}};
+    std::vector<ChatMessage> messages = {{"system", TracedText("rule", TextOrigin::kData)},
+                                         {"user", TracedText("question", TextOrigin::kQuestion)}};
     if (before_reply) messages.push_back({"assistant", TracedText("reply", TextOrigin::kContext)});
     return shows(messages, !before_reply);
   }
 
-  std::string name_;
+  TemplateSource source_;
+  Tokenizer tokenizer_;
+  bool thinking_;
   std::string digest_;
-  jinja::Program program_;
+  std::optional<jinja::Program> program_;  // Without it, transformers renders the source.
   std::vector<jinja::Named> variables_;
   bool continues_replies_ = false;
   bool has_system_role_ = false;
@@ -206,12 +216,22 @@ PromptFormat::PromptFormat(Tokenizer tokenizer, const std::filesystem::path& fol
     throw Error("{} has no chat template; use --chat off or auto", folder.string());
   }
   std::set<int> ids(stop_ids_.begin(), stop_ids_.end());
-  try {
-    template_ = std::make_shared<const Template>(*source, tokenizer_, options.thinking);
-    without_thinking_ =
-        options.thinking ? std::make_shared<const Template>(*source, tokenizer_, false) : template_;
+  const auto open = [&](bool is_borrowed) {
+    const auto with_thinking = [&](bool thinking) {
+      return std::make_shared<const Template>(*source, tokenizer_, thinking, is_borrowed);
+    };
+    template_ = with_thinking(options.thinking);
+    without_thinking_ = options.thinking ? with_thinking(false) : template_;
     encode({.context = "context", .question = "question"});  // A fault shows before any work.
     if (const std::optional<int> id = template_->end_of_turn(tokenizer_)) ids.insert(*id);
+  };
+  try {
+    try {
+      open(/*is_borrowed=*/false);
+    } catch (const Error& error) {
+      if (tokenizer_fallback.render == nullptr) throw;
+      within(error.what(), [&] { open(/*is_borrowed=*/true); });
+    }
   } catch (const Error& error) {
     throw Error("{} (--chat off runs without the template)", error.what());
   }

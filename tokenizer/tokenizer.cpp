@@ -9,6 +9,7 @@
 #include "common/error.h"
 #include "common/files.h"
 #include "common/text.h"
+#include "tokenizer/borrowed.h"
 #include "tokenizer/pipeline.h"
 
 namespace kvstress {
@@ -119,13 +120,6 @@ void Encoder::encode_as_data(std::string_view piece, std::vector<int>& ids) cons
     }
   }
 }
-
-struct TokenRoles {
-  std::vector<Tokenizer::NamedToken> named;
-  std::optional<int> bos_id;
-  std::optional<int> eos_id;
-  std::vector<int> eos_ids;
-};
 
 namespace {
 
@@ -267,18 +261,31 @@ std::string digest_of(const Pipeline& pipeline, const TokenRoles& roles) {
 struct Tokenizer::Parts {
   Parts(Pipeline pipeline, TokenRoles found)
       : roles(std::move(found)), digest(digest_of(pipeline, roles)), encoder(std::move(pipeline)) {}
+  explicit Parts(BorrowedTokenizer other)
+      : roles(other.roles), digest(other.digest), borrowed(std::move(other)) {}
 
   TokenRoles roles;
   std::string digest;
-  Encoder encoder;
+  // One of these two.
+  std::optional<Encoder> encoder;
+  std::optional<BorrowedTokenizer> borrowed;
 };
 
 Tokenizer::Tokenizer(const fs::path& folder) {
-  const TokenizerSettings settings = read_tokenizer_settings(folder);
-  Pipeline pipeline = read_pipeline(folder, settings);
-  TokenRoles roles = within("the tokenizer in " + folder.string(),
-                            [&] { return apply_settings(settings, pipeline); });
-  parts_ = std::make_shared<const Parts>(std::move(pipeline), std::move(roles));
+  try {
+    const TokenizerSettings settings = read_tokenizer_settings(folder);
+    Pipeline pipeline = read_pipeline(folder, settings);
+    TokenRoles roles = within("the tokenizer in " + folder.string(),
+                              [&] { return apply_settings(settings, pipeline); });
+    parts_ = std::make_shared<const Parts>(std::move(pipeline), std::move(roles));
+  } catch (const Error& error) {
+    // Without a vocabulary, transformers would make an empty tokenizer.
+    if (tokenizer_fallback.open == nullptr ||
+        !(exists_in(folder) || has_file(folder / "tokenizer_config.json")))
+      throw;
+    parts_ = std::make_shared<const Parts>(
+        within(error.what(), [&] { return tokenizer_fallback.open(folder); }));
+  }
 }
 
 bool Tokenizer::exists_in(const fs::path& folder) {
@@ -294,7 +301,8 @@ std::vector<int> Tokenizer::encode(const TracedText& text, TextPosition position
     throw Error("cannot tokenise text that is not UTF-8: byte {} is 0x{:02X}", *bad,
                 static_cast<unsigned char>(text.bytes()[*bad]));
   }
-  return parts_->encoder.encode(
+  if (parts_->borrowed) return parts_->borrowed->encode(text, position);
+  return parts_->encoder->encode(
       text, position == TextPosition::kStart ? Place::kInputStart : Place::kSeam);
 }
 
@@ -340,7 +348,8 @@ int Tokenizer::conditioning_id() const {
 
 std::string Tokenizer::decode(std::span<const int> ids, SpecialTokens special,
                               TextPosition position) const {
-  const Pipeline& pipeline = parts_->encoder.pipeline();
+  if (parts_->borrowed) return parts_->borrowed->decode(ids, special, position);
+  const Pipeline& pipeline = parts_->encoder->pipeline();
   std::string bytes;
   for (const int id : ids) {
     if (id < 0 || id >= vocabulary_size()) continue;
@@ -359,17 +368,22 @@ std::string Tokenizer::decode(std::span<const int> ids, SpecialTokens special,
 }
 
 const std::vector<int>& Tokenizer::prefix_ids() const {
-  return parts_->encoder.pipeline().prefix_ids;
+  return parts_->borrowed ? parts_->borrowed->prefix_ids : parts_->encoder->pipeline().prefix_ids;
 }
 
 std::optional<int> Tokenizer::bos_id() const { return parts_->roles.bos_id; }
 std::optional<int> Tokenizer::eos_id() const { return parts_->roles.eos_id; }
 const std::vector<int>& Tokenizer::eos_ids() const { return parts_->roles.eos_ids; }
-bool Tokenizer::is_special(int id) const { return parts_->encoder.is_special(id); }
 const std::string& Tokenizer::digest() const { return parts_->digest; }
 
+bool Tokenizer::is_special(int id) const {
+  if (!parts_->borrowed) return parts_->encoder->is_special(id);
+  return id >= 0 && id < vocabulary_size() && parts_->borrowed->is_special[id];
+}
+
 int Tokenizer::vocabulary_size() const {
-  return static_cast<int>(parts_->encoder.pipeline().tokens.size());
+  return static_cast<int>(parts_->borrowed ? parts_->borrowed->is_special.size()
+                                           : parts_->encoder->pipeline().tokens.size());
 }
 
 const std::vector<Tokenizer::NamedToken>& Tokenizer::named_tokens() const {

@@ -18,12 +18,11 @@ std::vector<int> count_held(const LayerCache& cache, std::span<const Span> spans
   for (int head = 0; head < cache.shape().kv_heads; ++head) {
     // A head that has lost nothing need not be read, which on a GPU is a copy.
     const bool is_whole = cache.entries(head) == seen;
-    const std::vector<int> positions = is_whole ? std::vector<int>() : cache.held_positions(head);
+    const std::vector<int> held = is_whole ? std::vector<int>() : cache.count_within(head, spans);
     for (size_t index = 0; index < spans.size(); ++index) {
       const Span span = spans[index];
-      if (is_whole) counts[index] += std::min(span.end, seen) - std::min(span.begin, seen);
-      for (const int position : positions)
-        counts[index] += int{position >= span.begin && position < span.end};
+      counts[index] +=
+          is_whole ? std::min(span.end, seen) - std::min(span.begin, seen) : held[index];
     }
   }
   return counts;

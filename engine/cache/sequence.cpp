@@ -22,8 +22,8 @@ int64_t quantised_entries(const LayerCache& cache, const KvFormat& format) {
 }  // namespace
 
 Sequence::Sequence(std::vector<std::unique_ptr<LayerCache>> caches, const CacheSpec& cache_spec,
-                   const ModelAccess& model, const SampleMetadata& metadata)
-    : model_(&model), metadata_(&metadata), cache_spec_(cache_spec) {
+                   const ModelAccess& model, const SampleMetadata& metadata, int length)
+    : model_(&model), metadata_(&metadata), length_(length), cache_spec_(cache_spec) {
   for (std::unique_ptr<LayerCache>& cache : caches) layers_.push_back({std::move(cache), {}});
 }
 
@@ -53,10 +53,11 @@ CacheUsage Sequence::usage() const {
     usage.mean_bytes += static_cast<double>(account.summed_bytes);
     usage.mean_policy_bytes += static_cast<double>(account.summed_policy_bytes);
   }
-  usage.peak_bytes = std::max(usage.peak_bytes, scoring_peak_bytes_);
+  usage.allocated_bytes += model_->state_bytes;
+  usage.peak_bytes = std::max(usage.peak_bytes + model_->state_bytes, scoring_peak_bytes_);
   usage.peak_policy_bytes = std::max(usage.peak_policy_bytes, scoring_peak_policy_bytes_);
   const int steps = std::max(1, tokens_seen() - answer_start_);
-  usage.mean_bytes /= steps;
+  usage.mean_bytes = usage.mean_bytes / steps + static_cast<double>(model_->state_bytes);
   usage.mean_policy_bytes /= steps;
   return usage;
 }
@@ -121,7 +122,9 @@ Sequence Sequence::copy(const CacheSpec& cache_spec) const {
                             layer.dropped, layer.votes, layer.has_evicted});
   copy.model_ = model_;
   copy.metadata_ = metadata_;
+  copy.length_ = length_;
   copy.tokens_ = tokens_;
+  copy.recurrent_state_ = recurrent_state_;
   copy.cache_spec_ = cache_spec;
   copy.answer_start_ = answer_start_;
   copy.scoring_peak_bytes_ = scoring_peak_bytes_;
@@ -221,15 +224,13 @@ bool Sequence::must_expire(int layer) const {
 void Sequence::expire(int layer) {
   LayerCache& cache = *layers_[layer].cache;
   const int first = cache.shape().first_visible(cache.tokens_seen());
-  const auto is_hidden = [&](int position) { return position < first; };
+  const Span behind_window{0, first};
   std::vector<int> keep;
   bool drops_any = false;
   for (int head = 0; head < cache.shape().kv_heads; ++head) {
     // A head that has lost nothing else need not be read, which on a GPU is a copy.
-    int hidden =
-        layers_[layer].has_evicted
-            ? static_cast<int>(std::ranges::count_if(cache.held_positions(head), is_hidden))
-            : cache.entries(head) - cache.shape().most_visible();
+    int hidden = layers_[layer].has_evicted ? cache.count_within(head, {&behind_window, 1})[0]
+                                            : cache.entries(head) - cache.shape().most_visible();
     if (cache_spec_.kv.is_kivi()) hidden -= hidden % cache_spec_.kv.residual;
     keep.push_back(cache.entries(head) - hidden);
     drops_any |= hidden > 0;

@@ -28,6 +28,7 @@ struct CacheUsage {
 struct ModelAccess {
   Backend* backend = nullptr;
   std::vector<AttentionWeights> layers;
+  int64_t state_bytes = 0;  // See BorrowedConfig.
 };
 
 // A policy's scores of a whole sequence. They serve every budget.
@@ -39,9 +40,11 @@ struct SequenceScores {
 
 class Sequence {
  public:
-  // The facts must outlive the sequence and its forks.
+  // The metadata must outlive the sequence and its forks.
   Sequence(std::vector<std::unique_ptr<LayerCache>> caches, const CacheSpec& cache_spec,
-           const ModelAccess& model, const SampleMetadata& metadata);
+           const ModelAccess& model, const SampleMetadata& metadata, int length);
+
+  int length() const { return length_; }  // See Engine::start().
 
   int tokens_seen() const { return layers_.front().cache->tokens_seen(); }
   CacheUsage usage() const;
@@ -79,6 +82,8 @@ class Sequence {
   // expires or evicts entries when it must.
   void announce(std::span<const int> tokens);
   LayerCache& cache(int layer) { return *layers_[layer].cache; }
+  // What a hybrid's other layers remember. Forks share it, so it is replaced and never changed.
+  std::shared_ptr<const void>& recurrent_state() { return recurrent_state_; }
   // Makes ready for as many of the tokens as can go in at once, and says how many.
   int prepare_append(int layer, int tokens);
   bool must_expire(int layer) const;
@@ -121,7 +126,9 @@ class Sequence {
   std::vector<Layer> layers_;
   const ModelAccess* model_ = nullptr;
   const SampleMetadata* metadata_ = nullptr;
+  int length_ = 0;
   std::vector<int> tokens_;
+  std::shared_ptr<const void> recurrent_state_;
   CacheSpec cache_spec_;
   int answer_start_ = 0;
   int64_t scoring_peak_bytes_ = 0;

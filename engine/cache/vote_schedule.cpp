@@ -4,7 +4,7 @@
 #include <limits>
 
 #include "common/error.h"
-#include "engine/forward/forward_pass.h"
+#include "engine/forward/engine.h"
 
 namespace kvstress {
 namespace {

@@ -5,6 +5,7 @@
 #include <limits>
 
 #include "common/error.h"
+#include "common/progress.h"
 #include "engine/forward/forward_pass.h"
 
 namespace kvstress {
@@ -26,6 +27,17 @@ Feed take_front(Feed& feed, int count) {
 
 }  // namespace
 
+AttentionShape attention_shape(const ModelConfig& config, int layer, const RotaryTable* rotary) {
+  return {
+      .query_heads = config.query_heads,
+      .kv_heads = config.kv_heads,
+      .head_dim = config.head_dim,
+      .score_scale = config.layers[layer].score_scale,
+      .window = config.layers[layer].window,
+      .rotary = rotary,
+  };
+}
+
 Engine::Engine(ModelConfig config, const ModelWeights& weights, std::unique_ptr<Backend> backend)
     : Engine(std::move(config), weights, *backend) {
   owned_backend_ = std::move(backend);
@@ -34,25 +46,22 @@ Engine::Engine(ModelConfig config, const ModelWeights& weights, std::unique_ptr<
 Engine::Engine(ModelConfig config, const ModelWeights& weights, Backend& backend)
     : config_(std::move(config)),
       backend_(&backend),
-      pass_(std::make_unique<ForwardPass>(config_, weights, *backend_)),
-      access_{backend_, pass_->attention_weights()},
-      logits_(backend_->allocate(kLogitRows, config_.vocab_size)) {}
+      model_(weights.load_borrowed ? weights.load_borrowed(backend)
+                                   : std::make_unique<ForwardPass>(config_, weights, backend)),
+      access_{.backend = backend_, .state_bytes = config_.state_bytes()},
+      logits_(backend_->allocate(kLogitRows, config_.vocab_size)) {
+  for (int layer = 0; layer < std::ssize(config_.layers); ++layer)
+    access_.layers.push_back(model_->attention_weights(layer));
+  model_->verify(*this);
+}
 
-Engine::~Engine() = default;
-
-int64_t Engine::weight_bytes() const { return pass_->weight_bytes(); }
-
-double Engine::eviction_seconds() const { return pass_->eviction_seconds(); }
-
-Sequence Engine::start(const CacheSpec& cache_spec, const SampleMetadata* metadata) {
+Sequence Engine::start(const CacheSpec& cache_spec, const SampleMetadata* metadata, int length) {
   static const SampleMetadata kNoMetadata;
   std::vector<std::unique_ptr<LayerCache>> caches(config_.layers.size());
-  for (size_t layer = 0; layer < caches.size(); ++layer) {
-    AttentionShape shape = attention_shape(config_, static_cast<int>(layer), pass_->rotary());
-    shape.product_type = access_.layers[layer].qkv->type;
-    caches[layer] = backend_->make_cache(shape, cache_spec);
-  }
-  return {std::move(caches), cache_spec, access_, metadata != nullptr ? *metadata : kNoMetadata};
+  for (int layer = 0; layer < std::ssize(caches); ++layer)
+    caches[layer] = backend_->make_cache(model_->shape(layer, length), cache_spec);
+  return {std::move(caches), cache_spec, access_, metadata != nullptr ? *metadata : kNoMetadata,
+          length};
 }
 
 SequenceScores Engine::score(const Sequence& sequence, const Policy& policy,
@@ -105,17 +114,69 @@ void Engine::check(const Feed& feed) const {
   }
 }
 
+void Engine::run_model(std::span<const Feed> block, const PassObserver& observer) {
+  check_interruption();
+  for (const Feed& feed : block) feed.sequence->announce(feed.tokens);
+  model_->run(block, std::bind_front(&Engine::attend_in_rounds, this), observer);
+}
+
+// A layer's evictions depend only on its own queries, keys and values. So the block stays a matrix
+// everywhere else, and only here goes in rounds: each sequence up to its next eviction.
+void Engine::attend_in_rounds(int layer, std::span<const Feed> block, Rows qkv, Rows out) {
+  struct Waiting {
+    Sequence* sequence;
+    int row;
+    int end;
+  };
+  std::vector<Waiting> waiting;
+  for (const Feed& feed : block) {
+    const int row = waiting.empty() ? 0 : waiting.back().end;
+    waiting.push_back({feed.sequence, row, row + static_cast<int>(feed.tokens.size())});
+  }
+
+  std::vector<AttentionJob> jobs;
+  std::vector<Sequence*> past_window;
+  std::vector<Waiting> over_budget;
+  while (!waiting.empty()) {
+    jobs.clear();
+    for (Waiting& next : waiting) {
+      const int count = next.sequence->prepare_append(layer, next.end - next.row);
+      jobs.push_back(
+          {&next.sequence->cache(layer), qkv.slice(next.row, count), out.slice(next.row, count)});
+      next.row += count;
+    }
+    backend_->attend(jobs);
+
+    past_window.clear();
+    over_budget.clear();
+    for (const Waiting& next : waiting) {
+      if (next.sequence->must_expire(layer)) past_window.push_back(next.sequence);
+      if (next.sequence->must_evict(layer)) over_budget.push_back(next);
+    }
+    backend_->for_each(static_cast<int>(past_window.size()),
+                       [&](int index) { past_window[index]->expire(layer); });
+    const auto start = std::chrono::steady_clock::now();
+    backend_->for_each(static_cast<int>(over_budget.size()), [&](int index) {
+      const auto [sequence, row, end] = over_budget[index];
+      sequence->evict(layer, qkv.slice(row - 1, end - row + 1));
+    });
+    eviction_time_ += std::chrono::steady_clock::now() - start;
+    std::erase_if(waiting, [](const Waiting& next) { return next.row == next.end; });
+  }
+}
+
 std::vector<Prediction> Engine::run_block(std::span<const Feed> block, const FeedOptions& options) {
   std::vector<int> targets;
   for (const Feed& feed : block) {
     targets.insert(targets.end(), feed.targets.begin(), feed.targets.end());
     if (feed.targets.empty()) targets.resize(targets.size() + feed.predictions);
   }
-  const Rows states = pass_->run(block, options.observer);
+  run_model(block, options.observer);
+  const int count = static_cast<int>(targets.size());
   std::vector<Prediction> predictions;
-  for (int first = 0; first < states.count; first += kLogitRows) {
-    const Rows logits = logits_.first(std::min(kLogitRows, states.count - first));
-    pass_->logits(states.slice(first, logits.count), logits);
+  for (int first = 0; first < count; first += kLogitRows) {
+    const Rows logits = logits_.first(std::min(kLogitRows, count - first));
+    model_->logits(first, logits);
     const std::vector<Prediction> part = backend_->predict(
         logits, std::span(targets).subspan(first, logits.count), options.barred_ids, {});
     predictions.insert(predictions.end(), part.begin(), part.end());
@@ -171,7 +232,8 @@ std::vector<std::vector<Prediction>> Engine::compare(std::span<Sequence* const> 
                       targets.subspan(first, count)};
       check(feed);
       const Rows logits = (index == 0 ? reference : logits_).first(count);
-      pass_->logits(pass_->run({&feed, 1}, options.observer), logits);
+      run_model({&feed, 1}, options.observer);
+      model_->logits(0, logits);
       const std::vector<Prediction> part = backend_->predict(
           logits, feed.targets, options.barred_ids, reference.first(index == 0 ? 0 : count));
       predictions[index].insert(predictions[index].end(), part.begin(), part.end());
@@ -183,7 +245,7 @@ std::vector<std::vector<Prediction>> Engine::compare(std::span<Sequence* const> 
 
 void Engine::attend(int layer, const Feed& feed, Rows qkv, Rows out) {
   if (layer == 0) feed.sequence->announce(feed.tokens);
-  pass_->attend(layer, {&feed, 1}, qkv, out);
+  attend_in_rounds(layer, {&feed, 1}, qkv, out);
 }
 
 std::vector<float> Engine::logits(Sequence& sequence, std::span<const int> tokens) {
@@ -192,7 +254,8 @@ std::vector<float> Engine::logits(Sequence& sequence, std::span<const int> token
   std::vector<float> all;
   while (!rest.tokens.empty()) {
     const Feed feed = take_front(rest, std::min(kLogitRows, token_count(rest)));
-    pass_->logits(pass_->run({&feed, 1}), logits_.first(feed.predictions));
+    run_model({&feed, 1}, {});
+    model_->logits(0, logits_.first(feed.predictions));
     const std::vector<float> part = backend_->download(logits_.first(feed.predictions));
     all.insert(all.end(), part.begin(), part.end());
   }
@@ -208,7 +271,7 @@ std::vector<HostScores> cut_scores(Engine& engine, const Policy& policy, int bud
   std::vector<HostScores> all(layers, HostScores(heads));
   if (count == 0) return all;
 
-  Sequence sequence = engine.start(policy.cache_spec(), &metadata);
+  Sequence sequence = engine.start(policy.cache_spec(), &metadata, count);
   sequence.gather_votes(schedule_cut(engine.config(), policy, count));
   const Feed feed{&sequence, tokens};
   engine.feed({&feed, 1});

@@ -1,6 +1,7 @@
 // A model on a back end. It feeds tokens to many sequences at once.
 #pragma once
 
+#include <chrono>
 #include <functional>
 #include <memory>
 #include <span>
@@ -13,6 +14,12 @@
 #include "kernels/buffer.h"
 
 namespace kvstress {
+
+// Tokens go through the layers this many at a time, and get logits this many at a time.
+constexpr int kBlockTokens = 576;
+constexpr int kLogitRows = 96;
+
+AttentionShape attention_shape(const ModelConfig& config, int layer, const RotaryTable* rotary);
 
 struct Feed;
 
@@ -51,23 +58,47 @@ struct FeedOptions {
   PassObserver observer;
 };
 
-class ForwardPass;
+class Engine;
+
+// All of a model but its attention: our own forward pass, or one borrowed from transformers.
+class Model {
+ public:
+  // Lets the feeds' tokens into a layer's caches. `qkv` and `out` are as in an AttentionJob.
+  using Attend = std::function<void(int layer, std::span<const Feed> feeds, Rows qkv, Rows out)>;
+
+  virtual ~Model() = default;
+
+  virtual int64_t weight_bytes() const = 0;
+  // For a sequence of that length: see Engine::start().
+  virtual AttentionShape shape(int layer, int length) const = 0;
+  virtual AttentionWeights attention_weights(int layer) = 0;
+  // Throws if the engine does not give the model's own logits.
+  virtual void verify(Engine& /*engine*/) {}
+
+  // Feeds up to kBlockTokens tokens in all.
+  virtual void run(std::span<const Feed> block, const Attend& attend,
+                   const PassObserver& observer) = 0;
+  // Of the last block's tokens that predict, from the `first` on.
+  virtual void logits(int first, Rows out) = 0;
+};
 
 class Engine {
  public:
   Engine(ModelConfig config, const ModelWeights& weights, std::unique_ptr<Backend> backend);
   // The back end must outlive it.
   Engine(ModelConfig config, const ModelWeights& weights, Backend& backend);
-  ~Engine();
 
   const ModelConfig& config() const { return config_; }
   Backend& backend() { return *backend_; }
-  int64_t weight_bytes() const;
+  Model& model() { return *model_; }
+  int64_t weight_bytes() const { return model_->weight_bytes(); }
   // Spent so far on scoring and evicting in `streaming`.
-  double eviction_seconds() const;
+  double eviction_seconds() const { return eviction_time_.count(); }
 
-  // An empty sequence. It must outlive neither the engine nor the facts.
-  Sequence start(const CacheSpec& cache_spec = {}, const SampleMetadata* metadata = nullptr);
+  // An empty sequence. It must outlive neither the engine nor the metadata. `length` is the most
+  // that it will reach, by which LongRoPE chooses its frequencies.
+  Sequence start(const CacheSpec& cache_spec = {}, const SampleMetadata* metadata = nullptr,
+                 int length = 0);
 
   // For Sequence::cut. The sequence has gathered what the policy needs.
   SequenceScores score(const Sequence& sequence, const Policy& policy,
@@ -94,14 +125,17 @@ class Engine {
 
  private:
   void check(const Feed& feed) const;
+  void run_model(std::span<const Feed> block, const PassObserver& observer);
+  void attend_in_rounds(int layer, std::span<const Feed> block, Rows qkv, Rows out);
   std::vector<Prediction> run_block(std::span<const Feed> block, const FeedOptions& options);
 
   ModelConfig config_;
   std::unique_ptr<Backend> owned_backend_;
   Backend* backend_;
-  std::unique_ptr<ForwardPass> pass_;
+  std::unique_ptr<Model> model_;
   ModelAccess access_;
   Buffer logits_;
+  std::chrono::duration<double> eviction_time_{};
 };
 
 // A view into a single cut, for `trace` and for comparisons with other implementations.

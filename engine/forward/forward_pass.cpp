@@ -4,17 +4,6 @@
 
 namespace kvstress {
 
-AttentionShape attention_shape(const ModelConfig& config, int layer, const RotaryTable* rotary) {
-  return {
-      .query_heads = config.query_heads,
-      .kv_heads = config.kv_heads,
-      .head_dim = config.head_dim,
-      .score_scale = config.layers[layer].score_scale,
-      .window = config.layers[layer].window,
-      .rotary = rotary,
-  };
-}
-
 ForwardPass::ForwardPass(const ModelConfig& config, const ModelWeights& weights, Backend& backend)
     : config_(config), backend_(backend) {
   if (config.rotary) rotary_.emplace(config.rotary->frequencies);
@@ -65,16 +54,20 @@ Norm ForwardPass::load(const NormWeights& weights, NormKind kind) {
   return {kind, config_.norm_epsilon, load(weights.scale), load(weights.bias)};
 }
 
-std::vector<AttentionWeights> ForwardPass::attention_weights() const {
-  std::vector<AttentionWeights> weights;
-  weights.reserve(layers_.size());
-  for (const Layer& layer : layers_)
-    weights.push_back({layer.qkv.matrix.get(), layer.attention_out.matrix.get()});
-  return weights;
+AttentionShape ForwardPass::shape(int layer, int /*length*/) const {
+  AttentionShape shape = attention_shape(config_, layer, rotary_ ? &*rotary_ : nullptr);
+  shape.product_type = layers_[layer].qkv.matrix->type;
+  return shape;
 }
 
-Rows ForwardPass::run(std::span<const Feed> block, const PassObserver& observer) {
-  check_interruption();
+AttentionWeights ForwardPass::attention_weights(int layer) {
+  const Layer& own = layers_[layer];
+  return {[&own]() -> const PackedMatrix& { return *own.qkv.matrix; },
+          [&own]() -> const PackedMatrix& { return *own.attention_out.matrix; }};
+}
+
+void ForwardPass::run(std::span<const Feed> block, const Attend& attend,
+                      const PassObserver& observer) {
   std::vector<int> ids;
   std::vector<int> positions;
   std::vector<int> predicting;
@@ -86,7 +79,6 @@ Rows ForwardPass::run(std::span<const Feed> block, const PassObserver& observer)
       ids.push_back(feed.tokens[i]);
       positions.push_back(first_position + i);
     }
-    feed.sequence->announce(feed.tokens);
     if (rotary_) rotary_->reserve(first_position + count);
   }
 
@@ -116,13 +108,13 @@ Rows ForwardPass::run(std::span<const Feed> block, const PassObserver& observer)
   if (observer) x = keep_predicting(x);
 
   if (final_norm_) backend_.normalize(x, *final_norm_, x);
-  if (!project_out_) return x;
-  backend_.linear(x, *project_out_, embedded_.first(x.count), Store::kOverwrite);
-  return embedded_.first(x.count);
+  states_ = project_out_ ? embedded_.first(x.count) : x;
+  if (project_out_) backend_.linear(x, *project_out_, states_, Store::kOverwrite);
 }
 
-void ForwardPass::logits(Rows states, Rows out) {
-  backend_.linear(states, head_ ? *head_ : token_embedding_, out, Store::kOverwrite);
+void ForwardPass::logits(int first, Rows out) {
+  backend_.linear(states_.slice(first, out.count), head_ ? *head_ : token_embedding_, out,
+                  Store::kOverwrite);
 }
 
 void ForwardPass::embed(std::span<const int> ids, std::span<const int> positions, Rows x) {
@@ -151,51 +143,6 @@ void ForwardPass::project_qkv(const Layer& layer, Rows x, std::span<const int> p
   if (rotary_) {
     backend_.rotate(qkv.columns(0, queries.width + keys.width), config_.head_dim, *rotary_,
                     positions, config_.rotary->attention_factor);
-  }
-}
-
-// A layer's evictions depend only on its own queries, keys and values. So the block stays a matrix
-// everywhere else, and only here goes in rounds: each sequence up to its next eviction.
-void ForwardPass::attend(int layer, std::span<const Feed> block, Rows qkv, Rows out) {
-  struct Waiting {
-    Sequence* sequence;
-    int row;
-    int end;
-  };
-  std::vector<Waiting> waiting;
-  for (const Feed& feed : block) {
-    const int row = waiting.empty() ? 0 : waiting.back().end;
-    waiting.push_back({feed.sequence, row, row + static_cast<int>(feed.tokens.size())});
-  }
-
-  std::vector<AttentionJob> jobs;
-  std::vector<Sequence*> past_window;
-  std::vector<Waiting> over_budget;
-  while (!waiting.empty()) {
-    jobs.clear();
-    for (Waiting& next : waiting) {
-      const int count = next.sequence->prepare_append(layer, next.end - next.row);
-      jobs.push_back(
-          {&next.sequence->cache(layer), qkv.slice(next.row, count), out.slice(next.row, count)});
-      next.row += count;
-    }
-    backend_.attend(jobs);
-
-    past_window.clear();
-    over_budget.clear();
-    for (const Waiting& next : waiting) {
-      if (next.sequence->must_expire(layer)) past_window.push_back(next.sequence);
-      if (next.sequence->must_evict(layer)) over_budget.push_back(next);
-    }
-    backend_.for_each(static_cast<int>(past_window.size()),
-                      [&](int index) { past_window[index]->expire(layer); });
-    const auto start = std::chrono::steady_clock::now();
-    backend_.for_each(static_cast<int>(over_budget.size()), [&](int index) {
-      const auto [sequence, row, end] = over_budget[index];
-      sequence->evict(layer, qkv.slice(row - 1, end - row + 1));
-    });
-    eviction_time_ += std::chrono::steady_clock::now() - start;
-    std::erase_if(waiting, [](const Waiting& next) { return next.row == next.end; });
   }
 }
 

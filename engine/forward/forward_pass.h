@@ -1,7 +1,6 @@
-// The one forward pass, for every model family and back end.
+// Our own forward pass, for every model family and back end.
 #pragma once
 
-#include <chrono>
 #include <optional>
 #include <span>
 #include <vector>
@@ -10,26 +9,16 @@
 
 namespace kvstress {
 
-// Tokens go through the layers this many at a time, and get logits this many at a time.
-constexpr int kBlockTokens = 576;
-constexpr int kLogitRows = 96;
-
-AttentionShape attention_shape(const ModelConfig& config, int layer, const RotaryTable* rotary);
-
-class ForwardPass {
+class ForwardPass final : public Model {
  public:
   ForwardPass(const ModelConfig& config, const ModelWeights& weights, Backend& backend);
 
-  int64_t weight_bytes() const { return weight_bytes_; }
-  std::vector<AttentionWeights> attention_weights() const;
-  double eviction_seconds() const { return eviction_time_.count(); }
-  const RotaryTable* rotary() const { return rotary_ ? &*rotary_ : nullptr; }
-
-  // Feeds up to kBlockTokens tokens in all. Returns the final states of those that predict, in
-  // order, valid until the next call.
-  Rows run(std::span<const Feed> block, const PassObserver& observer = {});
-  void logits(Rows states, Rows out);
-  void attend(int layer, std::span<const Feed> block, Rows qkv, Rows out);
+  int64_t weight_bytes() const override { return weight_bytes_; }
+  AttentionShape shape(int layer, int length) const override;
+  AttentionWeights attention_weights(int layer) override;
+  void run(std::span<const Feed> block, const Attend& attend,
+           const PassObserver& observer) override;
+  void logits(int first, Rows out) override;
 
  private:
   struct Layer {
@@ -56,7 +45,6 @@ class ForwardPass {
   const ModelConfig& config_;
   Backend& backend_;
   int64_t weight_bytes_ = 0;
-  std::chrono::duration<double> eviction_time_{};
   std::optional<RotaryTable> rotary_;
 
   Linear token_embedding_;
@@ -74,6 +62,8 @@ class ForwardPass {
   Buffer qkv_;        // [all queries, keys and values]
   Buffer attention_;  // [all query heads]
   Buffer mlp_;        // [mlp_size], twice if gated
+
+  Rows states_;  // The final ones of the last block's tokens that predict.
 };
 
 }  // namespace kvstress

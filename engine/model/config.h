@@ -39,6 +39,15 @@ struct OptionalWeights {
   bool tied_head = false;
 };
 
+// Of a model that transformers runs. Its ModelConfig has only the layers with attention, and of the
+// rest only the sizes.
+struct BorrowedConfig {
+  NumberType compute_type = NumberType::kF32;
+  int64_t weight_bytes = 0;            // As loaded, on the device that holds the caches.
+  int64_t state_bytes = 0;             // What a hybrid's other layers keep for each sequence.
+  std::optional<std::string> refusal;  // Why it can be sized, but not run.
+};
+
 struct ModelConfig {
   std::string model_type;
   int vocab_size = 0;
@@ -61,6 +70,9 @@ struct ModelConfig {
   OptionalWeights has;
   NumberType stated_type = NumberType::kF32;  // Good for estimates; each tensor has its own.
   bool states_type = false;                   // Otherwise the above is only presumed.
+  std::optional<BorrowedConfig> borrowed;
+
+  int64_t state_bytes() const { return borrowed ? borrowed->state_bytes : 0; }
 };
 
 // Reads a Hugging Face folder's config, or a config file by itself. Refuses by name whatever would

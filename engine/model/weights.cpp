@@ -182,6 +182,7 @@ ModelWeights open_model_weights(const std::filesystem::path& folder, const Model
 }
 
 int64_t weight_bytes(const ModelWeights& weights) {
+  if (weights.load_borrowed) return weights.borrowed_bytes;
   int64_t total = bytes(weights.token_embedding) + bytes(weights.position_embedding) +
                   bytes(weights.project_in) + bytes(weights.final_norm) +
                   bytes(weights.project_out) + bytes(weights.head);
@@ -194,6 +195,7 @@ int64_t weight_bytes(const ModelWeights& weights) {
 }
 
 int64_t estimate_weight_bytes(const ModelConfig& config) {
+  if (config.borrowed) return config.borrowed->weight_bytes;
   // All layers are of one size, and making them all would hold their vectors in memory.
   const auto with_layers = [&](size_t count) {
     ModelConfig shallow = config;

@@ -3,6 +3,7 @@
 #pragma once
 
 #include <filesystem>
+#include <memory>
 #include <optional>
 #include <vector>
 
@@ -10,6 +11,9 @@
 #include "engine/model/config.h"
 
 namespace kvstress {
+
+class Backend;
+class Model;
 
 struct LinearWeights {
   MatrixSource matrix;
@@ -41,6 +45,9 @@ struct ModelWeights {
   std::optional<LinearWeights> project_out;
   std::optional<MatrixSource> head;          // None if tied to token_embedding.
   std::vector<std::filesystem::path> files;  // The checkpoint's files, in order, for its digest.
+  // A borrowed model has no tensors here, but these.
+  std::function<std::unique_ptr<Model>(Backend&)> load_borrowed;
+  int64_t borrowed_bytes = 0;
 };
 
 // Checks every name, shape and type against the config before any matrix is read.

@@ -57,13 +57,13 @@ std::vector<float> LayerView::quadratic_forms(Rows vectors,
 
 std::vector<float> LayerView::projected_norms(Rows values, int query_head, VectorNorm norm) const {
   constexpr int kRowsAtATime = 96;
-  const int size = weights.out->outputs;
+  const PackedMatrix& matrix = weights.out();
+  const int size = matrix.outputs;
   const Buffer projected = backend.allocate(kRowsAtATime, size);
   std::vector<float> norms;
   for (int first = 0; first < values.count; first += kRowsAtATime) {
     const Rows out = projected.first(std::min(kRowsAtATime, values.count - first));
-    backend.linear_part(values.slice(first, out.count), *weights.out, query_head * values.width,
-                        out);
+    backend.linear_part(values.slice(first, out.count), matrix, query_head * values.width, out);
     const std::vector<float> rows = backend.download(out);
     for (const float* x = rows.data(); x < rows.data() + rows.size(); x += size) {
       norms.push_back(norm == VectorNorm::kL1

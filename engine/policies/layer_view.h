@@ -64,9 +64,10 @@ float sum_over(int count, const Term& term) {
   return sum;
 }
 
+// A borrowed model packs these when they are first asked for, and throws if it cannot find them.
 struct AttentionWeights {
-  const PackedMatrix* qkv = nullptr;
-  const PackedMatrix* out = nullptr;
+  std::function<const PackedMatrix&()> queries;  // W_Q is its first rows.
+  std::function<const PackedMatrix&()> out;
 };
 
 // What a policy keeps on the host from one eviction of a layer to the next. A fork copies it.
@@ -87,7 +88,7 @@ struct LayerView {
   int index;
   std::span<const int> tokens;  // By position.
   const SampleMetadata& metadata;
-  AttentionWeights weights;
+  const AttentionWeights& weights;
   Backend& backend;
   int layer_count = 0;
   EntryState* state = nullptr;  // Only while streaming: a single cut has no earlier eviction.

@@ -21,7 +21,9 @@ constexpr int kMaxAmount = 1 << (kPositionBits - 1);
 const PolicyEntry& find_entry(const Options& options) {
   // Not in the table, whose every entry runs under its bare name.
   static constexpr PolicyEntry kPython{.name = kPythonPolicy, .make = make_python_scorer};
+  static constexpr PolicyEntry kPress{.name = kPressPolicy, .make = make_press};
   if (options.name() == kPython.name) return kPython;
+  if (options.name() == kPress.name) return kPress;
   std::vector<std::string> names;
   for (const PolicyEntry& entry : all_policies()) {
     if (entry.name == options.name()) return entry;
@@ -29,8 +31,8 @@ const PolicyEntry& find_entry(const Options& options) {
   }
   std::vector<std::string> suites = names_in(all_policy_suites());
   throw Error(
-      "unknown policy \"{}\"; the policies are: {}, and py:file=FILE:fn=NAME for one of your own; "
-      "the suites are: {}",
+      "unknown policy \"{}\"; the policies are: {}, press:name=NAME for one of kvpress's, and "
+      "py:file=FILE:fn=NAME for one of your own; the suites are: {}",
       options.name(), join(names, ", "), join(suites, ", "));
 }
 
@@ -130,8 +132,14 @@ Policy::Policy(std::string_view spec, const PolicyDefaults& defaults) : run_kv_(
   if (const PolicyEntry& entry = find_entry(options); entry.make != nullptr) {
     scorer_ = entry.make(options);
     amounts_ = scorer_->defaults();
-    sharing_ = Sharing(options, *scorer_);
   }
+  if (is_press()) {
+    kv_.format = run_kv_;
+    options.refuse_unknown_keys();
+    options_ = options.asked();
+    return;
+  }
+  if (evicts()) sharing_ = Sharing(options, *scorer_);
   amounts_.sinks = read_amount(options, "sinks", amounts_.sinks, 0, "first tokens that are kept");
   amounts_.recent = read_amount(options, "recent", amounts_.recent, 0, "last tokens that are kept");
   amounts_.drop =
@@ -173,6 +181,8 @@ Eviction Policy::eviction(int budget) const {
 }
 
 std::optional<std::string> Policy::why_not(const ModelConfig& model) const {
+  if (is_press() && !model.borrowed) return "a press needs --engine transformers";
+  if (is_press() && model.state_bytes() > 0) return "kvpress takes every layer for attention";
   if (!cache_spec().reindex || model.rotary) return std::nullopt;
   return fmt::format(
       "positions=slots needs rotary positions; {} has learned ones, which a cached key cannot shed",

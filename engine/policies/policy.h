@@ -15,6 +15,8 @@
 
 namespace kvstress {
 
+inline constexpr std::string_view kPressPolicy = "press";
+
 // The keys that choose a cache's number type.
 
 struct KvChoice {
@@ -70,6 +72,8 @@ class Policy {
 
   // False for `full`, which has no budget, regime or scorer.
   bool evicts() const { return scorer_ != nullptr; }
+  // One of kvpress's presses, which has none of the keys that policies share.
+  bool is_press() const { return name_ == kPressPolicy; }
   const Scorer& scorer() const { return *scorer_; }
   const Sharing& sharing() const { return sharing_; }
   CacheSpec cache_spec() const;

@@ -18,6 +18,7 @@ std::optional<Prediction> last_of(const std::vector<Prediction>& predictions) {
 Batch::Batch(Engine& engine, std::span<const Compression> cells, const SweepOptions& options,
              std::span<const Prompt> prompts)
     : engine_(engine),
+      cells_(cells),
       options_(options),
       barred_ids_(barred_at_first(prompts.front(), options)),
       feed_options_{barred_ids_, options.on_progress},
@@ -32,7 +33,8 @@ Batch::Batch(Engine& engine, std::span<const Compression> cells, const SweepOpti
     }
     if (prompt.cells.empty()) continue;
     for (Prefill& prefill : plan_prefills(engine.config(), cells, prompt)) {
-      Sequence sequence = engine.start(prefill.cache_spec, &prompt.metadata);
+      Sequence sequence =
+          engine.start(prefill.cache_spec, &prompt.metadata, prompt.script.longest());
       sequence.gather_votes(prefill.votes(0));
       trunks_.push_back({static_cast<int>(index), std::move(prefill), std::move(sequence)});
     }
@@ -51,7 +53,22 @@ std::vector<std::vector<Outcome>> Batch::run() && {
       for (Trunk& trunk : trunks_) score_tokens(trunk);
       break;
   }
+  run_presses();
   return std::move(outcomes_);
+}
+
+void Batch::run_presses() {
+  for (size_t index = 0; index < prompts_.size(); ++index) {
+    for (Outcome& outcome : outcomes_[index]) {
+      const Compression& cell = cells_[outcome.cell];
+      if (!cell.policy->is_press()) continue;
+      const int tokens = extent_of(prompts_[index].script, cell.regime);
+      outcome.budget_entries = cell.budget.value().entries(tokens);
+      static_cast<const Press&>(cell.policy->scorer())
+          .run(engine_.model(), prompts_[index], cell.regime, tokens, outcome);
+      if (options_.on_progress) options_.on_progress();
+    }
+  }
 }
 
 // Makes the branches that leave where the trunk stands now.
@@ -62,9 +79,10 @@ void Batch::branch_off(Trunk& trunk, std::optional<Prediction> next,
   for (const BranchPlan& plan : std::span(trunk.prefill.branches).subspan(trunk.branches_made)) {
     if (plan.at != shared.tokens_seen()) break;
     const Policy& policy = *plan.policy;
-    Sequence sequence = plan.at == 0
-                            ? engine_.start(plan.cache_spec(), &prompts_[trunk.prompt].metadata)
-                            : shared.fork_with(plan.cache_spec());
+    Sequence sequence =
+        plan.at == 0
+            ? engine_.start(plan.cache_spec(), &prompts_[trunk.prompt].metadata, shared.length())
+            : shared.fork_with(plan.cache_spec());
     sequence.gather_votes(plan.votes);
     if (plan.inspection != nullptr) {
       sequence.follow(plan.inspection->followed);

@@ -67,12 +67,14 @@ class Batch {
   void generate(std::vector<Branch> branches);
   void score_choices(std::vector<Branch> branches);
   void score_tokens(Trunk& trunk);
+  void run_presses();
 
   const Prompt& prompt_of(const Branch& branch) const { return prompts_[branch.trunk->prompt]; }
   Outcome& outcome_of(const Branch& branch);
   void record_cache(const Branch& branch, const Sequence& sequence);
 
   Engine& engine_;
+  std::span<const Compression> cells_;
   const SweepOptions& options_;
   std::vector<int> barred_ids_;
   FeedOptions feed_options_;

@@ -5,7 +5,7 @@
 #include <map>
 #include <utility>
 
-#include "engine/forward/forward_pass.h"
+#include "engine/forward/engine.h"
 #include "engine/sweep/plan.h"
 
 namespace kvstress {
@@ -29,6 +29,7 @@ class CostModel {
     }
     return total;
   }
+  int64_t state_bytes() const { return model_.state_bytes(); }
   double layer_weights() const {
     const double per_hidden = 2.0 * (shape_.query_width() + shape_.kv_width()) +
                               (model_.gated_mlp ? 3.0 : 2.0) * model_.mlp_size;
@@ -136,11 +137,12 @@ int64_t add_branch(const CostModel& cost, const Prompt& prompt, const Prefill& p
         prompt.script.kind() == RequestKind::kPerplexity ? tokens : answer.predicted;
     const double evictions =
         plan.streams ? static_cast<double>(tokens) / plan.policy->eviction(*plan.budget).drop : 0;
-    bytes += cost.bytes(cache_spec, held.most + spare_slots(plan), end, ballots);
+    bytes +=
+        cost.bytes(cache_spec, held.most + spare_slots(plan), end, ballots) + cost.state_bytes();
     if (answer.has_saved_copy) {
       CacheSpec saved = cache_spec;
       saved.kv = prefill_spec.kv;
-      bytes += cost.bytes(saved, held.most + spare_slots(plan), end, ballots);
+      bytes += cost.bytes(saved, held.most + spare_slots(plan), end, ballots) + cost.state_bytes();
     }
     estimate.tokens += tokens;
     estimate.flops +=
@@ -230,6 +232,16 @@ Cost estimate_sweep(const ModelConfig& model, std::span<const Compression> cells
     if (prompt.script.kind() == RequestKind::kPerplexity)
       estimate.flops += tokens * 2 * cost.head_weights();
   }
+  for (size_t index = 0; index < prompt.cells.size(); ++index) {
+    const Policy& policy = *cells[prompt.cells[index]].policy;
+    if (!policy.is_press()) continue;
+    // Presses run one by one, after the sweep has let go of its caches.
+    const int tokens = prompt.script.longest();
+    bytes_alone[index] = cost.bytes({.kv = policy.run_kv()}, tokens, tokens);
+    estimate.cache_bytes = std::max(estimate.cache_bytes, bytes_alone[index]);
+    estimate.tokens += tokens;
+    estimate.flops += tokens * cost.token_flops(tokens / 2.0);
+  }
   estimate.least_cache_bytes = *std::max_element(bytes_alone.begin(), bytes_alone.end());
   // Taken as 16-bit weights that two prompts share.
   estimate.bytes_read += decoding_steps * (cost.layer_weights() + cost.head_weights());
@@ -258,7 +270,7 @@ MachineSpeed measure_machine_speed(Backend& backend) {
   constexpr int kInputs = 1024;
   constexpr int kOutputs = 64 * 1024;
   // Enough that the product is bound by arithmetic.
-  const int many_rows = backend.device() == "cuda" ? kBlockTokens : 48;
+  const int many_rows = backend.free_device_bytes() ? kBlockTokens : 48;
   const auto zeros = [](int /*first_row*/, int rows, std::byte* out) {
     std::fill_n(out, size_t{2} * kInputs * rows, std::byte{0});
   };

@@ -3,20 +3,12 @@
 #include <algorithm>
 
 #include "common/error.h"
-#include "engine/forward/forward_pass.h"
+#include "engine/forward/engine.h"
 
 namespace kvstress {
 namespace {
 
 int size_of(const std::vector<int>& tokens) { return static_cast<int>(tokens.size()); }
-
-// What a share is of: in `streaming` the prompt and its answer, and otherwise all before the cut.
-int extent_of(const Script& script, Regime regime) {
-  if (regime == Regime::kStreaming) return script.longest();
-  int longest = 0;
-  for (const Turn& turn : script.turns()) longest = std::max(longest, turn.cut_at(regime).value());
-  return longest;
-}
 
 std::vector<Prefill> prefills_without_branches(const Prompt& prompt) {
   const Script& script = prompt.script;
@@ -55,6 +47,7 @@ void require_applicable(const ModelConfig& model, const Compression& cell, const
     reason = "it needs the model's tokenizer";
   if (policy.evicts() && cell.regime != Regime::kStreaming && !prompt.script.has_cut(cell.regime))
     reason = to_string(cell.regime) + " has no meaning for it";
+  if (policy.is_press() && cell.inspection != nullptr) reason = "a press does not say what it kept";
   if (reason) throw Error("{}: {} does not apply: {}", prompt.name, policy.spec(), *reason);
 }
 
@@ -67,7 +60,6 @@ int narrowest_view(const ModelConfig& model) {
 
 BranchPlan plan_branch(const ModelConfig& model, const Compression& cell, const Prompt& prompt,
                        int tokens) {
-  require_applicable(model, cell, prompt);
   const Policy& policy = *cell.policy;
   BranchPlan plan{.policy = &policy, .at = tokens, .inspection = cell.inspection};
   plan.keeps_hidden = cell.inspection != nullptr && cell.inspection->recent_queries > 0 &&
@@ -152,6 +144,13 @@ void join_perplexity(BranchPlan& plan, Prefill& prefill) {
 
 }  // namespace
 
+int extent_of(const Script& script, Regime regime) {
+  if (regime == Regime::kStreaming) return script.longest();
+  int longest = 0;
+  for (const Turn& turn : script.turns()) longest = std::max(longest, turn.cut_at(regime).value());
+  return longest;
+}
+
 CacheSpec BranchPlan::cache_spec() const {
   CacheSpec cache_spec = policy->cache_spec();
   if (inspection != nullptr)
@@ -174,8 +173,10 @@ std::vector<Prefill> plan_prefills(const ModelConfig& model, std::span<const Com
     std::vector<Prefill> prefills(prompt.script.kind() == RequestKind::kPerplexity ? 1 : 0, blank);
     if (!prefills.empty()) prefills[0].cache_spec.kv = cells[0].policy->run_kv();
     for (size_t outcome = 0; outcome < prompt.cells.size(); ++outcome) {
-      BranchPlan plan =
-          plan_branch(model, cells[prompt.cells[outcome]], prompt, size_of(blank.tokens));
+      const Compression& cell = cells[prompt.cells[outcome]];
+      require_applicable(model, cell, prompt);
+      if (cell.policy->is_press()) continue;
+      BranchPlan plan = plan_branch(model, cell, prompt, size_of(blank.tokens));
       plan.outcome = static_cast<int>(outcome);
       if (prompt.script.kind() == RequestKind::kPerplexity) {
         join_perplexity(plan, prefills[0]);

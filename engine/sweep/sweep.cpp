@@ -74,7 +74,7 @@ void Sweep::run(const std::function<std::optional<Prompt>()>& next,
                 const std::function<void(const Prompt&, std::vector<Outcome>)>& done) {
   const int64_t batch_limit_bytes =
       std::min(options_.cache_limit_bytes, std::max(kEnoughCacheBytes, 2 * engine_.weight_bytes()));
-  const bool on_gpu = engine_.backend().device() == "cuda";
+  const bool on_gpu = engine_.backend().free_device_bytes().has_value();
   Pending pending;
   const auto run_pending = [&] {
     if (pending.prompts.empty()) return;

@@ -1,5 +1,5 @@
-// Runs prompts through many cells at once. Every result has the bits that the prompt and the cell
-// would give if they were run by themselves.
+// Runs prompts through many cells at once. With our own forward pass on the CPU, every result has
+// the bits that the prompt and the cell would give if they were run by themselves.
 #pragma once
 
 #include "engine/forward/engine.h"
@@ -15,6 +15,15 @@ struct SweepOptions {
   std::vector<int> barred_ids;
   // Called between blocks of work. It may throw to stop the sweep.
   std::function<void()> on_progress;
+};
+
+// The scorer of a policy that is one of kvpress's presses. It scores nothing: it reads the prompt
+// by itself, with a borrowed model's own attention and cache.
+class Press : public Scorer {
+ public:
+  // Fills in the outcome, which has its budget. `tokens` is what that is a share of.
+  virtual void run(Model& model, const Prompt& prompt, Regime regime, int tokens,
+                   Outcome& outcome) const = 0;
 };
 
 class Sweep {

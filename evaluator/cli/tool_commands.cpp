@@ -120,14 +120,16 @@ int fetch(CommandLine& line) {
 
 int selftest(CommandLine& line) {
   RunConfig config;
-  line.read(run_settings(config, {"device", "precision", "threads", "simd"}));
-  const Execution& execution = config.execution;
+  line.read(run_settings(config, {"engine", "device", "precision", "threads", "simd"}));
+  const Execution execution = choose_engine(config.execution, {}, {}, print_notice);
   const std::unique_ptr<Backend> backend = make_untested_backend(execution, print_notice);
   print_result(fmt::format("{} ({}) against the plain-loop reference\n\n{:<74}{:>8}{:>9}\n",
                            backend->device(), backend->simd(), "check", "error", "allowed"));
   int failures = 0;
   const auto results =
-      run_selftest(*backend, {.rounds_products = rounds_products(*backend, execution)});
+      run_selftest(*backend, {.rounds_products = rounds_products(*backend, execution),
+                              .caps_and_sinks = backend->device() == "cpu" ||
+                                                execution.engine == EngineKind::kTransformers});
   for (const SelftestResult& result : results) {
     print_result(fmt::format("{:<74}{:>8.1e}{:>9.0e}  {}\n", result.name, result.error,
                              result.tolerance, result.passed() ? "ok" : "FAILED"));

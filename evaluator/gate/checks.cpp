@@ -195,8 +195,11 @@ Rounding rounding_between(const IndexedRun& run, const IndexedRun& baseline,
     const Origin& origin = of.manifest().origins.at(0);
     return std::tie(origin.device, origin.simd);
   };
+  const auto is_repeatable = [](const IndexedRun& of) {
+    return !of.report().mixed && of.manifest().origins.at(0).engine.empty();
+  };
   const bool is_same =
-      !run.report().mixed && !baseline.report().mixed && processor(run) == processor(baseline);
+      is_repeatable(run) && is_repeatable(baseline) && processor(run) == processor(baseline);
   const bool is_over_tokens =
       !metric.is_bounded() || (!any.output && any.find_score(metric.name)->weight > 1);
   if (!is_over_tokens) return {.may_flip = !is_same && any.evicted};

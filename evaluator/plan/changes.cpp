@@ -113,6 +113,8 @@ Changes changed_origins(const Manifest& before, const Manifest& now) {
       compare(changes, "build", old_origin.build, origin.build);
       compare(changes, "device", old_origin.device, origin.device);
       if (old_origin.device != origin.device) continue;
+      const auto engine = [](const Origin& of) { return of.engine.empty() ? "native" : of.engine; };
+      compare(changes, "engine", engine(old_origin), engine(origin));
       if (old_origin.asked_at != origin.asked_at) {
         add_new(changes,
                 std::string(

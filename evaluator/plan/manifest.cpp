@@ -42,7 +42,8 @@ std::vector<ShownSetting> shown_settings(const Manifest& manifest) {
   }
   std::vector<std::string> devices;
   for (const Origin& origin : manifest.origins) {
-    add_new(devices, origin.device + (origin.simd.empty() ? "" : " (" + origin.simd + ")"));
+    add_new(devices, origin.device + (origin.simd.empty() ? "" : " (" + origin.simd + ")") +
+                         (origin.engine.empty() ? "" : " through " + origin.engine));
   }
   shown.push_back({"device", join(devices, " and ")});
   for (const Endpoint& endpoint : manifest.config.endpoints) {

@@ -77,12 +77,15 @@ struct Origin {
   // Of a server's records: when the command began. No two commands share an origin, because nothing
   // shows whether a server has been changed in between.
   std::string asked_at;
+  std::string
+      engine;  // Empty for our own. Bits that transformers computes depend on the batch too.
 
   void fields(auto& json) {
     json("build", build);
     json("device", device);
     json("simd", simd);
     json("asked_at", asked_at, kIfSet);
+    json("engine", engine, kIfSet);
   }
   bool operator==(const Origin&) const = default;
 };

@@ -6,6 +6,7 @@
 #include "common/json.h"
 #include "common/text.h"
 #include "engine/model/checkpoint/checkpoint.h"
+#include "evaluator/plan/engines.h"
 
 namespace kvstress {
 namespace {
@@ -31,8 +32,12 @@ fs::path pinned_path(const fs::path& path) {
   return is_marked ? normal : "." / normal;
 }
 
-ModelSource::ModelSource(std::string_view spec) : spec_(spec) {
+ModelSource::ModelSource(std::string_view spec) : spec_(spec), folder_(spec) {
   std::error_code error;
+  if (spec_.ends_with(".gguf") && fs::is_regular_file(spec_, error)) {
+    folder_ = require_transformers("a GGUF file").unpack_gguf(spec_);
+    return;
+  }
   const bool is_folder = fs::is_directory(spec_, error);
   // An id must still work from a current folder that cannot be read.
   if (is_folder || !is_hub_id(spec_)) refuse_if_forbidden(fs::path(spec_) / "config.json");
@@ -56,7 +61,7 @@ ModelSource::ModelSource(std::string_view spec) : spec_(spec) {
 }
 
 fs::path ModelSource::with_config() {
-  if (!repo_) return spec_;
+  if (!repo_) return folder_;
   try {
     repo_->file("config.json");
   } catch (const Error& error) {
@@ -67,7 +72,7 @@ fs::path ModelSource::with_config() {
 }
 
 fs::path ModelSource::with_tokenizer() {
-  if (!repo_) return spec_;
+  if (!repo_) return folder_;
   const TokenizerFiles files = tokenizer_files();
   bool has_any = false;
   try {
@@ -99,6 +104,25 @@ fs::path ModelSource::with_weights() {
       spec_);
 }
 
+fs::path ModelSource::with_code() {
+  fs::path folder = with_config();
+  if (!repo_) return folder;
+  const Json classes = read_python_json_file(folder / "config.json").value("auto_map", Json());
+  std::vector<std::string> modules;
+  for (const Json& name : classes) {
+    if (name.is_string()) add_new(modules, split(name.get<std::string>(), '.')[0]);
+  }
+  for (size_t index = 0; index < modules.size(); ++index) {
+    const std::optional<fs::path> file = repo_->optional_file(modules[index] + ".py");
+    for (const std::string& line : split(file ? read_file(*file) : "", '\n')) {
+      const std::vector<std::string> words = split(trim(line), ' ');
+      if (words.size() > 2 && words[0] == "from" && words[1].size() > 1 && words[1][0] == '.')
+        add_new(modules, words[1].substr(1));
+    }
+  }
+  return folder;
+}
+
 std::string ModelSource::name() const {
   return repo_ ? repo_->id() : pinned_path(fs::absolute(spec_)).filename().string();
 }
@@ -124,15 +148,14 @@ std::optional<std::string> incomplete_cache_warning(const ModelSource& source) {
       join(files, ", "));
 }
 
-OpenModel open_model(ModelSource& source) {
-  ModelConfig config = load_model_config(source.with_config());
-  ModelWeights weights = open_model_weights(source.with_weights(), config);
-  return {std::move(config), std::move(weights)};
-}
-
-OpenModel open_model(std::string_view spec) {
-  ModelSource source(spec);
-  return open_model(source);
+std::vector<fs::path> checkpoint_files(const fs::path& folder) {
+  if (has_file(folder / kGgufName)) return {folder / kGgufName};
+  for (const std::string_view name : kCheckpointNames) {
+    if (!has_file(folder / name)) continue;
+    if (!is_shard_index(name)) return {folder / name};
+    return list_of(shard_names(folder / name), [&](const auto& shard) { return folder / shard; });
+  }
+  throw Error("{} has no safetensors or PyTorch weights", folder.string());
 }
 
 NumberType weights_type(ModelSource& source, const ModelConfig& config) {

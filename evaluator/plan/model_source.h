@@ -1,4 +1,4 @@
-// A model as users name it: a folder, or a Hugging Face `id` or `id@revision`.
+// A model as users name it: a folder, a GGUF file, or a Hugging Face `id` or `id@revision`.
 #pragma once
 
 #include <filesystem>
@@ -13,6 +13,9 @@
 
 namespace kvstress {
 
+// What a GGUF file is called in the folder that is made for it.
+constexpr std::string_view kGgufName = "kvstress-model.gguf";
+
 // Each part is downloaded when it is first asked for, so the cheap checks can come first.
 class ModelSource {
  public:
@@ -23,6 +26,7 @@ class ModelSource {
   std::filesystem::path with_config();
   std::filesystem::path with_tokenizer();
   std::filesystem::path with_weights();
+  std::filesystem::path with_code();  // The modules that config.json's auto_map leads to.
 
   bool is_local() const { return !repo_; }
   // For people: the id, or the folder's name.
@@ -36,20 +40,15 @@ class ModelSource {
 
  private:
   std::string spec_;
+  std::filesystem::path folder_;  // Of a local model.
   std::optional<HubRepo> repo_;
 };
 
 // For the parts that have been asked for so far.
 std::optional<std::string> incomplete_cache_warning(const ModelSource& source);
 
-struct OpenModel {
-  ModelConfig config;
-  ModelWeights weights;
-};
-
-// What an Engine is made from. An unsupported architecture is refused before its weights download.
-OpenModel open_model(ModelSource& source);
-OpenModel open_model(std::string_view spec);
+// Those that transformers would read, in order.
+std::vector<std::filesystem::path> checkpoint_files(const std::filesystem::path& folder);
 
 // As transformers' dtype="auto" finds it: what config.json states, or else what the checkpoint
 // holds, which is then downloaded.

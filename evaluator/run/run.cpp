@@ -28,7 +28,7 @@ fs::path default_folder(const Manifest& manifest) {
   Digest digest;
   digest.add(report.config_json).add(report.model_json);
   digest.add(manifest.origins[0].build).add(manifest.origins[0].device);
-  digest.add(manifest.origins[0].simd + manifest.origins[0].asked_at);
+  digest.add(manifest.origins[0].simd + manifest.origins[0].asked_at + manifest.origins[0].engine);
   for (const TaskDescription& task : manifest.tasks) digest.add(task.data_digest);
   return fs::path(kRunsFolder) /
          (fs::path(manifest.model.name).filename().string() + "-" + digest.finish().substr(0, 8));

@@ -71,7 +71,7 @@ RunConfig resolve_config(RunConfig config) {
 
 std::unique_ptr<Runner> make_runner(const RunConfig& config, const Notice& notice) {
   if (!config.endpoints.empty()) return make_server_runner();
-  return std::make_unique<EngineRunner>(config.execution, notice);
+  return std::make_unique<EngineRunner>(config, notice);
 }
 
 }  // namespace kvstress

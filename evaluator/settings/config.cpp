@@ -139,7 +139,7 @@ fs::path starting_folder(std::span<const fs::path> paths, const fs::path& report
 }  // namespace
 
 std::string Device::text() const {
-  constexpr std::array kNames = {"auto", "cpu", "cuda"};
+  constexpr std::array kNames = {"auto", "cpu", "cuda", "mps"};
   return index ? fmt::format("{}:{}", kNames.at(kind), *index) : kNames.at(kind);
 }
 

@@ -34,7 +34,7 @@ struct Grid {
 };
 
 struct Device {
-  enum Kind { kAuto, kCpu, kCuda };
+  enum Kind { kAuto, kCpu, kCuda, kMps };
 
   Kind kind = kAuto;
   std::optional<int> index;  // Of a GPU. By default, the first.
@@ -44,19 +44,26 @@ struct Device {
 };
 
 enum class Precision { kStored, kF32 };
+enum class EngineKind { kAuto, kNative, kTransformers };
 
 // Where and how the work is done. None of it is needed to repeat a run.
 struct Execution {
+  EngineKind engine = EngineKind::kAuto;
+  bool trust_remote_code = false;
   Device device;
-  Precision precision = Precision::kStored;  // It matters only on a GPU.
-  std::string simd;                          // Empty: the best.
-  int threads = 0;                           // 0: all that are available.
+  std::optional<Precision> precision;  // By default f32 on the CPU, and as stored on a GPU.
+  std::string simd;                    // Empty: the best.
+  int threads = 0;                     // 0: all that are available.
   std::optional<int64_t> memory_limit_bytes;
   int concurrency = 4;  // Requests under way at each endpoint.
   double timeout_seconds = 600;
   int retries = 5;
   bool allow_mixed = false;
   std::optional<std::filesystem::path> out;
+
+  bool is_all_f32() const {
+    return precision ? precision == Precision::kF32 : device.kind == Device::kCpu;
+  }
 };
 
 struct RunConfig {

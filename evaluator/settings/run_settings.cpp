@@ -57,12 +57,12 @@ std::string read_kv(Given value) {
 
 Device read_device(Given value) {
   const std::string name = ascii_lower(trim(value.text()));
-  for (const Device::Kind kind : {Device::kAuto, Device::kCpu, Device::kCuda}) {
+  for (const Device::Kind kind : {Device::kAuto, Device::kCpu, Device::kCuda, Device::kMps}) {
     if (Device{kind}.text() == name) return {kind};
   }
   const int64_t index = name.starts_with("cuda:") ? parse_integer(name.substr(5)).value_or(-1) : -1;
   if (index >= 0 && index <= INT32_MAX) return {Device::kCuda, static_cast<int>(index)};
-  throw Error("{} must be one of auto, cpu, cuda, cuda:N, not \"{}\"", value.what, name);
+  throw Error("{} must be one of auto, cpu, cuda, cuda:N, mps, not \"{}\"", value.what, name);
 }
 
 // In the order of report.json, and within a group in that of the help.
@@ -70,6 +70,7 @@ std::vector<RunSetting> setting_table(RunConfig& config) {
   using enum SettingGroup;
   static const std::vector<std::string> kChatModes = {"auto", "on", "off"};
   static const std::vector<std::string> kPrecisions = {"stored", "f32"};
+  static const std::vector<std::string> kEngines = {"auto", "native", "transformers"};
   Execution& execution = config.execution;
   const auto in_grids = [&config](auto Grid::*axis, auto read) -> std::function<void(Given)> {
     return [&config, axis, read](Given value) {
@@ -192,12 +193,25 @@ std::vector<RunSetting> setting_table(RunConfig& config) {
         [&](Given v) { config.shard = parse_shard(v.text()); }},
        config.shard.is_whole() ? Json() : Json(config.shard.text())},
       {kMachine,
-       {"device", "auto|cpu|cuda",
+       {"engine", "auto|native|transformers",
+        "Who runs the model (default: auto, our own engine where it has the model and the device)",
+        [&](Given v) { execution.engine = v.choice<EngineKind>(kEngines); }}},
+      {kMachine,
+       {"trust-remote-code", "", "Let transformers run the code in the model's repository",
+        [&](Given v) {
+          execution.trust_remote_code = v.is_on();
+          if (execution.trust_remote_code && v.source != SettingValue::Source::kFlag)
+            throw Error("{}: only the flag --trust-remote-code can let a model's code run", v.what);
+        }}},
+      {kMachine,
+       {"device", "auto|cpu|cuda|mps",
         "Where to compute; cuda:N picks a GPU (default: auto, a GPU if there is one)",
         [&](Given v) { execution.device = read_device(v); }}},
       {kMachine,
        {"precision", "stored|f32",
-        "On a GPU, multiply in the weights' own type (the default), or all in f32 as the CPU does",
+        "Multiply in the weights' own type (the default on a GPU), or all in f32 (the default on "
+        "the "
+        "CPU, and all that our own engine does there)",
         [&](Given v) { execution.precision = v.choice<Precision>(kPrecisions); }}},
       {kMachine,
        {"threads", "N",

@@ -74,9 +74,15 @@ SampleMetadata metadata_for(std::span<const Compression> cells, ModelSource& sou
       .metadata_of(0, {}, {});
 }
 
-OpenModel open_for(const BenchRequest& request, ModelSource& source) {
-  if (!request.random_weights) return open_model(source);
-  const ModelConfig config = load_model_config(source.with_config());
+struct OpenModel {
+  ModelConfig config;
+  ModelWeights weights;
+};
+
+OpenModel open_for(const BenchRequest& request, ModelSource& source, const Execution& execution) {
+  const ModelConfig config = load_config(source, execution);
+  if (!request.random_weights) return {config, open_weights(source, config, execution)};
+  if (config.borrowed) throw Error("--random-weights needs --engine native");
   return {config, random_model_weights(config, config.stated_type, 0)};
 }
 
@@ -172,7 +178,8 @@ ServingTrial::Timing ServingTrial::read_prompt(const Prefill& prefill) {
   Timing timing{.policy_seconds = -engine_.eviction_seconds()};
   after_prompt_.reset();
   timing.seconds = seconds_of([&] {
-    after_prompt_ = engine_.start(prefill.cache_spec, &metadata_);
+    after_prompt_ = engine_.start(prefill.cache_spec, &metadata_,
+                                  static_cast<int>(prefill.tokens.size()) + steps_);
     after_prompt_->gather_votes(plan.votes);
     if (plan.streams) {
       after_prompt_->stream(*plan.policy, plan.evictions);
@@ -240,10 +247,11 @@ BenchResult run_bench(const BenchRequest& request,
   const Grid& grid = request.config.grids.front();
   // They are checked before any download, and made again once the weights' type is known.
   std::vector<Compression> cells = cells_of(request.config, NumberType::kF32);
-  std::unique_ptr<Backend> backend = make_backend(request.config.execution, notice);
+  const Execution execution = choose_engine(request.config, notice);
+  std::unique_ptr<Backend> backend = make_backend(execution, notice);
   for (const Compression& cell : cells) require_cache_type(*backend, *cell.policy);
   ModelSource source(request.config.model);
-  const OpenModel model = open_for(request, source);
+  const OpenModel model = open_for(request, source, execution);
   cells = cells_of(request.config, request.random_weights ? model.config.stated_type
                                                           : weights_type(source, model.config));
   leave_out_inapplicable(cells, model.config, notice);
@@ -252,8 +260,8 @@ BenchResult run_bench(const BenchRequest& request,
       check_window(fmt::format("length {}", longest), longest, model.config, source.name(),
                    request.config.beyond_window);
   if (beyond) notice(*beyond);
-  const MemoryPlan memory = plan_memory(request.config.execution, *backend, model.config,
-                                        weight_bytes(model.weights), longest);
+  const MemoryPlan memory =
+      plan_memory(execution, *backend, model.config, weight_bytes(model.weights), longest);
   const SampleMetadata metadata = metadata_for(cells, source);
   std::vector<Prompt> prompts;
   for (const int length : grid.lengths) {
@@ -271,7 +279,7 @@ BenchResult run_bench(const BenchRequest& request,
   BenchResult result{.model = source.name() + (request.random_weights ? " (random weights)" : ""),
                      .kv = cells[0].policy->kv(),
                      .device = engine.backend().device(),
-                     .simd = engine.backend().simd(),
+                     .simd = describe_arithmetic(engine.backend(), execution),
                      .threads = engine.backend().threads(),
                      .new_tokens = request.new_tokens,
                      .repeats = request.repeats,

@@ -1,7 +1,7 @@
 #include "evaluator/tools/fetch.h"
 
 #include "common/lists.h"
-#include "evaluator/plan/model_source.h"
+#include "evaluator/plan/engines.h"
 #include "evaluator/plan/workload.h"
 
 namespace kvstress {
@@ -9,7 +9,7 @@ namespace kvstress {
 FetchedInputs fetch_inputs(RunConfig config, bool with_weights) {
   resolve_tasks(config);
   ModelSource source(config.model);
-  if (with_weights) load_model_config(source.with_config());
+  if (with_weights) read_sizes(source.with_config());
   FetchedInputs fetched{.folder = source.with_tokenizer()};
   fetched.model = source.pinned_spec();
 
@@ -25,7 +25,7 @@ FetchedInputs fetch_inputs(RunConfig config, bool with_weights) {
     FillerSource(config.filler).get();
     fetched.data_sources.push_back(config.filler);
   }
-  if (with_weights) open_model(source);
+  if (with_weights) open_weights(source, read_sizes(source.with_config()), {});
   return fetched;
 }
 

@@ -2,9 +2,9 @@
 
 #include "common/error.h"
 #include "common/lists.h"
-#include "engine/forward/forward_pass.h"
+#include "engine/forward/engine.h"
 #include "engine/model/checkpoint/checkpoint.h"
-#include "evaluator/plan/model_source.h"
+#include "evaluator/plan/engines.h"
 #include "evaluator/runners/engine/cells.h"
 #include "evaluator/tools/bench.h"
 
@@ -26,13 +26,13 @@ struct NamedConfig {
 
 NamedConfig read_config(const std::string& spec) {
   std::error_code ignored;
-  if (fs::is_regular_file(spec, ignored)) {
+  if (fs::is_regular_file(spec, ignored) && !spec.ends_with(".gguf")) {
     const fs::path file = pinned_path(fs::absolute(spec));
     const fs::path named = file.filename() == "config.json" ? file.parent_path() : file;
-    return {named.filename().string(), load_model_config(spec)};
+    return {named.filename().string(), read_sizes(spec)};
   }
   ModelSource source(spec);
-  ModelConfig config = load_model_config(source.with_config());
+  ModelConfig config = read_sizes(source.with_config());
   const auto is_there = [&](std::string_view name) {
     return fs::exists(fs::path(spec) / name, ignored);
   };
@@ -43,6 +43,8 @@ NamedConfig read_config(const std::string& spec) {
 
 // The model itself is one of them. A prime number of heads has no grouped form.
 std::vector<ModelConfig> attention_variants(const ModelConfig& model) {
+  // What other heads would do to its weights is not known.
+  if (model.borrowed) return {model};
   const int heads = model.query_heads;
   int groups = std::clamp(heads / 2, 1, kUsualGroups);
   while (heads % groups != 0) --groups;
@@ -153,6 +155,7 @@ SequenceBytes sequence_bytes(const ModelConfig& model, const Compression& cell, 
   decoding.kv = policy.kv_format();
 
   SequenceBytes bytes;
+  bytes.held = bytes.allocated = bytes.peak = model.state_bytes();
   for (int layer = 0; layer < layers; ++layer) {
     const AttentionShape shape = attention_shape(model, layer, nullptr);
     const int held = most_held(shape, decoding, entries[layer]);

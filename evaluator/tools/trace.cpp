@@ -160,10 +160,13 @@ std::string trace_prompt(const TraceRequest& request, std::string_view input_tex
         "and `question_ids`",
         input_name);
   }
-  std::unique_ptr<Backend> backend = make_backend(request.config.execution, notice);
+  if (cell.policy->is_press()) throw Error("a press runs only in `run` and `search`");
+  const Execution execution =
+      choose_engine(request.config.execution, {&request.config.model, 1}, {}, notice);
+  std::unique_ptr<Backend> backend = make_backend(execution, notice);
   require_cache_type(*backend, *cell.policy);
   ModelSource source(request.config.model);
-  const ModelConfig model = load_model_config(source.with_config());
+  const ModelConfig model = load_config(source, execution);
   if (const auto reason = cell.policy->why_not(model)) {
     throw Error("{} does not apply to this model: {}", request.policy, *reason);
   }
@@ -201,12 +204,11 @@ std::string trace_prompt(const TraceRequest& request, std::string_view input_tex
   };
   warn(check_length(prompt, model, source.name(), request.config.beyond_window));
 
-  const ModelWeights weights = open_model_weights(source.with_weights(), model);
+  const ModelWeights weights = open_weights(source, model, execution);
   cell.policy = std::make_shared<Policy>(request.policy,
                                          defaults_of(request.config, weights_type(source, model)));
   const int tokens = prompt.script.longest();
-  const MemoryPlan memory =
-      plan_memory(request.config.execution, *backend, model, weight_bytes(weights), tokens);
+  const MemoryPlan memory = plan_memory(execution, *backend, model, weight_bytes(weights), tokens);
   memory.require(estimate_sweep(model, {&cell, 1}, prompt).least_cache_bytes, prompt.name);
   Engine engine(model, weights, std::move(backend));
   Sweep sweep(engine, {cell}, {.cache_limit_bytes = memory.cache_limit_bytes(), .list_kept = true});
@@ -218,6 +220,7 @@ std::string trace_prompt(const TraceRequest& request, std::string_view input_tex
     if (warning.code != WarningCode::kHitCap || !request.ignore_stop) warn(warning.text);
   }
   trace["warnings"] = warnings;
+  if (model.borrowed) trace["engine"] = engine_name(execution);
   if (request.list_scores) {
     trace["scores"] = scores_to_json(engine, cell, prompt, outcome.budget_entries.value());
   }

@@ -117,6 +117,7 @@ void QueryBlock::attend_tile(const SimdKernels& simd, int tile) {
                        .visible_slots = visible_slots_.data(),
                        .first_slot = tile * kTileSlots,
                        .window = work_.cache->shape().window.value_or(INT_MAX),
+                       .soft_cap = work_.cache->shape().soft_cap,
                        .maxima = weights_.columns(tile, 1),
                        .sums = sums_.columns(tile, 1),
                        .exponentials = exponentials_.count > 0
@@ -127,8 +128,10 @@ void QueryBlock::attend_tile(const SimdKernels& simd, int tile) {
 }
 
 void QueryBlock::merge_tiles(const SimdKernels& simd) {
+  const std::span<const float> sinks = work_.cache->shape().sink_logits;
   for (int row = 0; row < queries_.count; ++row) {
-    simd.weigh_tiles(weights_[row], sums_[row], tiles_);
+    simd.weigh_tiles(weights_[row], sums_[row], tiles_,
+                     sinks.empty() ? -INFINITY : sinks[work_.queries.head * group_ + row % group_]);
     if (work_.queries.attention.count > 0) write_attention(simd, row);
     if (weighted_values_.count == 0) continue;
     const Rows by_tile{weighted_values_[row], tiles_, queries_.width,

@@ -49,6 +49,7 @@ struct TileAttention {
   const int* visible_slots;  // Of each query, ascending: from here on the head is masked.
   int first_slot;            // The tile's place in the head.
   int window;                // INT_MAX for none.
+  float soft_cap;            // 0 for none.
   Rows maxima;               // One column: the highest score.
   Rows sums;                 // One column: the sum of exp(score - highest).
   Rows exponentials;         // exp(score - highest), if it has rows.
@@ -71,7 +72,7 @@ struct SimdKernels {
   void (*expand)(const CodedMatrix& matrix, float* out);
   void (*attend_tile)(const KeyTile& tile, const TileAttention& attention);
   // For one query: weights[t] × tile t's exponentials is its attention. `maxima` is overwritten.
-  void (*weigh_tiles)(float* maxima_to_weights, const float* sums, int tiles);
+  void (*weigh_tiles)(float* maxima_to_weights, const float* sums, int tiles, float sink_logit);
   // out = Σ weights[i × weight_stride] × rows[i], added up in order.
   void (*weighted_sum)(Rows rows, const float* weights, ptrdiff_t weight_stride, float* out);
   void (*tally)(const float* attention, int slots, float divisor, const AttentionTally& tally);

@@ -37,7 +37,7 @@ class ReferenceCache final : public HostCache {
   void recompute_attention(std::span<const Queries> queries) const override;
 
   std::vector<Vector> keys_as_read(int head) const;
-  std::vector<double> attention(int head, const std::vector<Vector>& keys, const float* query,
+  std::vector<double> attention(int query_head, const std::vector<Vector>& keys, const float* query,
                                 int position) const;
   void attend(const Queries& queries) const;
 
@@ -123,8 +123,9 @@ std::vector<ReferenceCache::Vector> ReferenceCache::keys_as_read(int head) const
   return keys;
 }
 
-std::vector<double> ReferenceCache::attention(int head, const std::vector<Vector>& keys,
+std::vector<double> ReferenceCache::attention(int query_head, const std::vector<Vector>& keys,
                                               const float* query, int position) const {
+  const int head = query_head / shape().group();
   Vector moved(query, query + shape().head_dim);
   if (is_shifted(head)) shape().rotary->shift(moved.data(), 1, query_shift(head, position));
 
@@ -134,9 +135,12 @@ std::vector<double> ReferenceCache::attention(int head, const std::vector<Vector
     const int distance = position - this->head(head).positions[slot];
     if (distance < 0 || (shape().window && distance >= *shape().window)) continue;
     weights[slot] = dot(moved, keys[slot]) * shape().score_scale;
+    if (const double cap = shape().soft_cap; cap > 0)
+      weights[slot] = cap * std::tanh(weights[slot] / cap);
     highest = std::max(highest, weights[slot]);
   }
-  double total = 0;
+  double total =
+      shape().sink_logits.empty() ? 0 : std::exp(shape().sink_logits[query_head] - highest);
   for (double& weight : weights) total += weight = std::exp(weight - highest);
   for (double& weight : weights) weight /= total == 0 ? 1 : total;
   return weights;
@@ -148,8 +152,9 @@ void ReferenceCache::attend(const Queries& queries) const {
   for (int token = 0; token < queries.rows.count; ++token) {
     std::vector<double> mean(keys.size());
     for (int member = 0; member < shape().group(); ++member) {
-      const std::vector<double> weights = attention(
-          queries.head, keys, queries.rows[token] + member * size, queries.first_position + token);
+      const std::vector<double> weights =
+          attention(queries.head * shape().group() + member, keys,
+                    queries.rows[token] + member * size, queries.first_position + token);
       for (size_t slot = 0; slot < keys.size(); ++slot) mean[slot] += weights[slot];
       if (queries.attention.count > 0) {
         std::copy(weights.begin(), weights.end(),

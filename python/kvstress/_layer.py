@@ -124,6 +124,8 @@ class Layer:
     recent: int
 
     _seed: int
+    _soft_cap: float | None = None
+    _sink_logits: list[float] | None = None
 
     def rng(self) -> np.random.Generator:
         """Random numbers that depend only on the run's seed, the sample, the layer and the step."""
@@ -132,13 +134,21 @@ class Layer:
     def attention(self) -> NDArray[np.float32]:
         """[head, query head, token, entry]: what `queries` give to the entries held now."""
         logits = self.queries @ self.keys[:, None].swapaxes(2, 3) * np.float32(self.scale)
+        if self._soft_cap:
+            logits = np.tanh(logits / np.float32(self._soft_cap)) * np.float32(self._soft_cap)
         asking = np.arange(self.tokens_seen - logits.shape[2], self.tokens_seen)
         distance = asking[:, None] - self.positions[:, None, None, :]
         is_seen = (distance >= 0) & (distance < (self.window or self.tokens_seen))
         top = logits.max(-1, keepdims=True, where=is_seen, initial=-np.inf)
+        to_sink: Any = 0
+        if self._sink_logits:
+            sinks = np.array(self._sink_logits, np.float32).reshape(*logits.shape[:2], 1, 1)
+            top = np.maximum(top, sinks)
+            to_sink = np.exp(sinks - top)
         weights = np.exp(logits - top, where=is_seen, out=np.zeros_like(logits))
         # A query that sees no entry has a row of zeros.
-        attention: NDArray[np.float32] = weights / np.maximum(weights.sum(-1, keepdims=True), 1)
+        total = np.maximum(weights.sum(-1, keepdims=True) + to_sink, 1)
+        attention: NDArray[np.float32] = weights / total
         return attention
 
     # Hidden from type checkers, which would otherwise accept any misspelt name.

@@ -148,12 +148,11 @@ def _parsed(parameter: inspect.Parameter, text: str) -> Any:
         raise Error(f'{parameter.name} must be {wanted}, not "{text}"') from None
 
 
-def _parameters(function: Callable[..., Any], ask: Ask, taken: list[str]) -> dict[str, Any]:
-    declared = list(inspect.signature(function).parameters.values())
-    if not declared:
-        raise Error("the function must take the layer as its first parameter")
+def read_parameters(
+    declared: list[inspect.Parameter], ask: Ask, taken: list[str]
+) -> dict[str, Any]:
     values = {}
-    for parameter in declared[1:]:
+    for parameter in declared:
         if parameter.kind in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD):
             continue
         key = parameter.name.lower()
@@ -186,14 +185,14 @@ def _count(name: str, declared: int | str, parameters: dict[str, Any], most: int
     return count
 
 
-def load(ask: Ask, shared_keys: list[str]) -> LoadedPolicy:
-    """The extension module calls this for every `py:` spec that it parses."""
+def find_function(ask: Ask, default_name: str) -> tuple[Callable[..., Any], Sources]:
+    """The one that a spec's `file` and `fn` name."""
     current: _Session = _this_thread.session
     typed = ask("file", "")
     if not typed:
         raise Error("say where the function is, as in py:file=mine.py:fn=score")
     file = Path(_decoded(typed)).expanduser().absolute()
-    name = _decoded(ask("fn", "score") or b"score")
+    name = _decoded(ask("fn", default_name) or default_name.encode())
     sources, module = current.open(file)
     function = getattr(module, name, None)
     if not callable(function):
@@ -203,16 +202,28 @@ def load(ask: Ask, shared_keys: list[str]) -> LoadedPolicy:
             if inspect.isfunction(value) and value.__module__ == module.__name__
         ]
         raise Error(f"{file} has no function {name}; fn may be: {', '.join(own) or 'none'}")
+    return function, sources
 
-    parameters = _parameters(function, ask, ["file", "fn", *shared_keys])
+
+def digest_of(sources: Sources, parameters: dict[str, Any], files: tuple[str, ...] = ()) -> str:
+    current: _Session = _this_thread.session
+    data = [sources.file.parent / name for name in files]
+    data += [value for value in parameters.values() if isinstance(value, Path) and value.is_file()]
+    return current.digest(sources, data)
+
+
+def load(ask: Ask, shared_keys: list[str]) -> LoadedPolicy:
+    """The extension module calls this for every `py:` spec that it parses."""
+    function, sources = find_function(ask, "score")
+    signature = list(inspect.signature(function).parameters.values())
+    if not signature:
+        raise Error("the function must take the layer as its first parameter")
+    parameters = read_parameters(signature[1:], ask, ["file", "fn", *shared_keys])
     declared: Declaration = getattr(function, "kvstress_declaration", Declaration())
     needs = dataclasses.replace(
         declared,
         queries=_count("queries", declared.queries, parameters, _core.max_queries),
         state=_count("state", declared.state, parameters, _MAX_STATE),
     )
-    data = [file.parent / name for name in declared.files]
-    data += [value for value in parameters.values() if isinstance(value, Path) and value.is_file()]
-    return LoadedPolicy(
-        function, parameters, needs, current.digest(sources, data), current.failures
-    )
+    digest = digest_of(sources, parameters, declared.files)
+    return LoadedPolicy(function, parameters, needs, digest, _this_thread.session.failures)

@@ -122,7 +122,7 @@ TEST_CASE("a sliding window drops the entries that it drops on the CPU") {
 }
 
 TEST_CASE("a Python policy is given the arrays that it is given on the CPU") {
-  set_python_loader(load_summing_function);
+  set_python_loaders(load_summing_function, nullptr);
   const ModelConfig config = tiny_config(2);
   std::vector<Compression> cells;
   for (const char* spec :

@@ -11,7 +11,7 @@ namespace {
 // W·Wᵀ for a query head's rows of W_Q, so that ‖Wᵀk‖² = kᵀ(W·Wᵀ)k.
 std::vector<float> gram_matrix(const LayerView& layer, int query_head) {
   const int size = layer.shape().head_dim;
-  const PackedMatrix& qkv = *layer.weights.qkv;
+  const PackedMatrix& qkv = layer.weights.queries();
   std::vector<int> outputs(size);
   std::iota(outputs.begin(), outputs.end(), query_head * size);
   const Buffer rows = layer.backend.allocate(size, qkv.inputs);

@@ -60,10 +60,12 @@ struct PythonFunction {
 
 // Reads the spec's `file` and `fn`, and the function's own keys.
 using PythonLoader = PythonFunction (*)(Options&);
+using PressLoader = std::unique_ptr<Scorer> (*)(Options&);
 // The extension module calls this once, when it is imported.
-void set_python_loader(PythonLoader loader);
+void set_python_loaders(PythonLoader policies, PressLoader presses);
 
-// Without a loader, it throws an Error that says where to get one.
+// Without a loader, these throw an Error that says where to get one.
 std::unique_ptr<Scorer> make_python_scorer(Options& options);
+std::unique_ptr<Scorer> make_press(Options& options);
 
 }  // namespace kvstress

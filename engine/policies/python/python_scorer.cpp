@@ -264,6 +264,7 @@ void AheadTile::keep_scores(std::span<const float> scores, EntryState& state) co
 
 // A spec is parsed in many places, and whether there is an interpreter is a fact of the process.
 PythonLoader python_loader = nullptr;
+PressLoader press_loader = nullptr;
 
 class PythonScorer final : public Scorer {
  public:
@@ -369,7 +370,17 @@ class PythonScorer final : public Scorer {
 
 }  // namespace
 
-void set_python_loader(PythonLoader loader) { python_loader = loader; }
+void set_python_loaders(PythonLoader policies, PressLoader presses) {
+  python_loader = policies;
+  press_loader = presses;
+}
+
+std::unique_ptr<Scorer> make_press(Options& options) {
+  if (press_loader != nullptr) return press_loader(options);
+  options.refuse(
+      "a press needs kvpress: `pip install \".[kvpress]\"` in the source folder installs a "
+      "`kvstress` that has it, and takes the same arguments");
+}
 
 std::unique_ptr<Scorer> make_python_scorer(Options& options) {
   if (python_loader == nullptr) {

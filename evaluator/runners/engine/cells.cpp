@@ -46,6 +46,7 @@ CellKey key_of(const Compression& cell) {
 }
 
 std::optional<std::string> why_not(const Compression& cell, const ModelConfig& model) {
+  if (cell.policy->is_press()) return "a press runs only in `run` and `search`";
   if (auto reason = cell.policy->why_not(model)) return reason;
   return cell.policy->why_not(cell.regime);
 }

@@ -19,7 +19,7 @@ std::vector<Compression> compressions_of(const std::shared_ptr<const Policy>& po
 // Without its task and length.
 CellKey key_of(const Compression& cell);
 
-// Why the cell has no meaning on this model, whatever the task, if so.
+// For tools that look into the cache: why the cell has no meaning on this model, if so.
 std::optional<std::string> why_not(const Compression& cell, const ModelConfig& model);
 
 // Say which of the given settings change nothing: the keys of one policy, which runs in these

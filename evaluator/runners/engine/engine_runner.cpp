@@ -28,6 +28,24 @@ void check_vocabulary(const Sample& sample, const ModelConfig& model, const std:
   }
 }
 
+// A press keeps its entries in the type that the model computes in. So must `full`, or the press
+// would be charged for the difference.
+void match_presses(RunConfig& config, const ModelConfig& model) {
+  const bool has_press = std::ranges::any_of(config.grids, [](const Grid& grid) {
+    return std::ranges::any_of(grid.policies, [](const std::string& spec) {
+      return Options("policy", spec).name() == kPressPolicy;
+    });
+  });
+  if (!has_press || !model.borrowed) return;
+  const std::string_view type = name_of(model.borrowed->compute_type);
+  if (config.kv.empty()) config.kv = type;
+  if (config.kv == type) return;
+  throw Error(
+      "a press keeps its cache in {0}, as the model computes, but this run's is {1}; give --kv {0} "
+      "to a new run, or change --precision",
+      type, config.kv);
+}
+
 // For items of their own lengths, this is the most among a few of them.
 int longest_tokens(const TaskSet& set) {
   constexpr int64_t kSamplesRead = 24;
@@ -77,7 +95,8 @@ Answer answer_of(const Jobs& jobs, const Job& job, const Policy& policy,
   const PromptFormat& format = *jobs.set.setup.format;
   Answer answer = jobs.blank_answer(job, outcomes[0].cell);
   SampleRecord& record = answer.record;
-  record.needle_survival = survival_of(asked_needles(job.sample), outcomes[0].needles);
+  if (!policy.is_press())
+    record.needle_survival = survival_of(asked_needles(job.sample), outcomes[0].needles);
   for (const Outcome& outcome : outcomes) {
     add_outcome(record, outcome);
     Response& response = answer.add_response(replies_of(format, job.sample, outcome));
@@ -85,6 +104,7 @@ Answer answer_of(const Jobs& jobs, const Job& job, const Policy& policy,
     response.tokens = outcome.tokens;
   }
   record.cache->number_type = policy.kv();
+  if (policy.is_press()) record.evicted_by_ties.reset();
   if (policy.metadata_request().answers && !has_needle(format.tokenizer(), job.sample)) {
     record.warnings.emplace_back(
         "the context does not hold the answer, so the oracle marked nothing");
@@ -117,14 +137,18 @@ void add_outcome(SampleRecord& record, const Outcome& outcome) {
   record.protection_fills_budget = outcome.protection_fills_budget;
 }
 
-EngineRunner::EngineRunner(const Execution& execution, const Notice& notice)
-    : execution_(execution),
-      backend_(make_backend(execution, notice)),
-      origin_{std::string(build_id()), backend_->device(), backend_->simd()} {}
+EngineRunner::EngineRunner(const RunConfig& config, const Notice& notice)
+    : execution_(choose_engine(config, notice)),
+      backend_(make_backend(execution_, notice)),
+      origin_{.build = std::string(build_id()),
+              .device = backend_->device(),
+              .simd = backend_->simd(),
+              .engine = engine_name(execution_)} {}
 
 std::string EngineRunner::description(const Manifest& manifest) const {
-  return fmt::format("{} ({}, {} thread{})", origin_.device, origin_.simd, manifest.threads,
-                     manifest.threads == 1 ? "" : "s");
+  return fmt::format("{} ({}, {} thread{}){}", origin_.device, origin_.simd, manifest.threads,
+                     manifest.threads == 1 ? "" : "s",
+                     origin_.engine.empty() ? "" : " through " + origin_.engine);
 }
 
 std::optional<std::string> EngineRunner::why_not_extend(const Origin& earlier) const {
@@ -145,7 +169,8 @@ void EngineRunner::read_policies(const RunConfig& config) {
 
 int EngineRunner::open_model(ModelSource& source, Manifest& manifest, const Notice& /*notice*/) {
   RunConfig& config = manifest.config;
-  model_ = load_model_config(source.with_config());
+  model_ = load_config(source, execution_);
+  match_presses(config, model_);
   if (config.kv.empty() && model_.states_type) config.kv = name_of(model_.stated_type);
   if (config.beyond_window && !model_.rotary) {
     throw Error("--beyond-window needs a rotary model, but {} has learned positions, {} of them",
@@ -197,8 +222,10 @@ std::optional<std::string> EngineRunner::why_not(const CellKey& cell, const Task
 void EngineRunner::open_weights(ModelSource& source, Manifest& manifest, Download download,
                                 const Notice& notice) {
   notice_idle_cell_settings(manifest.config, notice);
+  if (download == Download::kBarred && model_.borrowed && model_.borrowed->refusal)
+    return notice("This is only a size: " + *model_.borrowed->refusal);
   if (download == Download::kBarred && !source.is_local()) return;
-  weights_ = open_model_weights(source.with_weights(), model_);
+  weights_ = kvstress::open_weights(source, model_, execution_);
   manifest.model.weights_sha256 = weights_digest(*weights_);
   if (!manifest.config.kv.empty()) return;
   manifest.config.kv = name_of(weights_type(source, model_));

@@ -1,4 +1,5 @@
-// Our own engine: samples become the sweep's prompts, and its outcomes become answers.
+// The engine, with either kind of model: samples become the sweep's prompts, and its outcomes
+// become answers.
 #pragma once
 
 #include <map>
@@ -14,7 +15,7 @@ void add_outcome(SampleRecord& record, const Outcome& outcome);
 
 class EngineRunner final : public Runner {
  public:
-  EngineRunner(const Execution& execution, const Notice& notice);
+  EngineRunner(const RunConfig& config, const Notice& notice);
 
   Origin origin() const override { return origin_; }
   std::string description(const Manifest& manifest) const override;

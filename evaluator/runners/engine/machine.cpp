@@ -4,7 +4,7 @@
 #include "common/lists.h"
 #include "common/resources.h"
 #include "common/text.h"
-#include "engine/forward/forward_pass.h"
+#include "engine/forward/engine.h"
 #include "evaluator/runners/engine/selftest/selftest.h"
 #include "kernels/cpu/cpu_cache.h"
 
@@ -13,6 +13,11 @@ namespace kvstress {
 namespace {
 
 std::unique_ptr<Backend> open_cpu(const Execution& execution) {
+  if (execution.simd == kTorchSimd) {
+    Execution on_cpu = execution;
+    on_cpu.device = {Device::kCpu};
+    return require_transformers("--simd torch").make_backend(on_cpu);
+  }
   const std::string simd = execution.simd == "auto" ? "" : execution.simd;
   if (const auto targets = simd_targets(); !simd.empty() && !holds(targets, simd)) {
     throw Error("--simd {}: the targets of this machine and build are: {}", simd,
@@ -41,6 +46,9 @@ std::unique_ptr<Backend> open_best(const Execution& execution, const Notice& not
 
 std::unique_ptr<Backend> make_untested_backend(const Execution& execution, const Notice& notice) {
   const Device& device = execution.device;
+  if (device.kind == Device::kMps ||
+      (device.kind == Device::kCuda && execution.engine == EngineKind::kTransformers))
+    return require_transformers("--device " + device.text()).make_backend(execution);
   if (device.kind == Device::kCpu) return open_cpu(execution);
   if (device.kind == Device::kAuto) return open_best(execution, notice);
   if (!execution.simd.empty()) notice("--simd has no effect on a GPU");
@@ -53,12 +61,20 @@ std::unique_ptr<Backend> make_untested_backend(const Execution& execution, const
 
 std::unique_ptr<Backend> make_backend(const Execution& execution, const Notice& notice) {
   std::unique_ptr<Backend> backend = make_untested_backend(execution, notice);
-  if (backend->device() == "cuda") require_sound(*backend, rounds_products(*backend, execution));
+  if (backend->device() != "cpu")
+    require_sound(*backend, rounds_products(*backend, execution),
+                  execution.engine == EngineKind::kTransformers);
   return backend;
 }
 
+std::string describe_arithmetic(const Backend& backend, const Execution& execution) {
+  const std::string engine = engine_name(execution);
+  return backend.simd() + (engine.empty() ? "" : ", through " + engine);
+}
+
 bool rounds_products(const Backend& backend, const Execution& execution) {
-  return backend.device() == "cuda" && execution.precision != Precision::kF32;
+  if (backend.device() != "cpu") return execution.precision != Precision::kF32;
+  return backend.simd() == kTorchSimd && execution.precision == Precision::kStored;
 }
 
 void require_cache_type(const Backend& backend, const Policy& policy) {
@@ -80,6 +96,7 @@ void MemoryPlan::require(int64_t cache_bytes, std::string_view work) const {
 
 int64_t overhead_bytes(const ModelConfig& model, int threads, int longest_tokens) {
   constexpr int64_t kProgramAndDataBytes = int64_t{200} << 20;
+  constexpr int64_t kTorchBytes = int64_t{600} << 20;
   constexpr int64_t kLeastBytes = int64_t{300} << 20;
   const AttentionShape shape = attention_shape(model, 0, nullptr);
   const int64_t floats_per_token =
@@ -88,7 +105,11 @@ int64_t overhead_bytes(const ModelConfig& model, int threads, int longest_tokens
   // Perplexity holds the logits of `full` beside a cell's.
   const int64_t floats =
       kBlockTokens * floats_per_token + int64_t{2} * kLogitRows * model.vocab_size;
-  return std::max(kLeastBytes, kProgramAndDataBytes + int64_t{sizeof(float)} * floats +
+  // transformers gives a block's logits at once.
+  const int64_t borrowed_bytes =
+      model.borrowed ? kTorchBytes + int64_t{sizeof(float)} * kBlockTokens * model.vocab_size : 0;
+  return borrowed_bytes +
+         std::max(kLeastBytes, kProgramAndDataBytes + int64_t{sizeof(float)} * floats +
                                    threads * attention_scratch_bytes(shape, longest_tokens));
 }
 
@@ -102,7 +123,8 @@ MemoryPlan plan_memory(const Execution& execution, const Backend& backend, const
                                                         100 * kDefaultPercent),
                   weight_bytes, overhead_bytes(model, backend.threads(), longest_tokens)};
   if (!on_gpu) return plan;
-  if (execution.precision == Precision::kF32 && model.stated_type != NumberType::kF32)
+  if (execution.precision == Precision::kF32 && model.stated_type != NumberType::kF32 &&
+      !model.borrowed)
     plan.weight_bytes *= 2;
   // An eviction copies a layer's survivors before it lets the layer go.
   const int64_t layer_bytes =

@@ -3,7 +3,7 @@
 
 #include "engine/model/config.h"
 #include "engine/policies/policy.h"
-#include "evaluator/plan/manifest.h"
+#include "evaluator/plan/engines.h"
 #include "kernels/backend.h"
 
 namespace kvstress {
@@ -13,6 +13,8 @@ namespace kvstress {
 std::unique_ptr<Backend> make_backend(const Execution& execution, const Notice& notice);
 std::unique_ptr<Backend> make_untested_backend(const Execution& execution, const Notice& notice);
 
+// For a finding, which has one field for what decides its bits: "avx2, through transformers ...".
+std::string describe_arithmetic(const Backend& backend, const Execution& execution);
 // Whether it multiplies 16-bit weights in their own type.
 bool rounds_products(const Backend& backend, const Execution& execution);
 // Refuses a cache type that the device cannot hold.

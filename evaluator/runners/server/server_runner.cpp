@@ -259,8 +259,10 @@ void resolve_endpoints(RunConfig& config) {
   }
   refuse_given(config, {"policies", "budgets", "regimes", "kv"},
                "with --endpoint: each endpoint is a cell, and its server decides what is kept");
-  refuse_given(config, {"device", "precision", "simd", "threads", "memory-limit"},
-               "with --endpoint: the servers do the computing. --concurrency sets their load");
+  refuse_given(
+      config,
+      {"engine", "trust-remote-code", "device", "precision", "simd", "threads", "memory-limit"},
+      "with --endpoint: the servers do the computing. --concurrency sets their load");
   if (find_named(config.endpoints, kFullPolicy) == nullptr) {
     throw Error("one endpoint must be named full, as the reference: add --endpoint full=URL");
   }

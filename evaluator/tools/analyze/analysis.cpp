@@ -200,13 +200,18 @@ class Analyst {
 // Fills in the models, analyses and policies. `notice` hears of settings that have no effect.
 AnalysisRequest resolve_request(AnalysisRequest request, const Notice& notice) {
   resolve_data(request.run);
+  if (request.models.empty()) request.models = {std::string(kDefaultModel)};
+  Execution& execution = request.run.execution;
+  execution = choose_engine(execution, request.models, {}, notice);
+  const bool is_borrowed = execution.engine == EngineKind::kTransformers;
   Grid& grid = request.run.grids[0];
   const bool names_maps =
       !request.positions.empty() || !request.layers.empty() || !request.heads.empty();
   const bool names_error = request.bin || is_chosen(request.run, "policies") ||
                            is_chosen(request.run, "budgets") || is_chosen(request.run, "regimes");
   if (request.analyses.empty()) {
-    request.analyses = {AnalysisKind::kPersistence, AnalysisKind::kMlp};
+    request.analyses = {AnalysisKind::kPersistence};
+    if (!is_borrowed) request.analyses.push_back(AnalysisKind::kMlp);
     if (names_maps) request.analyses.push_back(AnalysisKind::kMaps);
     if (names_error) request.analyses.push_back(AnalysisKind::kError);
   }
@@ -225,7 +230,10 @@ AnalysisRequest resolve_request(AnalysisRequest request, const Notice& notice) {
   if (request.name && !request.run.execution.out) {
     notice("--name has no effect without --out: nothing is stored");
   }
-  if (request.models.empty()) request.models = {std::string(kDefaultModel)};
+  if (is_borrowed &&
+      (request.includes(AnalysisKind::kMlp) || holds(request.weights, WeightsKind::kRandom))) {
+    throw Error("the mlp analysis and random weights need --engine native");
+  }
   if (request.includes(AnalysisKind::kError)) resolve_policies(request.run);
   return request;
 }
@@ -310,7 +318,7 @@ Json run_analysis(const AnalysisRequest& typed, const AnalysisListener& listener
                     .version = std::string(program_version()),
                     .build = std::string(build_id()),
                     .device = backend->device(),
-                    .simd = backend->simd(),
+                    .simd = describe_arithmetic(*backend, request.run.execution),
                     .text_name = text.short_name(),
                     .text_sha256 = text.digest(),
                     .warnings = warnings};

@@ -30,7 +30,8 @@ class FullReader {
   }
 
   FullPass read(const std::function<void(int)>& on_tokens) && {
-    Sequence sequence = engine_.start(plan_.cache_spec());
+    Sequence sequence =
+        engine_.start(plan_.cache_spec(), nullptr, static_cast<int>(tokens_.size()));
     FeedOptions options;
     if (plan_.mlp) options.observer = [this](const Observation& seen) { watch_mlp(seen); };
     for (std::span<const int> rest = tokens_; !rest.empty();) {

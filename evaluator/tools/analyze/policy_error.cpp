@@ -2,7 +2,7 @@
 #include <limits>
 
 #include "common/error.h"
-#include "engine/forward/forward_pass.h"
+#include "engine/forward/engine.h"
 #include "evaluator/tools/analyze/measures.h"
 
 namespace kvstress {
@@ -23,7 +23,7 @@ class ErrorMeter {
   ErrorMeter(Engine& engine, const Prompt& passage, std::span<const BranchPlan> plans)
       : engine_(engine),
         passage_(passage),
-        full_(engine.start({.kv = plans[0].policy->run_kv()})),
+        full_(engine.start({.kv = plans[0].policy->run_kv()}, nullptr, passage.script.longest())),
         outputs_(engine.backend().allocate(kBlockTokens,
                                            engine.config().query_heads * engine.config().head_dim)),
         of_full_(engine.config().layers.size()) {
@@ -60,7 +60,8 @@ class ErrorMeter {
  private:
   // With no cut, the whole passage is the answer, as it is in a perplexity.
   Sequence start(const BranchPlan& plan) {
-    Sequence sequence = engine_.start(plan.policy->cache_spec(), &passage_.metadata);
+    Sequence sequence =
+        engine_.start(plan.policy->cache_spec(), &passage_.metadata, full_.length());
     sequence.gather_votes(plan.votes);
     if (plan.streams) sequence.stream(*plan.policy, plan.evictions);
     if (!cuts_once(plan))

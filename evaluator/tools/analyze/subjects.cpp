@@ -5,7 +5,7 @@
 #include "common/error.h"
 #include "common/lists.h"
 #include "common/text.h"
-#include "engine/forward/forward_pass.h"
+#include "engine/forward/engine.h"
 #include "engine/sweep/estimate.h"
 #include "evaluator/plan/model_source.h"
 #include "evaluator/runners/engine/cells.h"
@@ -156,7 +156,7 @@ class Preparer {
   // All but its weights.
   AnalysedModel open(ModelSource& source, const std::string& spec) {
     const std::filesystem::path folder = source.with_config();
-    const ModelConfig config = load_model_config(folder);
+    const ModelConfig config = load_config(source, request_.run.execution);
     AnalysedModel model{
         .label = spec,
         .identity = ModelIdentity{source.name(), source.commit(), config.model_type},
@@ -290,7 +290,7 @@ std::vector<AnalysedModel> prepare_models(const AnalysisRequest& request, const 
   for (size_t index = 0; holds(request.weights, WeightsKind::kTrained) && index < opened.size();
        ++index) {
     AnalysedModel& model = models.emplace_back(opened[index]);
-    model.weights = open_model_weights(sources[index].with_weights(), model.config);
+    model.weights = open_weights(sources[index], model.config, request.run.execution);
   }
   // Checkpoints of one architecture have one control.
   std::vector<std::string> controlled;

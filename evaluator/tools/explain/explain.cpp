@@ -163,8 +163,10 @@ RunConfig config_of_replay(const Manifest& manifest, const SampleRecord& record,
   const Origin& origin = manifest.origins[0];
   Device::Kind& device = execution.device.kind;
   if (origin.device == "cpu" && device == Device::kAuto) device = Device::kCpu;
-  if (device == Device::kCpu && execution.simd.empty() && holds(simd_targets(), origin.simd))
+  if (device == Device::kCpu && execution.simd.empty() &&
+      (origin.simd == kTorchSimd || holds(simd_targets(), origin.simd)))
     execution.simd = origin.simd;
+  take_engine_of(origin, execution);
   return config;
 }
 
@@ -271,7 +273,7 @@ ExplainResult explain_sample(const ExplainRequest& request, const Notice& notice
   require_replayable(run, stored, record);
 
   const RunConfig config = config_of_replay(stored, record, request);
-  EngineRunner runner(config.execution, notice);
+  EngineRunner runner(config, notice);
   Plan plan = plan_replay(run, config, runner, notice);
   refuse_changes(run, changed_inputs(stored, plan.manifest()));
   if (!rewritten_policies(stored, plan.manifest()).empty()) {

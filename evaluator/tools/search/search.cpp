@@ -29,9 +29,10 @@ std::vector<std::string> default_budgets() {
 }
 
 // 512, 768, 1024, 1536 and so on, and the model's window itself.
-std::vector<int> default_lengths(const std::string& model) {
-  const int longest = std::min(load_model_config(ModelSource(model).with_config()).max_positions,
-                               kLongestDefaultLength);
+std::vector<int> default_lengths(const RunConfig& config) {
+  ModelSource source(config.model);
+  const Execution execution = choose_engine(config, [](std::string_view) {});
+  const int longest = std::min(load_config(source, execution).max_positions, kLongestDefaultLength);
   std::vector<int> lengths;
   for (int power = kShortestDefaultLength; power < longest; power *= 2) {
     lengths.push_back(power);
@@ -239,7 +240,7 @@ RunConfig search_config(const SearchRequest& request) {
     if (!is_chosen(config, "budgets")) grid.budgets = default_budgets();
     sort_mildest_first(grid.budgets);
   } else if (!is_chosen(config, "lengths")) {
-    grid.lengths = default_lengths(config.model);
+    grid.lengths = default_lengths(config);
   }
   const std::vector<std::string> specs = grid.tasks;
   std::vector<std::string> labels;

@@ -99,6 +99,15 @@ HWY_INLINE void mask_scores(float* scores, int slots, const TilePositions& posit
   }
 }
 
+HWY_INLINE void cap_scores(float* scores, int slots, float cap) {
+  for (int slot = 0; slot < slots; slot += kLanes) {
+    const Vector score = load(scores + slot);
+    const Vector decay = exp_of_negative(hn::Mul(hn::Abs(score), splat(-2 / cap)));
+    const Vector tanh = hn::Div(hn::Sub(splat(1), decay), hn::Add(splat(1), decay));
+    store(hn::CopySign(hn::Mul(tanh, splat(cap)), score), scores + slot);
+  }
+}
+
 HWY_INLINE float highest_score(const float* scores, int slots) {
   Vector highest = splat(kLowest);
   for (int slot = 0; slot < slots; slot += kLanes) highest = hn::Max(highest, load(scores + slot));
@@ -134,6 +143,7 @@ inline void attend_rows(const KeyTile& tile, const TilePositions& positions,
   }
   // Two loops, so that the rows' searches for their maxima overlap.
   for (int row = 0; row < count; ++row) {
+    if (attention.soft_cap > 0) cap_scores(scores[row], slots, attention.soft_cap);
     mask_scores(scores[row], slots, positions, attention.positions[first + row], attention.window);
     *attention.maxima[first + row] = highest_score(scores[row], slots);
   }
@@ -156,11 +166,12 @@ inline void attend_tile(const KeyTile& tile, const TileAttention& attention) {
   }
 }
 
-inline void weigh_tiles(float* maxima_to_weights, const float* sums, int tiles) {
+inline void weigh_tiles(float* maxima_to_weights, const float* sums, int tiles, float sink_logit) {
   float* weights = maxima_to_weights;
   std::fill(weights + tiles, weights + round_up(tiles, kLanes), kLowest);
-  exponentiate(weights, tiles, highest_score(weights, tiles));
-  float total = 0;
+  const float highest = std::max(highest_score(weights, tiles), sink_logit);
+  exponentiate(weights, tiles, highest);
+  float total = std::isinf(sink_logit) ? 0 : std::exp(sink_logit - highest);
   for (int tile = 0; tile < tiles; ++tile) total += weights[tile] * sums[tile];
   // A stored query may be older than every entry that is left.
   const float scale = total == 0 ? 0 : 1 / total;

@@ -154,6 +154,12 @@ std::vector<KernelCheck> cache_checks(const SelftestOptions& options) {
       scenario(5, 1, 81, kF16, KvType::kFp8E5m2, 15)};
   scenarios[0].reindex = true;
   scenarios[1].shape.window = 19;
+  if (options.caps_and_sinks) {
+    static constexpr float kSinkLogits[] = {0.5F, -3, 4, 2};
+    scenarios.push_back(scenario(4, 2, 9, kF32, KvType::kF32, 270));
+    scenarios.back().shape.soft_cap = 1.5F;
+    scenarios.back().shape.sink_logits = kSinkLogits;
+  }
   if (!options.quick) {
     scenarios.insert(scenarios.end(), {scenario(1, 1, 256, kBf16, KvType::kF32, 33),
                                        scenario(9, 1, 1, kF32, KvType::kF16, 35),

@@ -201,8 +201,9 @@ std::vector<SelftestResult> run_selftest(Backend& backend, const SelftestOptions
   return results;
 }
 
-void require_sound(Backend& backend, bool rounds_products) {
-  for (const SelftestResult& result : run_selftest(backend, {rounds_products, /*quick=*/true})) {
+void require_sound(Backend& backend, bool rounds_products, bool caps_and_sinks) {
+  for (const SelftestResult& result :
+       run_selftest(backend, {rounds_products, /*quick=*/true, caps_and_sinks})) {
     if (result.passed()) continue;
     throw Error(
         "{} ({}) fails its self-test, so its numbers cannot be trusted: in \"{}\" it is {:.2g} "

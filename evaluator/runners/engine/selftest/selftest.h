@@ -13,7 +13,8 @@ namespace kvstress {
 struct SelftestOptions {
   // The back end multiplies 16-bit weights in their own type, so some checks allow for that.
   bool rounds_products = false;
-  bool quick = false;  // Every kernel still runs, on fewer shapes.
+  bool quick = false;           // Every kernel still runs, on fewer shapes.
+  bool caps_and_sinks = false;  // For a back end that borrowed models run on.
 };
 
 struct SelftestResult {
@@ -29,7 +30,7 @@ struct SelftestResult {
 std::vector<SelftestResult> run_selftest(Backend& backend, const SelftestOptions& options);
 
 // The quick form. It throws on a mismatch, so that a faulty kernel cannot produce a number.
-void require_sound(Backend& backend, bool rounds_products);
+void require_sound(Backend& backend, bool rounds_products, bool caps_and_sinks = false);
 
 // The same random numbers go to both back ends.
 struct KernelCheck {

@@ -1,0 +1,134 @@
+#include "evaluator/plan/engines.h"
+
+#include "common/error.h"
+#include "common/files.h"
+#include "common/options.h"
+#include "engine/forward/engine.h"
+
+namespace kvstress {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr std::string_view kHowToInstall =
+    "`pip install \".[transformers]\"` in the source folder installs kvstress[transformers], whose "
+    "`kvstress` takes the same arguments";
+constexpr std::string_view kInF32 = ", f32";
+
+const Transformers* installed_transformers = nullptr;
+
+// Why our own engine cannot load the model, if so. A missing config is no engine's fault.
+std::optional<std::string> why_not_own(const fs::path& config) {
+  if (has_file(config / kGgufName)) return "the model is a GGUF file";
+  if (!fs::is_regular_file(config) && !has_file(config / "config.json")) return std::nullopt;
+  try {
+    load_model_config(config);
+    return std::nullopt;
+  } catch (const Error& error) {
+    return error.what();
+  }
+}
+
+std::optional<std::string> why_not_own(const Execution& execution) {
+  const Device& device = execution.device;
+  if (device.kind == Device::kMps) return "only PyTorch reaches --device mps";
+  if (device.kind == Device::kCpu || !execution.simd.empty()) return std::nullopt;
+  if (device.kind == Device::kAuto && !installed_transformers->best_gpu()) return std::nullopt;
+  try {
+    make_cuda_backend({.device = device.index.value_or(0)});
+    return std::nullopt;
+  } catch (const Error& error) {
+    return error.what();
+  }
+}
+
+ModelConfig load_own_config(const fs::path& config) {
+  try {
+    return load_model_config(config);
+  } catch (const Error& error) {
+    if (!why_not_own(config)) throw;
+    throw Error("{}\nIf transformers can load this model, {}", error.what(),
+                installed_transformers != nullptr
+                    ? "--engine transformers runs it"
+                    : fmt::format("kvstress can run it: {}", kHowToInstall));
+  }
+}
+
+}  // namespace
+
+void set_transformers(const Transformers& transformers) { installed_transformers = &transformers; }
+
+const Transformers& require_transformers(std::string_view subject) {
+  if (installed_transformers != nullptr) return *installed_transformers;
+  throw Error("{} needs PyTorch and transformers: {}", subject, kHowToInstall);
+}
+
+Execution choose_engine(Execution execution, std::span<const std::string> models,
+                        std::span<const std::string> policies, const Notice& notice) {
+  const bool has_press = std::ranges::any_of(policies, [](const std::string& spec) {
+    return Options("policy", spec).name() == kPressPolicy;
+  });
+  if (execution.engine == EngineKind::kNative && has_press)
+    throw Error("a press cannot run with --engine native");
+  if (execution.engine == EngineKind::kAuto) {
+    std::optional<std::string> reason;
+    if (installed_transformers != nullptr) {
+      reason = has_press ? "a policy is one of kvpress's presses" : why_not_own(execution);
+      for (const std::string& model : models) {
+        if (!reason) reason = why_not_own(ModelSource(model).with_config());
+      }
+    }
+    if (reason) notice("Using transformers, as " + *reason);
+    execution.engine = reason ? EngineKind::kTransformers : EngineKind::kNative;
+  }
+  if (execution.engine == EngineKind::kNative) return execution;
+  const Transformers& transformers = require_transformers("--engine transformers");
+  if (Device::Kind& device = execution.device.kind; device == Device::kAuto)
+    device = execution.simd.empty() ? transformers.best_gpu().value_or(Device::kCpu) : Device::kCpu;
+  return execution;
+}
+
+Execution choose_engine(const RunConfig& config, const Notice& notice) {
+  std::vector<std::string> policies;
+  for (const Grid& grid : config.grids) add_all_new(policies, grid.policies);
+  return choose_engine(config.execution, {&config.model, 1}, policies, notice);
+}
+
+std::string engine_name(const Execution& execution) {
+  if (execution.engine != EngineKind::kTransformers) return "";
+  return installed_transformers->versions().append(execution.is_all_f32() ? kInF32 : "");
+}
+
+void take_engine_of(const Origin& origin, Execution& execution) {
+  if (execution.engine == EngineKind::kAuto)
+    execution.engine = origin.engine.empty() ? EngineKind::kNative : EngineKind::kTransformers;
+  if (origin.engine.empty() || execution.precision) return;
+  execution.precision = origin.engine.ends_with(kInF32) ? Precision::kF32 : Precision::kStored;
+}
+
+ModelConfig load_config(ModelSource& source, const Execution& execution) {
+  if (execution.engine != EngineKind::kTransformers) return load_own_config(source.with_config());
+  return installed_transformers->describe(
+      execution.trust_remote_code ? source.with_code() : source.with_config(), execution);
+}
+
+ModelWeights open_weights(ModelSource& source, const ModelConfig& config,
+                          const Execution& execution) {
+  if (!config.borrowed) return open_model_weights(source.with_weights(), config);
+  if (config.borrowed->refusal) throw Error("{}", *config.borrowed->refusal);
+  const fs::path folder = source.with_weights();
+  return {.files = checkpoint_files(folder),
+          .load_borrowed =
+              [=](Backend& backend) {
+                return installed_transformers->load(folder, execution, backend);
+              },
+          .borrowed_bytes = config.borrowed->weight_bytes};
+}
+
+ModelConfig read_sizes(const fs::path& config) {
+  if (installed_transformers == nullptr || !why_not_own(config)) return load_own_config(config);
+  return installed_transformers->describe(
+      config, {.device = {Device::kCpu}, .precision = Precision::kStored});
+}
+
+}  // namespace kvstress

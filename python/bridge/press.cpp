@@ -1,0 +1,106 @@
+// One of kvpress's presses as a cell of a sweep.
+#include "engine/sweep/sweep.h"
+#include "python/bridge/bridge.h"
+
+namespace kvstress {
+namespace {
+
+class KvpressPress final : public Press {
+ public:
+  // It needs the lock.
+  KvpressPress(const py::object& press, std::string spec)
+      : press_(hold(press)),
+        spec_(std::move(spec)),
+        digest_(press.attr("digest").cast<std::string>()),
+        needs_question_(press.attr("needs_question").cast<bool>()) {}
+
+  Defaults defaults() const override { return {}; }
+  Scores score(const LayerView& /*layer*/) const override {
+    throw Error("a press does not show its scores");
+  }
+  std::optional<std::string> source_digest() const override { return digest_; }
+  std::optional<std::string> why_not(Regime regime) const override {
+    if (needs_question_ && regime != Regime::kAfterQuestion)
+      return "this press scores by the question, so it needs --regimes after-question";
+    if (regime != Regime::kStreaming) return std::nullopt;
+    return "a press reads the context whole, so it needs --regimes before-question or "
+           "after-question";
+  }
+
+  void run(Model& model, const Prompt& prompt, Regime regime, int tokens,
+           Outcome& outcome) const override {
+    within(fmt::format("{}, under {}", prompt.name, spec_), [&] {
+      in_python([&] {
+        const py::cpp_function is_complete([&](const std::vector<int>& reply) {
+          return holds(prompt.stop_ids, reply.back()) ||
+                 (prompt.is_complete && prompt.is_complete(reply));
+        });
+        take(press_->attr("run")(python_model(model), steps_of(prompt.script, regime),
+                                 prompt.stop_ids, is_complete, tokens, outcome.budget_entries,
+                                 prompt.metadata.random_seed),
+             outcome);
+      });
+    });
+  }
+
+ private:
+  static py::list steps_of(const Script& script, Regime regime) {
+    constexpr std::array kKinds = {"feed", "cut", "mark", "rewind", "generate", "score"};
+    py::list steps;
+    for (const Step& step : script.steps) {
+      const bool is_other_cut = step.kind == Step::kCut && step.regime != regime;
+      steps.append(torch_part(".press").attr("Step")(is_other_cut ? "pass" : kKinds.at(step.kind),
+                                                     step.tokens, step.max_tokens,
+                                                     step.ignore_eos));
+    }
+    return steps;
+  }
+
+  static void take(const py::object& result, Outcome& outcome) {
+    const auto read = [&]<typename Member>(const char* name, Member& member) {
+      member = result.attr(name).cast<Member>();
+    };
+    read("output_ids", outcome.output_ids);
+    read("reply_starts", outcome.reply_starts);
+    read("logprobs", outcome.logprobs);
+    read("hit_cap", outcome.hit_cap);
+    read("before_compression", outcome.before_compression);
+    read("evicted", outcome.evicted);
+    read("peak_bytes", outcome.peak_bytes);
+    read("mean_bytes", outcome.mean_bytes);
+    read("policy_bytes", outcome.policy_bytes);
+    read("mean_policy_bytes", outcome.mean_policy_bytes);
+    outcome.choices = list_of(result.attr("choices").cast<std::vector<std::pair<double, bool>>>(),
+                              [](const auto& one) {
+                                return ChoiceScore{one.first, one.second};
+                              });
+  }
+
+  Handle press_;
+  std::string spec_;
+  std::string digest_;
+  bool needs_question_;
+};
+
+}  // namespace
+
+py::cpp_function asker_of(Options& options) {
+  return {[&options](const std::string& key, const std::string& fallback) {
+    const std::optional<std::string> typed = options.text(key, fallback, "");
+    return typed ? py::object(py::bytes(*typed)) : py::none();
+  }};
+}
+
+std::unique_ptr<Scorer> load_press(Options& options) {
+  try {
+    return in_python([&] {
+      torch_part("").attr("require_kvpress")();
+      return std::make_unique<KvpressPress>(torch_part(".press").attr("load")(asker_of(options)),
+                                            options.spec());
+    });
+  } catch (const Error& error) {
+    options.refuse(error.what());
+  }
+}
+
+}  // namespace kvstress

@@ -1,0 +1,352 @@
+"""One of kvpress's presses on a sample's script, driven as kvpress's own pipeline drives it."""
+
+import contextlib
+import copy
+import hashlib
+import importlib.metadata
+import inspect
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import kvpress
+import torch
+import transformers
+
+from .._errors import Error
+from .._loading import Ask, digest_of, find_function, read_parameters
+from .hooks import entries_in, tensors_in
+from .model import Model
+
+Maker = Callable[[float, int], Any]
+"""From the share that is removed, and the entries that are kept, to a press."""
+
+_RATIO_NAMES = ("compression_ratio", "key_channel_compression_ratio")
+_INNER_NAMES = ("press", "base_press")
+_OWN_KEYS = ["name", "file", "fn"]
+
+
+class Step(NamedTuple):
+    """As in common/script.h. Another regime's cut is a "pass"."""
+
+    kind: str
+    tokens: list[int]
+    max_tokens: int
+    ignore_eos: bool
+
+
+@dataclass
+class Outcome:
+    """As in engine/sweep/prompt.h."""
+
+    output_ids: list[int] = field(default_factory=list)
+    reply_starts: list[int] = field(default_factory=list)
+    logprobs: list[float] = field(default_factory=list)
+    choices: list[tuple[float, bool]] = field(default_factory=list)
+    hit_cap: bool = False
+    before_compression: int = 0
+    evicted: int = 0
+    peak_bytes: int = 0
+    mean_bytes: float = 0
+    policy_bytes: int = 0
+    mean_policy_bytes: float = 0
+
+
+def _class_named(name: str) -> Any:
+    presses = {
+        key.lower(): kind
+        for key, kind in vars(kvpress).items()
+        if isinstance(kind, type) and issubclass(kind, kvpress.BasePress)
+    }
+    if found := presses.get(name.lower()) or presses.get(name.lower() + "press"):
+        return found
+    known = ", ".join(sorted(kind.__name__ for kind in presses.values()))
+    raise Error(f"kvpress has no press named {name}; it has: {known}")
+
+
+def _maker_of(kind: Any, ask: Ask, is_inner: bool = False) -> Maker:
+    """A key that a wrapper lacks goes to the press inside it."""
+    declared = inspect.signature(kind).parameters
+    ratio_name = next((name for name in _RATIO_NAMES if name in declared), None)
+    inner_name = next((name for name in _INNER_NAMES if name in declared), None)
+    given = {*_RATIO_NAMES, *_INNER_NAMES, "target_size"}
+    keys = read_parameters(
+        [one for one in declared.values() if one.name not in given], ask, _OWN_KEYS
+    )
+    # A dataclass fills in its own defaults, some of which it makes anew for each press.
+    keys = {name: value for name, value in keys.items() if value is not declared[name].default}
+    inner = None
+    if inner_name:
+        typed = None if is_inner else ask("press", "")
+        if not typed:
+            raise Error(f"{kind.__name__} wraps another press; name it, as in :press=SnapKVPress")
+        own = {name.lower() for name in declared}
+        inner = _maker_of(
+            _class_named(typed.decode()),
+            lambda key, text: None if key in own else ask(key, text),
+            True,
+        )
+    elif not ratio_name and "target_size" not in declared:
+        raise Error(
+            f"{kind.__name__} takes no ratio; make it in a function: press:file=FILE:fn=NAME"
+        )
+
+    def make(ratio: float, entries: int) -> Any:
+        budget: dict[str, Any] = {ratio_name: ratio} if ratio_name else {}
+        if "target_size" in declared:
+            budget = {"target_size": entries}
+        if inner and inner_name:
+            budget[inner_name] = inner(0.0 if budget else ratio, entries)
+        return kind(**keys, **budget)
+
+    return make
+
+
+def load(ask: Ask) -> "Cell":
+    """The extension module calls this for every `press:` spec that it parses."""
+    digest = importlib.metadata.version("kvpress")
+    name, file = ask("name", ""), ask("file", "")
+    if bool(name) == bool(file):
+        raise Error("give one of name=SnapKVPress and file=mine.py:fn=make")
+    if name:
+        return Cell(_maker_of(_class_named(name.decode()), ask), digest)
+    function, sources = find_function(ask, "make")
+    declared = list(inspect.signature(function).parameters.values())[1:]
+    takes_entries = any(one.name == "entries" for one in declared)
+    keys = read_parameters([one for one in declared if one.name != "entries"], ask, _OWN_KEYS)
+
+    def make(ratio: float, entries: int) -> Any:
+        return function(ratio, **keys, **({"entries": entries} if takes_entries else {}))
+
+    return Cell(make, digest + digest_of(sources, keys))
+
+
+def _presses_in(press: Any) -> list[Any]:
+    found = [press]
+    for value in vars(press).values():
+        for one in value if isinstance(value, list) else [value]:
+            found += _presses_in(one) if isinstance(one, kvpress.BasePress) else []
+    return found
+
+
+class Cell:
+    def __init__(self, make: Maker, source: str) -> None:
+        self._make = make
+        self.digest = hashlib.sha256(source.encode()).hexdigest()
+        trial = make(0.5, 256)
+        if not isinstance(trial, kvpress.BasePress):
+            raise Error(f"the function must return a press, and not {type(trial).__name__}")
+        self.needs_question = isinstance(trial, kvpress.FinchPress)
+
+    def run(
+        self,
+        model: Model,
+        steps: list[Step],
+        stop_ids: list[int],
+        is_complete: Callable[[list[int]], bool],
+        tokens: int,
+        budget: int,
+        seed: int,
+    ) -> Outcome:
+        # kvpress rounds down in floating point, where removing 0.8 of 100 entries would keep 19.
+        press = self._make(max(0.0, 1 - budget / tokens - 1e-9), budget)
+        layer = model.sizes.layers[0]
+        reads_weights = any(
+            isinstance(one, kvpress.ObservedAttentionPress) for one in _presses_in(press)
+        )
+        # SDPA passes over caps and sinks.
+        model.driver.use(
+            "eager" if reads_weights or layer.soft_cap or layer.sink_logits else "sdpa"
+        )
+        with contextlib.ExitStack() as cleanup:
+            cleanup.callback(model.driver.use, "eager")
+            cleanup.enter_context(torch.no_grad())
+            cleanup.enter_context(model.driver.device)
+            cleanup.enter_context(torch.random.fork_rng(devices=[]))
+            torch.manual_seed(seed)
+            reader = _Reader(model, press, cleanup, stop_ids, is_complete)
+            for step in steps:
+                reader.take(step)
+        return reader.outcome
+
+
+@dataclass
+class _Sequence:
+    cache: Any = field(default_factory=transformers.DynamicCache)
+    waiting: list[int] = field(default_factory=list)
+    """Tokens are fed when they are needed, as a press takes all before its cut in one piece."""
+    question_start: int = 0
+    tokens_seen: int = 0
+    position: int = 0
+    """A press that rotates its keys anew numbers the next tokens from its cache's end."""
+    logits: Any = None
+    is_as_full: bool = True
+    """Whether nothing had been lost when the logits were computed."""
+    thinned: int = 0
+    last_reply: list[int] = field(default_factory=list)
+
+
+def _bytes_of(tensors: list[torch.Tensor]) -> int:
+    """By storage, as a slice frees nothing."""
+    storages = (tensor.untyped_storage() for tensor in tensors)
+    return sum({storage.data_ptr(): storage.nbytes() for storage in storages}.values())
+
+
+class _Reader:
+    def __init__(
+        self,
+        model: Model,
+        press: Any,
+        cleanup: contextlib.ExitStack,
+        stop_ids: list[int],
+        is_complete: Callable[[list[int]], bool],
+    ) -> None:
+        self.outcome = Outcome()
+        self._driver = model.driver
+        self._long_from = model.long_from
+        self._press = press
+        self._cleanup = cleanup
+        self._stop_ids = stop_ids
+        self._is_complete = is_complete
+        self._modules = [layer.module for layer in model.sizes.layers]
+        self._sequence = _Sequence()
+        self._marked = _Sequence()
+        self._steps = 0
+        self._decodes = isinstance(press, kvpress.DecodingPress | kvpress.PrefillDecodingPress) or (
+            isinstance(press, kvpress.DMSPress) and press.decoding
+        )
+        for module in self._modules:
+            module.masked_key_indices = None
+            # Before the press's own hook, which cuts the layer.
+            cleanup.enter_context(module.register_forward_hook(self._note_peak, prepend=True))
+
+    def take(self, step: Step) -> None:
+        sequence = self._sequence
+        if step.kind == "feed":
+            sequence.waiting += sequence.last_reply[-1:] + step.tokens
+            sequence.last_reply = []
+        elif step.kind == "pass":
+            sequence.question_start = len(sequence.waiting)
+        elif step.kind == "cut":
+            self._cut()
+        elif step.kind == "mark":
+            if sequence.tokens_seen:
+                self._feed_waiting()
+            self._marked = copy.deepcopy(sequence)
+        elif step.kind == "rewind":
+            if self._decodes:
+                raise Error(
+                    "a press that compresses while it decodes takes one question, and no choices"
+                )
+            self._sequence = self._marked
+        elif step.kind == "generate":
+            self._generate(step)
+        else:
+            self._score(step.tokens)
+
+    def _cut(self) -> None:
+        sequence, press = self._sequence, self._press
+        ids = sequence.waiting
+        sequence.tokens_seen = sequence.position = len(ids)
+        if isinstance(press, kvpress.FinchPress):
+            # It finds the question by a token, which it then takes out. Any unused one will do.
+            press.delimiter_token_id = min(set(range(len(ids) + 1)) - set(ids))
+            ids.insert(sequence.question_start, press.delimiter_token_id)
+        is_for_prompts = not isinstance(press, kvpress.DecodingPress)
+        with press(self._driver.model) if is_for_prompts else contextlib.nullcontext():
+            sequence.logits = self._call(ids, 1)
+        sequence.waiting = []
+        if isinstance(press, kvpress.KeyRerotationPress | kvpress.RestoreKVPress) or getattr(
+            press, "rerotate_keys", False
+        ):
+            sequence.position = sequence.cache.get_seq_length()
+        for keys in entries_in(sequence.cache)[0]:
+            sequence.thinned += int((keys == 0).all(2).any(-1).sum()) * keys.shape[2]
+        if self._decodes:
+            self._cleanup.enter_context(press(self._driver.model))
+
+    def _call(self, ids: list[int], predictions: int, **more: Any) -> torch.Tensor:
+        logits = self._driver.model(
+            input_ids=torch.tensor([ids]),
+            past_key_values=self._sequence.cache,
+            logits_to_keep=predictions,
+            **more,
+        ).logits[0]
+        if not logits.isfinite().all():
+            raise Error("the logits hold a NaN or an infinity")
+        return logits.float().log_softmax(1)
+
+    def _feed(self, ids: list[int], predictions: int = 1) -> torch.Tensor:
+        sequence = self._sequence
+        if self._long_from and sequence.position <= self._long_from < sequence.position + len(ids):
+            raise Error(
+                f"this model changes its rotation after {self._long_from} tokens, past the cut"
+            )
+        # transformers makes one mask for all layers, which uneven ones do not fit. One token needs none.
+        if len(ids) > 1 and len({keys.shape[2] for keys in entries_in(sequence.cache)[0]}) > 1:
+            return torch.cat([self._feed([one]) for one in ids])[-predictions:]
+        sequence.is_as_full = self._lost() == 0
+        positions = torch.arange(sequence.position, sequence.position + len(ids))[None]
+        sequence.logits = self._call(ids, predictions, position_ids=positions)
+        sequence.position += len(ids)
+        sequence.tokens_seen += len(ids)
+        return sequence.logits
+
+    def _feed_waiting(self) -> None:
+        if self._sequence.waiting:
+            self._feed(self._sequence.waiting)
+            self._sequence.waiting = []
+
+    def _generate(self, step: Step) -> None:
+        sequence, outcome = self._sequence, self.outcome
+        self._feed_waiting()
+        outcome.reply_starts.append(len(outcome.output_ids))
+        outcome.before_compression = 0
+        reply = sequence.last_reply = []
+        while len(reply) < step.max_tokens:
+            if reply:
+                self._feed(reply[-1:])
+            self._note_step()
+            logprobs = sequence.logits[-1]
+            barred = torch.tensor(self._stop_ids if step.ignore_eos else [], dtype=torch.int64)
+            reply.append(int(logprobs.index_fill(0, barred, -torch.inf).argmax()))
+            outcome.logprobs.append(float(logprobs[reply[-1]]))
+            outcome.before_compression += sequence.is_as_full
+            if not step.ignore_eos and self._is_complete(reply):
+                break
+        else:
+            outcome.hit_cap |= not step.ignore_eos and step.max_tokens > 0
+        outcome.output_ids += reply
+
+    def _score(self, ids: list[int]) -> None:
+        self._feed_waiting()
+        logprobs = self._feed(ids[:-1], len(ids) - 1)
+        self._note_step()
+        targets = torch.tensor(ids[1:])
+        total = float(logprobs.gather(1, targets[:, None]).sum())
+        self.outcome.choices.append((total, bool((logprobs.argmax(1) == targets).all())))
+
+    def _lost(self) -> int:
+        """Entries that are gone or masked, or whose keys have lost channels."""
+        sequence = self._sequence
+        layers = entries_in(sequence.cache)[0]
+        gone = sum(keys.shape[1] * max(0, sequence.tokens_seen - keys.shape[2]) for keys in layers)
+        masks = [module.masked_key_indices for module in self._modules]
+        return int(gone + sequence.thinned + sum(len(one[0]) for one in masks if one is not None))
+
+    def _cache_bytes(self) -> int:
+        keys, values = entries_in(self._sequence.cache)
+        return _bytes_of(keys + values)
+
+    def _note_peak(self, *_: Any) -> None:
+        self.outcome.peak_bytes = max(self.outcome.peak_bytes, self._cache_bytes())
+
+    def _note_step(self) -> None:
+        outcome = self.outcome
+        holders = [self._press, *(module.masked_key_indices for module in self._modules)]
+        state = _bytes_of([tensor for _, tensor in tensors_in(holders)])
+        self._steps += 1
+        outcome.mean_bytes += (self._cache_bytes() - outcome.mean_bytes) / self._steps
+        outcome.mean_policy_bytes += (state - outcome.mean_policy_bytes) / self._steps
+        outcome.policy_bytes = max(outcome.policy_bytes, state)
+        outcome.evicted = max(outcome.evicted, self._lost())

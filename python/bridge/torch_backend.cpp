@@ -215,7 +215,7 @@ const Handle& tensor_in(const PackedMatrix& matrix) {
 class TorchBackend final : public Backend {
  public:
   explicit TorchBackend(const Execution& execution)
-      : threads_(execution.threads > 0 ? execution.threads : available_threads()),
+      : threads_(execution.threads > 0 ? execution.threads : available_cpus()),
         backend_(in_python([&] {
           return hold(
               torch_part(".backend")

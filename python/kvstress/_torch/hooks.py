@@ -45,6 +45,8 @@ class Driver:
         self.model = model
         self.device = device
         self._takes = inspect.signature(model.forward).parameters
+        # transformers 5.2 has only the second name, and 5.40 only the first.
+        self.cache_name = "cache" if "cache" in self._takes else "past_key_values"
         configs = (getattr(module, "config", None) for module in model.modules())
         known = (one for one in configs if isinstance(one, transformers.PreTrainedConfig))
         self._configs = list({id(config): config for config in known}.values())
@@ -78,7 +80,7 @@ class Driver:
         def tensor(values: Any) -> torch.Tensor:
             return torch.tensor(values, dtype=torch.int64, device=self.device)
 
-        more = {"position_ids": tensor(positions)}
+        more = {"position_ids": tensor(positions), self.cache_name: cache}
         if "cache_position" in self._takes:
             more["cache_position"] = tensor(positions[0])
         picks = rows is not None and "logits_to_keep" in self._takes
@@ -86,13 +88,11 @@ class Driver:
             more["logits_to_keep"] = tensor(rows or [0])
         # Some models make tensors without saying where.
         with torch.no_grad(), _on_device(self.device):
-            output = self.model(
-                input_ids=tensor(ids), past_key_values=cache, use_cache=use_cache, **more
-            )
+            output = self.model(input_ids=tensor(ids), use_cache=use_cache, **more)
         logits = output.logits[0]
         if rows is not None:
             logits = logits[: len(rows)] if picks else logits[rows]
-        return logits, getattr(output, "past_key_values", None)
+        return logits, getattr(output, self.cache_name, None)
 
 
 def _on_device(device: torch.device) -> contextlib.AbstractContextManager[Any]:

@@ -4,6 +4,7 @@ No config key is trusted to mean what it says. For a config alone, the model run
 """
 
 import dataclasses
+import functools
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -240,32 +241,49 @@ class _ZerosForWeights(TorchDispatchMode):
     Unlike on `meta` alone, code that looks at values, as a router does, still runs.
     """
 
-    _MOST_NUMBERS = 1 << 25
+    _MOST_NUMBERS = 1 << 24
+
+    def __init__(self) -> None:
+        super().__init__()
+        # Shapes are worked out slowly, and every layer asks for the same ones.
+        self._results: dict[str, Any] = {}
 
     def __torch_dispatch__(self, operation: Any, _: Any, given: Any = (), named: Any = None) -> Any:
-        arguments = (given, named or {})
-        tensors = [one for one in _pytree.tree_leaves(arguments) if isinstance(one, torch.Tensor)]
-        if operation.is_view or not any(tensor.is_meta for tensor in tensors):
-            return self._real(operation(*arguments[0], **arguments[1]), operation.is_view)
+        named = named or {}
+        leaves = _pytree.tree_leaves((given, named))
+        if operation.is_view or not any(getattr(one, "is_meta", False) for one in leaves):
+            return operation(*given, **named)
         if operation._schema.is_mutable:
             return given[0]
         if operation is torch.ops.aten._local_scalar_dense.default:
             return torch.zeros((), dtype=given[0].dtype, device="cpu").item()
-        given, named = _pytree.tree_map_only(torch.Tensor, lambda one: one.to("meta"), arguments)
-        if "device" in named:
-            named["device"] = torch.device("meta")
-        return self._real(operation(*given, **named), False)
+        traits = [
+            (one.shape, one.stride(), one.dtype) if isinstance(one, torch.Tensor) else one
+            for one in leaves
+        ]
+        if (key := repr((operation, traits))) not in self._results:
+            given, named = _pytree.tree_map_only(
+                torch.Tensor, lambda one: one.to("meta"), (given, named)
+            )
+            if "device" in named:
+                named["device"] = torch.device("meta")
+            self._results[key] = operation(*given, **named)
+        return _pytree.tree_map_only(torch.Tensor, self._zeros_like, self._results[key])
 
-    def _real(self, result: Any, is_view: bool) -> Any:
-        def zeros(tensor: torch.Tensor) -> torch.Tensor:
-            if is_view or not tensor.is_meta or tensor.numel() > self._MOST_NUMBERS:
-                return tensor
-            return torch.zeros_like(tensor, device="cpu")
-
-        return _pytree.tree_map_only(torch.Tensor, zeros, result)
+    def _zeros_like(self, tensor: torch.Tensor) -> torch.Tensor:
+        is_weights = tensor.numel() > self._MOST_NUMBERS
+        return torch.zeros_like(tensor, device="meta" if is_weights else "cpu")
 
 
 def describe(request: loading.Request) -> Sizes:
+    config = loading.read_config(request)
+    folder = Path(request.folder)
+    return _describe(request, config.to_json_string(), *loading.stop_ids(folder, config))
+
+
+@functools.lru_cache(maxsize=1)
+def _describe(request: loading.Request, *_content: object) -> Sizes:
+    """A command asks when it plans, and again when it loads."""
     stated = loading.stated_type(loading.read_config(request))
     model = loading.build_without_weights(request)
     path = Path(request.folder)

@@ -1,7 +1,17 @@
-if(KVSTRESS_PYTHON)
-  kvstress_add_test(python ${KVSTRESS_INTERPRETER} -m pytest -q -rs -p no:cacheprovider tests/python)
-  set_property(TEST python APPEND PROPERTY ENVIRONMENT PYTHONPATH=${PROJECT_BINARY_DIR}/python)
-else()
+if(NOT KVSTRESS_PYTHON)
   kvstress_skipped_test(python
     "the Python tests need a python3 with its headers, numpy, pybind11 and pytest")
+  return()
 endif()
+
+function(kvstress_pytest name interpreter)
+  kvstress_add_test(${name} ${interpreter} -m pytest -q -rs -p no:cacheprovider ${ARGN})
+  set_property(TEST ${name} APPEND PROPERTY ENVIRONMENT PYTHONPATH=${PROJECT_BINARY_DIR}/python)
+endfunction()
+
+set(KVSTRESS_KVPRESS_PYTHON ${KVSTRESS_INTERPRETER} CACHE FILEPATH
+    "A python with kvpress, which pins an older transformers")
+set(borrowed tests/python/borrowed)
+kvstress_pytest(python ${KVSTRESS_INTERPRETER} tests/python --ignore ${borrowed})
+kvstress_pytest(transformers ${KVSTRESS_INTERPRETER} ${borrowed} --ignore ${borrowed}/test_presses.py)
+kvstress_pytest(kvpress ${KVSTRESS_KVPRESS_PYTHON} ${borrowed}/test_presses.py ${borrowed}/test_models.py)

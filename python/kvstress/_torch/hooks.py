@@ -70,7 +70,7 @@ class Driver:
     def __call__(
         self,
         ids: list[list[int]],
-        positions: list[list[int]],
+        positions: list[list[int]] | None = None,
         rows: list[int] | None = None,
         cache: Any = None,
         use_cache: bool = False,
@@ -80,8 +80,10 @@ class Driver:
         def tensor(values: Any) -> torch.Tensor:
             return torch.tensor(values, dtype=torch.int64, device=self.device)
 
-        more = {"position_ids": tensor(positions), self.cache_name: cache}
-        if "cache_position" in self._takes:
+        more = {self.cache_name: cache}
+        if positions:
+            more["position_ids"] = tensor(positions)
+        if positions and "cache_position" in self._takes:
             more["cache_position"] = tensor(positions[0])
         picks = rows is not None and "logits_to_keep" in self._takes
         if picks:

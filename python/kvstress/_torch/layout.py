@@ -94,7 +94,7 @@ def _window_of(allows: Any) -> int | None:
     return span(_FAR)
 
 
-def _watch(driver: Driver, tokens: int) -> tuple[list[Layer], Any]:
+def _watch(driver: Driver, tokens: int) -> tuple[list[Layer], Any, int]:
     calls = []
     masks: list[tuple[torch.Tensor, Any]] = []
 
@@ -107,10 +107,12 @@ def _watch(driver: Driver, tokens: int) -> tuple[list[Layer], Any]:
         return self_attention(module, query, key, value)
 
     with driver.attending(attend, make_mask):
-        _, cache = driver([probe_ids(driver.model, tokens)], [list(range(tokens))], use_cache=True)
+        logits, cache = driver(
+            [probe_ids(driver.model, tokens)], [list(range(tokens))], use_cache=True
+        )
     if not calls:
         raise Error("it has no attention that goes through transformers' AttentionInterface")
-    return [_layer_of(*call, masks, tokens) for call in calls], cache
+    return [_layer_of(*call, masks, tokens) for call in calls], cache, logits.shape[1]
 
 
 def _layer_of(
@@ -184,7 +186,7 @@ def measure(driver: Driver, folder: Path) -> Sizes:
     model = driver.model
     if model.config.is_encoder_decoder:
         raise Error("it has an encoder, whose cache kvstress would not count")
-    layers, cache = _watch(driver, 24)
+    layers, cache, vocab_size = _watch(driver, 24)
     if _state_bytes(cache) != _state_bytes(_watch(driver, 40)[1]):
         raise Error("beside keys and values, its cache has something that grows with the context")
     keys, values = entries_in(cache)
@@ -193,6 +195,9 @@ def measure(driver: Driver, folder: Path) -> Sizes:
             f"it attends {len(layers)} times for each token, but caches keys in {len(keys)} "
             "layers, so kvstress would count its cache wrongly"
         )
+    sliding = {getattr(layer, "sliding_window", None) for layer in getattr(cache, "layers", ())}
+    if sliding - {None} - {layer.window for layer in layers}:
+        raise Error("its cache has a sliding window that its attention has not")
     cached = {(k.shape[1], k.shape[-1], v.shape[-1]) for k, v in zip(keys, values, strict=True)}
     if len(cached) > 1 or len({layer.heads for layer in layers}) > 1:
         raise Error("its layers' heads differ in number or size, which kvstress does not implement")
@@ -200,8 +205,8 @@ def measure(driver: Driver, folder: Path) -> Sizes:
     refusal = None
     if layers[0].heads[1:] != (kv_heads, key_size, value_size):
         refusal = (
-            f"{model.config.model_type} has latent attention: it does not cache the keys and "
-            "values that it attends to, so kvstress would count its cache wrongly"
+            f"{model.config.model_type} does not cache the keys and values that it attends to, as "
+            "with latent attention, so kvstress would count its cache wrongly"
         )
     elif key_size != value_size:
         refusal = (
@@ -213,8 +218,6 @@ def measure(driver: Driver, folder: Path) -> Sizes:
     names = {dtype: name for name, dtype in DTYPES.items()}
     hidden = model.get_input_embeddings().weight.shape[1]
     mlp = getattr(text, "intermediate_size", None)
-    logits = model.get_output_embeddings()
-    vocab_size = getattr(logits, "out_features", text.vocab_size)
     return Sizes(
         model_type=model.config.model_type,
         vocab_size=vocab_size,

@@ -142,7 +142,7 @@ class Model:
 
     def check_probe(self) -> None:
         ids = probe_ids(self.driver.model, sum(_PROBE_PIECES))
-        own = self.driver([ids], [list(range(len(ids)))])[0].float()
+        own = self.driver([ids])[0].float()
         if not own.isfinite().all():
             raise Error("the model's own logits hold a NaN or an infinity; check the weights")
         errors = (torch.cat(self._probed) - own).square().mean(1).sqrt() / own.std(1)
@@ -155,7 +155,7 @@ class Model:
             raise Error(
                 f"{self.sizes.model_type} is not supported: through kvstress's attention its "
                 f"logits differ from its own by {error:.2g} of their spread, and {tolerance} is "
-                "allowed. It does something in attention that it does not pass on"
+                "allowed. Its attention or its positions are not what it passes on"
             )
 
     def _block_logits(self) -> torch.Tensor:

@@ -1,0 +1,109 @@
+"""Both engines and both back ends keep the same entries, and PyTorch's keeps them on its device."""
+
+import pytest
+from support import REGIMES, ROOT, example, run, trace
+
+import kvstress
+
+torch = pytest.importorskip("torch", reason="the transformers engine's tests need torch")
+engines = pytest.importorskip("check_engines")
+
+CORE = ["scissorhands", "streamingllm", "h2o", "tova", "snapkv", "knorm", "keydiff"]
+SINGLE_CUT = {"adakv", "kvzip", "criticalkv", "chunkkv"}
+POLICIES = [
+    *(one for one in engines.POLICIES if one != "needle-oracle"),
+    *("scissorhands:votes=recomputed", "snapkv:positions=slots:recent=4", "nucleus:ties=random"),
+    *("scissorhands:ties=newer", "keydiff:kv=int4:kv-group=6", "h2o:kv=fp8_e4m3:kv-from=answer"),
+]
+ON_TORCH = {"engine": "native", "simd": "torch"}
+
+
+def assert_same(found, expected):
+    assert found["output_ids"] == expected["output_ids"]
+    assert found["kept"] == expected["kept"]
+    assert found["logprobs"] == pytest.approx(expected["logprobs"], abs=2e-3)
+    assert found["cache"] == expected["cache"]
+
+
+@pytest.mark.parametrize("policy", POLICIES)
+def test_every_policy_keeps_the_same_entries(policy):
+    regimes = REGIMES[policy in SINGLE_CUT :]
+    for regime in regimes:
+        expected = trace(policy, regime)
+        assert_same(trace(policy, regime, **ON_TORCH), expected)
+    regime = regimes[POLICIES.index(policy) % len(regimes)]
+    assert_same(trace(policy, regime, engine="transformers", device="cpu"), trace(policy, regime))
+
+
+@pytest.mark.parametrize("name", engines.NUMBER_TYPES)
+def test_every_number_type_rounds_alike(name):
+    flags = {
+        "policy": f"full:kv={name}" + ":kv-residual=32" * ("kivi" in name),
+        "budget": None,
+        "regime": None,
+    }
+    assert_same(trace(**flags, engine="transformers", device="cpu"), trace(**flags))
+    if "kivi" in name:
+        with pytest.raises(kvstress.Error, match="has no kivi"):
+            trace(**flags, **ON_TORCH)
+    else:
+        assert_same(trace(**flags, **ON_TORCH), trace(**flags))
+
+
+def test_a_python_policy_sees_the_same_layer():
+    for name in sorted(path.stem for path in (ROOT / "examples/policies").glob("*.py")):
+        assert_same(
+            trace(example(name), "before-question", **ON_TORCH),
+            trace(example(name), "before-question"),
+        )
+
+
+def test_the_back_end_passes_the_self_test():
+    from kvstress._words import call
+
+    assert "\n0 of 29 checks failed" in call("selftest", {"simd": "torch"}, notice=print).decode()
+
+
+def test_nothing_that_grows_with_the_context_crosses_to_the_host(monkeypatch):
+    from kvstress._torch import backend
+
+    def crossing(length):
+        sizes = []
+        monkeypatch.setattr(
+            backend, "to_host", lambda tensor: sizes.append(tensor.numel()) or tensor
+        )
+        run(
+            policies=[f"{name}:drop=B/2" for name in CORE],
+            regimes=REGIMES,
+            lengths=length,
+            samples=1,
+            out=f"run{length}",
+            engine="transformers",
+            simd="torch",
+        )
+        return sum(sizes), max(sizes)
+
+    short, long = crossing(400), crossing(800)
+    assert 0 < long[1] <= short[1] and long[0] <= 1.1 * short[0]
+
+
+def test_evicted_memory_is_freed():
+    from kvstress._torch.backend import Backend
+    from kvstress._torch.cache import Cache, Shape, Spec
+    from kvstress._torch.formats import Format
+    from kvstress._torch.hooks import tensors_in
+
+    backend = Backend("cpu", False, 1)
+
+    def rows(count, width):
+        return (*backend.keep(torch.rand(count, width, device="cpu")), width)
+
+    cache = Cache(
+        backend,
+        Shape(2, 1, 64, 1, None, None, "f32", 0, []),
+        Spec(0, False, False, None, Format("f16", 16, 0, 1)),
+    )
+    cache.attend(rows(100, 6 * 64), rows(100, 2 * 64))
+    cache.evict(rows(2, 100), [10, 30], 0, 0, 0, 0, 0)
+    held = sum(tensor.untyped_storage().nbytes() for _, tensor in tensors_in(cache._groups))
+    assert held == 40 * (2 * 64 * 2 + 4)

@@ -48,8 +48,14 @@ class Comparison:
         )
 
     def kvstress(self, *words: object) -> str:
+        package = [sys.executable, "-m", "kvstress"]
         # The PyTorch peers keep their caches in f32.
-        command = [BUILD / "kvstress", *words, "--kv", "f32"]
+        command = [
+            *(package if "--engine" in words else [BUILD / "kvstress"]),
+            *words,
+            "--kv",
+            "f32",
+        ]
         command += ["--device", "cpu", "--threads", self.args.threads]
         done = subprocess.run([str(word) for word in command], capture_output=True, text=True)
         if done.returncode != 0:
@@ -75,11 +81,16 @@ class Comparison:
     def sweep(self) -> Iterator[Result]:
         cells = ["--policies", ",".join(SWEEP_POLICIES), "--regimes", "before-question"]
         cells += ["--budgets", ",".join(f"{percent}%" for percent in SWEEP_PERCENTS)]
-        own = self.bench(PROMPT_TOKENS, "--sweep", "--repeats", self.args.repeats, *cells)
+        cells += ["--sweep", "--repeats", str(self.args.repeats)]
+        own = self.bench(PROMPT_TOKENS, *cells)
+        borrowed = self.bench(PROMPT_TOKENS, *cells, "--engine", "transformers")["sweeps"][0]
         torch = peers.Torch(self.folder, self.args.threads)
         peer = torch.sweep(PROMPT_TOKENS, NEW_TOKENS, SWEEP_POLICIES, SWEEP_PERCENTS)
         timing = own["sweeps"][0]
         yield Result(f"Sweep of {timing['cells']} cells", "kvpress", timing["seconds"], peer, 20)
+        yield Result(
+            "The same with `--engine transformers`", "kvpress", borrowed["seconds"], peer, 10
+        )
 
     def prompt(self) -> Iterator[Result]:
         torch = peers.Torch(self.folder, self.args.threads)

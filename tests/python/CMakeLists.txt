@@ -6,7 +6,8 @@ endif()
 
 function(kvstress_pytest name interpreter)
   kvstress_add_test(${name} ${interpreter} -m pytest -q -rs -p no:cacheprovider ${ARGN})
-  set_property(TEST ${name} APPEND PROPERTY ENVIRONMENT PYTHONPATH=${PROJECT_BINARY_DIR}/python)
+  set_property(TEST ${name} APPEND PROPERTY ENVIRONMENT PYTHONPATH=${PROJECT_BINARY_DIR}/python
+               PYTEST_DISABLE_PLUGIN_AUTOLOAD=1)
 endfunction()
 
 set(KVSTRESS_KVPRESS_PYTHON ${KVSTRESS_INTERPRETER} CACHE FILEPATH

@@ -21,8 +21,8 @@ from .model import Model
 Maker = Callable[[float, int], Any]
 """From the share that is removed, and the entries that are kept, to a press."""
 
-_RATIO_NAMES = ("compression_ratio", "key_channel_compression_ratio")
-_INNER_NAMES = ("press", "base_press")
+# They wrap a press, but set its ratio themselves.
+_WITHOUT_RATIO = (kvpress.DMSPress, kvpress.PerLayerCompressionPress)
 _OWN_KEYS = ["name", "file", "fn"]
 
 
@@ -67,12 +67,15 @@ def _class_named(name: str) -> Any:
 def _maker_of(kind: Any, ask: Ask, is_inner: bool = False) -> Maker:
     """A key that a wrapper lacks goes to the press inside it."""
     declared = inspect.signature(kind).parameters
-    ratio_name = next((name for name in _RATIO_NAMES if name in declared), None)
-    inner_name = next((name for name in _INNER_NAMES if name in declared), None)
-    given = {*_RATIO_NAMES, *_INNER_NAMES, "target_size"}
-    keys = read_parameters(
-        [one for one in declared.values() if one.name not in given], ask, _OWN_KEYS
-    )
+    ratio_name = next((name for name in declared if name.endswith("compression_ratio")), None)
+    inner_name = next((name for name in ("press", "base_press") if name in declared), None)
+    if kind in _WITHOUT_RATIO or not (ratio_name or inner_name):
+        raise Error(
+            f"{kind.__name__} takes no ratio; make it in a function: press:file=FILE:fn=NAME"
+        )
+    given = (ratio_name, inner_name, "target_size")
+    others = [one for name, one in declared.items() if name not in given and name[0] != "_"]
+    keys = read_parameters(others, ask, _OWN_KEYS)
     # A dataclass fills in its own defaults, some of which it makes anew for each press.
     keys = {name: value for name, value in keys.items() if value is not declared[name].default}
     inner = None
@@ -85,10 +88,6 @@ def _maker_of(kind: Any, ask: Ask, is_inner: bool = False) -> Maker:
             _class_named(typed.decode()),
             lambda key, text: None if key in own else ask(key, text),
             True,
-        )
-    elif not ratio_name and "target_size" not in declared:
-        raise Error(
-            f"{kind.__name__} takes no ratio; make it in a function: press:file=FILE:fn=NAME"
         )
 
     def make(ratio: float, entries: int) -> Any:

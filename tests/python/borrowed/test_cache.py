@@ -27,7 +27,7 @@ def assert_same(found, expected):
 
 @pytest.mark.parametrize("policy", POLICIES)
 def test_every_policy_keeps_the_same_entries(policy):
-    regimes = REGIMES[policy in SINGLE_CUT :]
+    regimes = ["before-question"] if policy in SINGLE_CUT else REGIMES
     for regime in regimes:
         expected = trace(policy, regime)
         assert_same(trace(policy, regime, **ON_TORCH), expected)

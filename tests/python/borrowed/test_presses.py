@@ -1,6 +1,7 @@
 """kvpress's presses as cells, against kvpress's own pipeline and our policies."""
 
 import json
+import shutil
 from pathlib import Path
 
 import pytest
@@ -11,6 +12,7 @@ import kvstress
 kvpress = pytest.importorskip("kvpress", reason="the presses' tests need kvpress")
 torch = pytest.importorskip("torch")
 transformers = pytest.importorskip("transformers")
+check_architectures = pytest.importorskip("check_architectures")
 
 CUT = {"regimes": "before-question", "device": "cpu"}
 BY_NAME = [
@@ -26,11 +28,22 @@ BY_NAME = [
 ]
 
 
+@pytest.fixture
+def wide_heads():
+    """kvpress masks an entry by a key that no query likes, and a narrow head has no such key."""
+    with torch.device("cpu"):
+        check_architectures.make_tiny("llama", Path("model"), head_dim=256, num_hidden_layers=2)
+    for name in ("tokenizer.json", "tokenizer_config.json"):
+        shutil.copy(Path("tiny", name), "model")
+    Path("tiny").unlink()
+    Path("model").rename("tiny")
+
+
 def by_policy(result):
     return {record["policy"]: record for record in result.samples()}
 
 
-def test_five_presses_give_the_replies_of_the_pipeline():
+def test_five_presses_give_the_replies_of_the_pipeline(wide_heads):
     presses = {
         "KnormPress": kvpress.KnormPress(0.5),
         "SnapKVPress:window_size=8": kvpress.SnapKVPress(0.5, window_size=8),
@@ -58,7 +71,7 @@ def test_five_presses_give_the_replies_of_the_pipeline():
                 assert pipe.forward(inputs, max_new_tokens=len(ids), press=press) == [str(ids)]
 
 
-def test_presses_run_by_name_and_memory_is_measured():
+def test_presses_run_by_name_and_memory_is_measured(wide_heads):
     found = by_policy(run(policies=[f"press:name={name}" for name in BY_NAME], samples=1, **CUT))
     assert all(found[f"press:name={name}"]["evicted"] > 0 for name in BY_NAME)
 
@@ -70,20 +83,21 @@ def test_presses_run_by_name_and_memory_is_measured():
     assert bytes_per_token("press:name=AdaKVPress:press=KnormPress") > 0.9
 
 
-@pytest.mark.parametrize("task", ["multiturn", "choices"])
-def test_turns_and_choices_go_as_with_our_own_policy(task):
-    if task == "choices":
-        item = {
-            "context": "The sky over the old town was grey. " * 4,
-            "question": "It",
-            "choices": [" rained", " shone all day"],
-            "answer": 0,
-        }
-        Path("items.jsonl").write_text(json.dumps(item) + "\n")
-        flags = {"tasks": "custom:file=items.jsonl", "lengths": None}
-    else:
-        flags = {"tasks": "multiturn:history=gold+context", "lengths": 900}
-    result = run(policies="press:name=StreamingLLMPress,streamingllm", samples=1, **flags, **CUT)
+@pytest.mark.parametrize(
+    "task",
+    [
+        "multi_turn:turns=2:keys=3:mode=turns+requests",
+        "late_recall:gap=9:mode=free",
+        "custom:file=task.json",
+    ],
+)
+@pytest.mark.parametrize("regime", ["before-question", "after-question"])
+def test_turns_and_choices_go_as_with_our_own_policy(task, regime):
+    Path("items.jsonl").write_text(json.dumps({"text": "The sky was grey. " * 6, "right": 0}))
+    choices = {"prompt": "{{text}}It", "choices": ["rained", "shone all day"], "label": "right"}
+    Path("task.json").write_text(json.dumps({"data": "items.jsonl", **choices}))
+    flags = {"tasks": task, "lengths": 700, "regimes": regime, "device": "cpu"}
+    result = run(policies="press:name=StreamingLLMPress,streamingllm", samples=1, **flags)
     samples = list(result.samples())
     pairs = zip(
         *(

@@ -231,8 +231,8 @@ class TorchBackend final : public Backend {
     return call<std::optional<int64_t>>(backend_, "free_bytes");
   }
   std::optional<std::string> why_not(const KvFormat& format) const override {
-    if (!format.is_kivi()) return std::nullopt;
-    return fmt::format("PyTorch's back end has no {}; --device cpu has", format.name());
+    if (!format.is_kivi() && !(format.is_fp8() && device() == "mps")) return std::nullopt;
+    return fmt::format("PyTorch's back end has no {} here; --device cpu has", format.name());
   }
 
   Buffer allocate(int rows, int width) override {

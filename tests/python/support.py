@@ -1,5 +1,6 @@
 import os
 import random
+import shutil
 import subprocess
 import sys
 import textwrap
@@ -50,3 +51,15 @@ def records(folder):
 
 def outputs(result, policy):
     return [(r["sample"], r["output_ids"]) for r in result.samples() if r["policy"] == policy]
+
+
+def tiny(model_type, **changes):
+    """Saves a random model as `model`, with the tiny Llama's tokenizer. It needs transformers."""
+    import check_architectures
+    import torch
+
+    with torch.device("cpu"):
+        model = check_architectures.make_tiny(model_type, Path("model"), **changes)
+    for name in ("tokenizer.json", "tokenizer_config.json"):
+        shutil.copy(ROOT / "tests/fixtures/models/llama" / name, "model")
+    return model

@@ -46,6 +46,14 @@ void match_presses(RunConfig& config, const ModelConfig& model) {
       type, config.kv);
 }
 
+// kvpress leaves sliding-window layers alone only in the multimodal Gemma 3.
+bool slides_under_press(const ModelConfig& model, int tokens) {
+  return model.model_type != "gemma3" &&
+         std::ranges::any_of(model.layers, [&](const LayerConfig& layer) {
+           return layer.window && *layer.window < tokens;
+         });
+}
+
 // For items of their own lengths, this is the most among a few of them.
 int longest_tokens(const TaskSet& set) {
   constexpr int64_t kSamplesRead = 24;
@@ -213,6 +221,9 @@ std::optional<std::string> EngineRunner::why_not(const CellKey& cell, const Task
   std::optional<std::string> reason = policy.why_not(model_);
   if (!reason && cell.regime) reason = set.task->why_not_in(*cell.regime);
   if (!reason && cell.regime) reason = policy.why_not(*cell.regime);
+  if (!reason && policy.is_press() && slides_under_press(model_, longest_tokens(set))) {
+    reason = "kvpress would cut this model's sliding-window layers as if they had no window";
+  }
   if (!reason && policy.metadata_request().answers && !may_have_needles(set)) {
     reason = "the task has no needle for an oracle to mark";
   }

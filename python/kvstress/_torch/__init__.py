@@ -5,15 +5,26 @@ This file imports none of the heavy libraries, as every command reads it.
 
 import importlib.metadata
 import importlib.util
+import re
 import sys
 import traceback
 from pathlib import Path
 
 from .._errors import Error
 
+# As in pyproject.toml.
+_LEAST_VERSIONS = {"accelerate": (1, 0), "torch": (2, 5), "transformers": (5, 2)}
+
 
 def is_installed() -> bool:
-    return all(importlib.util.find_spec(name) for name in ("torch", "transformers"))
+    """An older version, which some other program may need, counts as none."""
+    try:
+        return all(
+            tuple(map(int, re.findall(r"\d+", importlib.metadata.version(name))[:2])) >= least
+            for name, least in _LEAST_VERSIONS.items()
+        )
+    except importlib.metadata.PackageNotFoundError:
+        return False
 
 
 def require_kvpress() -> None:
@@ -32,8 +43,10 @@ def best_gpu() -> str:
         Path("/dev", driver).exists() for driver in ("nvidiactl", "kfd", "dxg")
     ):
         return ""
-    import torch
-
+    try:
+        import torch
+    except (ImportError, OSError):
+        return ""
     return "cuda" if torch.cuda.is_available() else "mps" if torch.mps.is_available() else ""
 
 

@@ -173,7 +173,8 @@ def _max_positions(text: Any) -> int:
 def _weight_bytes(model: Any) -> int:
     total = sum(parameter.nbytes for parameter in model.parameters())
     quantised = getattr(model.config, "quantization_config", None)
-    if not isinstance(quantised, dict):
+    # On the CPU, where f32 is the default, transformers unpacks most kinds.
+    if not isinstance(quantised, dict) or model.dtype == torch.float32:
         return int(total)
     method = str(quantised.get("quant_method"))
     bits = quantised.get("bits") or (4 if "fp4" in method or quantised.get("load_in_4bit") else 8)

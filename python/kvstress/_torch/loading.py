@@ -33,6 +33,11 @@ class Request:
 def read_config(request: Request) -> Any:
     path = Path(request.folder)
     stated = json.loads((path if path.is_file() else path / "config.json").read_bytes())
+    if "transformers_weights" in stated or (path / "adapter_config.json").exists():
+        raise Error(
+            "an adapter, or transformers_weights in config.json, would load weights that a run's "
+            "digest does not cover; save the model whole, with save_pretrained"
+        )
     is_known = stated.get("model_type") in transformers.CONFIG_MAPPING and all(
         hasattr(transformers, name) for name in stated.get("architectures") or ()
     )
@@ -71,8 +76,13 @@ def _auto_class(config: Any) -> Any:
 
 
 def _settings(request: Request, config: Any) -> dict[str, Any]:
+    dtype = torch.float32 if request.all_f32 else stated_type(config)
+    is_awq = (getattr(config, "quantization_config", None) or {}).get("quant_method") == "awq"
+    # transformers would make the same change, as AWQ's kernels have no bf16.
+    if is_awq and dtype == torch.bfloat16 and torch.cuda.is_available():
+        dtype = torch.float16
     return {
-        "dtype": torch.float32 if request.all_f32 else stated_type(config),
+        "dtype": dtype,
         "trust_remote_code": request.trust_remote_code,
         # A config may name a kernel on the Hub, which is code too.
         "attn_implementation": "eager",

@@ -8,6 +8,7 @@ import inspect
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
+from unittest import mock
 
 import kvpress
 import torch
@@ -160,6 +161,10 @@ class Cell:
         with contextlib.ExitStack() as cleanup:
             cleanup.callback(model.driver.use, "eager")
             cleanup.enter_context(torch.no_grad())
+            # Some presses open the tokenizer, and transformers would offer to run its code.
+            cleanup.enter_context(
+                mock.patch.object(transformers.dynamic_module_utils, "TIME_OUT_REMOTE_CODE", 0)
+            )
             cleanup.enter_context(model.driver.device)
             cleanup.enter_context(torch.random.fork_rng(devices=[]))
             torch.manual_seed(seed)
@@ -208,6 +213,7 @@ class _Reader:
         self._stop_ids = stop_ids
         self._is_complete = is_complete
         self._modules = [layer.module for layer in model.sizes.layers]
+        self._sizes = model.sizes
         self._sequence = _Sequence()
         self._marked = _Sequence()
         self._steps = 0
@@ -265,6 +271,10 @@ class _Reader:
             self._cleanup.enter_context(press(self._driver.model))
 
     def _call(self, ids: list[int], predictions: int, **more: Any) -> torch.Tensor:
+        windows = [layer.window for layer in self._sizes.layers if layer.window]
+        reach = self._sequence.tokens_seen + len(ids) * bool(more)
+        if windows and self._sizes.model_type != "gemma3" and reach > min(windows):
+            raise Error("kvpress would cut sliding-window layers as if they had no window")
         logits = self._driver.model(
             input_ids=torch.tensor([ids]),
             past_key_values=self._sequence.cache,
@@ -331,11 +341,25 @@ class _Reader:
         layers = entries_in(sequence.cache)[0]
         gone = sum(keys.shape[1] * max(0, sequence.tokens_seen - keys.shape[2]) for keys in layers)
         masks = [module.masked_key_indices for module in self._modules]
+        is_eager = self._modules[0].config._attn_implementation == "eager"
+        if is_eager and any(one is not None for one in masks):
+            raise Error(
+                "this press masks entries, which kvpress cannot do in the eager attention that "
+                "soft caps, sinks and ObservedAttentionPress need"
+            )
         return int(gone + sequence.thinned + sum(len(one[0]) for one in masks if one is not None))
 
     def _cache_bytes(self) -> int:
-        keys, values = entries_in(self._sequence.cache)
-        return _bytes_of(keys + values)
+        """A sliding-window layer counts as in `full`, although kvpress keeps all its entries."""
+        total = 0
+        for layer, keys, values in zip(
+            self._sizes.layers, *entries_in(self._sequence.cache), strict=False
+        ):
+            if layer.window and keys.shape[2] >= layer.window:
+                total += (keys.nbytes + values.nbytes) // keys.shape[2] * (layer.window - 1)
+            else:
+                total += _bytes_of([keys, values])
+        return total
 
     def _note_peak(self, *_: Any) -> None:
         self.outcome.peak_bytes = max(self.outcome.peak_bytes, self._cache_bytes())

@@ -6,7 +6,7 @@ import shutil
 from pathlib import Path
 
 import pytest
-from support import PLAIN, command, run, trace
+from support import PLAIN, command, run, tiny, trace
 
 import kvstress
 
@@ -22,14 +22,6 @@ LONG_ROPE = {
     "long_factor": [1.0 + pair for pair in range(8)],
     "original_max_position_embeddings": 400,
 }
-
-
-def tiny(model_type, **changes):
-    with torch.device("cpu"):
-        model = architectures.make_tiny(model_type, Path("model"), **changes)
-    for name in ("tokenizer.json", "tokenizer_config.json"):
-        shutil.copy(Path("tiny", name), "model")
-    return model
 
 
 def edit(file, **changes):
@@ -136,6 +128,13 @@ def test_an_unknown_rotation_stops_only_what_needs_it():
     for policy in ("expected-attention", "streamingllm:positions=slots"):
         with pytest.raises(kvstress.Error, match="cannot undo this model's"):
             trace(policy, model="model")
+
+
+def test_weights_outside_the_digest_are_refused():
+    tiny("gemma")
+    edit("model/config.json", transformers_weights="other.safetensors")
+    with pytest.raises(kvstress.Error, match="digest does not cover"):
+        trace("knorm", model="model")
 
 
 def test_missing_tensors_are_not_made_up():

@@ -1,18 +1,16 @@
 """kvpress's presses as cells, against kvpress's own pipeline and our policies."""
 
 import json
-import shutil
 from pathlib import Path
 
 import pytest
-from support import PLAIN, command, outputs, records, run
+from support import PLAIN, command, outputs, records, run, tiny
 
 import kvstress
 
 kvpress = pytest.importorskip("kvpress", reason="the presses' tests need kvpress")
 torch = pytest.importorskip("torch")
 transformers = pytest.importorskip("transformers")
-check_architectures = pytest.importorskip("check_architectures")
 
 CUT = {"regimes": "before-question", "device": "cpu"}
 BY_NAME = [
@@ -31,10 +29,7 @@ BY_NAME = [
 @pytest.fixture
 def wide_heads():
     """kvpress masks an entry by a key that no query likes, and a narrow head has no such key."""
-    with torch.device("cpu"):
-        check_architectures.make_tiny("llama", Path("model"), head_dim=256, num_hidden_layers=2)
-    for name in ("tokenizer.json", "tokenizer_config.json"):
-        shutil.copy(Path("tiny", name), "model")
+    tiny("llama", head_dim=256, num_hidden_layers=2)
     Path("tiny").unlink()
     Path("model").rename("tiny")
 
@@ -75,12 +70,12 @@ def test_presses_run_by_name_and_memory_is_measured(wide_heads):
     found = by_policy(run(policies=[f"press:name={name}" for name in BY_NAME], samples=1, **CUT))
     assert all(found[f"press:name={name}"]["evicted"] > 0 for name in BY_NAME)
 
-    def bytes_per_token(policy):
-        cache = found[policy]["cache"]
-        return cache["mean_bytes"] / found["full"]["cache"]["mean_bytes"]
+    def share_of_full(policy):
+        cache = found[policy]
+        return cache["mean_bytes"] / found["full"]["mean_bytes"]
 
-    assert 0.5 < bytes_per_token("press:name=KnormPress") < 0.7
-    assert bytes_per_token("press:name=AdaKVPress:press=KnormPress") > 0.9
+    assert 0.5 < share_of_full("press:name=KnormPress") < 0.7
+    assert share_of_full("press:name=AdaKVPress:press=KnormPress") > 0.9
 
 
 @pytest.mark.parametrize(
@@ -112,7 +107,28 @@ def test_turns_and_choices_go_as_with_our_own_policy(task, regime):
             own.get("loglikelihoods", []), abs=1e-3
         )
         assert press["evicted"] == own["evicted"] > 0
-        assert press["cache"]["mean_bytes"] == pytest.approx(own["cache"]["mean_bytes"], rel=0.05)
+        assert press["mean_bytes"] == pytest.approx(own["mean_bytes"], rel=0.05)
+
+
+def test_sliding_windows_keep_their_meaning():
+    policies = "press:name=StreamingLLMPress,streamingllm"
+    tiny("gemma3")
+    found = by_policy(run(model="model", policies=policies, samples=1, **CUT))
+    press, own = (found[name] for name in policies.split(","))
+    assert press["output_ids"] == own["output_ids"] and press["evicted"] == own["evicted"]
+    assert press["mean_bytes"] == pytest.approx(own["mean_bytes"], rel=0.01)
+    tiny("mistral")
+    result = run(model="model", policies=policies, samples=1, out="mistral", **CUT)
+    assert "as if they had no window" in result.table()
+
+
+def test_a_mask_that_would_be_ignored_is_refused():
+    tiny("gemma2", sliding_window=1000)
+    Path("mine.py").write_text(
+        "from kvpress import *\ndef make(ratio):\n    return DMSPress(KnormPress(), 1e9, 4)\n"
+    )
+    with pytest.raises(kvstress.Error, match="cannot do in the eager attention"):
+        run(model="model", policies="press:file=mine.py", **CUT)
 
 
 def test_a_function_makes_a_press_and_its_source_is_recorded():

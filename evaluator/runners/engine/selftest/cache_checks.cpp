@@ -146,7 +146,7 @@ Scenario scenario(int query_heads, int kv_heads, int head_dim, NumberType produc
 
 }  // namespace
 
-std::vector<KernelCheck> cache_checks(const SelftestOptions& options) {
+std::vector<KernelCheck> cache_checks(const Backend& tested, const SelftestOptions& options) {
   using enum NumberType;
   std::vector<Scenario> scenarios = {
       scenario(2, 2, 7, kF32, KvType::kF32, 259), scenario(6, 2, 10, kBf16, KvType::kFp8E4m3, 37),
@@ -170,7 +170,8 @@ std::vector<KernelCheck> cache_checks(const SelftestOptions& options) {
     scenarios.back().shape.window = 40;
   }
   std::vector<KernelCheck> checks;
-  for (const Scenario& one : scenarios) {
+  for (Scenario& one : scenarios) {
+    if (tested.why_not({one.kv})) one.kv = KvType::kF16;
     // Tensor cores round the attention weights, and any key that was moved.
     const NumberType products = options.rounds_products ? one.shape.product_type : kF32;
     checks.push_back(

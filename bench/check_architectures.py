@@ -3,9 +3,10 @@
 
   bench/check_architectures.py [--out results.tsv] [MODEL_TYPE ...]
 
-Each is right, refused or wrong, unless no tiny form of it could be built. Right means that it equals transformers' `generate` under `full`,
-and one pass with a mask that hides the evicted entries under two kinds of eviction. It exits 1 if
-any is wrong. With --out it resumes. It needs kvstress[transformers].
+Each is right, refused or wrong, unless no tiny form of it could be built. Right means that it
+equals transformers' `generate` under `full`, and one pass with a mask that hides the evicted
+entries under two kinds of eviction. It exits 1 if any is wrong. With --out it resumes. It needs
+kvstress[transformers].
 """
 
 import argparse

@@ -1,9 +1,9 @@
 #!/usr/bin/env python3
 """Holds `--engine transformers` against our own engine, in f32, on one prompt.
 
-It tries every policy in every regime, and every number type. It prints each cell that differs in its
-reply or in the entries that it keeps, and exits 1 if one differs by more than near-ties explain.
-It needs kvstress[transformers].
+It tries every policy in every regime, and every number type. It prints each cell that differs in
+its reply or in the entries that it keeps, and exits 1 if one differs by more than near-ties
+explain. It needs kvstress[transformers].
 """
 
 import argparse
@@ -64,7 +64,7 @@ def main() -> int:
         same_entries += shared == 1
         least_shared = min(least_shared, shared)
     print(
-        f"Of {tried} cells, {same_replies} give the same reply and {same_entries} keep the same entries."
+        f"Of {tried} cells, {same_replies} have the same reply and {same_entries} the same entries."
     )
     return int(tried == 0 or same_replies < tried or least_shared < LEAST_SHARED)
 

@@ -98,7 +98,7 @@ class Driver:
 
 
 def _on_device(device: torch.device) -> contextlib.AbstractContextManager[Any]:
-    """A device's context slows every operation, so it is entered only if the default was changed."""
+    """A device's context slows every operation, so it is entered only if the default is another."""
     return contextlib.nullcontext() if torch.get_default_device().type == "cpu" else device
 
 

@@ -87,7 +87,7 @@ class Model:
         count = len(ids)
         self._check_reach(max(positions), is_long)
         if is_long and self.long_from:
-            # LongRoPE goes by the highest position in a call, so a token stands in for those to come.
+            # LongRoPE goes by the highest position in a call, so one stands in for those to come.
             ids, positions = [*ids, ids[0]], [*positions, self.long_from]
         inputs = [part[:, :, :count] for part in self._inputs]
         outputs = self._outputs[:, :count]
@@ -224,7 +224,7 @@ class Model:
         return bool(torch.equal(with_cache, without))
 
     def _find_rotation(self, farthest: int) -> list[list[float]]:
-        """Reads one token at three positions, and sees which of the model's tables turns its key so."""
+        """Reads one token at three positions, and finds the model's table that turns its key so."""
         positions = [0, 7, farthest]
         keys: list[torch.Tensor] = []
 

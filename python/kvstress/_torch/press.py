@@ -291,7 +291,7 @@ class _Reader:
             raise Error(
                 f"this model changes its rotation after {self._long_from} tokens, past the cut"
             )
-        # transformers makes one mask for all layers, which uneven ones do not fit. One token needs none.
+        # One mask serves all layers, and does not fit uneven ones. A single token needs none.
         if len(ids) > 1 and len({keys.shape[2] for keys in entries_in(sequence.cache)[0]}) > 1:
             return torch.cat([self._feed([one]) for one in ids])[-predictions:]
         sequence.is_as_full = self._lost() == 0

@@ -133,7 +133,8 @@ def test_a_mask_that_would_be_ignored_is_refused():
 
 def test_a_function_makes_a_press_and_its_source_is_recorded():
     Path("mine.py").write_text(
-        "import kvpress\ndef make(ratio, sinks=4):\n    return kvpress.StreamingLLMPress(ratio, sinks)\n"
+        "import kvpress\ndef make(ratio, sinks=4):\n"
+        "    return kvpress.StreamingLLMPress(ratio, sinks)\n"
     )
     flags = {
         "policies": "press:file=mine.py:sinks=2,streamingllm:sinks=2,press:name=RandomPress",

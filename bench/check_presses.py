@@ -77,7 +77,7 @@ def main() -> int:
                 failures += 1
                 print(f"{name}: FAILED: {error}", flush=True)
                 continue
-        share = own["mean_bytes"] / full["mean_bytes"]
+        share = own["cache.mean_bytes"] / full["cache.mean_bytes"]
         print(
             f"{name}: {own['evicted']} evicted, {share:.2f}x memory, {own['output']!r}", flush=True
         )

@@ -8,6 +8,7 @@ import copy
 import dataclasses
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from typing import Any
 
 import torch
 from torch.nn import functional
@@ -65,7 +66,7 @@ class Heads:
     def mapped(self, change: Callable[..., torch.Tensor], *others: "Heads") -> "Heads":
         """`change` gets each tensor, and the same one of the others."""
 
-        def of(name: str) -> Stored | torch.Tensor | None:
+        def of(name: str) -> Any:
             parts = [getattr(one, name) for one in (self, *others)]
             if isinstance(parts[0], tuple):
                 return tuple(change(*same) for same in zip(*parts, strict=True))

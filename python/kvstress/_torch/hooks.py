@@ -163,6 +163,6 @@ def strip_entries(cache: Any, tokens_seen: int) -> Any:
         for name, tensor in tensors_in(cache):
             if name in _ENTRY_NAMES and tensor.numel():
                 tensor.data = tensor[..., :0, :].clone()
-        cache.__class__ = _without_entries(type(cache))
+        cache.__class__ = _without_entries(cache.__class__)
     cache.tokens_seen = tokens_seen
     return cache

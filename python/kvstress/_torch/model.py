@@ -121,13 +121,13 @@ class Model:
         width = self.sizes.query_heads * self.sizes.head_dim
         fused = width + 2 * self.sizes.kv_heads * self.sizes.head_dim
         for name in _OUTPUT_NAMES if is_output else _QUERY_NAMES:
-            linear = getattr(module, name, None)
+            linear: Any = getattr(module, name, None)
             if type(linear) is not torch.nn.Linear:
                 continue
             rows, columns = linear.weight.shape
             if columns == width if is_output else rows == (width if name == "q_proj" else fused):
                 matrix = linear.weight if is_output else linear.weight[:width]
-                return as_bytes(matrix.to(DTYPES[self.sizes.compute_type])), *matrix.shape
+                return as_bytes(matrix.to(DTYPES[self.sizes.compute_type])), len(matrix), columns
         raise Error(
             f"this policy reads the {'output' if is_output else 'query'} projection, which "
             f"{type(module).__name__} does not have as a plain matrix"

@@ -148,7 +148,7 @@ def test_latent_attention_is_sized_from_its_config():
     tiny("deepseek_v3")
     Path("model/model.safetensors").unlink()
     sized = kvstress.memory(model="model/config.json", lengths=64, kv="f32")
-    # transformers 5.2 caches 4 heads' keys and values, and later ones the latent and a rotated part.
+    # transformers 5.2 caches all 4 heads, and later ones the latent with its rotated part.
     numbers = 4 * (16 + 16) if transformers.__version__.startswith("5.2.") else 16 + 8
     assert sized["caches"][0]["cache_bytes"] == 4 * 64 * numbers * 4
     assert "only a size" in command("run --model model --lengths 400 --dry-run").stderr

@@ -72,7 +72,7 @@ def test_presses_run_by_name_and_memory_is_measured(wide_heads):
 
     def share_of_full(policy):
         cache = found[policy]
-        return cache["mean_bytes"] / found["full"]["mean_bytes"]
+        return cache["cache.mean_bytes"] / found["full"]["cache.mean_bytes"]
 
     assert 0.5 < share_of_full("press:name=KnormPress") < 0.7
     assert share_of_full("press:name=AdaKVPress:press=KnormPress") > 0.9
@@ -107,7 +107,7 @@ def test_turns_and_choices_go_as_with_our_own_policy(task, regime):
             own.get("loglikelihoods", []), abs=1e-3
         )
         assert press["evicted"] == own["evicted"] > 0
-        assert press["mean_bytes"] == pytest.approx(own["mean_bytes"], rel=0.05)
+        assert press["cache.mean_bytes"] == pytest.approx(own["cache.mean_bytes"], rel=0.05)
 
 
 def test_sliding_windows_keep_their_meaning():
@@ -116,7 +116,7 @@ def test_sliding_windows_keep_their_meaning():
     found = by_policy(run(model="model", policies=policies, samples=1, **CUT))
     press, own = (found[name] for name in policies.split(","))
     assert press["output_ids"] == own["output_ids"] and press["evicted"] == own["evicted"]
-    assert press["mean_bytes"] == pytest.approx(own["mean_bytes"], rel=0.01)
+    assert press["cache.mean_bytes"] == pytest.approx(own["cache.mean_bytes"], rel=0.01)
     tiny("mistral")
     result = run(model="model", policies=policies, samples=1, out="mistral", **CUT)
     assert "as if they had no window" in result.table()

@@ -162,7 +162,10 @@ def _state_bytes(cache: Any) -> int:
 
 
 def _max_positions(text: Any) -> int:
-    stated = getattr(text, "max_position_embeddings", None) or _UNSTATED_POSITIONS
+    given = (
+        getattr(text, key, None) for key in ("max_position_embeddings", "max_target_positions")
+    )
+    stated = next(filter(None, given), _UNSTATED_POSITIONS)
     rope = getattr(text, "rope_parameters", None) or {}
     if rope.get("rope_type") != "yarn":
         return int(stated)

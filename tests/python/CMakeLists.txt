@@ -15,4 +15,7 @@ set(KVSTRESS_KVPRESS_PYTHON ${KVSTRESS_INTERPRETER} CACHE FILEPATH
 set(borrowed tests/python/borrowed)
 kvstress_pytest(python ${KVSTRESS_INTERPRETER} tests/python --ignore ${borrowed})
 kvstress_pytest(transformers ${KVSTRESS_INTERPRETER} ${borrowed} --ignore ${borrowed}/test_presses.py)
-kvstress_pytest(kvpress ${KVSTRESS_KVPRESS_PYTHON} ${borrowed}/test_presses.py ${borrowed}/test_models.py)
+# The older transformers also runs the seven families.
+kvstress_pytest(kvpress ${KVSTRESS_KVPRESS_PYTHON} ${borrowed}/test_presses.py
+                ${borrowed}/test_models.py::test_a_model_equals_generate_and_masked_attention)
+set_tests_properties(transformers kvpress PROPERTIES COST 500)

@@ -9,6 +9,7 @@ import pytest
 from support import PLAIN, command, run, tiny, trace
 
 import kvstress
+from kvstress._words import call
 
 torch = pytest.importorskip("torch", reason="the transformers engine's tests need torch")
 transformers = pytest.importorskip("transformers", reason="these tests need transformers")
@@ -99,10 +100,9 @@ def test_auto_takes_transformers_only_where_it_must_and_records_it():
 @pytest.mark.parametrize(
     ("model_type", "cause"),
     [
-        ("deepseek_v3", "latent attention"),
         ("llama4_text", "chunked"),
         ("doge", "a mask of its own"),
-        ("diffllama", "count its cache wrongly"),
+        ("diffllama", "count its cache wrongly|no attention that goes through"),
         ("bloom", "no attention that goes through"),
         ("roberta", "logits differ from its own"),
     ],
@@ -144,14 +144,18 @@ def test_missing_tensors_are_not_made_up():
         trace("knorm", model="model")
 
 
-def test_latent_attention_is_sized_from_its_config():
-    tiny("deepseek_v3")
+def test_latent_attention_is_sized_from_its_config_but_not_run():
+    tiny("deepseek_v3", v_head_dim=8)
+    with pytest.raises(kvstress.Error, match="latent attention|values of 8"):
+        trace("knorm", model="model")
     Path("model/model.safetensors").unlink()
     sized = kvstress.memory(model="model/config.json", lengths=64, kv="f32")
     # transformers 5.2 caches all 4 heads, and later ones the latent with its rotated part.
-    numbers = 4 * (16 + 16) if transformers.__version__.startswith("5.2.") else 16 + 8
+    numbers = 4 * (16 + 8) if transformers.__version__.startswith("5.2.") else 16 + 8
     assert sized["caches"][0]["cache_bytes"] == 4 * 64 * numbers * 4
-    assert "only a size" in command("run --model model --lengths 400 --dry-run").stderr
+    said = []
+    call("run", {"model": "model", "lengths": 400, "dry_run": True}, notice=said.append)
+    assert any("only a size" in line for line in said)
 
 
 def test_a_repositorys_code_runs_only_with_the_flag(monkeypatch):

@@ -182,7 +182,9 @@ def cut_once(model: Model, layers: list[Layer]) -> Array:
         bars = np.sort(pools)[:, [-rivals * BUDGET]]
         keeps = (pools >= bars).reshape(scores.shape).sum(-1)
     for index, head in np.ndindex(keeps.shape):
-        layers[index].cut(head, scores[index, head, layers[index].held[head]], keeps[index, head])
+        layers[index].cut(
+            head, scores[index, head, layers[index].held[head]], int(keeps[index, head])
+        )
     return scores
 
 

@@ -40,7 +40,7 @@ def main() -> int:
     flags = vars(parser.parse_args())
     [probe] = kvstress.probes(model=flags["model"], lengths=320, samples=1, ids=True)
     prompt = {key: probe[key] for key in ("context_ids", "question_ids")}
-    prompt["answer"] = probe["answers"][0]
+    prompt["answer"] = probe["answer"]
     cells: list[Any] = [{"policy": f"full:kv={name}"} for name in NUMBER_TYPES]
     cells += [
         {"policy": one, "regime": regime, "budget": "50%"} for one in POLICIES for regime in REGIMES

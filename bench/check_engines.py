@@ -3,7 +3,7 @@
 
 It tries every policy in every regime, and every number type. It prints each cell that differs in
 its reply or in the entries that it keeps, and exits 1 if one differs by more than near-ties
-explain. It needs kvstress[transformers].
+explain: those also part our own engine's SIMD targets. It needs kvstress[transformers].
 """
 
 import argparse
@@ -20,8 +20,7 @@ POLICIES = [
 ]
 REGIMES = ["streaming", "before-question", "after-question"]
 NUMBER_TYPES = ["f32", "f16", "bf16", "fp8_e4m3", "fp8_e5m2", "int8", "int4", "kivi4", "kivi2"]
-# Equal tokens have keys of equal length in the first layer, and rounding decides between them.
-LEAST_SHARED = 0.98
+LEAST_SHARED = 0.999
 
 
 def entries_of(trace: dict[str, Any]) -> set[tuple[int, int, int]]:
@@ -37,7 +36,9 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--model", default="HuggingFaceTB/SmolLM2-135M-Instruct")
     parser.add_argument("--threads", type=int, default=1)
+    parser.add_argument("--control", default="sse4", help="a second SIMD target")
     flags = vars(parser.parse_args())
+    control = flags.pop("control")
     [probe] = kvstress.probes(model=flags["model"], lengths=320, samples=1, ids=True)
     prompt = {key: probe[key] for key in ("context_ids", "question_ids")}
     prompt["answer"] = probe["answer"]
@@ -46,8 +47,7 @@ def main() -> int:
         {"policy": one, "regime": regime, "budget": "50%"} for one in POLICIES for regime in REGIMES
     ]
     flags.update(kv="f32", device="cpu", max_new_tokens=12, notice=lambda _: None)
-    tried = same_replies = same_entries = 0
-    least_shared = 1.0
+    tried = same_replies = same_entries = unexplained = 0
     for cell in cells:
         try:
             own = kvstress.trace(prompt, engine="native", **flags, **cell)
@@ -62,11 +62,13 @@ def main() -> int:
         tried += 1
         same_replies += is_same_reply
         same_entries += shared == 1
-        least_shared = min(least_shared, shared)
+        if shared < LEAST_SHARED or not is_same_reply:
+            other = kvstress.trace(prompt, engine="native", simd=control, **flags, **cell)
+            unexplained += entries_of(other) == entries_of(own)
     print(
         f"Of {tried} cells, {same_replies} have the same reply and {same_entries} the same entries."
     )
-    return int(tried == 0 or same_replies < tried or least_shared < LEAST_SHARED)
+    return int(tried == 0 or unexplained > 0)
 
 
 if __name__ == "__main__":

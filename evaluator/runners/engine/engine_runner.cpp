@@ -76,6 +76,7 @@ bool may_have_needles(const TaskSet& set) {
 std::vector<Reply> replies_of(const PromptFormat& format, const Sample& sample,
                               const Outcome& outcome) {
   std::vector<Reply> replies;
+  replies.reserve(outcome.reply_starts.size());
   for (int turn = 0; turn < std::ssize(outcome.reply_starts); ++turn) {
     replies.push_back(
         parse_reply(decode_reply(format.tokenizer(), outcome.reply(turn), format.stop_ids()),

@@ -4,7 +4,14 @@ if(NOT KVSTRESS_PYTHON)
   return()
 endif()
 
-function(kvstress_pytest name interpreter)
+# `needed` is a package, without which pytest would find no test and fail.
+function(kvstress_pytest name interpreter needed)
+  execute_process(COMMAND ${interpreter} -c "import importlib.metadata as m; m.version('${needed}')"
+                  RESULT_VARIABLE is_missing ERROR_QUIET)
+  if(is_missing)
+    kvstress_skipped_test(${name} "the ${name} tests need a python with ${needed}")
+    return()
+  endif()
   kvstress_add_test(${name} ${interpreter} -m pytest -q -rs -p no:cacheprovider ${ARGN})
   set_property(TEST ${name} APPEND PROPERTY ENVIRONMENT PYTHONPATH=${PROJECT_BINARY_DIR}/python
                PYTEST_DISABLE_PLUGIN_AUTOLOAD=1)
@@ -13,9 +20,10 @@ endfunction()
 set(KVSTRESS_KVPRESS_PYTHON ${KVSTRESS_INTERPRETER} CACHE FILEPATH
     "A python with kvpress, which pins an older transformers")
 set(borrowed tests/python/borrowed)
-kvstress_pytest(python ${KVSTRESS_INTERPRETER} tests/python --ignore ${borrowed})
-kvstress_pytest(transformers ${KVSTRESS_INTERPRETER} ${borrowed} --ignore ${borrowed}/test_presses.py)
+kvstress_pytest(python ${KVSTRESS_INTERPRETER} pytest tests/python --ignore ${borrowed})
+kvstress_pytest(transformers ${KVSTRESS_INTERPRETER} transformers
+                ${borrowed} --ignore ${borrowed}/test_presses.py)
 # The older transformers also runs the seven families.
-kvstress_pytest(kvpress ${KVSTRESS_KVPRESS_PYTHON} ${borrowed}/test_presses.py
+kvstress_pytest(kvpress ${KVSTRESS_KVPRESS_PYTHON} kvpress ${borrowed}/test_presses.py
                 ${borrowed}/test_models.py::test_a_model_equals_generate_and_masked_attention)
 set_tests_properties(transformers kvpress PROPERTIES COST 500)

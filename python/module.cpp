@@ -111,18 +111,13 @@ PythonFunction load_policy(Options& options) {
   }
   const py::object inputs = policy.attr("needs");
   const auto count = [&](const char* name) { return inputs.attr(name).cast<int>(); };
-  const auto metadata_request = [&](const char* name) { return count(name) != 0; };
+  const auto is_needed = [&](const char* name) { return count(name) != 0; };
   policy.attr("spec") = as_text(options.spec());
   const auto digest = policy.attr("digest").cast<std::string>();
-  const std::shared_ptr<Callee> callee(new Callee{policy.attr("call")}, [](const Callee* done) {
-    const PyGILState_STATE before = PyGILState_Ensure();
-    delete done;
-    PyGILState_Release(before);
-  });
-  return {{metadata_request("keys"), metadata_request("unrotated_keys"), metadata_request("values"),
-           metadata_request("attention_sums"), metadata_request("tokens"), count("queries"),
-           count("state"), metadata_request("budget"), metadata_request("head_budgets"),
-           metadata_request("entrywise")},
+  const auto callee = share_with_lock(Callee{policy.attr("call")});
+  return {{is_needed("keys"), is_needed("unrotated_keys"), is_needed("values"),
+           is_needed("attention_sums"), is_needed("tokens"), count("queries"), count("state"),
+           is_needed("budget"), is_needed("head_budgets"), is_needed("entrywise")},
           digest,
           [callee](PythonCall call) {
             keep_thread_state();

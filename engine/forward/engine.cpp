@@ -27,6 +27,22 @@ Feed take_front(Feed& feed, int count) {
 
 }  // namespace
 
+PackedFeeds pack_feeds(std::span<const Feed> feeds) {
+  PackedFeeds packed;
+  for (const Feed& feed : feeds) {
+    const int count = token_count(feed);
+    const int first_position = feed.sequence->tokens_seen();
+    for (int i = 0; i < count; ++i) {
+      if (i >= count - feed.predictions)
+        packed.predicting.push_back(static_cast<int>(packed.ids.size()));
+      packed.ids.push_back(feed.tokens[i]);
+      packed.positions.push_back(first_position + i);
+    }
+    packed.reach = std::max(packed.reach, first_position + count);
+  }
+  return packed;
+}
+
 AttentionShape attention_shape(const ModelConfig& config, int layer, const RotaryTable* rotary) {
   return {
       .query_heads = config.query_heads,

@@ -51,6 +51,15 @@ struct Feed {
   std::span<const int> targets;
 };
 
+// The feeds' tokens one after another, a row each.
+struct PackedFeeds {
+  std::vector<int> ids;
+  std::vector<int> positions;
+  std::vector<int> predicting;  // The rows that get logits.
+  int reach = 0;                // The most tokens that one of the sequences has after them.
+};
+PackedFeeds pack_feeds(std::span<const Feed> feeds);
+
 struct FeedOptions {
   std::span<const int> barred_ids;
   // Called after each block of tokens.

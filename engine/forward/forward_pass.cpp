@@ -68,33 +68,22 @@ AttentionWeights ForwardPass::attention_weights(int layer) {
 
 void ForwardPass::run(std::span<const Feed> block, const Attend& attend,
                       const PassObserver& observer) {
-  std::vector<int> ids;
-  std::vector<int> positions;
-  std::vector<int> predicting;
-  for (const Feed& feed : block) {
-    const int count = static_cast<int>(feed.tokens.size());
-    const int first_position = feed.sequence->tokens_seen();
-    for (int i = 0; i < count; ++i) {
-      if (i >= count - feed.predictions) predicting.push_back(static_cast<int>(ids.size()));
-      ids.push_back(feed.tokens[i]);
-      positions.push_back(first_position + i);
-    }
-    if (rotary_) rotary_->reserve(first_position + count);
-  }
+  const PackedFeeds packed = pack_feeds(block);
+  if (rotary_) rotary_->reserve(packed.reach);
 
-  Rows x = residual_.first(static_cast<int>(ids.size()));
+  Rows x = residual_.first(static_cast<int>(packed.ids.size()));
   const auto keep_predicting = [&](Rows rows) {
-    backend_.gather(rows, predicting, rows);
-    return rows.first(static_cast<int>(predicting.size()));
+    backend_.gather(rows, packed.predicting, rows);
+    return rows.first(static_cast<int>(packed.predicting.size()));
   };
-  embed(ids, positions, x);
+  embed(packed.ids, packed.positions, x);
   for (size_t index = 0; index < layers_.size(); ++index) {
     const Rows qkv = qkv_.first(x.count);
     Rows attention = attention_.first(x.count);
     const Show show = [&](LayerStage stage, Rows rows) {
       if (observer) observer({block, static_cast<int>(index), stage, rows});
     };
-    project_qkv(layers_[index], x, positions, qkv);
+    project_qkv(layers_[index], x, packed.positions, qkv);
     show(LayerStage::kProjected, qkv);
     attend(static_cast<int>(index), block, qkv, attention);
     show(LayerStage::kAttended, attention);

@@ -121,7 +121,7 @@ int fetch(CommandLine& line) {
 int selftest(CommandLine& line) {
   RunConfig config;
   line.read(run_settings(config, {"engine", "device", "precision", "threads", "simd"}));
-  const Execution execution = choose_engine(config.execution, {}, {}, print_notice);
+  const Execution execution = choose_engine(config.execution, {}, print_notice);
   const std::unique_ptr<Backend> backend = make_untested_backend(execution, print_notice);
   print_result(fmt::format("{} ({}) against the plain-loop reference\n\n{:<74}{:>8}{:>9}\n",
                            backend->device(), backend->simd(), "check", "error", "allowed"));

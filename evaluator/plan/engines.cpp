@@ -4,6 +4,7 @@
 #include "common/files.h"
 #include "common/options.h"
 #include "engine/forward/engine.h"
+#include "engine/model/checkpoint/checkpoint.h"
 
 namespace kvstress {
 namespace {
@@ -63,17 +64,22 @@ const Transformers& require_transformers(std::string_view subject) {
   throw Error("{} needs PyTorch and transformers: {}", subject, kHowToInstall);
 }
 
-Execution choose_engine(Execution execution, std::span<const std::string> models,
-                        std::span<const std::string> policies, const Notice& notice) {
-  const bool has_press = std::ranges::any_of(policies, [](const std::string& spec) {
-    return Options("policy", spec).name() == kPressPolicy;
+bool has_press(const RunConfig& config) {
+  return std::ranges::any_of(config.grids, [](const Grid& grid) {
+    return std::ranges::any_of(grid.policies, [](const std::string& spec) {
+      return Options("policy", spec).name() == kPressPolicy;
+    });
   });
-  if (execution.engine == EngineKind::kNative && has_press)
+}
+
+Execution choose_engine(Execution execution, std::span<const std::string> models,
+                        const Notice& notice, bool runs_press) {
+  if (execution.engine == EngineKind::kNative && runs_press)
     throw Error("a press cannot run with --engine native");
   if (execution.engine == EngineKind::kAuto) {
     std::optional<std::string> reason;
     if (installed_transformers != nullptr) {
-      reason = has_press ? "a policy is one of kvpress's presses" : why_not_own(execution);
+      reason = runs_press ? "a policy is one of kvpress's presses" : why_not_own(execution);
       for (const std::string& model : models) {
         if (!reason) reason = why_not_own(ModelSource(model).with_config());
       }
@@ -89,9 +95,7 @@ Execution choose_engine(Execution execution, std::span<const std::string> models
 }
 
 Execution choose_engine(const RunConfig& config, const Notice& notice) {
-  std::vector<std::string> policies;
-  for (const Grid& grid : config.grids) add_all_new(policies, grid.policies);
-  return choose_engine(config.execution, {&config.model, 1}, policies, notice);
+  return choose_engine(config.execution, {&config.model, 1}, notice, has_press(config));
 }
 
 std::string engine_name(const Execution& execution) {
@@ -117,7 +121,8 @@ ModelWeights open_weights(ModelSource& source, const ModelConfig& config,
   if (!config.borrowed) return open_model_weights(source.with_weights(), config);
   if (config.borrowed->refusal) throw Error("{}", *config.borrowed->refusal);
   const fs::path folder = source.with_weights();
-  return {.files = checkpoint_files(folder),
+  const fs::path gguf = folder / kGgufName;
+  return {.files = has_file(gguf) ? std::vector{gguf} : checkpoint_files(folder),
           .load_borrowed =
               [=](Backend& backend) {
                 return installed_transformers->load(folder, execution, backend);

@@ -35,10 +35,12 @@ const Transformers& require_transformers(std::string_view subject);
 // The --simd that takes PyTorch's back end on the CPU.
 constexpr std::string_view kTorchSimd = "torch";
 
+bool has_press(const RunConfig& config);
+
 // Settles the engine, and for transformers the device too. Our own is taken if it can load all the
 // models, has the device, and no policy is a press; `notice` hears why it was not.
 Execution choose_engine(Execution execution, std::span<const std::string> models,
-                        std::span<const std::string> policies, const Notice& notice);
+                        const Notice& notice, bool runs_press = false);
 Execution choose_engine(const RunConfig& config, const Notice& notice);
 
 // Origin::engine. These and the next take an Execution whose engine is settled.

@@ -77,8 +77,8 @@ struct Origin {
   // Of a server's records: when the command began. No two commands share an origin, because nothing
   // shows whether a server has been changed in between.
   std::string asked_at;
-  std::string
-      engine;  // Empty for our own. Bits that transformers computes depend on the batch too.
+  // Empty for our own. Bits that transformers computes depend on the batch too.
+  std::string engine;
 
   void fields(auto& json) {
     json("build", build);

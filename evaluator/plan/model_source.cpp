@@ -148,16 +148,6 @@ std::optional<std::string> incomplete_cache_warning(const ModelSource& source) {
       join(files, ", "));
 }
 
-std::vector<fs::path> checkpoint_files(const fs::path& folder) {
-  if (has_file(folder / kGgufName)) return {folder / kGgufName};
-  for (const std::string_view name : kCheckpointNames) {
-    if (!has_file(folder / name)) continue;
-    if (!is_shard_index(name)) return {folder / name};
-    return list_of(shard_names(folder / name), [&](const auto& shard) { return folder / shard; });
-  }
-  throw Error("{} has no safetensors or PyTorch weights", folder.string());
-}
-
 NumberType weights_type(ModelSource& source, const ModelConfig& config) {
   if (config.states_type) return config.stated_type;
   return open_model_weights(source.with_weights(), config).layers[0].qkv.matrix.type;

@@ -47,9 +47,6 @@ class ModelSource {
 // For the parts that have been asked for so far.
 std::optional<std::string> incomplete_cache_warning(const ModelSource& source);
 
-// Those that transformers would read, in order.
-std::vector<std::filesystem::path> checkpoint_files(const std::filesystem::path& folder);
-
 // As transformers' dtype="auto" finds it: what config.json states, or else what the checkpoint
 // holds, which is then downloaded.
 NumberType weights_type(ModelSource& source, const ModelConfig& config);

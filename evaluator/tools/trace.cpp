@@ -162,7 +162,7 @@ std::string trace_prompt(const TraceRequest& request, std::string_view input_tex
   }
   if (cell.policy->is_press()) throw Error("a press runs only in `run` and `search`");
   const Execution execution =
-      choose_engine(request.config.execution, {&request.config.model, 1}, {}, notice);
+      choose_engine(request.config.execution, {&request.config.model, 1}, notice);
   std::unique_ptr<Backend> backend = make_backend(execution, notice);
   require_cache_type(*backend, *cell.policy);
   ModelSource source(request.config.model);

@@ -173,19 +173,9 @@ class BorrowedModel final : public Model {
 
   // One call of the model, with the feeds' tokens side by side in one row.
   void forward(std::span<const Feed> feeds, const Attend& attend, const PassObserver& observer) {
-    std::vector<int> ids;
-    std::vector<int> positions;
-    std::vector<int> predicting;
-    for (const Feed& feed : feeds) {
-      const int count = static_cast<int>(feed.tokens.size());
-      for (int i = 0; i < count; ++i) {
-        if (i >= count - feed.predictions) predicting.push_back(static_cast<int>(ids.size()));
-        ids.push_back(feed.tokens[i]);
-        positions.push_back(feed.sequence->tokens_seen() + i);
-      }
-      for (auto& [frequencies, table] : tables_) table.reserve(positions.back() + 1);
-    }
-    const Rows qkv = qkv_.first(static_cast<int>(ids.size()));
+    const PackedFeeds packed = pack_feeds(feeds);
+    for (auto& [frequencies, table] : tables_) table.reserve(packed.reach);
+    const Rows qkv = qkv_.first(static_cast<int>(packed.ids.size()));
     const Rows out = out_.first(qkv.count);
     // What the engine throws keeps its type on the way through the model's frames.
     std::exception_ptr failure;
@@ -204,7 +194,7 @@ class BorrowedModel final : public Model {
     try {
       in_python([&] {
         py::object next = model_->attr("forward")(
-            ids, positions, predicting, is_long(feeds[0].sequence->length()),
+            packed.ids, packed.positions, packed.predicting, is_long(feeds[0].sequence->length()),
             state ? *static_cast<const py::object*>(state.get()) : py::none(),
             py::cpp_function(attend_layer));
         if (!packs_) state = hold(std::move(next));

@@ -15,13 +15,17 @@ namespace kvstress {
 // A Python object that may be copied and dropped without the interpreter's lock.
 using Handle = std::shared_ptr<const py::object>;
 
-inline Handle hold(py::object object) {
-  return {new py::object(std::move(object)), [](const py::object* done) {
+// For whatever holds Python objects.
+template <typename Held>
+std::shared_ptr<const Held> share_with_lock(Held held) {
+  return {new Held(std::move(held)), [](const Held* done) {
             const PyGILState_STATE before = PyGILState_Ensure();
             delete done;
             PyGILState_Release(before);
           }};
 }
+
+inline Handle hold(py::object object) { return share_with_lock(std::move(object)); }
 
 inline py::object torch_part(const std::string& name) {
   return py::module_::import(("kvstress._torch" + name).c_str());
@@ -59,7 +63,7 @@ inline py::object as_path(const std::filesystem::path& path) {
 // Each of these three needs the lock.
 // A tensor over the rows, which are the CPU's or those of a back end from make_torch_backend().
 py::object tensor_of(Backend& backend, Rows rows);
-// What a `press:` spec asks for a key, as _loading.Ask.
+// The _loading.Ask of a `py:` or `press:` spec.
 py::cpp_function asker_of(Options& options);
 // The kvstress._torch.model.Model behind a borrowed one.
 py::object python_model(Model& model);

@@ -41,7 +41,8 @@ std::string format_shape(const std::vector<uint64_t>& shape) {
   return "[" + join(sizes, ", ") + "]";
 }
 
-// The folder's single weights file, or its shards. Throws if one is missing.
+}  // namespace
+
 std::vector<fs::path> checkpoint_files(const fs::path& folder) {
   for (const std::string_view name : kCheckpointNames) {
     const fs::path path = folder / name;
@@ -61,8 +62,6 @@ std::vector<fs::path> checkpoint_files(const fs::path& folder) {
       "as GGUF, are not read.",
       folder.string(), kCheckpointNames[0], kCheckpointNames[2]);
 }
-
-}  // namespace
 
 std::vector<std::string> shard_names(const fs::path& index) {
   const ConfigFile file(index);

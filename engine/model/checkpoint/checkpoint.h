@@ -114,6 +114,9 @@ inline constexpr std::array<std::string_view, 4> kCheckpointNames = {
 
 inline bool is_shard_index(std::string_view name) { return name.ends_with(".index.json"); }
 
+// The folder's single weights file, or its shards. Throws if one is missing.
+std::vector<std::filesystem::path> checkpoint_files(const std::filesystem::path& folder);
+
 // The files that an index lists: sorted, each once. A name that leaves the folder is refused.
 std::vector<std::string> shard_names(const std::filesystem::path& index);
 

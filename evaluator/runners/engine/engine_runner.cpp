@@ -31,12 +31,7 @@ void check_vocabulary(const Sample& sample, const ModelConfig& model, const std:
 // A press keeps its entries in the type that the model computes in. So must `full`, or the press
 // would be charged for the difference.
 void match_presses(RunConfig& config, const ModelConfig& model) {
-  const bool has_press = std::ranges::any_of(config.grids, [](const Grid& grid) {
-    return std::ranges::any_of(grid.policies, [](const std::string& spec) {
-      return Options("policy", spec).name() == kPressPolicy;
-    });
-  });
-  if (!has_press || !model.borrowed) return;
+  if (!has_press(config) || !model.borrowed) return;
   const std::string_view type = name_of(model.borrowed->compute_type);
   if (config.kv.empty()) config.kv = type;
   if (config.kv == type) return;

@@ -202,7 +202,7 @@ AnalysisRequest resolve_request(AnalysisRequest request, const Notice& notice) {
   resolve_data(request.run);
   if (request.models.empty()) request.models = {std::string(kDefaultModel)};
   Execution& execution = request.run.execution;
-  execution = choose_engine(execution, request.models, {}, notice);
+  execution = choose_engine(execution, request.models, notice);
   const bool is_borrowed = execution.engine == EngineKind::kTransformers;
   Grid& grid = request.run.grids[0];
   const bool names_maps =

@@ -78,6 +78,8 @@ def self_attention(
     return own.transpose(1, 2).contiguous()
 
 
+# Many layers share one mask.
+@functools.lru_cache(maxsize=8)
 def _window_of(allows: Any) -> int | None:
     def span(position: int) -> int:
         with torch.device("cpu"):
@@ -87,11 +89,12 @@ def _window_of(allows: Any) -> int | None:
             raise Error("its attention is not causal")
         return len(seen)
 
-    if span(_FAR) > _FAR:
+    window = span(_FAR)
+    if window > _FAR:
         return None
-    if span(_FAR) != span(_FAR + 1):
+    if window != span(_FAR + 1):
         raise Error("its attention is chunked, which kvstress does not implement")
-    return span(_FAR)
+    return window
 
 
 def _watch(driver: Driver, tokens: int) -> tuple[list[Layer], Any, int]:
@@ -138,7 +141,7 @@ def _layer_of(
         own = [allows for made, allows in masks if made is mask]
         if not own and (mask.numel() > 1 or mask.device == masks[0][0].device):
             raise Error("it gives attention a mask of its own, which kvstress does not implement")
-        window = _windows(own[0]) if own else window
+        window = _window_of(own[0]) if own else window
     sinks = given.get("s_aux")
     return Layer(
         module,
@@ -148,13 +151,6 @@ def _layer_of(
         float(given.get("softcap", 0)),
         [] if sinks is None or sinks.is_meta else sinks.flatten().tolist(),
     )
-
-
-def _windows(allows: Any) -> int | None:
-    """Many layers share one mask."""
-    if not hasattr(allows, "kvstress_window"):
-        allows.kvstress_window = _window_of(allows)
-    return allows.kvstress_window  # type: ignore[no-any-return]
 
 
 def _state_bytes(cache: Any) -> int:

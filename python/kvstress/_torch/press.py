@@ -271,6 +271,7 @@ class _Reader:
             self._cleanup.enter_context(press(self._driver.model))
 
     def _call(self, ids: list[int], predictions: int, **more: Any) -> torch.Tensor:
+        # The plan has ruled this out, but knows the lengths of only some items of a data set.
         windows = [layer.window for layer in self._sizes.layers if layer.window]
         reach = self._sequence.tokens_seen + len(ids) * bool(more)
         if windows and self._sizes.model_type != "gemma3" and reach > min(windows):

@@ -41,11 +41,29 @@ struct Norm {
 
 enum class Store { kOverwrite, kAdd };
 
+// The scores that a back end can follow from token to token by itself.
+enum class RollingScore {
+  kFixed,            // Given beforehand, and never changing.
+  kNegatedKeyNorms,  // negated(key_norms())
+  kAttentionSums,    // attention_sums()
+  kLastAttention,    // mean_over_heads(mean_recent_attention(1))
+};
+
+// After each token has attended, every head evicts one entry. The heads all hold their budget. The
+// outcome is that of a job for each token, each followed by LayerCache::evict().
+struct RollingEviction {
+  RollingScore score = RollingScore::kFixed;
+  std::vector<Protection> protections;  // One for each token.
+  Buffer held_scores;                   // With kFixed: [kv_heads][slot],
+  Buffer new_scores;                    // and [kv_heads][token].
+};
+
 // Consecutive tokens of one sequence.
 struct AttentionJob {
   LayerCache* cache = nullptr;
   Rows qkv;  // All query heads, all keys, all values.
   Rows out;
+  std::optional<RollingEviction> rolling;  // Only where Backend::rolls().
 };
 
 struct Prediction {
@@ -71,6 +89,8 @@ class Backend {
   virtual std::optional<std::string> why_not(const KvFormat& /*format*/) const {
     return std::nullopt;
   }
+  // Whether attend() takes a RollingEviction for this cache.
+  virtual bool rolls(const LayerCache& /*cache*/, RollingScore /*score*/) const { return false; }
   // Whether its caches are EditableCaches.
   virtual bool edits_caches() const { return false; }
 
@@ -114,6 +134,8 @@ class Backend {
 struct CpuOptions {
   int threads = 0;   // 0: as many as CPU affinity and the cgroup's quota allow.
   std::string simd;  // One of simd_targets(). Empty: the best.
+  // Round what meets bf16 weights to bf16, if the processor has instructions for such products.
+  bool bf16_products = false;
 };
 
 // The vector instructions that this machine and build have in common, best first.

@@ -33,12 +33,13 @@ Sequence::Sequence(std::vector<std::unique_ptr<LayerCache>> caches, const CacheS
   for (std::unique_ptr<LayerCache>& cache : caches) layers_.push_back({std::move(cache), {}});
 }
 
-void Sequence::Account::catch_up(const LayerCache& cache, int up_to_token) {
+void Sequence::Account::catch_up(const LayerCache& cache, int up_to_token, bool has_rolled) {
   const CacheBytes now = cache.bytes(0);
   peak_bytes = std::max(peak_bytes, now.allocated);
   peak_policy_bytes = std::max(peak_policy_bytes, now.policy + summary_bytes);
   while (tokens_summed < up_to_token) {
-    const CacheBytes then = cache.bytes(cache.tokens_seen() - ++tokens_summed);
+    ++tokens_summed;
+    const CacheBytes then = has_rolled ? now : cache.bytes(cache.tokens_seen() - tokens_summed);
     summed_bytes += then.held;
     summed_policy_bytes += then.policy + summary_bytes;
     if (tokens_summed > reads_from)
@@ -129,6 +130,7 @@ void Sequence::change_spec(const CacheSpec& cache_spec) {
     Layer& layer = layers_[index];
     layer.account.catch_up(*layer.cache, layer.cache->tokens_seen());
     layer.cache = layer.cache->fork(cache_spec);
+    layer.has_peaked = false;
   });
 }
 
@@ -233,10 +235,44 @@ bool Sequence::is_bounded(int layer) const {
          streaming_evictions_[layer].binds(layers_[layer].cache->shape());
 }
 
-int Sequence::prepare_append(int layer, int tokens) {
+bool Sequence::can_roll(int layer) const {
+  if (!layers_[layer].has_peaked || !followed_.empty() || !pinned_.empty()) return false;
   const LayerCache& cache = *layers_[layer].cache;
+  const Eviction& eviction = streaming_evictions_[layer];
+  const std::optional<RollingScore> score = streaming_scorer_->rolling_score();
+  for (int head = 0; head < cache.shape().kv_heads; ++head) {
+    if (cache.entries(head) != eviction.budget) return false;
+  }
+  return score && eviction.streaming_keep() == eviction.budget && layers_[layer].votes.empty() &&
+         !cache_spec_.reindex && cache.format().residual == Residual::kNone &&
+         model_->backend->rolls(cache, *score);
+}
+
+RollingEviction Sequence::plan_rolling(int layer, int tokens) const {
+  const LayerView now = view(layer);
+  RollingEviction rolling{*streaming_scorer_->rolling_score(), std::vector<Protection>(tokens)};
+  for (int token = 0; token < tokens; ++token)
+    rolling.protections[token] = streaming_evictions_[layer].protection_in(now, token + 1);
+  if (rolling.score != RollingScore::kFixed) return rolling;
+  const int heads = now.shape().kv_heads;
+  const int seen = now.cache.tokens_seen();
+  std::vector<float> coming(heads * tokens);
+  for (int i = 0; i < heads * tokens; ++i)
+    coming[i] = streaming_scorer_->fixed_score(now, i / tokens, seen + i % tokens);
+  rolling.held_scores = streaming_scorer_->score(now).values;
+  rolling.new_scores = now.backend.allocate(heads, tokens);
+  now.backend.upload(coming, rolling.new_scores);
+  return rolling;
+}
+
+AttentionJob Sequence::next_job(int layer, Rows qkv, Rows out) {
+  LayerCache& cache = *layers_[layer].cache;
   const int seen = cache.tokens_seen();
-  tokens = std::min(tokens, cache.format().tokens_at_once(seen));
+  if (qkv.count > 1 && can_roll(layer)) {
+    layers_[layer].account.catch_up(cache, seen);
+    return {&cache, qkv, out, plan_rolling(layer, qkv.count)};
+  }
+  int tokens = std::min(qkv.count, cache.format().tokens_at_once(seen));
   if (is_bounded(layer)) {
     tokens = std::clamp(streaming_evictions_[layer].budget + 1 - cache.most_entries(), 1, tokens);
   } else if (cache.shape().window && !cache_spec_.keeps_hidden) {
@@ -246,7 +282,12 @@ int Sequence::prepare_append(int layer, int tokens) {
   if (streaming_editor_ != nullptr && seen < streaming_evictions_[layer].budget)
     tokens = std::min(tokens, streaming_evictions_[layer].budget - seen);
   if (!layers_[layer].votes.empty()) open_ballots(layer, seen + 1, seen + tokens);
-  return tokens;
+  return {&cache, qkv.first(tokens), out.first(tokens)};
+}
+
+void Sequence::finish_job(int layer, const AttentionJob& job) {
+  if (!job.rolling) return;
+  layers_[layer].account.catch_up(*job.cache, job.cache->tokens_seen() - 1, /*has_rolled=*/true);
 }
 
 // A bounded layer's evictions must come at known steps, so there hidden entries wait for the next.
@@ -288,6 +329,7 @@ void Sequence::evict(int layer, Rows ahead) {
   apply(layer, *streaming_scorer_,
         plan_cut(streamed, *streaming_scorer_, streaming_scorer_->score(streamed), eviction,
                  eviction.streaming_keep()));
+  layers_[layer].has_peaked = true;
   const int seen = streamed.cache.tokens_seen();
   open_ballots(layer, seen + 1, seen);
 }

@@ -98,8 +98,9 @@ class Sequence {
   std::shared_ptr<const void>& recurrent_state() { return recurrent_state_; }
   // See FeedOptions::keeps_logits. Forks share it likewise.
   Buffer& next_logits() { return next_logits_; }
-  // Makes ready for as many of the tokens as can go in at once, and says how many.
-  int prepare_append(int layer, int tokens);
+  // The job for as many of these tokens as can go in at once. finish_job() must follow it.
+  AttentionJob next_job(int layer, Rows qkv, Rows out);
+  void finish_job(int layer, const AttentionJob& job);
   bool must_expire(int layer) const;
   void expire(int layer);  // Drops what has left the layer's sliding window.
   bool must_evict(int layer) const;
@@ -124,7 +125,8 @@ class Sequence {
     int64_t summary_bytes = 0;
     std::optional<int64_t> selected_bytes;
 
-    void catch_up(const LayerCache& cache, int up_to_token);
+    // The cache has grown with each of those tokens, unless each was followed by an eviction.
+    void catch_up(const LayerCache& cache, int up_to_token, bool has_rolled = false);
   };
   struct Layer {
     std::unique_ptr<LayerCache> cache;
@@ -137,6 +139,7 @@ class Sequence {
     std::vector<SkippedEntry> skipped;
     int64_t skipped_count = 0;
     int64_t encoded_count = 0;
+    bool has_peaked = false;  // The account has seen this cache above its streaming budget.
   };
 
   Sequence() = default;
@@ -151,6 +154,8 @@ class Sequence {
   std::vector<SlotsRead> select(int layer, Rows qkv);
   // Whether the layer streams under a budget that its sliding window does not already meet.
   bool is_bounded(int layer) const;
+  bool can_roll(int layer) const;
+  RollingEviction plan_rolling(int layer, int tokens) const;
   void open_ballots(int layer, int from, int end);
   void change_spec(const CacheSpec& cache_spec);
 

@@ -225,16 +225,17 @@ void Engine::attend_in_rounds(int layer, std::span<const Feed> block, Rows qkv, 
     if (waiting.empty()) break;
     jobs.clear();
     for (Waiting& next : waiting) {
-      const int count = next.sequence->prepare_append(layer, next.end - next.row);
+      const int left = next.end - next.row;
       jobs.push_back(
-          {&next.sequence->cache(layer), qkv.slice(next.row, count), out.slice(next.row, count)});
-      next.row += count;
+          next.sequence->next_job(layer, qkv.slice(next.row, left), out.slice(next.row, left)));
+      next.row += jobs.back().qkv.count;
     }
     backend_->attend(jobs);
 
     past_window.clear();
     over_budget.clear();
-    for (const Waiting& next : waiting) {
+    for (const AttentionJob* job = jobs.data(); const Waiting& next : waiting) {
+      next.sequence->finish_job(layer, *job++);
       if (next.sequence->must_expire(layer)) past_window.push_back(next.sequence);
       if (next.sequence->must_evict(layer)) over_budget.push_back(next);
     }

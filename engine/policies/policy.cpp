@@ -57,8 +57,8 @@ Amount read_amount(Options& options, std::string_view key, Amount fallback, int 
 
 }  // namespace
 
-Protection Eviction::protection_in(const LayerView& layer) const {
-  const int seen = layer.cache.tokens_seen();
+Protection Eviction::protection_in(const LayerView& layer, int tokens_ahead) const {
+  const int seen = layer.cache.tokens_seen() + tokens_ahead;
   Protection now = protection;
   now.first_visible = layer.shape().first_visible(seen);
   // Each eviction draws again, or earlier winners would go on winning. A layer's heads share the

@@ -28,7 +28,7 @@ struct Eviction {
   double share = 1;  // An encoder's budget, in place of the entries.
 
   // With the draw for ties, and the window, as they are for an eviction in this layer now.
-  Protection protection_in(const LayerView& layer) const;
+  Protection protection_in(const LayerView& layer, int tokens_ahead = 0) const;
   // False if the layer's sliding window alone keeps it within the budget.
   bool binds(const AttentionShape& shape) const { return budget < shape.most_visible(); }
   // What a head above its budget is left with in `streaming`.

@@ -105,6 +105,13 @@ class Scorer {
   // For a method that reads LayerCache::votes(). It must leave the number that stay as it is.
   virtual std::optional<Voting> voting() const { return std::nullopt; }
 
+  // For a method whose score() a back end can follow by itself, and so evict at every token without
+  // returning to the engine. With RollingScore::kFixed, also the score of a token still to come.
+  virtual std::optional<RollingScore> rolling_score() const { return std::nullopt; }
+  virtual float fixed_score(const LayerView& /*layer*/, int /*head*/, int position) const {
+    return static_cast<float>(position);
+  }
+
   // For a method that does depend on the budget. It may replace the scores, which other budgets
   // share, and keep fewer entries.
   virtual void adjust(const LayerView& /*layer*/, Cut& /*cut*/) const {}

@@ -9,6 +9,9 @@ class H2o final : public Scorer {
   CacheSpec cache_spec() const override { return {.attention_sums = true}; }
   Defaults defaults() const override { return {.recent = budget_over(2)}; }
   Scores score(const LayerView& layer) const override { return layer.cache.attention_sums(); }
+  std::optional<RollingScore> rolling_score() const override {
+    return RollingScore::kAttentionSums;
+  }
 };
 
 }  // namespace

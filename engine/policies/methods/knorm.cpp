@@ -10,6 +10,9 @@ class KeyNorm final : public Scorer {
   Scores score(const LayerView& layer) const override {
     return layer.cache.negated(layer.cache.key_norms());
   }
+  std::optional<RollingScore> rolling_score() const override {
+    return RollingScore::kNegatedKeyNorms;
+  }
 };
 
 }  // namespace

@@ -13,11 +13,12 @@ class Random final : public Scorer {
   Defaults defaults() const override { return {}; }
 
   Scores score(const LayerView& layer) const override {
-    const Rng of_layer = Rng(layer.metadata.random_seed).derive(shared_ ? 0 : layer.index);
-    return layer.score_positions([&](int head, int position) {
-      const uint64_t place = static_cast<uint64_t>(shared_ ? 0 : head) << 32 | position;
-      return static_cast<float>(of_layer.derive(place).fraction());
-    });
+    const Rng rng = of_layer(layer);
+    return layer.score_positions([&](int head, int position) { return draw(rng, head, position); });
+  }
+  std::optional<RollingScore> rolling_score() const override { return RollingScore::kFixed; }
+  float fixed_score(const LayerView& layer, int head, int position) const override {
+    return draw(of_layer(layer), head, position);
   }
 
   std::optional<std::string> why_heads_cannot_share() const override {
@@ -25,6 +26,14 @@ class Random final : public Scorer {
   }
 
  private:
+  Rng of_layer(const LayerView& layer) const {
+    return Rng(layer.metadata.random_seed).derive(shared_ ? 0 : layer.index);
+  }
+  float draw(const Rng& rng, int head, int position) const {
+    const uint64_t place = static_cast<uint64_t>(shared_ ? 0 : head) << 32 | position;
+    return static_cast<float>(rng.derive(place).fraction());
+  }
+
   bool shared_;
 };
 

@@ -9,6 +9,7 @@ class StreamingLlm final : public Scorer {
  public:
   Defaults defaults() const override { return {.sinks = {4}}; }
   Scores score(const LayerView& layer) const override { return layer.cache.positions(); }
+  std::optional<RollingScore> rolling_score() const override { return RollingScore::kFixed; }
 
   std::optional<std::string> why_heads_cannot_share() const override { return kSameInAllHeads; }
 };

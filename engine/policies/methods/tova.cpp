@@ -13,6 +13,9 @@ class Tova final : public Scorer {
   Scores score(const LayerView& layer) const override {
     return layer.cache.mean_over_heads(layer.cache.mean_recent_attention(1));
   }
+  std::optional<RollingScore> rolling_score() const override {
+    return RollingScore::kLastAttention;
+  }
 
   std::optional<std::string> why_heads_cannot_share() const override { return kSameInAllHeads; }
 };

@@ -10,7 +10,7 @@
 
 #include "common/error.h"
 #include "common/text.h"
-#include "evaluator/cli/terminal.h"
+#include "evaluator/cli/help.h"
 
 namespace kvstress {
 namespace {
@@ -67,26 +67,6 @@ void check_operands(const Command& command, const std::vector<std::string>& oper
   }
 }
 
-std::string format_example(const Example& example) {
-  return fmt::format("  # {}\n  {}\n", example.purpose, example.command_line);
-}
-
-std::string command_help(const Command& command, const Settings& flags) {
-  const std::string& operands = command.operands.usage;
-  std::string text = fmt::format("Usage: kvstress {}{}{} [FLAGS]\n\n", command.name,
-                                 operands.empty() ? "" : " ", operands);
-  text += labelled_paragraph("", command.summary + ". " + command.details, 0);
-  if (!flags.empty()) text += "\nFlags:\n";
-  for (const Setting& flag : flags) {
-    const std::string label =
-        "  --" + flag.name + (flag.placeholder.empty() ? "" : " " + flag.placeholder);
-    text += labelled_paragraph(label, flag.help, 26);
-  }
-  if (!command.examples.empty()) text += "\nExamples:\n";
-  for (const Example& example : command.examples) text += format_example(example);
-  return text;
-}
-
 }  // namespace
 
 void CommandLine::read(const Settings& flags) {
@@ -122,25 +102,6 @@ void CommandLine::read(const Settings& flags) {
 
 void CommandLine::require(std::string_view flag) const {
   if (!has(flag)) throw Error("--{} is required", flag);
-}
-
-std::string program_help(std::span<const Command> commands) {
-  std::string text =
-      "kvstress measures what KV-cache compression costs in accuracy, and where it breaks.\n\n"
-      "Usage: kvstress COMMAND [FLAGS]\n"
-      "       kvstress COMMAND --help\n"
-      "       kvstress --version\n\nCommands:\n";
-  for (const Command& command : commands) {
-    text += labelled_paragraph("  " + command.name, command.summary, 12);
-  }
-  text += "\nExamples:\n";
-  constexpr size_t kCommandsWithExamples = 3;
-  for (const Command& command : commands.first(std::min(kCommandsWithExamples, commands.size()))) {
-    if (!command.examples.empty()) text += format_example(command.examples[0]);
-  }
-  return text +
-         "\nExit codes: 0 done or passed, 1 the gate failed, 2 bad usage, bad input or a run that "
-         "could not\nfinish, 3 the gate could not decide.\n";
 }
 
 Settings config_flag(RunConfig& config, const Settings& own) {

@@ -84,8 +84,6 @@ class CommandLine {
   std::vector<std::string> given_;
 };
 
-std::string program_help(std::span<const Command> commands);
-
 // Flags that several commands have, besides the settings of a run. What they read into must
 // outlive them.
 

@@ -13,6 +13,7 @@
 #include "common/error.h"
 #include "common/text.h"
 #include "evaluator/cli/command.h"
+#include "evaluator/cli/help.h"
 #include "evaluator/cli/terminal.h"
 #include "evaluator/plan/manifest.h"
 
@@ -57,13 +58,23 @@ void end_clearly_if_out_of_memory() {
 
 bool is_help_flag(const std::string& word) { return word == "--help" || word == "-h"; }
 
-// In the order of the help.
+std::vector<CommandGroup> command_groups() {
+  return {
+      {"Start here", {run_command(), report_command(), gate_command(), list_command()}},
+      {"Find out why a policy fails",
+       {explain_command(), hunt_command(), analyze_command(), trace_command()}},
+      {"Choose a budget", {search_command(), memory_command(), bench_command()}},
+      {"Work with other programs and machines",
+       {probes_command(), score_command(), tokenize_command(), merge_command(), fetch_command(),
+        selftest_command()}},
+  };
+}
+
 std::vector<Command> all_commands() {
-  return {run_command(),      report_command(),  gate_command(),     explain_command(),
-          merge_command(),    probes_command(),  score_command(),    trace_command(),
-          tokenize_command(), analyze_command(), search_command(),   hunt_command(),
-          memory_command(),   bench_command(),   selftest_command(), fetch_command(),
-          list_command()};
+  std::vector<Command> commands;
+  for (const CommandGroup& group : command_groups())
+    commands.insert(commands.end(), group.commands.begin(), group.commands.end());
+  return commands;
 }
 
 const Command& find_command(const std::vector<Command>& commands, const std::string& name) {
@@ -125,7 +136,7 @@ void throw_if_told_to_stop() {
 int run_words(const std::vector<std::string>& words) {
   const std::vector<Command> commands = all_commands();
   if (words.empty()) {
-    std::fputs(program_help(commands).c_str(), stderr);
+    std::fputs(program_help(command_groups()).c_str(), stderr);
     return kExitError;
   }
   if (words[0] == "--version") {
@@ -135,7 +146,7 @@ int run_words(const std::vector<std::string>& words) {
   if (!is_help_flag(words[0]) && words[0] != "help")
     return call_command(find_command(commands, words[0]), {words.begin() + 1, words.end()});
   if (words.size() > 1) return call_command(find_command(commands, words[1]), {"--help"});
-  print_result(program_help(commands));
+  print_result(program_help(command_groups()));
   return kExitDone;
 }
 

@@ -111,7 +111,8 @@ Command run_command() {
       .details =
           "It prints a table, and writes report.json and samples.jsonl. Each finished "
           "sample is kept at once, so the same command resumes a run that was stopped.",
-      .examples = {{"Does the model still recall a key after 2,000 tokens?", "kvstress run"},
+      .examples = {{"Does the model still recall a key after 2,000 tokens?",
+                    "kvstress run --out runs/a"},
                    {"Three policies at three budgets",
                     "kvstress run --policies h2o,snapkv,streamingllm --budgets 2x,5x,10x --out "
                     "runs/sweep"},

@@ -26,8 +26,18 @@ std::vector<std::string> labels_under(const std::string& heading, const std::str
   return labels;
 }
 
+// Those under `first` and under every later heading.
+std::vector<std::string> labels_from(const std::string& first, const std::string& help) {
+  std::vector<std::string> labels;
+  for (const std::string& line : lines_of(help.substr(help.find(first + '\n')))) {
+    if (line.starts_with(' ') || !line.ends_with(':')) continue;
+    for (const std::string& label : labels_under(line, help)) labels.push_back(label);
+  }
+  return labels;
+}
+
 std::vector<std::string> command_names(const Workspace& here) {
-  std::vector<std::string> names = labels_under("Commands:", here.succeed("--help"));
+  std::vector<std::string> names = labels_from("Start here:", here.succeed("--help"));
   REQUIRE(names.size() > 10);
   return names;
 }
@@ -69,10 +79,9 @@ TEST_CASE("every help fits 100 columns, keeps to the project's words and shows o
       CHECK_MESSAGE(ascii_lower(help).find(word) == std::string::npos, word);
     }
     std::set<std::string> flags;
-    for (const std::string& label : labels_under("Flags:", help))
-      flags.insert(split(label, ' ')[0]);
+    for (const std::string& label : labels_from("Flags:", help)) flags.insert(split(label, ' ')[0]);
     REQUIRE(contains(help, "Examples:"));
-    for (const std::string& line : lines_of(help.substr(help.find("Examples:")))) {
+    for (const std::string& line : labels_under("Examples:", help)) {
       for (const std::string& word : split(line, ' ')) {
         if (word.starts_with("--")) CHECK_MESSAGE(flags.contains(word), word);
       }
@@ -80,11 +89,25 @@ TEST_CASE("every help fits 100 columns, keeps to the project's words and shows o
   }
 }
 
+TEST_CASE("the help of run leads with the flags of a first run, and groups all the others") {
+  const Workspace here;
+  const std::string help = here.succeed("run --help");
+  CHECK(join(labels_under("Flags:", help), " ") ==
+        "--model M --tasks T,.. --lengths N,.. --samples N --config FILE --policies P,.. "
+        "--budgets B,.. --regimes R,.. --kv TYPE --out RUN --dry-run");
+  std::set<std::string> shown;
+  for (const std::string& label : labels_from("Flags:", help))
+    CHECK_MESSAGE(shown.insert(split(label, ' ')[0]).second, label);
+  CHECK(shown.contains("--endpoint"));
+  CHECK(shown.contains("--shard"));
+  CHECK(labels_under("Flags:", here.succeed("search --help")).front() == "--max-drop D");
+}
+
 TEST_CASE("a flag takes the same kind of value in every command") {
   const Workspace here;
   std::map<std::string, std::string> kinds;
   for (const std::string& command : command_names(here)) {
-    for (std::string label : labels_under("Flags:", here.succeed(command + " --help"))) {
+    for (std::string label : labels_from("Flags:", here.succeed(command + " --help"))) {
       // A run is a folder, `report` can show several metrics, and `memory` several types.
       if (label == "--out RUN") label = "--out DIR";
       if (label == "--metric M,..") label = "--metric M";

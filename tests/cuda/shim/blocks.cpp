@@ -129,6 +129,8 @@ cudaError_t emulate_launch(const cudaLaunchConfig_t& config, const std::function
       !is_within(size, kMostThreads) || size % kWarp != 0 || config.stream == nullptr) {
     return cudaErrorInvalidConfiguration;
   }
+  ++kvstress::test::emulated_machine().counts.launches;
+  if (kvstress::test::emulated_machine().only_counts) return cudaSuccess;
   const kvstress::test::DeviceAccess access;
   kernel = &thread;
   const unsigned blocks = grid.x * grid.y * grid.z;

@@ -51,6 +51,9 @@ cublasStatus_t gemm(cublasHandle_t handle, cublasOperation_t a_operation,
       !right.is_valid(k, n) || !Matrix{c, c_type, ldc, false}.is_valid(m, n)) {
     return CUBLAS_STATUS_INVALID_VALUE;
   }
+  ++test::emulated_machine().counts.launches;
+  test::emulated_machine().counts.multiply_adds += int64_t{m} * n * k;
+  if (test::emulated_machine().only_counts) return CUBLAS_STATUS_SUCCESS;
   const test::DeviceAccess access;
   const float old_weight = *static_cast<const float*>(beta);
   for (int column = 0; column < n; ++column) {

@@ -7,6 +7,13 @@
 
 namespace kvstress::test {
 
+struct DeviceCounts {
+  int64_t launches = 0;       // Kernels and cuBLAS's products.
+  int64_t multiply_adds = 0;  // Of those products.
+  int64_t bytes_to_host = 0;
+  int64_t peak_bytes = 0;
+};
+
 struct EmulatedMachine {
   int driver_version = CUDART_VERSION;
   int devices = 1;
@@ -16,10 +23,15 @@ struct EmulatedMachine {
   // Between barriers, warps and their lanes run in one order or in the other. A race shows in one.
   bool runs_backwards = false;
 
-  std::map<const char*, size_t> allocations;
-  int waits = 0;  // For the stream.
+  // For models of real size: kernels do not run, and memory is only addresses. Every word that the
+  // host reads back is the integer 1. It may change only while nothing is allocated.
+  bool only_counts = false;
 
-  size_t used_bytes() const;
+  std::map<const char*, size_t> allocations;
+  size_t used_bytes = 0;
+  int waits = 0;  // For the stream.
+  DeviceCounts counts;
+
   bool holds(const void* first, size_t bytes) const;
 };
 

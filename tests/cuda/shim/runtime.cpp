@@ -2,6 +2,8 @@
 // wait, as it may on a GPU.
 #include <sanitizer/asan_interface.h>
 
+#include <algorithm>
+#include <bit>
 #include <cstdlib>
 #include <cstring>
 #include <string>
@@ -20,12 +22,6 @@ EmulatedMachine& emulated_machine() {
   return machine;
 }
 
-size_t EmulatedMachine::used_bytes() const {
-  size_t used = 0;
-  for (const auto& [first, bytes] : allocations) used += bytes;
-  return used;
-}
-
 bool EmulatedMachine::holds(const void* first, size_t bytes) const {
   const auto after = allocations.upper_bound(static_cast<const char*>(first));
   if (after == allocations.begin()) return false;
@@ -34,11 +30,13 @@ bool EmulatedMachine::holds(const void* first, size_t bytes) const {
 }
 
 DeviceAccess::DeviceAccess() {
+  if (emulated_machine().only_counts) return;
   for (const auto& [first, bytes] : emulated_machine().allocations)
     ASAN_UNPOISON_MEMORY_REGION(first, bytes);
 }
 
 DeviceAccess::~DeviceAccess() {
+  if (emulated_machine().only_counts) return;
   for (const auto& [first, bytes] : emulated_machine().allocations)
     ASAN_POISON_MEMORY_REGION(first, bytes);
 }
@@ -47,6 +45,14 @@ DeviceAccess::~DeviceAccess() {
 
 using kvstress::test::DeviceAccess;
 using kvstress::test::emulated_machine;
+
+// As a prediction, that is a finite one of the token 1.
+static void fill_with_ones(char* to, size_t bytes) {
+  const int32_t one = 1;
+  std::memcpy(to, &one, std::min(bytes, sizeof one));
+  for (size_t done = sizeof one; done < bytes; done *= 2)
+    std::memcpy(to + done, to, std::min(done, bytes - done));
+}
 
 const char* cudaGetErrorString(cudaError_t status) {
   return status == cudaErrorInvalidConfiguration ? "invalid configuration argument"
@@ -101,30 +107,42 @@ cudaError_t cudaMemPoolSetAttribute(cudaMemPool_t /*pool*/, cudaMemPoolAttr /*at
 
 cudaError_t cudaMemGetInfo(size_t* free, size_t* total) {
   *total = emulated_machine().memory_bytes;
-  *free = *total - emulated_machine().used_bytes();
+  *free = *total - emulated_machine().used_bytes;
   return cudaSuccess;
 }
 
 cudaError_t cudaMallocAsync(void** memory, size_t bytes, cudaStream_t stream) {
   if (stream == nullptr) return cudaErrorInvalidValue;
-  if (emulated_machine().used_bytes() + bytes > emulated_machine().memory_bytes)
-    return cudaErrorMemoryAllocation;
-  // All ones is a NaN in every type, so reading what was never written shows in the result.
-  *memory = std::memset(std::malloc(bytes), 0xFF, bytes);
-  ASAN_POISON_MEMORY_REGION(*memory, bytes);
-  emulated_machine().allocations[static_cast<char*>(*memory)] = bytes;
+  kvstress::test::EmulatedMachine& machine = emulated_machine();
+  if (machine.used_bytes + bytes > machine.memory_bytes) return cudaErrorMemoryAllocation;
+  if (machine.only_counts) {
+    // Beyond what a process can map, so that following one faults.
+    static uintptr_t next_address = uintptr_t{1} << 60;
+    *memory = std::bit_cast<void*>(next_address);
+    next_address += (bytes / 256 + 1) * 256;
+  } else {
+    // All ones is a NaN in every type, so reading what was never written shows in the result.
+    *memory = std::memset(std::malloc(bytes), 0xFF, bytes);
+    ASAN_POISON_MEMORY_REGION(*memory, bytes);
+  }
+  machine.allocations.emplace_hint(machine.allocations.end(), static_cast<char*>(*memory), bytes);
+  machine.used_bytes += bytes;
+  machine.counts.peak_bytes =
+      std::max(machine.counts.peak_bytes, static_cast<int64_t>(machine.used_bytes));
   return cudaSuccess;
 }
 
 cudaError_t cudaFreeAsync(void* memory, cudaStream_t stream) {
-  if (stream == nullptr || emulated_machine().allocations.erase(static_cast<char*>(memory)) == 0)
-    return cudaErrorInvalidValue;
-  std::free(memory);
+  const auto freed = emulated_machine().allocations.extract(static_cast<char*>(memory));
+  if (stream == nullptr || !freed) return cudaErrorInvalidValue;
+  emulated_machine().used_bytes -= freed.mapped();
+  if (!emulated_machine().only_counts) std::free(memory);
   return cudaSuccess;
 }
 
 cudaError_t cudaMemsetAsync(void* memory, int value, size_t bytes, cudaStream_t stream) {
   if (stream == nullptr || !emulated_machine().holds(memory, bytes)) return cudaErrorInvalidValue;
+  if (emulated_machine().only_counts) return cudaSuccess;
   const DeviceAccess access;
   std::memset(memory, value, bytes);
   return cudaSuccess;
@@ -145,6 +163,13 @@ cudaError_t cudaMemcpy2DAsync(void* to, size_t to_pitch, const void* from, size_
       is_on_device(to, to_pitch) != (kind != cudaMemcpyDeviceToHost) ||
       is_on_device(from, from_pitch) != (kind != cudaMemcpyHostToDevice)) {
     return cudaErrorInvalidValue;
+  }
+  if (kind == cudaMemcpyDeviceToHost)
+    emulated_machine().counts.bytes_to_host += static_cast<int64_t>(row_bytes * rows);
+  if (emulated_machine().only_counts) {
+    for (size_t row = 0; row < rows && kind == cudaMemcpyDeviceToHost; ++row)
+      fill_with_ones(static_cast<char*>(to) + row * to_pitch, row_bytes);
+    return cudaSuccess;
   }
   const DeviceAccess access;
   for (size_t row = 0; row < rows; ++row) {

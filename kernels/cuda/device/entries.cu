@@ -121,7 +121,7 @@ __global__ void read_kernel(HeadView head, bool unrotated_keys, Rows keys, Rows 
   if (i >= head.head_dim) return;
   keys[slot][i] =
       unrotated_keys ? key_moved_by(head, slot, i, -head.positions[slot]) : key_at(head, slot, i);
-  values[slot][i] = load_entry(head, head.values, slot, i);
+  values[slot][i] = value_at(head, slot, i);
 }
 
 // Grid: query heads, then a thread for each i and each j up to i + 1, which stands for the sum of

@@ -117,6 +117,21 @@ __device__ inline float key_at(const HeadView& head, int slot, int component) {
                       head.reindex ? distance_to_slot(head, slot, head.positions[slot]) : 0);
 }
 
+__device__ inline float value_at(const HeadView& head, int slot, int component) {
+  return load_entry(head, head.values, slot, component);
+}
+
+// A whole warp puts an entry's head_dim numbers into `to`, which is its own shared memory.
+__device__ inline void read_entry(const HeadView& head, EntryPart part, int slot, float* to) {
+  __syncwarp();
+  for (int i = this_lane(); i < head.head_dim; i += kWarp) {
+    to[i] = part == EntryPart::kValues ? value_at(head, slot, i)
+            : part == EntryPart::kKeys ? key_at(head, slot, i)
+                                       : key_moved_by(head, slot, i, -head.positions[slot]);
+  }
+  __syncwarp();
+}
+
 // How many entries come no later than `position`.
 __device__ inline int slots_up_to(const HeadView& head, int position) {
   // No more entries than tokens come later, so there is little to search for a recent position.

@@ -1,6 +1,5 @@
 #include "kernels/cuda/cuda_cache.h"
 
-#include <bit>
 #include <cassert>
 #include <climits>
 
@@ -10,13 +9,6 @@
 
 namespace kvstress::cuda {
 namespace {
-
-// Growing copies a head, so it grows in steps of up to a sixteenth of its size.
-int capacity_for(int entries) {
-  return round_up(
-      entries,
-      std::max(kPageSlots, static_cast<int>(std::bit_floor(static_cast<unsigned>(entries)) / 16)));
-}
 
 // Of a head's keys, or of its values.
 int64_t half_bytes(const VectorFormat& format, int capacity) {
@@ -87,7 +79,7 @@ std::shared_ptr<HeadView> CudaCache::send_heads() const {
 }
 
 CudaCache::Head CudaCache::unfilled(int entries, int least_capacity) const {
-  Head fresh{.capacity = capacity_for(least_capacity),
+  Head fresh{.capacity = gpu_capacity(least_capacity),
              .entries = entries,
              .has_sums = cache_spec_.attention_sums,
              .ballots = static_cast<int>(ballots().size()),
@@ -156,7 +148,7 @@ void CudaCache::gather_queries(Rows queries, int first_position) {
   const int history = cache_spec_.recent_queries;
   if (history == 0) return;
   if (std::min(history, end) > ring_.count || ring_.owner.use_count() > 1) {
-    resize_ring(history, std::min(history, capacity_for(end)));
+    resize_ring(history, std::min(history, gpu_capacity(end)));
   }
   for (int position = std::max(first_position, end - history); position < end;) {
     const int count = std::min(end - position, history - position % history);
@@ -177,14 +169,7 @@ void CudaCache::resize_ring(int history, int rows) {
   ring_ = ring;
 }
 
-CacheBytes CudaCache::bytes(int tokens_ago) const {
-  CacheBytes total = counted_bytes(cache_spec_, tokens_ago);
-  if (tokens_ago > 0) return total;
-  total.allocated = 0;
-  for (const Head& head : heads_)
-    total.allocated += format().head_bytes(head.capacity, tokens_seen_);
-  return total;
-}
+CacheBytes CudaCache::bytes(int tokens_ago) const { return counted_bytes(cache_spec_, tokens_ago); }
 
 std::vector<int> CudaCache::held_positions(int head) const {
   return gpu_->fetch(view(heads_[head]).positions, entries(head));

@@ -6,6 +6,7 @@
 
 #include "kernels/backend.h"
 #include "kernels/formats/floats.h"
+#include "kernels/gpu_layout.h"
 
 namespace kvstress::cuda {
 
@@ -29,9 +30,6 @@ struct RotaryRows {
   const float* table;
   int pairs;
 };
-
-// A stored key or value is padded with zeros, so that it can be read four numbers at a time.
-constexpr int padded_dim(int head_dim) { return round_up(head_dim, 4); }
 
 // One KV head of one sequence. Unlike on the CPU, slots are in the order of positions.
 struct HeadView {

@@ -2,6 +2,10 @@
 """Runs each of kvpress's presses as a cell, on one probe, and prints what became of the cache.
 
 It exits 1 if one fails that needs no trained weights. It needs kvstress[kvpress].
+
+Some presses have no built-in twin, as the press serves: wrappers such as Block and Composed really
+free entries, SimLayerKV and DMS have a threshold and no budget, KVgrad needs a backward pass and
+KVCompose eager attention, and the rest need what was trained or measured for one model.
 """
 
 import argparse

@@ -1,5 +1,11 @@
 #!/usr/bin/env python3
-"""Writes a Llama's folder as an F16 GGUF file for llama.cpp. It knows no rotary scaling."""
+"""Writes a Llama's folder as an F16 GGUF file for llama.cpp. It knows no rotary scaling.
+
+To try `run --endpoint` on real servers, start one such line for each cache type and port:
+
+    bench/write_gguf.py "$(kvstress fetch)" smol.gguf
+    llama-server -m smol.gguf -c 1024 -np 1 -fa on --cache-ram 0 --port 8001 -ctk q4_0 -ctv q4_0
+"""
 
 import argparse
 import json

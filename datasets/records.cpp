@@ -355,7 +355,7 @@ std::vector<Record> read_records(const DataFile& file, const ReadOptions& option
   throw Error(
       "{} is {} file, and this build has no Apache Arrow to read it. Convert it to JSON Lines (in "
       "Python: datasets.Dataset.{}(FILE).to_json(\"data.jsonl\")), or use the pip package "
-      "kvstress[parquet], or build with Arrow as docs/downloads.md shows",
+      "kvstress[parquet], or build with Arrow as docs/installing.md shows",
       path.string(), is_parquet ? "a Parquet" : "an Arrow",
       is_parquet ? "from_parquet" : "from_file");
 }

@@ -1,4 +1,7 @@
-"""The commands as functions. A keyword is the flag of that name, with `_` for `-`."""
+"""The commands as functions. A keyword is the flag of that name, with `_` for `-`.
+
+A list stands for commas, and True for a switch. Messages go to standard error, or to `notice`.
+"""
 
 import json
 import os

@@ -81,13 +81,15 @@ def policy(
         queries: how many recent tokens' queries, or the name of the parameter that says so.
         state: how many floats it keeps for each entry, or the name of such a parameter.
         budget: it reads `layer.budget`, and so is called once for each of a sweep's budgets.
-        head_budgets: it returns `(scores, budgets)`. This implies `budget`.
+        head_budgets: it returns `(scores, budgets)`, with a whole number from 1 for each head and a
+            sum of at most heads * `layer.budget`. A head's budget wins over its protection. This
+            implies `budget`, and needs a single cut.
         entrywise: an entry's score follows from its own key, value, token and position alone.
             Streaming then scores an entry once, in groups that may hold an entry twice.
         rewrite: called with the layer once an eviction is decided. What it leaves in the keys,
             values and biases of the entries that stay goes into the cache. For `explain`, it may
             return [head, entry]: the entry that each was merged into, or -1.
-        biases: `layer.biases`, which `rewrite` may set.
+        biases: `layer.biases`, which `rewrite` may set. Each counts as four bytes of state.
         sinks, recent, drop: the defaults of those keys, such as 4 or "B/2".
         files: data that the scores depend on, relative to the policy's file. A change to one counts
             as a change to the source.
@@ -155,7 +157,8 @@ def encoder(
     Their bytes are the entries' memory, and may be at most `layer.share` of what those took.
 
     Args:
-        decode: takes those arrays, and returns the keys, the values, or a pair of both.
+        decode: takes those arrays, and returns the keys, the values, or a pair of both. Its
+            keyword-only parameters become keys.
         keys, values: the parts that it encodes.
         entrywise: it can encode one entry at a time, as regimes without a single cut need.
         queries, sinks, recent, files: as for `policy`. Protected entries are not encoded.

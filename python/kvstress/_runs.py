@@ -43,7 +43,11 @@ class Run:
         return bool(self.report["finished"])
 
     def cells(self) -> list[Record]:
-        """One flat record for each cell and metric, such as `pandas.DataFrame` takes."""
+        """One flat record for each cell and metric, such as `pandas.DataFrame` takes.
+
+        It has the cell's five names, `reference`, `metric`, `is_main`, `value`, `low`, `high`, `n`,
+        `vs_full.*`, `cache.*` and `warnings`.
+        """
         main = {task["name"]: task["metrics"][0]["name"] for task in self.report["tasks"]}
         return [
             {

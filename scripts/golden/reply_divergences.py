@@ -2,7 +2,8 @@
 """Record each reply's divergence, in nats, and its tokens, from runs with `kl_divergence`.
 
 Writes tests/fixtures/statistics/divergences.json, which the gate's tests resample.
-docs/validation.md names the runs.
+The run had 64 samples of `uuid` at 384 tokens on the default model, in `after-question`, with
+`full:kv=int8`, and `keydiff` and `snapkv` at 85%, 70% and 50%.
 """
 
 import json

@@ -83,7 +83,7 @@ TEST_CASE("a divergence that comes from one lost answer in thirty is not passed 
   }
 }
 
-// With KVSTRESS_SIMULATIONS=N, this prints the table of docs/validation.md.
+// With KVSTRESS_SIMULATIONS=N, this prints the rates of false passes.
 TEST_CASE("real replies whose divergence is just above the limit pass at most 2.5% of the time") {
   Json cells = read_json_file(fixture("statistics/divergences.json"));
   // A cell that is mild on most samples, and loses the whole key on two.

@@ -1,5 +1,5 @@
 // The search on curves whose truth is known. With KVSTRESS_SIMULATIONS=N, each curve is searched N
-// times and the table of docs/validation.md is printed.
+// times and a table of the results is printed.
 #include <cstdlib>
 
 #include "evaluator/statistics/estimates.h"

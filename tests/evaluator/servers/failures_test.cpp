@@ -1,4 +1,4 @@
-// Each way in which docs/servers.md says that a server may fail.
+// Each way in which a server may fail.
 #include <fmt/core.h>
 
 #include <atomic>

@@ -130,7 +130,7 @@ std::vector<Files> seeds() {
     if (!accepts([&] { make_task(name); })) continue;
     all.push_back({{"task", spelt_out(name, task_options(entry), make_task)}});
   }
-  for (const char* file : {"ci/run.json", "slurm/sweep.json", "adversarial/controls.json"}) {
+  for (const char* file : {"ci/run.json", "slurm/sweep.json"}) {
     all.push_back({{"run.json", read_file(std::filesystem::path("examples") / file)}});
   }
   all.push_back(

@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Checks the manual: its links must resolve, and its commands must work. Needs markdown-it-py.
+"""Checks the manual's length, its links and its commands. Needs markdown-it-py.
 
 The commands run offline in one temporary folder, in the order in which the README lists the pages,
 with a tiny model in place of each downloaded one. docs_check/commands.toml says which of them are
@@ -12,6 +12,7 @@ import tempfile
 from pathlib import Path
 
 from docs_check.commands import check_commands
+from docs_check.length import excess_words
 from docs_check.links import broken_links, stale_mentions
 from docs_check.outputs import changed_results
 from docs_check.pages import read_manual
@@ -32,7 +33,7 @@ def main() -> int:
 
     pages = read_manual(root)
     faults = [fault for page in pages for fault in page.faults]
-    faults += [*broken_links(root, pages), *stale_mentions(root, pages)]
+    faults += [*excess_words(root), *broken_links(root, pages), *stale_mentions(root, pages)]
     if not options.links_only:
         if not options.program.is_file():
             parser.error(f"{options.program} is missing: run scripts/test first")

@@ -40,9 +40,9 @@ SHOWN = "<!-- output -->\n{}\n<!-- end -->\n"
 
 
 def check(**changes: str) -> subprocess.CompletedProcess[str]:
-    """Adds the given text to the end of the `guide`, the `rules`, some `code` or an `orphan`."""
+    """Adds text to the end of the `readme`, `guide` or `rules`, some `code` or an `orphan`."""
     files = {
-        "README.md": README,
+        "README.md": README + changes.get("readme", ""),
         "docs/guide.md": GUIDE + changes.get("guide", ""),
         "scripts/docs_check/commands.toml": RULES + changes.get("rules", ""),
         "results/a.txt": "An earlier table",
@@ -67,6 +67,19 @@ def test_a_sound_manual_passes() -> None:
     done = check(guide=sh("echo a; echo b; echo c") + SHOWN.format("a\n\nc"))
     assert done.returncode == 0, done.stdout + done.stderr
     assert "1 not run, 3 run as written" in done.stdout
+
+
+@pytest.mark.parametrize(
+    ("part", "start", "most"),
+    [("readme", README, 700), ("guide", GUIDE, 18_000)],
+    ids=["readme", "docs"],
+)
+def test_one_word_past_a_limit_fails(part: str, start: str, most: int) -> None:
+    room = most - len(start.split())
+    assert check(**{part: "word\n" * room}).returncode == 0
+    done = check(**{part: "word\n" * (room + 1)})
+    assert done.returncode == 1
+    assert f"{most + 1:,} words, and the limit is {most:,}" in done.stdout
 
 
 @pytest.mark.parametrize(

@@ -16,6 +16,8 @@
 
 namespace kvstress {
 
+class Algebra;
+
 // Weights in their stored type, laid out for one back end.
 struct PackedMatrix {
   virtual ~PackedMatrix() = default;
@@ -99,6 +101,8 @@ class Backend {
   virtual void upload(std::span<const float> values, Rows to) = 0;
   virtual std::vector<float> download(Rows from) = 0;
   virtual std::unique_ptr<PackedMatrix> pack(const MatrixSource& source) = 0;
+  // A copy in f32, for products of two buffers.
+  virtual std::unique_ptr<PackedMatrix> pack_rows(Rows rows) = 0;
   virtual std::unique_ptr<LayerCache> make_cache(const AttentionShape& shape,
                                                  const CacheSpec& cache_spec) = 0;
 
@@ -126,6 +130,8 @@ class Backend {
   // `targets` has an id for each row. `reference` has the same shape as `logits`, or no rows.
   virtual std::vector<Prediction> predict(Rows logits, std::span<const int> targets,
                                           std::span<const int> barred, Rows reference) = 0;
+
+  virtual Algebra& algebra() = 0;
 
   // Runs tasks that touch different caches, side by side if that is faster.
   virtual void for_each(int count, const std::function<void(int)>& task) = 0;

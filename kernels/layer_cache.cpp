@@ -74,6 +74,12 @@ CacheSpec CacheSpec::operator|(const CacheSpec& other) const {
           biases || other.biases};
 }
 
+int total_size(std::span<const Span> spans) {
+  int total = 0;
+  for (const Span span : spans) total += size_of(span);
+  return total;
+}
+
 static CacheBytes bytes_in(const LayerFormat& format, const AttentionShape& shape,
                            const CacheSpec& cache_spec, int entries, int tokens_seen, int ballots) {
   constexpr int64_t kWord = 4;

@@ -113,9 +113,8 @@ struct QueryMoments {
   std::vector<float> covariance;  // [head_dim][head_dim], divided by the number of queries.
 };
 
-// What one recent token's queries give to a head's entries: [query head of the group][slot], on the
-// host.
-using AttentionVisitor = std::function<void(int position, Rows attention)>;
+constexpr int size_of(Span span) { return span.end - span.begin; }
+int total_size(std::span<const Span> spans);
 
 // One value per KV head and slot. Slots need not be in the order of positions.
 struct Scores {
@@ -225,16 +224,21 @@ class LayerCache {
   // Over `width` neighbours by position, zero-padded. The last `recent` tokens take no part.
   virtual Scores pooled(Scores scores, Pooling pooling, int width, int recent) const = 0;
 
-  // For policies that score on the host. Keys are as attention reads them, or with no rotation.
+  // For scores that are written in Algebra's operations. Entries come in the order of positions,
+  // and `places` count them from the oldest. Keys are as attention reads them, or with no rotation.
+  virtual Buffer read_in_order(int head, EntryPart part, std::span<const Span> places) const = 0;
+  // These two have a row for each query head of the group, token after token. Queries are as they
+  // were rotated, and attention has a column for each entry.
+  virtual Buffer read_queries(int head, Span positions) const = 0;
+  virtual Buffer recent_attention(int head, Span positions) const = 0;
+  virtual QueryMoments query_moments(int query_head) const = 0;
+
+  // For what works on the host, such as policies in Python.
   virtual HeadEntries read_entries(int head, bool unrotated_keys) const = 0;
   // One part of a head's last rows.size() slots, each to its row of `to`, which is on the host.
   virtual void copy_to_host(int head, EntryPart part, std::span<const int> rows, Rows to) const = 0;
   // Those of the last `count` tokens, as they were rotated: [token][query head][head_dim].
   virtual std::vector<float> recent_queries(int count) const = 0;
-  virtual QueryMoments query_moments(int query_head) const = 0;
-  // Calls `visit` for each of the last `queries` tokens, oldest first.
-  virtual void visit_recent_attention(int head, int queries,
-                                      const AttentionVisitor& visit) const = 0;
 
  protected:
   // For a new cache, or a fork that changes its type. Says whether the entries held so far must be
@@ -263,6 +267,7 @@ class MomentSums {
   explicit MomentSums(int size) : size_(size), sums_(moment_count(size)) {}
 
   void add(std::span<const float> vector);
+  const std::vector<double>& sums() const { return sums_; }
   QueryMoments moments() const { return moments_of(sums_, size_, count_); }
 
  private:

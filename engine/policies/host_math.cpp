@@ -2,12 +2,44 @@
 
 #include <algorithm>
 #include <cmath>
-#include <cstring>
+#include <numeric>
 #include <utility>
 
 #include "engine/policies/scorer.h"
 
 namespace kvstress {
+
+namespace {
+
+// left·rightᵀ
+std::vector<double> product_of(std::span<const double> left, std::span<const double> right,
+                               size_t width) {
+  std::vector<double> product;
+  product.reserve(left.size() / width * (right.size() / width));
+  for (auto x = left.begin(); x < left.end(); x += static_cast<ptrdiff_t>(width)) {
+    for (size_t first = 0; first < right.size(); first += width)
+      product.push_back(std::inner_product(&right[first], &right[first] + width, x, 0.0));
+  }
+  return product;
+}
+
+// XᵀX, in double: beside that of a long text, f32 would lose the ridge.
+std::vector<double> gram_of(const Matrix& rows, bool centres) {
+  const size_t size = rows.width();
+  const std::vector<double> sums = rows.backend().algebra().moment_sums(rows.rows());
+  std::vector<double> gram(size * size);
+  std::vector<float> mean(size);
+  for (size_t i = 0, next = size; i < size; ++i) {
+    const double own = centres ? sums[i] / rows.count() : 0;
+    mean[i] = static_cast<float>(own);
+    for (size_t j = 0; j <= i; ++j)
+      gram[i * size + j] = gram[j * size + i] = sums[next++] - own * sums[j];
+  }
+  if (centres) rows -= Matrix(rows.backend(), mean);
+  return gram;
+}
+
+}  // namespace
 
 void softmax(std::span<float> logits) {
   if (logits.empty()) return;
@@ -65,70 +97,35 @@ void turn_pair(float* vector, int stride, int pair, int pairs, std::complex<doub
   y = std::exchange(x, x * cosine - y * sine) * sine + y * cosine;
 }
 
-void visit_products(Backend& backend, std::span<const float> left, std::span<const float> right,
-                    int width, const std::function<void(int row, std::span<float>)>& visit) {
-  constexpr int kProductRows = 96;
-  const int rows = static_cast<int>(left.size() / width);
-  const int columns = static_cast<int>(right.size() / width);
-  const auto read_rows = [&](int first, int count, std::byte* out) {
-    std::memcpy(out, &right[static_cast<size_t>(first) * width], sizeof(float) * count * width);
-  };
-  const Linear matrix{backend.pack({columns, width, NumberType::kF32, read_rows})};
-  const Buffer inputs = backend.allocate(kProductRows, width);
-  const Buffer outputs = backend.allocate(kProductRows, columns);
-  for (int first = 0; first < rows; first += kProductRows) {
-    const int count = std::min(kProductRows, rows - first);
-    backend.upload(left.subspan(static_cast<size_t>(first) * width, count * width),
-                   inputs.first(count));
-    backend.linear(inputs.first(count), matrix, outputs.first(count), Store::kOverwrite);
-    std::vector<float> products = backend.download(outputs.first(count));
-    for (int row = 0; row < count; ++row)
-      visit(first + row, std::span(products).subspan(static_cast<size_t>(row) * columns, columns));
+// With Cholesky's factor L of the matrix, and the directions D, that is ‖L⁻¹Dx‖².
+std::vector<float> leverages(const Matrix& rows, const LeverageRule& rule) {
+  const size_t size = rows.width();
+  std::vector<double> factor = gram_of(rows, rule.centres);
+  std::vector<double> solved = rule.directions;
+  if (solved.empty()) {
+    solved.resize(size * size);
+    for (size_t i = 0; i < size; ++i) solved[i * size + i] = 1;
+  } else {
+    factor = product_of(product_of(solved, factor, size), solved, size);
   }
-}
-
-// With Cholesky's factor L of the matrix, that is ‖L⁻¹x‖².
-std::vector<float> leverages(std::span<const float> rows, int width, double ridge) {
-  std::vector<double> factor(static_cast<size_t>(width) * width);
-  for (const float* x = rows.data(); x < rows.data() + rows.size(); x += width) {
-    for (int i = 0; i < width; ++i) {
-      for (int j = 0; j <= i; ++j) factor[i * width + j] += static_cast<double>(x[i]) * x[j];
+  const size_t count = solved.size() / size;
+  for (size_t i = 0; i < count; ++i) {
+    double* row = &factor[i * count];
+    for (size_t j = 0; j <= i; ++j) {
+      const double rest = row[j] - std::inner_product(row, row + j, &factor[j * count], 0.0);
+      row[j] = j < i ? rest / factor[j * count + j] : std::sqrt(rule.ridge + std::max(0.0, rest));
     }
-  }
-  // Solves the factor's first `count` rows in place, and gives the solution's squared length.
-  const auto solve = [&](double* x, int count) {
-    double square = 0;
-    for (int i = 0; i < count; ++i) {
-      for (int j = 0; j < i; ++j) x[i] -= factor[i * width + j] * x[j];
-      x[i] /= factor[i * width + i];
-      square += x[i] * x[i];
+    const std::span own(&solved[i * size], size);
+    for (size_t j = 0; j < i; ++j) {
+      for (size_t k = 0; k < size; ++k) own[k] -= row[j] * solved[j * size + k];
     }
-    return square;
-  };
-  for (int i = 0; i < width; ++i) {
-    double* row = &factor[i * width];
-    row[i] = std::sqrt(ridge + std::max(0.0, row[i] - solve(row, i)));
+    for (double& number : own) number /= row[i];
   }
-  std::vector<float> found(rows.size() / width);
-  std::vector<double> x;
-  for (size_t row = 0; row < found.size(); ++row) {
-    x.assign(rows.data() + row * width, rows.data() + (row + 1) * width);
-    found[row] = static_cast<float>(solve(x.data(), width));
-  }
-  return found;
-}
-
-std::vector<float> mean_output_norms(const LayerView& layer, int head) {
-  const int group = layer.shape().group();
-  const Buffer values = layer.cache.read_entries(head, /*unrotated_keys=*/false).values;
-  std::vector<float> norms(values.count);
-  for (int query_head = head * group; query_head < (head + 1) * group; ++query_head) {
-    auto sum = norms.begin();
-    for (const float norm : layer.projected_norms(values, query_head, LayerView::VectorNorm::kL1))
-      *sum++ += norm;
-  }
-  for (float& sum : norms) sum /= static_cast<float>(group);
-  return norms;
+  const Matrix whitening(rows.backend(), std::vector<float>(solved.begin(), solved.end()),
+                         static_cast<int>(count));
+  const Matrix lengths =
+      rows.reduced_products(*rows.backend().pack_rows(whitening.rows()), 0, Reduction::kL2);
+  return (lengths *= lengths).download();
 }
 
 }  // namespace kvstress

@@ -2,18 +2,14 @@
 #pragma once
 
 #include <complex>
-#include <functional>
 #include <span>
 #include <vector>
 
 #include "common/options.h"
 #include "engine/policies/layer_view.h"
+#include "engine/policies/matrix.h"
 
 namespace kvstress {
-
-inline float dot(const float* a, const float* b, int size) {
-  return sum_over(size, [&](int i) { return a[i] * b[i]; });
-}
 
 void softmax(std::span<float> logits);
 
@@ -31,14 +27,13 @@ std::complex<double> mean_turn(double frequency, int first, int count);
 // Multiplies a pair of a vector whose components are `stride` floats apart.
 void turn_pair(float* vector, int stride, int pair, int pairs, std::complex<double> turn);
 
-// Calls `visit` with each row of left·rightᵀ, in order. The back end computes a few at a time.
-void visit_products(Backend& backend, std::span<const float> left, std::span<const float> right,
-                    int width, const std::function<void(int row, std::span<float>)>& visit);
-
-// For each row x of X: xᵀ(XᵀX + ridge·I)⁻¹x.
-std::vector<float> leverages(std::span<const float> rows, int width, double ridge);
-
-// By slot: ‖W_O v‖₁, averaged over the head's query heads.
-std::vector<float> mean_output_norms(const LayerView& layer, int head);
+// For each row x of X: xᵀ(XᵀX + ridge·I)⁻¹x. Before that, the rows may be centred, in place, and
+// taken along some directions.
+struct LeverageRule {
+  double ridge = 1;
+  bool centres = false;
+  std::vector<double> directions;
+};
+std::vector<float> leverages(const Matrix& rows, const LeverageRule& rule);
 
 }  // namespace kvstress

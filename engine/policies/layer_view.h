@@ -87,8 +87,8 @@ struct EntryState {
   int tokens_seen = 0;
 };
 
-// Most policies need only the cache's own operations, which run on any device. The members below
-// are the way through the host, for the others.
+// The simplest policies need only the cache's own scores, and the others OrderedHead's matrices.
+// Only a few numbers an entry may go through the host, by the members below.
 struct LayerView {
   const LayerCache& cache;
   int index;
@@ -110,12 +110,6 @@ struct LayerView {
   Scores upload(const HostScores& scores) const;
   // score(head, position) for every entry.
   Scores score_positions(const std::function<float(int, int)>& score) const;
-
-  // For each row x: xᵀ·matrix·x. The matrix is symmetric, of head_dim rows.
-  std::vector<float> quadratic_forms(Rows vectors, const std::vector<float>& matrix) const;
-  // For each value: the L1 or L2 norm of what a query head's slice of W_O makes of it.
-  enum class VectorNorm { kL1, kL2 };
-  std::vector<float> projected_norms(Rows values, int query_head, VectorNorm norm) const;
 };
 
 // For policies that score on the host. By slot, as an eviction would rank them: higher survives.
@@ -127,11 +121,5 @@ inline int share_of(double share, int count) { return static_cast<int>(share * c
 
 // The `count`-th highest rank, counted from 1.
 uint64_t nth_highest(std::vector<uint64_t> ranks, int count);
-
-// Calls vote(attention, positions, query_position, votes) for each recent query and head, with the
-// attention averaged over the head's group. All three lists are by slot.
-using Voter =
-    std::function<void(std::span<const float>, std::span<const int>, int, std::span<float>)>;
-HostScores collect_votes(const LayerView& layer, int queries, const Voter& vote);
 
 }  // namespace kvstress

@@ -5,6 +5,7 @@
 #include "common/error.h"
 #include "common/resources.h"
 #include "common/text.h"
+#include "kernels/cpu/cpu_algebra.h"
 #include "kernels/cpu/cpu_cache.h"
 #include "kernels/cpu/simd_kernels.h"
 #include "kernels/cpu/thread_pool.h"
@@ -245,6 +246,8 @@ class CpuBackend final : public HostBackend {
     return predictions;
   }
 
+  Algebra& algebra() override { return algebra_; }
+
   void for_each(int count, const std::function<void(int)>& task) override {
     // A few tasks are better run in turn, each on all threads.
     if (count >= 2 * threads()) return threads_.run(count, task);
@@ -263,6 +266,7 @@ class CpuBackend final : public HostBackend {
   const SimdKernels& simd_;
   ThreadPool threads_;
   PagePools page_pools_;
+  CpuAlgebra algebra_{simd_, threads_};
 };
 
 }  // namespace

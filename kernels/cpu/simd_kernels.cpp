@@ -32,6 +32,8 @@ namespace {
 #include "kernels/cpu/simd/product-inl.h"
 #include "kernels/cpu/simd/rows-inl.h"
 
+#include "kernels/cpu/simd/algebra-inl.h"
+
 constexpr SimdKernels kKernels = {
     .name = HWY_TARGET == HWY_AVX3   ? "avx512"
             : HWY_TARGET == HWY_AVX2 ? "avx2"
@@ -55,6 +57,9 @@ constexpr SimdKernels kKernels = {
     .rotate = rotate,
     .summarize_logits = summarize_logits,
     .divergence = divergence,
+    .combine_row = combine_row<>,
+    .reduce_row = reduce_row<>,
+    .softmax_row = softmax_row,
 };
 
 }  // namespace

@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include "kernels/algebra.h"
 #include "kernels/backend.h"
 #include "kernels/cpu/coded_matrix.h"
 #include "kernels/host/host_cache.h"
@@ -107,6 +108,12 @@ struct SimdKernels {
   LogitSummary (*summarize_logits)(std::span<const float> logits);
   float (*divergence)(std::span<const float> reference, const LogitSummary& of_reference,
                       const float* logits, const LogitSummary& of_logits);
+
+  // One row of Algebra's operations. `y` is as long as `out`, or one number.
+  void (*combine_row)(const float* x, Operation operation, std::span<const float> y,
+                      std::span<float> out);
+  float (*reduce_row)(std::span<const float> x, Reduction reduction);
+  void (*softmax_row)(std::span<float> x, const SoftmaxRule& rule, int position);
 };
 
 // Those that this processor can run, best first.

@@ -1,4 +1,5 @@
 #include "kernels/backend.h"
+#include "kernels/cuda/cuda_algebra.h"
 #include "kernels/cuda/cuda_cache.h"
 #include "kernels/cuda/gpu.h"
 
@@ -64,6 +65,17 @@ class CudaBackend final : public Backend {
                   {static_cast<float*>(place), count, source.columns, source.columns},
                   Store::kOverwrite);
     }
+    return matrix;
+  }
+
+  std::unique_ptr<PackedMatrix> pack_rows(Rows rows) override {
+    auto matrix = std::make_unique<DeviceMatrix>();
+    matrix->outputs = rows.count;
+    matrix->inputs = rows.width;
+    matrix->bytes = int64_t{sizeof(float)} * rows.count * rows.width;
+    matrix->memory = gpu_.allocate<std::byte>(matrix->bytes);
+    gpu_.copy(rows,
+              {reinterpret_cast<float*>(matrix->memory.get()), rows.count, rows.width, rows.width});
     return matrix;
   }
 
@@ -133,6 +145,8 @@ class CudaBackend final : public Backend {
     return gpu_.fetch(predictions.get(), logits.count);
   }
 
+  Algebra& algebra() override { return algebra_; }
+
   void for_each(int count, const std::function<void(int)>& task) override {
     for (int index = 0; index < count; ++index) task(index);
   }
@@ -153,6 +167,7 @@ class CudaBackend final : public Backend {
 
   Gpu gpu_;
   bool all_f32_;
+  CudaAlgebra algebra_{gpu_};
 };
 
 }  // namespace

@@ -348,19 +348,4 @@ QueryMoments CudaCache::query_moments(int query_head) const {
   return moments_of(sums, shape_.head_dim, tokens_seen_ - cache_spec_.query_moments_from.value());
 }
 
-void CudaCache::visit_recent_attention(int head, int queries, const AttentionVisitor& visit) const {
-  constexpr int kRowsAtATime = 256;
-  const int group = shape_.group();
-  for (int position = std::max(0, tokens_seen_ - queries); position < tokens_seen_;) {
-    QueryRun run = run_of(head, stored_queries(position, ceil_div(kRowsAtATime, group)), position);
-    const Buffer attention = gpu_->allocate_rows(run.queries.count * group, entries(head));
-    run.attention = attention;
-    run_attention(*gpu_, {run});
-    std::vector<float> host = gpu_->fetch(attention);
-    const Rows rows{host.data(), attention.count, attention.width, attention.width};
-    for (int token = 0; token < run.queries.count; ++token)
-      visit(position++, rows.slice(token * group, group));
-  }
-}
-
 }  // namespace kvstress::cuda

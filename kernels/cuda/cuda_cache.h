@@ -42,7 +42,9 @@ class CudaCache final : public LayerCache {
   void copy_to_host(int head, EntryPart part, std::span<const int> rows, Rows to) const override;
   std::vector<float> recent_queries(int count) const override;
   QueryMoments query_moments(int query_head) const override;
-  void visit_recent_attention(int head, int queries, const AttentionVisitor& visit) const override;
+  Buffer read_in_order(int head, EntryPart part, std::span<const Span> places) const override;
+  Buffer read_queries(int head, Span positions) const override;
+  Buffer recent_attention(int head, Span positions) const override;
 
  private:
   // Each head has memory of its own, so one that holds less takes less. Forks share it until one

@@ -4,6 +4,7 @@
 
 #include <cuda_runtime_api.h>
 
+#include "kernels/algebra.h"
 #include "kernels/backend.h"
 #include "kernels/formats/floats.h"
 #include "kernels/gpu_layout.h"
@@ -114,6 +115,14 @@ void normalize_rows(cudaStream_t stream, Rows x, const Norm& norm, Rows out);
 void activate_rows(cudaStream_t stream, Rows x, Activation activation, bool gated);
 void rotate_rows(cudaStream_t stream, Rows heads, int head_dim, RotaryRows rotary,
                  const int* positions, float factor);
+
+// device/algebra.cu
+void read_slots(cudaStream_t stream, HeadView head, EntryPart part, int first_slot, Rows to);
+void combine_rows(cudaStream_t stream, Rows x, Operation operation, Rows y, Rows out);
+void fold_rows(cudaStream_t stream, Rows x, Operation operation, Rows out);
+void reduce_rows(cudaStream_t stream, Rows x, Reduction reduction, Rows out);
+void softmax_rows(cudaStream_t stream, Rows x, const SoftmaxRule& rule);
+void mark_top_of_rows(cudaStream_t stream, Rows x, const TopRule& rule);
 
 // device/predict.cu
 void predict_rows(cudaStream_t stream, Rows logits, const int* targets, const int* barred,

@@ -49,6 +49,14 @@ std::vector<float> HostBackend::download(Rows from) {
   return values;
 }
 
+std::unique_ptr<PackedMatrix> HostBackend::pack_rows(Rows rows) {
+  const auto read_rows = [&](int first, int count, std::byte* out) {
+    const size_t bytes = sizeof(float) * rows.width;
+    for (int row = 0; row < count; ++row) std::memcpy(out + bytes * row, rows[first + row], bytes);
+  };
+  return pack({rows.count, rows.width, NumberType::kF32, read_rows});
+}
+
 void HostBackend::gather(Rows from, std::span<const int> rows, Rows to) {
   for (size_t i = 0; i < rows.size(); ++i) {
     std::memmove(to[static_cast<int>(i)], from[rows[i]], sizeof(float) * from.width);

@@ -253,6 +253,7 @@ std::vector<int> HostCache::slots_by_position(int head) const {
   const std::vector<int>& positions = heads_[head].positions;
   std::vector<int> slots(positions.size());
   std::iota(slots.begin(), slots.end(), 0);
+  if (std::ranges::is_sorted(positions)) return slots;
   std::sort(slots.begin(), slots.end(), [&](int a, int b) { return positions[a] < positions[b]; });
   return slots;
 }
@@ -320,21 +321,6 @@ Scores HostCache::tally_recent(int queries, std::optional<float> vote_threshold)
   }
   compute_attention(runs);
   return scores;
-}
-
-void HostCache::visit_recent_attention(int head, int queries, const AttentionVisitor& visit) const {
-  constexpr int kRowsAtATime = 96;
-  const int group = shape_.group();
-  const int step = std::min(queries, ceil_div(kRowsAtATime, group));
-  const Buffer attention = allocate_host_rows(step * group, entries(head));
-  for (int position = std::max(0, tokens_seen_ - queries); position < tokens_seen_;) {
-    Queries run = stored_queries(head, position, step);
-    run.attention = attention.first(run.rows.count * group);
-    compute_attention({&run, 1});
-    for (int token = 0; token < run.rows.count; ++token) {
-      visit(position++, attention.slice(token * group, group));
-    }
-  }
 }
 
 HeadEntries HostCache::stored_entries(int head, int first_slot) const {

@@ -98,7 +98,9 @@ class HostCache : public EditableCache {
   void copy_to_host(int head, EntryPart part, std::span<const int> rows, Rows to) const final;
   std::vector<float> recent_queries(int count) const final;
   QueryMoments query_moments(int query_head) const final;
-  void visit_recent_attention(int head, int queries, const AttentionVisitor& visit) const final;
+  Buffer read_in_order(int head, EntryPart part, std::span<const Span> places) const final;
+  Buffer read_queries(int head, Span positions) const final;
+  Buffer recent_attention(int head, Span positions) const final;
 
  protected:
   HostCache(const AttentionShape& shape, const CacheSpec& cache_spec);
@@ -178,6 +180,7 @@ class HostBackend : public Backend {
   Buffer allocate(int rows, int width) final;
   void upload(std::span<const float> values, Rows to) final;
   std::vector<float> download(Rows from) final;
+  std::unique_ptr<PackedMatrix> pack_rows(Rows rows) final;
   void gather(Rows from, std::span<const int> rows, Rows to) final;
 
  protected:

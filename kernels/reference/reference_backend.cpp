@@ -6,6 +6,7 @@
 
 #include "kernels/formats/block_format.h"
 #include "kernels/host/host_cache.h"
+#include "kernels/reference/reference_algebra.h"
 
 namespace kvstress {
 namespace {
@@ -379,9 +380,14 @@ class ReferenceBackend final : public HostBackend {
     return predictions;
   }
 
+  Algebra& algebra() override { return *algebra_; }
+
   void for_each(int count, const std::function<void(int)>& task) override {
     for (int index = 0; index < count; ++index) task(index);
   }
+
+ private:
+  std::unique_ptr<Algebra> algebra_ = make_reference_algebra();
 };
 
 }  // namespace

@@ -2,6 +2,7 @@
 // place in it.
 #include "common/lists.h"
 #include "common/resources.h"
+#include "kernels/algebra.h"
 #include "kernels/formats/block_format.h"
 #include "python/bridge/bridge.h"
 
@@ -14,6 +15,9 @@ py::tuple argument(const Rows& rows) {
                         rows.stride);
 }
 std::vector<int> argument(std::span<const int> items) { return as_vector(items); }
+std::vector<std::pair<int, int>> argument(std::span<const Span> spans) {
+  return list_of(spans, [](Span span) { return std::pair(span.begin, span.end); });
+}
 template <typename Plain>
 requires std::is_scalar_v<Plain> Plain argument(Plain value) { return value; }
 py::object argument(const Handle& object) { return *object; }
@@ -116,9 +120,7 @@ class TorchCache final : public LayerCache {
                    [](float bits) { return std::bit_cast<int>(bits); });
   }
   std::vector<int> count_within(int head, std::span<const Span> spans) const override {
-    const std::vector<int> begins = list_of(spans, [](Span span) { return span.begin; });
-    const std::vector<int> ends = list_of(spans, [](Span span) { return span.end; });
-    return call<std::vector<int>>(cache_, "count_within", head, begins, ends);
+    return call<std::vector<int>>(cache_, "count_within", head, spans);
   }
 
   std::unique_ptr<LayerCache> fork(const CacheSpec& cache_spec) const override {
@@ -160,13 +162,14 @@ class TorchCache final : public LayerCache {
   }
 
   HeadEntries read_entries(int head, bool unrotated_keys) const override {
-    return {
-        read(head, unrotated_keys ? EntryPart::kUnrotatedKeys : EntryPart::kKeys, entries(head)),
-        read(head, EntryPart::kValues, entries(head))};
+    const Span all[] = {{0, entries(head)}};
+    return {read_in_order(head, unrotated_keys ? EntryPart::kUnrotatedKeys : EntryPart::kKeys, all),
+            read_in_order(head, EntryPart::kValues, all)};
   }
   void copy_to_host(int head, EntryPart part, std::span<const int> rows, Rows to) const override {
-    const auto numbers = call<std::vector<float>>(backend_, "download",
-                                                  read(head, part, static_cast<int>(rows.size())));
+    const Span last[] = {{entries(head) - static_cast<int>(rows.size()), entries(head)}};
+    const auto numbers =
+        call<std::vector<float>>(backend_, "download", read_in_order(head, part, last));
     for (size_t slot = 0; slot < rows.size(); ++slot)
       std::copy_n(&numbers[slot * to.width], to.width, to[rows[slot]]);
   }
@@ -178,29 +181,27 @@ class TorchCache final : public LayerCache {
     const auto covariance = all.begin() + shape_.head_dim;
     return {{all.begin(), covariance}, {covariance, all.end()}};
   }
-  void visit_recent_attention(int head, int queries, const AttentionVisitor& visit) const override {
-    constexpr int kTokensAtATime = 32;
-    const int group = shape_.group();
-    for (int first = std::max(0, tokens_seen_ - queries); first < tokens_seen_;
-         first += kTokensAtATime) {
-      const int count = std::min(kTokensAtATime, tokens_seen_ - first);
-      auto numbers = call<std::vector<float>>(cache_, "recent_attention", head, first, count);
-      const Rows all{numbers.data(), count * group, entries(head), entries(head)};
-      for (int token = 0; token < count; ++token)
-        visit(first + token, all.slice(token * group, group));
-    }
+  Buffer read_in_order(int head, EntryPart part, std::span<const Span> places) const override {
+    if (part == EntryPart::kUnrotatedKeys && shape_.rotary != nullptr)
+      shape_.rotary->require_known();
+    return buffer("read", head, part == EntryPart::kValues, part == EntryPart::kUnrotatedKeys,
+                  places);
+  }
+  Buffer read_queries(int head, Span positions) const override {
+    return buffer("read_queries", head, positions.begin, size_of(positions));
+  }
+  Buffer recent_attention(int head, Span positions) const override {
+    return buffer("recent_attention", head, positions.begin, size_of(positions));
   }
 
  private:
   template <typename... Arguments>
-  Scores scores(const char* method, const Arguments&... arguments) const {
-    return {buffer_of(backend_, call<Handle>(cache_, method, arguments...))};
+  Buffer buffer(const char* method, const Arguments&... arguments) const {
+    return buffer_of(backend_, call<Handle>(cache_, method, arguments...));
   }
-  Buffer read(int head, EntryPart part, int last) const {
-    if (part == EntryPart::kUnrotatedKeys && shape_.rotary != nullptr)
-      shape_.rotary->require_known();
-    return buffer_of(backend_, call<Handle>(cache_, "read", head, part == EntryPart::kValues,
-                                            part == EntryPart::kUnrotatedKeys, last));
+  template <typename... Arguments>
+  Scores scores(const char* method, const Arguments&... arguments) const {
+    return {buffer(method, arguments...)};
   }
 
   void carry_votes(std::span<const int> sources) override {
@@ -228,6 +229,37 @@ struct TorchMatrix final : PackedMatrix {
 const Handle& tensor_in(const PackedMatrix& matrix) {
   return static_cast<const TorchMatrix&>(matrix).tensor;
 }
+
+class TorchAlgebra final : public Algebra {
+ public:
+  explicit TorchAlgebra(const Handle& backend)
+      : algebra_(
+            in_python([&] { return hold(torch_part(".algebra").attr("Algebra")(*backend)); })) {}
+
+  int rows_at_a_time(int width) const override { return rows_in_block(kDeviceBlockFloats, width); }
+  void combine(Rows x, Operation operation, Rows y, Rows out) override {
+    call(algebra_, "combine", x, static_cast<int>(operation), y, out);
+  }
+  void fold(Rows x, Operation operation, Rows out) override {
+    call(algebra_, "fold", x, static_cast<int>(operation), out);
+  }
+  void reduce(Rows x, Reduction reduction, Rows out) override {
+    call(algebra_, "reduce", x, static_cast<int>(reduction), out);
+  }
+  void softmax(Rows x, const SoftmaxRule& rule) override {
+    call(algebra_, "softmax", x, rule.scale, rule.soft_cap, rule.positions, rule.first_position,
+         rule.group, rule.window);
+  }
+  void mark_top(Rows x, const TopRule& rule) override {
+    call(algebra_, "mark_top", x, rule.limit, rule.by_sum, rule.floor);
+  }
+  std::vector<double> moment_sums(Rows x) override {
+    return call<std::vector<double>>(algebra_, "moment_sums", x);
+  }
+
+ private:
+  Handle algebra_;
+};
 
 class TorchBackend final : public Backend {
  public:
@@ -284,6 +316,14 @@ class TorchBackend final : public Backend {
     });
     return matrix;
   }
+  std::unique_ptr<PackedMatrix> pack_rows(Rows rows) override {
+    auto matrix = std::make_unique<TorchMatrix>();
+    matrix->outputs = rows.count;
+    matrix->inputs = rows.width;
+    matrix->bytes = int64_t{sizeof(float)} * rows.count * rows.width;
+    matrix->tensor = call<Handle>(backend_, "pack_rows", rows);
+    return matrix;
+  }
   std::unique_ptr<LayerCache> make_cache(const AttentionShape& shape,
                                          const CacheSpec& cache_spec) override {
     return std::make_unique<TorchCache>(backend_, shape, cache_spec);
@@ -327,6 +367,8 @@ class TorchBackend final : public Backend {
     });
   }
 
+  Algebra& algebra() override { return algebra_; }
+
   void for_each(int count, const std::function<void(int)>& task) override {
     for (int index = 0; index < count; ++index) task(index);
   }
@@ -334,6 +376,7 @@ class TorchBackend final : public Backend {
  private:
   int threads_;
   Handle backend_;
+  TorchAlgebra algebra_{backend_};
 };
 
 }  // namespace

@@ -28,8 +28,8 @@ std::vector<float> exercise(Backend& backend, const AttentionShape& shape,
           cache->key_cosines_with_mean(), cache->count_votes(2, 0.01F)}) {
       append(all, backend.download(scores.values));
     }
-    cache->visit_recent_attention(
-        0, 21, [&](int /*position*/, Rows attention) { append(all, backend.download(attention)); });
+    const int seen = cache->tokens_seen();
+    append(all, backend.download(cache->recent_attention(0, {seen - 21, seen})));
   }
   return all;
 }

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "common/lists.h"
 #include "engine/policies/host_math.h"
 #include "engine/policies/ordered_head.h"
 #include "engine/policies/scorer.h"
@@ -23,17 +24,18 @@ class CapKv final : public Scorer {
   Scores score(const LayerView& layer) const override {
     constexpr float kLeastWeight = 1e-6F;
     const int group = layer.shape().group();
-    const int size = layer.shape().head_dim;
     return layer.upload(score_in_order(layer, sinks_, 0, [&](const OrderedHead& head) {
-      const std::vector<float> keys = head.read(EntryPart::kKeys);
-      const std::vector<float> values = head.read(EntryPart::kValues);
+      const Matrix directions = head.read(EntryPart::kKeys);
+      directions /= directions.reduced(Reduction::kL2).as_column();
+      const Matrix values = head.read(EntryPart::kValues);
       std::vector<float> scores(head.size());
       for (int member = 0; member < group; ++member) {
-        const std::vector<float> weights = weigh(layer, head.index() * group + member, keys);
-        std::vector<float> scaled = values;
-        for (size_t i = 0; i < scaled.size(); ++i)
-          scaled[i] *= std::sqrt(weights[i / size] + kLeastWeight);
-        const std::vector<float> own = leverages(scaled, size, 1);
+        const std::vector<float> weights = weigh(layer, head.index() * group + member, directions);
+        const Matrix roots(layer.backend, list_of(weights, [&](float weight) {
+                             return std::sqrt(weight + kLeastWeight);
+                           }));
+        const std::vector<float> own =
+            leverages(values.with(Operation::kMultiply, roots.as_column()), {.ridge = 1});
         for (size_t i = 0; i < own.size(); ++i)
           scores[i] +=
               own[i] * weights[i] / (weights[i] + kLeastWeight) / static_cast<float>(group);
@@ -43,23 +45,16 @@ class CapKv final : public Scorer {
   }
 
  private:
-  std::vector<float> weigh(const LayerView& layer, int query_head,
-                           std::span<const float> keys) const {
-    const int size = layer.shape().head_dim;
+  std::vector<float> weigh(const LayerView& layer, int query_head, const Matrix& directions) const {
     const RotaryTable* rotary = layer.shape().rotary;
     std::vector<float> query = layer.cache.query_moments(query_head).mean;
     for (int pair = 0; rotary != nullptr && pair < rotary->pairs(); ++pair) {
       turn_pair(query.data(), 1, pair, rotary->pairs(),
                 mean_turn(rotary->frequency(pair), layer.cache.tokens_seen(), future_));
     }
-    const auto length = [&](const float* x) {
-      return std::max(1e-12F, std::sqrt(dot(x, x, size)));
-    };
-    const float query_length = length(query.data());
-    std::vector<float> weights(keys.size() / size);
-    for (size_t i = 0; i < weights.size(); ++i)
-      weights[i] =
-          dot(query.data(), &keys[i * size], size) / query_length / length(&keys[i * size]);
+    const Matrix expected(layer.backend, query);
+    std::vector<float> weights =
+        directions.dots(expected /= expected.reduced(Reduction::kL2)).download();
     const float highest = std::ranges::max(weights);
     for (float& cosine : weights) cosine = std::exp(tau_ * (cosine - highest));
     return weights;

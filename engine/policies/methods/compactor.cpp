@@ -76,81 +76,62 @@ class Compactor final : public Scorer {
   }
 
   Scores key_leverages(const LayerView& layer) const {
-    constexpr double kRidge = 0.01;
-    const int size = layer.shape().head_dim;
     const Rng of_layer = Rng(layer.metadata.random_seed).derive(layer.index);
-    return standardised(layer, score_in_order(layer, sinks_, recent_, [&](const OrderedHead& head) {
-                          std::vector<float> keys = head.read(EntryPart::kUnrotatedKeys);
-                          std::vector<double> mean(size);
-                          for (size_t i = 0; i < keys.size(); ++i) mean[i % size] += keys[i];
-                          for (size_t i = 0; i < keys.size(); ++i)
-                            keys[i] -= static_cast<float>(mean[i % size] / head.size());
-                          if (sketch_ == 0) return leverages(keys, size, kRidge);
-                          std::vector<float> sketched;
-                          visit_products(layer.backend, keys,
-                                         directions(of_layer.derive(head.index()), size), size,
-                                         [&](int /*entry*/, std::span<float> row) {
-                                           sketched.insert(sketched.end(), row.begin(), row.end());
-                                         });
-                          return leverages(sketched, sketch_, kRidge);
-                        }));
+    const auto score_head = [&](const OrderedHead& head) {
+      const Matrix keys = head.read(EntryPart::kUnrotatedKeys);
+      return leverages(keys, {.ridge = 0.01,
+                              .centres = true,
+                              .directions = directions(of_layer.derive(head.index()), keys.width())});
+    };
+    return standardised(layer, score_in_order(layer, sinks_, recent_, score_head));
   }
 
   // Gaussian, by Box and Muller's rule.
-  std::vector<float> directions(Rng rng, int size) const {
-    std::vector<float> numbers(static_cast<size_t>(sketch_) * size);
-    for (float& number : numbers) {
+  std::vector<double> directions(Rng rng, int size) const {
+    std::vector<double> numbers(static_cast<size_t>(sketch_) * size);
+    for (double& number : numbers) {
       const double radius = std::sqrt(-2 * std::log(1 - rng.fraction()) / sketch_);
-      number = static_cast<float>(radius * std::cos(2 * std::numbers::pi * rng.fraction()));
+      number = radius * std::cos(2 * std::numbers::pi * rng.fraction());
     }
     return numbers;
   }
 
   Scores chunk_attention(const LayerView& layer) const {
-    const AttentionShape& shape = layer.shape();
-    const int size = shape.head_dim;
     const int seen = layer.cache.tokens_seen();
-    const int oldest = shape.first_visible(seen);
-    if (seen - oldest > kMaxRecentQueries)
-      throw Error("compactor scores at most {} tokens, not {}", kMaxRecentQueries, seen - oldest);
-    const std::vector<float> all_queries = layer.cache.recent_queries(seen - oldest);
-    return standardised(
-        layer, score_in_order(layer, sinks_, recent_, [&](const OrderedHead& head) {
-          const std::vector<float> keys = head.read(EntryPart::kKeys);
-          const std::vector<float> values = head.read(EntryPart::kValues);
-          std::vector<float> sums(head.size());
-          for (int first = 0; first < head.size(); first += chunk_) {
-            const int count = std::min(chunk_, head.size() - first);
-            std::vector<float> queries;
-            for (int entry = first; entry < first + count; ++entry) {
-              const size_t token = head.position(entry) - oldest;
-              const float* group =
-                  &all_queries[token * shape.query_width() + head.index() * shape.group() * size];
-              queries.insert(queries.end(), group, group + shape.group() * size);
-            }
-            add_chunk(layer, queries,
-                      {&keys[static_cast<size_t>(first) * size], size_t{1} * count * size},
-                      {&sums[first], static_cast<size_t>(count)});
-          }
-          for (size_t i = 0; i < sums.size(); ++i)
-            sums[i] *= std::sqrt(dot(&values[i * size], &values[i * size], size));
-          return pool(sums, Pooling::kMean, 3);
-        }));
+    const int visible = seen - layer.shape().first_visible(seen);
+    if (visible > kMaxRecentQueries)
+      throw Error("compactor scores at most {} tokens, not {}", kMaxRecentQueries, visible);
+    const auto score_head = [&](const OrderedHead& head) {
+      const Matrix sums = Matrix::zeros(layer.backend, 1, head.size());
+      const Matrix keys = head.read(EntryPart::kKeys);
+      for (int first = 0; first < head.size(); first += chunk_) {
+        const int count = std::min(chunk_, head.size() - first);
+        add_chunk(layer, head.index(), head.position(first), keys.slice(first, count),
+                  sums.columns(first, count));
+      }
+      sums /= Matrix::number(layer.backend, static_cast<float>(layer.shape().group()));
+      sums *= head.read(EntryPart::kValues).reduced(Reduction::kL2);
+      return pool(sums.download(), Pooling::kMean, 3);
+    };
+    return standardised(layer, score_in_order(layer, sinks_, recent_, score_head));
   }
 
-  // As in kvpress, logits are not scaled, and zeros that take part fill a short chunk.
-  void add_chunk(const LayerView& layer, std::span<const float> queries,
-                 std::span<const float> keys, std::span<float> sums) const {
-    const auto group = static_cast<float>(layer.shape().group());
-    std::ranges::fill(sums, 1 - static_cast<float>(sums.size()) / static_cast<float>(chunk_));
-    std::vector<float> shares;
-    visit_products(layer.backend, queries, keys, layer.shape().head_dim,
-                   [&](int /*query*/, std::span<float> logits) {
-                     shares.assign(logits.begin(), logits.end());
-                     shares.resize(chunk_);
-                     softmax(shares);
-                     for (size_t i = 0; i < sums.size(); ++i) sums[i] += shares[i] / group;
-                   });
+  // As in kvpress, logits are not scaled, and keys and queries of zeros fill a short chunk.
+  void add_chunk(const LayerView& layer, int head, int position, Matrix keys,
+                 const Matrix& sums) const {
+    const int count = keys.count();
+    if (count < chunk_) {
+      const Matrix filled = Matrix::zeros(layer.backend, chunk_, keys.width());
+      filled.slice(0, count) += keys;
+      keys = filled;
+      const int fillers = layer.shape().group() * (chunk_ - count);
+      sums += Matrix::number(layer.backend,
+                             static_cast<float>(fillers) / static_cast<float>(chunk_));
+    }
+    visit_logits(layer, head, {position, position + count}, keys,
+                 [&](const Matrix& logits, int /*first_position*/) {
+                   sums += logits.softmax({}).columns(0, count).folded(Operation::kAdd);
+                 });
   }
 
   int sinks_;

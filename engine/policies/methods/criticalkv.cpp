@@ -5,7 +5,7 @@
 #include <limits>
 
 #include "common/lists.h"
-#include "engine/policies/host_math.h"
+#include "engine/policies/ordered_head.h"
 #include "engine/policies/scorer.h"
 #include "engine/policies/sharing.h"
 
@@ -24,11 +24,12 @@ class CriticalKv final : public WrappedScorer {
 
   Scores score(const LayerView& layer) const override {
     const Scores of_base = base().score(layer);
-    HostScores weighted = layer.download(of_base.values);
-    layer.backend.for_each(layer.shape().kv_heads, [&](int head) {
-      const std::vector<float> norms = mean_output_norms(layer, head);
-      for (size_t slot = 0; slot < norms.size(); ++slot)
-        weighted[head][slot] = (weighted[head][slot] + epsilon_) * norms[slot];
+    const HostScores by_slot = layer.download(of_base.values);
+    const HostScores weighted = score_in_order(layer, [&](const OrderedHead& head) {
+      std::vector<float> scores = head.mean_output_norms();
+      const std::vector<float> own = head.in_order(by_slot[head.index()]);
+      for (size_t i = 0; i < scores.size(); ++i) scores[i] *= own[i] + epsilon_;
+      return scores;
     });
     return {of_base.values, layer.upload(weighted).values};
   }

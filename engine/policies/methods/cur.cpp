@@ -2,7 +2,6 @@
 // scores of a CUR decomposition.
 #include <numeric>
 
-#include "engine/policies/host_math.h"
 #include "engine/policies/ordered_head.h"
 #include "engine/policies/scorer.h"
 
@@ -29,12 +28,11 @@ class Cur final : public Scorer {
   }
 
   Scores score(const LayerView& layer) const override {
-    const int size = layer.shape().head_dim;
     return layer.upload(score_in_order(layer, 0, 0, [&](const OrderedHead& head) {
       std::vector<float> scores =
-          squares(head, use_ == "values" ? EntryPart::kValues : EntryPart::kKeys, size);
+          squares(head, use_ == "values" ? EntryPart::kValues : EntryPart::kKeys);
       if (const bool multiplies = use_ == "product"; multiplies || use_ == "mean") {
-        const std::vector<float> others = squares(head, EntryPart::kValues, size);
+        const std::vector<float> others = squares(head, EntryPart::kValues);
         for (int i = 0; i < head.size(); ++i)
           scores[i] = multiplies ? scores[i] * others[i] : scores[i] + others[i];
       }
@@ -44,11 +42,9 @@ class Cur final : public Scorer {
   }
 
  private:
-  std::vector<float> squares(const OrderedHead& head, EntryPart part, int size) const {
-    const std::vector<float> vectors = head.read(part);
-    std::vector<float> found(head.size());
-    for (size_t i = 0; i < found.size(); ++i)
-      found[i] = dot(&vectors[i * size], &vectors[i * size], size);
+  std::vector<float> squares(const OrderedHead& head, EntryPart part) const {
+    const Matrix vectors = head.read(part);
+    std::vector<float> found = vectors.dots(vectors).download();
     for (int first = 0, end = 1; block_ > 0 && end <= head.size(); ++end) {
       if (end < head.size() && head.position(end) / block_ == head.position(first) / block_)
         continue;

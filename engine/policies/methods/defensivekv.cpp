@@ -44,12 +44,20 @@ class DefensiveKv final : public Scorer {
     HostScores norms = layer.zeros();
     std::vector<float> near_window(heads);
     HostScores scores = score_in_order(layer, 0, window_, [&](const OrderedHead& head) {
-      std::vector<float> mean(head.size());
-      std::vector<float> worst = worst_cases(layer, head, mean);
+      const Matrix risks = Matrix::zeros(layer.backend, 1, head.size());
+      std::vector<float> mean = head.sum_of_attention(window_, [&](const Matrix& shares, int) {
+        risks.apply(Operation::kHigher, smoothed(shares).folded(Operation::kHigher));
+        return shares;
+      });
+      for (float& sum : mean) sum /= static_cast<float>(window_ * layer.shape().group());
       // The authors mean the window's own attention, but sum that of the entries just before it.
       near_window[head.index()] = total_of(std::span(mean).last(std::min(window_, head.size())));
       means[head.index()] = head.by_slot(mean);
-      norms[head.index()] = mean_output_norms(layer, head.index());
+      norms[head.index()] = head.by_slot(head.mean_output_norms());
+      // The most from any query, but at least the head's mean of that.
+      std::vector<float> worst = risks.download();
+      const float prior = total_of(worst) / static_cast<float>(head.size());
+      for (float& risk : worst) risk = std::max(risk, prior);
       return worst;
     });
     // Before the only cut, all heads hold the same positions in the same slots.
@@ -87,26 +95,16 @@ class DefensiveKv final : public Scorer {
   }
 
  private:
-  // The most pooled attention from any query, but at least the head's mean of that.
-  std::vector<float> worst_cases(const LayerView& layer, const OrderedHead& head,
-                                 std::span<float> mean) const {
-    const auto queries = static_cast<float>(window_ * layer.shape().group());
-    std::vector<float> worst(head.size());
-    layer.cache.visit_recent_attention(head.index(), window_, [&](int /*position*/, Rows rows) {
-      for (int member = 0; member < rows.count; ++member) {
-        const std::vector<float> shares = head.in_order(std::span(rows[member], rows.width));
-        const std::vector<float> pooled = pool(shares, Pooling::kMean, width_);
-        const float kept_by_pooling = total_of(pooled);
-        const float scale = kept_by_pooling > 0 ? total_of(shares) / kept_by_pooling : 0;
-        for (int i = 0; i < head.size(); ++i) {
-          mean[i] += shares[i] / queries;
-          worst[i] = std::max(worst[i], pooled[i] * scale);
-        }
-      }
-    });
-    const float prior = total_of(worst) / static_cast<float>(head.size());
-    for (float& risk : worst) risk = std::max(risk, prior);
-    return worst;
+  // Each row pooled over neighbours, and scaled back to the sum that it had.
+  Matrix smoothed(const Matrix& shares) const {
+    const Matrix pooled = shares.with(Operation::kHigher, shares);  // A copy.
+    for (int shift = 1; shift <= std::min(width_ / 2, shares.width() - 1); ++shift) {
+      const int rest = shares.width() - shift;
+      pooled.columns(0, rest) += shares.columns(shift, rest);
+      pooled.columns(shift, rest) += shares.columns(0, rest);
+    }
+    const Matrix totals = shares.reduced(Reduction::kSum);
+    return pooled *= (totals /= pooled.reduced(Reduction::kSum)).as_column();
   }
 
   int window_;

@@ -1,10 +1,9 @@
 // Expected Attention (Devoto et al. 2025): the attention that future queries will give, if they are
 // Gaussian with the mean and covariance of those so far.
 #include <algorithm>
-#include <cmath>
-#include <limits>
 
 #include "engine/policies/host_math.h"
+#include "engine/policies/ordered_head.h"
 #include "engine/policies/scorer.h"
 
 namespace kvstress {
@@ -45,50 +44,37 @@ class ExpectedAttention final : public Scorer {
 
   Scores score(const LayerView& layer) const override {
     const int group = layer.shape().group();
-    const int size = layer.shape().head_dim;
-    HostScores scores = layer.zeros();
-    layer.backend.for_each(layer.shape().kv_heads, [&](int head) {
-      const HeadEntries entries = layer.cache.read_entries(head, /*unrotated_keys=*/false);
-      for (int member = 0; member < group; ++member) {
-        auto score = scores[head].begin();
-        for (const float share : attention(layer, head * group + member, entries.keys)) {
-          *score++ += share / static_cast<float>(group);
-        }
+    return layer.upload(score_in_order(layer, [&](const OrderedHead& head) {
+      int sinks = 0;
+      while (sinks < head.size() && head.position(sinks) < sinks_) ++sinks;
+      const int rest = head.size() - sinks;
+      const Matrix scores = Matrix::zeros(layer.backend, 1, head.size());
+      const Matrix keys = head.read(EntryPart::kKeys);
+      for (int member = 0; member < group && rest > 0; ++member) {
+        scores.columns(sinks, rest) +=
+            attention(layer, head.index() * group + member, keys.slice(sinks, rest));
       }
-      if (!uses_value_norm_) return;
-      const std::vector<float> values = layer.backend.download(entries.values);
-      for (size_t slot = 0; slot < scores[head].size(); ++slot) {
-        const float* value = &values[slot * size];
-        const float norm = std::sqrt(sum_over(size, [&](int i) { return value[i] * value[i]; }));
-        scores[head][slot] = (scores[head][slot] + epsilon_) * norm;
-      }
-    });
-    return layer.upload(scores);
+      scores /= Matrix::number(layer.backend, static_cast<float>(group));
+      if (!uses_value_norm_) return scores.download();
+      scores += Matrix::number(layer.backend, epsilon_);
+      return (scores *= head.read(EntryPart::kValues).reduced(Reduction::kL2)).download();
+    }));
   }
 
  private:
-  std::vector<float> attention(const LayerView& layer, int query_head, Rows keys) const {
+  // With s the scale, a key's logit is s·kᵀ(mean + s/2·covariance·k).
+  Matrix attention(const LayerView& layer, int query_head, const Matrix& keys) const {
     const AttentionShape& shape = layer.shape();
     QueryMoments moments = layer.cache.query_moments(query_head);
     if (shape.rotary != nullptr)
       rotate_on_average(moments, *shape.rotary, layer.cache.tokens_seen(), future_);
 
-    std::vector<float> logits = uses_covariance_ ? layer.quadratic_forms(keys, moments.covariance)
-                                                 : std::vector<float>(keys.count);
-    const std::vector<float> host_keys = layer.backend.download(keys);
-    const std::vector<int> positions = layer.cache.held_positions(query_head / shape.group());
-    float highest = std::numeric_limits<float>::lowest();
-    for (size_t slot = 0; slot < logits.size(); ++slot) {
-      const float* key = &host_keys[slot * keys.width];
-      const float mean = sum_over(keys.width, [&](int i) { return moments.mean[i] * key[i]; });
-      logits[slot] = shape.score_scale * (mean + shape.score_scale * logits[slot] / 2);
-      if (positions[slot] < sinks_) logits[slot] = -std::numeric_limits<float>::infinity();
-      highest = std::max(highest, logits[slot]);
+    Matrix queries(layer.backend, moments.mean);
+    if (uses_covariance_) {
+      for (float& number : moments.covariance) number *= shape.score_scale / 2;
+      queries = keys.times(Matrix(layer.backend, moments.covariance, shape.head_dim)) += queries;
     }
-    double total = 0;
-    for (float& logit : logits) total += logit = std::exp(logit - highest);
-    for (float& share : logits) share /= static_cast<float>(std::max(total, 1.0));
-    return logits;
+    return keys.dots(queries).softmax({.scale = shape.score_scale});
   }
 
   int sinks_;

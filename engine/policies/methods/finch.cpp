@@ -1,6 +1,7 @@
 // Finch (Corallo and Papotti 2024), as kvpress has it: the question's queries pick the entries.
 #include <algorithm>
 
+#include "engine/policies/ordered_head.h"
 #include "engine/policies/scorer.h"
 
 namespace kvstress {
@@ -28,13 +29,15 @@ class Finch final : public Scorer {
 
   void adjust(const LayerView& layer, Cut& cut) const override {
     const int window = std::min(cut.protection.recent, layer.cache.tokens_seen());
-    cut.scores = layer.upload(collect_votes(
-        layer, window,
-        [&](std::span<const float> attention, std::span<const int> /*positions*/, int query,
-            std::span<float> sums) {
-          const float weight = static_cast<float>(weighs_ ? query : 1) / static_cast<float>(window);
-          for (size_t slot = 0; slot < sums.size(); ++slot) sums[slot] += weight * attention[slot];
-        }));
+    const int group = layer.shape().group();
+    const auto weighted = [&](const Matrix& attention, int query) {
+      std::vector<float> weights(attention.count() / group);
+      for (float& weight : weights)
+        weight = static_cast<float>(weighs_ ? query++ : 1) / static_cast<float>(window * group);
+      return attention *= Matrix(layer.backend, weights).as_column();
+    };
+    cut.scores = layer.upload(score_in_order(
+        layer, [&](const OrderedHead& head) { return head.sum_of_attention(window, weighted); }));
   }
 
  private:

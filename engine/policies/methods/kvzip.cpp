@@ -3,6 +3,8 @@
 #include <algorithm>
 
 #include "common/error.h"
+#include "common/lists.h"
+#include "engine/policies/ordered_head.h"
 #include "engine/policies/scorer.h"
 
 namespace kvstress {
@@ -11,56 +13,24 @@ namespace {
 constexpr int kQueriesAtATime = 192;
 constexpr int kCueTokens = 8;  // Of the chunk before, which tell the model where to go on.
 
-// The positions that take part in a scoring softmax.
-struct ScoredPart {
-  int sinks;
-  Span chunk;
-  int context;  // From here on stand the rehearsal's own tokens.
-};
-
-// Softmax over a part is the full softmax, renormalised.
-float mass_of(const float* attention, int slots, const ScoredPart& part) {
-  const auto sum = [&](int begin, int end) {
-    return sum_over(end - begin, [&](int i) { return attention[begin + i]; });
-  };
-  return sum(0, part.sinks) + sum(part.chunk.begin, part.chunk.end) + sum(part.context, slots);
+// Only a sliding window has dropped entries, so those held are the last tokens'.
+Span places_of(const LayerView& layer, Span positions) {
+  const int oldest = layer.cache.tokens_seen() - layer.cache.entries(0);
+  return {std::max(0, positions.begin - oldest), std::max(0, positions.end - oldest)};
 }
 
-// Slots are positions, until a sliding window has dropped some. `scratch` starts as zeros.
-Rows by_position(Rows attention, std::span<const int> positions, int seen,
-                 std::vector<float>& scratch) {
-  if (attention.width == seen) return attention;
-  scratch.resize(static_cast<size_t>(attention.count) * seen);
-  const Rows spread{scratch.data(), attention.count, seen, seen};
-  for (int member = 0; member < attention.count; ++member) {
-    for (int slot = 0; slot < attention.width; ++slot)
-      spread[member][positions[slot]] = attention[member][slot];
-  }
-  return spread;
-}
-
-// [query head][position]: ‖W_O v‖₂.
-HostScores output_norms(const LayerView& layer) {
-  HostScores norms;
-  for (int head = 0; head < layer.shape().kv_heads; ++head) {
-    const std::vector<int> positions = layer.cache.held_positions(head);
-    const Buffer values = layer.cache.read_entries(head, /*unrotated_keys=*/false).values;
-    for (int member = 0; member < layer.shape().group(); ++member) {
-      const std::vector<float> by_slot =
-          layer.projected_norms(values, static_cast<int>(norms.size()), LayerView::VectorNorm::kL2);
-      norms.emplace_back(layer.cache.tokens_seen());
-      for (size_t slot = 0; slot < by_slot.size(); ++slot)
-        norms.back()[positions[slot]] = by_slot[slot];
-    }
+// By query head: ‖W_O v‖₂ of those of a chunk's entries that are held.
+std::vector<Matrix> chunk_output_norms(const LayerView& layer, Span chunk) {
+  const Span places = places_of(layer, chunk);
+  std::vector<Matrix> norms;
+  for (int head = 0; head < layer.shape().kv_heads && size_of(places) > 0; ++head) {
+    const Matrix values(layer.backend,
+                        layer.cache.read_in_order(head, EntryPart::kValues, {&places, 1}));
+    for (int member = 0; member < layer.shape().group(); ++member)
+      norms.push_back(output_norms(layer, values, static_cast<int>(norms.size()), Reduction::kL2));
   }
   return norms;
 }
-
-// KVzip+'s, for one token's queries of a group. The default changes nothing.
-struct Weighting {
-  std::span<const std::vector<float>> output_norms;
-  float input_length = 1;
-};
 
 class KvZip final : public Scorer {
  public:
@@ -98,39 +68,24 @@ class KvZip final : public Scorer {
     const SampleMetadata& metadata = layers[0].metadata;
     const std::span<const int> context = layers[0].tokens;
     const int end = static_cast<int>(context.size());
-    std::vector<HostScores> highest(
-        layers.size(), HostScores(layers[0].shape().kv_heads, std::vector<float>(end)));
-    std::vector<HostScores> norms(layers.size());
-    layers[0].backend.for_each(is_plus_ ? static_cast<int>(layers.size()) : 0,
-                               [&](int layer) { norms[layer] = output_norms(layers[layer]); });
+    std::vector<Matrix> highest = list_of(layers, [](const LayerView& layer) {
+      return Matrix::zeros(layer.backend, layer.shape().kv_heads, layer.cache.entries(0));
+    });
+    std::vector<std::vector<Matrix>> norms(layers.size());
     for (int begin = metadata.opening_tokens; begin < end; begin += chunk_) {
-      const ScoredPart part{std::min(sinks_, begin), {begin, std::min(end, begin + chunk_)}, end};
-      extra_pass(request_for(context, part.chunk, metadata), [&](const LayerView& layer,
-                                                                 int queries) {
-        if (is_plus_ && std::ssize(layer.input_lengths) != queries)
-          throw Error("kvzip:plus=on needs the input of attention, which this model does not show");
-        const int first = layer.cache.tokens_seen() - queries;
-        const int group = layer.shape().group();
-        for (int head = 0; head < layer.shape().kv_heads; ++head) {
-          const std::vector<int> positions = layer.cache.held_positions(head);
-          std::vector<float> scratch;
-          layer.cache.visit_recent_attention(head, queries, [&](int position, Rows attention) {
-            const Weighting weighting =
-                is_plus_ ? Weighting{std::span(norms[layer.index]).subspan(head * group, group),
-                                     layer.input_lengths[position - first]}
-                         : Weighting{};
-            raise(by_position(attention, positions, layer.cache.tokens_seen(), scratch), part,
-                  weighting, highest[layer.index][head].data());
-          });
-        }
+      const Span chunk{begin, std::min(end, begin + chunk_)};
+      layers[0].backend.for_each(is_plus_ ? static_cast<int>(layers.size()) : 0, [&](int layer) {
+        norms[layer] = chunk_output_norms(layers[layer], chunk);
+      });
+      extra_pass(request_for(context, chunk, metadata), [&](const LayerView& layer, int queries) {
+        raise(layer, queries, chunk, end, norms[layer.index], highest[layer.index]);
       });
     }
-    std::vector<Scores> scores;
-    for (const LayerView& layer : layers) {
-      scores.push_back(layer.score_positions(
-          [&](int head, int position) { return highest[layer.index][head][position]; }));
-    }
-    return scores;
+    return list_of(layers, [&](const LayerView& layer) {
+      const Matrix own = std::move(highest[layer.index]);
+      return layer.upload(score_in_order(
+          layer, [&](const OrderedHead& head) { return own.slice(head.index(), 1).download(); }));
+    });
   }
 
  private:
@@ -150,26 +105,45 @@ class KvZip final : public Scorer {
     return ids;
   }
 
-  void raise(Rows attention, const ScoredPart& part, const Weighting& weighting,
-             float* highest) const {
-    std::vector<float> mean(takes_maximum_ ? 0 : part.chunk.end);
-    for (int member = 0; member < attention.count; ++member) {
-      float* shares = attention[member];
-      const float mass = mass_of(shares, attention.width, part);
-      const float divisor = mass * weighting.input_length;
-      const float scale = divisor > 1e-30F ? 1 / divisor : 0;
-      for (int slot = part.chunk.begin; is_plus_ && slot < part.chunk.end; ++slot)
-        shares[slot] *= weighting.output_norms[member][slot];
-      if (takes_maximum_) {
-        for (int slot = part.chunk.begin; slot < part.chunk.end; ++slot)
-          highest[slot] = std::max(highest[slot], shares[slot] * scale);
-      } else {
-        for (int slot = part.chunk.begin; slot < part.chunk.end; ++slot)
-          mean[slot] += shares[slot] * scale;
-      }
+  // The softmax is over the sinks, the chunk, and the pass's own tokens, which follow `context`.
+  void raise(const LayerView& layer, int queries, Span chunk, int context,
+             std::span<const Matrix> norms, const Matrix& highest) const {
+    if (is_plus_ && std::ssize(layer.input_lengths) != queries)
+      throw Error("kvzip:plus=on needs the input of attention, which this model does not show");
+    const AttentionShape& shape = layer.shape();
+    const int group = shape.group();
+    const int seen = layer.cache.tokens_seen();
+    const Span places[] = {places_of(layer, {0, std::min(sinks_, chunk.begin)}),
+                           places_of(layer, chunk), places_of(layer, {context, seen})};
+    const int width = size_of(places[1]);
+    if (width == 0) return;
+    std::vector<float> listed;
+    for (const Span span : places) {
+      for (int place = span.begin; place < span.end; ++place)
+        listed.push_back(static_cast<float>(seen - layer.cache.entries(0) + place));
     }
-    for (int slot = part.chunk.begin; slot < std::ssize(mean); ++slot) {
-      highest[slot] = std::max(highest[slot], mean[slot] / static_cast<float>(attention.count));
+    const Matrix positions(layer.backend, listed);
+    // By token, what its attention is divided by.
+    std::vector<float> divisors(queries, static_cast<float>(takes_maximum_ ? 1 : group));
+    for (int token = 0; is_plus_ && token < queries; ++token)
+      divisors[token] *= layer.input_lengths[token];
+    const Matrix by_token = Matrix(layer.backend, divisors).as_column();
+
+    for (int head = 0; head < shape.kv_heads; ++head) {
+      const Matrix keys(layer.backend, layer.cache.read_in_order(head, EntryPart::kKeys, places));
+      visit_logits(layer, head, {seen - queries, seen}, keys, [&](const Matrix& logits, int first) {
+        logits.softmax({shape.score_scale, shape.soft_cap, positions.rows(), first, group,
+                        shape.window.value_or(INT_MAX)});
+        const Matrix shares = logits.columns(size_of(places[0]), width);
+        for (int member = 0; is_plus_ && member < group; ++member)
+          shares.every(group, member) *= norms[head * group + member];
+        const Matrix joined =
+            shares.folded(takes_maximum_ ? Operation::kHigher : Operation::kAdd, group);
+        joined /= by_token.slice(first - (seen - queries), joined.count());
+        highest.slice(head, 1)
+            .columns(places[1].begin, width)
+            .apply(Operation::kHigher, joined.folded(Operation::kHigher));
+      });
     }
   }
 

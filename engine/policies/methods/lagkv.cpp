@@ -10,29 +10,19 @@
 namespace kvstress {
 namespace {
 
-// `block` is `lag` vectors, and as many follow it. A softmax over each one's deviation.
-std::vector<float> lagged_spreads(const float* block, int lag, int size) {
-  const float* next = block + static_cast<size_t>(lag) * size;
-  std::vector<float> low(next, next + size);
-  std::vector<float> high = low;
-  for (const float* x = next; x < next + static_cast<size_t>(lag) * size; x += size) {
-    for (int i = 0; i < size; ++i) {
-      low[i] = std::min(low[i], x[i]);
-      high[i] = std::max(high[i], x[i]);
-    }
-  }
-  std::vector<float> spreads(lag);
-  std::vector<float> scaled(size);
-  for (float& spread : spreads) {
-    for (int i = 0; i < size; ++i)
-      scaled[i] = high[i] > low[i] ? (block[i] - low[i]) / (high[i] - low[i]) : 0;
-    const float mean = sum_over(size, [&](int i) { return scaled[i]; }) / static_cast<float>(size);
-    for (float& x : scaled) x -= mean;
-    spread = std::sqrt(dot(scaled.data(), scaled.data(), size) /
-                       static_cast<float>(std::max(1, size - 1)));
-    block += size;
-  }
-  softmax(spreads);
+// For each block of `lag` vectors that another follows: a softmax over their deviations.
+std::vector<float> lagged_spreads(const Matrix& vectors, int lag) {
+  const int count = (vectors.count() / lag - 1) * lag;
+  const Matrix next = vectors.slice(lag, count);
+  const Matrix low = next.folded(Operation::kLower, lag);
+  const Matrix scaled = vectors.slice(0, count).with(Operation::kSubtract, low);
+  scaled /= next.folded(Operation::kHigher, lag) -= low;
+  const Matrix size = Matrix::number(vectors.backend(), static_cast<float>(vectors.width()));
+  scaled -= (scaled.reduced(Reduction::kSum) /= size).as_column();
+  std::vector<float> spreads = scaled.reduced(Reduction::kL2).download();
+  for (float& spread : spreads)
+    spread /= std::sqrt(static_cast<float>(std::max(1, vectors.width() - 1)));
+  for (int first = 0; first < count; first += lag) softmax(std::span(spreads).subspan(first, lag));
   return spreads;
 }
 
@@ -50,7 +40,6 @@ class LagKv final : public Scorer {
   }
 
   Scores score(const LayerView& layer) const override {
-    const int size = layer.shape().head_dim;
     return layer.upload(score_in_order(layer, sinks_, 0, [&](const OrderedHead& head) {
       // The last whole block and the rest have no block to be scaled by, and score the most.
       std::vector<float> scores(head.size(), 1);
@@ -59,22 +48,17 @@ class LagKv final : public Scorer {
           scores[entry] = static_cast<float>(entry) / static_cast<float>(head.size());
         return scores;
       }
-      const std::vector<float> keys = head.read(EntryPart::kKeys);
-      const std::vector<float> values = head.read(EntryPart::kValues);
-      for (int first = 0; first + 2 * lag_ <= head.size(); first += lag_) {
-        const size_t at = static_cast<size_t>(first) * size;
-        score_block(lagged_spreads(&keys[at], lag_, size), lagged_spreads(&values[at], lag_, size),
-                    &scores[first]);
-      }
+      const std::vector<float> of_keys = lagged_spreads(head.read(EntryPart::kKeys), lag_);
+      const std::vector<float> of_values = lagged_spreads(head.read(EntryPart::kValues), lag_);
+      for (size_t i = 0; i < of_keys.size(); ++i) scores[i] = (of_keys[i] + of_values[i]) / 2;
+      for (size_t first = 0; !crosses_ && first < of_keys.size(); first += lag_)
+        rank_block(&scores[first]);
       return scores;
     }));
   }
 
  private:
-  void score_block(std::span<const float> of_keys, std::span<const float> of_values,
-                   float* scores) const {
-    for (int i = 0; i < lag_; ++i) scores[i] = (of_keys[i] + of_values[i]) / 2;
-    if (crosses_) return;
+  void rank_block(float* scores) const {
     std::vector<int> order(lag_);
     std::iota(order.begin(), order.end(), 0);
     std::ranges::sort(order, {}, [&](int i) { return std::pair(scores[i], i); });

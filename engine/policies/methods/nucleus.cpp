@@ -1,6 +1,6 @@
 // A baseline for Scissorhands: a query votes for the fewest entries that hold most of its
 // attention.
-#include "engine/policies/layer_view.h"
+#include "engine/policies/ordered_head.h"
 #include "engine/policies/scorer.h"
 
 namespace kvstress {
@@ -20,24 +20,15 @@ class Nucleus final : public Scorer {
   Defaults defaults() const override { return kScissorhandsDefaults; }
 
   Scores score(const LayerView& layer) const override {
-    const auto vote = [&](std::span<const float> attention, std::span<const int> positions,
-                          int /*query*/, std::span<float> votes) {
+    const int group = layer.shape().group();
+    const auto votes = [&](const Matrix& attention, int /*first_position*/) {
       // Entries below this hold under 1 - p between them, so the nucleus ends before them.
-      const double negligible = (1 - mass_) / static_cast<double>(positions.size()) / 2;
-      std::vector<std::pair<uint64_t, int>> ranked;
-      for (int slot = 0; slot < std::ssize(positions); ++slot) {
-        if (attention[slot] <= negligible) continue;
-        ranked.emplace_back(
-            survival_rank(attention[slot], positions[slot], positions[slot] + 1, {}), slot);
-      }
-      std::make_heap(ranked.begin(), ranked.end());
-      for (double sum = 0; sum < mass_ && !ranked.empty(); ranked.pop_back()) {
-        std::pop_heap(ranked.begin(), ranked.end());
-        sum += attention[ranked.back().second];
-        ++votes[ranked.back().second];
-      }
+      const auto negligible = static_cast<float>(group * (1 - mass_) / attention.width() / 2);
+      return attention.folded(Operation::kAdd, group)
+          .mark_top({.limit = group * mass_, .by_sum = true, .floor = negligible});
     };
-    return layer.upload(collect_votes(layer, history_, vote));
+    return layer.upload(score_in_order(
+        layer, [&](const OrderedHead& head) { return head.sum_of_attention(history_, votes); }));
   }
 
   void adjust(const LayerView& layer, Cut& cut) const override {

@@ -1,8 +1,8 @@
 // R-KV (Cai et al. 2025): keep what recent queries attend to, unless other keys say the same.
 #include <algorithm>
-#include <cmath>
-#include <limits>
+#include <numeric>
 
+#include "common/lists.h"
 #include "engine/policies/host_math.h"
 #include "engine/policies/ordered_head.h"
 #include "engine/policies/scorer.h"
@@ -12,23 +12,32 @@ namespace {
 
 // A softmax over each key's mean cosine with the others. The newest of a key's near copies is not
 // charged for it; if it has none, the oldest key is let off instead, as in the authors' code.
-std::vector<float> redundancies(Backend& backend, std::vector<float> keys, int size) {
-  constexpr float kNearCopy = 0.5F;
-  for (float* key = keys.data(); key < keys.data() + keys.size(); key += size) {
-    const float length = std::sqrt(dot(key, key, size)) + 1e-8F;
-    for (float& component : std::span(key, size)) component /= length;
+std::vector<float> redundancies(const Matrix& keys) {
+  Backend& backend = keys.backend();
+  const int count = keys.count();
+  keys /= keys.reduced(Reduction::kL2).as_column();
+  std::vector<float> numbers(count);
+  std::iota(numbers.begin(), numbers.end(), 0.0F);
+  const Matrix indices(backend, numbers);
+  const Matrix zero = Matrix::number(backend, 0);
+  const Matrix near_copy = Matrix::number(backend, 0.5F);
+  const Matrix sums = Matrix::zeros(backend, 1, count);
+  const Matrix newest = Matrix::zeros(backend, 1, count);
+  const int step = backend.algebra().rows_at_a_time(count);
+  for (int first = 0; first < count; first += step) {
+    const int width = std::min(step, count - first);
+    const Matrix cosines = keys.times(keys.slice(first, width));
+    cosines.slice(first, width).diagonal() *= zero;
+    sums += cosines.reduced(Reduction::kSum);
+    cosines.apply(Operation::kAbove, near_copy) *= indices.columns(first, width);
+    newest.apply(Operation::kHigher, cosines.reduced(Reduction::kHighest));
   }
-  std::vector<double> sums(keys.size() / size);
-  visit_products(backend, keys, keys, size, [&](int row, std::span<float> cosines) {
-    cosines[row] = 0;
-    size_t spared = cosines.size() - 1;
-    while (spared > 0 && cosines[spared] <= kNearCopy) --spared;
-    cosines[spared] = 0;
-    for (size_t i = 0; i < sums.size(); ++i) sums[i] += cosines[i];
-  });
-  std::vector<float> means(sums.size());
-  for (size_t i = 0; i < sums.size(); ++i)
-    means[i] = static_cast<float>(sums[i] / static_cast<double>(sums.size()));
+  const std::vector<int> spared =
+      list_of(newest.download(), [](float index) { return static_cast<int>(index); });
+  const std::vector<float> let_off = keys.dots(keys.gathered(spared)).download();
+  std::vector<float> means = sums.download();
+  for (int i = 0; i < count; ++i) means[spared[i]] -= spared[i] == i ? 0 : let_off[i];
+  for (float& sum : means) sum /= static_cast<float>(count);
   softmax(means);
   return means;
 }
@@ -48,17 +57,15 @@ class Rkv final : public Scorer {
 
   Scores score(const LayerView& layer) const override {
     const int seen = layer.cache.tokens_seen();
-    const int size = layer.shape().head_dim;
-    const std::vector<float> queries = layer.cache.recent_queries(std::min(window_, seen));
     return layer.upload(score_in_order(layer, 0, 0, [&](const OrderedHead& head) {
-      const std::vector<float> keys = head.read(EntryPart::kKeys);
+      const Matrix keys = head.read(EntryPart::kKeys);
       int older = head.size();
       while (older > 0 && head.position(older - 1) >= seen - window_) --older;
-      std::vector<float> scores =
-          importances(layer.shape(), head.index(), queries, std::span(keys).first(older * size));
+      std::vector<float> scores;
+      if (older > 0) scores = importances(layer, head.index(), keys.slice(0, older));
       scores.resize(head.size());
       auto score = scores.begin();
-      for (const float redundancy : redundancies(layer.backend, keys, size)) {
+      for (const float redundancy : redundancies(keys)) {
         *score = lambda_ * *score - (1 - lambda_) * redundancy;
         ++score;
       }
@@ -68,31 +75,19 @@ class Rkv final : public Scorer {
 
  private:
   // Each softmax is over the older entries alone, and takes the largest logit of `joined` queries.
-  std::vector<float> importances(const AttentionShape& shape, int head,
-                                 std::span<const float> queries,
-                                 std::span<const float> keys) const {
-    const int size = shape.head_dim;
-    const int tokens = static_cast<int>(queries.size() / shape.query_width());
-    std::vector<float> mean(keys.size() / size);
-    std::vector<float> logits(mean.size());
+  std::vector<float> importances(const LayerView& layer, int head, const Matrix& keys) const {
+    const AttentionShape& shape = layer.shape();
+    const int seen = layer.cache.tokens_seen();
     const int joined = takes_maximum_ ? shape.group() : 1;
-    const int rows = tokens * shape.group() / joined;
-    for (int query = 0; query < tokens * shape.group(); query += joined) {
-      const float* group =
-          &queries[static_cast<size_t>(query / shape.group()) * shape.query_width() +
-                   (head * shape.group() + query % shape.group()) * size];
-      for (size_t entry = 0; entry < logits.size(); ++entry) {
-        float largest = std::numeric_limits<float>::lowest();
-        for (int member = 0; member < joined; ++member)
-          largest = std::max(largest, dot(group + member * size, &keys[entry * size], size));
-        largest *= shape.score_scale;
-        logits[entry] =
-            shape.soft_cap > 0 ? shape.soft_cap * std::tanh(largest / shape.soft_cap) : largest;
-      }
-      softmax(logits);
-      for (size_t i = 0; i < mean.size(); ++i) mean[i] += logits[i] / static_cast<float>(rows);
-    }
-    return pool(mean, Pooling::kMax, width_);
+    const Matrix sums = Matrix::zeros(layer.backend, 1, keys.count());
+    visit_logits(layer, head, {seen - window_, seen}, keys, [&](const Matrix& logits, int) {
+      sums += logits.folded(Operation::kHigher, joined)
+                  .softmax({shape.score_scale, shape.soft_cap})
+                  .folded(Operation::kAdd);
+    });
+    const int rows = window_ * shape.group() / joined;
+    sums /= Matrix::number(layer.backend, static_cast<float>(rows));
+    return pool(sums.download(), Pooling::kMax, width_);
   }
 
   int window_;

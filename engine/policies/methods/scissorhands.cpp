@@ -1,6 +1,6 @@
 // Scissorhands (Liu et al. 2023): what recent queries leaned on stays important. The paper's
 // printed Algorithm 2 cannot be run as it stands; docs/policies.md gives this reading of it.
-#include "engine/policies/layer_view.h"
+#include "engine/policies/ordered_head.h"
 #include "engine/policies/scorer.h"
 
 namespace kvstress {
@@ -54,22 +54,13 @@ class Scissorhands final : public Scorer {
   Voting rule() const { return {history_, threshold_ == "held"}; }
 
   Scores top_k_votes(const LayerView& layer) const {
-    const auto vote = [&](std::span<const float> attention, std::span<const int> positions,
-                          int query, std::span<float> votes) {
-      const int k = top_k_.value_or(std::max(1, static_cast<int>(positions.size()) / 10));
-      const int window = layer.shape().window.value_or(query + 1);
-      // Rank 0 is for entries that the query cannot see.
-      std::vector<uint64_t> ranks(positions.size());
-      for (size_t slot = 0; slot < ranks.size(); ++slot) {
-        if (positions[slot] > query || query - positions[slot] >= window) continue;
-        ranks[slot] = survival_rank(attention[slot], positions[slot], query + 1, {});
-      }
-      const uint64_t bar = nth_highest(ranks, std::min(k, static_cast<int>(ranks.size())));
-      for (size_t slot = 0; slot < ranks.size(); ++slot) {
-        if (ranks[slot] >= bar && ranks[slot] > 0) ++votes[slot];
-      }
+    const auto votes = [&](const Matrix& attention, int /*first_position*/) {
+      const int k = top_k_.value_or(std::max(1, attention.width() / 10));
+      return attention.folded(Operation::kAdd, layer.shape().group())
+          .mark_top({.limit = static_cast<double>(k)});
     };
-    return layer.upload(collect_votes(layer, history_, vote));
+    return layer.upload(score_in_order(
+        layer, [&](const OrderedHead& head) { return head.sum_of_attention(history_, votes); }));
   }
 
   int history_;

@@ -76,11 +76,14 @@ class TriAttention final : public Scorer {
                   centres[0].pair_lengths.size(), layer.index, turns.size());
     }
     const auto score_head = [&](const OrderedHead& head) {
-      const std::vector<float> keys = head.read(EntryPart::kKeys);
+      const Matrix keys = head.read(EntryPart::kKeys);
+      const int pairs = static_cast<int>(turns.size());
+      const Matrix lengths =
+          keys.columns(0, pairs).with(Operation::kHypot, keys.columns(pairs, pairs));
       std::vector<float> best(head.size(), std::numeric_limits<float>::lowest());
       for (const QueryCentre& centre :
            std::span(centres).subspan(head.index() * shape.group(), shape.group()))
-        raise_to_standardised(coming_logits(centre, turns, keys), best);
+        raise_to_standardised(coming_logits(centre, turns, keys, lengths), best);
       return best;
     };
     cut.scores = layer.upload(
@@ -105,25 +108,16 @@ class TriAttention final : public Scorer {
   // The centre's logit, plus a key's length in each pair times how far queries stray there.
   static std::vector<float> coming_logits(const QueryCentre& centre,
                                           std::span<const std::complex<double>> turns,
-                                          std::span<const float> keys) {
-    const int size = static_cast<int>(centre.mean.size());
-    const int pairs = static_cast<int>(turns.size());
-    const auto length = [pairs](const float* x, int i) {
-      return std::sqrt(x[i] * x[i] + x[pairs + i] * x[pairs + i]);
-    };
+                                          const Matrix& keys, const Matrix& lengths) {
+    const int pairs = lengths.width();
     std::vector<float> query = centre.mean;
     std::vector<float> strays = centre.pair_lengths;
     for (int pair = 0; pair < pairs; ++pair) {
-      strays[pair] -= length(query.data(), pair);
+      strays[pair] -= std::hypot(query[pair], query[pairs + pair]);
       turn_pair(query.data(), 1, pair, pairs, turns[pair]);
     }
-    std::vector<float> logits(keys.size() / size);
-    for (size_t entry = 0; entry < logits.size(); ++entry) {
-      const float* key = &keys[entry * size];
-      logits[entry] = dot(query.data(), key, size) +
-                      sum_over(pairs, [&](int i) { return strays[i] * length(key, i); });
-    }
-    return logits;
+    const Matrix logits = keys.dots(Matrix(keys.backend(), query));
+    return (logits += lengths.dots(Matrix(keys.backend(), strays))).download();
   }
 
   int future_;

@@ -1,4 +1,5 @@
 // A baseline for Scissorhands: attention, weighted by how far the value would move the output.
+#include "engine/policies/ordered_head.h"
 #include "engine/policies/scorer.h"
 
 namespace kvstress {
@@ -14,24 +15,20 @@ class ValueNorm final : public Scorer {
   Scores score(const LayerView& layer) const override {
     const int group = layer.shape().group();
     const auto terms = static_cast<float>(group * std::min(history_, layer.cache.tokens_seen()));
-    HostScores scores = layer.zeros();
-    layer.backend.for_each(layer.shape().kv_heads, [&](int head) {
-      const Buffer values = layer.cache.read_entries(head, /*unrotated_keys=*/false).values;
-      HostScores norms(group);
-      for (int member = 0; member < group; ++member) {
-        norms[member] =
-            layer.projected_norms(values, head * group + member, LayerView::VectorNorm::kL2);
-      }
-      std::vector<float>& sums = scores[head];
-      layer.cache.visit_recent_attention(head, history_, [&](int /*position*/, Rows attention) {
-        for (int member = 0; member < group; ++member) {
-          for (int slot = 0; slot < attention.width; ++slot)
-            sums[slot] += attention[member][slot] * norms[member][slot];
-        }
+    return layer.upload(score_in_order(layer, [&](const OrderedHead& head) {
+      const Matrix values = head.read(EntryPart::kValues);
+      std::vector<Matrix> norms;
+      norms.reserve(group);
+      for (int member = 0; member < group; ++member)
+        norms.push_back(output_norms(layer, values, head.index() * group + member, Reduction::kL2));
+      std::vector<float> sums = head.sum_of_attention(history_, [&](const Matrix& attention, int) {
+        for (int member = 0; member < group; ++member)
+          attention.every(group, member) *= norms[member];
+        return attention;
       });
       for (float& sum : sums) sum /= terms;
-    });
-    return layer.upload(scores);
+      return sums;
+    }));
   }
 
  private:

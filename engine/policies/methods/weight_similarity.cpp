@@ -3,22 +3,21 @@
 #include <cmath>
 #include <numeric>
 
+#include "engine/policies/ordered_head.h"
 #include "engine/policies/scorer.h"
 
 namespace kvstress {
 namespace {
 
 // W·Wᵀ for a query head's rows of W_Q, so that ‖Wᵀk‖² = kᵀ(W·Wᵀ)k.
-std::vector<float> gram_matrix(const LayerView& layer, int query_head) {
+Matrix gram_matrix(const LayerView& layer, int query_head) {
   const int size = layer.shape().head_dim;
   const PackedMatrix& qkv = layer.weights.queries();
   std::vector<int> outputs(size);
   std::iota(outputs.begin(), outputs.end(), query_head * size);
-  const Buffer rows = layer.backend.allocate(size, qkv.inputs);
-  layer.backend.embed(qkv, outputs, rows, Store::kOverwrite);
-  const Buffer products = layer.backend.allocate(size, qkv.outputs);
-  layer.backend.linear_part(rows, qkv, 0, products);
-  return layer.backend.download(products.columns(query_head * size, size));
+  const Matrix rows(layer.backend, layer.backend.allocate(size, qkv.inputs));
+  layer.backend.embed(qkv, outputs, rows.rows(), Store::kOverwrite);
+  return rows.times(rows);
 }
 
 class WeightSimilarity final : public Scorer {
@@ -27,18 +26,17 @@ class WeightSimilarity final : public Scorer {
 
   Scores score(const LayerView& layer) const override {
     const int group = layer.shape().group();
-    HostScores scores = layer.zeros();
-    layer.backend.for_each(layer.shape().kv_heads, [&](int head) {
-      const Buffer keys = layer.cache.read_entries(head, /*unrotated_keys=*/true).keys;
+    return layer.upload(score_in_order(layer, [&](const OrderedHead& head) {
+      const Matrix keys = head.read(EntryPart::kUnrotatedKeys);
+      std::vector<float> scores(head.size());
       for (int member = 0; member < group; ++member) {
-        auto score = scores[head].begin();
-        for (const float square :
-             layer.quadratic_forms(keys, gram_matrix(layer, head * group + member))) {
+        const Matrix gram = gram_matrix(layer, head.index() * group + member);
+        auto score = scores.begin();
+        for (const float square : keys.dots(keys.times(gram)).download())
           *score++ += std::sqrt(std::max(square, 0.0F)) / static_cast<float>(group);
-        }
       }
-    });
-    return layer.upload(scores);
+      return scores;
+    }));
   }
 };
 

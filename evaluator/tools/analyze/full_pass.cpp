@@ -2,6 +2,7 @@
 #include <cassert>
 
 #include "common/error.h"
+#include "engine/policies/ordered_head.h"
 #include "evaluator/tools/analyze/measures.h"
 
 namespace kvstress {
@@ -83,7 +84,7 @@ class FullReader {
     if (!plan_.persistence && maps.empty()) return;
     for (int head = 0; head < layer.shape().kv_heads; ++head) {
       assert(std::ranges::is_sorted(layer.cache.held_positions(head)));
-      layer.cache.visit_recent_attention(head, queries, [&](int position, Rows attention) {
+      download_attention(layer, head, queries, [&](int position, Rows attention) {
         const Rows causal = attention.columns(0, position + 1);
         for (int member = 0; member < causal.count; ++member) {
           if (std::isfinite(causal[member][position])) continue;

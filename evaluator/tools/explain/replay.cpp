@@ -10,6 +10,7 @@
 #include "common/lists.h"
 #include "common/text.h"
 #include "engine/cache/marked_entries.h"
+#include "engine/policies/ordered_head.h"
 #include "evaluator/run/loop.h"
 #include "evaluator/runners/engine/metadata.h"
 #include "evaluator/tools/explain/reads_and_merges.h"
@@ -298,7 +299,7 @@ AnswerAttention read_attention(const Sequence& sequence, std::span<const AskedNe
   for (const LayerView& layer : layers) {
     std::vector<double>& scores = reading.scores.emplace_back(layer.shape().query_heads);
     for (int head = 0; head < layer.shape().kv_heads; ++head) {
-      layer.cache.visit_recent_attention(head, steps, [&](int position, Rows attention) {
+      download_attention(layer, head, steps, [&](int position, Rows attention) {
         for (int member = 0; member < group; ++member)
           scores[head * group + member] += attention_at(position - first_query, attention[member]);
       });

@@ -122,6 +122,9 @@ class Backend:
     def pack(self, numbers: bytearray, rows: int, number_type: str) -> torch.Tensor:
         return torch.frombuffer(numbers, dtype=DTYPES[number_type]).view(rows, -1).to(self.device)
 
+    def pack_rows(self, rows: Rows) -> torch.Tensor:
+        return self.view(rows).clone()
+
     def embed(self, table: torch.Tensor, ids: list[int], out: Rows, adds: bool) -> None:
         self._store(table[self.integers(ids)], out, adds)
 

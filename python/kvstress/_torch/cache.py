@@ -14,6 +14,7 @@ import torch
 from torch.nn import functional
 
 from . import backend as device_io
+from .algebra import widened
 from .backend import Backend, Rows, as_bytes, rotated
 from .formats import DTYPES, Format, Stored
 
@@ -258,23 +259,39 @@ class Cache:
 
         return self._scores(pool)
 
-    # For policies that score on the host.
+    # For scores that are written in the operations of algebra.py.
 
-    def held_positions(self, head: int) -> bytes:
-        return as_bytes(self._head(head).positions)
-
-    def count_within(self, head: int, begins: list[int], ends: list[int]) -> list[int]:
-        bounds = self._backend.integers([*begins, *ends]).view(2, -1, 1)
-        before = (self._head(head).positions < bounds).sum(2)
-        return list(device_io.to_host(before[1] - before[0]).tolist())
-
-    def read(self, head: int, values: bool, unrotated: bool, last: int) -> torch.Tensor:
-        heads = self._head(head).mapped(lambda tensor: tensor[:, tensor.shape[1] - last :])
+    def read(
+        self, head: int, values: bool, unrotated: bool, places: list[tuple[int, int]]
+    ) -> torch.Tensor:
+        heads = self._head(head).mapped(
+            lambda tensor: torch.cat([tensor[:, begin:end] for begin, end in places], 1)
+        )
         if values:
             return self._decoded(heads, _VALUES)[0]
         if unrotated:
             return self._moved(self._decoded(heads, _KEYS), -heads.positions)[0]
         return self._keys(heads)[0]
+
+    def read_queries(self, head: int, first: int, count: int) -> torch.Tensor:
+        return self._last_queries(self._seen - first)[head, :, :count].transpose(0, 1).flatten(0, 1)
+
+    def recent_attention(self, head: int, first: int, count: int) -> torch.Tensor:
+        heads = self._head(head)
+        queries = self._stored_queries(heads, first, count)
+        parts = [weights for _, weights in self._weights(heads, queries, first)]
+        return torch.cat(parts, 2)[0].transpose(0, 1).flatten(0, 1)
+
+    # What goes to the host.
+
+    def held_positions(self, head: int) -> bytes:
+        return as_bytes(self._head(head).positions)
+
+    def count_within(self, head: int, spans: list[tuple[int, int]]) -> list[int]:
+        bounds = self._backend.integers([span[side] for side in (0, 1) for span in spans])
+        bounds = bounds.view(2, -1, 1)
+        before = (self._head(head).positions < bounds).sum(2)
+        return list(device_io.to_host(before[1] - before[0]).tolist())
 
     def recent_queries(self, count: int) -> bytes:
         return as_bytes(self._last_queries(count).permute(2, 0, 1, 3))
@@ -287,13 +304,6 @@ class Cache:
         means = sums / sums[0, 0]
         mean = means[0, 1:]
         return as_bytes(torch.cat([mean[None], means[1:, 1:] - mean.outer(mean)]).float())
-
-    def recent_attention(self, head: int, first: int, count: int) -> bytes:
-        """[token, query head, entry]"""
-        heads = self._head(head)
-        queries = self._stored_queries(heads, first, count)
-        parts = [weights for _, weights in self._weights(heads, queries, first)]
-        return as_bytes(torch.cat(parts, 2)[0].transpose(0, 1))
 
     def _new_entries(self, which: slice, keys: torch.Tensor, values: torch.Tensor) -> Heads:
         heads, count, _ = keys.shape
@@ -415,8 +425,8 @@ class Cache:
         first = max(self._seen, spec.moments_from)
         positions = torch.arange(first, end, device=queries.device)
         plain = self._moved(queries[:, :, first - self._seen :].flatten(0, 1), -positions)
-        # A query's mean can be far larger than its spread. Metal has no doubles.
-        wide = functional.pad(plain if plain.is_mps else plain.double(), (1, 0), value=1)
+        # A query's mean can be far larger than its spread.
+        wide = functional.pad(widened(plain), (1, 0), value=1)
         self._moment_sums = self._moment_sums + wide.transpose(1, 2) @ wide
 
     def _last_queries(self, count: int) -> torch.Tensor:

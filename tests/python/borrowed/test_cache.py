@@ -16,7 +16,7 @@ POLICIES = [
     *(one for one in engines.POLICIES if one != "needle-oracle"),
     *("scissorhands:votes=recomputed", "snapkv:positions=slots:recent=4", "nucleus:ties=random"),
     *("scissorhands:ties=newer", "keydiff:kv=int4:kv-group=6", "h2o:kv=fp8_e4m3:kv-from=answer"),
-    "h2o:kv=quanto4:kv-group=4:kv-residual=2",
+    *("h2o:kv=quanto4:kv-group=4:kv-residual=2", "kvzip:plus=on:gqa=mean:chunk=24"),
     "value-norm:kv-keys=int8:kv-values=int8_per_token_head:kv-rotate=on:kv-skip=0:positions=slots",
 ]
 ON_TORCH = {"engine": "native", "simd": "torch"}
@@ -85,7 +85,7 @@ def test_a_python_policy_sees_the_same_layer():
 def test_the_back_end_passes_the_self_test():
     from kvstress._words import call
 
-    assert "\n0 of 30 checks failed" in call("selftest", {"simd": "torch"}, notice=print).decode()
+    assert "\n0 of 33 checks failed" in call("selftest", {"simd": "torch"}, notice=print).decode()
 
 
 def test_nothing_that_grows_with_the_context_crosses_to_the_host(monkeypatch):

@@ -116,10 +116,15 @@ class CacheTrial {
 
     const int head = shape_.kv_heads - 1;
     const std::vector<int> positions = cache.held_positions(head);
-    cache.visit_recent_attention(head, 7, [&](int /*position*/, Rows attention) {
-      const float* last = attention[attention.count - 1];
-      record(positions, {last, last + attention.width});
-    });
+    const int seen = cache.tokens_seen();
+    const Span places[] = {{0, 1}, {2, 2}, {2, cache.entries(head) - 1}};
+    for (const Buffer& rows : {cache.recent_attention(head, {seen - 7, seen}),
+                               cache.read_queries(head, {seen - 7, seen - 1}),
+                               cache.read_in_order(head, EntryPart::kKeys, places),
+                               cache.read_in_order(head, EntryPart::kUnrotatedKeys, places),
+                               cache.read_in_order(head, EntryPart::kValues, places)}) {
+      append_values(results_, backend_.download(rows));
+    }
     record(positions, backend_.download(cache.read_entries(head, /*unrotated_keys=*/true).keys));
     record(positions, backend_.download(cache.read_entries(head, /*unrotated_keys=*/false).values));
     const QueryMoments moments = cache.query_moments(shape_.query_heads - 1);

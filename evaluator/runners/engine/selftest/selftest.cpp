@@ -189,7 +189,7 @@ std::vector<SelftestResult> run_selftest(Backend& backend, const SelftestOptions
   const std::unique_ptr<Backend> reference = make_reference_backend();
   std::vector<SelftestResult> results;
   for (const auto& checks :
-       {row_checks(options), cache_checks(backend, options), model_checks(options)}) {
+       {row_checks(options), algebra_checks(options), cache_checks(backend, options), model_checks(options)}) {
     for (const KernelCheck& check : checks) {
       Rng for_reference = Rng(0).derive(check.name);
       Rng for_tested = for_reference;

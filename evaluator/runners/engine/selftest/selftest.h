@@ -46,6 +46,7 @@ constexpr double kF32Tolerance = 2e-4;
 Buffer exact_rows(Backend& backend, int rows, int width, Rng& rng);
 void append_values(std::vector<float>& all, const std::vector<float>& more);
 
+std::vector<KernelCheck> algebra_checks(const SelftestOptions& options);
 std::vector<KernelCheck> cache_checks(const Backend& tested, const SelftestOptions& options);
 
 }  // namespace kvstress

@@ -1,20 +1,13 @@
 #include "engine/sweep/batch.h"
 
 #include <algorithm>
-#include <map>
+#include <array>
 
 #include "common/error.h"
 #include "common/lists.h"
 #include "engine/sweep/byte_budget.h"
 
 namespace kvstress {
-namespace {
-
-std::optional<Prediction> last_of(const std::vector<Prediction>& predictions) {
-  return predictions.empty() ? std::nullopt : std::optional(predictions.back());
-}
-
-}  // namespace
 
 Batch::Batch(Engine& engine, std::span<const Compression> cells, const SweepOptions& options,
              std::span<const Prompt> prompts)
@@ -40,29 +33,45 @@ Batch::Batch(Engine& engine, std::span<const Compression> cells, const SweepOpti
         outcomes_[index].emplace_back(Outcome{cell, repeat}).choices.resize(choices);
     }
     if (prompt.cells.empty()) continue;
-    for (Prefill& prefill : plan_prefills(engine.config(), cells, prompt)) {
-      Sequence sequence =
-          engine.start(prefill.cache_spec, &prompt.metadata, prompt.script.longest());
-      sequence.gather_votes(prefill.votes(0));
-      trunks_.push_back({static_cast<int>(index), std::move(prefill), std::move(sequence)});
-    }
+    for (Prefill& prefill : plan_prefills(engine.config(), cells, prompt))
+      trunks_.push_back({static_cast<int>(index), std::move(prefill)});
   }
 }
 
-std::vector<std::vector<Outcome>> Batch::run() && {
-  switch (prompts_.front().script.kind()) {
-    case RequestKind::kGenerate:
-      generate(read_prompts());
-      break;
-    case RequestKind::kScore:
-      score_choices(read_prompts());
-      break;
-    case RequestKind::kPerplexity:
-      for (Trunk& trunk : trunks_) score_tokens(trunk);
-      break;
+std::vector<std::vector<Outcome>> Batch::run(std::span<const Wave> waves) && {
+  if (prompts_.front().script.kind() == RequestKind::kPerplexity) {
+    for (Trunk& trunk : trunks_) score_tokens(trunk);
+  } else if (waves.size() <= 1) {
+    run_wave(list_of(trunks_, [](const Trunk& trunk) { return trunk.prefill.branches.size(); }),
+             /*is_first=*/true);
+  } else {
+    for (const Wave& wave : waves) {
+      run_wave(wave, &wave == waves.data());
+      engine_.backend().release_idle_memory();
+    }
   }
   run_presses();
   return std::move(outcomes_);
+}
+
+void Batch::run_wave(const Wave& wave, bool is_first) {
+  std::vector<Branch> branches = branch_off(wave);
+  if (prompts_.front().script.kind() == RequestKind::kScore)
+    return score_choices(read_to_end(std::move(branches)));
+
+  if (prompts_.front().grading.is_on() && wave[0] < trunks_[0].prefill.branches.size()) {
+    Trunk& trunk = trunks_[0];
+    const BranchPlan& reference = trunk.prefill.branches.back();
+    if (trunk.branches_made + 1 == trunk.prefill.branches.size()) grow(std::array{&trunk});
+    if (is_first) {
+      // Once, so that all waves follow the same replies, even where rounding depends on the batch.
+      std::vector<Branch> full;
+      full.push_back(fork(trunk, reference));
+      generate(read_to_end(std::move(full)), generate_replies);
+    }
+    branches.push_back(fork(trunk, reference));
+  }
+  generate(read_to_end(std::move(branches)), generate_and_grade);
 }
 
 void Batch::run_presses() {
@@ -88,73 +97,98 @@ void Batch::run_presses() {
   }
 }
 
-// Makes the branches that leave where the trunk stands now.
-void Batch::branch_off(Trunk& trunk, std::optional<Prediction> next,
-                       std::vector<Branch>& branches) {
+Sequence& Batch::shared_sequence(Trunk& trunk) {
+  if (trunk.sequence) return *trunk.sequence;
+  const Prompt& prompt = prompts_[trunk.prompt];
+  trunk.sequence =
+      engine_.start(trunk.prefill.cache_spec, &prompt.metadata, prompt.script.longest());
+  trunk.sequence->gather_votes(trunk.prefill.votes(0));
+  return *trunk.sequence;
+}
+
+Feed Batch::feed_up_to(Sequence& sequence, const Trunk& trunk, size_t end) const {
+  const std::span<const int> all = trunk.prefill.tokens;
+  const std::span<const int> tokens = all.first(end).subspan(sequence.tokens_seen());
+  const bool begins_reply =
+      prompts_[trunk.prompt].script.kind() == RequestKind::kGenerate && end == all.size();
+  return {&sequence, tokens, begins_reply && !tokens.empty() ? 1 : 0};
+}
+
+// A branch from where the trunk stands now. It has evicted nothing yet.
+Batch::Branch Batch::fork(Trunk& trunk, const BranchPlan& plan) {
+  const Prompt& prompt = prompts_[trunk.prompt];
   const Sequence& shared = *trunk.sequence;
-  std::map<std::string, SequenceScores> scores_by_policy;
-  for (const BranchPlan& plan : std::span(trunk.prefill.branches).subspan(trunk.branches_made)) {
-    if (plan.at != shared.tokens_seen()) break;
+  Branch branch{&trunk, plan,
+                shared.tokens_seen() == 0
+                    ? engine_.start(plan.cache_spec(), &prompt.metadata, shared.length())
+                    : shared.fork_with(plan.cache_spec()),
+                trunk.next};
+  const bool is_last = trunk.branches_made == trunk.prefill.branches.size();
+  if (is_last && prompt.script.kind() != RequestKind::kPerplexity) trunk.sequence.reset();
+  branch.sequence.gather_votes(plan.votes);
+  if (plan.inspection != nullptr) {
+    branch.sequence.follow(plan.inspection->followed);
+    branch.sequence.pin(plan.inspection->pinned);
+  }
+  return branch;
+}
+
+// Makes the branches, of the first `most`, that leave where the trunk stands now.
+void Batch::branch_off(Trunk& trunk, size_t most, std::vector<Branch>& branches) {
+  const std::vector<BranchPlan>& plans = trunk.prefill.branches;
+  while (trunk.branches_made < most &&
+         plans[trunk.branches_made].at == trunk.sequence->tokens_seen()) {
+    const BranchPlan& plan = plans[trunk.branches_made++];
     const Policy& policy = *plan.policy;
-    Sequence sequence =
-        plan.at == 0
-            ? engine_.start(plan.cache_spec(), &prompts_[trunk.prompt].metadata, shared.length())
-            : shared.fork_with(plan.cache_spec());
-    sequence.gather_votes(plan.votes);
-    if (plan.inspection != nullptr) {
-      sequence.follow(plan.inspection->followed);
-      sequence.pin(plan.inspection->pinned);
-    }
-    if (plan.streams) {
-      sequence.stream(policy, plan.evictions);
-    } else if (plan.budget) {
-      SequenceScores& scores = scores_by_policy[policy.spec()];
-      if (scores.layers.empty()) scores = engine_.score(shared, policy, feed_options_);
-      sequence.cut(policy, scores, plan.evictions);
-    }
-    branches.push_back({&trunk, plan, std::move(sequence), next});
+    if (plan.cuts() && !trunk.scores)
+      trunk.scores = engine_.score(*trunk.sequence, policy, feed_options_);
+    Branch& branch = branches.emplace_back(fork(trunk, plan));
+    if (plan.streams) branch.sequence.stream(policy, plan.evictions);
+    if (plan.cuts()) branch.sequence.cut(policy, *trunk.scores, plan.evictions);
     for (int repeat = 0; repeat < prompts_[trunk.prompt].sampling.repeats; ++repeat) {
-      Outcome& outcome = outcome_of(branches.back(), repeat);
+      Outcome& outcome = outcome_of(branch, repeat);
       if (policy.kind() != MethodKind::kEncodes) outcome.budget_entries = plan.budget;
       outcome.protection_fills_budget =
           plan.budget && policy.eviction(*plan.budget, plan.prompt).protection_fills_budget();
       add_all_new(outcome.warnings, plan.warnings);
     }
-    ++trunk.branches_made;
+    const bool is_last = trunk.branches_made == plans.size();
+    if (is_last || !plan.shares_scores_with(plans[trunk.branches_made])) trunk.scores.reset();
+    if (trunk.sequence && !plan.votes.empty())
+      trunk.sequence->gather_votes(trunk.prefill.votes(trunk.branches_made));
   }
-  trunk.sequence->gather_votes(trunk.prefill.votes(trunk.branches_made));
 }
 
-// Returns every cell's sequence, fed to the end of its reading.
-std::vector<Batch::Branch> Batch::read_prompts() {
-  const auto feed_up_to = [&](Sequence& sequence, const Trunk& trunk, size_t end) {
-    const std::span<const int> all = trunk.prefill.tokens;
-    const std::span<const int> tokens = all.first(end).subspan(sequence.tokens_seen());
-    const bool begins_reply =
-        prompts_[trunk.prompt].script.kind() == RequestKind::kGenerate && end == all.size();
-    return Feed{&sequence, tokens, begins_reply && !tokens.empty() ? 1 : 0};
-  };
-
-  std::vector<Branch> branches;
-  std::vector<Trunk*> growing;
-  for (Trunk& trunk : trunks_) growing.push_back(&trunk);
-  std::vector<Feed> feeds;
-  while (!growing.empty()) {
-    feeds.clear();
-    for (Trunk* trunk : growing) {
-      const int next_branch = trunk->prefill.branches[trunk->branches_made].at;
-      feeds.push_back(feed_up_to(*trunk->sequence, *trunk, next_branch));
-    }
-    const auto predictions = engine_.feed(feeds, feed_options_);
-    for (size_t index = 0; index < growing.size(); ++index) {
-      Trunk& trunk = *growing[index];
-      branch_off(trunk, last_of(predictions[index]), branches);
-      if (trunk.branches_made == trunk.prefill.branches.size()) trunk.sequence.reset();
-    }
-    std::erase_if(growing, [](const Trunk* trunk) { return !trunk->sequence; });
+// Feeds each trunk up to its next branch.
+void Batch::grow(std::span<Trunk* const> trunks) {
+  const std::vector<Feed> feeds = list_of(trunks, [&](Trunk* trunk) {
+    const int next_branch = trunk->prefill.branches[trunk->branches_made].at;
+    return feed_up_to(shared_sequence(*trunk), *trunk, next_branch);
+  });
+  const auto predictions = engine_.feed(feeds, feed_options_);
+  for (size_t index = 0; index < trunks.size(); ++index) {
+    if (!predictions[index].empty()) trunks[index]->next = predictions[index].back();
   }
+}
 
-  feeds.clear();
+std::vector<Batch::Branch> Batch::branch_off(const Wave& wave) {
+  const auto end_of = [&](const Trunk* trunk) { return wave[trunk - trunks_.data()]; };
+  std::vector<Branch> branches;
+  for (;;) {
+    std::vector<Trunk*> growing;
+    for (Trunk& trunk : trunks_) {
+      if (trunk.branches_made < end_of(&trunk)) growing.push_back(&trunk);
+    }
+    if (growing.empty()) return branches;
+    grow(growing);
+    for (Trunk* trunk : growing) branch_off(*trunk, end_of(trunk), branches);
+  }
+}
+
+// Feeds each branch the rest of its prefill.
+std::vector<Batch::Branch> Batch::read_to_end(std::vector<Branch> branches) {
+  std::vector<Feed> feeds;
+  feeds.reserve(branches.size());
   for (Branch& branch : branches) {
     feeds.push_back(
         feed_up_to(branch.sequence, *branch.trunk, branch.trunk->prefill.tokens.size()));
@@ -167,7 +201,7 @@ std::vector<Batch::Branch> Batch::read_prompts() {
 }
 
 // Repeats share the reading of the prompt, and go one after another to bound their memory.
-void Batch::generate(std::vector<Branch> branches) {
+void Batch::generate(std::vector<Branch> branches, decltype(generate_replies)& decode) {
   const int repeats = prompts_.front().sampling.repeats;
   for (int repeat = 0; repeat < repeats; ++repeat) {
     std::vector<DecodeRequest> requests;
@@ -179,7 +213,7 @@ void Batch::generate(std::vector<Branch> branches) {
            repeat + 1 < repeats ? branch.sequence.fork() : std::move(branch.sequence), branch.next,
            branch.plan.inspection});
     }
-    generate_and_grade(engine_, std::move(requests), options_);
+    decode(engine_, std::move(requests), options_);
   }
 }
 
@@ -230,7 +264,7 @@ void Batch::score_tokens(Trunk& trunk) {
   const std::span<const int> text = prompts_[trunk.prompt].script.context();
   std::vector<Branch> branches;
   std::vector<TokenScore> of_full;
-  trunk.sequence->begin_answer(trunk.prefill.cache_spec.kv, /*with_last_token=*/false);
+  shared_sequence(trunk).begin_answer(trunk.prefill.cache_spec.kv, /*with_last_token=*/false);
   while (of_full.size() < trunk.prefill.tokens.size()) {
     const std::vector<BranchPlan>& plans = trunk.prefill.branches;
     const size_t first = of_full.size();
@@ -261,7 +295,7 @@ void Batch::score_tokens(Trunk& trunk) {
       }
     }
     const size_t old_branches = branches.size();
-    branch_off(trunk, std::nullopt, branches);
+    branch_off(trunk, plans.size(), branches);
     for (Branch& branch : std::span(branches).subspan(old_branches)) {
       outcome_of(branch).tokens = of_full;
       if (end == 0)

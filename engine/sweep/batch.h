@@ -8,6 +8,7 @@
 #include "engine/sweep/plan.h"
 #include "engine/sweep/prompt.h"
 #include "engine/sweep/sweep.h"
+#include "engine/sweep/waves.h"
 
 namespace kvstress {
 
@@ -24,16 +25,19 @@ class Batch {
   Batch(Engine& engine, std::span<const Compression> cells, const SweepOptions& options,
         std::span<const Prompt> prompts);
 
-  // [prompt][by repeat, the entries of Prompt::cells]
-  std::vector<std::vector<Outcome>> run() &&;
+  // [prompt][by repeat, the entries of Prompt::cells]. Waves are for a batch of one prompt; without
+  // them, all cells go at once.
+  std::vector<std::vector<Outcome>> run(std::span<const Wave> waves = {}) &&;
 
  private:
   // The full-attention pass over one prefill.
   struct Trunk {
     int prompt;
     Prefill prefill;
-    std::optional<Sequence> sequence;  // Until its last branch has left.
+    std::optional<Sequence> sequence;  // From its first token until its last branch has left.
     size_t branches_made = 0;
+    std::optional<Prediction> next;        // From the prefill's last token.
+    std::optional<SequenceScores> scores;  // While the next branch shares them with the last.
   };
 
   // One cell's own sequence.
@@ -44,9 +48,15 @@ class Batch {
     std::optional<Prediction> next;  // From the last token fed, where that was asked for.
   };
 
-  void branch_off(Trunk& trunk, std::optional<Prediction> next, std::vector<Branch>& branches);
-  std::vector<Branch> read_prompts();
-  void generate(std::vector<Branch> branches);
+  void run_wave(const Wave& wave, bool is_first);
+  Sequence& shared_sequence(Trunk& trunk);
+  Feed feed_up_to(Sequence& sequence, const Trunk& trunk, size_t end) const;
+  Branch fork(Trunk& trunk, const BranchPlan& plan);
+  void branch_off(Trunk& trunk, size_t most, std::vector<Branch>& branches);
+  void grow(std::span<Trunk* const> trunks);
+  std::vector<Branch> branch_off(const Wave& wave);
+  std::vector<Branch> read_to_end(std::vector<Branch> branches);
+  void generate(std::vector<Branch> branches, decltype(generate_replies)& decode);
   void score_choices(std::vector<Branch> branches);
   void score_tokens(Trunk& trunk);
   void run_presses();

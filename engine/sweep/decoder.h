@@ -65,7 +65,8 @@ std::vector<int> barred_at_first(const Prompt& prompt, const SweepOptions& optio
 void generate_replies(Engine& engine, std::vector<DecodeRequest> requests,
                       const SweepOptions& options);
 
-// The same, and what each prompt's Grading asks for. The requests hold each one's reference.
+// The same, and what each prompt's Grading asks for. The requests hold each one's reference, which
+// only follows its replies if its outcome has them already.
 void generate_and_grade(Engine& engine, std::vector<DecodeRequest> requests,
                         const SweepOptions& options);
 

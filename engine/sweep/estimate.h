@@ -7,7 +7,18 @@
 
 namespace kvstress {
 
-// Every reply is taken to reach its cap.
+// In a stream, attention stops at each eviction, and so does not run at the speed of a matrix.
+struct StreamedEvictions {
+  double count = 0;    // Of one layer each.
+  double entries = 0;  // What a head holds at each, added up.
+
+  void add(const StreamedEvictions& other, double times = 1) {
+    count += times * other.count;
+    entries += times * other.entries;
+  }
+};
+
+// Every reply is taken to reach its cap. No figure depends on the device.
 struct Cost {
   int64_t cache_bytes = 0;        // All the prompt's cells at once, policy state included.
   int64_t least_cache_bytes = 0;  // One cell at a time: below this it cannot run.
@@ -15,6 +26,8 @@ struct Cost {
   double flops = 0;
   double bytes_read = 0;            // From memory, while decoding.
   std::optional<int64_t> requests;  // Where servers do the work.
+  StreamedEvictions rolling;        // Those that a back end may make by itself,
+  StreamedEvictions stepwise;       // and those that go through the engine.
 
   // Of one piece of work after the other, so the caches are those of the larger.
   Cost& operator+=(const Cost& other);
@@ -24,16 +37,5 @@ struct Cost {
 
 Cost estimate_sweep(const ModelConfig& model, std::span<const Compression> cells,
                     const Prompt& prompt);
-
-// From a trial of a fraction of a second. It needs no model.
-struct MachineSpeed {
-  double flops_per_second = 0;
-  double bytes_per_second = 0;
-
-  double seconds(const Cost& estimate) const {
-    return estimate.flops / flops_per_second + estimate.bytes_read / bytes_per_second;
-  }
-};
-MachineSpeed measure_machine_speed(Backend& backend);
 
 }  // namespace kvstress

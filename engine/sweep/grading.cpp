@@ -9,6 +9,8 @@
 namespace kvstress {
 namespace {
 
+bool has_replies(const DecodeRequest& request) { return !request.outcome->reply_starts.empty(); }
+
 // The cells of one prompt, with `full` first. They take each step together.
 class Followers {
  public:
@@ -17,7 +19,7 @@ class Followers {
 
   // Follows with a fork, so that the request can still decode a reply of its own.
   void add(const DecodeRequest& request) {
-    const bool is_full = request.outcome->cell == prompt_.reference;
+    const bool is_full = request.plan->is_reference;
     Cell& cell = *cells_.emplace(is_full ? cells_.begin() : cells_.end(), request);
     if (is_full) full_ = cell.result;
   }
@@ -43,7 +45,7 @@ class Followers {
   struct Cell {
     explicit Cell(const DecodeRequest& request)
         : result(request.outcome),
-          followed(*request.outcome),
+          followed(has_replies(request) ? Outcome() : *request.outcome),
           decoder({request.prompt, request.plan, request.next_step, &followed,
                    request.sequence.fork()}) {}
 
@@ -150,10 +152,12 @@ void generate_and_grade(Engine& engine, std::vector<DecodeRequest> requests,
     const Prompt& prompt = *request.prompt;
     if (prompt.grading.is_on())
       followers.try_emplace(&prompt, engine, prompt, options).first->second.add(request);
-    const bool decodes = prompt.grading.decodes || request.outcome->cell == prompt.reference;
+    if (has_replies(request)) continue;
+    const bool decodes = prompt.grading.decodes || request.plan->is_reference;
     assert(decodes || prompt.script.turns().size() == 1);
     (decodes ? decoding : only_following).push_back(std::move(request));
   }
+  requests.clear();  // A follower that shared its cache with one would copy it.
   generate_replies(engine, std::move(decoding), options);
   for (auto& [prompt, cells] : followers) cells.follow();
   decode_excerpts(engine, std::move(only_following), options);

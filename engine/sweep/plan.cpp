@@ -1,6 +1,7 @@
 #include "engine/sweep/plan.h"
 
 #include <algorithm>
+#include <tuple>
 
 #include "common/error.h"
 #include "engine/forward/engine.h"
@@ -207,7 +208,17 @@ void join_perplexity(BranchPlan& plan, Prefill& prefill) {
   prefill.branches.push_back(plan);
 }
 
+// Cuts go first, so that the last to leave is one that can take the shared cache over.
+auto leaving_order(const BranchPlan& plan) {
+  return std::tuple(plan.at, !plan.cuts(), plan.is_reference,
+                    std::string_view(plan.policy->spec()));
+}
+
 }  // namespace
+
+bool BranchPlan::shares_scores_with(const BranchPlan& other) const {
+  return cuts() && other.cuts() && at == other.at && policy->spec() == other.policy->spec();
+}
 
 CacheSpec BranchPlan::cache_spec() const {
   CacheSpec cache_spec = policy->cache_spec(prompt);
@@ -236,6 +247,7 @@ std::vector<Prefill> plan_prefills(const ModelConfig& model, std::span<const Com
       if (cell.policy->is_press()) continue;
       BranchPlan plan = plan_branch(model, cell, prompt, size_of(blank.tokens));
       plan.outcome = static_cast<int>(outcome);
+      plan.is_reference = prompt.grading.is_on() && prompt.cells[outcome] == prompt.reference;
       if (prompt.script.kind() == RequestKind::kPerplexity) {
         join_perplexity(plan, prefills[0]);
       } else {
@@ -243,9 +255,9 @@ std::vector<Prefill> plan_prefills(const ModelConfig& model, std::span<const Com
       }
     }
     for (Prefill& prefill : prefills) {
-      std::stable_sort(prefill.branches.begin(), prefill.branches.end(),
-                       [](const BranchPlan& a, const BranchPlan& b) { return a.at < b.at; });
-      all.push_back(std::move(prefill));
+      std::ranges::stable_sort(prefill.branches, {}, leaving_order);
+      const bool has_reference = !prefill.branches.empty() && prefill.branches.back().is_reference;
+      all.insert(has_reference ? all.begin() : all.end(), std::move(prefill));
     }
   }
   return all;

@@ -22,7 +22,10 @@ struct BranchPlan {
   int uncompressed_tokens = 0;
   std::vector<std::string> warnings;
   const Inspection* inspection = nullptr;
+  bool is_reference = false;  // It is the `full` that the prompt's cells are graded against.
 
+  bool cuts() const { return budget && !streams; }
+  bool shares_scores_with(const BranchPlan& other) const;
   // Of the policy and the inspection.
   CacheSpec cache_spec() const;
 };
@@ -30,7 +33,7 @@ struct BranchPlan {
 // Tokens that all cells read before their own steps begin: up to a script's first mark or turn.
 struct Prefill {
   std::vector<int> tokens;
-  std::vector<BranchPlan> branches;  // By ascending `at`.
+  std::vector<BranchPlan> branches;  // By ascending `at`; those that share scores are neighbours.
   CacheSpec cache_spec;              // Of all the branches.
   size_t next_step = 0;              // kGenerate: the first that the cells take by themselves.
   std::vector<int> choices;          // kScore: the turns that have this prompt.
@@ -40,7 +43,7 @@ struct Prefill {
 };
 
 // A press has no branch. One, except for choices whose contexts differ and cells whose caches do
-// not agree, as with two number types.
+// not agree, as with two number types. A reference is the last branch of the first.
 std::vector<Prefill> plan_prefills(const ModelConfig& model, std::span<const Compression> cells,
                                    const Prompt& prompt);
 

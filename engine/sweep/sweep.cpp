@@ -2,11 +2,9 @@
 
 #include <algorithm>
 
-#include "common/error.h"
-#include "common/lists.h"
-#include "common/text.h"
 #include "engine/sweep/batch.h"
 #include "engine/sweep/estimate.h"
+#include "engine/sweep/waves.h"
 
 namespace kvstress {
 namespace {
@@ -40,30 +38,6 @@ struct Pending {
 bool can_share_batch(const Prompt& a, const Prompt& b, const SweepOptions& options) {
   return a.script.kind() == b.script.kind() && a.sampling.repeats == b.sampling.repeats &&
          barred_at_first(a, options) == barred_at_first(b, options);
-}
-
-// The prompt with as many of its cells at a time as fit. Each part reads the prompt again.
-std::vector<Prompt> split_to_fit(const ModelConfig& model, std::span<const Compression> cells,
-                                 const Prompt& prompt, int64_t limit_bytes) {
-  std::vector<Prompt> parts;
-  for (const int cell : prompt.cells) {
-    if (!parts.empty()) {
-      if (holds(parts.back().cells, cell)) continue;
-      parts.back().cells.push_back(cell);
-      if (estimate_sweep(model, cells, parts.back()).cache_bytes <= limit_bytes) continue;
-      parts.back().cells.pop_back();
-    }
-    parts.emplace_back(prompt).cells = {cell};
-    if (prompt.grading.is_on()) add_new(parts.back().cells, prompt.reference);
-    const int64_t bytes = estimate_sweep(model, cells, parts.back()).cache_bytes;
-    if (bytes <= limit_bytes) continue;
-    throw Error(
-        "{}: the cache under {} needs {}, and the memory limit leaves {}; raise "
-        "--memory-limit or shorten the prompt",
-        prompt.name, cells[cell].policy->spec(), format_bytes(static_cast<double>(bytes)),
-        format_bytes(static_cast<double>(limit_bytes)));
-  }
-  return parts;
 }
 
 }  // namespace
@@ -114,7 +88,8 @@ std::vector<Outcome> Sweep::run_one(const Prompt& prompt) {
       split_to_fit(engine_.config(), cells_, prompt, options_.cache_limit_bytes);
   for (const Prompt& part : parts) {
     if (parts.size() > 1) engine_.backend().release_idle_memory();
-    auto of_part = Batch(engine_, cells_, options_, {&part, 1}).run();
+    const WavePlan plan = plan_waves(engine_.config(), cells_, part, options_.cache_limit_bytes);
+    auto of_part = Batch(engine_, cells_, options_, {&part, 1}).run(plan.waves);
     for (Outcome& outcome : of_part[0]) {
       const auto place = std::ranges::find(prompt.cells, outcome.cell) - prompt.cells.begin();
       outcomes[outcome.repeat * prompt.cells.size() + place] = std::move(outcome);

@@ -4,7 +4,7 @@
 #include <functional>
 #include <memory>
 
-#include "engine/sweep/estimate.h"
+#include "engine/sweep/machine_speed.h"
 #include "evaluator/plan/model_source.h"
 #include "evaluator/plan/workload.h"
 #include "evaluator/runners/engine/machine.h"

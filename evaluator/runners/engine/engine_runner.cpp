@@ -411,7 +411,8 @@ std::optional<MemoryPlan> EngineRunner::memory() {
 }
 
 std::optional<MachineSpeed> EngineRunner::measure_speed() {
-  return measure_machine_speed(engine_ ? engine_->backend() : *backend_);
+  return measure_machine_speed(engine_ ? engine_->backend() : *backend_, model_,
+                               policies_.at(std::string(kFullPolicy))->kv_format());
 }
 
 void EngineRunner::start(const Manifest& /*manifest*/, const Notice& /*notice*/) {

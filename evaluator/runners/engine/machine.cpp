@@ -7,6 +7,7 @@
 #include "engine/forward/engine.h"
 #include "evaluator/runners/engine/selftest/selftest.h"
 #include "kernels/cpu/cpu_cache.h"
+#include "kernels/gpu_layout.h"
 
 namespace kvstress {
 
@@ -116,7 +117,7 @@ int64_t overhead_bytes(const ModelConfig& model, int threads, int longest_tokens
 MemoryPlan plan_memory(const Execution& execution, const Backend& backend, const ModelConfig& model,
                        int64_t weight_bytes, int longest_tokens) {
   constexpr int kDefaultPercent = 85;
-  // Attention's scratch, the rotary table and cuBLAS's workspace.
+  // Attention's scratch and cuBLAS's workspace.
   constexpr int64_t kGpuScratchBytes = int64_t{512} << 20;
   const std::optional<int64_t> on_gpu = backend.free_device_bytes();
   MemoryPlan plan{execution.memory_limit_bytes.value_or(on_gpu.value_or(available_memory_bytes()) /
@@ -126,14 +127,14 @@ MemoryPlan plan_memory(const Execution& execution, const Backend& backend, const
   if (execution.precision == Precision::kF32 && model.stated_type != NumberType::kF32 &&
       !model.borrowed)
     plan.weight_bytes *= 2;
-  // An eviction copies a layer's survivors before it lets the layer go.
-  const int64_t layer_bytes =
-      model.kv_heads * KvFormat().in_layer({model.head_dim}).head_bytes(longest_tokens, 0);
-  plan.overhead_bytes += kGpuScratchBytes + layer_bytes;
-  // A GPU's heads take up to a sixteenth more than the estimates count.
-  const int64_t for_caches =
-      std::max<int64_t>(0, *on_gpu - plan.weight_bytes - plan.overhead_bytes);
-  plan.limit_bytes = std::min(plan.limit_bytes, *on_gpu - for_caches / 17);
+  // A layer that grows, evicts or changes its type is copied before it is let go. So is the rotary
+  // table, into room for twice as many positions.
+  const AttentionShape shape = attention_shape(model, 0, nullptr);
+  const int64_t rotary_bytes = int64_t{3 * sizeof(float)} * model.head_dim * longest_tokens;
+  plan.overhead_bytes +=
+      kGpuScratchBytes + rotary_bytes + gpu_cache_bytes(shape, {}, longest_tokens, longest_tokens);
+  // An allocator cannot hand out all that is free.
+  plan.limit_bytes = std::min(plan.limit_bytes, *on_gpu - *on_gpu / 32);
   return plan;
 }
 

@@ -6,6 +6,7 @@
 
 #include "common/lists.h"
 #include "engine/sweep/estimate.h"
+#include "engine/sweep/waves.h"
 #include "tests/engine/sweep/tiny_model.h"
 
 namespace kvstress::test {
@@ -154,10 +155,11 @@ TEST_CASE("an outcome has the same bits alone, in a sweep, on any threads and in
     }
 
     const int64_t tight = estimate_sweep(config, cells, prompts[0]).least_cache_bytes;
-    for (const int threads : {1, 2, 5}) {
+    const int64_t in_waves = plan_waves(config, cells, prompts[0], 0).peak_bytes;
+    for (const auto& run : {std::pair(1, tight), {2, in_waves}, {5, INT64_MAX}}) {
+      const int threads = run.first;
       Engine engine = tiny_engine(config, {.threads = threads});
-      const SweepOptions options{.cache_limit_bytes = threads == 1 ? tight : INT64_MAX,
-                                 .list_kept = true};
+      const SweepOptions options{.cache_limit_bytes = run.second, .list_kept = true};
       size_t pulled = 0;
       size_t checked = 0;
       Sweep(engine, cells, options)
@@ -478,6 +480,63 @@ TEST_CASE("turns keep their bits in a mixed batch, and the estimate covers their
           });
 }
 
+TEST_CASE("waves keep the bits of graded, sampled and repeated replies, and of turns") {
+  const ModelConfig config = tiny_config(2);
+  Engine engine = tiny_engine(config, {.threads = 1});
+  // The reference is not the first, and two cells cannot share its reading.
+  std::vector<Compression> cells = {{std::make_shared<Policy>("full:kv=int4")},
+                                    full_cell(),
+                                    cell("tova:kv=f16", "30t", Regime::kStreaming),
+                                    cell("h2o", "6KiB", Regime::kBeforeQuestion)};
+  for (const char* budget : {"9t", "25t"}) {
+    cells.push_back(cell("scissorhands:history=6:recent=2", budget, Regime::kStreaming));
+    cells.push_back(cell("kvzip:chunk=16", budget, Regime::kBeforeQuestion));
+  }
+  std::vector<Prompt> prompts(4, random_prompt(40, 6, 12, 1));
+  prompts.push_back(prompt_with(History::kGold, 40));
+  prompts.push_back(prompt_with(History::kContextOnly, 40));
+  prompts[0].sampling = prompts[1].sampling = {.temperature = 1, .repeats = 2};
+  for (Prompt& prompt : std::span(prompts).subspan(1)) {
+    prompt.grading = {.follows_reply = true, .scores_answer = true};
+    prompt.reference = 1;
+    prompt.answer = {9, 300, 41};
+  }
+  prompts[2].grading.decodes = false;
+  prompts[3].grading.follows_reply = false;
+  const auto graded_bits = [](const Outcome& outcome) {
+    return all_bits(outcome) + answer_bits({.tokens = outcome.answer_tokens});
+  };
+  for (Prompt& prompt : prompts) {
+    prompt = with_all_cells(prompt, cells.size());
+    const auto at_once = list_of(run_cells(engine, cells, prompt), graded_bits);
+    const int64_t least = plan_waves(config, cells, prompt, 0).peak_bytes;
+    const int64_t most = plan_waves(config, cells, prompt, INT64_MAX).peak_bytes;
+    for (const int64_t limit : {least, (least + most) / 2}) {
+      INFO("prompt ", &prompt - prompts.data(), ", limit ", limit);
+      const WavePlan plan = plan_waves(config, cells, prompt, limit);
+      CHECK(plan.waves.size() > 1);
+      CHECK(plan.peak_bytes <= limit);
+      const SweepOptions options{.cache_limit_bytes = limit, .list_kept = true};
+      CHECK(list_of(run_cells(engine, cells, prompt, options), graded_bits) == at_once);
+    }
+  }
+}
+
+TEST_CASE("the estimate counts the evictions that a stream makes") {
+  const ModelConfig config = tiny_config(2);
+  Engine engine = tiny_engine(config);
+  const Prompt prompt = with_all_cells(random_prompt(90, 9, 8, 1), 1);
+  for (const auto& [spec, drop] : {std::pair("h2o", 1), {"keydiff:drop=1", 1}, {"h2o:drop=7", 7}}) {
+    const Compression one = cell(spec, "30t", Regime::kStreaming);
+    const Cost cost = estimate_sweep(config, {&one, 1}, prompt);
+    const bool rolls = std::string_view(spec) == "h2o";
+    const StreamedEvictions& evictions = rolls ? cost.rolling : cost.stepwise;
+    CHECK(evictions.count * drop * config.kv_heads == run_cells(engine, {one}, prompt)[0].evicted);
+    CHECK(evictions.entries == 31 * evictions.count);
+    CHECK((rolls ? cost.stepwise : cost.rolling).count == 0);
+  }
+}
+
 TEST_CASE("the estimate of memory covers what a cell is measured to take") {
   const ModelConfig config = tiny_config(2);
   Engine engine = tiny_engine(config);
@@ -487,7 +546,8 @@ TEST_CASE("the estimate of memory covers what a cell is measured to take") {
     const int64_t estimate = estimate_sweep(config, {&one, 1}, prompt).cache_bytes;
     INFO(one.policy->spec(), " ", to_string(one.regime));
     CHECK(estimate >= outcome.peak_bytes + outcome.policy_bytes);
-    CHECK(estimate <= 3 * (outcome.peak_bytes + outcome.policy_bytes));
+    // A stream has room for two more layers, which here is as much again.
+    CHECK(estimate <= 4 * (outcome.peak_bytes + outcome.policy_bytes));
   }
 }
 

@@ -1,0 +1,165 @@
+// What a model of real size asks of a GPU, counted on the shim: an 8B Llama in 80 GB.
+#include <fmt/core.h>
+
+#include "common/lists.h"
+#include "engine/model/weights.h"
+#include "engine/sweep/estimate.h"
+#include "engine/sweep/waves.h"
+#include "evaluator/runners/engine/machine.h"
+#include "tests/cuda/shim/emulator.h"
+#include "tests/engine/sweep/tiny_model.h"
+
+namespace kvstress::test {
+namespace {
+
+constexpr int64_t kGpuBytes = int64_t{81'559} << 20;  // What an H100 of 80 GB reports.
+constexpr int kLongest = 128'000;
+constexpr int kQuestionTokens = 16;
+constexpr int kReplyTokens = 4;
+constexpr int64_t kLayerWeights = 218'103'808;  // Of Llama 3 8B.
+
+Compression gpu_cell(std::string_view spec, std::string_view budget = "",
+                     Regime regime = Regime::kBeforeQuestion) {
+  return {std::make_shared<Policy>(spec, PolicyDefaults{kv_format_named("bf16")}),
+          budget.empty() ? std::nullopt : std::optional(Budget(budget)), regime};
+}
+
+Prompt prompt_of(int length, size_t cells) {
+  return with_all_cells(
+      random_prompt(length - kQuestionTokens - kReplyTokens, kQuestionTokens, kReplyTokens, 1),
+      cells);
+}
+
+struct Counted : DeviceCounts {
+  double prompt_passes = 0;
+  int64_t taken_bytes = 0;  // The peak, less what was in use before.
+  std::vector<Outcome> outcomes;
+};
+
+class CountedModel {
+ public:
+  explicit CountedModel(int layers) : config_(load_model_config("bench/gpu/llama-8b")) {
+    emulated_machine().only_counts = true;
+    emulated_machine().memory_bytes = emulated_machine().used_bytes + kGpuBytes;
+    others_bytes_ = static_cast<int64_t>(emulated_machine().used_bytes);
+    config_.layers.resize(layers);
+    ModelWeights weights = random_model_weights(config_, NumberType::kBf16, 0);
+    const auto skip_rows = [](int /*first_row*/, int /*rows*/, std::byte* /*out*/) {};
+    weights.token_embedding.read_rows = weights.head.value().read_rows = skip_rows;
+    for (LayerWeights& one : weights.layers) {
+      for (LinearWeights* linear : {&one.qkv, &one.attention_out, &one.mlp_in, &one.mlp_out})
+        linear->matrix.read_rows = skip_rows;
+    }
+    std::unique_ptr<Backend> backend = make_cuda_backend();
+    memory_ = plan_memory({}, *backend, config_, weight_bytes(weights), kLongest);
+    engine_.emplace(config_, weights, std::move(backend));
+  }
+
+  const ModelConfig& config() const { return config_; }
+  const MemoryPlan& memory() const { return memory_; }
+  Backend& backend() { return engine_->backend(); }
+
+  // All that the plan expects on the device.
+  int64_t planned_bytes(const std::vector<Compression>& cells, const Prompt& prompt) const {
+    return memory_.weight_bytes + memory_.overhead_bytes +
+           plan_waves(config_, cells, prompt, memory_.cache_limit_bytes()).peak_bytes;
+  }
+
+  Counted run(const std::vector<Compression>& cells, const Prompt& prompt,
+              std::optional<int64_t> cache_limit_bytes = {}) {
+    EmulatedMachine& machine = emulated_machine();
+    const auto before = static_cast<int64_t>(machine.used_bytes);
+    machine.counts = {};
+    std::vector<Outcome> outcomes =
+        Sweep(*engine_, cells, {cache_limit_bytes.value_or(memory_.cache_limit_bytes())})
+            .run_one(prompt);
+    Counted counted{machine.counts,
+                    static_cast<double>(machine.counts.multiply_adds) / kLayerWeights /
+                        static_cast<double>(config_.layers.size()) / prompt.script.longest(),
+                    machine.counts.peak_bytes - before, std::move(outcomes)};
+    counted.peak_bytes -= others_bytes_;
+    return counted;
+  }
+
+ private:
+  ModelConfig config_;
+  int64_t others_bytes_ = 0;  // Of a model that was loaded before.
+  MemoryPlan memory_;
+  std::optional<Engine> engine_;
+};
+
+CountedModel& llama_8b() {
+  emulated_machine();  // It must be destroyed last.
+  static CountedModel model(32);
+  return model;
+}
+
+std::vector<Compression> sweep_of(const std::string& kv, std::array<const char*, 4> budgets) {
+  std::vector<Compression> cells = {gpu_cell("full:kv=" + kv)};
+  for (const char* policy : {"streamingllm", "tova", "snapkv", "knorm", "keydiff"}) {
+    for (const char* budget : budgets)
+      cells.push_back(gpu_cell(fmt::format("{}:kv={}", policy, kv), budget));
+  }
+  return cells;
+}
+
+// Each policy that runs on a GPU: in a single cut, in `decoding`, and in a stream that evicts only
+// a few times.
+std::vector<Compression> every_cell(const Backend& backend, int length) {
+  std::vector<std::string> specs = evicting_policies();
+  specs.insert(specs.end(), {"kvzip:plus=on", "criticalkv:scope=layer", "h2o:positions=slots"});
+  std::vector<Compression> cells;
+  for (const std::string& spec : specs) {
+    for (const Regime regime : kAllRegimes) {
+      const int budget = regime == Regime::kStreaming ? length - 8 : length / 4;
+      const Compression one = gpu_cell(spec, fmt::format("{}t", budget), regime);
+      const bool is_second_cut =
+          regime == Regime::kAfterQuestion && !one.policy->why_not(Regime::kBeforeQuestion);
+      if (!is_second_cut && !one.policy->why_not(regime) && !one.policy->why_not(backend))
+        cells.push_back(one);
+    }
+  }
+  return cells;
+}
+
+TEST_CASE("a sweep of 21 cells reads its prompt once, within the plan") {
+  CountedModel& model = llama_8b();
+  const auto check = [&](const std::vector<Compression>& cells, const Prompt& prompt) {
+    const int64_t at_once = estimate_sweep(model.config(), cells, prompt).cache_bytes;
+    REQUIRE(at_once > model.memory().cache_limit_bytes());
+    const Counted counted = model.run(cells, prompt);
+    // The last layer's MLP is skipped in a prompt, and each cell has its question and reply.
+    CHECK(counted.prompt_passes == doctest::Approx(1).epsilon(0.02));
+    CHECK(counted.peak_bytes <= model.planned_bytes(cells, prompt));
+    CHECK(model.planned_bytes(cells, prompt) <= model.memory().limit_bytes);
+  };
+  check(sweep_of("bf16", {"90%", "75%", "50%", "25%"}), prompt_of(32'768, 21));
+  check(sweep_of("bf16", {"90%", "75%", "50%", "25%"}), prompt_of(kLongest, 21));
+  check(sweep_of("f32", {"50%", "25%", "10%", "5%"}), prompt_of(kLongest, 21));
+  Prompt graded = prompt_of(kLongest, 21);
+  graded.grading.follows_reply = true;
+  check(sweep_of("bf16", {"50%", "25%", "10%", "5%"}), graded);
+}
+
+// Whatever two layers take is allowed on top, as the scratch of the one that is at work.
+TEST_CASE("the plan counts all that a policy holds in each layer, in every regime") {
+  constexpr int kShort = 320;
+  CountedModel deep(16);
+  CountedModel shallow(2);
+  const auto check = [&](const std::vector<Compression>& cells) {
+    INFO(cells[0].policy->spec(), " ", to_string(cells[0].regime), ", of ", cells.size());
+    const Prompt prompt = prompt_of(kShort, cells.size());
+    const int64_t planned = plan_waves(deep.config(), cells, prompt, 0).peak_bytes;
+    const int64_t scratch = shallow.run({cells[0]}, prompt_of(kShort, 1)).taken_bytes;
+    CHECK(deep.run(cells, prompt, planned).taken_bytes <= planned + scratch);
+  };
+  for (const Compression& one : every_cell(deep.backend(), kShort)) {
+    check({one});
+    // The shared pass then has the votes of another cell, and goes on for `full`.
+    if (holds<std::string>({"h2o", "scissorhands", "snapkv", "kvzip"}, one.policy->spec()))
+      check({one, gpu_cell("scissorhands:history=9", "10%"), gpu_cell("full")});
+  }
+}
+
+}  // namespace
+}  // namespace kvstress::test

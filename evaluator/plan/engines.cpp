@@ -5,6 +5,7 @@
 #include "common/options.h"
 #include "engine/forward/engine.h"
 #include "engine/model/checkpoint/checkpoint.h"
+#include "records/run_files.h"
 
 namespace kvstress {
 namespace {
@@ -43,6 +44,21 @@ std::optional<std::string> why_not_own(const Execution& execution) {
   }
 }
 
+// Where either would do. The CUDA back end has passed scripts/gpu-check on no GPU yet, and
+// PyTorch's kernels are proven.
+std::optional<std::string> why_prefer_transformers(const Execution& execution) {
+  std::error_code error;
+  if (execution.out && fs::file_size(*execution.out / kSamplesFile, error) > 0 && !error) {
+    if (read_manifest(*execution.out).value().origins.back().engine.empty()) return std::nullopt;
+    return fmt::format("the run in {} did", execution.out->string());
+  }
+  const Device::Kind device = execution.device.kind;
+  const bool takes_gpu =
+      device == Device::kCuda || (device == Device::kAuto && execution.simd.empty());
+  if (!takes_gpu || installed_transformers->best_gpu() != Device::kCuda) return std::nullopt;
+  return "our own CUDA kernels have not been checked on a GPU; --engine native takes them";
+}
+
 ModelConfig load_own_config(const fs::path& config) {
   try {
     return load_model_config(config);
@@ -79,7 +95,9 @@ Execution choose_engine(Execution execution, std::span<const std::string> models
   if (execution.engine == EngineKind::kAuto) {
     std::optional<std::string> reason;
     if (installed_transformers != nullptr) {
-      reason = runs_press ? "a policy is one of kvpress's presses" : why_not_own(execution);
+      reason =
+          runs_press ? "a policy is one of kvpress's presses" : why_prefer_transformers(execution);
+      if (!reason) reason = why_not_own(execution);
       for (const std::string& model : models) {
         if (!reason) reason = why_not_own(ModelSource(model).with_config());
       }

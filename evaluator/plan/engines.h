@@ -38,7 +38,8 @@ constexpr std::string_view kTorchSimd = "torch";
 bool has_press(const RunConfig& config);
 
 // Settles the engine, and for transformers the device too. Our own is taken if it can load all the
-// models, has the device, and no policy is a press; `notice` hears why it was not.
+// models, has the device, and no policy is a press; but not on a GPU that PyTorch can use, and a
+// run in `out` keeps its engine. `notice` hears why it was not taken.
 Execution choose_engine(Execution execution, std::span<const std::string> models,
                         const Notice& notice, bool runs_press = false);
 Execution choose_engine(const RunConfig& config, const Notice& notice);

@@ -263,7 +263,10 @@ BenchResult run_bench(const BenchRequest& request,
   const Grid& grid = request.config.grids.front();
   // They are checked before any download, and made again once the weights' type is known.
   std::vector<Compression> cells = cells_of(request.config, NumberType::kF32);
-  const Execution execution = choose_engine(request.config, notice);
+  RunConfig config = request.config;
+  if (request.random_weights && config.execution.engine == EngineKind::kAuto)
+    config.execution.engine = EngineKind::kNative;
+  const Execution execution = choose_engine(config, notice);
   std::unique_ptr<Backend> backend = make_backend(execution, notice);
   for (const Compression& cell : cells) require_cache_type(*backend, *cell.policy);
   ModelSource source(request.config.model);

@@ -29,7 +29,7 @@ add_executable(cuda_test backend_test.cpp analysis_test.cpp scoring_test.cpp)
 target_link_libraries(cuda_test PRIVATE emulated_kernels_test)
 kvstress_add_test(cuda cuda_test)
 
-add_executable(cuda_counts_test counts_test.cpp)
+add_executable(cuda_counts_test counts_test.cpp engine_choice_test.cpp)
 target_link_libraries(cuda_counts_test PRIVATE emulated_cuda test_support kvstress_evaluator)
 kvstress_add_test(cuda_counts cuda_counts_test)
 

@@ -78,7 +78,7 @@ POLICIES = [
 
 def trace_of(flags: argparse.Namespace, engine: str, cell: str, is_short: bool) -> Any:
     """Streams are short, since PyTorch's back end takes them a token at a time."""
-    length = max(flags.length // 4, 3 * REPLY_TOKENS) if is_short else flags.length
+    length = max(flags.length // 4, 6 * REPLY_TOKENS) if is_short else flags.length
     config = json.loads((flags.model / "config.json").read_text())
     # No token comes twice, as equal keys of the first layer would tie.
     ids = random.Random(0).sample(range(config["vocab_size"]), length - REPLY_TOKENS)

@@ -191,7 +191,7 @@ def all_steps(flags: argparse.Namespace) -> list[Step]:
     # On the CPU, a borrowed model would otherwise have our own back end.
     in_torch = ["--engine", "transformers", *(["--simd", "torch"] if flags.rehearse else [])]
     shape = flags.model or HERE / ("llama-tiny" if flags.rehearse else "llama-8b")
-    held, streamed, swept = (96, 128, 256) if flags.rehearse else (4096, 32768, flags.length)
+    held, streamed, swept = (320, 128, 256) if flags.rehearse else (4096, 32768, flags.length)
 
     def script(name: str, check: str, *more: object) -> list[list[object]]:
         launchers = {"--native": native, "--borrowed": borrowed}
@@ -216,13 +216,14 @@ def all_steps(flags: argparse.Namespace) -> list[Step]:
         sanitizer = shutil.which("compute-sanitizer", path=folders)
         command = [*environment, sanitizer, "--tool", tool, "--error-exitcode", 99, *options]
         command += ["--report-api-errors", "no"]
-        command += ["--require-cuda-init", "no"] if flags.rehearse else []
+        # Without a driver it gets only as far as its heading, which shows that it took the options.
+        clean = "= COMPUTE-SANITIZER" if flags.rehearse else clean
         why_not = "" if sanitizer else "there is no compute-sanitizer here or in the bundle"
         # Warnings leave its exit status alone.
         return Step(tool, 120, [[*command, *program, "selftest", *device]], clean, why_not)
 
     return [
-        Step("selftest", 90, selftests(*native, "selftest")),
+        Step("selftest", 90, selftests(*native, "selftest", "--engine", "native")),
         Step("native", 300, agreement("native")),
         Step("torch-backend", 120, selftests(*borrowed, "selftest", *in_torch)),
         Step("transformers", 300, agreement("transformers")),
@@ -263,7 +264,7 @@ def main() -> int:
     if not (flags.rehearse or flags.device.startswith("cuda")):
         parser.error(f"--device {flags.device} is no GPU; --rehearse needs none")
     flags.work = flags.work.resolve()
-    os.environ.update(HF_HUB_OFFLINE="1", PYTHONUNBUFFERED="1")
+    os.environ.update(HF_HUB_OFFLINE="1", HF_HUB_DISABLE_PROGRESS_BARS="1", PYTHONUNBUFFERED="1")
 
     steps = {step.name: step for step in all_steps(flags)}
     names = [] if flags.steps is None else flags.steps.split(",")

@@ -16,7 +16,9 @@ constexpr int64_t kGpuBytes = int64_t{81'559} << 20;  // What an H100 of 80 GB r
 constexpr int kLongest = 128'000;
 constexpr int kQuestionTokens = 16;
 constexpr int kReplyTokens = 4;
-constexpr int64_t kLayerWeights = 218'103'808;  // Of Llama 3 8B.
+// Llama 3 8B's: the weights of a layer, and a token's keys and values in bf16 over all layers.
+constexpr int64_t kLayerWeights = 218'103'808;
+constexpr int64_t kTokenBytes = 128 << 10;
 
 Compression gpu_cell(std::string_view spec, std::string_view budget = "",
                      Regime regime = Regime::kBeforeQuestion) {
@@ -106,13 +108,14 @@ std::vector<Compression> sweep_of(const std::string& kv, std::array<const char*,
 // Each policy that runs on a GPU: in a single cut, in `decoding`, and in a stream that evicts only
 // a few times.
 std::vector<Compression> every_cell(const Backend& backend, int length) {
+  // Every entry seems to be at position 1, so with sinks some policies would have nothing to score.
   std::vector<std::string> specs = evicting_policies();
   specs.insert(specs.end(), {"kvzip:plus=on", "criticalkv:scope=layer", "h2o:positions=slots"});
   std::vector<Compression> cells;
   for (const std::string& spec : specs) {
     for (const Regime regime : kAllRegimes) {
       const int budget = regime == Regime::kStreaming ? length - 8 : length / 4;
-      const Compression one = gpu_cell(spec, fmt::format("{}t", budget), regime);
+      const Compression one = gpu_cell(spec + ":sinks=0", fmt::format("{}t", budget), regime);
       const bool is_second_cut =
           regime == Regime::kAfterQuestion && !one.policy->why_not(Regime::kBeforeQuestion);
       if (!is_second_cut && !one.policy->why_not(regime) && !one.policy->why_not(backend))
@@ -156,8 +159,30 @@ TEST_CASE("the plan counts all that a policy holds in each layer, in every regim
   for (const Compression& one : every_cell(deep.backend(), kShort)) {
     check({one});
     // The shared pass then has the votes of another cell, and goes on for `full`.
-    if (holds<std::string>({"h2o", "scissorhands", "snapkv", "kvzip"}, one.policy->spec()))
+    if (holds<std::string>({"h2o", "scissorhands", "snapkv", "kvzip"}, one.policy->name()))
       check({one, gpu_cell("scissorhands:history=9", "10%"), gpu_cell("full")});
+  }
+}
+
+TEST_CASE("the plan has room for one layer's scratch at the greatest length") {
+  CountedModel model(2);
+  const std::string nearly_all = fmt::format("{}t", kLongest - kBlockTokens);
+  for (const Compression& one :
+       {gpu_cell("h2o:kv=f32", nearly_all, Regime::kStreaming),
+        gpu_cell("scissorhands:kv=f32", "90%", Regime::kDecoding),
+        gpu_cell("value-norm:kv=f32", "90%"), gpu_cell("kvzip:kv=f32:chunk=16000", "90%")}) {
+    INFO(one.policy->spec());
+    const Prompt prompt = prompt_of(kLongest, 1);
+    CHECK(model.run({one}, prompt).peak_bytes <= model.planned_bytes({one}, prompt));
+  }
+}
+
+TEST_CASE("kvzip and criticalkv score on the device") {
+  constexpr int kLength = 4096;
+  for (const char* spec : {"kvzip", "criticalkv"}) {
+    INFO(std::string(spec));
+    const Counted counted = llama_8b().run({gpu_cell(spec, "50%")}, prompt_of(kLength, 1));
+    CHECK(counted.bytes_to_host <= kLength * kTokenBytes / 16);
   }
 }
 

@@ -6,6 +6,7 @@
 #include "common/text.h"
 #include "engine/forward/engine.h"
 #include "evaluator/runners/engine/selftest/selftest.h"
+#include "kernels/algebra.h"
 #include "kernels/cpu/cpu_cache.h"
 #include "kernels/gpu_layout.h"
 
@@ -131,8 +132,8 @@ MemoryPlan plan_memory(const Execution& execution, const Backend& backend, const
   // table, into room for twice as many positions.
   const AttentionShape shape = attention_shape(model, 0, nullptr);
   const int64_t rotary_bytes = int64_t{3 * sizeof(float)} * model.head_dim * longest_tokens;
-  plan.overhead_bytes +=
-      kGpuScratchBytes + rotary_bytes + gpu_cache_bytes(shape, {}, longest_tokens, longest_tokens);
+  plan.overhead_bytes += kGpuScratchBytes + scoring_scratch_bytes(shape, longest_tokens) +
+                         rotary_bytes + gpu_cache_bytes(shape, {}, longest_tokens, longest_tokens);
   // An allocator cannot hand out all that is free.
   plan.limit_bytes = std::min(plan.limit_bytes, *on_gpu - *on_gpu / 32);
   return plan;

@@ -65,4 +65,8 @@ struct Selection {
 Selection select_survivors(const float* scores, std::span<const int> positions, int keep,
                            int tokens_seen, Protection protection);
 
+// The same for one entry to go. It, and any that tie with it, must be `among` those slots.
+Selection drop_lowest(const float* scores, std::span<const int> positions, Span among,
+                      int tokens_seen, const Protection& protection);
+
 }  // namespace kvstress

@@ -128,7 +128,7 @@ Changes changed_origins(const Manifest& before, const Manifest& now) {
                 std::string(
                     "server: it answered at another time, and nothing shows that it is unchanged"));
       } else {
-        compare(changes, origin.device == "cpu" ? "SIMD target" : "GPU or precision",
+        compare(changes, origin.device == "cpu" ? "SIMD target or precision" : "GPU or precision",
                 old_origin.simd, origin.simd);
       }
     }

@@ -5,6 +5,7 @@
 #include "common/options.h"
 #include "engine/forward/engine.h"
 #include "engine/model/checkpoint/checkpoint.h"
+#include "kernels/cpu/bf16_dots.h"
 #include "records/run_files.h"
 
 namespace kvstress {
@@ -124,7 +125,10 @@ std::string engine_name(const Execution& execution) {
 void take_engine_of(const Origin& origin, Execution& execution) {
   if (execution.engine == EngineKind::kAuto)
     execution.engine = origin.engine.empty() ? EngineKind::kNative : EngineKind::kTransformers;
-  if (origin.engine.empty() || execution.precision) return;
+  if (execution.precision) return;
+  if (origin.simd.find(kWithBf16Products) != std::string::npos)
+    execution.precision = Precision::kStored;
+  if (origin.engine.empty()) return;
   execution.precision = origin.engine.ends_with(kInF32) ? Precision::kF32 : Precision::kStored;
 }
 

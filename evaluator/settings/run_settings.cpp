@@ -285,8 +285,7 @@ std::vector<RunSetting> setting_table(RunConfig& config) {
       {kMachine,
        {"precision", "stored|f32",
         "Multiply in the weights' own type (the default on a GPU), or all in f32 (the default on "
-        "the "
-        "CPU, and all that our own engine does there)",
+        "the CPU, where stored is faster with bf16 weights and bf16 instructions)",
         [&](Given v) { execution.precision = v.choice<Precision>(kPrecisions); }}},
       {kMachine,
        {"threads", "N",

@@ -33,12 +33,16 @@ struct PlaneLine {
   unsigned row(int index) const { return is_column ? index : line; }
   int shift(int index) const { return row(index) % kRowsInByte * kBits; }
   std::byte* place(int index) const {
-    return plane + (row(index) / kRowsInByte * columns + (is_column ? line : index)) * kBytes;
+    const size_t column = is_column ? line : index;
+    if (kBits == 16 && pairs_rows)
+      return plane + (row(index) / 2 * columns + column) * 4 + row(index) % 2 * 2;
+    return plane + (row(index) / kRowsInByte * columns + column) * kBytes;
   }
 
   std::byte* plane;
   size_t columns;
   bool is_column;
+  bool pairs_rows;
   int line;
   int lowest;
 };
@@ -47,7 +51,10 @@ template <int kBits>
 PlaneLine<kBits> plane_line(const CodedMatrix& matrix, int line,
                             std::integral_constant<int, kBits>) {
   return {matrix.codes + (kBits == 1 ? matrix.low_plane_bytes() : 0),
-          static_cast<size_t>(matrix.columns), matrix.axis == BlockAxis::kDownColumns, line,
+          static_cast<size_t>(matrix.columns),
+          matrix.axis == BlockAxis::kDownColumns,
+          matrix.pairs_rows(),
+          line,
           kBits == 1 ? matrix.format.bits() - 1 : 0};
 }
 
@@ -68,7 +75,7 @@ void for_each_plane(const CodedMatrix& matrix, const Visit& visit) {
 }  // namespace
 
 int CodedMatrix::low_plane_bytes() const {
-  return ceil_div(rows * (format.bits() & ~1), 8) * columns;
+  return ceil_div(round_up(rows, pairs_rows() ? 2 : 1) * (format.bits() & ~1), 8) * columns;
 }
 
 int CodedMatrix::code_bytes() const {

@@ -1,7 +1,7 @@
 // Half a page in a VectorFormat: the keys as [head_dim][kPageSlots], or the values as
 // [kPageSlots][head_dim]. Codes narrower than a byte share it with the rows below them, so that a
 // vector of neighbouring columns is always one load. Of 3 or 5 bits, the highest has a plane of its
-// own, after that of the others.
+// own, after that of the others. bf16 likewise shares 32 bits with the row below.
 #pragma once
 
 #include <cstddef>
@@ -28,6 +28,7 @@ struct CodedMatrix {
   int lines() const { return axis == BlockAxis::kDownColumns ? columns : rows; }
   int line_length() const { return axis == BlockAxis::kDownColumns ? rows : columns; }
   int blocks() const { return (line_length() + format.block - 1) / format.block; }
+  bool pairs_rows() const { return format.type->floats == FloatType::kBf16; }
   int low_plane_bytes() const;
   int code_bytes() const;
   int header_bytes() const { return blocks() * lines() * format.header_bytes(); }

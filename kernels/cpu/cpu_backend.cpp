@@ -1,133 +1,14 @@
 // The tuned back end: it shares each operation out among threads, down to SimdKernels.
-#include <cassert>
-#include <cstring>
-
 #include "common/error.h"
 #include "common/resources.h"
 #include "common/text.h"
+#include "kernels/cpu/attention.h"
 #include "kernels/cpu/cpu_algebra.h"
-#include "kernels/cpu/cpu_cache.h"
-#include "kernels/cpu/simd_kernels.h"
-#include "kernels/cpu/thread_pool.h"
+#include "kernels/cpu/panel_matrix.h"
 #include "kernels/host/host_cache.h"
 
 namespace kvstress {
 namespace {
-
-// Weights cut into panels of SimdKernels::panel_width outputs. A panel is [inputs][panel_width], so
-// a product reads it straight through.
-class PanelMatrix final : public PackedMatrix {
- public:
-  PanelMatrix(const MatrixSource& source, const SimdKernels& simd, ThreadPool& threads);
-
-  // x stands for the inputs from `first_input` on; the others count as zero.
-  void multiply(Rows x, int first_input, const float* bias, Rows out, Store store,
-                ThreadPool& threads) const;
-  // The weights of one output. An embedding that is tied to the head is thus held once.
-  void read_row(int output, float* out, Store store) const;
-
- private:
-  int panels() const { return ceil_div(outputs, simd_.panel_width); }
-  size_t panel_bytes() const { return bytes_of(type) * inputs * simd_.panel_width; }
-  std::byte* panel(int index) const;
-  int place_in_panel(int output) const;
-  template <typename Bits>
-  void fill_panel(int index, const std::byte* rows);
-
-  const SimdKernels& simd_;
-  std::shared_ptr<void> memory_;
-};
-
-constexpr size_t kReadBytes = size_t{4} << 20;
-// These rows of x stay in a core's own cache while the panels pass by.
-constexpr int kProductRows = 16 * kRegisterRows;
-
-PanelMatrix::PanelMatrix(const MatrixSource& source, const SimdKernels& simd, ThreadPool& threads)
-    : simd_(simd) {
-  outputs = source.rows;
-  inputs = source.columns;
-  type = source.type;
-  bytes = static_cast<int64_t>(panel_bytes() * panels());
-  memory_ = allocate_host_bytes(bytes);
-
-  const int step = std::clamp(static_cast<int>(kReadBytes / panel_bytes()), 1, panels());
-  std::vector<std::byte> rows(panel_bytes() * step);
-  for (int first = 0; first < panels(); first += step) {
-    const int first_row = first * simd_.panel_width;
-    const int row_count = std::min(step * simd_.panel_width, outputs - first_row);
-    source.read_rows(first_row, row_count, rows.data());
-    std::fill(rows.data() + bytes_of(type) * inputs * row_count, rows.data() + rows.size(),
-              std::byte{0});
-    threads.run(std::min(step, panels() - first), [&](int index) {
-      const std::byte* own_rows = rows.data() + panel_bytes() * index;
-      if (type == NumberType::kF32) {
-        fill_panel<uint32_t>(first + index, own_rows);
-      } else {
-        fill_panel<uint16_t>(first + index, own_rows);
-      }
-    });
-  }
-}
-
-std::byte* PanelMatrix::panel(int index) const {
-  return static_cast<std::byte*>(memory_.get()) + panel_bytes() * index;
-}
-
-// bf16 interleaves two vectors of outputs, one in the low halves of the lanes and one in the high.
-int PanelMatrix::place_in_panel(int output) const {
-  const int column = output % simd_.panel_width;
-  if (type != NumberType::kBf16) return column;
-  const int in_pair = column % (2 * simd_.lanes);
-  return column - in_pair + 2 * (in_pair % simd_.lanes) + in_pair / simd_.lanes;
-}
-
-template <typename Bits>
-void PanelMatrix::fill_panel(int index, const std::byte* rows) {
-  constexpr int kStretch = 64;  // Of inputs, so that the transposition stays in the nearest cache.
-  const size_t width = simd_.panel_width;
-  const size_t size = inputs;
-  auto* packed = reinterpret_cast<Bits*>(panel(index));
-  for (size_t first = 0; first < size; first += kStretch) {
-    for (size_t output = 0; output < width; ++output) {
-      Bits* column = packed + place_in_panel(static_cast<int>(output));
-      for (size_t i = first; i < std::min(size, first + kStretch); ++i) {
-        std::memcpy(column + i * width, rows + sizeof(Bits) * (output * size + i), sizeof(Bits));
-      }
-    }
-  }
-}
-
-void PanelMatrix::read_row(int output, float* out, Store store) const {
-  const std::byte* weights = panel(output / simd_.panel_width);
-  const size_t place = place_in_panel(output);
-  for (int i = 0; i < inputs; ++i) {
-    const float weight = widen(type, weights, static_cast<size_t>(i) * simd_.panel_width + place);
-    out[i] = store == Store::kAdd ? out[i] + weight : weight;
-  }
-}
-
-void PanelMatrix::multiply(Rows x, int first_input, const float* bias, Rows out, Store store,
-                           ThreadPool& threads) const {
-  assert(first_input + x.width <= inputs && out.width == outputs && x.count == out.count);
-  const int blocks = ceil_div(x.count, kProductRows);
-  const int groups = ceil_div(x.count, kRegisterRows);
-  threads.run(blocks * panels(), [&](int item) {
-    const int block = item / panels();
-    const int first_row = groups * block / blocks * kRegisterRows;
-    const int rows = std::min(x.count, groups * (block + 1) / blocks * kRegisterRows) - first_row;
-    const int index = item % panels();
-    const int first = index * simd_.panel_width;
-    simd_.multiply_panel({
-        .x = x.slice(first_row, rows),
-        .panel = panel(index) + bytes_of(type) * simd_.panel_width * first_input,
-        .type = type,
-        .bias = bias != nullptr ? bias + first : nullptr,
-        .out =
-            out.slice(first_row, rows).columns(first, std::min(simd_.panel_width, outputs - first)),
-        .store = store,
-    });
-  });
-}
 
 // Less work than this is not worth handing to another thread.
 constexpr int kFloatsPerTask = 8192;
@@ -144,14 +25,17 @@ class CpuBackend final : public HostBackend {
  public:
   explicit CpuBackend(const CpuOptions& options)
       : simd_(choose_kernels(options.simd)),
+        dots_(options.bf16_products ? find_bf16_dots(simd_) : std::nullopt),
         threads_(options.threads > 0 ? options.threads : available_cpus()) {}
 
   std::string device() const override { return "cpu"; }
-  std::string simd() const override { return simd_.name; }
+  std::string simd() const override {
+    return dots_ ? fmt::format("{}{}{}", simd_.name, kWithBf16Products, dots_->name) : simd_.name;
+  }
   int threads() const override { return threads_.threads(); }
 
   std::unique_ptr<PackedMatrix> pack(const MatrixSource& source) override {
-    return std::make_unique<PanelMatrix>(source, simd_, threads_);
+    return std::make_unique<PanelMatrix>(source, simd_, dots_ ? &*dots_ : nullptr, threads_);
   }
 
   std::unique_ptr<LayerCache> make_cache(const AttentionShape& shape,
@@ -159,6 +43,7 @@ class CpuBackend final : public HostBackend {
     return std::make_unique<CpuCache>(shape, cache_spec, CpuContext{simd_, threads_, page_pools_});
   }
 
+  bool rolls(const LayerCache& /*cache*/, RollingScore /*score*/) const override { return true; }
   void release_idle_memory() override { page_pools_.release_idle(); }
 
   void embed(const PackedMatrix& table, std::span<const int> ids, Rows out, Store store) override {
@@ -200,9 +85,14 @@ class CpuBackend final : public HostBackend {
   }
 
   void attend(std::span<const AttentionJob> jobs) override {
+    const CpuContext context{simd_, threads_, page_pools_};
+    std::vector<const AttentionJob*> plain;
+    std::vector<const AttentionJob*> rolling;
     std::vector<HeadAttention> work;
     int floats = 0;
     for (const AttentionJob& job : jobs) {
+      (job.rolling ? rolling : plain).push_back(&job);
+      if (job.rolling) continue;
       auto& cache = static_cast<CpuCache&>(*job.cache);
       cache.admit(job.qkv);
       floats += job.qkv.count * job.qkv.width;
@@ -211,7 +101,7 @@ class CpuBackend final : public HostBackend {
       }
     }
     const auto store = [&](int index) {
-      const AttentionJob& job = jobs[index / work[0].cache->shape().kv_heads];
+      const AttentionJob& job = *plain[index / work[0].cache->shape().kv_heads];
       static_cast<CpuCache&>(*job.cache).store(work[index].queries.head, job.qkv);
     };
     if (floats > kFloatsPerTask) {
@@ -219,7 +109,9 @@ class CpuBackend final : public HostBackend {
     } else {
       for (size_t index = 0; index < work.size(); ++index) store(static_cast<int>(index));
     }
-    run_attention({simd_, threads_, page_pools_}, work);
+    run_attention(context, work);
+    for_each(static_cast<int>(rolling.size()),
+             [&](int index) { run_rolling(context, *rolling[index]); });
   }
 
   std::vector<Prediction> predict(Rows logits, std::span<const int> targets,
@@ -264,6 +156,7 @@ class CpuBackend final : public HostBackend {
   }
 
   const SimdKernels& simd_;
+  std::optional<Bf16Dots> dots_;
   ThreadPool threads_;
   PagePools page_pools_;
   CpuAlgebra algebra_{simd_, threads_};

@@ -3,14 +3,13 @@
 #include <cmath>
 #include <utility>
 
+#include "kernels/cpu/attention.h"
+
 namespace kvstress {
 namespace {
 
 // A key of zeros has no direction, and is given a cosine of 0.
 constexpr float kShortestLength = 1e-12F;
-
-// For more queries, decoding a tile once costs less than decoding it for each pass over it.
-constexpr int kMostQueriesOnPacked = 2 * kRegisterRows;
 
 TileScratch scratch_of_this_thread(int head_dim) {
   thread_local Buffer scratch;
@@ -54,8 +53,9 @@ void CpuCache::compact(int head, std::span<const SlotMove> moves, int keep) {
   stores_[head]->compact(moves, keep);
 }
 
-PageOrder CpuCache::pages_from(int head, int first_slot) const {
-  return {first_slot / kPageSlots, ceil_div(entries(head) - first_slot, kPageSlots)};
+PageOrder CpuCache::pages_from(int head, int first_slot, bool fetches_next) const {
+  const int pages = ceil_div(entries(head) - first_slot, kPageSlots);
+  return {first_slot / kPageSlots, fetches_next ? pages : std::min(pages, kTilePages)};
 }
 
 KeyTile CpuCache::blank_tile(int head, int first_slot) const {
@@ -94,13 +94,14 @@ void CpuCache::decode_tile(int head, int first_slot, KeyTile& tile, TileScratch 
   }
 }
 
-KeyTile CpuCache::stored_tile(int head, int first_slot, TileScratch scratch) const {
+KeyTile CpuCache::stored_tile(int head, int first_slot, TileScratch scratch,
+                              bool fetches_next) const {
   KeyTile tile = blank_tile(head, first_slot);
   if (encoded_entries() > 0) {
     decode_tile(head, first_slot, tile, scratch);
     return tile;
   }
-  stores_[head]->read(pages_from(head, first_slot), tile, scratch);
+  stores_[head]->read(pages_from(head, first_slot, fetches_next), tile, scratch);
   if (format().residual != Residual::kRequantised) return tile;
   const int size = tile.head_dim;
   for (int slot = 0; slot < tile.slots; ++slot) {
@@ -113,26 +114,31 @@ KeyTile CpuCache::stored_tile(int head, int first_slot, TileScratch scratch) con
   return tile;
 }
 
-KeyTile CpuCache::plain_tile(int head, int index) const {
+KeyTile CpuCache::plain_tile(int head, int first_slot) const {
   const int size = shape().head_dim;
   const TileScratch scratch = scratch_of_this_thread(size);
-  KeyTile tile = stored_tile(head, index * kTileSlots, scratch);
+  KeyTile tile = stored_tile(head, first_slot, scratch);
   // Rotated keys are quantised ones, so they have been expanded into the scratch.
   for (int slot = 0; slot < tile.slots; slot += kPageSlots)
     format().keys.rotation.rotate_back(scratch.keys + slot * size, size, kPageSlots);
-  if (is_shifted(head)) shift_keys(head, index * kTileSlots, tile, scratch.keys);
+  if (is_shifted(head)) shift_keys(head, first_slot, tile, scratch.keys);
   return tile;
 }
 
-KeyTile CpuCache::tile(int head, int index, int queries) const {
-  if (is_shifted(head)) return plain_tile(head, index);
-  const TileScratch scratch = scratch_of_this_thread(shape().head_dim);
+const void* CpuCache::tile_address(int head, int index) const {
+  return encoded_entries() > 0 ? nullptr : stores_[head]->page_address(index * kTilePages);
+}
+
+KeyTile CpuCache::tile(int head, int index, bool fetches_next) const {
   const int first_slot = index * kTileSlots;
-  if (queries <= kMostQueriesOnPacked && encoded_entries() == 0) {
+  if (is_shifted(head)) return plain_tile(head, first_slot);
+  const TileScratch scratch = scratch_of_this_thread(shape().head_dim);
+  if (encoded_entries() == 0) {
     KeyTile tile = blank_tile(head, first_slot);
-    if (stores_[head]->read_packed(pages_from(head, first_slot), tile, scratch)) return tile;
+    if (stores_[head]->read_packed(pages_from(head, first_slot, fetches_next), tile, scratch))
+      return tile;
   }
-  return stored_tile(head, first_slot, scratch);
+  return stored_tile(head, first_slot, scratch, fetches_next);
 }
 
 KeyTile CpuCache::tile_of(int head, std::span<const int> pages,
@@ -189,7 +195,7 @@ void CpuCache::for_each_tile(const Visit& visit) const {
   context_.threads.run(shape().kv_heads * most, [&](int item) {
     const int head = item / most;
     const int index = item % most;
-    if (index < tiles(head)) visit(head, index * kTileSlots, plain_tile(head, index));
+    if (index < tiles(head)) visit(head, index * kTileSlots, plain_tile(head, index * kTileSlots));
   });
 }
 
@@ -199,6 +205,13 @@ Scores CpuCache::key_norms() const {
     context_.simd.key_norms(keys, scores.values[head] + first_slot);
   });
   return scores;
+}
+
+float CpuCache::last_key_norm(int head) const {
+  const int last = entries(head) - 1;
+  float norms[kPageSlots];
+  context_.simd.key_norms(plain_tile(head, last - last % kPageSlots), norms);
+  return norms[last % kPageSlots];
 }
 
 Scores CpuCache::key_cosines_with_mean() const {

@@ -25,11 +25,15 @@ class CpuCache final : public HostCache {
   Rotation key_rotation(int head) const {
     return is_shifted(head) ? Rotation{} : format().keys.rotation;
   }
-  // As attention reads it, for that many queries. Valid until this thread asks for another tile.
-  KeyTile tile(int head, int index, int queries) const;
+  // As attention reads it. Valid until this thread asks for another tile.
+  KeyTile tile(int head, int index, bool fetches_next) const;
   // The same for one query, of the first of these pages. `positions` stand for those of their
   // slots.
   KeyTile tile_of(int head, std::span<const int> pages, std::span<const int> positions) const;
+
+  // That of the tile's first page: see HeadStore::page_address().
+  const void* tile_address(int head, int index) const;
+  float last_key_norm(int head) const;  // Of the last slot, as key_norms() has it.
 
   void unshare() override;
   Scores key_norms() const override;
@@ -46,12 +50,13 @@ class CpuCache final : public HostCache {
   void compute_attention(std::span<const Queries> queries) const override;
 
   // A tile may begin at any page, though attention's begin at fixed ones.
-  PageOrder pages_from(int head, int first_slot) const;
+  PageOrder pages_from(int head, int first_slot, bool fetches_next) const;
   KeyTile blank_tile(int head, int first_slot) const;
-  KeyTile stored_tile(int head, int first_slot, TileScratch scratch) const;
+  KeyTile stored_tile(int head, int first_slot, TileScratch scratch,
+                      bool fetches_next = true) const;
   void decode_tile(int head, int first_slot, KeyTile& tile, TileScratch scratch) const;
   // With its keys in the model's own basis, and shifted.
-  KeyTile plain_tile(int head, int index) const;
+  KeyTile plain_tile(int head, int first_slot) const;
   void shift_keys(int head, int first_slot, KeyTile& tile, float* scratch) const;
   template <typename Visit>
   void for_each_tile(const Visit& visit) const;
@@ -59,23 +64,5 @@ class CpuCache final : public HostCache {
   CpuContext context_;
   std::vector<std::unique_ptr<HeadStore>> stores_;
 };
-
-// Tiled attention on all threads, for prompts, decoding and recomputed statistics alike.
-//
-// Each tile of slots gets a softmax of its own, with its own maximum, and the tiles are rescaled
-// and merged in order, as in online softmax. The tiles of a query are thus independent: threads
-// can share out queries or tiles, and the bits are the same.
-
-struct HeadAttention {
-  const CpuCache* cache;
-  HostCache::Queries queries;
-  int member = 0;  // With Queries::reading, a block has only this one of the group.
-};
-
-// Runs that add to the same tally must follow each other, oldest first.
-void run_attention(CpuContext context, std::span<const HeadAttention> work);
-
-// The most scratch memory that each thread adds, once heads have held this many entries.
-int64_t attention_scratch_bytes(const AttentionShape& shape, int entries);
 
 }  // namespace kvstress

@@ -45,7 +45,9 @@ class PagedStore final : public HeadStore {
     for (PagePool::Page& page : pages_) make_own(page);
   }
 
-  int64_t allocated_bytes() const override { return std::ssize(pages_) * page_bytes(); }
+  int64_t allocated_bytes() const override {
+    return std::ssize(pages_) * (value_bytes_ + kPageSlots * keys_.format.bytes());
+  }
 
   void append(int slot, const float* key, const float* value) override {
     if (slot % kPageSlots == 0) pages_.push_back(pool_.take());
@@ -88,6 +90,7 @@ class PagedStore final : public HeadStore {
   }
 
   void read(PageOrder order, KeyTile& tile, TileScratch scratch) const override {
+    name_next_pages(order, tile);
     for (int index = 0; index < std::min(order.count, kTilePages); ++index) {
       std::byte* page = pages_[order[index]].get();
       if (is_f32()) {
@@ -109,14 +112,22 @@ class PagedStore final : public HeadStore {
     }
   }
 
+  const void* page_address(int page) const override { return pages_[page].get(); }
+
   bool read_packed(PageOrder order, KeyTile& tile, TileScratch scratch) const override {
     if (!stays_packed_) return false;
     tile.packed_keys = {.shape = &keys_, .bytes = key_bytes_, .scales = scratch.keys};
     tile.packed_values = {.shape = &values_, .bytes = value_bytes_, .scales = scratch.values};
+    name_next_pages(order, tile);
+    const int value_codes = values_.code_bytes();
+    const int key_codes = keys_.code_bytes();
     for (int index = 0; index < std::min(order.count, kTilePages); ++index) {
       const int next = index + kTilePages < order.count ? index + kTilePages : index;
-      tile.packed_values.pages[index] = pages_[order[index]].get();
-      tile.packed_keys.pages[index] = tile.packed_values.pages[index] + value_bytes_;
+      const std::byte* page = pages_[order[index]].get();
+      tile.packed_values.pages[index] = page;
+      tile.packed_values.headers[index] = page + value_codes;
+      tile.packed_keys.pages[index] = page + value_bytes_;
+      tile.packed_keys.headers[index] = page + value_bytes_ + key_codes;
       tile.next_packed_keys[index] = pages_[order[next]].get() + value_bytes_;
     }
     return true;
@@ -131,6 +142,12 @@ class PagedStore final : public HeadStore {
   static float* f32_values(std::byte* page) { return reinterpret_cast<float*>(page); }
   CodedMatrix values_in(std::byte* page) const { return values_.at(page); }
   CodedMatrix keys_in(std::byte* page) const { return keys_.at(page + value_bytes_); }
+
+  void name_next_pages(PageOrder order, KeyTile& tile) const {
+    tile.page_bytes = page_bytes();
+    for (int index = kTilePages; index < std::min(order.count, 2 * kTilePages); ++index)
+      tile.next_pages[index - kTilePages] = pages_[order[index]].get();
+  }
 
   void make_own(PagePool::Page& page) {
     if (is_sole_owner(page)) return;
@@ -185,6 +202,15 @@ struct PageList {
     matrix.codes = const_cast<std::byte*>(codes.data()) + code_bytes(page);
     matrix.headers = const_cast<std::byte*>(headers.data()) + header_bytes(page);
     return matrix;
+  }
+
+  PackedHalf packed(PageOrder order, int pages, float* scales) const {
+    PackedHalf half{.shape = &shape, .bytes = shape.code_bytes(), .scales = scales};
+    for (int index = 0; index < pages; ++index) {
+      half.pages[index] = codes.data() + code_bytes(order[index]);
+      half.headers[index] = headers.data() + header_bytes(order[index]);
+    }
+    return half;
   }
 
   int64_t bytes() const { return std::ssize(codes) + std::ssize(headers) - 2 * kCodedSlack; }
@@ -253,6 +279,20 @@ class KiviStore final : public HeadStore {
       tile.values[index] = values;
     }
   }
+
+  // The tiles that reach into the residual mix two types.
+  bool read_packed(PageOrder order, KeyTile& tile, TileScratch scratch) const override {
+    const int pages = ceil_div(tile.slots, kPageSlots);
+    if (!simd_.reads_packed || !can_stay_packed(values_.shape.format) ||
+        (order[pages - 1] + 1) * kPageSlots > entries_ - residual_)
+      return false;
+    tile.packed_keys = keys_.packed(order, pages, scratch.keys);
+    tile.packed_values = values_.packed(order, pages, scratch.values);
+    std::copy_n(tile.packed_keys.pages, pages, tile.next_packed_keys);
+    return true;
+  }
+
+  const void* page_address(int /*page*/) const override { return nullptr; }
 
  private:
   void quantise_value(int slot) {

@@ -79,9 +79,9 @@ class HeadStore {
   // Points the tile at its slots' keys and values in f32, expanded into `scratch` if need be.
   virtual void read(PageOrder order, KeyTile& tile, TileScratch scratch) const = 0;
   // Points it at them as they are stored, if attention can read them so, and says whether it did.
-  virtual bool read_packed(PageOrder /*order*/, KeyTile& /*tile*/, TileScratch /*scratch*/) const {
-    return false;
-  }
+  virtual bool read_packed(PageOrder order, KeyTile& tile, TileScratch scratch) const = 0;
+  // The same in all the forks that share the page. Null in a store that shares none.
+  virtual const void* page_address(int page) const = 0;
 };
 
 // Pages of kPageSlots entries, which forks share until one of them writes.

@@ -33,6 +33,7 @@ namespace {
 #include "kernels/cpu/simd/rows-inl.h"
 
 #include "kernels/cpu/simd/algebra-inl.h"
+#include "kernels/cpu/simd/bf16-inl.h"
 
 constexpr SimdKernels kKernels = {
     .name = HWY_TARGET == HWY_AVX3   ? "avx512"
@@ -44,11 +45,15 @@ constexpr SimdKernels kKernels = {
     .panel_width = kPanelWidth,
     .reads_packed = kReadsPacked,
     .multiply_panel = multiply_panel,
+    .multiply_bf16_pairs = kMultiplyPairs,
+    .finish_product_row = finish_product_row,
+    .narrow_to_bf16 = narrow_to_bf16,
     .expand = expand,
     .attend_tile = attend_tile,
     .weigh_tiles = weigh_tiles,
     .weighted_sum = weighted_sum,
     .tally = tally_attention,
+    .find_lowest = find_lowest,
     .key_norms = key_norms,
     .key_products = key_products,
     .sum_keys = sum_keys,

@@ -21,6 +21,24 @@ constexpr int kTilePages = kTileSlots / kPageSlots;
 // No target reads or writes more floats at a time. Scratch rows are padded to a multiple of it.
 constexpr int kWidestPanel = 64;
 
+// Memory that only grows, so that steady work allocates nothing.
+class Scratch {
+ public:
+  Rows rows(int count, int width) {
+    const int stride = round_up(width, kWidestPanel);
+    const size_t floats = static_cast<size_t>(count) * stride;
+    if (floats > capacity_) {
+      capacity_ = floats + floats / 4;
+      memory_ = allocate_host_bytes(sizeof(float) * capacity_);
+    }
+    return {static_cast<float*>(memory_.get()), count, width, stride};
+  }
+
+ private:
+  std::shared_ptr<void> memory_;
+  size_t capacity_ = 0;
+};
+
 // Rows of x against one panel of a packed matrix: [inputs][panel_width] weights.
 struct PanelProduct {
   Rows x;
@@ -37,6 +55,7 @@ struct PackedHalf {
   const CodedMatrix* shape = nullptr;  // Null in a tile of f32.
   int bytes = 0;                       // Of each page's half.
   const std::byte* pages[kTilePages];
+  const std::byte* headers[kTilePages];
   float* scales = nullptr;  // Room for two floats for each block.
 };
 
@@ -56,6 +75,10 @@ struct KeyTile {
   PackedHalf packed_keys;
   PackedHalf packed_values;
   const std::byte* next_packed_keys[kTilePages];
+
+  // The next tile's pages, whole. Null where there are none.
+  const std::byte* next_pages[kTilePages];
+  int page_bytes = 0;
 };
 
 // A softmax over one tile alone. SimdKernels::weigh_tiles then relates the tiles to each other.
@@ -85,6 +108,11 @@ struct SimdKernels {
   bool reads_packed;  // Whether attend_tile takes a tile that is still packed.
 
   void (*multiply_panel)(const PanelProduct& product);
+  // Null, or a Bf16Dots::multiply_panel, whose instructions the processor may lack.
+  void (*multiply_bf16_pairs)(const PanelProduct& product);
+  // From a row's panel_width sums: adds the bias, and stores it.
+  void (*finish_product_row)(const float* sums, const PanelProduct& product, float* out);
+  void (*narrow_to_bf16)(const float* x, int count, uint16_t* out);
 
   // Its first rows, to f32. Only a matrix whose blocks run along its rows can leave any out.
   void (*expand)(const CodedMatrix& matrix, int rows, float* out);
@@ -93,7 +121,13 @@ struct SimdKernels {
   void (*weigh_tiles)(float* maxima_to_weights, const float* sums, int tiles, float sink_logit);
   // out = Σ weights[i × weight_stride] × rows[i], added up in order.
   void (*weighted_sum)(Rows rows, const float* weights, ptrdiff_t weight_stride, float* out);
-  void (*tally)(const float* attention, int slots, float divisor, const AttentionTally& tally);
+  // One token's attention to a tile: the mean over its rows of weights[row] × exponentials[row].
+  // It is added to the tally's totals, if any, and written to `shares`, padded to whole vectors.
+  void (*tally)(Rows exponentials, Rows weights, const AttentionTally& tally, float* shares);
+  // Slots that take in all with the lowest score of those with a position
+  // `within`. All of them if there is none, or a NaN, or a position before `first_visible`.
+  Span (*find_lowest)(const float* scores, std::span<const int> positions, Span within,
+                      int first_visible);
   // By slot: each key's length; and its product with `direction`.
   void (*key_norms)(const KeyTile& tile, float* out);
   void (*key_products)(const KeyTile& tile, const float* direction, float* out);

@@ -49,19 +49,25 @@ void HostCache::admit(Rows qkv) {
   if (format().is_residual_full(tokens_seen_)) {
     for (int head = 0; head < shape_.kv_heads; ++head) requantise(head);
   }
+  admit_queries(qkv);
+  for (int head = 0; head < shape_.kv_heads; ++head)
+    admit_entries(head, {tokens_seen_ - qkv.count, tokens_seen_});
+}
+
+void HostCache::admit_entries(int head, Span positions) {
+  Head& held = heads_[head];
+  for (int position = positions.begin; position < positions.end; ++position)
+    held.positions.push_back(position);
+  if (cache_spec_.attention_sums) held.attention_sums.resize(held.positions.size());
+  if (cache_spec_.biases) held.biases.resize(held.positions.size());
+  if (cache_spec_.reindex) held.shifts.resize(held.positions.size());
+  for (std::vector<VoteCount>& counts : held.votes) counts.resize(held.positions.size());
+}
+
+void HostCache::admit_queries(Rows qkv) {
   const int first = tokens_seen_;
   tokens_seen_ += qkv.count;
   assert(tokens_seen_ < 1 << kPositionBits);
-  for (Head& head : heads_) {
-    for (int position = first; position < tokens_seen_; ++position) {
-      head.positions.push_back(position);
-    }
-    if (cache_spec_.attention_sums) head.attention_sums.resize(head.positions.size());
-    if (cache_spec_.biases) head.biases.resize(head.positions.size());
-    if (cache_spec_.reindex) head.shifts.resize(head.positions.size());
-    for (std::vector<VoteCount>& counts : head.votes) counts.resize(head.positions.size());
-  }
-
   const int history = cache_spec_.recent_queries;
   if (history == 0) return;
   unshare_queries();
@@ -124,7 +130,7 @@ void HostCache::store(int head, Rows qkv) {
     const float* key = qkv[token] + shape_.query_width() + head * size;
     put(head, entries(head) - qkv.count + token, key, key + shape_.kv_width(), /*is_new=*/true);
 
-    const int position = tokens_seen_ - qkv.count + token;
+    const int position = heads_[head].positions[entries(head) - qkv.count + token];
     if (!cache_spec_.query_moments_from || position < *cache_spec_.query_moments_from) continue;
     for (int member = 0; member < shape_.group(); ++member) {
       const float* query = qkv[token] + (head * shape_.group() + member) * size;
@@ -208,26 +214,36 @@ void HostCache::keep_queries(int count) {
 }
 
 void HostCache::evict(const Scores& scores, std::span<const int> keep, Protection protection) {
-  for (int index = 0; index < shape_.kv_heads; ++index) {
-    if (keep[index] >= entries(index)) continue;
-    assert(encoded_.empty());
-    Head& head = heads_[index];
-    const auto [moves, ties] = format().is_kivi()
-                                   ? drop_oldest(entries(index), keep[index])
-                                   : select_survivors(scores.values[index], head.positions,
-                                                      keep[index], tokens_seen_, protection);
-    const auto is_hidden = [&](int position) { return position < protection.first_visible; };
-    const int64_t hidden =
-        protection.first_visible > 0 ? std::ranges::count_if(head.positions, is_hidden) : 0;
-    evictions_.evicted += std::max<int64_t>(0, entries(index) - keep[index] - hidden);
-    evictions_.by_ties += ties;
-    compact(index, moves, keep[index]);
-    compact_list(head.positions, moves, keep[index]);
-    compact_list(head.attention_sums, moves, keep[index]);
-    compact_list(head.biases, moves, keep[index]);
-    for (std::vector<VoteCount>& counts : head.votes) compact_list(counts, moves, keep[index]);
-    if (cache_spec_.reindex) update_shifts(index);
+  for (int head = 0; head < shape_.kv_heads; ++head) {
+    if (keep[head] >= entries(head)) continue;
+    evict_from(head,
+               format().is_kivi() ? drop_oldest(entries(head), keep[head])
+                                  : select_survivors(scores.values[head], heads_[head].positions,
+                                                     keep[head], tokens_seen_, protection),
+               keep[head], protection.first_visible);
   }
+}
+
+void HostCache::evict_from(int head, const Selection& selection, int keep, int first_visible) {
+  assert(encoded_.empty());
+  Head& held = heads_[head];
+  const auto is_hidden = [&](int position) { return position < first_visible; };
+  const int64_t hidden = first_visible > 0 ? std::ranges::count_if(held.positions, is_hidden) : 0;
+  held.evictions.evicted += std::max<int64_t>(0, entries(head) - keep - hidden);
+  held.evictions.by_ties += selection.ties;
+  compact(head, selection.moves, keep);
+  compact_list(held.positions, selection.moves, keep);
+  compact_list(held.attention_sums, selection.moves, keep);
+  compact_list(held.biases, selection.moves, keep);
+  for (std::vector<VoteCount>& counts : held.votes) compact_list(counts, selection.moves, keep);
+  if (cache_spec_.reindex) update_shifts(head);
+}
+
+EvictionCounts HostCache::evictions() const {
+  EvictionCounts total;
+  for (const Head& head : heads_)
+    total = {total.evicted + head.evictions.evicted, total.by_ties + head.evictions.by_ties};
+  return total;
 }
 
 void HostCache::carry_votes(std::span<const int> sources) {

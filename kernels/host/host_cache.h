@@ -30,7 +30,7 @@ struct AttentionTally {
 class HostCache : public EditableCache {
  public:
   // All by slot.
-  struct Head {
+  struct alignas(64) Head {
     std::vector<int> positions;
     std::vector<float> attention_sums;
     std::vector<float> biases;
@@ -43,6 +43,7 @@ class HostCache : public EditableCache {
     // With Residual::kRequantised: the key and the value of each token that has not been quantised
     // yet, by position. They stand in for what its slot holds.
     std::vector<std::byte> exact;
+    EvictionCounts evictions;
   };
 
   // Queries of one KV head's group, for consecutive tokens.
@@ -66,9 +67,14 @@ class HostCache : public EditableCache {
 
   // Books the tokens of `qkv`. Then each head stores its part, and may do so beside the others.
   void admit(Rows qkv);
+  // The two halves of that, for heads that take the tokens each at its own pace.
+  void admit_queries(Rows qkv);
+  void admit_entries(int head, Span positions);
   void store(int head, Rows qkv);
   // What one head of the tokens just admitted has to do.
   Queries newest_queries(int head, Rows qkv, Rows out);
+  // evict() for one head, which may do so beside the others.
+  void evict_from(int head, const Selection& selection, int keep, int first_visible);
 
   const AttentionShape& shape() const final { return shape_; }
   int tokens_seen() const final { return tokens_seen_; }
@@ -77,7 +83,7 @@ class HostCache : public EditableCache {
   std::vector<int> held_positions(int head) const final { return heads_[head].positions; }
   std::unique_ptr<LayerCache> fork(const CacheSpec& cache_spec) const final;
   void evict(const Scores& scores, std::span<const int> keep, Protection protection) final;
-  EvictionCounts evictions() const final { return evictions_; }
+  EvictionCounts evictions() const final;
 
   void append_token(Rows qkv) final;
   void attend_newest(Rows qkv, Rows out, std::span<const SlotsRead> reading) final;
@@ -151,7 +157,6 @@ class HostCache : public EditableCache {
   AttentionShape shape_;
   CacheSpec cache_spec_;
   int tokens_seen_ = 0;
-  EvictionCounts evictions_;
   std::vector<Head> heads_;
   std::vector<EncodedRun> encoded_;
   int64_t encoded_bytes_ = 0;

@@ -153,7 +153,8 @@ FindingPage draw_page(const BenchResult& bench) {
   if (bench.cells.empty()) return page;
   page.legend +=
       " A step decodes one token for every sequence. Beside tokens/s stands its multiple of "
-      "full's. Overhead is the share of a request's time spent scoring and evicting. Peak is "
+      "full's. Overhead is the share of a request's time spent scoring and evicting, without what "
+      "attention does of that itself, such as evicting at every token of a prompt. Peak is "
       "weights, caches and policy state. Read is what a step reads of one sequence's cache.";
   if (bench.fit_bytes) {
     page.legend += fmt::format(" The batch marked max is the largest that fits {}.",

@@ -5,6 +5,8 @@
 #include <numeric>
 
 #include "common/error.h"
+#include "kernels/cpu/panel_matrix.h"
+#include "kernels/formats/floats.h"
 #include "tests/kernels/kernel_support.h"
 
 namespace kvstress::test {
@@ -26,7 +28,103 @@ MatrixSource random_matrix(int rows, int columns, NumberType type, Rng& rng) {
           }};
 }
 
+// AMX's instructions, as Intel's manual describes them.
+struct ModelTiles {
+  struct Tile {
+    int rows;
+    uint32_t words[16][16];
+  };
+  static inline thread_local Tile tiles[8];
+
+  static void configure(const std::array<int, 8>& rows) {
+    for (int tile = 0; tile < 8; ++tile) tiles[tile] = {rows[tile]};
+  }
+  template <int kTile>
+  static void zero() {
+    tiles[kTile] = {tiles[kTile].rows};
+  }
+  template <int kTile>
+  static void load(const void* from, ptrdiff_t stride) {
+    for (int row = 0; row < tiles[kTile].rows; ++row)
+      std::memcpy(tiles[kTile].words[row], static_cast<const char*>(from) + row * stride, 64);
+  }
+  template <int kTile>
+  static void store(void* to, ptrdiff_t stride) {
+    for (int row = 0; row < tiles[kTile].rows; ++row)
+      std::memcpy(static_cast<char*>(to) + row * stride, tiles[kTile].words[row], 64);
+  }
+  template <int kSums, int kLeft, int kRight>
+  static void add_products() {
+    static_assert(kSums != kLeft && kSums != kRight && kLeft != kRight);
+    if (tiles[kSums].rows != tiles[kLeft].rows || tiles[kRight].rows != 16)
+      throw std::logic_error("the tiles' shapes do not agree");
+    for (int i = 0; i < tiles[kSums].rows * 16; ++i) {
+      auto sum = std::bit_cast<float>(tiles[kSums].words[i / 16][i % 16]);
+      for (int input = 0; input < 32; ++input) {
+        const int shift = input % 2 * 16;
+        sum += widen_bf16(tiles[kLeft].words[i / 16][input / 2] >> shift) *
+               widen_bf16(tiles[kRight].words[input / 2][i % 16] >> shift);
+      }
+      tiles[kSums].words[i / 16][i % 16] = std::bit_cast<uint32_t>(sum);
+    }
+  }
+};
+
+void check_bf16_products(const SimdKernels& simd, const Bf16Dots& dots) {
+  ThreadPool threads(2);
+  const auto reference = make_reference_backend();
+  Rng rng(11);
+  for (const int rows : {1, 5, 16, 17, 101}) {
+    const int inputs = rng.between(1, 400);
+    const int outputs = rng.between(1, 130);
+    const int first = rng.between(0, inputs - 1);
+    INFO(rows, " x ", inputs, " x ", outputs, ", from input ", first);
+    const MatrixSource source = random_matrix(outputs, inputs, NumberType::kBf16, rng);
+    const PanelMatrix matrix(source, simd, &dots, threads);
+    const Linear weights{reference->pack(source), random_rows(*reference, 1, outputs, rng)};
+    const Buffer x = random_rows(*reference, rows, inputs, rng);
+    const Buffer rounded = reference->allocate(rows, inputs);
+    for (int i = 0; i < rows * inputs; ++i)
+      rounded[i / inputs][i % inputs] = rounded_to(FloatType::kBf16, x[i / inputs][i % inputs]);
+
+    const Buffer expected = reference->allocate(rows, outputs);
+    reference->linear_part(rounded.columns(0, (inputs - first + 1) / 2), *weights.matrix, first,
+                           expected);
+    reference->linear(rounded, weights, expected, Store::kAdd);
+    const auto in_steps = [&](int step) {
+      const Buffer out = reference->allocate(rows, outputs);
+      for (int row = 0; row < rows; row += step) {
+        const int count = std::min(step, rows - row);
+        const Rows own = x.slice(row, count);
+        matrix.multiply(own.columns(0, (inputs - first + 1) / 2), first, nullptr,
+                        out.slice(row, count), Store::kOverwrite, threads);
+        matrix.multiply(own, 0, weights.bias.data, out.slice(row, count), Store::kAdd, threads);
+      }
+      return reference->download(out);
+    };
+    CHECK(largest_error(in_steps(rows), reference->download(expected)) <= 5e-5);
+    CHECK(in_steps(rows) == in_steps(1));
+
+    matrix.read_row(outputs - 1, x[0], Store::kOverwrite);
+    reference->embed(*weights.matrix, std::vector{outputs - 1}, rounded.first(1),
+                     Store::kOverwrite);
+    CHECK(reference->download(x.first(1)) == reference->download(rounded.first(1)));
+    x[0][inputs - 1] = std::bit_cast<float>(~0U);  // A NaN that rounding would carry into a zero.
+    CHECK(std::isnan(in_steps(rows)[0]));
+  }
+}
+
 }  // namespace
+
+TEST_CASE("bf16 products are the reference's of rounded inputs, with the same bits in any batch") {
+  const SimdKernels& best = *supported_simd_kernels().front();
+  // AMX's panels are those of AVX-512. Its model needs only their width.
+  SimdKernels wide = best;
+  wide.panel_width = kWidestPanel;
+  check_bf16_products(
+      wide, {"a model of AMX", std::bind_front(multiply_in_tiles<ModelTiles>, std::cref(wide))});
+  if (const std::optional<Bf16Dots> dots = find_bf16_dots(best)) check_bf16_products(best, *dots);
+}
 
 TEST_CASE("matrix products and embeddings match the reference") {
   for (const NumberType type : {NumberType::kF32, NumberType::kF16, NumberType::kBf16}) {

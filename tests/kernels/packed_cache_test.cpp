@@ -62,13 +62,70 @@ TEST_CASE("packed entries read back as the reference rounds them, also after the
   }
 }
 
-TEST_CASE("a tile gives the same bits whether it is expanded or read in registers") {
+TEST_CASE("entries read in registers give the bits of an f32 cache of what they decode to") {
+  constexpr int kTokens = 330;
+  for (const std::string& simd : simd_targets()) {
+    const auto backend = make_cpu_backend({.threads = 2, .simd = simd});
+    const AttentionShape shape{
+        .query_heads = 7, .kv_heads = 1, .head_dim = 32, .score_scale = 0.2F};
+    for (KvFormat format : formats_for(shape.head_dim)) {
+      INFO(format.name(), " on ", simd);
+      format.rotate = Rotate::kOff;
+      const LayerFormat layer = shape.format(format);
+      if (layer.keys.rotation || layer.values.rotation) continue;
+      Rng rng(4);
+      const Buffer qkv = random_rows(*backend, kTokens, qkv_width(shape), rng, 2);
+      const auto narrow = backend->make_cache(shape, {.kv = format});
+      attend(*backend, *narrow, qkv.first(kTokens - 1), kTokens);
+      const std::vector<float> found = attend(*backend, *narrow, qkv.slice(kTokens - 1, 1), 1);
+
+      const HeadEntries decoded = narrow->read_entries(0, false);
+      backend->upload(backend->download(decoded.keys), qkv.columns(shape.query_width(), 32));
+      backend->upload(backend->download(decoded.values), qkv.columns(shape.query_width() + 32, 32));
+      const auto wide = backend->make_cache(shape, {});
+      attend(*backend, *wide, qkv.first(kTokens - 1), kTokens);
+      CHECK(found == attend(*backend, *wide, qkv.slice(kTokens - 1, 1), 1));
+    }
+  }
+}
+
+TEST_CASE("forks that decode together from shared pages get the bits that each gets alone") {
+  const AttentionShape shape{.query_heads = 6, .kv_heads = 2, .head_dim = 16, .score_scale = 0.2F};
+  const CacheSpec spec{.attention_sums = true, .kv = kv_format_named("bf16")};
+  for (const int threads : {1, 3}) {
+    const auto backend = make_cpu_backend({.threads = threads});
+    Rng rng(5);
+    const auto parent = backend->make_cache(shape, spec);
+    attend(*backend, *parent, random_rows(*backend, 800, qkv_width(shape), rng), 800);
+    const Buffer qkv = random_rows(*backend, 4, qkv_width(shape), rng);
+    const Buffer out = backend->allocate(4, shape.query_width());
+    std::vector<std::unique_ptr<LayerCache>> forks;
+    std::vector<AttentionJob> jobs;
+    std::vector<float> expected, expected_sums, found_sums;
+    for (int fork = 0; fork < 4; ++fork) {
+      // Each changes a few pages of its own, and so shares some tiles only in part.
+      LayerCache& cache = *forks.emplace_back(parent->fork(spec));
+      cache.evict({random_rows(*backend, 2, 800, rng)}, std::vector(2, 800 - 5 * fork), {});
+      const auto alone = cache.fork(spec);
+      alone->unshare();
+      append(expected, attend(*backend, *alone, qkv.slice(fork, 1), 1));
+      append(expected_sums, backend->download(alone->attention_sums().values));
+      jobs.push_back({&cache, qkv.slice(fork, 1), out.slice(fork, 1)});
+    }
+    backend->attend(jobs);
+    for (const auto& fork : forks)
+      append(found_sums, backend->download(fork->attention_sums().values));
+    CHECK(backend->download(out) == expected);
+    CHECK(found_sums == expected_sums);
+  }
+}
+
+TEST_CASE("a narrow cache gives the same bits in any size of block") {
   for (const int head_dim : {32, 80}) {
     const AttentionShape shape{
         .query_heads = 3, .kv_heads = 1, .head_dim = head_dim, .score_scale = 0.2F};
     for (const KvFormat& format : formats_for(head_dim)) {
       std::vector<std::vector<float>> results;
-      // Up to 12 queries are read in registers, 6 at a time.
       for (const int step : {300, 1, 2, 3}) {
         INFO(format.name(), ", head_dim ", head_dim, ", step ", step);
         Rng rng(4);

@@ -7,14 +7,19 @@
 #include "engine/forward/engine.h"
 #include "evaluator/runners/engine/selftest/selftest.h"
 #include "kernels/algebra.h"
-#include "kernels/cpu/cpu_cache.h"
+#include "kernels/cpu/attention.h"
+#include "kernels/cpu/bf16_dots.h"
 #include "kernels/gpu_layout.h"
 
 namespace kvstress {
 
 namespace {
 
-std::unique_ptr<Backend> open_cpu(const Execution& execution) {
+bool has_bf16_products(const Backend& backend) {
+  return backend.simd().find(kWithBf16Products) != std::string::npos;
+}
+
+std::unique_ptr<Backend> open_cpu(const Execution& execution, const Notice& notice) {
   if (execution.simd == kTorchSimd) {
     Execution on_cpu = execution;
     on_cpu.device = {Device::kCpu};
@@ -25,7 +30,17 @@ std::unique_ptr<Backend> open_cpu(const Execution& execution) {
     throw Error("--simd {}: the targets of this machine and build are: {}", simd,
                 join(targets, ", "));
   }
-  return make_cpu_backend({.threads = execution.threads, .simd = simd});
+  // A borrowed model makes its own products.
+  const bool in_bf16 =
+      execution.precision == Precision::kStored && execution.engine != EngineKind::kTransformers;
+  std::unique_ptr<Backend> cpu =
+      make_cpu_backend({.threads = execution.threads, .simd = simd, .bf16_products = in_bf16});
+  if (in_bf16 && !has_bf16_products(*cpu)) {
+    notice(
+        fmt::format("--precision stored has no effect: {} has no bf16 products on this processor",
+                    cpu->simd()));
+  }
+  return cpu;
 }
 
 std::unique_ptr<Backend> open_gpu(const Execution& execution, int index) {
@@ -33,14 +48,14 @@ std::unique_ptr<Backend> open_gpu(const Execution& execution, int index) {
 }
 
 std::unique_ptr<Backend> open_best(const Execution& execution, const Notice& notice) {
-  if (!execution.simd.empty() && execution.simd != "auto") return open_cpu(execution);
+  if (!execution.simd.empty() && execution.simd != "auto") return open_cpu(execution, notice);
   try {
     std::unique_ptr<Backend> gpu = open_gpu(execution, 0);
     notice(fmt::format("Using cuda:0, the first GPU: {}", gpu->simd()));
     return gpu;
   } catch (const Error& error) {
     notice(fmt::format("Using the CPU, as {}", error.what()));
-    return open_cpu(execution);
+    return open_cpu(execution, notice);
   }
 }
 
@@ -51,7 +66,7 @@ std::unique_ptr<Backend> make_untested_backend(const Execution& execution, const
   if (device.kind == Device::kMps ||
       (device.kind == Device::kCuda && execution.engine == EngineKind::kTransformers))
     return require_transformers("--device " + device.text()).make_backend(execution);
-  if (device.kind == Device::kCpu) return open_cpu(execution);
+  if (device.kind == Device::kCpu) return open_cpu(execution, notice);
   if (device.kind == Device::kAuto) return open_best(execution, notice);
   if (!execution.simd.empty()) notice("--simd has no effect on a GPU");
   try {
@@ -63,7 +78,7 @@ std::unique_ptr<Backend> make_untested_backend(const Execution& execution, const
 
 std::unique_ptr<Backend> make_backend(const Execution& execution, const Notice& notice) {
   std::unique_ptr<Backend> backend = make_untested_backend(execution, notice);
-  if (backend->device() != "cpu")
+  if (backend->device() != "cpu" || has_bf16_products(*backend))
     require_sound(*backend, rounds_products(*backend, execution),
                   execution.engine == EngineKind::kTransformers);
   return backend;
@@ -76,7 +91,8 @@ std::string describe_arithmetic(const Backend& backend, const Execution& executi
 
 bool rounds_products(const Backend& backend, const Execution& execution) {
   if (backend.device() != "cpu") return execution.precision != Precision::kF32;
-  return backend.simd() == kTorchSimd && execution.precision == Precision::kStored;
+  return has_bf16_products(backend) ||
+         (backend.simd() == kTorchSimd && execution.precision == Precision::kStored);
 }
 
 void require_cache_type(const Backend& backend, const Policy& policy) {

@@ -22,14 +22,18 @@ HWY_INLINE Vector widen_halves(hn::Vec<Shorts> bits) {
                         splat(std::numeric_limits<float>::quiet_NaN()));
 }
 
+// Two bf16 numbers share each lane, so widening is one shift or one mask, and no shuffle.
+HWY_INLINE Vector half_of_pairs(const std::byte* from, int half) {
+  const IntVector pairs = hn::LoadU(kInts, reinterpret_cast<const int32_t*>(from));
+  return hn::BitCast(kFloats, half == 0 ? hn::ShiftLeft<16>(pairs) : hn::And(pairs, ints(~0xFFFF)));
+}
+
 template <FloatType kType>
 HWY_INLINE Vector load_floats(const std::byte* codes) {
   if constexpr (kType == FloatType::kF32) {
     return load(reinterpret_cast<const float*>(codes));
   } else if constexpr (kType == FloatType::kF16) {
     return widen_halves(hn::LoadU(Shorts(), reinterpret_cast<const int16_t*>(codes)));
-  } else if constexpr (kType == FloatType::kBf16) {
-    return hn::BitCast(kFloats, hn::ShiftLeft<16>(load_codes<uint16_t>(codes)));
   } else if constexpr (kType == FloatType::kFp8E5m2) {
     return widen_halves(hn::ShiftLeft<8>(load_codes<uint8_t, Shorts>(codes)));
   } else {
@@ -49,10 +53,12 @@ class Codec {
  public:
   static constexpr int kLowBits = kBits & ~1;
   static constexpr int kRun = kLowBits == 2 ? 4 : 2;
-  static constexpr int kColumnBytes = std::max(1, kBits / 8);
+  static constexpr bool kIsBf16 = kFloatType == FloatType::kBf16;
+  static constexpr int kColumnBytes = kIsBf16 ? 4 : std::max(1, kBits / 8);
   static constexpr bool kIsScaled = kBits < 16;
   static constexpr bool kHasOrigin = kLevels == Levels::kUnsigned;
   static constexpr bool kHasTable = kLevels == Levels::kTable;
+  static constexpr bool kMayBeKivi = kHasOrigin && (kBits == 2 || kBits == 4);
 
   HWY_INLINE explicit Codec(const CodedMatrix& shape)
       : high_plane_(kBits % 2 == 1 ? shape.low_plane_bytes() : 0), table_(shape.format.table) {}
@@ -60,8 +66,10 @@ class Codec {
   HWY_INLINE Vector levels(const std::byte* column, size_t columns, size_t first,
                            int offset) const {
     const std::byte* codes =
-        column + (kBits < 8 ? first / kRun : first + offset) * columns * kColumnBytes;
-    if constexpr (kLevels == Levels::kFloats) {
+        column + (kBits < 8 || kIsBf16 ? first / kRun : first + offset) * columns * kColumnBytes;
+    if constexpr (kIsBf16) {
+      return half_of_pairs(codes, offset);
+    } else if constexpr (kLevels == Levels::kFloats) {
       return load_floats<kFloatType>(codes);
     } else if constexpr (kLevels == Levels::kSigned) {
       return hn::ConvertTo(kFloats, load_codes<int8_t>(codes));

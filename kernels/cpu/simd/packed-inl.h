@@ -5,37 +5,54 @@
 // The targets that real runs use. Others expand their tiles, which spares the compiler most work.
 inline constexpr bool kReadsPacked = kLanes >= 8 || HWY_TARGET == HWY_NEON;
 
-// Fills half.scales, as [page][block].
-template <typename Code>
-HWY_NOINLINE void read_scales(const PackedHalf& half, int slots) {
-  const CodedMatrix& shape = *half.shape;
-  const Code codec(shape);
-  const HeaderReader reader(shape.format);
-  const int blocks = shape.blocks();
-  const int code_bytes = shape.code_bytes();
-  auto* scales = reinterpret_cast<LineScales*>(half.scales);
-  for (int page = 0; page * kPageSlots < slots; ++page) {
-    const std::byte* headers = half.pages[page] + code_bytes;
-    for (int block = 0; block < blocks; ++block, headers += kPageSlots * reader.bytes()) {
-      reader.read(headers, *scales);
-      divide_by_lengths(codec, shape, half.pages[page], *scales++);
-    }
-  }
+// Memory to fetch while scoring a page: from its address here on, `step` bytes with each component.
+struct PageLookahead {
+  const std::byte* pages[kTilePages];
+  int step;
+};
+
+// The rows of a run share their codes. Keeping those in registers would push the sums out.
+template <int kRows>
+HWY_INLINE void forget_loads_if_crowded() {
+  if constexpr (kRows > 4) asm volatile("" ::: "memory");
 }
 
-// As with f32, each kernel asks for what the next will read. It does so once for every kPageSlots
-// numbers that it reads itself, of which half a page has head_dim runs.
+// Each block of kPageSlots lines has one LineScales.
+HWY_INLINE int scales_per_page(const CodedMatrix& shape) {
+  return shape.blocks() * shape.lines() / kPageSlots;
+}
+
+// Fills half.scales, page by page.
 template <typename Code>
+struct ScaleReader {
+  static HWY_NOINLINE void run(const PackedHalf& half, int slots) {
+    if constexpr (!Code::kIsScaled) return;
+    const CodedMatrix& shape = *half.shape;
+    const Code codec(shape);
+    const HeaderReader reader(shape.format);
+    const int count = scales_per_page(shape);
+    auto* scales = reinterpret_cast<LineScales*>(half.scales);
+    for (int page = 0; page * kPageSlots < slots; ++page) {
+      for (int index = 0; index < count; ++index) {
+        reader.read(half.headers[page] + index * kPageSlots * reader.bytes(), *scales);
+        divide_by_lengths(codec, shape, half.pages[page], *scales++);
+      }
+    }
+  }
+};
+
+// With kByChannel, as in KIVI, a page's slots share a scale for each component.
+template <typename Code, bool kByChannel>
 struct PackedScoreKernel {
   template <int kRows>
-  static HWY_NOINLINE void run(const KeyTile& tile, const Rows& queries, int slots,
-                               const Rows& scores) {
+  static HWY_NOINLINE void run(const KeyTile& tile, const PageLookahead& lookahead,
+                               const Rows& queries, int slots, const Rows& scores) {
     const PackedHalf& half = tile.packed_keys;
     const Code codec(*half.shape);
     const size_t size = tile.head_dim;
-    const size_t block = half.shape->format.block;
-    const int blocks = half.shape->blocks();
-    const size_t ahead_step = ceil_div(tile.packed_values.bytes, tile.head_dim);
+    const size_t block = kByChannel ? kPageSlots : half.shape->format.block;
+    const int blocks = scales_per_page(*half.shape);
+    const size_t ahead_step = lookahead.step;
     const ptrdiff_t stride = queries.stride;
     const float* query = queries.data;
     for (int first = 0; first < slots; first += kPanelWidth) {
@@ -47,7 +64,7 @@ struct PackedScoreKernel {
         const int page =
             std::min(first + v * kLanes / kPageSlots * kPageSlots, slots - 1) / kPageSlots;
         keys[v] = half.pages[page] + v * kLanes % kPageSlots * Code::kColumnBytes;
-        ahead[v] = tile.packed_values.pages[page];
+        ahead[v] = lookahead.pages[page];
         scales[v] = reinterpret_cast<const LineScales*>(half.scales) + page * blocks;
       }
       RegisterTile<kRows> sums;
@@ -64,11 +81,16 @@ struct PackedScoreKernel {
             Vector components[kPanelVectors];
 #pragma GCC unroll 4
             for (int v = 0; v < kPanelVectors; ++v) {
+              if constexpr (kByChannel) {
+                steps[v] = splat(scales[v][index].steps[i % kPageSlots + offset]);
+                origins[v] = splat(scales[v][index].origins[i % kPageSlots + offset]);
+              }
               components[v] =
                   Code::scaled(codec.levels(keys[v], kPageSlots, i, offset), steps[v], origins[v]);
               if (offset == 0 && v * kLanes % kPageSlots == 0) prefetch(ahead[v] + i * ahead_step);
             }
             sums.add(query + i + offset, stride, components);
+            forget_loads_if_crowded<kRows>();
           }
         }
       }
@@ -77,11 +99,12 @@ struct PackedScoreKernel {
   }
 };
 
+// It asks for `keys_ahead` once for every kPageSlots numbers that it reads itself.
 template <typename Code>
 struct PackedValueKernel {
   template <int kRows>
-  static HWY_NOINLINE void run(const KeyTile& tile, const Rows& weights, int slots,
-                               const Rows& out) {
+  static HWY_NOINLINE void run(const KeyTile& tile, const std::byte* const* keys_ahead,
+                               const Rows& weights, int slots, const Rows& out) {
     const PackedHalf& half = tile.packed_values;
     const Code codec(*half.shape);
     const size_t size = tile.head_dim;
@@ -98,7 +121,7 @@ struct PackedValueKernel {
       RegisterTile<kRows> sums;
       for (int page = 0; page * kPageSlots < slots; ++page) {
         const std::byte* values = half.pages[page] + first * Code::kColumnBytes;
-        const std::byte* ahead = tile.next_packed_keys[page] + first * ahead_step;
+        const std::byte* ahead = keys_ahead[page] + first * ahead_step;
         const LineScales* scales = reinterpret_cast<const LineScales*>(half.scales) + page * blocks;
         const float* weight = weights.data + page * kPageSlots;
         const size_t end = std::min(kPageSlots, slots - page * kPageSlots);
@@ -117,6 +140,7 @@ struct PackedValueKernel {
                 prefetch(ahead + (v * kLanes + row) * ahead_step);
             }
             sums.add(weight + row + offset, stride, components);
+            forget_loads_if_crowded<kRows>();
           }
         }
       }
@@ -127,17 +151,23 @@ struct PackedValueKernel {
 
 template <typename Code>
 struct PackedScores {
-  static void run(const KeyTile& tile, const Rows& queries, int slots, const Rows& scores) {
-    if (Code::kIsScaled) read_scales<Code>(tile.packed_keys, slots);
-    run_with_rows<PackedScoreKernel<Code>>(queries.count, tile, queries, slots, scores);
+  static void run(const KeyTile& tile, const PageLookahead& ahead, const Rows& queries, int slots,
+                  const Rows& scores) {
+    if constexpr (Code::kMayBeKivi) {
+      if (tile.packed_keys.shape->axis == BlockAxis::kAlongRows)
+        return run_with_rows<PackedScoreKernel<Code, true>>(queries.count, tile, ahead, queries,
+                                                            slots, scores);
+    }
+    run_with_rows<PackedScoreKernel<Code, false>>(queries.count, tile, ahead, queries, slots,
+                                                  scores);
   }
 };
 
 template <typename Code>
 struct PackedValues {
-  static void run(const KeyTile& tile, const Rows& weights, int slots, const Rows& out) {
-    if (Code::kIsScaled) read_scales<Code>(tile.packed_values, slots);
-    run_with_rows<PackedValueKernel<Code>>(weights.count, tile, weights, slots, out);
+  static void run(const KeyTile& tile, const std::byte* const* keys_ahead, const Rows& weights,
+                  int slots, const Rows& out) {
+    run_with_rows<PackedValueKernel<Code>>(weights.count, tile, keys_ahead, weights, slots, out);
   }
 };
 

@@ -11,10 +11,7 @@ HWY_INLINE void load_panel_row(const std::byte* from, Vector (&row)[kPanelVector
       row[v] = hn::PromoteTo(
           kFloats, hn::LoadU(halves, reinterpret_cast<const hwy::float16_t*>(from) + v * kLanes));
     } else {
-      // Two vectors share 32-bit lanes, so widening is one shift or one mask and no shuffle.
-      const auto pairs = hn::LoadU(kInts, reinterpret_cast<const int32_t*>(from) + v / 2 * kLanes);
-      row[v] = hn::BitCast(
-          kFloats, v % 2 == 0 ? hn::ShiftLeft<16>(pairs) : hn::And(pairs, hn::Set(kInts, ~0xFFFF)));
+      row[v] = half_of_pairs(from + v / 2 * kLanes * sizeof(float), v % 2);
     }
   }
 }
@@ -29,9 +26,23 @@ struct Lookahead {
 // long chain would grow with the whole width.
 inline constexpr int kInputsPerRun = 128;
 
+// Adds one column of x times one row of a panel.
 template <NumberType kType>
-struct PanelKernel {
+struct WideningStep {
   static constexpr int kRowBytes = kPanelWidth * bytes_of(kType);
+
+  template <int kRows>
+  static HWY_INLINE void add(RegisterTile<kRows>& tile, const float* column, ptrdiff_t stride,
+                             const std::byte* panel) {
+    Vector weights[kPanelVectors];
+    load_panel_row<kType>(panel, weights);
+    tile.add(column, stride, weights);
+  }
+};
+
+template <typename Step>
+struct PanelKernel {
+  static constexpr int kRowBytes = Step::kRowBytes;
 
   template <int kRows>
   static HWY_NOINLINE void run(const Rows& x, const std::byte* panel, Lookahead ahead, float* out) {
@@ -40,9 +51,7 @@ struct PanelKernel {
       RegisterTile<kRows> tile;
       const float* end = x.data + std::min(x.width, first + kInputsPerRun);
       for (const float* column = x.data + first; column < end; ++column) {
-        Vector weights[kPanelVectors];
-        load_panel_row<kType>(panel, weights);
-        tile.add(column, stride, weights);
+        Step::add(tile, column, stride, panel);
         for (int line = 0; line < kRowBytes; line += kCacheLine) prefetch(ahead.address + line);
         panel += kRowBytes;
         ahead.address += ahead.step;
@@ -64,9 +73,9 @@ inline void finish_product_row(const float* HWY_RESTRICT sums, const PanelProduc
   }
 }
 
-template <NumberType kType>
-inline void multiply_panel_of(const PanelProduct& product) {
-  using Kernel = PanelKernel<kType>;
+template <typename Step>
+inline void multiply_panel_by(const PanelProduct& product) {
+  using Kernel = PanelKernel<Step>;
   constexpr int kFirstPassLead = 4096;
   const RowGroups groups{product.x.count};
   const std::byte* next_panel = product.panel + ptrdiff_t{Kernel::kRowBytes} * product.x.width;
@@ -90,10 +99,10 @@ inline void multiply_panel_of(const PanelProduct& product) {
 inline void multiply_panel(const PanelProduct& product) {
   switch (product.type) {
     case NumberType::kF32:
-      return multiply_panel_of<NumberType::kF32>(product);
+      return multiply_panel_by<WideningStep<NumberType::kF32>>(product);
     case NumberType::kF16:
-      return multiply_panel_of<NumberType::kF16>(product);
+      return multiply_panel_by<WideningStep<NumberType::kF16>>(product);
     case NumberType::kBf16:
-      return multiply_panel_of<NumberType::kBf16>(product);
+      return multiply_panel_by<WideningStep<NumberType::kBf16>>(product);
   }
 }

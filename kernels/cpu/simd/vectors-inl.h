@@ -43,24 +43,39 @@ HWY_INLINE void store_first(Vector vector, float* to, int count) {
 // Into the nearest cache: on Ice Lake, decoding is 4% slower if it stops at the second.
 HWY_INLINE void prefetch(const void* address) { __builtin_prefetch(address, 0, 3); }
 
-// exp(x) for x <= 0, within 3e-7 of its value. It is exactly 1 at 0, exactly 0 where the result
-// would be subnormal, and keeps a NaN.
-HWY_INLINE Vector exp_of_negative(Vector x) {
+// exp(x) for x <= 0, within 2e-7 of its value at a number that rounds to x or to a neighbour. It
+// is exactly 1 at 0, exactly 0 where the result would be subnormal, and keeps a NaN. Each step is
+// taken for all the vectors before the next, as one vector's chain of steps is longer than the
+// processor looks ahead.
+template <int kCount>
+HWY_INLINE void exp_of_negative(Vector (&x)[kCount]) {
   // Adding this rounds to a whole number n, and leaves the exponent field of 2^n in the low bits.
   const Vector rounder = splat(0x1.8p23F + 127);
-  const Vector rounded = hn::MulAdd(x, splat(1.44269504F), rounder);
-  const Vector n = hn::Sub(rounded, rounder);
-  // ln 2 in two parts, the first so short that its product with n is exact.
-  Vector rest = hn::MulAdd(n, splat(-0.693359375F), x);
-  rest = hn::MulAdd(n, splat(2.12194440e-4F), rest);
-  Vector series = hn::MulAdd(rest, splat(1.0F / 720), splat(1.0F / 120));
-  series = hn::MulAdd(series, rest, splat(1.0F / 24));
-  series = hn::MulAdd(series, rest, splat(1.0F / 6));
-  series = hn::MulAdd(series, rest, splat(0.5F));
-  series = hn::MulAdd(series, rest, splat(1));
-  series = hn::MulAdd(series, rest, splat(1));
-  const Vector power = hn::BitCast(kFloats, hn::ShiftLeft<23>(hn::BitCast(kInts, rounded)));
-  return hn::IfThenZeroElse(hn::Lt(x, splat(-87)), hn::Mul(series, power));
+  const Vector log2_e = splat(1.44269504F);
+  Vector rounded[kCount], rest[kCount], series[kCount];
+#pragma GCC unroll 4
+  for (int v = 0; v < kCount; ++v) {
+    rounded[v] = hn::MulAdd(x[v], log2_e, rounder);
+    rest[v] = hn::MulAdd(x[v], log2_e, hn::Sub(rounder, rounded[v]));
+    series[v] = splat(0.0013264727F);
+  }
+  // The minimax polynomial for 2^rest from -1/2 to 1/2.
+#pragma GCC unroll 5
+  for (const float coefficient : {0.009671513F, 0.055507336F, 0.24022242F, 0.693147F, 1.0F}) {
+#pragma GCC unroll 4
+    for (int v = 0; v < kCount; ++v) series[v] = hn::MulAdd(series[v], rest[v], splat(coefficient));
+  }
+#pragma GCC unroll 4
+  for (int v = 0; v < kCount; ++v) {
+    const Vector power = hn::BitCast(kFloats, hn::ShiftLeft<23>(hn::BitCast(kInts, rounded[v])));
+    x[v] = hn::IfThenZeroElse(hn::Lt(x[v], splat(-87)), hn::Mul(series[v], power));
+  }
+}
+
+HWY_INLINE Vector exp_of_negative(Vector x) {
+  Vector one[1] = {x};
+  exp_of_negative(one);
+  return one[0];
 }
 
 // Sums that stay in registers. Each is one chain of multiply-adds in the order of add(), which is

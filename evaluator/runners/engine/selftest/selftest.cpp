@@ -188,8 +188,8 @@ void append_values(std::vector<float>& all, const std::vector<float>& more) {
 std::vector<SelftestResult> run_selftest(Backend& backend, const SelftestOptions& options) {
   const std::unique_ptr<Backend> reference = make_reference_backend();
   std::vector<SelftestResult> results;
-  for (const auto& checks :
-       {row_checks(options), algebra_checks(options), cache_checks(backend, options), model_checks(options)}) {
+  for (const auto& checks : {row_checks(options), algebra_checks(options),
+                             cache_checks(backend, options), model_checks(options)}) {
     for (const KernelCheck& check : checks) {
       Rng for_reference = Rng(0).derive(check.name);
       Rng for_tested = for_reference;
@@ -207,7 +207,8 @@ void require_sound(Backend& backend, bool rounds_products, bool caps_and_sinks) 
     if (result.passed()) continue;
     throw Error(
         "{} ({}) fails its self-test, so its numbers cannot be trusted: in \"{}\" it is {:.2g} "
-        "from the reference, and {:.2g} is allowed. Use --device cpu, and report the output of "
+        "from the reference, and {:.2g} is allowed. Use --device cpu --precision f32, and report "
+        "the output of "
         "`kvstress selftest`",
         backend.device(), backend.simd(), result.name, result.error, result.tolerance);
   }

@@ -1,0 +1,17 @@
+// Shares attention out among threads, for prompts, decoding and recomputed statistics alike.
+#pragma once
+
+#include "kernels/cpu/query_block.h"
+
+namespace kvstress {
+
+// Runs that add to the same tally must follow each other, oldest first.
+void run_attention(CpuContext context, std::span<const HeadAttention> work);
+
+// A job with a RollingEviction, with the bits that its tokens would get one by one.
+void run_rolling(CpuContext context, const AttentionJob& job);
+
+// The most scratch memory that each thread adds, once heads have held this many entries.
+int64_t attention_scratch_bytes(const AttentionShape& shape, int entries);
+
+}  // namespace kvstress

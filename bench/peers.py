@@ -20,13 +20,13 @@ def seconds_of(work: Callable[..., object], *arguments: object, **options: objec
 
 
 class Torch:
-    """transformers in f32 with SDPA, and kvpress on top of it."""
+    """transformers with SDPA, and kvpress on top of it."""
 
-    def __init__(self, folder: Path, threads: int) -> None:
+    def __init__(self, folder: Path, threads: int, dtype: str = "float32") -> None:
         torch.set_num_threads(threads)
         self.folder = folder
         self.model = AutoModelForCausalLM.from_pretrained(
-            folder, dtype=torch.float32, attn_implementation="sdpa"
+            folder, dtype=dtype, attn_implementation="sdpa"
         ).eval()
         self.model.generation_config.eos_token_id = None  # Replies never stop early.
         self.read_prompt(256)
@@ -38,8 +38,8 @@ class Torch:
         with torch.inference_mode():
             return seconds_of(self.model, self.random_ids(tokens), logits_to_keep=1)
 
-    def sweep(self, tokens: int, new_tokens: int, policies: list[str], kept: list[int]) -> float:
-        """One sample through kvpress's pipeline: uncompressed, and each policy at each share."""
+    def sweep(self, tokens: int, new_tokens: int, cells: list[tuple[str, int]]) -> float:
+        """One sample through kvpress's pipeline, for each policy and percentage kept."""
         import kvpress
 
         classes = {
@@ -50,7 +50,8 @@ class Torch:
             "keydiff": kvpress.KeyDiffPress,
         }
         presses = [
-            classes[p](compression_ratio=1 - share / 100) for p in policies for share in kept
+            None if policy == "full" else classes[policy](compression_ratio=1 - share / 100)
+            for policy, share in cells
         ]
         pipeline = kvpress.KVPressTextGenerationPipeline(
             self.model, AutoTokenizer.from_pretrained(self.folder), device="cpu"
@@ -61,7 +62,7 @@ class Torch:
         }
         return sum(
             seconds_of(pipeline.forward, sample, press=press, max_new_tokens=new_tokens)
-            for press in [None, *presses]
+            for press in presses
         )
 
 

@@ -9,6 +9,7 @@
 #include "common/progress.h"
 #include "engine/forward/calibrate.h"
 #include "engine/forward/forward_pass.h"
+#include "engine/policies/matrix.h"
 
 namespace kvstress {
 namespace {
@@ -31,10 +32,8 @@ Feed take_front(Feed& feed, int count) {
 PassObserver input_measurer(Backend& backend, std::vector<std::vector<float>>& lengths) {
   return [&](const Observation& seen) {
     if (seen.stage != LayerStage::kInput) return;
-    const std::vector<float> rows = backend.download(seen.rows);
-    const int size = seen.rows.width;
-    for (const float* x = rows.data(); x < rows.data() + rows.size(); x += size)
-      lengths[seen.layer].push_back(std::sqrt(sum_over(size, [x](int i) { return x[i] * x[i]; })));
+    std::ranges::copy(Matrix(backend, Buffer{seen.rows}).reduced(Reduction::kL2).download(),
+                      std::back_inserter(lengths[seen.layer]));
   };
 }
 

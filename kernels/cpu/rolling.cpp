@@ -33,7 +33,9 @@ class Roller {
   int next_length(int last, std::span<const RollingHead> heads) const;
   void attend_ahead(std::span<RollingHead> heads, Span stretch);
   void attend(RollingHead& head, Span stretch, int token);
-  void evict(RollingHead& head, Span stretch, int token);
+  Selection select(int head, int token) const;
+  Selection select_for_all(int token);
+  void evict(RollingHead& head, Span stretch, int token, const Selection& selection);
   bool couples_heads() const { return rolling_.score == RollingScore::kLastAttention; }
 
   CpuContext context_;
@@ -43,7 +45,7 @@ class Roller {
   int first_position_;
   int budget_;
   int whole_tiles_;
-  Buffer scores_;  // [head][slot], unless they are the cache's own sums.
+  Buffer scores_;  // [head][slot], padded with zeros. Unused if they are the cache's own sums.
 };
 
 Roller::Roller(CpuContext context, const AttentionJob& job)
@@ -54,7 +56,8 @@ Roller::Roller(CpuContext context, const AttentionJob& job)
       first_position_(cache_.tokens_seen()),
       budget_(cache_.entries(0)),
       whole_tiles_(budget_ / kTileSlots),
-      scores_(allocate_host_rows(cache_.shape().kv_heads, budget_ + 1)) {
+      scores_(allocate_host_rows(cache_.shape().kv_heads, round_up(budget_ + 1, kWidestPanel))) {
+  std::fill_n(scores_.data, scores_.count * scores_.stride, 0.0F);
   const Buffer held = rolling_.score == RollingScore::kNegatedKeyNorms
                           ? cache_.negated(cache_.key_norms()).values
                           : rolling_.held_scores;
@@ -86,18 +89,20 @@ void Roller::roll_in_step(Span heads, Span tokens) {
   const std::span<RollingHead> own(reused.data(), count);
   for (int i = 0; i < count; ++i) own[i].index = heads.begin + i;
 
+  Selection for_all;
   int length = ceil_div(2 * kRegisterRows, cache_.shape().group());
   for (Span stretch{0, tokens.begin}; stretch.end < tokens.end; length = next_length(length, own)) {
     stretch = {stretch.end, std::min(stretch.end + length, tokens.end)};
     attend_ahead(own, stretch);
-    for (int token = stretch.begin; token < stretch.end; ++token) {
+    // Threads meet once a token, so each eviction waits for the next token's task.
+    for (int token = stretch.begin; token <= stretch.end; ++token) {
       context_.threads.run(count, [&](int i) {
-        attend(own[i], stretch, token);
-        if (!couples_heads()) evict(own[i], stretch, token);
+        if (token > stretch.begin)
+          evict(own[i], stretch, token - 1,
+                couples_heads() ? for_all : select(own[i].index, token - 1));
+        if (token < stretch.end) attend(own[i], stretch, token);
       });
-      if (!couples_heads()) continue;
-      cache_.mean_over_heads({scores_});
-      context_.threads.run(count, [&](int i) { evict(own[i], stretch, token); });
+      if (couples_heads() && token < stretch.end) for_all = select_for_all(token);
     }
   }
 }
@@ -164,19 +169,29 @@ void Roller::attend(RollingHead& head, Span stretch, int token) {
   }
 }
 
-void Roller::evict(RollingHead& head, Span stretch, int token) {
-  const bool by_sums = rolling_.score == RollingScore::kAttentionSums;
-  float* own = scores_[head.index];
-  const float* scores = by_sums ? cache_.head(head.index).attention_sums.data() : own;
-  const std::vector<int>& positions = cache_.head(head.index).positions;
+Selection Roller::select(int head, int token) const {
+  const HostCache::Head& held = cache_.head(head);
+  const float* scores =
+      rolling_.score == RollingScore::kAttentionSums ? held.attention_sums.data() : scores_[head];
   const Protection& protection = rolling_.protections[token];
   const int seen = first_position_ + token + 1;
-  const Span among = context_.simd.find_lowest(
-      scores, positions, {protection.sinks, seen - protection.recent}, protection.first_visible);
-  const Selection selection = drop_lowest(scores, positions, among, seen, protection);
-  cache_.evict_from(head.index, selection, budget_, protection.first_visible);
+  const Span among = context_.simd.find_lowest(scores, held.positions,
+                                               {protection.sinks, seen - protection.recent},
+                                               protection.first_visible);
+  return drop_lowest(scores, held.positions, among, seen, protection);
+}
+
+// With weights of 1, a tally has the bits of LayerCache::mean_over_heads().
+Selection Roller::select_for_all(int token) {
+  float one = 1;
+  context_.simd.tally(scores_, {&one, scores_.count, 1, 0}, {}, scores_[0]);
+  return select(0, token);
+}
+
+void Roller::evict(RollingHead& head, Span stretch, int token, const Selection& selection) {
+  cache_.evict_from(head.index, selection, budget_, rolling_.protections[token].first_visible);
   for (const SlotMove move : selection.moves) {
-    if (!by_sums) own[move.to] = own[move.from];
+    scores_[head.index][move.to] = scores_[head.index][move.from];
     const int tile = move.to / kTileSlots;
     const bool is_new = !holds(head.changed_tiles, tile);
     if (is_new) head.changed_tiles.push_back(tile);

@@ -1,6 +1,7 @@
 // CaM (Zhang et al. 2024), in kvpress's form: an evicted value may be spread over the next entries
 // that stay, the likelier the more attention it has had beside theirs. All heads keep the same
-// entries. Attention is summed over all queries, where kvpress leaves out the prompt's.
+// entries. Attention is summed over all queries, where kvpress leaves out the prompt's. kvpress's
+// compression_interval is `drop`, and its target_size B + 1 - `drop`.
 #include "common/rng.h"
 #include "engine/policies/scorer.h"
 

@@ -1,5 +1,6 @@
 // Compactor (Chari and Van Durme 2025), as kvpress has it: keep keys that are outliers, and entries
-// that their chunk would attend to if it could look ahead.
+// that their chunk would attend to if it could look ahead. With sinks=0:recent=0, use=leverage and
+// use=attention are kvpress's LeverageScorePress and NonCausalAttnPress.
 #include <algorithm>
 #include <cmath>
 #include <numbers>
@@ -79,9 +80,10 @@ class Compactor final : public Scorer {
     const Rng of_layer = Rng(layer.metadata.random_seed).derive(layer.index);
     const auto score_head = [&](const OrderedHead& head) {
       const Matrix keys = head.read(EntryPart::kUnrotatedKeys);
-      return leverages(keys, {.ridge = 0.01,
-                              .centres = true,
-                              .directions = directions(of_layer.derive(head.index()), keys.width())});
+      return leverages(keys,
+                       {.ridge = 0.01,
+                        .centres = true,
+                        .directions = directions(of_layer.derive(head.index()), keys.width())});
     };
     return standardised(layer, score_in_order(layer, sinks_, recent_, score_head));
   }
@@ -125,8 +127,8 @@ class Compactor final : public Scorer {
       filled.slice(0, count) += keys;
       keys = filled;
       const int fillers = layer.shape().group() * (chunk_ - count);
-      sums += Matrix::number(layer.backend,
-                             static_cast<float>(fillers) / static_cast<float>(chunk_));
+      sums +=
+          Matrix::number(layer.backend, static_cast<float>(fillers) / static_cast<float>(chunk_));
     }
     visit_logits(layer, head, {position, position + count}, keys,
                  [&](const Matrix& logits, int /*first_position*/) {

@@ -1,6 +1,7 @@
 // CriticalKV (Feng et al. 2025): after the base's best entries, keep those whose loss would move
 // the output most. With scope=layer, which is CriticalAdaKV, the base first sets each head's
-// places.
+// places. Over a base with negative scores, such as knorm, a large norm counts against an entry, as
+// in kvpress.
 #include <algorithm>
 #include <limits>
 

@@ -1,5 +1,6 @@
 // DefensiveKV (Feng et al. 2025): score an entry by the most that any recent query needed it, and
-// not by the mean. It follows the authors' code.
+// not by the mean. It follows the authors' code. With scope=model, theirs can drop a window, and
+// this cannot.
 #include <algorithm>
 #include <numeric>
 

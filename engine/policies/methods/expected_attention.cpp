@@ -1,5 +1,7 @@
 // Expected Attention (Devoto et al. 2025): the attention that future queries will give, if they are
-// Gaussian with the mean and covariance of those so far.
+// Gaussian with the mean and covariance of those so far. With their mean m and covariance S after
+// the sinks, turned by the mean coming rotation, p is the softmax of m.k/sqrt(d) + k'Sk/2d. The
+// score is (p + epsilon) times the value's length.
 #include <algorithm>
 
 #include "engine/policies/host_math.h"

@@ -1,4 +1,5 @@
-// LagKV (Liang et al. 2025): keep what stands out when it is scaled by the block that follows.
+// LagKV (Liang et al. 2025): keep what stands out when it is scaled by the block that follows. The
+// last whole block and the rest score most, so at a smaller budget it is a window.
 #include <algorithm>
 #include <cmath>
 #include <numeric>

@@ -1,4 +1,5 @@
-// PyramidKV (Cai et al. 2024): SnapKV's scores, with budgets that fall from layer to layer.
+// PyramidKV (Cai et al. 2024): SnapKV's scores, with budgets that fall from layer to layer. With
+// shape=kvpress and the defaults, budgets below about 1,280 come out flat, and it is then snapkv.
 #include "engine/policies/factories.h"
 
 namespace kvstress {

@@ -1,4 +1,5 @@
-// R-KV (Cai et al. 2025): keep what recent queries attend to, unless other keys say the same.
+// R-KV (Cai et al. 2025): keep what recent queries attend to, unless other keys say the same. The
+// authors' lambda is 0.07 in their code, and 0.1 in their paper.
 #include <algorithm>
 #include <numeric>
 

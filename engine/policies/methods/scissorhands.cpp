@@ -1,5 +1,7 @@
 // Scissorhands (Liu et al. 2023): what recent queries leaned on stays important. The paper's
-// printed Algorithm 2 cannot be run as it stands; docs/policies.md gives this reading of it.
+// printed Algorithm 2 cannot be run as it stands; docs/policies.md gives this reading of it. With a
+// `drop` of a few entries, so many evictions are open that the counters of online votes can
+// outweigh stored queries. count=low favours young entries.
 #include "engine/policies/ordered_head.h"
 #include "engine/policies/scorer.h"
 

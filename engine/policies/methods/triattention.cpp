@@ -1,5 +1,6 @@
 // TriAttention (Mao et al. 2026): before their rotation a head's queries lie near one centre, so a
 // key's coming logits follow from its distance. This is the authors' selection by layer and head.
+// They calibrate on up to 32,768 tokens.
 #include <fmt/core.h>
 
 #include <algorithm>

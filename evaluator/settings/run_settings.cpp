@@ -269,7 +269,8 @@ std::vector<RunSetting> setting_table(RunConfig& config) {
        config.shard.is_whole() ? Json() : Json(config.shard.text())},
       {kMachine,
        {"engine", "auto|native|transformers",
-        "Who runs the model (default: auto, our own engine where it has the model and the device)",
+        "Who runs the model (default: auto, our own engine where it has the model; on a GPU, "
+        "transformers if that is installed)",
         [&](Given v) { execution.engine = v.choice<EngineKind>(kEngines); }}},
       {kMachine,
        {"trust-remote-code", "", "Let transformers run the code in the model's repository",
@@ -296,7 +297,8 @@ std::vector<RunSetting> setting_table(RunConfig& config) {
         [&](Given v) { execution.simd = ascii_lower(trim(v.text())); }}},
       {kMachine,
        {"memory-limit", "SIZE",
-        "Such as 4G. Batches that would not fit are split (default: 85% of what is available)",
+        "Such as 4G. Cells that do not fit at once run in waves (default: 85% of what is "
+        "available)",
         [&](Given v) { execution.memory_limit_bytes = v.bytes(); }}},
       {kServers,
        {"concurrency", "N", "Requests under way at each endpoint (default: 4)",

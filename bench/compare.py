@@ -170,8 +170,8 @@ class Comparison:
             return
         torch = peers.Torch(self.folder, self.args.threads, "bfloat16")
         own, in_f32, peer = self.in_turn(
-            lambda: self.reading_seconds(PROMPT_TOKENS, "--precision", "stored"),
-            lambda: self.reading_seconds(PROMPT_TOKENS),
+            lambda: self.reading_seconds(PROMPT_TOKENS, "--kv", "bf16", "--precision", "stored"),
+            lambda: self.reading_seconds(PROMPT_TOKENS, "--kv", "bf16"),
             lambda: torch.read_prompt(PROMPT_TOKENS),
         )
         yield Result(

@@ -67,7 +67,7 @@ std::optional<Bf16Dots> find_bf16_dots(const SimdKernels& simd) {
   constexpr unsigned kAvx512Bf16 = 1U << 5;
   if (simd.multiply_bf16_pairs == nullptr) return std::nullopt;
   if (may_use_amx())
-    return Bf16Dots{"AMX", std::bind_front(multiply_in_tiles<AmxTiles>, std::cref(simd))};
+    return Bf16Dots{"AMX", std::bind_front(multiply_in_tiles<AmxTiles>, std::cref(simd)), false};
   if (has_feature(1, kAvx512Bf16, 0)) return Bf16Dots{"AVX512-BF16", simd.multiply_bf16_pairs};
   return std::nullopt;
 }

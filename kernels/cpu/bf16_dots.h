@@ -21,6 +21,7 @@ struct Bf16Dots {
   // Each float of x and of the panel stands for two neighbouring inputs. A row's bits do not depend
   // on the other rows.
   std::function<void(const PanelProduct&)> multiply_panel;
+  bool are_in_vectors = true;  // Attention can use those too, but has no kernels for AMX's tiles.
 };
 
 // The best that this processor has for those kernels' panels.

@@ -40,7 +40,7 @@ class CpuBackend final : public HostBackend {
 
   std::unique_ptr<LayerCache> make_cache(const AttentionShape& shape,
                                          const CacheSpec& cache_spec) override {
-    return std::make_unique<CpuCache>(shape, cache_spec, CpuContext{simd_, threads_, page_pools_});
+    return std::make_unique<CpuCache>(shape, cache_spec, context());
   }
 
   bool rolls(const LayerCache& /*cache*/, RollingScore /*score*/) const override { return true; }
@@ -85,7 +85,6 @@ class CpuBackend final : public HostBackend {
   }
 
   void attend(std::span<const AttentionJob> jobs) override {
-    const CpuContext context{simd_, threads_, page_pools_};
     std::vector<const AttentionJob*> plain;
     std::vector<const AttentionJob*> rolling;
     std::vector<HeadAttention> work;
@@ -109,9 +108,9 @@ class CpuBackend final : public HostBackend {
     } else {
       for (size_t index = 0; index < work.size(); ++index) store(static_cast<int>(index));
     }
-    run_attention(context, work);
+    run_attention(context(), work);
     for_each(static_cast<int>(rolling.size()),
-             [&](int index) { run_rolling(context, *rolling[index]); });
+             [&](int index) { run_rolling(context(), *rolling[index]); });
   }
 
   std::vector<Prediction> predict(Rows logits, std::span<const int> targets,
@@ -147,6 +146,8 @@ class CpuBackend final : public HostBackend {
   }
 
  private:
+  CpuContext context() { return {simd_, threads_, page_pools_, dots_ && dots_->are_in_vectors}; }
+
   template <typename Task>
   void for_each_row(Rows rows, const Task& task) {
     const int step = ceil_div(kFloatsPerTask, rows.width);

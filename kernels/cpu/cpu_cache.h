@@ -13,6 +13,7 @@ struct CpuContext {
   const SimdKernels& simd;
   ThreadPool& threads;
   PagePools& pools;
+  bool attends_in_bf16;  // Where the model's weights and the cache are both in bf16.
 };
 
 class CpuCache final : public HostCache {
@@ -20,6 +21,7 @@ class CpuCache final : public HostCache {
   CpuCache(const AttentionShape& shape, const CacheSpec& cache_spec, CpuContext context);
   CpuCache(const CpuCache& other);
 
+  const CpuContext& context() const { return context_; }
   int tiles(int head) const { return ceil_div(entries(head), kTileSlots); }
   // The rotation in which attention reads a head's keys. Shifted ones are in the model's own basis.
   Rotation key_rotation(int head) const {

@@ -14,6 +14,10 @@ void QueryBlock::prepare(const HeadAttention& work) {
   const int rows = run.rows.count * group_;
   queries_ = query_memory_.rows(rows, shape.head_dim);
   positions_.resize(rows);
+  const CpuContext& context = work.cache->context();
+  const bool in_bf16 = context.attends_in_bf16 && shape.product_type == NumberType::kBf16;
+  // As in PyTorch, a query is rounded to bf16 before it is scaled.
+  const float scale = in_bf16 ? 1 : shape.score_scale;
   const Rotation rotation = work.cache->key_rotation(run.head);
   for (int token = 0; token < run.rows.count; ++token) {
     // A token that is attending for the first time is the newest entry, and stays where it is.
@@ -23,11 +27,18 @@ void QueryBlock::prepare(const HeadAttention& work) {
       const int row = token * group_ + member;
       const float* query = run.rows[token] + member * shape.head_dim;
       float* scaled = queries_[row];
-      for (int i = 0; i < shape.head_dim; ++i) scaled[i] = query[i] * shape.score_scale;
+      for (int i = 0; i < shape.head_dim; ++i) scaled[i] = query[i] * scale;
       if (shift != 0) shape.rotary->shift(scaled, 1, shift);
       rotation.rotate_query(scaled, shape.head_dim);
       positions_[row] = run.first_position + token;
     }
+  }
+  query_pairs_ = pair_memory_.rows(in_bf16 ? rows : 0, ceil_div(shape.head_dim, 2));
+  for (int row = 0; row < query_pairs_.count; ++row) {
+    float* query = queries_[row];
+    context.simd.narrow_to_bf16(query, shape.head_dim,
+                                reinterpret_cast<uint16_t*>(query_pairs_[row]));
+    for (int i = 0; i < shape.head_dim; ++i) query[i] *= shape.score_scale;
   }
   if (work.is_rolling) {
     visible_slots_.assign(rows, work.cache->entries(run.head) + 1);
@@ -98,9 +109,11 @@ void QueryBlock::attend_tile(const SimdKernels& simd, int tile, Span tokens) {
       .first_slot = tile * kTileSlots,
       .window = work_.cache->shape().window.value_or(INT_MAX),
       .soft_cap = work_.cache->shape().soft_cap,
+      .pair_scale = work_.cache->shape().score_scale,
       .maxima = weights_.slice(first, rows).columns(tile, 1),
       .sums = sums_.slice(first, rows).columns(tile, 1),
   };
+  if (query_pairs_.count > 0) attention.query_pairs = query_pairs_.slice(first, rows);
   if (exponentials_.count > 0)
     attention.exponentials =
         exponentials_.slice(first, rows).columns(tile * kTileSlots, kTileSlots);

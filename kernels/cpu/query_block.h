@@ -46,8 +46,9 @@ class QueryBlock {
   // others, and a slot that is not read has a position that no query can see.
   std::vector<int> chosen_pages_;
   std::vector<int> chosen_positions_;
-  Scratch query_memory_, tile_memory_, value_memory_, exponential_memory_;
+  Scratch query_memory_, pair_memory_, tile_memory_, value_memory_, exponential_memory_;
   Rows queries_;
+  Rows query_pairs_;
   Rows weights_;          // [row][tile]. Each tile's maximum, until merge_tiles().
   Rows sums_;             // [row][tile]
   Rows weighted_values_;  // [tile × rows + row][head_dim]

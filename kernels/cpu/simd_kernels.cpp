@@ -28,12 +28,14 @@ namespace {
 
 #include "kernels/cpu/simd/packed-inl.h"
 
-#include "kernels/cpu/simd/attention-inl.h"
 #include "kernels/cpu/simd/product-inl.h"
+
+#include "kernels/cpu/simd/bf16-inl.h"
+
+#include "kernels/cpu/simd/attention-inl.h"
 #include "kernels/cpu/simd/rows-inl.h"
 
 #include "kernels/cpu/simd/algebra-inl.h"
-#include "kernels/cpu/simd/bf16-inl.h"
 
 constexpr SimdKernels kKernels = {
     .name = HWY_TARGET == HWY_AVX3   ? "avx512"
@@ -45,7 +47,7 @@ constexpr SimdKernels kKernels = {
     .panel_width = kPanelWidth,
     .reads_packed = kReadsPacked,
     .multiply_panel = multiply_panel,
-    .multiply_bf16_pairs = kMultiplyPairs,
+    .multiply_bf16_pairs = pair_product(),
     .finish_product_row = finish_product_row,
     .narrow_to_bf16 = narrow_to_bf16,
     .expand = expand,

@@ -84,11 +84,13 @@ struct KeyTile {
 // A softmax over one tile alone. SimdKernels::weigh_tiles then relates the tiles to each other.
 struct TileAttention {
   Rows queries;              // Already scaled.
+  Rows query_pairs;          // If it has rows: those in bf16, for bf16 products with a bf16 tile.
   const int* positions;      // Of each query.
   const int* visible_slots;  // Of each query, ascending: from here on the head is masked.
   int first_slot;            // The tile's place in the head.
   int window;                // INT_MAX for none.
   float soft_cap;            // 0 for none.
+  float pair_scale;          // What query_pairs have still to be multiplied by.
   Rows maxima;               // One column: the highest score.
   Rows sums;                 // One column: the sum of exp(score - highest).
   Rows exponentials;         // exp(score - highest), if it has rows.

@@ -89,6 +89,31 @@ TEST_CASE("entries read in registers give the bits of an f32 cache of what they 
   }
 }
 
+TEST_CASE("attention by bf16 products is near the reference's, with the same bits in any block") {
+  const AttentionShape shape{.query_heads = 6,
+                             .kv_heads = 2,
+                             .head_dim = 80,
+                             .score_scale = 0.1F,
+                             .product_type = NumberType::kBf16};
+  const auto attended = [&](Backend& backend, int step) {
+    const CacheSpec spec{.attention_sums = true, .kv = kv_format_named("bf16")};
+    Rng rng(8);
+    const Buffer qkv = random_rows(backend, 301, qkv_width(shape), rng, 2);
+    // Pages come back to the pool full of NaNs, for the slots that are not in use yet.
+    const Buffer poison = backend.allocate(320, qkv.width);
+    backend.upload(std::vector<float>(320 * qkv.width, NAN), poison);
+    attend(backend, *backend.make_cache(shape, spec), poison, 320);
+    const auto cache = backend.make_cache(shape, spec);
+    std::vector<float> all = attend(backend, *cache, qkv, step);
+    append(all, backend.download(cache->attention_sums().values));
+    return all;
+  };
+  const auto backend = make_cpu_backend({.threads = 2, .bf16_products = true});
+  const std::vector<float> found = attended(*backend, 301);
+  CHECK(largest_error(found, attended(*make_reference_backend(), 301)) < 1e-2);
+  for (const int step : {1, 7}) CHECK(found == attended(*backend, step));
+}
+
 TEST_CASE("forks that decode together from shared pages get the bits that each gets alone") {
   const AttentionShape shape{.query_heads = 6, .kv_heads = 2, .head_dim = 16, .score_scale = 0.2F};
   const CacheSpec spec{.attention_sums = true, .kv = kv_format_named("bf16")};

@@ -182,7 +182,11 @@ inline void attend_rows(const KeyTile& tile, const TilePositions& positions,
                                         : Rows{scratch, count, kTileSlots, kTileSlots};
   const Rows queries = attention.queries.slice(first, count);
   const PageLookahead ahead = ahead_of_scores(tile, first, count, attention.queries.count);
-  if (!run_if_packed<PackedScores>(tile.packed_keys, tile, ahead, queries, slots, scores))
+  const Rows pairs =
+      attention.query_pairs.count > 0 ? attention.query_pairs.slice(first, count) : Rows{};
+  if (!run_if_paired<PairScoreKernel>(tile.packed_keys, attention, count, tile, ahead, pairs,
+                                      attention.pair_scale, slots, scores) &&
+      !run_if_packed<PackedScores>(tile.packed_keys, tile, ahead, queries, slots, scores))
     run_with_rows<ScoreKernel>(count, tile, ahead, queries, slots, scores);
   // Two loops, so that the rows' searches for their maxima overlap.
   for (int row = 0; row < count; ++row) {
@@ -199,7 +203,10 @@ inline void attend_rows(const KeyTile& tile, const TilePositions& positions,
   const bool fetches = first + count == attention.queries.count && first + count <= kFewRows;
   const Rows out = attention.weighted_values.slice(first, count);
   const std::byte* const* keys_ahead = fetches ? tile.next_packed_keys : tile.packed_keys.pages;
-  if (run_if_packed<PackedValues>(tile.packed_values, tile, keys_ahead, scores, slots, out)) return;
+  if (run_if_paired<PairValueKernel>(tile.packed_values, attention, count, tile, keys_ahead, scores,
+                                     slots, out) ||
+      run_if_packed<PackedValues>(tile.packed_values, tile, keys_ahead, scores, slots, out))
+    return;
   if (fetches) return run_with_rows<ValueKernel<true>>(count, tile, scores, slots, out);
   run_with_rows<ValueKernel<false>>(count, tile, scores, slots, out);
 }

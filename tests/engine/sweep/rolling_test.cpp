@@ -47,9 +47,11 @@ TEST_CASE("evicting at every token gives the same bits and bytes in a block as o
     ModelConfig config = windowed_config(budget + 20);
     config.kv_heads = 3;
     config.head_dim = 16;  // So that narrow entries are read as they are stored.
-    Engine single = tiny_engine(config, {.threads = 1});
+    const bool in_bf16 = budget == 270;
+    Engine single = tiny_engine(config, {.threads = 1, .bf16_products = in_bf16});
     // Fewer threads than heads take turns, and more go in step.
-    Engine several = tiny_engine(config, {.threads = budget == 256 ? 4 : 2});
+    Engine several =
+        tiny_engine(config, {.threads = budget == 256 ? 4 : 2, .bf16_products = in_bf16});
     for (const char* spec : {"h2o", "h2o:kv=int4:sinks=2", "tova:kv=bf16", "knorm:ties=random",
                              "knorm:kv=int8:kv-rotate=on:ties=newer",
                              "streamingllm:kv=f16:kv-from=answer", "window", "random:recent=3"}) {

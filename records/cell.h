@@ -265,22 +265,6 @@ struct CellWarning {
 
 std::vector<std::string> messages_of(const std::vector<CellWarning>& warnings, int n);
 
-// A size within which a cell has the best main metric of its task and length.
-struct BestAtSize {
-  double bytes = 0;
-  std::optional<Regime> regime;        // Of those that evict. It decides how memory is measured.
-  int rivals = 0;                      // The other cells that fit.
-  std::vector<CellKey> not_told_from;  // Those of them that it is not shown to beat, by size.
-
-  void fields(auto& json) {
-    json("bytes", bytes);
-    json("regime", regime);
-    json("rivals", rivals);
-    json("not_told_from", not_told_from);
-  }
-  bool operator==(const BestAtSize&) const = default;
-};
-
 struct Cell {
   CellKey key;
   std::string reference{kFullPolicy};  // As in its records.
@@ -297,8 +281,7 @@ struct Cell {
   std::optional<CellSurvival> survival;      // Where some record has it.
   std::optional<CellFailures> failures;      // Of a probe.
   std::optional<double> median_parting;      // Of Parting::token, over the replies that part.
-  std::vector<BestAtSize> best_at;
-  std::optional<RoundingFloor> kl_floor;  // Of `full`.
+  std::optional<RoundingFloor> kl_floor;     // Of `full`.
   std::optional<CellLongReplies> long_replies;
 
   const CellMetric* find_metric(std::string_view metric) const;
@@ -313,7 +296,7 @@ struct Cell {
   bool is_reference() const { return key.policy == reference; }
 
   void fields(auto& json, std::string_view main_metric) {
-    key.fields(json);
+    key.coordinates(json);
     json("reference", reference, kMayLack);
     json("n", n);
     json.named("metrics", metrics, &CellMetric::name);
@@ -335,7 +318,6 @@ struct Cell {
     json("failures", failures);
     json("median_parting", median_parting, kIfSet);
     json("kl_floor", kl_floor, kIfSet);
-    json("best_at", best_at, kIfSet);
     json.derived("warnings", messages_of(warnings, n));
     json("warning_details", warnings, kMayLack);
   }
@@ -350,7 +332,7 @@ struct InapplicableCell {
   Cell as_cell() const;
 
   void fields(auto& json) {
-    key.fields(json);
+    key.coordinates(json);
     json("reason", reason);
   }
   bool operator==(const InapplicableCell&) const = default;

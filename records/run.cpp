@@ -36,9 +36,9 @@ BenchmarkSuite suite_of(const std::string& base) {
 }  // namespace
 
 std::string CellKey::name() const {
-  std::string text = task;
+  std::string text = shown_task();
   if (length) text += " " + std::to_string(*length);
-  text += " " + policy;
+  text += " " + shown_policy();
   if (budget) text += " " + *budget;
   if (regime) text += " " + to_string(*regime);
   return text;
@@ -107,6 +107,25 @@ const TaskDescription& Report::task(std::string_view name) const {
   return *found;
 }
 
+void Report::label_cells() {
+  for (TaskDescription& task : tasks) task.labels.task = label_of(labels.tasks, task.name);
+  for (Cell& cell : cells) labels.apply(cell.key);
+  for (InapplicableCell& cell : not_applicable) labels.apply(cell.key);
+}
+
+void StoredRun::relabel(Labels labels) {
+  if (!labels.empty()) {
+    labels.append(report.labels);
+    std::vector<std::string> policies;
+    for (const Cell& cell : report.cells) add_new(policies, cell.key.policy);
+    report.labels = {labels_among(labels.policies, policies),
+                     labels_among(labels.tasks, names_in(report.tasks))};
+    report.label_cells();
+  }
+  if (report.labels.empty()) return;
+  for (SampleRecord& record : records) report.labels.apply(record.cell);
+}
+
 const Cell* Report::find_cell(const CellKey& key) const { return find_by(cells, &Cell::key, key); }
 
 std::vector<std::string> Report::all_warnings() const {
@@ -139,8 +158,10 @@ TaskTraits::TaskTraits(const std::string& name) {
     } else {
       at_any_depth += ":" + part;
     }
-    // Only qa_1 and qa_2 can name their data, and that does not make them another benchmark.
-    if (!part.starts_with("questions=")) variant += ":" + part;
+    // To name its data does not make a task another benchmark. RULER's files differ in length.
+    const bool names_data = part.starts_with("questions=") ||
+                            (suite == BenchmarkSuite::kLongBench && part.starts_with("file="));
+    if (!names_data) variant += ":" + part;
   }
 }
 

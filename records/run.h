@@ -6,6 +6,8 @@
 
 #include "common/lists.h"
 #include "records/cell.h"
+#include "records/conclusions.h"
+#include "records/labels.h"
 
 namespace kvstress {
 
@@ -96,7 +98,9 @@ struct TaskDescription {
   std::optional<int64_t> official_items;  // If this differs from `items`, the split is partial.
   int fewshot = 0;
   std::vector<TaskWarning> warnings;  // That a split is partial is said for it.
+  KeyLabels labels;                   // From Report::labels.
 
+  const std::string& shown_name() const { return labels.task.empty() ? name : labels.task; }
   bool is_partial() const { return items && official_items && *items != *official_items; }
   const MetricDescription* find_metric(std::string_view metric) const;
 
@@ -161,7 +165,10 @@ struct Report {
   std::vector<TaskDescription> tasks;
   std::vector<Cell> cells;  // From summarise().
   std::vector<InapplicableCell> not_applicable;
+  Labels labels;
 
+  // Gives the tasks and the cells their labels. A report that was read has them.
+  void label_cells();
   const TaskDescription& task(std::string_view name) const;
   const Cell* find_cell(const CellKey& key) const;
   // `warnings`, after any sentences that say that the run is unfinished, a shard or mixed.
@@ -178,6 +185,7 @@ struct Report {
     json("config", config_json, kObjectText);
     json("model", model_json, kObjectText);
     json("environment", environment_json, kObjectText);
+    json("labels", labels, kIfSet);
     json("tasks", tasks, kMayLack);
     json["cells"].each(cells, [&](const auto& item, Cell& cell) {
       cell.fields(item, json.is_read() ? "" : task(cell.key.task).metrics.at(0).name);
@@ -198,6 +206,11 @@ struct StoredRun {
   Report report;
   std::vector<SampleRecord> records;    // Empty if they were not asked for.
   std::vector<StoredFinding> findings;  // Likewise.
+  Conclusions conclusions;              // Likewise.
+  bool is_narrowed = false;             // Its folder has cells that are left out here.
+
+  // In the report and the records. They outrank those that the run has.
+  void relabel(Labels labels = {});
 };
 
 // What the names of tasks and policies say. Stored runs hold nothing else of these, so this is the

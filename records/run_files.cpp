@@ -169,6 +169,7 @@ Report parse_report(std::string_view text, std::string_view source) {
   check_names(report, json);
   migrate_report(report);
   drop_foreign_comparisons(report);
+  report.label_cells();
   return report;
 }
 
@@ -195,6 +196,7 @@ StoredRun read_run(const fs::path& path, WithRecords with_records) {
     run.records.push_back(parse_record(line.text, samples.string(), line.number));
     drop_foreign_reference(run.report, run.records.back());
   });
+  run.relabel();
   if (finished) check_counts(run, samples);
   return run;
 }

@@ -16,6 +16,21 @@ namespace kvstress {
 
 constexpr std::string_view kFullPolicy = "full";
 
+// What people call a cell's policy and task; see labels.h. Any two compare as equal.
+struct KeyLabels {
+  std::string policy;
+  std::string task;
+
+  void fields(auto& json) {
+    json("label", policy, kIfSet);
+    json("task_label", task, kIfSet);
+  }
+  bool operator==(const KeyLabels& /*other*/) const { return true; }
+  std::strong_ordering operator<=>(const KeyLabels& /*other*/) const {
+    return std::strong_ordering::equal;
+  }
+};
+
 // A cell's five coordinates, as typed. `full` and `full:kv=int4` have no budget or regime.
 struct CellKey {
   std::string task;
@@ -23,16 +38,24 @@ struct CellKey {
   std::string policy;
   std::optional<std::string> budget;
   std::optional<Regime> regime;
+  KeyLabels labels;
 
+  const std::string& shown_policy() const { return labels.policy.empty() ? policy : labels.policy; }
+  const std::string& shown_task() const { return labels.task.empty() ? task : labels.task; }
   bool is_full() const { return policy == kFullPolicy; }
   // The reference cell of this task and length.
   CellKey full() const { return {task, length, std::string(kFullPolicy)}; }
-  // "uuid 2048 h2o 20% streaming"
+  // For people: "uuid 2048 h2o 20% streaming"
   std::string name() const;
   // Its peak comes before it compresses, so the mean over the reply says more.
   bool is_sized_by_mean() const { return regime != Regime::kStreaming && !is_full(); }
 
   void fields(auto& json) {
+    coordinates(json);
+    labels.fields(json);
+  }
+  // A run's files have these alone.
+  void coordinates(auto& json) {
     json("task", task);
     json("length", length);
     json("policy", policy);
@@ -239,6 +262,7 @@ struct SampleRecord {
   std::optional<int> budget_entries;
   bool protection_fills_budget = false;
   bool hit_cap = false;
+  bool settled = false;  // It met the cap, but more tokens would not have changed its main score.
   // The answer had been given before the first token that was predicted from a compressed cache.
   bool answered_before_compression = false;
   bool from_server = false;  // An endpoint answered, so nothing is known of the cache.
@@ -268,7 +292,7 @@ struct SampleRecord {
   bool presumably_answered_before_compression() const;
 
   void fields(auto& json) {
-    cell.fields(json);
+    cell.coordinates(json);
     json.only_if(reference != kFullPolicy, "reference", reference);
     json("sample", sample);
     json("item", item, kIfSet);
@@ -283,6 +307,7 @@ struct SampleRecord {
     // The two are written only beside an output, so a merge would lose them.
     json.require(output || (!hit_cap && output_ids.empty()), "output",
                  "is missing, although the record has output_ids or hit_cap");
+    json("settled", settled, kIfSet);
     json("loglikelihoods", loglikelihoods, kIfSet);
     score_fields(json, scores);
     json("sampled", sampled, kIfSet);

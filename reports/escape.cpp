@@ -123,6 +123,14 @@ std::string escape_csv(std::string_view text) {
   return '"' + replace_characters(field, [](char32_t c) { return c == '"' ? "\"\"" : ""; }) + '"';
 }
 
+std::string shell_word(std::string_view text) {
+  constexpr std::string_view kPlain =
+      "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_-+=.,:/@%";
+  if (!text.empty() && text.find_first_not_of(kPlain) == std::string_view::npos)
+    return std::string(text);
+  return "'" + join(split(text, '\''), "'\\''") + "'";
+}
+
 int display_width(std::string_view text) {
   int width = 0;
   for (const char32_t c : code_points(text)) width += columns_of(c);

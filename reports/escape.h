@@ -19,6 +19,9 @@ std::string escape_latex(std::string_view text);
 // Quoted if need be. What a spreadsheet would run as a formula gets an apostrophe in front.
 std::string escape_csv(std::string_view text);
 
+// As one word of a POSIX shell's command, quoted if need be. It does not start from printable().
+std::string shell_word(std::string_view text);
+
 // The columns that printable text takes in a terminal.
 int display_width(std::string_view text);
 // Breaks printable text at spaces, or else after punctuation, or else anywhere.

@@ -23,6 +23,12 @@ struct ReportOptions {
   bool by_memory = false;
   // Add tables of how the replies changed.
   bool generation = false;
+  // For `table`: say how to read the columns.
+  bool legend = false;
+  // What cells are judged by, in place of five points.
+  std::optional<double> max_drop;
+  // How this program was started, for the commands that a report suggests.
+  std::string program = "kvstress";
 };
 
 struct ReportFormat {
@@ -37,12 +43,10 @@ std::span<const ReportFormat> all_report_formats();
 // An unknown name is an Error that lists the valid ones.
 const ReportFormat& find_report_format(std::string_view name);
 
-// The `table` format of one run: plain text within 100 columns, with the settings above it.
-std::string terminal_table(const Report& report);
+// Refuses options that the format has no use for.
+void check_report_options(const ReportOptions& options, std::string_view format);
 
-// What `report` prints. The paths are all runs, or all findings. With `tasks`, a run's other tasks
-// are left out.
-std::string show_stored(std::span<const std::string> paths, std::string_view format,
-                        const ReportOptions& options, const std::vector<std::string>& tasks = {});
+// The `table` format of a run that is not judged: its settings and tables, without an answer.
+std::string terminal_table(const Report& report);
 
 }  // namespace kvstress

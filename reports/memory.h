@@ -23,13 +23,12 @@ std::vector<MemoryMeasure> measures_of(std::span<const Cell* const> cells);
 // Without the cells whose regimes call for the other measure, and a reference that had only those.
 View with_measure(View view, MemoryMeasure measure);
 
-// With the policy's state.
-struct ShownMemory {
-  double bytes = 0;
-  std::optional<double> ratio;  // To the same measure of its reference.
-};
-
 std::optional<ShownMemory> memory_of(const View& view, const Cell& cell, MemoryMeasure measure);
+
+inline const std::optional<ShownMemory>& memory_of(const MethodScore& score,
+                                                   MemoryMeasure measure) {
+  return measure == MemoryMeasure::kPeak ? score.peak : score.mean;
+}
 
 // "bf16", or "bf16 or f32": the number types of the references among these cells. May be empty.
 std::string reference_types(std::span<const Cell* const> cells);

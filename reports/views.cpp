@@ -6,6 +6,7 @@
 #include "common/error.h"
 #include "common/text.h"
 #include "records/references.h"
+#include "reports/wording.h"
 
 namespace kvstress {
 namespace {
@@ -89,6 +90,37 @@ std::vector<View> views_of(const Report& report, const ReportOptions& options) {
   return views;
 }
 
+std::vector<NamedBoard> leading_boards(const Report& report, const Conclusions& conclusions) {
+  std::vector<NamedBoard> boards;
+  // An average is of main metrics, so it gives way where another was asked for.
+  std::set<std::tuple<std::string, std::optional<int>, std::string>> averaged;
+  for (const SuiteScores& suite : conclusions.suites) {
+    if (suite.mean.tasks.size() < 2) continue;
+    boards.push_back({&suite.mean, &suite, show_suite(suite)});
+    for (const WeightedTask& task : suite.mean.tasks)
+      averaged.emplace(task.name, suite.mean.length, report.task(task.name).metrics[0].name);
+  }
+  for (const Scoreboard& board : conclusions.tasks) {
+    const std::string& task = board.tasks[0].name;
+    if (!board.methods.empty() && !averaged.contains({task, board.length, board.metric}))
+      boards.push_back({&board, nullptr, show_task(report.task(task), board.length)});
+  }
+  return boards;
+}
+
+std::vector<std::string> own_policies(const Report& report) {
+  constexpr size_t kMostOwn = 3;
+  std::vector<std::string> labelled;
+  std::vector<std::string> from_python;
+  for (const Cell& cell : report.cells) {
+    if (cell.is_reference()) continue;
+    if (!cell.key.labels.policy.empty()) add_new(labelled, cell.key.policy);
+    if (ascii_lower(cell.key.policy).starts_with("py:")) add_new(from_python, cell.key.policy);
+  }
+  if (!labelled.empty() && labelled.size() <= kMostOwn) return labelled;
+  return from_python.size() <= kMostOwn ? from_python : std::vector<std::string>();
+}
+
 void check_metric_names(std::span<const StoredRun> runs, std::span<const std::string> names) {
   std::set<std::string> known;
   for (const StoredRun& run : runs) {
@@ -99,28 +131,6 @@ void check_metric_names(std::span<const StoredRun> runs, std::span<const std::st
   for (const std::string& name : names) {
     if (name == kAllMetrics || known.contains(name)) continue;
     throw Error("no task has the metric \"{}\"; the metrics are: {}", name, listed(known));
-  }
-}
-
-void keep_tasks(std::span<StoredRun> runs, std::span<const std::string> names) {
-  std::set<std::string> known;
-  for (const StoredRun& run : runs) {
-    for (const TaskDescription& task : run.report.tasks) known.insert(task.name);
-  }
-  std::set<std::string> kept;
-  for (const std::string& name : names) {
-    const auto matches = [&](const auto& task) { return (task + ":").starts_with(name + ":"); };
-    if (std::ranges::none_of(known, matches)) {
-      throw Error("there is no task \"{}\" to report; the tasks are: {}", name, listed(known));
-    }
-    std::copy_if(known.begin(), known.end(), std::inserter(kept, kept.end()), matches);
-  }
-  for (StoredRun& run : runs) {
-    const auto is_dropped = [&](const auto& cell) { return !kept.contains(cell.key.task); };
-    std::erase_if(run.report.cells, is_dropped);
-    std::erase_if(run.report.not_applicable, is_dropped);
-    std::erase_if(run.report.tasks, [&](const auto& task) { return !kept.contains(task.name); });
-    std::erase_if(run.records, [&](const auto& line) { return !kept.contains(line.cell.task); });
   }
 }
 

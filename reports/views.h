@@ -26,7 +26,7 @@ struct View {
 
 // A cell's key without its task and length.
 inline CellKey method_of(const CellKey& key) {
-  return {.policy = key.policy, .budget = key.budget, .regime = key.regime};
+  return {.policy = key.policy, .budget = key.budget, .regime = key.regime, .labels = key.labels};
 }
 
 // The items with one key together, in the order in which the keys first come.
@@ -53,12 +53,21 @@ std::vector<View> by_reference(std::span<const View> views);
 // In the order of the cells. A metric that no cell has gets no view.
 std::vector<View> views_of(const Report& report, const ReportOptions& options);
 
+struct NamedBoard {
+  const Scoreboard* board;
+  const SuiteScores* suite;  // Null for a single task.
+  std::string name;
+};
+
+// What methods are compared on: each suite's mean, and each task that is in no suite.
+std::vector<NamedBoard> leading_boards(const Report& report, const Conclusions& conclusions);
+
+// The few policies that the reader cares about: those with a label or, if many or none have one,
+// those from Python.
+std::vector<std::string> own_policies(const Report& report);
+
 // A metric that no task of any run has is an Error that lists the valid ones.
 void check_metric_names(std::span<const StoredRun> runs, std::span<const std::string> names);
-
-// Drops all other tasks. A name that matches no task of any run is an Error. `uuid` also matches
-// `uuid:depth=0.5`.
-void keep_tasks(std::span<StoredRun> runs, std::span<const std::string> names);
 
 // Adds to the runs' warnings what, besides the compression, makes their scores differ.
 void warn_of_differences(std::span<StoredRun> runs);

@@ -41,10 +41,29 @@ std::string show_metric(const MetricDescription& metric) {
 }
 
 std::string show_task(const TaskDescription& task, std::optional<int> length) {
-  std::string text = task.name;
+  std::string text = task.shown_name();
   if (length) text += fmt::format(" at {} tokens", *length);
   if (task.fewshot > 0) text += fmt::format(", {}-shot", task.fewshot);
   if (task.is_partial()) text += ", partial split";
+  return text;
+}
+
+std::string show_suite(const SuiteScores& suite) {
+  const size_t tasks = suite.mean.tasks.size();
+  std::string text =
+      suite.is_whole ? fmt::format("{}{} average", suite.benchmark, suite.variant)
+      : suite.benchmark.empty()
+          ? fmt::format("mean of {} tasks", tasks)
+          : fmt::format("mean of {} of {}'s {} tasks{}", tasks, suite.benchmark,
+                        suite.official_tasks,
+                        suite.variant.empty() ? "" : " (" + suite.variant.substr(1) + ")");
+  if (suite.is_subset) text += " on a subset";
+  if (suite.mean.length) text += fmt::format(" at {} tokens", *suite.mean.length);
+  return text;
+}
+
+std::string capitalised(std::string text) {
+  if (!text.empty() && text[0] >= 'a' && text[0] <= 'z') text[0] += 'A' - 'a';
   return text;
 }
 
@@ -60,7 +79,7 @@ std::string with_regime(const std::string& text, std::optional<Regime> regime) {
 }
 
 std::string show_method(const CellKey& key) {
-  return key.budget ? key.policy + " " + show_budget(*key.budget) : key.policy;
+  return key.budget ? key.shown_policy() + " " + show_budget(*key.budget) : key.shown_policy();
 }
 
 std::string show_group(const Cell& cell) {

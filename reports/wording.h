@@ -26,6 +26,9 @@ std::string show_ratio(double ratio);
 std::string show_metric(const MetricDescription& metric);
 // "uuid at 2048 tokens", "piqa, 5-shot, partial split"
 std::string show_task(const TaskDescription& task, std::optional<int> length);
+// "RULER average at 4096 tokens", but "mean of 8 of RULER's 13 tasks" unless it has them all.
+std::string show_suite(const SuiteScores& suite);
+std::string capitalised(std::string text);
 // As typed, but `5x` is "1/5", lest it be read as a multiple.
 std::string show_budget(const std::string& budget);
 // "streaming", or nothing.

@@ -48,8 +48,9 @@ std::string name_by_content(const Json& document) {
 }
 
 // Prints the finding, and stores it under `name` if there is a folder.
-void show_finding(const Json& document, const FormatFlags& format, std::string_view name,
-                  const std::optional<std::filesystem::path>& folder) {
+void show_finding(Json document, const FormatFlags& format, std::string_view name,
+                  const std::optional<std::filesystem::path>& folder, const Labels& labels = {}) {
+  labels.apply(document);
   const ShownFinding finding(StoredFinding{std::string(name), dump_json(document, 2) + "\n"});
   // The work is done, so neither a closed pipe nor a full disk may lose both copies of it.
   std::optional<std::filesystem::path> file;
@@ -137,10 +138,11 @@ int search(CommandLine& line) {
          "A search is made at each (default: 2048). With --over length, the lengths to try "
          "(default: 512, 768, 1024 and so on, up to the model's window or 32768)");
   line.read(flags);
+  const Labels labels = labels_by_name(config);
   RunDisplay display;
   const SearchResult result = run_search(std::move(request), display.observer());
   display.clear();
-  show_finding(finding_to_json(finding_of(result)), format, result.name(), result.folder);
+  show_finding(finding_to_json(finding_of(result)), format, result.name(), result.folder, labels);
   return result.is_decided() ? kExitDone : kExitUndecided;
 }
 
@@ -168,10 +170,11 @@ int hunt(CommandLine& line) {
          "The one length to search at, before shrinking (default: 512, or 2048 for a budget that "
          "is no share)");
   line.read(flags);
+  const Labels labels = labels_by_name(config);
   RunDisplay display;
   const HuntResult result = run_hunt(std::move(request), display.observer());
   display.clear();
-  show_finding(finding_to_json(result.finding), format, "hunt", result.folder);
+  show_finding(finding_to_json(result.finding), format, "hunt", result.folder, labels);
   return result.finding.confirms_any() ? kExitGateFailed : kExitDone;
 }
 
@@ -250,7 +253,8 @@ int analyze(CommandLine& line) {
   }
   const Json finding = run_analysis(request, listener);
   progress.clear();
-  show_finding(finding, format, analysis_name(request, finding), request.run.execution.out);
+  show_finding(finding, format, analysis_name(request, finding), request.run.execution.out,
+               labels_by_name(request.run));
   return kExitDone;
 }
 
@@ -281,7 +285,8 @@ int memory(CommandLine& line) {
   if (request.kv.size() == 1 && holds(run_kv_names(), request.kv[0])) config.kv = request.kv[0];
   if (request.kv == std::vector<std::string>{"auto"}) request.kv.clear();
   const Json finding = finding_to_json(size_memory(request));
-  show_finding(finding, format, name_by_content(finding), config.execution.out);
+  show_finding(finding, format, name_by_content(finding), config.execution.out,
+               labels_by_name(config));
   return kExitDone;
 }
 
@@ -310,7 +315,8 @@ int bench(CommandLine& line) {
   reword(flags, "lengths", kSequenceLengthsHelp);
   line.read(flags);
   const Json finding = finding_to_json(run_bench(request, print_notice));
-  show_finding(finding, format, name_by_content(finding), config.execution.out);
+  show_finding(finding, format, name_by_content(finding), config.execution.out,
+               labels_by_name(config));
   return kExitDone;
 }
 

@@ -1,10 +1,15 @@
+#include <filesystem>
+
+#include "common/error.h"
+#include "common/files.h"
 #include "common/lists.h"
 #include "common/text.h"
 #include "evaluator/cli/command.h"
 #include "evaluator/cli/terminal.h"
-#include "reports/formats.h"
+#include "evaluator/tools/show.h"
+#include "records/folder_lock.h"
 #include "reports/plots/plots.h"
-#include "reports/tables/table.h"
+#include "reports/writers/writers.h"
 
 namespace kvstress {
 namespace {
@@ -19,30 +24,70 @@ std::string format_summaries() {
   return "The formats are " + join(summaries, ", ") + ".";
 }
 
+void write_paper(const CommandLine& line, const std::filesystem::path& folder,
+                 const ReportOptions& options, const CellChoice& choice) {
+  for (const char* flag : {"format", "plot", "by-memory", "generation", "legend"}) {
+    if (line.has(flag)) throw Error("--{} does not apply to --paper", flag);
+  }
+  check_report_options(options, "latex");
+  const std::vector<PaperFile> files =
+      paper_files(open_runs(line.operands(), options, choice), options);
+  require_writable(folder);
+  std::filesystem::create_directories(folder);
+  for (const PaperFile& file : files) {
+    write_file_atomically(folder / file.name, file.content);
+    print_result((folder / file.name).string() + "\n");
+  }
+  if (files.size() == 1) print_notice("There is no figure, as no method's memory is known");
+}
+
 int report(CommandLine& line) {
   std::string format = "table";
   ReportOptions options;
-  std::vector<std::string> tasks;
+  CellChoice choice;
+  std::optional<std::filesystem::path> paper;
   const auto lower = [](Given v) { return ascii_lower(v.text()); };
   line.read({
       {"format", "F", "One of the formats above (default: table)", into(format)},
+      {"paper", "DIR", "Write a paper's table.tex, figure.svg and figure.csv there", into(paper)},
       {"metric", "M,..",
        "The metrics to show, or `all` (default: a probe's main metric, and the usual ones of other "
-       "tasks)",
+       "tasks). A single one is also what cells are judged by",
        into(options.metrics)},
-      {"tasks", "T,..", "Show only these tasks", into(tasks)},
+      {"max-drop", "D",
+       "The margin of the answer, as `gate` takes it (default: 0.05, or 5% of a perplexity)",
+       [&](Given v) { options.max_drop = v.real(0, 1e9); }},
+      {"tasks", "T,..", "Show only these tasks or suites; T:label=NAME renames one",
+       into(choice.tasks)},
+      {"policies", "P,..", "Show only these policies, and full; P:label=NAME renames one",
+       into(choice.policies)},
+      {"lengths", "N,..", "Show only these lengths",
+       [&](Given v) { choice.lengths = v.lengths(1, kMaxLength); }},
+      {"budgets", "B,..", "Show only these budgets, and the cells that have none",
+       [&](Given v) {
+         choice.budgets = v.list([](Given one) { return Budget(one.text()).text(); });
+       }},
+      {"regimes", "R,..", "Show only these regimes, and the cells that have none",
+       [&](Given v) {
+         choice.regimes = v.list([](Given one) { return parse_regime(one.text()); });
+       }},
       {"tables", "KIND,..", "Show only these tables: " + join(table_kind_names(), ", "),
        [&](Given v) { options.tables = v.list(lower); }},
       {"by-memory", "", "Rank cells by measured bytes, and mark the best at each size",
        into(options.by_memory)},
       {"generation", "", "Also show how the replies changed: length, loops, divergence",
        into(options.generation)},
+      {"legend", "", "For table, say how to read the columns", into(options.legend)},
       {"plot", "KIND", "For svg, only one of: " + join(names_in(all_plot_kinds()), ", "),
        [&](Given v) { options.plots = {v.choice(names_in(all_plot_kinds()))}; }},
       {"standalone", "", "For latex, a whole document in place of tables to \\input",
        into(options.standalone)},
   });
-  print_result(show_stored(line.operands(), ascii_lower(format), options, tasks));
+  if (paper) {
+    write_paper(line, *paper, options, choice);
+  } else {
+    print_result(show_stored(line.operands(), ascii_lower(format), options, choice));
+  }
   return kExitDone;
 }
 
@@ -57,7 +102,8 @@ Command report_command() {
                  "`bench` stored, to see it again; for those, json is a format too.",
       .operands = {"RUN..", 1, kMostRuns},
       .examples = {{"The table again, with every metric", "kvstress report runs/a --metric all"},
-                   {"Two models in one table for a paper",
+                   {"A table and a figure for a paper", "kvstress report runs/a --paper paper"},
+                   {"Two models side by side, in LaTeX",
                     "kvstress report runs/a runs/b --format latex > table.tex"},
                    {"Look through the failed samples",
                     "kvstress report runs/a --format html > report.html"}},

@@ -7,8 +7,8 @@
 #include "evaluator/cli/terminal.h"
 #include "evaluator/tools/merge/merge.h"
 #include "evaluator/tools/predictions.h"
+#include "evaluator/tools/show.h"
 #include "evaluator/tools/until_decided.h"
-#include "reports/formats.h"
 
 namespace kvstress {
 namespace {
@@ -34,8 +34,8 @@ int run(CommandLine& line) {
   RunDisplay display;
   const RunResult result = run_as_configured(std::move(config), display.observer());
   display.clear();
-  print_result(terminal_table(result.report));
   print_notice(fmt::format("The run is in {}", result.folder.string()));
+  print_result(show_result(result.folder));
   return kExitDone;
 }
 
@@ -54,7 +54,8 @@ int merge(CommandLine& line) {
   options.allow_mixed = config.execution.allow_mixed;
   std::vector<MergeSource> sources;
   for (const std::string& path : line.operands()) sources.push_back(stored_run(path));
-  print_result(terminal_table(merge_runs(std::move(sources), out, options)));
+  merge_runs(std::move(sources), out, options);
+  print_result(show_result(out));
   return kExitDone;
 }
 
@@ -91,7 +92,8 @@ int score(CommandLine& line) {
   });
   line.require("out");
   if (sets.empty()) throw Error("--predictions NAME=FILE is required");
-  print_result(terminal_table(score_predictions(line.operands()[0], sets, out, print_notice)));
+  score_predictions(line.operands()[0], sets, out, print_notice);
+  print_result(show_result(out));
   return kExitDone;
 }
 

@@ -26,7 +26,8 @@ int trace(CommandLine& line) {
        "JSON with context and question, or with context_ids and question_ids, which need no "
        "tokenizer. - is standard input",
        into(file)},
-      {"policy", "P", "As name:key=value (default: full)", into(request.policy)},
+      {"policy", "P", "As name:key=value (default: full)",
+       [&](Given v) { request.policy = take_label(v.text()).name; }},
       {"budget", "B", "With a unit: 20%, 5x or 256t. Every policy but full needs one",
        [&](Given v) { request.budget.emplace(v.text()); }},
       {"regime", "R", "streaming (the default), decoding, before-question or after-question",

@@ -288,6 +288,12 @@ Check check_drop(const CellKey& cell, const Evidence& evidence, const Limits& li
   return obstructed(judge_drop(cell, evidence, limits), evidence.why_no_pass(limits));
 }
 
+Evidence evidence_against_full(const IndexedRun& run, const Cell& cell,
+                               const MetricDescription& metric) {
+  const Side own(run, cell);
+  return gather({run.report().task(cell.key.task), metric}, own, {own.full, own.full});
+}
+
 Check check_against_full(const IndexedRun& run, const Cell& cell, const Limits& limits) {
   const TaskDescription& task = run.report().task(cell.key.task);
   Check blank{.cell = cell.key, .limit_name = "max_drop", .limit = *limits.max_drop};
@@ -299,7 +305,7 @@ Check check_against_full(const IndexedRun& run, const Cell& cell, const Limits& 
     return obstructed(blank, other);
   }
   const Side own(run, cell);
-  const Evidence evidence = gather({task, *metric}, own, {run, *full});
+  const Evidence evidence = evidence_against_full(run, cell, *metric);
   Check check = check_drop(cell.key, evidence, limits);
   rank_losses(check, evidence, own.samples);
   const bool shows_figure = check.verdict != Verdict::kUndecided || check.lacks_samples;

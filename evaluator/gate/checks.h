@@ -12,6 +12,9 @@ namespace kvstress {
 // The verdict on a cell against its own `full`. In all three, `limits.max_drop` is set.
 Check check_drop(const CellKey& cell, const Evidence& evidence, const Limits& limits);
 Check check_against_full(const IndexedRun& run, const Cell& cell, const Limits& limits);
+// What that check rests on.
+Evidence evidence_against_full(const IndexedRun& run, const Cell& cell,
+                               const MetricDescription& metric);
 // With `is_the_subject`, two runs of `full` alone differ in their compression, as two servers do.
 Check check_against_twin(const IndexedRun& run, const Cell& cell, const IndexedRun& baseline,
                          bool is_the_subject, const Limits& limits);

@@ -13,10 +13,6 @@
 namespace kvstress {
 namespace {
 
-bool is_whole(const Report& report) {
-  return report.finished && (!report.shard || report.shard->count == 1);
-}
-
 bool is_asked_for(const Limits& limits) {
   return limits.demands_anything() && !limits.skip.value_or(false);
 }
@@ -140,11 +136,8 @@ class Judge {
 
 // Notes what stands in the way of judging the run at all.
 std::unique_ptr<IndexedRun> admit(const StoredRun& run, std::string_view role, GateResult& result) {
-  // The intervals hold for a number of samples that was fixed beforehand, not for a part of them.
-  if (!is_whole(run.report)) {
-    result.obstacles.push_back(fmt::format(
-        "the {} {} {}", role, run.name,
-        run.report.finished ? "is only one shard; merge the shards first" : "is not finished"));
+  if (const std::optional<std::string> reason = why_not_whole(run.report)) {
+    result.obstacles.push_back(fmt::format("the {} {} {}", role, run.name, *reason));
     return nullptr;
   }
   for (const std::string& warning : run.report.all_warnings()) {
@@ -171,6 +164,12 @@ void note_other_settings(const Report& run, const Report& baseline, GateResult& 
 std::string_view to_string(Verdict verdict) {
   constexpr std::array kNames = {"fail", "undecided", "pass", "uninformative", "skipped"};
   return kNames.at(static_cast<size_t>(verdict));
+}
+
+std::optional<std::string> why_not_whole(const Report& report) {
+  if (!report.finished) return "is not finished";
+  if (report.shard && !report.shard->is_whole()) return "is only one shard; merge the shards first";
+  return std::nullopt;
 }
 
 int GateResult::count(Verdict of) const {

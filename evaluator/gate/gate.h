@@ -66,6 +66,10 @@ struct GateResult {
   bool lacks_only_samples() const;
 };
 
+// "is not finished". Intervals hold for a number of samples that was fixed beforehand, and not for
+// a part of them.
+std::optional<std::string> why_not_whole(const Report& report);
+
 // Both runs need their records. `baseline` may be null. Rules that cannot be meant, such as one
 // that chooses no cell, are an Error.
 GateResult judge(const StoredRun& run, const StoredRun* baseline, const GateRules& rules);

@@ -40,6 +40,8 @@ struct Coordinate {
 
   bool matches(const CellKey& key, const std::string& pattern) const {
     if (matches_pattern(ascii_lower(of(key)), ascii_lower(pattern))) return true;
+    if (patterns == &CellSelector::policy && pattern == key.shown_policy()) return true;
+    if (patterns == &CellSelector::task && pattern == key.shown_task()) return true;
     return patterns == &CellSelector::budget && key.budget && is_plain_name(pattern) &&
            budget_meaning(pattern) == budget_meaning(*key.budget);
   }

@@ -7,6 +7,7 @@
 #include "common/json.h"
 #include "common/lists.h"
 #include "common/text.h"
+#include "evaluator/plan/workload.h"
 #include "evaluator/settings/run_settings.h"
 #include "records/json_field.h"
 #include "records/run_files.h"
@@ -87,7 +88,26 @@ std::optional<Manifest> read_manifest(const fs::path& folder) {
   return std::nullopt;
 }
 
+Labels labels_by_name(const RunConfig& config) {
+  Labels labels = config.labels;
+  for (Label& task : labels.tasks) task.name = task_label(task.name);
+  for (Label& policy : labels.policies) {
+    if (ascii_lower(policy.name) == kFullPolicy) policy.name = kFullPolicy;
+  }
+  return labels;
+}
+
 Report to_report(const Manifest& manifest) {
+  Labels labels = labels_by_name(manifest.config);
+  if (!labels.empty()) {
+    std::vector<std::string> policies;
+    for (const PlannedSet& set : manifest.plan) {
+      for (const CellKey& cell : set.cells) add_new(policies, cell.policy);
+    }
+    for (const InapplicableCell& cell : manifest.not_applicable) add_new(policies, cell.key.policy);
+    labels = {labels_among(labels.policies, policies),
+              labels_among(labels.tasks, names_in(manifest.tasks))};
+  }
   Json config = config_to_json(manifest.config);
   config["plan"] = to_json(manifest.plan);
   const RunEnvironment environment{manifest.version,
@@ -107,6 +127,7 @@ Report to_report(const Manifest& manifest) {
       .warnings = manifest.warnings,
       .tasks = manifest.tasks,
       .not_applicable = manifest.not_applicable,
+      .labels = std::move(labels),
   };
 }
 
@@ -121,6 +142,7 @@ Manifest to_manifest(const Report& report, std::string_view source) {
     const std::string_view cause = error.what();
     throw Error("{}: its config is damaged:{}", source, cause.substr(cause.find(']') + 1));
   }
+  manifest.config.labels = report.labels;
   JsonField::parse(report.config_json, source, {}, "config")("plan", manifest.plan);
   manifest.model = JsonField::parse(report.model_json, source, {}, "model").as<ModelIdentity>();
   const auto environment =

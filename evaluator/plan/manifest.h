@@ -117,6 +117,9 @@ struct Manifest {
 PlannedSet& planned_set(std::vector<PlannedSet>& plan, const std::string& task,
                         std::optional<int> length);
 
+// The config's labels, by the names that its cells have.
+Labels labels_by_name(const RunConfig& config);
+
 // An unfinished report with no cells.
 Report to_report(const Manifest& manifest);
 Manifest to_manifest(const Report& report, std::string_view source);

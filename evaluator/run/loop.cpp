@@ -4,6 +4,7 @@
 
 #include "evaluator/run/repeats.h"
 #include "tasks/metrics/graded.h"
+#include "tasks/settled.h"
 
 namespace kvstress {
 namespace {
@@ -74,6 +75,9 @@ void PendingSamples::answer(Runner& runner, const Sink& sink,
   const auto finish = [&](const Job& finished, std::vector<Answer> answers) {
     for (auto& [record, responses, repeat] : answers) {
       if (set_.grading.decodes) record.scores = set_.samples->score(finished.sample, responses);
+      // Thoughts that never ended have left no answer to go on from.
+      if (record.hit_cap && record.finished != false && !record.scores.empty())
+        record.settled = is_settled(*set_.samples, finished.sample, responses);
       if (set_.grading.is_on()) add_graded_scores(set_.metrics, responses.at(0), record);
       // Predictions do not say whether they met the cap.
       if (record.evicted || record.from_server)

@@ -61,6 +61,7 @@ SampleRecord joined(RepeatRecords records, std::span<const MetricDescription> me
   }
   for (const SampleRecord& record : records) {
     all.repeats.push_back(record.replies()[0]);
+    if (record.hit_cap) all.settled = record.settled && (all.settled || !all.hit_cap);
     all.hit_cap |= record.hit_cap;
     all.answered_before_compression &= record.answered_before_compression;
     if (!all.parting) all.parting = record.parting;

@@ -158,6 +158,7 @@ std::vector<std::string> defaults_in_use(const std::vector<std::string>& default
 void join_defaults(RunConfig& config, const RunConfig& other) {
   config.policy_defaults = defaults_in_use(config.policy_defaults, config);
   add_all_new(config.policy_defaults, defaults_in_use(other.policy_defaults, other));
+  config.labels.append(other.labels);
 }
 
 void add_grid(std::vector<Grid>& grids, Grid grid) {
@@ -274,6 +275,8 @@ RunConfig read_run_config(const fs::path& path, const Settings& own) {
   RunConfig config =
       read_config_object(object, {file.string(), SettingValue::Source::kStored}, own);
   locate_stored_paths(config, file);
+  if (json.contains("labels"))
+    JsonField::parse(dump_json(json["labels"]), file.string(), {}, "labels").bind(config.labels);
   // A report lists every setting, asked for or not. So its samples can be put to servers.
   if (config.endpoints.empty()) config.given = {std::string(kAllOfReport)};
   return config;

@@ -96,6 +96,7 @@ struct RunConfig {
   Execution execution;
   // The settings that the user gave, so that one which would have no effect can be refused.
   std::vector<std::string> given;
+  Labels labels;  // By the specs as typed. report.json has them apart from its `config`.
 };
 
 // Stands in RunConfig::given for all that a report lists.
@@ -106,7 +107,7 @@ bool is_chosen(const RunConfig& config, std::string_view setting);
 // Those of `defaults` that a cell of the config would take.
 std::vector<std::string> defaults_in_use(const std::vector<std::string>& defaults,
                                          const RunConfig& config);
-// Before `other`'s grids are added: takes over the defaults that its cells have.
+// Before `other`'s grids are added: takes over the defaults and the labels that its cells have.
 void join_defaults(RunConfig& config, const RunConfig& other);
 
 // Adds the grid's cells and samples, in as few grids as give exactly the union.

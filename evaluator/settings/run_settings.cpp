@@ -7,8 +7,10 @@
 #include "common/error.h"
 #include "common/json.h"
 #include "common/text.h"
+#include "engine/policies/policy.h"
 #include "kernels/formats/block_format.h"
 #include "tasks/metrics/graded.h"
+#include "tasks/registry.h"
 
 namespace kvstress {
 namespace {
@@ -42,6 +44,28 @@ struct RunSetting {
     return stored->is_string() ? stored->get<std::string>() : dump_json(*stored);
   }
 };
+
+// The specs without their labels, which go before the earlier ones in `labels`.
+std::vector<std::string> read_specs(Given value, std::vector<Label>& labels,
+                                    decltype(&expand_suites) expand) {
+  std::vector<Label> given;
+  std::vector<std::string> specs = value.list([&](Given item) {
+    const Label label = take_label(item.text());
+    if (label.text.empty()) return item.text();
+    if (const size_t count = expand({&label.name, 1}).size(); count > 1) {
+      throw Error("{}: label={} can name only one, but {} stands for {}", value.what, label.text,
+                  label.name, count);
+    }
+    for (const Label& other : given) {
+      if ((other.name == label.name) == (other.text == label.text)) continue;
+      throw Error("{}: {} has label={}, so {} cannot have label={}", value.what, other.name,
+                  other.text, label.name, label.text);
+    }
+    return given.emplace_back(label).name;
+  });
+  labels.insert(labels.begin(), given.begin(), given.end());
+  return specs;
+}
 
 std::vector<std::string> read_budgets(Given value) {
   return value.list([](Given item) { return Budget(item.text()).text(); });
@@ -106,7 +130,8 @@ std::vector<RunSetting> setting_table(RunConfig& config) {
       {kSamples,
        {"tasks", "T,..",
         "Tasks or suites, each as name:key=value; see `kvstress list` (default: uuid)",
-        in_grids(&Grid::tasks, [](Given v) { return v.texts(); })},
+        in_grids(&Grid::tasks,
+                 [&](Given v) { return read_specs(v, config.labels.tasks, expand_suites); })},
        first.tasks,
        kOfGrid},
       {kSamples,
@@ -117,9 +142,10 @@ std::vector<RunSetting> setting_table(RunConfig& config) {
        kOfGrid},
       {kCells,
        {"policies", "P,..",
-        "Policies, each as name:key=value; py:file=FILE:fn=NAME is one of your own. Every run also "
-        "has full (default: scissorhands)",
-        in_grids(&Grid::policies, [](Given v) { return v.texts(); })},
+        "Policies, each as name:key=value; py:file=FILE:fn=NAME is one of your own, and label=Ours "
+        "names any policy or task in reports. Every run also has full (default: scissorhands)",
+        in_grids(&Grid::policies,
+                 [&](Given v) { return read_specs(v, config.labels.policies, expand_policies); })},
        only_if(has_policies, first.policies),
        kOfGrid},
       {kCells,

@@ -1,78 +1,105 @@
 #include "evaluator/statistics/best_at_size.h"
 
 #include <algorithm>
+#include <map>
 #include <set>
 
 namespace kvstress {
 namespace {
 
 struct Entrant {
-  Cell* cell;
+  size_t place;
+  const CellKey* method;
   double bytes;
   double loss;  // The lower, the better.
+  bool evicts;
 };
 
-std::vector<Entrant> entrants_in(std::optional<Regime> regime, std::span<Cell> cells,
-                                 const MetricDescription& metric) {
+bool is_in_bytes(const std::optional<std::string>& budget) {
+  return budget && Budget(*budget).unit() == Budget::Unit::kBytes;
+}
+
+// By size.
+std::vector<Entrant> entrants_in(std::optional<Regime> regime, const Scoreboard& board,
+                                 const MetricDescription& metric,
+                                 const std::function<bool(size_t)>& evicts) {
   std::vector<Entrant> entrants;
-  for (Cell& cell : cells) {
-    const CellMetric* found = cell.find_metric(metric.name);
-    if (found == nullptr || !cell.cache || cell.reference != kFullPolicy ||
-        (cell.key.regime && cell.key.regime != regime) || is_upper_bound(cell.key.policy)) {
+  for (size_t place = 0; place < board.methods.size(); ++place) {
+    const MethodScore& one = board.methods[place];
+    const std::optional<ShownMemory>& memory = regime == Regime::kStreaming ? one.peak : one.mean;
+    if (!memory || one.reference != kFullPolicy || is_upper_bound(one.method.policy) ||
+        (one.method.regime && one.method.regime != regime)) {
       continue;
     }
-    const CacheUse& use = cell.cache->use;
-    entrants.push_back(
-        {&cell, regime == Regime::kStreaming ? use.peak_with_state() : use.mean_with_state(),
-         metric.higher_is_better ? -found->score.value : found->score.value});
+    entrants.push_back({place, &one.method, memory->bytes,
+                        metric.higher_is_better ? -one.value : one.value, evicts(place)});
   }
   std::ranges::stable_sort(entrants, {},
                            [](const Entrant& one) { return std::pair(one.bytes, one.loss); });
   return entrants;
 }
 
-std::set<double> sizes_for(const std::vector<Entrant>& entrants) {
-  std::set<double> sizes;
+std::vector<BestAtSize> sizes_for(const std::vector<Entrant>& entrants) {
+  std::map<std::string, double> budgets;
   int number_types = 0;
   for (const Entrant& entrant : entrants) {
-    const std::optional<std::string>& text = entrant.cell->key.budget;
-    if (text && Budget(*text).unit() == Budget::Unit::kBytes) sizes.insert(Budget(*text).amount());
-    number_types += !text && !entrant.cell->is_reference();
+    const std::optional<std::string>& budget = entrant.method->budget;
+    // The smallest sets the size of a share: a method's state is no room for others.
+    if (budget && entrant.evicts)
+      budgets.emplace(*budget, is_in_bytes(budget) ? Budget(*budget).amount() : entrant.bytes);
+    number_types += !budget && !entrant.method->is_full();
   }
-  if (!sizes.empty() || number_types < 2) return sizes;
-  double least_loss = kInfinity;
-  for (const Entrant& entrant : entrants) {
-    if (entrant.loss >= least_loss) continue;
-    least_loss = entrant.loss;
-    if (!entrant.cell->is_reference()) sizes.insert(entrant.bytes);
+  std::vector<BestAtSize> sizes;
+  sizes.reserve(budgets.size());
+  for (const auto& [budget, bytes] : budgets) sizes.push_back({.budget = budget, .bytes = bytes});
+  if (number_types >= 2 && std::ranges::none_of(sizes, is_in_bytes, &BestAtSize::budget)) {
+    double least_loss = kInfinity;
+    for (const Entrant& entrant : entrants) {
+      if (entrant.loss >= least_loss) continue;
+      least_loss = entrant.loss;
+      if (!entrant.method->budget && !entrant.method->is_full())
+        sizes.push_back({.bytes = entrant.bytes});
+    }
   }
+  std::ranges::stable_sort(sizes, {}, &BestAtSize::bytes);
   return sizes;
+}
+
+bool enters(const Entrant& entrant, const BestAtSize& size) {
+  const std::optional<std::string>& budget = entrant.method->budget;
+  const bool is_share = size.budget && !is_in_bytes(size.budget);
+  return is_share && budget ? entrant.evicts && budget == size.budget : entrant.bytes <= size.bytes;
 }
 
 }  // namespace
 
-void name_best_cells(std::span<Cell> cells, const MetricDescription& metric,
-                     const PairCells& pair) {
+std::vector<BestAtSize> best_at_sizes(const Scoreboard& board, const MetricDescription& metric,
+                                      const std::function<bool(size_t)>& evicts,
+                                      const PairMethods& pair) {
   std::set<std::optional<Regime>> regimes;
-  for (const Cell& cell : cells) regimes.insert(cell.key.regime);
+  for (const MethodScore& one : board.methods) regimes.insert(one.method.regime);
   if (regimes.size() > 1) regimes.erase(std::nullopt);
+  std::vector<BestAtSize> all;
   for (const std::optional<Regime> regime : regimes) {
-    const std::vector<Entrant> entrants = entrants_in(regime, cells, metric);
-    for (const double size : sizes_for(entrants)) {
-      const std::span fitting(entrants.begin(),
-                              std::ranges::upper_bound(entrants, size, {}, &Entrant::bytes));
-      if (fitting.empty()) continue;
-      Cell& best = *std::ranges::min_element(fitting, {}, &Entrant::loss)->cell;
-      BestAtSize& entry =
-          best.best_at.emplace_back(BestAtSize{size, regime, static_cast<int>(fitting.size()) - 1});
-      for (const Entrant& rival : fitting) {
-        const CellKey& key = rival.cell->key;
-        // The best was picked for its score, so luck has had a chance with each rival.
-        if (key != best.key && !shows_any_drop(metric, pair(key, best.key), kTail / entry.rivals))
-          entry.not_told_from.push_back(key);
+    const std::vector<Entrant> entrants = entrants_in(regime, board, metric, evicts);
+    for (BestAtSize& size : sizes_for(entrants)) {
+      std::vector<Entrant> field = entrants;
+      std::erase_if(field, [&](const Entrant& entrant) { return !enters(entrant, size); });
+      if (field.size() < 2) continue;
+      size.regime = regime;
+      size.best = std::ranges::min_element(field, {}, &Entrant::loss)->place;
+      // The best was picked for its score, so luck has had a chance with each rival.
+      const double tail = kTail / static_cast<double>(field.size() - 1);
+      for (const Entrant& rival : field) {
+        if (rival.place == size.best) continue;
+        size.rivals.push_back(rival.place);
+        if (!shows_any_drop(metric, pair(rival.place, size.best), tail))
+          size.not_told_from.push_back(rival.place);
       }
+      all.push_back(std::move(size));
     }
   }
+  return all;
 }
 
 }  // namespace kvstress

@@ -3,7 +3,6 @@
 #include <algorithm>
 
 #include "common/error.h"
-#include "evaluator/statistics/best_at_size.h"
 
 namespace kvstress {
 namespace {
@@ -103,16 +102,6 @@ std::vector<Cell> Summariser::cells() const {
       cells.back().reference = named.reference;
       add_shared_warnings(task, full == nullptr ? nullptr : &cells[full_index],
                           full == nullptr ? std::nullopt : full->chance(), cells.back());
-    }
-    const auto pair = [&](const CellKey& one, const CellKey& other) {
-      return tallies_.at(one).main_scores_beside(tallies_.at(other), one, task.metrics[0].kind);
-    };
-    for (auto first = cells.end() - std::ssize(names); first != cells.end();) {
-      const auto end = std::find_if(first, cells.end(), [&](const Cell& cell) {
-        return cell.key.length != first->key.length;
-      });
-      name_best_cells({first, end}, task.metrics[0], pair);
-      first = end;
     }
   }
   return cells;

@@ -34,6 +34,18 @@ std::vector<WeightedValue> scores_by_metric(const SampleRecord& record,
   return scores;
 }
 
+// A graded metric follows `full`'s reply, however that ends. Records from before `settled` lack it,
+// but one that has found its answer has no more to gain.
+bool cap_may_have_mattered(const SampleRecord& record, const MetricDescription& metric) {
+  if (metric.is_graded || record.settled) return false;
+  const bool seeks_answer = metric.name == "exact_match" || metric.name == "contains";
+  const auto is_open = [&](const auto& reply) {
+    const Score* score = score_named(reply.scores, metric.name);
+    return reply.hit_cap && !(seeks_answer && score != nullptr && score->value == 1);
+  };
+  return record.repeats.empty() ? is_open(record) : std::ranges::any_of(record.repeats, is_open);
+}
+
 // Multiple choice has its log-likelihoods in place of a reply.
 uint64_t digest_of_output(const SampleRecord& record) {
   Rng digest = Rng(0).derive(record.output.value_or(""));
@@ -63,12 +75,12 @@ void Tally::add(const SampleRecord& record, const TaskDescription& task) {
   if (!rows_.emplace(record.sample, std::move(row)).second) refuse(record, "recorded twice");
   reference_ = record.reference;
   runners_.insert(runner_of(record));
-  add_counts(record);
+  add_counts(record, task.metrics[0]);
   replies_.add(record, task.metrics[0]);
   needles_.add(record, task);
 }
 
-void Tally::add_counts(const SampleRecord& record) {
+void Tally::add_counts(const SampleRecord& record, const MetricDescription& main_metric) {
   if (const std::optional<CacheUse>& use = record.cache) {
     ++with_cache_;
     largest_.peak_bytes = std::max(largest_.peak_bytes, use->peak_bytes);
@@ -96,7 +108,7 @@ void Tally::add_counts(const SampleRecord& record) {
   if (record.parting) partings_.push_back(record.parting->token);
   guessing_.add(record);
   only_protected_ += record.protection_fills_budget;
-  hit_cap_ += record.hit_cap;
+  hit_cap_ += cap_may_have_mattered(record, main_metric);
   from_server_ |= record.from_server;
   evicts_ = record.cell.budget.has_value();
   for (const std::string& phrase : record.warnings) ++phrases_[phrase];
@@ -114,18 +126,6 @@ std::vector<Tally::RowPair> Tally::pair_with(const Tally& full, const CellKey& k
     pairs.push_back({&row, &reference->second});
   }
   return pairs;
-}
-
-std::vector<ScorePair> Tally::main_scores_beside(const Tally& other, const CellKey& key,
-                                                 MetricKind kind) const {
-  std::vector<ScorePair> pairs;
-  std::vector<PromptId> prompts;
-  for (const auto& [own, theirs] : pair_with(other, key)) {
-    if (own->scores[0].weight == 0 || theirs->scores[0].weight == 0) continue;
-    pairs.push_back({own->scores[0], theirs->scores[0]});
-    prompts.push_back(own->prompt);
-  }
-  return units_of(kind, pairs, prompts);
 }
 
 std::optional<CellMetric> Tally::summarise_metric(const MetricDescription& metric, size_t index,
@@ -273,7 +273,8 @@ std::vector<CellWarning> Tally::warnings(const CellKey& key) const {
                                          "depend on the key `ties`",
                                          100 * *share)});
   }
-  count(WarningCode::kHitCap, hit_cap_, "the reply ran into the cap on new tokens");
+  count(WarningCode::kHitCap, hit_cap_,
+        "the cap on new tokens cut the reply, and more could change its score");
   std::set<PromptId> prompts;
   for (const auto& [sample, row] : rows_) prompts.insert(row.prompt);
   count(WarningCode::kRepeatedPrompts, n() - static_cast<int>(prompts.size()),

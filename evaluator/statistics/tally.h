@@ -20,9 +20,6 @@ class Tally {
   // Without its `reference`, and the warnings that depend on the task or on other cells. `full` is
   // its reference, or null.
   Cell summarise(const CellKey& key, const TaskDescription& task, const Tally* full) const;
-  // With those of another cell as their references, one pair for each prompt that both have.
-  std::vector<ScorePair> main_scores_beside(const Tally& other, const CellKey& key,
-                                            MetricKind kind) const;
 
   // Those that follow from its own records alone.
   std::vector<CellWarning> warnings(const CellKey& key) const;
@@ -55,7 +52,7 @@ class Tally {
     const Row* reference;
   };
 
-  void add_counts(const SampleRecord& record);
+  void add_counts(const SampleRecord& record, const MetricDescription& main_metric);
   std::vector<RowPair> pair_with(const Tally& full, const CellKey& key) const;
   std::optional<CellMetric> summarise_metric(const MetricDescription& metric, size_t index,
                                              const std::vector<RowPair>& pairs) const;

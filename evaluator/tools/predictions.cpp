@@ -118,6 +118,9 @@ Report score_predictions(const std::filesystem::path& probes, std::span<const Pr
   const std::unique_ptr<Runner> runner = make_predictions_runner(file, sets);
   Manifest& manifest = file.manifest;
   manifest.origins = {runner->origin()};
+  for (const PredictionSet& set : sets) {
+    if (!set.label.empty()) manifest.config.labels.policies.push_back({set.name, set.label});
+  }
   for (const TaskSet& set : file.sets) plan_cells(*runner, set, manifest);
 
   const RecordIndex none(manifest);

@@ -161,6 +161,7 @@ struct CellErrors {
 
   void fields(auto& json) {
     json("policy", key.policy);
+    key.labels.fields(json);
     json("budget", key.budget);
     json("regime", key.regime);
     json.require(!key.budget || key.regime, "regime", "is missing");

@@ -30,6 +30,7 @@ struct ServingFigures {
   void fields(auto& json) {
     json("length", key.length);
     json("policy", key.policy);
+    key.labels.fields(json);
     json("budget", key.budget);
     json("regime", key.regime);
     json("budget_entries", budget_entries);

@@ -59,11 +59,13 @@ struct SizedCache {
   std::string kv;
   BatchBytes own;                      // Of the model as it is.
   std::vector<BatchBytes> by_variant;  // In the order of Sizing::variants.
+  KeyLabels labels;
 
   void fields(auto& json, const std::vector<AttentionVariant>& variants) {
     json("length", length);
     json("batch", batch);
     json("policy", policy);
+    labels.fields(json);
     json("budget", budget);
     json("regime", regime);
     json("kv", kv);

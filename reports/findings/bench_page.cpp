@@ -82,7 +82,7 @@ Figure budget_chart(std::span<const ServingFigures> all, const ServingFigures& l
   std::vector<Series> series;
   for (const ServingFigures& timed : all) {
     if (timed.batch == 0 || !have_one_batch(timed, like)) continue;
-    std::string label = with_regime(timed.key.policy, timed.key.regime);
+    std::string label = with_regime(timed.key.shown_policy(), timed.key.regime);
     if (timed.kind == MethodKind::kSelects) label += " (entries read; it holds all)";
     if (series.empty() || series.back().label != label) series.push_back({label, series.size()});
     const int entries = *(timed.key.budget ? timed.budget_entries : timed.key.length);

@@ -31,7 +31,8 @@ std::string variant_name(const std::string& key) {
 // "h2o 20% streaming"
 std::string method(const SizedCache& cache) {
   std::vector<std::string> words;
-  if (cache.policy) words.push_back(*cache.policy);
+  if (cache.policy)
+    words.push_back(cache.labels.policy.empty() ? *cache.policy : cache.labels.policy);
   if (cache.budget) words.push_back(*cache.budget);
   if (cache.regime) words.push_back(to_string(*cache.regime));
   return join(words, " ");

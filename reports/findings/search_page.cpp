@@ -30,9 +30,10 @@ struct ShownSearch : SearchAnswer {
   // "h2o, streaming, on uuid at 2048 tokens"
   std::string subject() const {
     const CellKey& cell = rungs[0].cell;
-    return fmt::format("{}{} on {}", over_length ? show_method(cell) : cell.policy,
-                       cell.regime ? ", " + to_string(*cell.regime) + "," : "",
-                       show_task({.name = cell.task}, over_length ? std::nullopt : cell.length));
+    return fmt::format(
+        "{}{} on {}", over_length ? show_method(cell) : cell.shown_policy(),
+        cell.regime ? ", " + to_string(*cell.regime) + "," : "",
+        show_task({.name = cell.shown_task()}, over_length ? std::nullopt : cell.length));
   }
 
   // "Safe up to 2.5x on this task", or "Undecided".

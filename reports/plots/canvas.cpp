@@ -55,6 +55,26 @@ std::string name_concerned(const Concerned& concerned, std::span<const Cell* con
 
 }  // namespace
 
+// Classes of Helvetica's widths, in ems, with room for the wider DejaVu Sans that may stand in.
+double text_width(std::string_view text, const Font& font) {
+  const std::string shown = printable(text);
+  if (font.monospace) return display_width(shown) * font.character_width();
+  double ems = 0;
+  for (std::string_view rest = shown; !rest.empty();) {
+    const std::string_view one = rest.substr(0, decode_utf8(rest).bytes);
+    rest.remove_prefix(one.size());
+    const auto is_among = [&](std::string_view class_of) { return class_of.find(one) != one.npos; };
+    ems += one.size() > 1                   ? 0.6 * display_width(one)
+           : is_among("ijl.,:;'|! /")       ? 0.31
+           : is_among("ftrI()[]-\"`")       ? 0.38
+           : is_among("mwMW%@")             ? 0.95
+           : is_among("=+<>#&~^")           ? 0.8
+           : one[0] >= 'A' && one[0] <= 'Z' ? 0.72
+                                            : 0.6;
+  }
+  return ems * font.size * (font.bold ? 1.1 : 1);
+}
+
 void Canvas::line(Point from, Point to, const Pen& pen) { polyline(std::array{from, to}, pen); }
 
 void Canvas::polyline(std::span<const Point> points, const Pen& pen) {
@@ -80,6 +100,11 @@ void Canvas::marker(Point centre, Marker shape, std::string_view colour) {
       centre.y, kMarkerPaths.at(static_cast<size_t>(shape)), colour);
 }
 
+void Canvas::dot(Point centre, double radius, std::string_view colour) {
+  elements_ += fmt::format("<circle cx=\"{:.1f}\" cy=\"{:.1f}\" r=\"{}\" fill=\"{}\"/>\n", centre.x,
+                           centre.y, radius, colour);
+}
+
 void Canvas::text(Point baseline, std::string_view words, const Font& font) {
   elements_ += fmt::format(
       R"x(<text transform="translate({:.1f},{:.1f}){}" font-size="{}" text-anchor="{}" fill="{}"{}{}>)x"
@@ -92,8 +117,15 @@ void Canvas::text(Point baseline, std::string_view words, const Font& font) {
 
 double Canvas::paragraph(Point top_left, double width, std::string_view words, const Font& font) {
   double y = top_left.y;
-  const auto characters = static_cast<int>(width / font.character_width());
-  for (const std::string& piece : wrap_text(printable(words), characters)) {
+  const std::string shown = printable(words);
+  const auto fits = [&](const std::string& line) { return text_width(line, font) <= width; };
+  std::vector<std::string> lines = {shown};
+  for (auto characters = static_cast<int>(1.1 * width / font.character_width());
+       characters > 1 && !std::ranges::all_of(lines, fits); characters -= 1 + characters / 20) {
+    lines = wrap_text(shown, characters);
+  }
+  if (shown.empty()) lines = wrap_text(shown, 1);
+  for (const std::string& piece : lines) {
     text({top_left.x, y + font.size}, piece, font);
     y += 1.3 * font.size;
   }
@@ -123,9 +155,11 @@ std::string svg_element(std::span<const Figure> figures, size_t columns) {
 
 double Caption::draw_head(Canvas& canvas, double width) const {
   const double room = width - 2 * kFigureMargin;
-  const double y = canvas.paragraph({kFigureMargin, 10}, room, title, {.size = 13, .bold = true});
+  const bool is_narrow = width < 0.75 * kFigureWidth;
+  const double y = canvas.paragraph({kFigureMargin, is_narrow ? 4.0 : 10.0}, room, title,
+                                    {.size = is_narrow ? 10.0 : 13.0, .bold = true});
   return canvas.paragraph({kFigureMargin, y}, room, subtitle,
-                          {.size = 10.5, .colour = kQuietColour});
+                          {.size = is_narrow ? 9 : 10.5, .colour = kQuietColour});
 }
 
 double Caption::draw_notes(Canvas& canvas, double top, double width) const {

@@ -31,9 +31,12 @@ struct Font {
   bool upright = false;  // Reads from the bottom up.
   bool monospace = false;
 
-  // Generous, since the viewer chooses the typeface.
+  // On average.
   double character_width() const { return size * (monospace ? 0.602 : bold ? 0.56 : 0.5); }
 };
+
+// Generous, since the viewer chooses the typeface.
+double text_width(std::string_view text, const Font& font);
 
 struct Figure {
   std::string title;
@@ -49,6 +52,7 @@ class Canvas {
   void area(std::span<const Point> corners, std::string_view colour, double opacity);
   void box(Point corner, Point size, std::string_view colour, double opacity = 1);
   void marker(Point centre, Marker shape, std::string_view colour);
+  void dot(Point centre, double radius, std::string_view colour);
   void text(Point baseline, std::string_view words, const Font& font);
   // Wraps the words to `width`, and returns the y below them.
   double paragraph(Point top_left, double width, std::string_view words, const Font& font);

@@ -48,8 +48,9 @@ struct Series {
   std::string label;  // An empty one has no place in the legend.
   size_t style = 0;
   std::vector<ChartPoint> points;
-  bool joined = true;  // By a line.
-  bool marked = true;  // Each point, with the series' marker.
+  bool joined = true;      // By a line.
+  bool marked = true;      // Each point, with the series' marker.
+  bool is_chosen = false;  // Among many, it stands out.
 };
 
 // A dotted line across the chart, with its label beside it.
@@ -60,8 +61,20 @@ struct ChartMark {
 
 enum class IntervalStyle { kBands, kBars };
 
-// A line chart of values, with any intervals. Series differ in colour, in dashes and in marker, so
-// that any one of the three is enough to tell them apart.
+struct ChartSize {
+  double width = kFigureWidth;
+  double height = 220;  // Of the frame.
+  double font = 11;
+  double left = 64;  // Of the frame, beside ticks of so many characters.
+  int tick_characters = 4;
+  size_t most_series = 6;  // That one frame shows alike.
+};
+
+// 3.33 inches at CSS's 96 to the inch: one column of a two-column paper.
+constexpr ChartSize kColumnChart{320, 170, 10, 54, 3, 4};
+
+// A line chart of values, with any intervals. A few series differ in colour, in dashes and in
+// marker, so that any one of the three is enough to tell them apart.
 struct Chart {
   Caption caption;
   Axis x;
@@ -72,6 +85,8 @@ struct Chart {
   std::optional<Axis> y;  // Without it, the axis follows from `metric`.
   std::vector<ChartMark> y_marks;
   std::vector<ChartMark> x_marks;
+  std::string full_label{kFullPolicy};
+  ChartSize size;
 };
 
 // What axes are made from: the points' x, or their values and the ends of their intervals. They are

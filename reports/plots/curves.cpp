@@ -19,14 +19,16 @@ namespace {
 // Gathers points into series, and what the caption must say about their cells.
 class ChartBuilder {
  public:
-  ChartBuilder(const PlotSource& source, const View& view) : source_(source), view_(view) {
+  ChartBuilder(const PlotSource& source, const View& view)
+      : source_(source), view_(view), own_(own_policies(source.report)) {
     chart.metric = *view.metric;
   }
 
   void add(const std::string& label, size_t style, const Cell& cell, const CellMetric& metric,
            double x) {
     if (chart.series.empty() || chart.series.back().label != label) {
-      chart.series.push_back({label, style});
+      chart.series.push_back(
+          {.label = label, .style = style, .is_chosen = holds(own_, cell.key.policy)});
     }
     chart.series.back().points.push_back({x, metric.score});
     note(cell, metric);
@@ -35,7 +37,7 @@ class ChartBuilder {
   // A series per policy.
   void add(const Cell& cell, double x) {
     const auto style = std::find(source_.policies.begin(), source_.policies.end(), cell.key.policy);
-    add(cell.key.policy, style - source_.policies.begin(), cell, *view_.score(cell), x);
+    add(cell.key.shown_policy(), style - source_.policies.begin(), cell, *view_.score(cell), x);
   }
 
   // Those of the cells so far, each as a level across the chart.
@@ -49,8 +51,9 @@ class ChartBuilder {
       const CellMetric& metric = *view_.score(*full);
       if (full->key.is_full()) {
         chart.full = metric.score;
+        chart.full_label = full->key.shown_policy();
       } else {
-        chart.y_marks.push_back({metric.score.value, full->key.policy});
+        chart.y_marks.push_back({metric.score.value, full->key.shown_policy()});
       }
       note(*full, metric);
     }
@@ -76,6 +79,7 @@ class ChartBuilder {
 
   const PlotSource& source_;
   const View& view_;
+  std::vector<std::string> own_;
   std::vector<const Cell*> cells_;
   std::vector<int> counts_;
 };

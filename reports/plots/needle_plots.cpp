@@ -54,7 +54,7 @@ Figure draw_heat_map(const CellKey& key, const HeatMap& map, const PlotSource& s
   const Point size{std::max(room / lengths.size(), 64.0), 46};
   const double width = kLeft + size.x * lengths.size() + 20;
   const Caption caption{
-      with_regime(key.task + ": " + show_method(key), key.regime),
+      with_regime(key.shown_task() + ": " + show_method(key), key.regime),
       fmt::format("{}; {} with 95% intervals", source.label, show_metric(*map.metric)),
       warning_notes(source.report, map.cells)};
 
@@ -142,7 +142,7 @@ Figure draw_bars(const PlotSource& source, const View& view, std::span<const Cel
   double left = kFigureWidth - kBarWidth - 66;
   bool has_unknown = false;
   for (const Cell* cell : cells) {
-    left = std::max(left, 24 + Font{}.character_width() * display_width(show_method(cell->key)));
+    left = std::max(left, 18 + text_width(show_method(cell->key), {}));
     has_unknown = has_unknown || cell->failures->unknown > 0;
   }
   const double width = left + kBarWidth + 66;
@@ -181,8 +181,10 @@ std::vector<Figure> plot_depths(const PlotSource& source) {
     if (!cell.key.length || main == nullptr || !metric.is_bounded()) continue;
     const TaskTraits traits(cell.key.task);
     const std::optional<double>& depth = traits.depth;
+    // A task's label is of one depth, and the map has several.
+    const KeyLabels labels{cell.key.labels.policy, depth ? "" : cell.key.labels.task};
     HeatMap& map = maps[{traits.at_any_depth, std::nullopt, cell.key.policy, cell.key.budget,
-                         cell.key.regime}];
+                         cell.key.regime, labels}];
     map.metric = &metric;
     map.cells.push_back(&cell);
     const std::vector<DepthScore> scores =

@@ -11,6 +11,7 @@ namespace kvstress {
 namespace {
 
 constexpr std::array kPlotKinds = {
+    PlotKind{"paper", "Average against measured memory", plot_paper},
     PlotKind{"budget", "Score against budget", plot_budgets},
     PlotKind{"memory", "Score against measured memory", plot_memory},
     PlotKind{"length", "Score against length", plot_lengths},
@@ -40,13 +41,21 @@ std::vector<Figure> draw_plots(const PlotKind& kind, std::span<const StoredRun> 
   const std::vector<std::string> labels = run_labels(runs);
   std::vector<Figure> figures;
   for (size_t i = 0; i < runs.size(); ++i) {
-    for (Figure& figure : kind.draw({runs[i].report, options, labels[i], policies})) {
+    for (Figure& figure :
+         kind.draw({runs[i].report, options, labels[i], policies, runs[i].conclusions})) {
       const auto twin = std::find_if(figures.rbegin(), figures.rend(), [&](const Figure& other) {
         return other.title == figure.title;
       });
       figures.insert(twin == figures.rend() ? figures.end() : twin.base(), std::move(figure));
     }
   }
+  return figures;
+}
+
+std::vector<Figure> lead_figures(std::span<const StoredRun> runs, const ReportOptions& options) {
+  constexpr size_t kMostLeading = 6;
+  std::vector<Figure> figures = draw_plots(kPlotKinds[0], runs, options);
+  figures.resize(std::min(figures.size(), kMostLeading));
   return figures;
 }
 

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "reports/formats.h"
+#include "reports/memory.h"
 #include "reports/plots/canvas.h"
 
 namespace kvstress {
@@ -16,6 +17,7 @@ struct PlotSource {
   std::string label;
   // Of all the runs shown. A policy's place here picks its style, which is so the same everywhere.
   std::span<const std::string> policies;
+  const Conclusions& conclusions;
 };
 
 struct PlotKind {
@@ -24,6 +26,19 @@ struct PlotKind {
   std::vector<Figure> (*draw)(const PlotSource& source);
 };
 
+// The points of one figure for a paper, references included.
+struct PaperPlot {
+  NamedBoard of;
+  std::optional<Regime> regime;
+  MemoryMeasure measure;
+  std::vector<const MethodScore*> points;
+};
+
+// One for each of leading_boards() and each regime, where some method's memory is known.
+std::vector<PaperPlot> paper_plots(const Report& report, const Conclusions& conclusions);
+Figure draw_paper_plot(const PaperPlot& plot, const Report& report, const std::string& run_label);
+
+std::vector<Figure> plot_paper(const PlotSource& source);
 std::vector<Figure> plot_budgets(const PlotSource& source);
 std::vector<Figure> plot_memory(const PlotSource& source);
 std::vector<Figure> plot_lengths(const PlotSource& source);
@@ -36,5 +51,8 @@ std::span<const PlotKind> all_plot_kinds();
 // The figures of all runs, with those of the same title next to each other.
 std::vector<Figure> draw_plots(const PlotKind& kind, std::span<const StoredRun> runs,
                                const ReportOptions& options);
+
+// The first few of the kind `paper`, with which a page opens.
+std::vector<Figure> lead_figures(std::span<const StoredRun> runs, const ReportOptions& options);
 
 }  // namespace kvstress

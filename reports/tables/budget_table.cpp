@@ -60,6 +60,7 @@ TableEntry entry_at(const Line& line, const CellKey& column, Footnotes& footnote
       entry.detail += fmt::format(" n={}", metric.n);
     }
     entry.marks = footnotes.marks(*cell);
+    entry.cell = cell->key;
     return entry;
   }
   const CellKey key{view.task->name, view.length, line.policy, column.budget, column.regime};
@@ -84,7 +85,7 @@ Table table_of(std::span<const View> views, const std::vector<CellKey>& columns)
   // With one policy a row is a task. With several, a task and its `full` are a heading.
   const bool one_policy =
       std::ranges::all_of(lines, [&](const Line& line) { return line.policy == lines[0].policy; });
-  Table table{.title = (one_policy ? lines[0].policy : "Each policy") +
+  Table table{.title = (one_policy ? lines[0].cells[0]->key.shown_policy() : "Each policy") +
                        " minus full, by budget, with 95% intervals"};
   table.columns.push_back({{one_policy ? "task" : "policy"}, ColumnLayout::kStacked});
   if (one_policy) table.columns.push_back({{"full's score"}, ColumnLayout::kStacked});
@@ -100,7 +101,8 @@ Table table_of(std::span<const View> views, const std::vector<CellKey>& columns)
     TableRow& row = table.rows.emplace_back();
     const TableEntry subject = subject_entry(*line.view);
     const TableEntry full = full_entry(line, footnotes);
-    row.entries = one_policy ? std::vector{subject, full} : std::vector{TableEntry{line.policy}};
+    row.entries = one_policy ? std::vector{subject, full}
+                             : std::vector{TableEntry{line.cells[0]->key.shown_policy()}};
     if (!one_policy && line.view != last) {
       row.heading = fmt::format("{}: {}; {} scores {} {}{}", subject.text, subject.detail,
                                 line.cells[0]->reference, full.text, full.detail,

@@ -62,7 +62,7 @@ void add_read_column(Table& table, std::span<const Cell* const> cells_by_row) {
 
 std::vector<TableEntry> entries_of(const View& view, const Cell& cell, const TableEntry& memory,
                                    Footnotes& footnotes) {
-  const TableEntry policy{cell.key.policy};
+  const TableEntry policy{cell.key.shown_policy()};
   if (cell.has_warning(WarningCode::kNotApplicable)) {
     const TableEntry note{.marks = footnotes.mark(cell.warnings[0].text)};
     return {policy, budget_entry(cell), {}, {"n/a"}, {}, {}, note};
@@ -74,7 +74,9 @@ std::vector<TableEntry> entries_of(const View& view, const Cell& cell, const Tab
   return {policy,
           budget_entry(cell),
           {std::to_string(metric->n)},
-          {show_number(metric->score.value, kind), show_interval(metric->score, kind)},
+          {.text = show_number(metric->score.value, kind),
+           .detail = show_interval(metric->score, kind),
+           .cell = cell.key},
           difference_entry(*metric, kind),
           memory,
           notes};
@@ -139,7 +141,9 @@ Table ranking_table(const View& view) {
     entries = {{show_method(cell.key) + (is_best ? " *" : "")},
                {show_regime(cell.key)},
                {std::to_string(metric.n)},
-               {show_number(metric.score.value, kind), show_interval(metric.score, kind)}};
+               {.text = show_number(metric.score.value, kind),
+                .detail = show_interval(metric.score, kind),
+                .cell = cell.key}};
     for (const MemoryMeasure measure : measures) {
       entries.push_back(memory_entry(view, cell, measure, measure == measures.back()));
     }

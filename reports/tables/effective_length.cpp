@@ -1,6 +1,7 @@
 // RULER's summary: the mean over its tasks at each length, and the longest length that holds up.
 #include <fmt/core.h>
 
+#include <algorithm>
 #include <map>
 #include <set>
 
@@ -11,40 +12,11 @@
 namespace kvstress {
 namespace {
 
-constexpr size_t kRulerTaskCount = 13;
 constexpr double kRulerThreshold = 0.856;  // Llama-2-7B-chat's mean at 4,096 tokens.
 constexpr double kRelativeShare = 0.85;    // NoLiMa's rule (Modarressi et al. 2025).
 
-// RULER's tasks that were given the same keys.
-struct RulerGroup {
-  std::set<std::string> tasks;
-  std::set<int> lengths;
-  std::vector<const Cell*> cells;
-  std::vector<int> counts;
-};
-
-using CellsByKey = std::map<CellKey, const Cell*>;
-
-// A method's cells at one length. None unless it has every task: a mean of fewer would not compare.
-std::vector<const Cell*> cells_at(const CellsByKey& cells, const RulerGroup& group, CellKey key,
-                                  int length) {
-  std::vector<const Cell*> found;
-  key.length = length;
-  for (const std::string& task : group.tasks) {
-    key.task = task;
-    const auto cell = cells.find(key);
-    if (cell == cells.end() || cell->second->find_metric("contains") == nullptr) return {};
-    found.push_back(cell->second);
-  }
-  return found;
-}
-
-// Of no cells it is 0.
-double mean_score(const std::vector<const Cell*>& cells) {
-  double sum = 0;
-  for (const Cell* cell : cells) sum += cell->find_metric("contains")->score.value;
-  return cells.empty() ? 0 : sum / static_cast<double>(cells.size());
-}
+// The same tasks with the same keys, by rising length.
+using RulerLengths = std::vector<const SuiteScores*>;
 
 TableEntry longest_above(const std::map<int, double>& means, double bar, bool bar_passes,
                          Footnotes& footnotes) {
@@ -63,54 +35,72 @@ TableEntry longest_above(const std::map<int, double>& means, double bar, bool ba
   return longest;
 }
 
-TableRow length_row(const CellsByKey& cells, const RulerGroup& group, const CellKey& method,
-                    Footnotes& footnotes) {
+TableRow length_row(const RulerLengths& suites, const std::vector<const Cell*>& cells,
+                    const CellKey& method, Footnotes& footnotes) {
   TableRow row{.entries = {{show_method(method), show_regime(method)}}};
   std::map<int, double> means;
+  double sum = 0;
   std::set<std::string> references;
-  for (const int length : group.lengths) {
-    const std::vector<const Cell*> own = cells_at(cells, group, method, length);
-    if (own.empty()) {
+  for (const SuiteScores* suite : suites) {
+    const MethodScore* score = suite->mean.find(method);
+    if (score == nullptr) {
       row.entries.push_back({"n/a"});
       continue;
     }
-    means[length] = mean_score(own);
-    for (const Cell* cell : own) references.insert(cell->reference);
-    row.entries.push_back({.text = show_number(means[length], MetricKind::kBoundedMean),
+    sum += means[*suite->mean.length] = score->value;
+    references.insert(score->reference);
+    std::vector<const Cell*> own = cells;
+    std::erase_if(own, [&](const Cell* cell) {
+      return cell->key.length != suite->mean.length || method_of(cell->key) != method;
+    });
+    row.entries.push_back({.text = show_number(score->value, MetricKind::kBoundedMean),
                            .marks = footnotes.marks(own)});
   }
+  row.entries.push_back(
+      {means.size() < suites.size()
+           ? "n/a"
+           : show_number(sum / static_cast<double>(means.size()), MetricKind::kBoundedMean)});
   row.entries.push_back(longest_above(means, kRulerThreshold, false, footnotes));
-  const double base = references.size() != 1
-                          ? 0
-                          : mean_score(cells_at(cells, group, {.policy = *references.begin()},
-                                                *group.lengths.begin()));
+  const MethodScore* base =
+      references.size() == 1 ? suites[0]->mean.find({.policy = *references.begin()}) : nullptr;
   // Any score at all is 85% of nothing.
-  row.entries.push_back(base > 0 ? longest_above(means, kRelativeShare * base, true, footnotes)
-                                 : TableEntry{"n/a"});
+  row.entries.push_back(base != nullptr && base->value > 0
+                            ? longest_above(means, kRelativeShare * base->value, true, footnotes)
+                            : TableEntry{"n/a"});
   return row;
 }
 
-Table effective_length_table(const CellsByKey& cells, const std::string& keys,
-                             const RulerGroup& group) {
-  Table table{.title = fmt::format("RULER{}, mean of contains (%) over {} of its 13 tasks, {} each",
-                                   keys, group.tasks.size(), show_counts(group.counts))};
+Table effective_length_table(const Report& report, const RulerLengths& suites) {
+  const SuiteScores& first = *suites[0];
+  std::vector<const Cell*> cells;
+  for (const Cell& cell : report.cells) {
+    const auto is_at = [&](const SuiteScores* suite) {
+      return suite->mean.length == cell.key.length;
+    };
+    if (find_named(first.mean.tasks, cell.key.task) != nullptr &&
+        std::ranges::any_of(suites, is_at))
+      cells.push_back(&cell);
+  }
+  Table table{
+      .title = fmt::format("RULER{}, mean of contains (%) over {} of its {} tasks, {} each",
+                           first.variant, first.mean.tasks.size(), first.official_tasks,
+                           show_counts(list_of(cells, [](const Cell* cell) { return cell->n; })))};
   table.columns.push_back({{"policy"}, ColumnLayout::kStacked});
-  for (const int length : group.lengths) {
-    table.columns.push_back({{std::to_string(length)}, ColumnLayout::kNumber});
+  for (const SuiteScores* suite : suites) {
+    table.columns.push_back({{std::to_string(*suite->mean.length)}, ColumnLayout::kNumber});
   }
-  Footnotes footnotes(group.cells);
-  for (const auto& [name, rule] :
-       {std::pair("RULER's rule", "the longest length run whose mean is above 85.6"),
-        {"relative rule",
-         "the longest whose mean is at least 85% of full's at the shortest. The means have no "
-         "interval; the tasks' own tables have those"}}) {
-    table.columns.push_back({{"effective", name, footnotes.mark(rule)}, ColumnLayout::kStacked});
-  }
-  for (const CellKey& method : methods_of(group.cells)) {
-    table.rows.push_back(length_row(cells, group, method, footnotes));
+  table.columns.push_back({{"mean"}, ColumnLayout::kNumber});
+  for (const char* rule : {"RULER's rule", "relative rule"})
+    table.columns.push_back({{"effective", rule}, ColumnLayout::kStacked});
+  table.legend = {
+      "By RULER's rule, the effective length is the longest run whose mean is above 85.6; by the "
+      "relative rule, the longest whose mean is at least 85% of full's at the shortest."};
+  Footnotes footnotes(cells);
+  for (const CellKey& method : methods_of(cells)) {
+    table.rows.push_back(length_row(suites, cells, method, footnotes));
   }
   table.notes = footnotes.notes();
-  if (group.tasks.size() < kRulerTaskCount) {
+  if (!first.is_whole) {
     table.notes.push_back({"", "RULER's threshold is meant for the mean of all 13 tasks."});
   }
   return table;
@@ -118,24 +108,20 @@ Table effective_length_table(const CellsByKey& cells, const std::string& keys,
 
 }  // namespace
 
-std::vector<Table> effective_length_tables(const Report& report) {
-  std::map<std::string, RulerGroup> groups;
-  CellsByKey cells;
-  for (const Cell& cell : report.cells) {
-    const CellKey& key = cell.key;
-    const TaskTraits traits(key.task);
-    if (traits.suite != BenchmarkSuite::kRuler || !key.length) continue;
-    RulerGroup& group = groups[traits.variant];
-    cells.emplace(key, &cell);
-    group.tasks.insert(key.task);
-    group.lengths.insert(*key.length);
-    group.cells.push_back(&cell);
-    group.counts.push_back(cell.n);
+std::vector<Table> effective_length_tables(const StoredRun& run) {
+  RulerLengths suites;
+  for (const SuiteScores& suite : run.conclusions.suites) {
+    if (suite.benchmark == "RULER" && suite.mean.length) suites.push_back(&suite);
   }
+  std::ranges::stable_sort(suites, {}, [](const SuiteScores* suite) { return suite->mean.length; });
+  const auto tasks_of = [](const SuiteScores* suite) {
+    std::set<std::string> names;
+    for (const WeightedTask& task : suite->mean.tasks) names.insert(task.name);
+    return names;
+  };
   std::vector<Table> tables;
-  for (const auto& [keys, group] : groups) {
-    if (group.tasks.size() == 1 && group.lengths.size() == 1) continue;  // Nothing to sum up.
-    tables.push_back(effective_length_table(cells, keys, group));
+  for (const RulerLengths& lengths : group_by(suites, tasks_of)) {
+    if (lengths.size() > 1) tables.push_back(effective_length_table(run.report, lengths));
   }
   return tables;
 }

@@ -2,6 +2,8 @@
 // of their needles the cache held, and the failures sorted by that.
 #include <fmt/core.h>
 
+#include <utility>
+
 #include <cmath>
 
 #include "common/text.h"
@@ -132,24 +134,25 @@ std::vector<Table> long_reply_tables(const Report& report) {
   return tables;
 }
 
-std::vector<Table> needle_tables(const Report& report) {
+std::vector<Table> needle_tables(std::span<const View> views) {
   std::vector<const Cell*> cells;
-  for (const Cell& cell : report.cells) {
-    if (!cell.is_reference() && cell.survival && cell.failures) cells.push_back(&cell);
+  const Cell* last = nullptr;
+  for (const View& view : views) {
+    if (std::exchange(last, view.cells[0]) == view.cells[0]) continue;  // Of another metric.
+    for (const Cell* cell : view.cells) {
+      if (!cell->is_reference() && cell->survival && cell->failures) cells.push_back(cell);
+    }
   }
   if (cells.empty()) return {};
+  const Report& report = *views[0].report;
   Footnotes footnotes(cells);
-  const std::string survival_mark =
-      footnotes.mark(std::string(kSurvivalRule) +
-                     " Its mean is over all samples, those answered right, and those on which full "
-                     "scored better.");
-  const std::string failure_mark = footnotes.mark(std::string(kFailureRule));
-  Table table{.title = "Needle survival (%), and the failed samples by what became of the needle",
-              .columns = {{{"policy"}},
-                          {{.text = "survival", .marks = survival_mark}, ColumnLayout::kNumber},
-                          {{"if right"}, ColumnLayout::kNumber},
-                          {{"if lost"}, ColumnLayout::kNumber},
-                          {{.text = "failed", .marks = failure_mark}, ColumnLayout::kNumber}}};
+  Table table =
+      table_with_columns("Needle survival (%), and the failed samples by what became of the needle",
+                         {"policy"}, {"survival", "if right", "if lost", "failed"});
+  table.legend = {std::string(kSurvivalRule) +
+                      " Its mean is over all samples, those answered right, and those on which "
+                      "full scored better.",
+                  std::string(kFailureRule)};
   for (const FailureKind& kind : kFailureKinds)
     table.columns.push_back({{std::string(kind.head)}, ColumnLayout::kNumber});
   table.columns.push_back({{"notes"}});

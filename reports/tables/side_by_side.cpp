@@ -63,7 +63,7 @@ TableEntry score_entry(const View& view, const Cell* cell, MemoryMeasure measure
     text += fmt::format(" ({})",
                         memory->ratio ? show_ratio(*memory->ratio) : format_bytes(memory->bytes));
   }
-  return {text, show_interval(score, view.metric->kind), footnotes.marks(*cell)};
+  return {text, show_interval(score, view.metric->kind), footnotes.marks(*cell), false, cell->key};
 }
 
 enum class Across { kMethods, kSources };
@@ -171,8 +171,8 @@ std::vector<Table> runs_side_by_side(std::span<const StoredRun> runs,
     if (sources.size() < 2) continue;
     const View& first = sources[0].view;
     // Shots and the split may differ between the runs, so the title names neither.
-    const std::string title =
-        show_task({.name = first.task->name}, first.length) + ": " + show_metric(*first.metric);
+    const std::string title = show_task({.name = first.task->shown_name()}, first.length) + ": " +
+                              show_metric(*first.metric);
     for (const Measured& part : by_measure(sources)) add_sources_across(tables, title, part);
   }
   return tables;

@@ -16,6 +16,8 @@ struct TableEntry {
   std::string text;
   std::string detail;  // Set smaller, such as an interval.
   std::string marks;   // Which of the table's notes apply: "a,b(3)".
+  bool bold = false;
+  std::optional<CellKey> cell;  // The one cell whose score this is.
 };
 
 enum class ColumnLayout {
@@ -47,6 +49,8 @@ struct Table {
   std::vector<TableNote> notes;
   std::vector<std::string> legend;  // How to read its columns. A report says each of these once.
   std::string last_group;           // Of add_row.
+  // It sums up the others, so a terminal shows it last. Too wide, it is shown in parts.
+  bool is_summary = false;
 
   // The row gets `group` as its heading, unless it is also that of the row above.
   TableRow& add_row(const std::string& group, std::vector<TableEntry> entries);
@@ -74,9 +78,12 @@ struct TableSection {
 };
 
 std::vector<std::string> table_kind_names();
+// kBrief: unless tables or metrics are asked for, a benchmark's table stands for those of its
+// tasks.
+enum class Detail { kWhole, kBrief };
 std::vector<TableSection> table_sections(std::span<const StoredRun> runs,
-                                         const ReportOptions& options);
-TableSection run_section(const Report& report, const ReportOptions& options);
+                                         const ReportOptions& options,
+                                         Detail detail = Detail::kWhole);
 
 // Plain text within 100 columns.
 std::string terminal_text(const std::vector<TableSection>& sections);
@@ -93,9 +100,11 @@ std::vector<Table> cell_tables(std::span<const View> views);
 // For each view and reference: the cells by rising memory, with the best at each size marked.
 std::vector<Table> ranking_tables(std::span<const View> views);
 // A row per compressed cell of a probe: its needles' survival, and its failures by kind.
-std::vector<Table> needle_tables(const Report& report);
-// For each task and length whose cells have a Cell::best_at: a row per regime and size.
-std::vector<Table> best_tables(const Report& report);
+std::vector<Table> needle_tables(std::span<const View> views);
+// For each suite and measure of memory: a row per method, and a column per task and for their mean.
+std::vector<Table> suite_tables(const StoredRun& run);
+// For each of leading_boards() and measure of memory: a row per policy, and a column per budget.
+std::vector<Table> average_tables(const StoredRun& run);
 
 // For each task and length that has graded metrics besides its main one: a row per cell.
 std::vector<Table> graded_tables(const Report& report);
@@ -110,7 +119,7 @@ std::vector<Table> budget_tables(std::span<const View> whole_views);
 // Tasks against methods, with the fewer of the two across, in tables of a few columns each.
 std::vector<Table> tasks_side_by_side(std::span<const View> views);
 // For RULER's tasks: a row per method, with its mean at each length and its effective length.
-std::vector<Table> effective_length_tables(const Report& report);
+std::vector<Table> effective_length_tables(const StoredRun& run);
 // For each view that several runs have: a row per method and a column per run.
 std::vector<Table> runs_side_by_side(std::span<const StoredRun> runs, const ReportOptions& options);
 

@@ -31,7 +31,7 @@ std::string number(std::optional<Number> value) {
 }
 
 // Where a cell stands among those of its task, length and reference.
-struct Standing {
+struct CsvRanks {
   std::optional<double> ratio_to_16_bits;
   std::optional<double> peak_ratio;
   std::optional<double> mean_ratio;
@@ -54,7 +54,7 @@ std::optional<double> ratio_to_16_bits(const View& view, const Cell& cell) {
 
 // `metric` is null for a cell that is not applicable.
 std::vector<Field> fields_of(const StoredRun& run, const Cell& cell, const CellMetric* metric,
-                             const Standing& standing = {}) {
+                             const CsvRanks& standing = {}) {
   const bool scored = metric != nullptr;
   const CellMetric score = scored ? *metric : CellMetric{};
   const bool compared = score.vs_full.has_value();
@@ -133,7 +133,9 @@ std::vector<Field> fields_of(const StoredRun& run, const Cell& cell, const CellM
       {"unfinished_share", number(long_replies.unfinished_share, cell.long_replies.has_value())},
       {"wrong_share", number(long_replies.wrong_share)},
       {"byte_steps", number(long_replies.byte_steps)},
-      {"read_bytes", number(cache.use.read_bytes)}};
+      {"read_bytes", number(cache.use.read_bytes)},
+      {"label", escape_csv(cell.key.shown_policy())},
+      {"task_label", escape_csv(cell.key.shown_task())}};
 }
 
 template <typename Part>
@@ -145,7 +147,7 @@ std::string csv_line(const std::vector<Field>& fields, Part Field::*part) {
 }
 
 std::string rows_of(const StoredRun& run, const View& view, const ReportOptions& options) {
-  std::map<const Cell*, Standing> standings;
+  std::map<const Cell*, CsvRanks> standings;
   for (const RankedCell& ranked : rank_by_memory(view)) {
     const auto rank = static_cast<int>(standings.size()) + 1;
     standings[ranked.cell] = {.rank = rank, .is_best = ranked.is_best};
@@ -162,7 +164,7 @@ std::string rows_of(const StoredRun& run, const View& view, const ReportOptions&
     const auto ratio = [&](MemoryMeasure measure) {
       return memory_of(view, *cell, measure).value_or(ShownMemory{}).ratio;
     };
-    Standing& standing = standings[cell];
+    CsvRanks& standing = standings[cell];
     standing.ratio_to_16_bits = ratio_to_16_bits(view, *cell);
     standing.peak_ratio = ratio(MemoryMeasure::kPeak);
     standing.mean_ratio = ratio(MemoryMeasure::kMean);

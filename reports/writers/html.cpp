@@ -87,7 +87,7 @@ if (form) {
 std::string row_html(const Table& table, const std::vector<TableEntry>& entries, const char* tag) {
   std::string html = "<tr>";
   for (size_t i = 0; i < entries.size(); ++i) {
-    const auto& [text, detail, marks] = entries[i];
+    const auto& [text, detail, marks, bold, cell] = entries[i];
     const std::string main = escape_xml(text) + (marks.empty() ? "" : " <sup>" + marks + "</sup>");
     const std::string small = detail.empty() ? "" : "<small>" + escape_xml(detail) + "</small>";
     if (table.columns[i].layout == ColumnLayout::kNumber) {

@@ -6,6 +6,7 @@
 #include "common/text.h"
 #include "reports/escape.h"
 #include "reports/tables/table.h"
+#include "reports/wording.h"
 #include "reports/writers/writers.h"
 
 namespace kvstress {
@@ -43,6 +44,11 @@ std::string small(const std::string& text) {
   return text.empty() ? "" : "{\\scriptsize " + text + "}";
 }
 
+// Other tables have a column for their marks.
+std::string mark_text(const Table& table, const std::string& marks) {
+  return table.is_summary ? "\\textsuperscript{" + marks + "}" : " " + small(marks);
+}
+
 // A number and its detail take a column each, and a stacked row takes two lines.
 std::string latex_row(const Table& table, const std::vector<TableEntry>& entries, bool is_head) {
   std::vector<std::string> upper;
@@ -51,10 +57,12 @@ std::string latex_row(const Table& table, const std::vector<TableEntry>& entries
     const auto typeset = [&](const std::string& text) {
       return is_head || i == 0 ? escape_latex(text) : number_text(text);
     };
-    const auto& [text, detail, marks] = entries[i];
-    upper.push_back(typeset(text) + (marks.empty() ? "" : " " + small(marks)));
-    if (has_details(table, i)) upper.push_back(small(typeset(detail)));
-    if (table.columns[i].layout == ColumnLayout::kStacked) lower.push_back(small(typeset(detail)));
+    const TableEntry& entry = entries[i];
+    const std::string detail = small(typeset(entry.detail));
+    upper.push_back(entry.bold ? "\\textbf{" + typeset(entry.text) + "}" : typeset(entry.text));
+    if (!entry.marks.empty()) upper.back() += mark_text(table, entry.marks);
+    if (has_details(table, i)) upper.push_back(detail);
+    if (table.columns[i].layout == ColumnLayout::kStacked) lower.push_back(detail);
   }
   if (lower.empty()) return join(upper, " & ") + " \\\\\n";
   return join(upper, " & ") + " \\\\[-2pt]\n" + join(lower, " & ") + " \\\\[2pt]\n";
@@ -88,8 +96,15 @@ std::string notes_text(const Table& table, const TableSection& section, std::str
     text += "Warning: " + escape_latex(warning) + ".\\par\n";
   }
   for (const auto& [mark, note] : table.notes) {
-    text += mark.empty() ? "Warning: " : mark + ": ";
-    text += escape_latex(note) + (note.ends_with('.') ? "\\par\n" : ".\\par\n");
+    // Under a paper's table, the notes run on as one paragraph.
+    if (table.is_summary) {
+      text += mark.empty() ? "" : mark_text(table, mark);
+    } else {
+      text += mark.empty() ? "Warning: " : mark + ": ";
+    }
+    text += escape_latex(table.is_summary && mark.empty() ? capitalised(note) : note);
+    text += note.ends_with('.') ? "" : ".";
+    text += table.is_summary ? "\n" : "\\par\n";
   }
   return text + escape_latex(legend);
 }
@@ -100,17 +115,20 @@ std::string floats(Table table, const TableSection& section, std::string_view le
   const size_t step = kMostLines / (table.columns[0].layout == ColumnLayout::kStacked ? 2 : 1);
   std::string text;
   std::string heading;
+  constexpr size_t kMostInOneColumn = 7;
+  const std::string kind =
+      table.is_summary && table.columns.size() > kMostInOneColumn ? "{table*}" : "{table}";
   for (size_t i = 0; i < table.rows.size(); ++i) {
     if (!table.rows[i].heading.empty()) heading = table.rows[i].heading;
     if (i % step != 0) continue;
     table.rows[i].heading = heading;
     const auto rows = std::span(table.rows).subspan(i, std::min(step, table.rows.size() - i));
-    text += "\\begin{table}[htbp]\n\\centering\n\\caption{" + caption +
+    text += "\\begin" + kind + "[htbp]\n\\centering\n\\caption{" + caption +
             (i > 0 ? ", continued" : "") + ".}\n\\smallskip\n\\footnotesize\n" +
             "\\setlength{\\tabcolsep}{4pt}\n" +
             "\\resizebox{\\ifdim\\width>\\linewidth\\linewidth\\else\\width\\fi}{!}{%\n" +
             tabular(table, rows) + "}\n\\par\\smallskip\n{\\scriptsize\\raggedright\n" +
-            notes_text(table, section, legend) + "\\par}\n\\end{table}\n\n";
+            notes_text(table, section, legend) + "\\par}\n\\end" + kind + "\n\n";
   }
   return text;
 }
@@ -135,7 +153,7 @@ std::string latex_file(const std::string& floats, bool standalone) {
 }
 
 std::string write_latex(std::span<const StoredRun> runs, const ReportOptions& options) {
-  const std::vector<TableSection> sections = table_sections(runs, options);
+  const std::vector<TableSection> sections = table_sections(runs, options, Detail::kBrief);
   return latex_file(latex_floats(sections, legend_of(sections)), options.standalone);
 }
 

@@ -74,7 +74,9 @@ void add_cell(const Report& report, const Cell& cell, Json& file) {
   const std::string name = task_name(cell.key);
   Json result;
   result["name"] = name;
-  result["alias"] = task.is_partial() ? name + " (partial split)" : name;
+  const bool has_label = !cell.key.labels.policy.empty() || !cell.key.labels.task.empty();
+  result["alias"] =
+      (has_label ? cell.key.name() : name) + (task.is_partial() ? " (partial split)" : "");
   result["sample_len"] = cell.n;
   Json directions = Json::object();
   Json config;

@@ -1,5 +1,6 @@
 // Tables in the Markdown that GitHub and GitLab render.
 #include "common/text.h"
+#include "reports/answer.h"
 #include "reports/escape.h"
 #include "reports/tables/table.h"
 #include "reports/writers/writers.h"
@@ -9,6 +10,7 @@ namespace {
 
 std::string entry_text(const TableEntry& entry, ColumnLayout layout) {
   std::string text = escape_markdown(entry.text);
+  if (entry.bold) text = "**" + text + "**";
   if (!entry.detail.empty()) {
     text += (layout == ColumnLayout::kStacked ? "<br>" : " ") + escape_markdown(entry.detail);
   }
@@ -48,6 +50,19 @@ std::string markdown_table(const Table& table) {
   return text + "\n";
 }
 
+std::string markdown_answer(const RunAnswer& answer) {
+  std::string text = "## " + escape_markdown(answer.title) + "\n\n";
+  for (const Statement& statement : answer.statements) {
+    text += "- **" + escape_markdown(statement.lead) + "**\n";
+    for (const std::string& item : statement.items) text += "  - " + escape_markdown(item) + "\n";
+  }
+  if (!answer.caveat.empty()) text += "\n" + escape_markdown(answer.caveat) + "\n";
+  // No text on one line can end an indented block.
+  if (!answer.command.empty())
+    text += "\n" + escape_markdown(answer.next) + ":\n\n    " + printable(answer.command) + "\n";
+  return text + "\n";
+}
+
 }  // namespace
 
 std::string markdown_text(const std::vector<TableSection>& sections, std::string_view legend) {
@@ -61,12 +76,18 @@ std::string markdown_text(const std::vector<TableSection>& sections, std::string
     for (const std::string& words : section.paragraphs) text += escape_markdown(words) + "\n\n";
     for (const Table& table : section.tables) text += markdown_table(table);
   }
-  return text + escape_markdown(legend) + "\n";
+  return legend.empty() ? text : text + escape_markdown(legend) + "\n";
 }
 
 std::string write_markdown(std::span<const StoredRun> runs, const ReportOptions& options) {
-  const std::vector<TableSection> sections = table_sections(runs, options);
-  return markdown_text(sections, legend_of(sections));
+  const std::vector<TableSection> sections = table_sections(runs, options, Detail::kBrief);
+  std::string text;
+  if (options.tables.empty()) {
+    for (const RunAnswer& answer : answers_of(runs)) text += markdown_answer(answer);
+  }
+  return text + markdown_text(sections, "") +
+         "<details><summary>How to read the tables</summary>\n\n" +
+         escape_markdown(legend_of(sections)) + "\n\n</details>\n";
 }
 
 }  // namespace kvstress

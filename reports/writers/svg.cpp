@@ -22,12 +22,14 @@ std::string write_svg(std::span<const StoredRun> runs, const ReportOptions& opti
   std::vector<Figure> figures;
   for (const PlotKind& kind : all_plot_kinds()) {
     const bool is_named = std::count(options.plots.begin(), options.plots.end(), kind.name) > 0;
-    if (!is_named && !options.plots.empty()) continue;
+    // The paper's figure has a size of its own, and repeats `memory` unless there is a suite.
+    if (!is_named && (!options.plots.empty() || kind.name == "paper")) continue;
     for (Figure& figure : draw_plots(kind, runs, options)) figures.push_back(std::move(figure));
   }
   if (figures.empty()) {
     throw Error(
-        "there is nothing to plot: `budget` and `memory` need a compressed cell, `length` a task "
+        "there is nothing to plot: `paper`, `budget` and `memory` need a compressed cell, `length` "
+        "a task "
         "at several lengths, `depth` a probe "
         "at several depths or lengths, `failures` a compressed cell of a probe with a needle, and "
         "`position` the perplexity task");

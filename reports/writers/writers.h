@@ -22,6 +22,14 @@ std::string write_svg(std::span<const StoredRun> runs, const ReportOptions& opti
 std::string write_html(std::span<const StoredRun> runs, const ReportOptions& options);
 std::string write_lm_eval(std::span<const StoredRun> runs, const ReportOptions& options);
 
+struct PaperFile {
+  std::string name;
+  std::string content;
+};
+
+// table.tex and, if any memory is known, figure.svg, figure-2.svg and so on, and figure.csv.
+std::vector<PaperFile> paper_files(std::span<const StoredRun> runs, ReportOptions options);
+
 // Their typesetting, which findings share.
 std::string markdown_text(const std::vector<TableSection>& sections, std::string_view legend);
 std::string latex_floats(const std::vector<TableSection>& sections, std::string_view legend);

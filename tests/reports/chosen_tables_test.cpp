@@ -56,14 +56,14 @@ TEST_CASE("the budgets of one policy have a row for each task, from mild to hars
 TEST_CASE("the budgets of several policies stand under their task, with every warning") {
   MadeUpRun made = two_lengths();
   made.add({"uuid", 512, "tova", "5x", Regime::kAfterQuestion}, first_right(8, 10));
-  made.change("tova", [](SampleRecord& record) { record.hit_cap = record.sample < 3; });
+  made.change("tova", [](SampleRecord& record) { record.hit_cap = record.sample > 4; });
   const Table table = tables_of(made, {"budgets"}).at(0);
   CHECK(grid_of(table) ==
         "policy|50%|1/5|1/5|\nh2o|-10.0|-40.0|-|\ntova|-|-|-20.0|\nh2o|-|-50.0|-|");
   CHECK(table.columns[3].head.detail == "after-question");
   CHECK(
       contains(table.rows[2].heading, "1024 tokens: exact_match (%), n = 10; full scores 80.0 ["));
-  CHECK(table.rows[1].entries[3].marks == "a(3)");
+  CHECK(table.rows[1].entries[3].marks == "a(2)");
   CHECK(contains(table.notes.at(0).text, "the cap"));
 }
 

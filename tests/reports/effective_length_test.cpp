@@ -12,6 +12,13 @@ void add_cell(Report& report, const std::string& task, int length, const std::st
   key.task = task;
   key.length = length;
   report.cells.push_back({.key = key, .n = 20, .metrics = {{"contains", 20, {score, 0, 1}}}});
+  add_new(report.tasks, {.name = task, .is_probe = true, .metrics = {{"contains"}}});
+}
+
+std::vector<Table> length_tables(const Report& report) {
+  StoredRun run{.report = report};
+  conclude(run);
+  return effective_length_tables(run);
 }
 
 std::string row_text(const TableRow& row) {
@@ -37,12 +44,12 @@ TEST_CASE("the effective length follows RULER's threshold and the relative rule"
   add_cell(report, "vt:control=absent", 1024, "full", 0);
   add_cell(report, "uuid", 1024, "full", 0);
 
-  const std::vector<Table> tables = effective_length_tables(report);
+  const std::vector<Table> tables = length_tables(report);
   REQUIRE(tables.size() == 1);
   CHECK(test::contains(tables[0].title, "2 of its 13 tasks"));
-  CHECK(row_text(tables[0].rows.at(0)) == "full|90.0|85.6|76.5|1024|>= 4096");
-  CHECK(row_text(tables[0].rows.at(1)) == "h2o 20%|50.0|80.0|10.0|< 1024|2048c");
-  CHECK(row_text(tables[0].rows.at(2)) == "tova 20%|10.0|10.0|n/a|< 1024|< 1024");
+  CHECK(row_text(tables[0].rows.at(0)) == "full|90.0|85.6|76.5|84.0|1024|>= 4096");
+  CHECK(row_text(tables[0].rows.at(1)) == "h2o 20%|50.0|80.0|10.0|46.7|< 1024|2048a");
+  CHECK(row_text(tables[0].rows.at(2)) == "tova 20%|10.0|10.0|n/a|n/a|< 1024|< 1024");
 }
 
 TEST_CASE("the relative rule takes its bar from a method's own full") {
@@ -54,8 +61,8 @@ TEST_CASE("the relative rule takes its bar from a method's own full") {
       report.cells.back().reference = "full@theirs";
     }
   }
-  CHECK(row_text(effective_length_tables(report).at(0).rows.at(2)) ==
-        "ada 20%|50.0|50.0|< 1024|>= 2048");
+  CHECK(row_text(length_tables(report).at(0).rows.at(2)) ==
+        "ada 20%|50.0|50.0|50.0|< 1024|>= 2048");
 }
 
 }  // namespace

@@ -12,7 +12,7 @@ namespace kvstress::test {
 namespace {
 
 std::vector<Table> tables_of_kind(const MadeUpRun& made, const std::string& kind) {
-  return table_sections(std::vector{made.done()}, {.tables = {kind}}).at(0).tables;
+  return table_sections(std::vector{made.judged()}, {.tables = {kind}}).at(0).tables;
 }
 
 // The first entry of each row, with that in the column whose head starts so.
@@ -152,23 +152,25 @@ TEST_CASE("every kind of table carries the warnings of its cells") {
   made.run.report.tasks = {probe_task("vt"), probe_task("cwe")};
   made.run.report.tasks[0].metrics.push_back({.name = kSameReply, .is_graded = true});
   for (const char* task : {"vt", "cwe"}) {
-    made.add({task, 512, "full"}, first_right(4, 4))
-        .add({task, 512, "h2o", "0.5KiB", Regime::kStreaming}, first_right(4, 4));
+    for (const int length : {512, 1024}) {
+      made.add({task, length, "full"}, first_right(4, 4))
+          .add({task, length, "h2o", "0.5KiB", Regime::kStreaming}, first_right(3, 4));
+    }
   }
   made.change("h2o", [](SampleRecord& record) {
     record.evicted = 0;
-    record.hit_cap = record.sample == 0;
+    record.hit_cap = record.sample == 3;
     record.finished = true;
     record.needle_survival = NeedleSurvival{};
   });
-  const std::vector<StoredRun> runs(2, made.done());
+  const std::vector<StoredRun> runs(2, made.judged());
   for (const std::string& kind : table_kind_names()) {
     INFO(kind);
     CHECK(contains(write_markdown(runs, {.tables = {kind}}), "never took effect"));
   }
   const Table lengths = tables_of_kind(made, "effective-length").at(0);
   CHECK(lengths.rows.at(0).entries[1].marks.empty());
-  CHECK(lengths.rows.at(1).entries[1].marks == "c,d(2)");
+  CHECK(lengths.rows.at(1).entries[1].marks == "a,b(2)");
 }
 
 }  // namespace

@@ -3,8 +3,8 @@
 
 #include "common/files.h"
 #include "common/rng.h"
+#include "evaluator/tools/show.h"
 #include "reports/findings/finding.h"
-#include "reports/formats.h"
 #include "tests/support/support.h"
 
 namespace kvstress::test {

@@ -46,7 +46,8 @@ MadeUpRun with_benchmark() {
 
 TEST_CASE("the terminal's table") {
   MadeUpRun made = MadeUpRun::with_flips(50, 15, 1);
-  made.change("h2o", [](SampleRecord& record) { record.hit_cap = record.sample < 3; });
+  made.change("h2o",
+              [](SampleRecord& record) { record.hit_cap = record.sample < 3; });  // They are lost.
   made.run.report.not_applicable = {{uuid_cell("kvzip"), "it cuts only once"}};
   const std::string text = terminal_table(made.done().report);
   INFO(text);
@@ -63,7 +64,7 @@ streaming
 h2o      20% (100t)   50   70.0 [55.4, 82.1]   -28.0 [-43.3, -11.7]   0.20x 200 B       a(3)
 kvzip    20%                n/a                                                         b
 ---------------------------------------------------------------------------------------------
-a(N): on N samples, the reply ran into the cap on new tokens
+a(N): on N samples, the cap on new tokens cut the reply, and more could change its score
 b: not applicable: it cuts only once
 )"));
 }
@@ -89,7 +90,7 @@ TEST_CASE("the terminal's table fits 100 columns whatever it holds") {
       }
       made.change(key.policy, [&](SampleRecord& record) { record.warnings = {name()}; });
     }
-    check_fits_terminal(show({made.done(), made.done()}, "table"));
+    check_fits_terminal(show({made.judged(), made.done()}, "table"));
   }
 }
 
@@ -192,9 +193,8 @@ TEST_CASE("metrics and tasks can be chosen") {
   CHECK(occurrences(show(runs, "table"), "tokens: contains") == 0);
   CHECK(contains(show(runs, "table", {.metrics = {"all"}}), "tokens: contains"));
   const std::vector<std::string> unknown = {"uu"};
-  CHECK(contains(error_of([&] { keep_tasks(runs, unknown); }), "the tasks are: piqa, uuid"));
   CHECK(contains(error_of([&] { check_metric_names(runs, unknown); }), "acc, acc_norm, contains"));
-  keep_tasks(runs, std::vector<std::string>{"piqa"});
+  conclude(runs[0], {}, [](const CellKey& key) { return key.task == "piqa"; });
   CHECK(occurrences(show(runs, "html"), "uuid") == 0);
   CHECK(contains(error_of([] { find_report_format("pdf"); }), "table, markdown, csv"));
 }
@@ -279,7 +279,7 @@ TEST_CASE("hostile names and outputs stay text") {
     record.expected = record.warnings = {hostile + "!"};
     record.depth = record.sample;
   });
-  const std::vector<StoredRun> runs = {made.done()};
+  const std::vector<StoredRun> runs = {made.judged()};
   for (const ReportFormat& format : all_report_formats()) {
     INFO(format.name);
     const std::string text = format.write(runs, {});

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "common/digest.h"
+#include "evaluator/gate/conclude.h"
 #include "evaluator/plan/manifest.h"
 #include "evaluator/statistics/summarise.h"
 
@@ -104,6 +105,13 @@ class MadeUpRun {
     whole.report.config_json = described.config_json;
     whole.report.model_json = described.model_json;
     whole.report.environment_json = described.environment_json;
+    return whole;
+  }
+
+  // As a report gets it.
+  StoredRun judged(const ReportOptions& options = {}) const {
+    StoredRun whole = done();
+    conclude(whole, options);
     return whole;
   }
 

@@ -325,6 +325,9 @@ PredictionSet parse_prediction_set(std::string_view text) {
         text);
   }
   set.file = text.substr(end + 1);
+  const Label label = take_label(set.name);
+  set.name = label.name;
+  set.label = label.text;
   if (ascii_lower(set.name) != kFullPolicy) return set;
   if (set.budget || set.regime) throw Error("\"{}\": full has no budget or regime", text);
   set.name = kFullPolicy;

@@ -43,6 +43,7 @@ struct PredictionSet {
   std::optional<std::string> budget;
   std::optional<Regime> regime;
   std::optional<int64_t> bytes;
+  std::string label;
 };
 
 // NAME=FILE, where NAME may carry keys: `snapkv:budget=20%:regime=before-question:bytes=9M=FILE`.

@@ -90,10 +90,15 @@ Records records_that_fit(const StoredRun& run, const RecordChoice& choice) {
     };
   };
   const auto nothing = [](const std::string& /*value*/) { return false; };
+  const auto name_of = [](const std::string& wanted, const std::vector<Label>& labels) {
+    const auto found = std::ranges::find(labels, wanted, &Label::text);
+    return found == labels.end() ? take_label(wanted).name : found->name;
+  };
   Narrowing records(run);
   if (choice.task) {
+    const std::string task = name_of(*choice.task, run.report.labels.tasks);
     records.keep(
-        "task", *choice.task, [](const CellKey& key) { return key.task; }, has_name(*choice.task));
+        "task", task, [](const CellKey& key) { return key.task; }, has_name(task));
   }
   if (choice.length) {
     records.keep(
@@ -101,9 +106,9 @@ Records records_that_fit(const StoredRun& run, const RecordChoice& choice) {
         [](const CellKey& key) { return key.length ? std::to_string(*key.length) : ""; }, nothing);
   }
   if (choice.policy) {
+    const std::string policy = name_of(*choice.policy, run.report.labels.policies);
     records.keep(
-        "policy", *choice.policy, [](const CellKey& key) { return key.policy; },
-        has_name(*choice.policy));
+        "policy", policy, [](const CellKey& key) { return key.policy; }, has_name(policy));
   }
   if (const std::optional<Budget>& budget = choice.budget) {
     records.keep(

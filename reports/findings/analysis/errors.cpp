@@ -10,8 +10,8 @@ namespace {
 
 std::string cell_name(const CellErrors& cell) {
   const CellKey& key = cell.key;
-  if (!key.budget) return key.policy;
-  return fmt::format("{} {}, {}", key.policy, *key.budget, to_string(*key.regime));
+  if (!key.budget) return key.shown_policy();
+  return fmt::format("{} {}, {}", key.shown_policy(), *key.budget, to_string(*key.regime));
 }
 
 std::string range_of(const StretchErrors& stretch) {

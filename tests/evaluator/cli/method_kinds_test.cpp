@@ -26,7 +26,6 @@ TEST_CASE("a selector reads less and holds more than full, in every table, plot 
   CHECK(full.read_bytes == full.mean_bytes);
   CHECK(quest.cache.value().use.read_bytes.value() < 0.3 * full.mean_bytes);
   CHECK(quest.cache->ratio_to_full.value() > 1);
-  CHECK(quest.best_at.empty());
   CHECK_FALSE(quest.has_warning(WarningCode::kNothingEvicted));
   CHECK(cell_of("quest:dense=0", "100%").has_warning(WarningCode::kNothingEvicted));
   CHECK(contains(run.report.not_applicable.at(0).reason, "no budget in bytes"));

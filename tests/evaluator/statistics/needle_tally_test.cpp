@@ -82,12 +82,12 @@ TEST_CASE("survival reads back exactly, fits the schemas, and must be a share") 
 TEST_CASE("every format shows the kinds of failure, and people's formats state the rule") {
   const StoredRun run = run_of(kEveryKind);
   const auto text_of = [&](std::string_view format) {
-    return find_report_format(format).write({&run, 1}, {});
+    return find_report_format(format).write({&run, 1}, {.legend = true});
   };
   for (const char* format : {"table", "markdown", "latex", "svg", "html"}) {
     INFO(format);
     CHECK(contains(text_of(format), "62.5"));
-    CHECK(contains(text_of(format), "scored no better"));
+    CHECK(contains(text_of(format), "Where full scored no"));
   }
   CHECK(contains(text_of("html"), "<td>partly evicted (50.0%)</td>"));
   CHECK(contains(text_of("csv"), ",0.625,0.5,0.7083333333333334,9,2,2,3,1,1,"));

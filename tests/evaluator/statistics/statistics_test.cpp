@@ -261,7 +261,9 @@ TEST_CASE("cells warn of what makes their numbers mean less") {
   CHECK(made.done().report.cells[1].warnings.empty());
 
   made.change("h2o", [](SampleRecord& record) {
-    record.hit_cap = record.sample < 3;
+    // Samples 0 and 1 are right, and 5 had given its wrong answer.
+    record.hit_cap = record.sample < 6;
+    record.settled = record.sample == 5;
     record.protection_fills_budget = record.sample < 4;
     record.evicted = record.sample < 2 ? 0 : 5;
     if (record.sample == 0) record.warnings = {"cut to the window"};

@@ -2,6 +2,7 @@
 // gate, and the index with which a run resumes or merges.
 #include "common/json.h"
 #include "common/text.h"
+#include "evaluator/gate/conclude.h"
 #include "evaluator/gate/gate.h"
 #include "evaluator/run/run_writer.h"
 #include "records/run_files.h"
@@ -28,7 +29,8 @@ void check_round_trips(const StoredRun& run) {
 void check_format(const StoredRun& run, size_t choice) {
   const ReportFormat& format = all_report_formats()[choice % all_report_formats().size()];
   const bool everything = choice % 2 == 0;
-  const std::vector<StoredRun> runs(choice % 3 == 0 ? 2 : 1, run);
+  std::vector<StoredRun> runs(choice % 3 == 0 ? 2 : 1, run);
+  conclude(runs[0]);
   const std::string text = format.write(runs, {.by_memory = everything, .generation = everything});
   check_shown_text(text, format.name);
   if (format.name == "lm-eval") expect(Json::accept(text), "lm-eval's format is JSON");

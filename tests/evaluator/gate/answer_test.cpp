@@ -1,0 +1,177 @@
+// The answer that a report opens with.
+#include "reports/answer.h"
+
+#include <fmt/core.h>
+
+#include "common/rng.h"
+#include "common/text.h"
+#include "evaluator/gate/gate.h"
+#include "reports/writers/writers.h"
+#include "tests/reports/made_up_run.h"
+#include "tests/support/support.h"
+
+namespace kvstress::test {
+namespace {
+
+// With each run of white space as one space.
+std::string answer_in(const StoredRun& run) {
+  const std::string text = write_terminal({&run, 1}, {});
+  std::string flowing;
+  for (const char c : text.substr(text.find("The answer for"))) {
+    if (c != ' ' && c != '\n') flowing += c;
+    if ((c == ' ' || c == '\n') && !flowing.ends_with(' ')) flowing += ' ';
+  }
+  return flowing;
+}
+
+void set_peak(MadeUpRun& made, const std::string& policy, int64_t bytes) {
+  made.change(policy, [&](SampleRecord& record) { record.cache->peak_bytes = bytes; });
+}
+
+TEST_CASE("the answer says what is safe, what is not, and what needs more samples") {
+  MadeUpRun made;
+  made.add(uuid_cell("full"), first_right(100, 100))
+      .add(uuid_cell("tova"), first_right(100, 100))
+      .add(uuid_cell("snapkv"), first_right(98, 100))
+      .add(uuid_cell("h2o"), first_right(50, 100));
+  const StoredRun run = made.judged();
+  const std::string answer = answer_in(run);
+  // 1 - 0.025^(1/100) is 3.6%.
+  CHECK(contains(answer, "at most 5 points (1 of 3 cells): - tova 20%: 0.0 [-3.6, +3.6]"));
+  CHECK(contains(answer, "more than 5 points (1 of 3 cells): - h2o 20%: -50.0 ["));
+  CHECK(contains(answer, "within the margin so far (1 of 3 cells): - snapkv 20%: -2.0 ["));
+  CHECK(contains(answer, "none is shown best; tova (100.0) cannot be told from snapkv"));
+  CHECK(write_markdown({&run, 1}, {}).starts_with("## The answer for org/model"));
+
+  const int more = run.conclusions.find(uuid_cell("snapkv"))->more_samples;
+  const int n = (100 + more + 49) / 50 * 50;
+  CHECK(MadeUpRun::with_flips(n, n / 50, 0).judged().conclusions.verdicts.at(0).standing ==
+        Standing::kSafe);
+  CHECK(contains(answer_in(made.judged({.max_drop = 0.7})), "at most 70 points (3 of 3 cells)"));
+}
+
+TEST_CASE("every standing is the gate's verdict") {
+  Rng rng(5);
+  std::map<Standing, int> seen;
+  for (int trial = 0; trial < 60; ++trial) {
+    const int n = rng.between(5, 120);
+    MadeUpRun made = MadeUpRun::with_flips(n, rng.pick(std::array{0, 0, 1, n / 3}),
+                                           rng.pick(std::array{0, 0, 0, n * 6 / 10}));
+    const int idle = rng.pick(std::array{0, 0, n / 2, n});
+    made.change("h2o", [&](SampleRecord& record) { record.evicted = record.sample < n - idle; });
+    const StoredRun run = made.judged();
+    const Verdict verdict = judge(run, nullptr, {.defaults = {.max_drop = 0.05}}).verdict;
+    const Standing standing = run.conclusions.verdicts.at(0).standing;
+    CHECK((standing == Standing::kSafe) == (verdict == Verdict::kPass));
+    CHECK((standing == Standing::kLoses) == (verdict == Verdict::kFail));
+    ++seen[standing];
+  }
+  CHECK(seen.size() == 4);
+}
+
+TEST_CASE("the answer calls nothing safe without evidence, and says why") {
+  const auto check_unknown = [](const StoredRun& run, std::string_view why) {
+    const std::string answer = answer_in(run);
+    CHECK(contains(answer, why));
+    CHECK(answer.find("Safe,") == std::string::npos);
+  };
+  MadeUpRun idle = MadeUpRun::with_flips(100, 0, 0);
+  idle.change("h2o", [](SampleRecord& record) { record.evicted = 0; });
+  check_unknown(idle.judged(), "h2o 20%: its budget never took effect");
+
+  MadeUpRun weak;
+  weak.add(uuid_cell("full"), first_right(3, 100)).add(uuid_cell("h2o"), first_right(3, 100));
+  check_unknown(weak.judged(), "too near to guessing, to show a loss on uuid (3.0)");
+
+  check_unknown(MadeUpRun().add(uuid_cell("h2o"), first_right(100, 100)).judged(),
+                "no `full` of its own");
+
+  MadeUpRun part = MadeUpRun::with_flips(100, 0, 0);
+  part.run.report.shard = Shard{0, 2};
+  check_unknown(part.judged(), "kvstress merge runs/a");
+  part.run.report.finished = false;
+  check_unknown(part.judged(), "kvstress run --config runs/a --out runs/a");
+
+  StoredRun edited = MadeUpRun::with_flips(100, 50, 0).done();
+  edited.report.cells[1].metrics[0].score.value = 1;
+  conclude(edited);
+  check_unknown(edited, "report.json does not follow from samples.jsonl");
+  edited.records.clear();
+  conclude(edited);
+  check_unknown(edited, "needs the run's samples.jsonl");
+}
+
+TEST_CASE("a perplexity is judged by a share of full's") {
+  MadeUpRun made;
+  made.run.report.tasks = {
+      {.name = "perplexity", .metrics = {{"perplexity", MetricKind::kPerplexity, false}}}};
+  made.add({"perplexity", 512, "full"}, std::vector(20, -3.0));
+  // e^0.04 is 1.041, and e^0.06 is 1.062.
+  made.add({"perplexity", 512, "tova", "20%", Regime::kStreaming}, std::vector(20, -3.04));
+  made.add({"perplexity", 512, "h2o", "20%", Regime::kStreaming}, std::vector(20, -3.06));
+  const std::string answer = answer_in(made.judged());
+  CHECK(contains(answer, "at most 5% in perplexity (1 of 2 cells): - tova"));
+  CHECK(contains(answer, "more than 5% in perplexity (1 of 2 cells): - h2o"));
+}
+
+TEST_CASE("a method that is safe on some tasks is not called safe on all") {
+  MadeUpRun made;
+  made.run.report.tasks = {probe_task("uuid"), probe_task("passkey"), probe_task("decoy")};
+  for (const std::string task : {"uuid", "passkey", "decoy"}) {
+    made.add({task, 512, "full"}, first_right(80, 80))
+        .add({task, 512, "tova", "20%", Regime::kStreaming}, first_right(80, 80))
+        .add({task, 512, "h2o", "20%", Regime::kStreaming},
+             first_right(task == "uuid" ? 0 : 80, 80));
+  }
+  const std::string answer = answer_in(made.judged());
+  CHECK(contains(answer, "at 20%: tova on all 3 tasks; h2o on passkey and decoy"));
+  CHECK(contains(answer, "h2o 20% on uuid: -100.0"));
+  CHECK(contains(answer, "more than 5 points on the mean of 3 tasks at 512 tokens: - at 20%: h2o"));
+}
+
+TEST_CASE("the best cell within a size is named, with those that it is not shown to beat") {
+  MadeUpRun made;
+  made.add(uuid_cell("full"), first_right(40, 40));
+  const auto add = [&](const std::string& policy, const std::string& budget, int right,
+                       int64_t bytes) {
+    set_peak(made.add(uuid_cell(policy, budget), first_right(right, 40)), policy, bytes);
+  };
+  set_peak(made, "full", 9000);
+  add("h2o", "1KiB", 10, 1000);
+  add("tova", "1KiB", 30, 1024);
+  add("snapkv", "1KiB", 28, 900);
+  add("keydiff", "1KiB", 39, 1500);  // It does not keep to its budget.
+  add("needle-oracle", "1KiB", 40, 1000);
+  add("window", "2KiB", 0, 2000);
+  const StoredRun run = made.judged();
+  CHECK(run.report.find_cell(uuid_cell("keydiff", "1KiB"))->has_warning(WarningCode::kOverBudget));
+  const std::string answer = answer_in(run);
+  CHECK(contains(answer, "at 1KiB: none is shown best; tova (75.0) cannot be told from snapkv -"));
+  CHECK(contains(answer, "at 2KiB: keydiff 1KiB (97.5) is shown to beat all 4 others"));
+}
+
+TEST_CASE("a lead that would do against one rival does not do against ten") {
+  // With 7 samples lost and none gained, the chance under equal scores is 1/128.
+  const auto is_best_among = [](int rivals) {
+    MadeUpRun made;
+    made.add(uuid_cell("full"), first_right(40, 40)).add(uuid_cell("tova"), first_right(40, 40));
+    for (int rival = 0; rival < rivals; ++rival)
+      made.add(uuid_cell(fmt::format("h2o:sinks={}", rival)), first_right(33, 40));
+    return made.judged().conclusions.tasks.at(0).is_shown_best(uuid_cell("tova"));
+  };
+  CHECK(is_best_among(1));
+  CHECK_FALSE(is_best_among(10));
+}
+
+TEST_CASE("a command names its cell in the whole run, and quotes what a shell would read") {
+  MadeUpRun made = MadeUpRun::with_flips(20, 20, 0);
+  made.add(uuid_cell("py:file=my file.py"), first_right(0, 20)).run.name = "it's";
+  StoredRun run = made.done();
+  CHECK(explain_command(run, uuid_cell("py:file=my file.py"), 3, "kvstress") ==
+        R"(kvstress explain 'it'\''s' --policy 'py:file=my file.py' --sample 3)");
+  conclude(run, {}, [](const CellKey& key) { return key.policy == "h2o"; });
+  CHECK(contains(explain_command(run, uuid_cell("h2o"), 0, "kvstress"), "--policy h2o"));
+}
+
+}  // namespace
+}  // namespace kvstress::test

@@ -7,6 +7,7 @@
 #include <optional>
 #include <string>
 #include <string_view>
+#include <vector>
 
 namespace kvstress {
 
@@ -17,10 +18,16 @@ bool is_rich_terminal(std::FILE* stream);
 // "45s", "3m 05s", "2h 10m".
 std::string format_duration(double seconds);
 
+// Erases from the cursor's line to the end of the screen, and so all that a ProgressLine has drawn.
+constexpr std::string_view kEraseProgress = "\r\033[J";
+
 // One line with a bar, redrawn in place. Anywhere but on a rich terminal it is a plain line now and
 // then, with no bar and no control characters, so that logs stay readable. Not thread-safe.
 class ProgressLine {
  public:
+  // Gives lines to stand below the bar. What exceeds the room is cut off.
+  using Below = std::function<std::vector<std::string>(int columns, int rows)>;
+
   explicit ProgressLine(std::FILE* stream = stderr);
   // Erases the bar, so that an error or a table starts on a clean line.
   ~ProgressLine();
@@ -29,8 +36,9 @@ class ProgressLine {
 
   // Shows "label [bar] 42% detail". `fraction` is in 0..1, or nothing when the total is unknown.
   // Cheap to call often: updates that come too fast are skipped, but never one that reaches 1.
-  void update(std::string_view label, std::optional<double> fraction, std::string_view detail);
-  // A line that stays, above the bar.
+  void update(std::string_view label, std::optional<double> fraction, std::string_view detail,
+              const Below& below = {});
+  // A line that stays. The next update draws the bar below it.
   void message(std::string_view text);
   // Erases the bar. The next update is shown at once.
   void clear();
@@ -40,7 +48,7 @@ class ProgressLine {
 
   std::FILE* stream_;
   bool rich_;
-  std::string on_screen_;
+  bool is_on_screen_ = false;
   std::optional<std::chrono::steady_clock::time_point> shown_at_;
 };
 

@@ -11,6 +11,7 @@
 #include <new>
 
 #include "common/error.h"
+#include "common/progress.h"
 #include "common/text.h"
 #include "evaluator/cli/command.h"
 #include "evaluator/cli/help.h"
@@ -23,6 +24,26 @@ namespace {
 // Signals belong to the whole process, and their handlers can reach nothing but globals.
 std::atomic<bool> owns_process = false;
 std::atomic<int> stop_signal = 0;
+std::atomic<bool> shows_progress = false;
+
+void erase_progress() {
+  // In the background, the screen is another's.
+  if (!shows_progress || tcgetpgrp(STDERR_FILENO) != getpgrp()) return;
+  [[maybe_unused]] const ssize_t written =
+      write(STDERR_FILENO, kEraseProgress.data(), kEraseProgress.size());
+}
+
+// Stops as the signal would have, and takes it over again once the program goes on.
+void erase_and_suspend(int number) {
+  erase_progress();
+  sigset_t own;
+  sigemptyset(&own);
+  sigaddset(&own, number);
+  std::signal(number, SIG_DFL);
+  pthread_sigmask(SIG_UNBLOCK, &own, nullptr);
+  std::raise(number);
+  std::signal(number, erase_and_suspend);
+}
 
 // Otherwise the next file opened, such as a run's journal, would take the stream's number and
 // receive its text. They are opened for reading, so a result that goes nowhere is still an error.
@@ -119,14 +140,20 @@ bool is_the_program() { return owns_process; }
 
 void defer_stop_signals() {
   struct sigaction action = {};
-  action.sa_handler = [](int number) { stop_signal = number; };
+  action.sa_handler = [](int number) {
+    stop_signal = number;
+    erase_progress();
+  };
   for (const int number : {SIGINT, SIGTERM, SIGHUP}) {
     action.sa_flags = SA_RESTART | (number == SIGINT ? SA_RESETHAND : 0);
     struct sigaction before = {};
     sigaction(number, nullptr, &before);
     if (number != SIGHUP || before.sa_handler != SIG_IGN) sigaction(number, &action, nullptr);
   }
+  if (std::signal(SIGTSTP, erase_and_suspend) == SIG_IGN) std::signal(SIGTSTP, SIG_IGN);
 }
+
+void erase_progress_on_signals(bool is_on) { shows_progress = is_on; }
 
 void throw_if_told_to_stop() {
   if (stop_signal != 0) throw Error("{}", stop_signal == SIGINT ? "interrupted" : "told to stop");

@@ -16,6 +16,9 @@ bool is_the_program();
 // second Ctrl-C ends the process at once, which the journal also survives.
 void defer_stop_signals();
 void throw_if_told_to_stop();
+// While it is on, those signals and Ctrl-Z erase the progress first, since the shell's prompt may
+// come before the program's next chance to.
+void erase_progress_on_signals(bool is_on);
 
 struct RunConfig;
 

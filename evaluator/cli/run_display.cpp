@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "common/text.h"
+#include "evaluator/cli/live_table.h"
 #include "evaluator/cli/program.h"
 #include "evaluator/cli/terminal.h"
 
@@ -12,8 +13,9 @@ namespace kvstress {
 namespace {
 
 constexpr size_t kMaxRows = 9;
+constexpr int kWorkPerSummary = 50;
 
-// One for each policy and regime: "h2o streaming: 50% 0.85, 20% 0.10".
+// For a log, one for each policy and regime: "h2o streaming: 50% 0.85, 20% 0.10".
 std::vector<std::string> score_rows(const std::vector<RunningScore>& scores) {
   std::vector<std::string> rows;
   const CellKey* previous = nullptr;
@@ -46,6 +48,7 @@ RunObserver RunDisplay::observer() {
   if (!is_the_program()) return {print_notice, [](const RunProgress&) { check_interruption(); }};
   const auto on_progress = [this](const RunProgress& progress) {
     if (!std::exchange(is_working_, true)) defer_stop_signals();
+    erase_progress_on_signals(rich_);
     throw_if_told_to_stop();
     show(progress);
   };
@@ -57,19 +60,27 @@ void RunDisplay::show(const RunProgress& progress) {
   if (progress.seconds_left && *progress.seconds_left >= 1) {
     detail += fmt::format(", {} left", format_duration(*progress.seconds_left));
   }
-  const std::vector<std::string> rows = score_rows(progress.scores);
-  if (!rich_ && !rows.empty()) detail += "; " + join(rows, "; ");
-  line_.update(progress.set, progress.fraction, detail);
-  if (!rich_) return;
+  if (!rich_ || progress.run == nullptr) {
+    for (const std::string& row : score_rows(progress.scores)) detail += "; " + row;
+    return line_.update(progress.set, progress.fraction, detail);
+  }
+  const Manifest& manifest = progress.run->manifest();
+  const char* label = manifest.config.until_decided ? "This round" : "Running";
+  if (manifest.plan.size() > 1)
+    detail =
+        fmt::format("table {} of {}, {}", progress.set_in_plan + 1, manifest.plan.size(), detail);
+  line_.update(label, progress.fraction, detail, [&](int columns, int rows) {
+    return live_table(manifest, progress.set_in_plan, cells_of(*progress.run), columns, rows);
+  });
+}
 
-  std::string block;
-  for (const std::string& row : rows) block += "\n  " + row + "\033[K";
-  if (block == rows_on_screen_) return;
-  rows_on_screen_ = block;
-  // The rows are drawn with wrapping off, so that their number takes the cursor back to the bar.
-  const std::string drawing =
-      fmt::format("\033[?7l{}\n\033[J\033[?7h\033[{}A", block, rows.size() + 1);
-  std::fputs(drawing.c_str(), stderr);
+const std::vector<Cell>& RunDisplay::cells_of(const Run& run) {
+  const auto start = std::chrono::steady_clock::now();
+  if (run.index().size() == records_in_cells_ || start < next_summary_) return cells_;
+  records_in_cells_ = run.index().size();
+  cells_ = run.index().cells();
+  next_summary_ = start + (std::chrono::steady_clock::now() - start) * kWorkPerSummary;
+  return cells_;
 }
 
 void RunDisplay::message(std::string_view text) {
@@ -79,8 +90,7 @@ void RunDisplay::message(std::string_view text) {
 
 void RunDisplay::clear() {
   line_.clear();
-  if (!rows_on_screen_.empty()) std::fputs("\r\033[J", stderr);
-  rows_on_screen_.clear();
+  erase_progress_on_signals(false);
 }
 
 std::string estimate_text(const RunEstimate& estimate) {

@@ -6,7 +6,7 @@
 
 namespace kvstress {
 
-// On a terminal, a bar with the scores so far under it. Elsewhere, one plain line now and then.
+// On a terminal, a bar with the table so far under it. Elsewhere, one plain line now and then.
 class RunDisplay {
  public:
   ~RunDisplay() { clear(); }
@@ -18,10 +18,15 @@ class RunDisplay {
   void clear();
 
  private:
+  // The run's cells, as lately as summarising them takes little of its time.
+  const std::vector<Cell>& cells_of(const Run& run);
+
   ProgressLine line_;
   bool rich_ = is_rich_terminal(stderr);
   bool is_working_ = false;
-  std::string rows_on_screen_;
+  std::vector<Cell> cells_;
+  int64_t records_in_cells_ = 0;
+  std::chrono::steady_clock::time_point next_summary_;
 };
 
 std::string estimate_text(const RunEstimate& estimate);

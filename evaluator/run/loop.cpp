@@ -1,6 +1,7 @@
 #include "evaluator/run/loop.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "evaluator/run/repeats.h"
 #include "tasks/metrics/graded.h"
@@ -66,12 +67,11 @@ Cost PendingSamples::cost(Runner& runner) const {
   return chosen == 0 ? total : total.scaled(size(), chosen);
 }
 
-void PendingSamples::answer(Runner& runner, const Sink& sink,
-                            const std::function<void()>& tick) const {
+void PendingSamples::answer(Runner& runner, const Sink& sink, const std::function<void()>& tick,
+                            bool first_alone) const {
   auto index = pending_.begin();
-  const auto next = [&] {
-    return index == pending_.end() ? std::nullopt : std::optional(job(*index++));
-  };
+  auto end = first_alone && size() > 1 ? index + 1 : pending_.end();
+  const auto next = [&] { return index == end ? std::nullopt : std::optional(job(*index++)); };
   const auto finish = [&](const Job& finished, std::vector<Answer> answers) {
     for (auto& [record, responses, repeat] : answers) {
       if (set_.grading.decodes) record.scores = set_.samples->score(finished.sample, responses);
@@ -86,7 +86,9 @@ void PendingSamples::answer(Runner& runner, const Sink& sink,
     answers = join_repeats(std::move(answers), set_);
     if (!answers.empty()) sink(answers);
   };
-  runner.run({set_, planned_, next, finish, tick});
+  const Jobs jobs{set_, planned_, next, finish, tick};
+  runner.run(jobs);
+  if (std::exchange(end, pending_.end()) != pending_.end()) runner.run(jobs);
 }
 
 }  // namespace kvstress

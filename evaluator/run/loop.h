@@ -21,8 +21,10 @@ class PendingSamples {
 
   // Of all of them, from a few. The byte counts are those of the largest.
   Cost cost(Runner& runner) const;
+  // With `first_alone`, the first shares its batch with no other.
   void answer(
-      Runner& runner, const Sink& sink, const std::function<void()>& tick = [] {}) const;
+      Runner& runner, const Sink& sink, const std::function<void()>& tick = [] {},
+      bool first_alone = false) const;
 
  private:
   Job job(int index) const;

@@ -17,6 +17,8 @@ constexpr std::string_view kRunsFolder = "runs";
 // Good enough to weigh one set against another in a run too short to be worth a trial.
 constexpr MachineSpeed kTypicalSpeed{.flops_per_second = 2e11, .bytes_per_second = 2e10};
 constexpr double kSecondsWorthATrial = 5;
+// A batch gives its results only at its end, so a slow run's first sample goes alone.
+constexpr double kSecondsOfSlowSample = 2;
 
 std::string count_of(int64_t count, std::string_view noun) {
   return fmt::format("{} {}{}", count, noun, count == 1 ? "" : "s");
@@ -95,6 +97,14 @@ class Pace {
   double done_ = 0;
   double finished_at_ = 0;
 };
+
+// `part` may be a round or a rung of the set.
+size_t place_in_plan(const Manifest& manifest, const PlannedSet& part) {
+  const auto is_its = [&](const PlannedSet& set) {
+    return set.task == part.task && set.length == part.length;
+  };
+  return std::ranges::find_if(manifest.plan, is_its) - manifest.plan.begin();
+}
 
 // Of the cells that have one yet.
 std::vector<RunningScore> running_scores(const RecordIndex& index, std::span<const CellKey> cells) {
@@ -191,7 +201,9 @@ void Run::work_through(const Agenda& agenda, const std::function<void(const Samp
     const PlannedSet& set = pending.planned();
     RunProgress progress{.set = set.name(),
                          .samples = index().shard().share_of(set.samples),
-                         .scores = running_scores(index(), set.cells)};
+                         .scores = running_scores(index(), set.cells),
+                         .run = this,
+                         .set_in_plan = place_in_plan(manifest(), set)};
     if (!set.only.empty()) {
       progress.set += fmt::format(", from sample {}", set.only[0]);
       progress.samples = static_cast<int>(set.only.size());
@@ -213,7 +225,10 @@ void Run::work_through(const Agenda& agenda, const std::function<void(const Samp
       pace.finish(amount_of_work(item.second, speed) / pending.size(), seconds_since(begun));
     };
     tell();
-    pending.answer(runner_, journal, tell);
+    // By the typical speed, since the bits of a borrowed model depend on its batches.
+    const bool is_slow = kTypicalSpeed.seconds(item.second) > kSecondsOfSlowSample * pending.size();
+    const bool is_first = !std::exchange(has_worked_, true);
+    pending.answer(runner_, journal, tell, /*first_alone=*/is_first && is_slow);
     tell();
   }
 }

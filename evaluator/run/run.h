@@ -13,6 +13,8 @@ struct RunningScore {
   double value = 0;  // Of the task's main metric.
 };
 
+class Run;
+
 struct RunProgress {
   std::string set;  // "uuid at length 2048"
   int samples_done = 0;
@@ -20,6 +22,9 @@ struct RunProgress {
   double fraction = 0;  // Of the work that this call has to do, over all sets.
   std::optional<double> seconds_left;
   std::vector<RunningScore> scores;  // The set's cells that have a score yet.
+  // For those who show more than that. A hunt has no run.
+  const Run* run = nullptr;
+  size_t set_in_plan = 0;
 };
 
 struct RunObserver {
@@ -76,6 +81,7 @@ class Run {
   std::filesystem::path folder_;
   std::optional<RunWriter> writer_;
   bool has_started_ = false;
+  bool has_worked_ = false;
   std::optional<MachineSpeed> speed_;  // Once some work has been worth a trial.
 };
 

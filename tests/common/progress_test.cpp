@@ -40,9 +40,9 @@ TEST_CASE("progress on a terminal is a bar that fits, and is erased; but not und
   unsetenv("NO_COLOR");
   const std::string seen = as_seen_on_a_terminal();
   CHECK(contains(
-      seen, "Job [\033[36m########\033[0m--------] 50%  a detail that is too long for a\033[K"));
-  CHECK(contains(seen, "\r\033[KNote\r\n"));
-  CHECK(seen.ends_with("\r\033[K"));
+      seen, "Job [\033[36m########\033[0m--------] 50%  a detail that is too long for a\033[J"));
+  CHECK(contains(seen, "\r\033[JNote\r\n"));
+  CHECK(seen.ends_with("\r\033[J"));
 }
 
 TEST_CASE("durations are rounded to what people read") {

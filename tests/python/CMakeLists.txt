@@ -27,3 +27,6 @@ kvstress_pytest(transformers ${KVSTRESS_INTERPRETER} transformers
 kvstress_pytest(kvpress ${KVSTRESS_KVPRESS_PYTHON} kvpress ${borrowed}/test_presses.py
                 ${borrowed}/test_models.py::test_a_model_equals_generate_and_masked_attention)
 set_tests_properties(transformers kvpress PROPERTIES COST 500)
+
+# What people see: the live table in a terminal emulator, and the page in a browser.
+kvstress_pytest(terminal ${KVSTRESS_INTERPRETER} pyte tests/screens/test_terminal.py)

@@ -5,7 +5,9 @@
 #include <map>
 
 #include "common/json.h"
+#include "common/lists.h"
 #include "common/text.h"
+#include "common/unicode.h"
 #include "evaluator/gate/gate.h"
 #include "reports/escape.h"
 #include "reports/wording.h"
@@ -75,19 +77,63 @@ std::string worst_text(const Check& check, const std::string& indent) {
   return text;
 }
 
-std::string worst_markdown(const GateResult& result) {
-  std::string rows;
-  for (const Check& check : result.checks) {
-    for (const WorstSample& worst : worst_shown(check)) {
-      const auto [full, own] =
-          worst.parting ? both_replies(*worst.parting) : std::array<std::string, 2>();
-      rows += fmt::format("| {} | {} | {} | {} |\n", escape_markdown(check.cell.name()),
-                          describe_worst(worst), escape_markdown(full), escape_markdown(own));
-    }
+// Forges make no mentions or links to issues of what stands in code.
+std::string comment_code(std::string_view text) {
+  constexpr size_t kMostBytes = 300;
+  const size_t end = text.size() > kMostBytes ? floor_character(text, kMostBytes) : text.size();
+  return fmt::format("<code>{}{}</code>", escape_markdown(text.substr(0, end)),
+                     end < text.size() ? "..." : "");
+}
+
+// A list's items while they fit in `bytes`, and then how many are missing.
+std::string comment_list(const std::vector<std::string>& items, size_t bytes) {
+  std::string text;
+  size_t shown = 0;
+  while (shown < items.size() && text.size() + items[shown].size() < bytes)
+    text += "- " + items[shown++] + "\n";
+  if (shown < items.size())
+    text +=
+        fmt::format("- and {} more, which the gate's other formats list\n", items.size() - shown);
+  return text + "\n";
+}
+
+std::string comment_item(const Check& check) {
+  std::string text = comment_code(check.cell.name()) + ": " + escape_markdown(check.reason) + ".";
+  if (const std::string samples = flipped(check); !samples.empty() && check.worst.empty())
+    text += "<br>" + capitalized(samples) + ".";
+  for (const WorstSample& worst : worst_shown(check)) {
+    text += "\n  - " + capitalized(describe_worst(worst));
+    if (!worst.parting) continue;
+    const auto [full, own] = both_replies(*worst.parting);
+    text += fmt::format("<br>full: {}<br>cell: {}", comment_code(full), comment_code(own));
   }
-  return rows.empty()
-             ? ""
-             : "| Cell | Worst prompts | full | The cell |\n|:--|:--|:--|:--|\n" + rows + "\n";
+  return text;
+}
+
+// What the verdict means for the one who reads it on a pull request.
+std::string comment_lead(const GateResult& result) {
+  const std::string against =
+      result.baseline ? "the baseline " + comment_code(*result.baseline) : "the full cache";
+  const std::string subject = comment_code(result.run) + ", against " + against;
+  const int judged = result.count(Verdict::kFail) + result.count(Verdict::kUndecided) +
+                     result.count(Verdict::kPass);
+  const auto share = [&](Verdict verdict) {
+    return fmt::format("{} of {} check{}", result.count(verdict), judged, judged == 1 ? "" : "s");
+  };
+  if (result.verdict == Verdict::kFail)
+    return fmt::format("**{} failed** for {}.", share(Verdict::kFail), subject);
+  if (result.verdict == Verdict::kPass)
+    return fmt::format("**{} passed** for {}.", share(Verdict::kPass), subject);
+  if (!result.lacks_only_samples()) {
+    return fmt::format(
+        "**No check failed, but a pass is not shown** for {}. More samples alone "
+        "will not settle it.",
+        subject);
+  }
+  return fmt::format(
+      "**Too few samples to decide {}** for {}. Take more: the same samples would "
+      "give the same verdict.",
+      share(Verdict::kUndecided), subject);
 }
 
 // The run's, then each of the cells' once.
@@ -164,22 +210,31 @@ std::string gate_text(const GateResult& result) {
   return text + terminal_paragraph("", headline(result));
 }
 
+// A comment on a pull request: what needs attention is open, and the rest is folded. GitHub takes
+// 65,536 characters, which the lists' shares stay below.
 std::string gate_markdown(const GateResult& result) {
-  std::string text = "### kvstress gate " + escape_markdown(headline(result)) + "\n\n";
-  for (const std::string& obstacle : result.obstacles) {
-    text += "> **Cannot pass:** " + escape_markdown(obstacle) + "\n\n";
+  constexpr size_t kOpenBytes = 12'000;
+  constexpr size_t kFoldedBytes = 5'000;
+  constexpr std::array kHeadings = {"Failed", "Undecided", "Passed", "Uninformative", "Skipped"};
+  std::string text = fmt::format("### kvstress gate {}\n\n{}\n\n",
+                                 to_upper(to_string(result.verdict)), comment_lead(result));
+  const auto add = [&](std::string_view heading, const std::vector<std::string>& items,
+                       bool is_open) {
+    if (items.empty()) return;
+    text += is_open ? fmt::format("**{}**\n\n{}", heading, comment_list(items, kOpenBytes))
+                    : fmt::format("<details><summary>{} ({})</summary>\n\n{}</details>\n\n",
+                                  heading, items.size(), comment_list(items, kFoldedBytes));
+  };
+  add("Cannot pass", list_of(result.obstacles, escape_markdown), true);
+  for (size_t i = 0; i < kHeadings.size(); ++i) {
+    const auto verdict = static_cast<Verdict>(i);
+    std::vector<std::string> items;
+    for (const Check& check : result.checks) {
+      if (check.verdict == verdict) items.push_back(comment_item(check));
+    }
+    add(kHeadings[i], items, verdict < Verdict::kPass);
   }
-  if (!result.checks.empty()) text += "| Verdict | Cell | Finding | Flipped |\n|:--|:--|:--|:--|\n";
-  for (const Check& check : result.checks) {
-    text +=
-        fmt::format("| {0}{1}{0} | {2} | {3} | {4} |\n", check.verdict < Verdict::kPass ? "**" : "",
-                    to_string(check.verdict), escape_markdown(check.cell.name()),
-                    escape_markdown(check.reason), flipped(check));
-  }
-  text += "\n" + worst_markdown(result);
-  for (const std::string& warning : warnings_of(result)) {
-    text += "- Warning: " + escape_markdown(warning) + "\n";
-  }
+  add("Warnings", list_of(warnings_of(result), escape_markdown), false);
   return text;
 }
 

@@ -13,10 +13,16 @@ kvstress=${KVSTRESS:-kvstress}
 results="kvstress-results"
 
 # Always afresh: a folder left by an earlier job would be resumed.
-run_sweep() {
+clear_results() {
   rm -rf "$results"
   mkdir -p "$results"
   echo '*' > "$results/.gitignore"
+  # The gate replaces this. If it never gets to, the comment must not go on showing an older pass.
+  printf '%s\n\n%s\n' '### kvstress gate UNDECIDED' \
+    "**The job stopped before it had a verdict.** Its log says why." > "$results/gate.md"
+}
+
+run_sweep() {
   "$kvstress" run --config "$here/run.json" --out "$results/run"
   "$kvstress" report "$results/run" --format html > "$results/report.html"
 }
@@ -34,6 +40,7 @@ judge() {
 
 case "${1:-}" in
   check)
+    clear_results
     if [ ! -d "$here/baseline" ]; then
       echo "There is no baseline yet: run '$0 refresh' and commit $here/baseline." >&2
       exit 2
@@ -42,6 +49,7 @@ case "${1:-}" in
     judge
     ;;
   refresh)
+    clear_results
     run_sweep
     mkdir -p "$here/baseline"
     cp "$results/run/report.json" "$results/run/samples.jsonl" "$here/baseline/"

@@ -1,17 +1,20 @@
-# Gates merge requests with kvstress. Include it from .gitlab-ci.yml.
+# Gates merge requests with kvstress. Include it from .gitlab-ci.yml, and set the project's
+# variables KVSTRESS_SOURCE and KVSTRESS_COMMIT, which install.sh describes. With a masked variable
+# COMMENT_TOKEN, a project token of the role Reporter and the scope api, it comments its verdict.
 # The manual job refreshes the baseline: it opens a merge request, and needs a masked variable
 # BASELINE_TOKEN that holds a project token with the scope write_repository.
 .kvstress:
   image: debian:12
   variables:
-    GATE: examples/ci # The folder with gate.sh, run.json, gate.json and baseline/.
-    KVSTRESS: build/kvstress
-    HF_HOME: $CI_PROJECT_DIR/.cache/huggingface
+    GATE: examples/ci # The folder with install.sh, gate.sh, run.json, gate.json and baseline/.
+    KVSTRESS: /opt/kvstress/bin/kvstress
+    HF_HOME: $CI_PROJECT_DIR/.kvstress-cache/huggingface
   cache:
-    key: kvstress-models
-    paths: [.cache/huggingface]
+    key: kvstress-debian12-$KVSTRESS_COMMIT
+    paths: [.kvstress-cache]
+    when: always # Or a gate that fails would compile again.
   before_script:
-    - scripts/build
+    - sh "$GATE/install.sh"
 
 kvstress-gate:
   extends: .kvstress
@@ -23,6 +26,16 @@ kvstress-gate:
     - case ",$CI_MERGE_REQUEST_LABELS," in
       *,accept-undecided,*) ;; *) if [ "$status" -eq 3 ]; then status=1; fi ;; esac
     - exit "$status"
+  after_script:
+    - |
+      if [ -n "${COMMENT_TOKEN:-}" ] && [ -f kvstress-results/gate.md ]; then
+        apt-get install -qq --yes --no-install-recommends curl >/dev/null
+        printf '\nFor %s. [The job](%s) keeps report.html, which shows each failed sample.\n' \
+          "$CI_COMMIT_SHA" "$CI_JOB_URL" | cat kvstress-results/gate.md - |
+          curl --silent --show-error --fail --output /dev/null --data-urlencode body@- \
+            --header "PRIVATE-TOKEN: $COMMENT_TOKEN" \
+            "$CI_API_V4_URL/projects/$CI_MERGE_REQUEST_PROJECT_ID/merge_requests/$CI_MERGE_REQUEST_IID/notes"
+      fi
   allow_failure:
     exit_codes: [3]
   artifacts:

@@ -8,6 +8,7 @@
 #include <cstdlib>
 #include <memory>
 #include <thread>
+#include <utility>
 
 #include "common/error.h"
 #include "common/files.h"
@@ -136,7 +137,13 @@ class ProgressDisplay {
   double done_at_start_ = 0;  // A resumed part does not count towards the speed.
 };
 
+thread_local const char* cause_of_ban = nullptr;
+
 }  // namespace
+
+DownloadBan::DownloadBan(const char* cause) : outer_(std::exchange(cause_of_ban, cause)) {}
+
+DownloadBan::~DownloadBan() { cause_of_ban = outer_; }
 
 DownloadSettings DownloadSettings::from_environment() {
   DownloadSettings settings;
@@ -151,6 +158,10 @@ DownloadSettings DownloadSettings::from_environment() {
   read_seconds("HF_HUB_DOWNLOAD_TIMEOUT", settings.download_timeout_seconds);
   settings.token = read_token(hf_home);
   settings.offline = is_on("HF_HUB_OFFLINE") || is_on("TRANSFORMERS_OFFLINE");
+  if (cause_of_ban != nullptr) {
+    settings.offline = true;
+    settings.offline_cause = cause_of_ban;
+  }
   settings.ca_bundle = ca_bundle_from_environment();
 
   const auto display = std::make_shared<ProgressDisplay>();

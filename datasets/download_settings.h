@@ -28,6 +28,8 @@ struct DownloadSettings {
   std::string token;                // For the Hub only. Empty means none.
   std::string ca_bundle;            // Empty means the system's certificates.
   bool offline = false;
+  // Why, and what to do about it.
+  std::string offline_cause = "HF_HUB_OFFLINE or TRANSFORMERS_OFFLINE forbids downloads; unset it";
   // These limit a stall, not a whole transfer.
   double metadata_timeout_seconds = 10;
   double download_timeout_seconds = 10;
@@ -42,6 +44,18 @@ struct DownloadSettings {
   // standard error.
   static DownloadSettings from_environment();
   static void sleep_for(double seconds);
+};
+
+// While it lives, from_environment() on this thread is offline, for this cause.
+class DownloadBan {
+ public:
+  explicit DownloadBan(const char* cause);
+  ~DownloadBan();
+  DownloadBan(const DownloadBan&) = delete;
+  DownloadBan& operator=(const DownloadBan&) = delete;
+
+ private:
+  const char* outer_;
 };
 
 // The certificates that SSL_CERT_FILE or its like names. Empty means the system's.

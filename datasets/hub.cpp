@@ -327,10 +327,9 @@ class HubRepo::Client {
   [[noreturn]] void refuse_uncached(std::string_view name) const {
     if (!settings_.offline) throw Error("{}", explain(failure_, name));
     throw Error(
-        "{} of {}@{} is not in the cache ({}), and HF_HUB_OFFLINE or TRANSFORMERS_OFFLINE forbids "
-        "downloads; unset it, or run `kvstress fetch` on a machine with a network and copy its "
-        "cache",
-        name, id_, revision_, cache_.folder().string());
+        "{} of {}@{} is not in the cache ({}), and {}, or run `kvstress fetch` on a machine with a "
+        "network and copy its cache",
+        name, id_, revision_, cache_.folder().string(), settings_.offline_cause);
   }
 
   // What went wrong, and what to do.

@@ -344,10 +344,10 @@ DownloadedSplit download_split(const SplitSource& source, const DownloadSettings
   if (auto split = try_ways(cache_only)) return *split;
   if (settings.offline) {
     throw Error(
-        "{} is not in the cache, and HF_HUB_OFFLINE or TRANSFORMERS_OFFLINE forbids downloads; "
-        "unset it, give the files with --data-dir, or run `kvstress fetch` on a machine with a "
-        "network and copy its cache",
-        what);
+        "{} is not in the cache, and {}, give the files with --data-dir, or run `kvstress fetch` "
+        "on "
+        "a machine with a network and copy its cache",
+        what, settings.offline_cause);
   }
   if (auto split = try_ways(settings)) return *split;
   throw Error("cannot download {}:{}\nCheck the network, or give the files with --data-dir", what,

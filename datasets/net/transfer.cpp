@@ -295,8 +295,7 @@ std::filesystem::path download_url(std::string_view url, std::string_view sha256
   }
   if (is_file(transfer.target)) return transfer.target;
   if (settings.offline) {
-    throw Error("{} is not in the cache, and HF_HUB_OFFLINE or TRANSFORMERS_OFFLINE is set",
-                transfer.name);
+    throw Error("{} is not in the cache, and {}", transfer.name, settings.offline_cause);
   }
   const FileLock lock(transfer.target.string() + ".lock", transfer.name, settings);
   if (is_file(transfer.target)) return transfer.target;

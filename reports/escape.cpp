@@ -128,7 +128,13 @@ std::string shell_word(std::string_view text) {
       "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_-+=.,:/@%";
   if (!text.empty() && text.find_first_not_of(kPlain) == std::string_view::npos)
     return std::string(text);
-  return "'" + join(split(text, '\''), "'\\''") + "'";
+  if (printable(text) == text) return "'" + join(split(text, '\''), "'\\''") + "'";
+  std::string word = "$'";
+  for (const char c : text) {
+    const bool is_plain = kPlain.find(c) != std::string_view::npos;
+    word += is_plain ? std::string(1, c) : fmt::format("\\{:03o}", static_cast<unsigned char>(c));
+  }
+  return word + "'";
 }
 
 int display_width(std::string_view text) {

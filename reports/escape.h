@@ -19,7 +19,8 @@ std::string escape_latex(std::string_view text);
 // Quoted if need be. What a spreadsheet would run as a formula gets an apostrophe in front.
 std::string escape_csv(std::string_view text);
 
-// As one word of a POSIX shell's command, quoted if need be. It does not start from printable().
+// As one word of a shell's command, quoted if need be. What printable() would change is written in
+// $'..', which bash and zsh read, so the word can be shown and pasted.
 std::string shell_word(std::string_view text);
 
 // The columns that printable text takes in a terminal.

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "records/run.h"
+#include "reports/shown_prompt.h"
 
 namespace kvstress {
 
@@ -29,6 +30,8 @@ struct ReportOptions {
   std::optional<double> max_drop;
   // How this program was started, for the commands that a report suggests.
   std::string program = "kvstress";
+  // For `html`. Without it, the page shows no prompt.
+  PromptFinder find_prompts;
 };
 
 struct ReportFormat {

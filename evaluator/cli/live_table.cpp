@@ -47,6 +47,9 @@ class LiveSet {
  public:
   LiveSet(const Manifest& manifest, const PlannedSet& set, std::span<const Cell> cells)
       : set_(set), task_(*find_named(manifest.tasks, set.task)), keys_(set.cells) {
+    const Labels labels = labels_by_name(manifest.config);
+    for (CellKey& key : keys_) labels.apply(key);
+    task_.labels.task = label_of(labels.tasks, task_.name);
     std::ranges::stable_sort(keys_, is_shown_before);
     for (const Cell& cell : cells) {
       if (cell.key.task == set.task && cell.key.length == set.length) cells_[cell.key] = &cell;
@@ -160,7 +163,7 @@ class LiveSet {
   }
 
   const PlannedSet& set_;
-  const TaskDescription& task_;
+  TaskDescription task_;
   std::vector<CellKey> keys_;
   std::map<CellKey, const Cell*> cells_;
   bool has_one_regime_ = true;

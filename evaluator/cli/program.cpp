@@ -8,6 +8,7 @@
 #include <csignal>
 #include <cstdio>
 #include <exception>
+#include <fstream>
 #include <new>
 
 #include "common/error.h"
@@ -137,6 +138,13 @@ void prepare_process() {
 }  // namespace
 
 bool is_the_program() { return owns_process; }
+
+std::string program_as_typed() {
+  std::string first_word;
+  std::getline(std::ifstream("/proc/self/cmdline"), first_word, '\0');
+  // Under Python, that word is the interpreter.
+  return first_word.ends_with("/kvstress") ? first_word : "kvstress";
+}
 
 void defer_stop_signals() {
   struct sigaction action = {};

@@ -12,6 +12,9 @@ constexpr const char* kOutOfMemory =
 // Whether that has been done.
 bool is_the_program();
 
+// How to start it again: `build/kvstress`, if it was started so.
+std::string program_as_typed();
+
 // From here on a signal only asks for a stop, so that a run can bring its report up to date. A
 // second Ctrl-C ends the process at once, which the journal also survives.
 void defer_stop_signals();

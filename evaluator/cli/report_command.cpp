@@ -5,8 +5,10 @@
 #include "common/lists.h"
 #include "common/text.h"
 #include "evaluator/cli/command.h"
+#include "evaluator/cli/program.h"
 #include "evaluator/cli/terminal.h"
 #include "evaluator/tools/show.h"
+#include "evaluator/tools/stored_prompts.h"
 #include "records/folder_lock.h"
 #include "reports/plots/plots.h"
 #include "reports/writers/writers.h"
@@ -43,7 +45,8 @@ void write_paper(const CommandLine& line, const std::filesystem::path& folder,
 
 int report(CommandLine& line) {
   std::string format = "table";
-  ReportOptions options;
+  ReportOptions options{.program = program_as_typed()};
+  bool without_prompts = false;
   CellChoice choice;
   std::optional<std::filesystem::path> paper;
   const auto lower = [](Given v) { return ascii_lower(v.text()); };
@@ -82,7 +85,16 @@ int report(CommandLine& line) {
        [&](Given v) { options.plots = {v.choice(names_in(all_plot_kinds()))}; }},
       {"standalone", "", "For latex, a whole document in place of tables to \\input",
        into(options.standalone)},
+      {"no-prompts", "", "For html, leave out the failed samples' prompts, which may be private",
+       into(without_prompts)},
   });
+  if (without_prompts && ascii_lower(format) != "html")
+    throw Error("--no-prompts needs --format html");
+  if (!without_prompts) {
+    options.find_prompts = [](const StoredRun& run, std::span<const SampleRecord* const> records) {
+      return stored_prompts(run, records, print_notice);
+    };
+  }
   if (paper) {
     write_paper(line, *paper, options, choice);
   } else {

@@ -35,7 +35,7 @@ int run(CommandLine& line) {
   const RunResult result = run_as_configured(std::move(config), display.observer());
   display.clear();
   print_notice(fmt::format("The run is in {}", result.folder.string()));
-  print_result(show_result(result.folder));
+  print_result(show_result(result.folder, {.program = program_as_typed()}));
   return kExitDone;
 }
 
@@ -55,7 +55,7 @@ int merge(CommandLine& line) {
   std::vector<MergeSource> sources;
   for (const std::string& path : line.operands()) sources.push_back(stored_run(path));
   merge_runs(std::move(sources), out, options);
-  print_result(show_result(out));
+  print_result(show_result(out, {.program = program_as_typed()}));
   return kExitDone;
 }
 
@@ -93,7 +93,7 @@ int score(CommandLine& line) {
   line.require("out");
   if (sets.empty()) throw Error("--predictions NAME=FILE is required");
   score_predictions(line.operands()[0], sets, out, print_notice);
-  print_result(show_result(out));
+  print_result(show_result(out, {.program = program_as_typed()}));
   return kExitDone;
 }
 

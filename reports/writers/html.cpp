@@ -1,95 +1,35 @@
-// One self-contained page: the tables, the plots, the stored findings and the failed samples.
+// One self-contained page: the answer, the cells with their failures, tables, plots and findings.
 #include <fmt/core.h>
 
 #include <array>
+#include <functional>
 
 #include "common/text.h"
+#include "reports/answer.h"
 #include "reports/escape.h"
 #include "reports/plots/plots.h"
 #include "reports/wording.h"
+#include "reports/writers/html/parts.h"
 #include "reports/writers/writers.h"
 
 namespace kvstress {
 namespace {
 
-// The page's style and script. Neither holds anything from a run.
-inline constexpr std::string_view kPageStyle = R"css(
-body { font: 15px/1.45 system-ui, Helvetica, Arial, sans-serif; color: #1c1c1c; background: #fff;
-       max-width: 1420px; margin: 2em auto; padding: 0 1.2em; overflow-wrap: break-word; }
-h1 { font-size: 1.6em; margin-bottom: .2em; }
-h2 { font-size: 1.25em; margin: 1.8em 0 .3em; border-bottom: 1px solid #ddd; }
-h3 { font-size: 1em; margin: 1.5em 0 .4em; }
-nav a { margin-right: 1.2em; color: #005a8e; }
-small, .quiet { color: #555; }
-.quiet, .note { font-size: .88em; margin: .25em 0; max-width: 62em; }
-.warning { border-left: 4px solid #d55e00; background: #fdf3ec; padding: .25em .7em;
-           margin: .4em 0; max-width: 60em; }
-.words { max-width: 55em; }
-.scroll { overflow-x: auto; }
-table { border-collapse: collapse; border-block: 2px solid #222; margin-bottom: .4em;
-        font-variant-numeric: tabular-nums; }
-th, td { padding: .2em .7em; text-align: left; vertical-align: baseline; }
-thead tr { border-bottom: 1px solid #222; }
-tbody tr:hover { background: #f3f6f9; }
-tbody th { font-weight: normal; font-style: italic; padding-top: .7em; }
-sup { line-height: 0; }
-td > sup, .note sup { vertical-align: baseline; }
-th small { font-weight: normal; }
-.number { text-align: right; padding-right: .3em; }
-.number, .detail { white-space: nowrap; }
-.detail { padding-left: 0; }
-.plots { display: flex; flex-wrap: wrap; align-items: flex-start; }
-svg { max-width: 100%; height: auto; }
-#filter { display: flex; flex-wrap: wrap; gap: .4em 1.2em; align-items: baseline; padding: .6em 0; }
-#filter select { max-width: 16em; }
-#count { font-weight: bold; }
-#failures { width: 100%; font-size: .88em; }
-#failures td { border-top: 1px solid #eee; }
-#failures td:nth-child(5), #worst td:first-child { white-space: nowrap; }
-.reply, #failures td:nth-child(n+10) { font-family: ui-monospace, Menlo, Consolas, monospace;
-                              font-size: .92em; white-space: pre-wrap; overflow-wrap: anywhere;
-                              min-width: 22em; }
-.one-run #failures tr > :first-child, .one-run #filter label:first-child { display: none; }
-mark { background: #ffd9c2; color: #7a2500; text-decoration: underline; }
-del { color: #666; background: #eee; }
-@media print { nav, #filter { display: none; } }
-)css";
-
-inline constexpr std::string_view kPageScript = R"js(
-const form = document.getElementById('filter');
-if (form) {
-  const menus = [...form.querySelectorAll('select')];
-  const rows = [...document.querySelectorAll('#failures tbody tr')].map(element => {
-    const copy = element.cloneNode(true);
-    copy.querySelectorAll('del').forEach(missing => missing.remove());
-    const cells = [...copy.cells].map(cell => cell.textContent);
-    return {element, cells, text: cells.slice(-2).join('\n').toLowerCase()};
-  });
-  const update = () => {
-    const text = form.elements.text.value.toLowerCase();
-    let shown = 0;
-    for (const row of rows) {
-      const matches = menus.every((menu, i) => !menu.value || menu.value === row.cells[i]) &&
-          (!form.elements.lost.checked || row.element.classList.contains('lost')) &&
-          row.text.includes(text);
-      row.element.hidden = !matches;
-      shown += matches;
-    }
-    document.getElementById('count').value = `${shown} of ${rows.length} shown`;
-  };
-  form.addEventListener('input', update);
-  form.addEventListener('submit', event => event.preventDefault());
-  update();
-}
-)js";
+// Sets an entry that is about a cell. By default it stays as it is.
+using CellLink = std::function<std::string(const CellKey&, const std::string& html)>;
 
 // A number and its detail take a column each, so that both line up.
-std::string row_html(const Table& table, const std::vector<TableEntry>& entries, const char* tag) {
+std::string row_html(const Table& table, const std::vector<TableEntry>& entries, const char* tag,
+                     const CellLink& link = {}) {
   std::string html = "<tr>";
   for (size_t i = 0; i < entries.size(); ++i) {
-    const auto& [text, detail, marks, bold, cell] = entries[i];
-    const std::string main = escape_xml(text) + (marks.empty() ? "" : " <sup>" + marks + "</sup>");
-    const std::string small = detail.empty() ? "" : "<small>" + escape_xml(detail) + "</small>";
+    const TableEntry& entry = entries[i];
+    std::string main = escape_xml(entry.text);
+    if (entry.bold) main = fmt::format("<b>{}</b>", main);
+    if (link && entry.cell && !main.empty()) main = link(*entry.cell, main);
+    if (!entry.marks.empty()) main += fmt::format(" <sup>{}</sup>", entry.marks);
+    const std::string small =
+        entry.detail.empty() ? "" : "<small>" + escape_xml(entry.detail) + "</small>";
     if (table.columns[i].layout == ColumnLayout::kNumber) {
       html += fmt::format(R"(<{0} class="number">{1}</{0}><{0} class="detail">{2}</{0}>)", tag,
                           main, small);
@@ -104,7 +44,7 @@ std::string paragraph_html(std::string_view style, std::string_view text) {
   return fmt::format("<p class=\"{}\">{}</p>\n", style, escape_xml(text));
 }
 
-std::string table_html(const Table& table) {
+std::string table_html(const Table& table, const CellLink& link) {
   std::vector<TableEntry> heads;
   size_t width = 0;
   for (const TableColumn& column : table.columns) {
@@ -118,7 +58,7 @@ std::string table_html(const Table& table) {
     if (!row.heading.empty()) {
       html += fmt::format("<tr><th colspan=\"{}\">{}</th></tr>\n", width, escape_xml(row.heading));
     }
-    html += row_html(table, row.entries, "td");
+    html += row_html(table, row.entries, "td", link);
   }
   html += "</tbody></table></div>\n";
   for (const auto& [mark, note] : table.notes) {
@@ -140,27 +80,37 @@ constexpr std::string_view kPage = R"(<!DOCTYPE html>
 <style>{}</style>
 </head>
 <body>
-<h1>kvstress report</h1>
-<nav>{}</nav>
-{}<script>{}</script>
+<header><h1>kvstress report</h1><nav>{}</nav></header>
+<main>
+{}</main>
+<script>{}</script>
 </body>
 </html>
 )";
 
-std::string section_html(const TableSection& section) {
+std::string section_html(const TableSection& section, const CellLink& link = {}) {
   std::string html =
       "<h2>" + escape_xml(section.title) + "</h2>\n" + paragraph_html("quiet", section.settings);
   for (const std::string& warning : section.warnings) html += paragraph_html("warning", warning);
   for (const std::string& words : section.paragraphs) html += paragraph_html("words", words);
-  for (const Table& table : section.tables) html += table_html(table);
+  for (const Table& table : section.tables) html += table_html(table, link);
   return html;
 }
 
-std::string tables_html(std::span<const StoredRun> runs, const ReportOptions& options) {
+std::string tables_html(std::span<const StoredRun> runs, const ReportOptions& options,
+                        const CellNumbers& numbers) {
   const std::vector<TableSection> sections = table_sections(runs, options);
-  std::string html = paragraph_html("quiet", legend_of(sections));
-  for (const TableSection& section : sections) html += section_html(section);
-  return html;
+  // Each run has a section, in order, unless --tables has left some out.
+  const bool is_by_run = runs.size() == 1 || options.tables.empty();
+  std::string html;
+  for (size_t i = 0; i < sections.size(); ++i) {
+    const CellLink link = [&](const CellKey& cell, const std::string& text) {
+      return is_by_run ? numbers.button(i, cell, text) : text;
+    };
+    html += section_html(sections[i], link);
+  }
+  return html + "<details><summary>How to read the tables</summary>\n" +
+         paragraph_html("quiet", legend_of(sections)) + "</details>\n";
 }
 
 std::string figures_html(std::span<const Figure> figures) {
@@ -172,10 +122,59 @@ std::string figures_html(std::span<const Figure> figures) {
 std::string plots_html(std::span<const StoredRun> runs, const ReportOptions& options) {
   std::string html;
   for (const PlotKind& kind : all_plot_kinds()) {
+    if (kind.name == "paper") continue;  // It stands beside the answer.
     const std::vector<Figure> figures = draw_plots(kind, runs, options);
     if (!figures.empty()) html += fmt::format("<h2>{}</h2>\n{}", kind.title, figures_html(figures));
   }
   return html;
+}
+
+std::string statement_html(const Statement& statement) {
+  std::string items;
+  for (const std::string& item : statement.items)
+    items += fmt::format("<li>{}</li>\n", escape_xml(item));
+  return fmt::format("<div class=\"statement {}\"><b>{}{}</b>{}</div>\n",
+                     statement.standing ? style_of(*statement.standing) : "",
+                     escape_xml(statement.lead), items.empty() ? "" : ":",
+                     items.empty() ? "" : "<ul>\n" + items + "</ul>");
+}
+
+std::string answer_html(std::span<const StoredRun> runs, const ReportOptions& options) {
+  std::string html;
+  for (const RunAnswer& answer : answers_of(runs)) {
+    html += fmt::format("<h2>{}</h2>\n", escape_xml(answer.title));
+    for (const Statement& statement : answer.statements) html += statement_html(statement);
+    if (!answer.caveat.empty()) html += paragraph_html("quiet", answer.caveat);
+    // The next step may be to make this very page.
+    if (answer.command.empty() || answer.command.find(" --format html ") != std::string::npos)
+      continue;
+    html += fmt::format("<h5>{}</h5>\n<code>{}</code>\n", escape_xml(answer.next),
+                        escape_xml(answer.command));
+  }
+  const std::vector<Figure> figures = lead_figures(runs, options);
+  if (html.empty() && figures.empty()) return "";
+  return "<div>\n" + html + "</div>\n" + (figures.empty() ? "" : figures_html(figures));
+}
+
+constexpr std::string_view kWork = R"(<div class="work"><div>
+<h2>Cells</h2>
+<p class="quiet">Click a cell, here or in a table, for its failures. Arrows move, Enter opens and
+Escape comes back.</p>
+<p class="quiet"><span class="key loses">loses</span> <span class="key safe">within the limit</span>
+<span class="key needs-samples">needs samples</span> <span class="key unknown">cannot be told</span></p>
+<noscript><p class="warning">Listing failures needs JavaScript.</p></noscript>
+{}{}</div>
+{}<div id="tables">
+{}</div></div>
+)";
+
+// The cells and their tables, with the failures of one beside them.
+std::string work_html(std::span<const StoredRun> runs, const ReportOptions& options) {
+  const CellNumbers numbers(runs);
+  const std::string tables = tables_html(runs, options, numbers);
+  const FailureList failures = failure_list(runs, options);
+  return fmt::format(kWork, cell_grids_html(runs, numbers),
+                     paragraph_html("quiet", failures.contents), failures.html, tables);
 }
 
 }  // namespace
@@ -193,7 +192,7 @@ std::string html_page(std::string_view title, std::span<const PagePart> parts) {
     if (parts.size() > 1) links += fmt::format("<a href=\"#{}\">{}</a>", part.id, part.label);
     body += fmt::format("<section id=\"{}\">\n{}</section>\n", part.id, part.html);
   }
-  return fmt::format(kPage, escape_xml(title), kPageStyle, links, body, kPageScript);
+  return fmt::format(kPage, escape_xml(title), page_style(), links, body, page_script());
 }
 
 std::string write_html(std::span<const StoredRun> runs, const ReportOptions& options) {
@@ -201,12 +200,10 @@ std::string write_html(std::span<const StoredRun> runs, const ReportOptions& opt
   for (const StoredRun& run : runs) {
     for (const StoredFinding& one : run.findings) findings += finding_html(draw_finding(one));
   }
-  const std::array parts = {
-      PagePart{"tables", "Tables", tables_html(runs, options)},
-      PagePart{"worst", "Worst prompts", partings_html(runs)},
-      PagePart{"plots", "Plots", plots_html(runs, options)},
-      PagePart{"findings", "Findings", findings},
-      PagePart{"failed", "Failed samples", "<h2>Failed samples</h2>\n" + failures_html(runs)}};
+  const std::array parts = {PagePart{"answer", "Answer", answer_html(runs, options)},
+                            PagePart{"cells", "Cells and tables", work_html(runs, options)},
+                            PagePart{"plots", "Plots", plots_html(runs, options)},
+                            PagePart{"findings", "Findings", findings}};
   return html_page(join(run_labels(runs), ", "), parts);
 }
 

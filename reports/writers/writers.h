@@ -48,10 +48,6 @@ struct PagePart {
 std::string finding_html(const FindingPage& page);
 std::string html_page(std::string_view title, std::span<const PagePart> parts);
 
-// The part of the HTML page that lists failed samples, with its filter.
-std::string partings_html(std::span<const StoredRun> runs);  // Empty if no replies part.
-std::string failures_html(std::span<const StoredRun> runs);
-
 // Shows where a reply departs from its answer.
 enum class Mark {
   kNone,     // Text around the attempt.

@@ -30,3 +30,10 @@ set_tests_properties(transformers kvpress PROPERTIES COST 500)
 
 # What people see: the live table in a terminal emulator, and the page in a browser.
 kvstress_pytest(terminal ${KVSTRESS_INTERPRETER} pyte tests/screens/test_terminal.py)
+find_program(KVSTRESS_BROWSER NAMES chromium chromium-browser google-chrome)
+if(KVSTRESS_BROWSER)
+  kvstress_pytest(page ${KVSTRESS_INTERPRETER} playwright tests/screens/test_page.py)
+  set_property(TEST page APPEND PROPERTY ENVIRONMENT KVSTRESS_BROWSER=${KVSTRESS_BROWSER})
+else()
+  kvstress_skipped_test(page "the page's tests need Chromium")
+endif()

@@ -143,8 +143,7 @@ TEST_CASE("every table sets an outside method against its own full") {
   CHECK(contains(write_csv(runs, {}), ",200,0.5,0.5,1,1,f16,"));
   CHECK(contains(write_csv(runs, {}), ",200,0.2,0.4,1,1,f32,"));
   CHECK(contains(write_svg(runs, {.plots = {"budget"}}), ">full@theirs<"));
-  CHECK(contains(write_html(runs, {}),
-                 "<tr class=\"lost\"><td>org/model</td><td>uuid 512</td><td>ada</td>"));
+  CHECK(contains(write_html(runs, {}), "5 are worse than full@theirs."));
 }
 
 TEST_CASE("every kind of table carries the warnings of its cells") {

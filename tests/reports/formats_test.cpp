@@ -113,7 +113,7 @@ TEST_CASE("every format has the score, its interval, its n, the memory and every
       R"(| h2o | 20% (100t) | 50 | 70.0 \[55.4, 82.1\] | -28.0 \[-43.3, -11.7\] | 0.20x)"));
   CHECK(contains(show(runs, "latex"), R"(50 & 70.0 & {\scriptsize {[}55.4, 82.1]} & $-$28.0 & )"
                                       R"({\scriptsize {[}$-$43.3, $-$11.7]} & 0.20$\times$)"));
-  CHECK(contains(show(runs, "html"), "70.0</td><td class=\"detail\"><small>[55.4, 82.1]"));
+  CHECK(contains(show(runs, "html"), "70.0</button></td><td class=\"detail\"><small>[55.4, 82.1]"));
   CHECK(contains(show(runs, "csv"),
                  "runs/a,org/model,uuid,512,h2o,20%,streaming,contains,50,0.7,0.55"));
   CHECK(contains(show(runs, "svg"), "org/model; n = 50; 95% intervals"));
@@ -287,7 +287,7 @@ TEST_CASE("hostile names and outputs stay text") {
     CHECK(occurrences(text, "\x1b") == 0);
     CHECK(contains(text, "=cmd()"));
   }
-  CHECK(occurrences(show(runs, "html"), "</script>") == 1);
+  CHECK(occurrences(show(runs, "html"), "</script>") == 2);
   CHECK(occurrences(show(runs, "svg"), "<b>") == 0);
   CHECK(occurrences(show(runs, "markdown"), "<b>") == 0);
   CHECK(occurrences(show(runs, "markdown"), "&amp;\\|") ==
@@ -332,15 +332,6 @@ TEST_CASE("wrong characters are marked") {
     }
     REQUIRE(shown == reply);
   }
-}
-
-TEST_CASE("the page lists failed samples, and says how many it leaves out") {
-  const std::string page = show({MadeUpRun::with_flips(50, 15, 1).done()}, "html");
-  CHECK(occurrences(page, "<b>12</b><mark>9</mark><b>45</b>") == 16);
-  CHECK(occurrences(page, "<tr class=\"lost\">") == 15);
-  CHECK(occurrences(page, "src=") == 0);
-  const std::string large = show({MadeUpRun::with_flips(5200, 5100, 10).done()}, "html");
-  CHECK(contains(large, "its first 4990 failures. samples.jsonl has 110 more"));
 }
 
 }  // namespace

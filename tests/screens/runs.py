@@ -38,11 +38,11 @@ def write_page(folder: Path, *words: str) -> Path:
 
 
 def records_of(run: Path) -> list[Record]:
-    return [json.loads(line) for line in (run / "samples.jsonl").read_text().splitlines()]
+    return [json.loads(line) for line in (run / "samples.jsonl").read_bytes().splitlines()]
 
 
 def wrong_reply(answer: str) -> str:
-    return answer[:5] + "~ " + HOSTILE + CONTROLS
+    return answer[:3] + "~ " + HOSTILE + CONTROLS
 
 
 def forge(

@@ -12,6 +12,7 @@
 #include "evaluator/runners/engine/metadata.h"
 #include "evaluator/tools/explain/replay.h"
 #include "records/run_files.h"
+#include "reports/failed_samples.h"
 
 namespace kvstress {
 namespace {
@@ -142,21 +143,6 @@ void require_replayable(const StoredRun& run, const Manifest& manifest,
       "{}: the replies of {} came from a server or a file of predictions, whose cache cannot be "
       "replayed; explain a run that kvstress computed itself",
       run.name, record.cell.name());
-}
-
-// The first in which the cell loses most against `full`, and otherwise its worst.
-int telling_repeat(const SampleRecord& record, const SampleRecord* full,
-                   const std::string& metric) {
-  const auto standing = [&](size_t repeat) {
-    const double own = record.repeats[repeat].score(metric);
-    const bool is_paired = full != nullptr && repeat < full->repeats.size();
-    return std::pair(is_paired ? own - full->repeats[repeat].score(metric) : 0, own);
-  };
-  int best = 0;
-  for (int repeat = 1; repeat < std::ssize(record.repeats); ++repeat) {
-    if (standing(repeat) < standing(best)) best = repeat;
-  }
-  return best;
 }
 
 // The run's settings, for this one cell and its `full`.

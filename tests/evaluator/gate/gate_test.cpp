@@ -266,6 +266,24 @@ TEST_CASE("rules that cannot be meant are refused") {
   CHECK(contains(error(R"({"floor": null})"), "floor should be a number, not null"));
 }
 
+TEST_CASE("the gate's comment opens what needs attention, folds the rest, and fits GitHub") {
+  MadeUpRun made = MadeUpRun::with_flips(100, 30, 0);
+  GateResult result = gate(made.add(uuid_cell("tova"), first_right(100, 100)));
+  const std::string comment = gate_markdown(result);
+  CHECK(comment.starts_with("### kvstress gate FAIL\n\n**1 of 2 checks failed**"));
+  CHECK(comment.find("h2o") < comment.find("<details><summary>Passed (1)"));
+  CHECK(comment.find("<details>") < comment.find("tova"));
+  CHECK(contains(gate_markdown(gate(MadeUpRun::with_flips(10, 0, 0))), "Too few samples"));
+
+  const std::string long_text(200, '<');
+  result.obstacles.assign(1000, long_text);
+  result.warnings.assign(1000, long_text);
+  for (int i = 0; i < 5000; ++i)
+    result.checks.push_back({.verdict = static_cast<Verdict>(i % 5), .reason = long_text});
+  CHECK(gate_markdown(result).size() < 65'000);
+  CHECK(contains(gate_markdown(result), "more, which the gate's other formats list"));
+}
+
 TEST_CASE("every output of the gate has the verdict, and keeps names as text") {
   MadeUpRun made = MadeUpRun::with_flips(50, 15, 1);
   GateResult result = gate(made.add(uuid_cell("tova"), first_right(50, 50)));

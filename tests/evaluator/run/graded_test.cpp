@@ -171,7 +171,7 @@ TEST_CASE("replies that part stay text in the gate's outputs and on the page") {
   }
   here.write("run/samples.jsonl", lines);
   const std::string page = here.succeed("report run --format html");
-  CHECK(contains(page, "<mark>&#60;script&#62;a|b\\x1b[2J</mark>"));
+  CHECK(contains(page, R"(["parted","\u003cscript>a|b\\x1b[2J"])"));
   CHECK(contains(here.run("gate run --max-drop 0.01").out, "| <script>a|b\\x1b[2J"));
   CHECK(contains(here.run("gate run --max-drop 0.01 --format markdown").out, "a\\|b"));
 }

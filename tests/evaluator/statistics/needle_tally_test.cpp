@@ -89,7 +89,7 @@ TEST_CASE("every format shows the kinds of failure, and people's formats state t
     CHECK(contains(text_of(format), "62.5"));
     CHECK(contains(text_of(format), "Where full scored no"));
   }
-  CHECK(contains(text_of("html"), "<td>partly evicted (50.0%)</td>"));
+  CHECK(contains(text_of("html"), "needle partly evicted, with 50.0% of the answer held"));
   CHECK(contains(text_of("csv"), ",0.625,0.5,0.7083333333333334,9,2,2,3,1,1,"));
   // The sorting is of the main metric alone.
   CHECK(contains(text_of("csv"), ",0.625,,,,,,,,,"));

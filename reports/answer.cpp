@@ -141,7 +141,7 @@ class AnswerWriter {
   // A line for each budget: "at 20%: h2o, tova on all 8 tasks; snapkv on uuid".
   std::vector<std::string> by_budget(std::vector<CellKey> cells, const std::vector<CellKey>& all,
                                      std::string_view sets) const {
-    constexpr size_t kMostClauses = 4;
+    constexpr size_t kMostClauses = 3;
     const auto budget_of = [](const CellKey& key) {
       return CellKey{.budget = key.budget, .regime = key.regime};
     };
@@ -156,13 +156,13 @@ class AnswerWriter {
       std::ranges::stable_sort(methods, std::greater(), &std::vector<CellKey>::size);
       const auto extent = [&](const auto& own) { return extent_of(own, all, sets); };
       std::vector<std::string> clauses;
-      size_t named = 0;
+
       for (const auto& alike : group_by(methods, extent)) {
         if (clauses.size() == kMostClauses) {
-          clauses.push_back(fmt::format("{} more on fewer", methods.size() - named));
+          clauses.emplace_back("and others");
           break;
         }
-        named += alike.size();
+
         const auto names = list_of(alike, [](const auto& own) { return policy_named(own[0]); });
         clauses.push_back((alike.size() == policies.size() && alike.size() > kMostInDetail
                                ? fmt::format("all {} policies", alike.size())
@@ -227,6 +227,8 @@ class AnswerWriter {
     std::vector<int> more =
         list_of(verdicts, [](const CellVerdict* one) { return roughly(one->more_samples); });
     std::ranges::sort(more);
+    // So many open cells of so many tasks would bury what is known.
+    if (found_.tasks.size() > 2 && verdicts.size() > kMostNamesInLine) statement.items.clear();
     const int half = more[(more.size() - 1) / 2];
     statement.items.push_back(
         half == more.back()
@@ -351,7 +353,9 @@ class AnswerWriter {
     }
     const size_t left_out = lines.size() - statement.items.size();
     cut_short(statement.items, "with a winner");
-    if (left_out > 0) {
+    if (left_out == lines.size()) {
+      statement.items.emplace_back("none is shown best at any size");
+    } else if (left_out > 0) {
       statement.items.push_back(
           fmt::format("none is shown best in {} of the {} comparisons by task and budget", left_out,
                       lines.size()));

@@ -271,7 +271,9 @@ const SampleRecord* find_record(const StoredRun& run, const CellKey& cell, int s
 }
 
 std::string ExplainResult::name() const {
-  return fmt::format("explain {} {}{}", explanation.sample, explanation.cell.name(),
+  CellKey cell = explanation.cell;
+  cell.labels = {};
+  return fmt::format("explain {} {}{}", explanation.sample, cell.name(),
                      explanation.turns > 1 ? fmt::format(" turn {}", explanation.turn) : "");
 }
 

@@ -18,6 +18,7 @@ const std::set<std::string> kFreeToChange = {"warnings",          "text",       
 
 void check_codes_kept(const Json& stored, const Json& now) {
   std::set<Json> codes;
+  codes.emplace("hit-cap");  // Earlier versions also warned of replies that were right.
   for (const Json& warning : now) codes.insert(warning["code"]);
   for (const Json& warning : stored) CHECK(codes.contains(warning["code"]));
 }

@@ -144,17 +144,19 @@ TEST_CASE("a sweep of 21 cells reads its prompt once, within the plan") {
   check(sweep_of("bf16", {"50%", "25%", "10%", "5%"}), graded);
 }
 
-// Whatever two layers take is allowed on top, as the scratch of the one that is at work.
+// Scratch is that of one layer at a time, so it drops out between two models of different depth.
 TEST_CASE("the plan counts all that a policy holds in each layer, in every regime") {
   constexpr int kShort = 320;
-  CountedModel deep(16);
+  CountedModel deep(8);
   CountedModel shallow(2);
   const auto check = [&](const std::vector<Compression>& cells) {
     INFO(cells[0].policy->spec(), " ", to_string(cells[0].regime), ", of ", cells.size());
     const Prompt prompt = prompt_of(kShort, cells.size());
-    const int64_t planned = plan_waves(deep.config(), cells, prompt, 0).peak_bytes;
-    const int64_t scratch = shallow.run({cells[0]}, prompt_of(kShort, 1)).taken_bytes;
-    CHECK(deep.run(cells, prompt, planned).taken_bytes <= planned + scratch);
+    const auto unplanned_bytes = [&](CountedModel& model) {
+      const int64_t planned = plan_waves(model.config(), cells, prompt, 0).peak_bytes;
+      return model.run(cells, prompt, planned).taken_bytes - planned;
+    };
+    CHECK(unplanned_bytes(deep) <= unplanned_bytes(shallow));
   };
   for (const Compression& one : every_cell(deep.backend(), kShort)) {
     check({one});
@@ -175,6 +177,13 @@ TEST_CASE("the plan has room for one layer's scratch at the greatest length") {
     const Prompt prompt = prompt_of(kLongest, 1);
     CHECK(model.run({one}, prompt).peak_bytes <= model.planned_bytes({one}, prompt));
   }
+}
+
+TEST_CASE("kvzip is refused where there is no room for the copy that its extra passes make") {
+  const std::vector<Compression> cells = {gpu_cell("kvzip:kv=f32", "10%")};
+  CHECK(contains(error_of([&] { llama_8b().run(cells, prompt_of(kLongest, 1)); }),
+                 "the memory limit leaves"));
+  CHECK(emulated_machine().counts.launches == 0);
 }
 
 TEST_CASE("kvzip and criticalkv score on the device") {

@@ -91,10 +91,10 @@ struct BlockFormat {
   int outer_layers = 0;   // At either end of a model that is no hybrid, these are skipped.
 
   // With no header, so each number stands alone.
-  bool is_plain_floats() const { return rule == ScaleRule::kFixed; }
+  constexpr bool is_plain_floats() const { return rule == ScaleRule::kFixed; }
   bool is_quantised() const { return bits < 16; }
   // The code of 0, where a signed peak is held in unsigned codes.
-  int zero_code() const {
+  constexpr int zero_code() const {
     return levels == Levels::kUnsigned && rule == ScaleRule::kSignedPeak ? 1 << (bits - 1) : 0;
   }
 };

@@ -8,6 +8,7 @@
 #include "common/error.h"
 #include "kernels/buffer.h"
 #include "kernels/formats/block_format.h"
+#include "kernels/layer_cache.h"
 
 namespace kvstress {
 namespace {
@@ -88,6 +89,12 @@ VectorFormat vector_format(const KvFormat& format, Part part, const LayerTraits&
       type.name, layer.index);
 }
 
+// Of KIVI's, which share their headers by channel.
+int64_t coded_key_bytes(const VectorFormat& keys, int64_t count) {
+  return count * ceil_div(keys.size * keys.bits(), 8) +
+         count / keys.block * keys.size * keys.header_bytes();
+}
+
 }  // namespace
 
 int VectorFormat::bits() const { return type->bits; }
@@ -139,17 +146,25 @@ int64_t LayerFormat::head_bytes(int entries, int tokens_seen) const {
            exact * 2 * keys.size * static_cast<int>(bytes_of(keys.arithmetic));
   }
   const int64_t waiting_keys = entries % residual_entries;
-  const int64_t coded_keys = entries - waiting_keys;
   const int64_t recent_values = std::min(entries, residual_entries);
-  return coded_keys * ceil_div(keys.size * keys.bits(), 8) +
-         coded_keys / keys.block * keys.size * keys.header_bytes() +
+  return coded_key_bytes(keys, entries - waiting_keys) +
          (entries - recent_values) * values.bytes() +
          (waiting_keys + recent_values) * 2 * keys.size;
 }
 
+// With kRequantised an entry has its slot while it waits. KIVI's residuals keep their room.
 int64_t LayerFormat::allocated_bytes(int slots, int tokens_seen) const {
-  return head_bytes(slots, 0) + int64_t{2} * exact_tokens(tokens_seen) * keys.size *
-                                    static_cast<int>(bytes_of(keys.arithmetic));
+  const int64_t in_pages = round_up(slots, kPageSlots);
+  if (is_kivi()) {
+    const int64_t waiting = std::min<int64_t>(in_pages, residual_entries);
+    const int value_bits =
+        values.size * values.bits() + 8 * values.blocks() * values.header_bytes();
+    return coded_key_bytes(keys, slots - slots % residual_entries) +
+           (in_pages - waiting) * value_bits / 8 + 2 * waiting * 2 * keys.size;
+  }
+  return in_pages * (keys.bytes() + values.bytes()) +
+         int64_t{2} * exact_tokens(tokens_seen) * keys.size *
+             static_cast<int>(bytes_of(keys.arithmetic));
 }
 
 std::string KvFormat::name() const {

@@ -86,7 +86,7 @@ struct LayerFormat {
   int tokens_at_once(int tokens_seen) const;
   // What a head's keys and values take, with their scales and residuals.
   int64_t head_bytes(int entries, int tokens_seen) const;
-  // With kRequantised that is more, as an entry has its slot while it waits in the residual.
+  // The same for that many slots in whole pages, on every back end. A residual has its own room.
   int64_t allocated_bytes(int slots, int tokens_seen) const;
 };
 

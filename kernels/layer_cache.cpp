@@ -89,8 +89,7 @@ static CacheBytes bytes_in(const LayerFormat& format, const AttentionShape& shap
   const int moments =
       cache_spec.query_moments_from ? moment_count(shape.head_dim) : 0;  // In double.
   return {
-      .allocated =
-          shape.kv_heads * format.allocated_bytes(round_up(entries, kPageSlots), tokens_seen),
+      .allocated = shape.kv_heads * format.allocated_bytes(entries, tokens_seen),
       .held = shape.kv_heads * format.head_bytes(entries, tokens_seen),
       .policy = kWord * queries * shape.query_width() +
                 (kWord * words_per_entry + int64_t{sizeof(VoteCount)} * ballots) * entries *

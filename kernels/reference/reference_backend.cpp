@@ -76,7 +76,7 @@ void ReferenceCache::append_and_attend(Rows qkv, Rows out) {
 }
 
 int64_t ReferenceCache::allocated_bytes(int head) const {
-  return format().head_bytes(entries(head) - encoded_entries(), 0);
+  return format().allocated_bytes(entries(head) - encoded_entries(), 0);
 }
 
 void ReferenceCache::overwrite(int head, int slot, EntryPart part, const float* vector) {

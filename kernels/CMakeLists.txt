@@ -28,7 +28,9 @@ kvstress_layer(cuda HOT FOLDERS cuda LINKS kvstress_kernels CUDA::cudart_static 
 file(GLOB device_sources CONFIGURE_DEPENDS cuda/device/*.cu)
 target_sources(kvstress_cuda PRIVATE ${device_sources})
 target_compile_definitions(kvstress_cuda PRIVATE KVSTRESS_CUDA_LIBRARY_DIR="${CUDAToolkit_LIBRARY_DIR}")
-target_compile_options(kvstress_cuda PRIVATE $<$<COMPILE_LANGUAGE:CUDA>:--expt-relaxed-constexpr>)
+# As on the host, multiply-adds are fused only by hand, so that a number type gives the same codes.
+target_compile_options(kvstress_cuda PRIVATE
+                       "$<$<COMPILE_LANGUAGE:CUDA>:--expt-relaxed-constexpr;--fmad=false>")
 if(KVSTRESS_WERROR)
   target_compile_options(kvstress_cuda PRIVATE $<$<COMPILE_LANGUAGE:CUDA>:--Werror=all-warnings>)
 endif()

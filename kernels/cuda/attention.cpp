@@ -1,4 +1,6 @@
 #include <algorithm>
+#include <functional>
+#include <utility>
 
 #include "kernels/cuda/gpu.h"
 
@@ -18,24 +20,46 @@ int64_t partial_floats_per_row(const QueryRun& run) {
   return int64_t{ceil_div(run.head.entries, kSplitSlots)} * (run.head.head_dim + 2);
 }
 
-QueryRun tokens_of(QueryRun run, int first, int count) {
-  run.queries = run.queries.slice(first, count);
-  run.first_position += first;
-  if (run.out.data != nullptr) run.out = run.out.slice(first, count);
-  if (run.attention.data != nullptr)
-    run.attention = run.attention.slice(first * run.group, count * run.group);
-  return run;
+void take_in(RunExtent& extent, const QueryRun& run) {
+  ++extent.runs;
+  extent.tokens = std::max(extent.tokens, run.queries.count);
+  extent.group = std::max(extent.group, run.group);
+  extent.entries = std::max(extent.entries, run.head.entries);
+  extent.head_dim = std::max(extent.head_dim, run.head.head_dim);
+}
+
+// Entries are read in the basis in which they are stored: queries are turned into that of the keys
+// before `attend`, and outputs back from that of the values after it.
+void in_stored_basis(Gpu& gpu, std::span<QueryRun* const> runs,
+                     const std::function<void()>& attend) {
+  std::vector<Buffer> turned;
+  std::vector<TurnJob> queries;
+  std::vector<TurnJob> outputs;
+  int most_rows = 0;
+  for (QueryRun* run : runs) {
+    const HeadView& head = run->head;
+    most_rows = std::max(most_rows, rows_of(*run));
+    if (head.values.is_rotated && run->out.data != nullptr)
+      outputs.push_back({head.values.format, run->out, run->out});
+    if (!head.keys.is_rotated || head.reindex) continue;
+    turned.push_back(gpu.allocate_rows(run->queries.count, run->queries.width));
+    queries.push_back({head.keys.format, run->queries, turned.back()});
+    run->queries = turned.back();
+  }
+  const auto turn_all = [&](std::span<const TurnJob> jobs, Turn turn) {
+    turn_rows(gpu.stream(), gpu.send(jobs).get(), static_cast<int>(jobs.size()), most_rows, turn);
+  };
+  turn_all(queries, Turn::kQuery);
+  attend();
+  turn_all(outputs, Turn::kBack);
 }
 
 void launch_wave(Gpu& gpu, std::vector<QueryRun>& wave) {
-  RunExtent extent{.runs = static_cast<int>(wave.size())};
+  RunExtent extent{};
   int64_t floats = 0;
   bool has_tally = false;
   for (const QueryRun& run : wave) {
-    extent.tokens = std::max(extent.tokens, run.queries.count);
-    extent.group = std::max(extent.group, run.group);
-    extent.entries = std::max(extent.entries, run.head.entries);
-    extent.head_dim = std::max(extent.head_dim, run.head.head_dim);
+    take_in(extent, run);
     floats += rows_of(run) * (2 + partial_floats_per_row(run));
     has_tally |= run.has_tally();
   }
@@ -71,7 +95,7 @@ void run_in_waves(Gpu& gpu, std::span<const QueryRun> runs) {
     std::vector<QueryRun> wave;
     for (const QueryRun& run : runs) {
       if (first < run.queries.count)
-        wave.push_back(tokens_of(run, first, std::min(step, run.queries.count - first)));
+        wave.push_back(run.tokens(first, std::min(step, run.queries.count - first)));
     }
     if (wave.empty()) return;
     launch_wave(gpu, wave);
@@ -90,14 +114,50 @@ void run_attention(Gpu& gpu, std::vector<QueryRun> runs) {
   std::stable_sort(runs.begin(), runs.end(), [](const QueryRun& a, const QueryRun& b) {
     return a.product_type < b.product_type;
   });
-  for (std::span<const QueryRun> rest = runs; !rest.empty();) {
+  for (std::span<QueryRun> rest = runs; !rest.empty();) {
     size_t count = 1;
     while (count < std::min(rest.size(), kMostRuns) &&
            rest[count].product_type == rest[0].product_type)
       ++count;
-    run_in_waves(gpu, rest.first(count));
+    std::vector<QueryRun*> alike(count);
+    for (size_t i = 0; i < count; ++i) alike[i] = &rest[i];
+    in_stored_basis(gpu, alike, [&] { run_in_waves(gpu, rest.first(count)); });
     rest = rest.subspan(count);
   }
+}
+
+void run_rolling(Gpu& gpu, std::vector<RollingRun> rolls, std::span<const Protection> protections) {
+  if (rolls.empty()) return;
+  RunExtent extent{};
+  std::vector<QueryRun*> runs;
+  runs.reserve(rolls.size());
+  int64_t floats = 0;
+  int64_t splits = 0;
+  for (RollingRun& roll : rolls) {
+    QueryRun& run = *runs.emplace_back(&roll.run);
+    run.product_type = NumberType::kF32;
+    take_in(extent, run);
+    floats += run.group * (2 + partial_floats_per_row(run) + run.head.entries) + run.head.entries;
+    splits += ceil_div(run.head.entries, kSplitSlots);
+  }
+  const std::shared_ptr<float> scratch = gpu.allocate<float>(floats);
+  const std::shared_ptr<LowestRanks> lowest = gpu.allocate<LowestRanks>(splits);
+  float* next = scratch.get();
+  LowestRanks* next_lowest = lowest.get();
+  const auto take = [&](int64_t count) { return std::exchange(next, next + count); };
+  for (RollingRun& roll : rolls) {
+    QueryRun& run = roll.run;
+    run.normalisers = take(2 * run.group);
+    run.partials = take(run.group * partial_floats_per_row(run));
+    roll.slots.logits = take(int64_t{run.group} * run.head.entries);
+    roll.scores = take(run.head.entries);
+    roll.lowest = next_lowest;
+    next_lowest += ceil_div(run.head.entries, kSplitSlots);
+  }
+  in_stored_basis(gpu, runs, [&] {
+    roll_through(gpu.stream(), gpu.send<RollingRun>(rolls).get(), gpu.send(protections).get(),
+                 extent, gpu.cooperating_multiprocessors());
+  });
 }
 
 }  // namespace kvstress::cuda

@@ -26,8 +26,9 @@ class CudaBackend final : public Backend {
   }
   int threads() const override { return 1; }
   std::optional<int64_t> free_device_bytes() const override { return gpu_.free_bytes(); }
-  std::optional<std::string> why_not(const KvFormat& format) const override {
-    return why_not_on_gpu(format);
+  bool rolls(const LayerCache& cache, RollingScore /*score*/) const override {
+    return gpu_.cooperating_multiprocessors() > 0 &&
+           static_cast<const CudaCache&>(cache).can_roll();
   }
 
   Buffer allocate(int rows, int width) override { return gpu_.allocate_rows(rows, width); }
@@ -50,16 +51,16 @@ class CudaBackend final : public Backend {
 
     const size_t row_bytes = bytes_of(source.type) * source.columns;
     const int step = static_cast<int>(std::clamp<size_t>(kReadBytes / row_bytes, 1, source.rows));
-    std::vector<std::byte> host(row_bytes * step);
+    const auto host = std::make_unique_for_overwrite<std::byte[]>(row_bytes * step);
     const bool widens = matrix->type != source.type;
     const std::shared_ptr<std::byte> staging =
-        gpu_.allocate<std::byte>(widens ? std::ssize(host) : 0);
+        gpu_.allocate<std::byte>(widens ? static_cast<int64_t>(row_bytes) * step : 0);
     for (int first = 0; first < source.rows; first += step) {
       const int count = std::min(step, source.rows - first);
-      source.read_rows(first, count, host.data());
+      source.read_rows(first, count, host.get());
       void* place = matrix->from_element(int64_t{first} * source.columns).data;
       const size_t bytes = row_bytes * count;
-      gpu_.upload(host.data(), bytes, 1, widens ? staging.get() : place, bytes);
+      gpu_.upload(host.get(), bytes, 1, widens ? staging.get() : place, bytes);
       if (!widens) continue;
       gather_rows(gpu_.stream(), {staging.get(), source.type, source.columns}, nullptr,
                   {static_cast<float*>(place), count, source.columns, source.columns},
@@ -122,19 +123,12 @@ class CudaBackend final : public Backend {
   }
 
   void attend(std::span<const AttentionJob> jobs) override {
-    std::vector<AppendJob> appends;
-    std::vector<QueryRun> runs;
-    int most_tokens = 0;
-    for (const AttentionJob& job : jobs) {
-      static_cast<CudaCache&>(*job.cache).admit(job.qkv, job.out, appends, runs);
-      most_tokens = std::max(most_tokens, job.qkv.count);
-    }
-    append_entries(gpu_.stream(), gpu_.send<AppendJob>(appends).get(),
-                   static_cast<int>(appends.size()), most_tokens);
+    AttentionWork work;
+    for (const AttentionJob& job : jobs) static_cast<CudaCache&>(*job.cache).admit(job, work);
     if (all_f32_) {
-      for (QueryRun& run : runs) run.product_type = NumberType::kF32;
+      for (QueryRun& run : work.runs) run.product_type = NumberType::kF32;
     }
-    run_attention(gpu_, std::move(runs));
+    std::move(work).launch(gpu_);
   }
 
   std::vector<Prediction> predict(Rows logits, std::span<const int> targets,

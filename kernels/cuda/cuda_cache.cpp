@@ -4,41 +4,20 @@
 #include <climits>
 
 #include "common/error.h"
+#include "common/lists.h"
 #include "kernels/formats/block_format.h"
 #include "kernels/layer_cache.h"
+#include "kernels/selection.h"
 
 namespace kvstress::cuda {
-namespace {
-
-// Of a head's keys, or of its values.
-int64_t half_bytes(const VectorFormat& format, int capacity) {
-  return int64_t{format.bits() / 8} * padded_dim(format.size) * capacity;
-}
-
-}  // namespace
-
-std::optional<std::string> why_not_on_gpu(const KvFormat& format) {
-  const bool skips = format.skipped != SkippedLayers{};
-  if (format.keys == format.values && format.keys->is_plain_floats() &&
-      format.rotate != Rotate::kOn && (!skips || format.run_keys->is_plain_floats())) {
-    return std::nullopt;
-  }
-  return fmt::format(
-      "kv={} runs only with --device cpu or --engine transformers; our GPU cache has f32, f16, "
-      "bf16 "
-      "or fp8, the same for keys and values, and no kv-rotate",
-      format.name());
-}
 
 CudaCache::CudaCache(Gpu& gpu, const AttentionShape& shape, const CacheSpec& cache_spec)
     : gpu_(&gpu), shape_(shape), cache_spec_(cache_spec), heads_(shape.kv_heads) {
-  if (const auto reason = why_not_on_gpu(cache_spec.kv)) throw Error("{}", *reason);
-  set_format(shape, cache_spec.kv, 0);
-  assert(format().keys == format().values && "only borrowed models have scales of their own");
   if (shape.head_dim > kMaxHeadDim) {
     throw Error("the CUDA back end takes heads of up to {} numbers, and this model's have {}",
                 kMaxHeadDim, shape.head_dim);
   }
+  take_format(cache_spec.kv);
   if (cache_spec.query_moments_from) {
     const int64_t count = int64_t{shape.query_heads} * moment_count(shape.head_dim);
     moment_sums_ = gpu.allocate<double>(count);
@@ -47,22 +26,48 @@ CudaCache::CudaCache(Gpu& gpu, const AttentionShape& shape, const CacheSpec& cac
   }
 }
 
-// A capacity is a multiple of 16, which keeps every part aligned.
+bool CudaCache::take_format(const KvFormat& kv) {
+  const bool changes = set_format(shape_, kv, tokens_seen_);
+  key_format_ = gpu_->mirror(format().keys);
+  value_format_ = gpu_->mirror(format().values);
+  return changes;
+}
+
 HeadView CudaCache::view(const Head& head) const {
-  std::byte* const positions = head.memory.get();
-  std::byte* const sums = positions + sizeof(int) * head.capacity;
-  std::byte* const votes = sums + (head.has_sums ? sizeof(float) * head.capacity : 0);
-  std::byte* const keys = votes + sizeof(VoteCount) * head.ballots * head.capacity;
+  std::byte* const memory = head.memory.get();
+  const GpuHeadLayout& layout = head.layout;
+  const int kivi_residual = format().is_kivi() ? format().residual_entries : 0;
+  const auto half = [&](bool is_keys) {
+    const VectorFormat& vectors = is_keys ? format().keys : format().values;
+    const GpuHeadLayout::Half& place = is_keys ? layout.keys : layout.values;
+    const bool is_coded = !vectors.type->is_plain_floats();
+    return HalfView{
+        .codes = reinterpret_cast<uint32_t*>(memory + place.codes),
+        .headers = memory + place.headers,
+        .waiting = layout.waiting_rows > 0 ? memory + place.waiting : nullptr,
+        .format = is_keys ? key_format_ : value_format_,
+        .words = gpu_code_words(vectors),
+        .first_waiting = kivi_residual == 0 ? tokens_seen_ - format().exact_tokens(tokens_seen_)
+                         : is_keys          ? head.entries - head.entries % kivi_residual
+                                            : head.entries - kivi_residual,
+        .waiting_type = waiting_type(format()),
+        .floats = is_coded ? FloatType::kF32 : vectors.type->floats,
+        .scale = vectors.scale,
+        .is_coded = is_coded,
+        .is_rotated = static_cast<bool>(vectors.rotation),
+        .by_channel = is_keys && kivi_residual > 0,
+    };
+  };
   return {
-      .keys = keys,
-      .values = keys + half_bytes(head.format, head.capacity),
-      .positions = reinterpret_cast<int*>(positions),
+      .keys = half(/*is_keys=*/true),
+      .values = half(/*is_keys=*/false),
+      .positions = reinterpret_cast<int*>(memory),
       .attention_sums =
-          head.has_sums && cache_spec_.attention_sums ? reinterpret_cast<float*>(sums) : nullptr,
-      .votes = reinterpret_cast<VoteCount*>(votes),
-      .ballots = head.ballots,
-      .type = head.format.type->floats,
-      .kv_scale = head.format.scale,
+          cache_spec_.attention_sums ? reinterpret_cast<float*>(memory + layout.sums) : nullptr,
+      .votes = reinterpret_cast<VoteCount*>(memory + layout.votes),
+      .ballots = layout.ballots,
+      .waiting_rows = layout.waiting_rows,
+      .kivi_residual = kivi_residual,
       .head_dim = shape_.head_dim,
       .entries = head.entries,
       .tokens_seen = tokens_seen_,
@@ -78,57 +83,101 @@ std::shared_ptr<HeadView> CudaCache::send_heads() const {
   return gpu_->send<HeadView>(views);
 }
 
-CudaCache::Head CudaCache::unfilled(int entries, int least_capacity) const {
-  Head fresh{.capacity = gpu_capacity(least_capacity),
-             .entries = entries,
-             .has_sums = cache_spec_.attention_sums,
-             .ballots = static_cast<int>(ballots().size()),
-             .format = format().keys};
-  fresh.memory = gpu_->allocate<std::byte>(
-      (4 * (fresh.has_sums ? 2 : 1) + int64_t{sizeof(VoteCount)} * fresh.ballots) * fresh.capacity +
-      2 * half_bytes(fresh.format, fresh.capacity));
-  return fresh;
+CopyJob& CudaCache::renew(Head& head, const HeadView& from, int entries, int room,
+                          HeadCopies& copies) {
+  copies.in_use.push_back(std::move(head.memory));
+  head.layout = GpuHeadLayout(format(), entries + room, tokens_seen_, cache_spec_.attention_sums,
+                              static_cast<int>(ballots().size()));
+  head.memory = gpu_->allocate<std::byte>(head.layout.bytes);
+  head.entries = entries;
+  return copies.jobs.emplace_back(CopyJob{.from = from, .to = view(head)});
 }
 
-CudaCache::Head CudaCache::rebuilt(const Head& head, int least_capacity,
-                                   const int* ballot_sources) const {
-  Head fresh = unfilled(head.entries, least_capacity);
-  if (head.entries == 0) return fresh;
-  const CopyJob job{.from = view(head), .to = view(fresh), .ballot_sources = ballot_sources};
-  copy_entries(gpu_->stream(), gpu_->send<CopyJob>({&job, 1}).get(), 1, head.entries);
-  return fresh;
-}
-
-void CudaCache::admit(Rows qkv, Rows out, std::vector<AppendJob>& appends,
-                      std::vector<QueryRun>& runs) {
-  const Rows queries = qkv.columns(0, shape_.query_width());
-  const int first_position = tokens_seen_;
-  gather_queries(queries, first_position);
-  tokens_seen_ += qkv.count;
-
-  const int size = shape_.head_dim;
+// It also counts the tokens as seen.
+void CudaCache::make_room(int tokens) {
+  assert(tokens <= format().tokens_at_once(tokens_seen_));
+  const bool requantises = format().is_residual_full(tokens_seen_);
+  const std::vector<HeadView> before =
+      list_of(heads_, [&](const Head& head) { return view(head); });
+  tokens_seen_ += tokens;
+  assert(tokens_seen_ < 1 << kPositionBits);
+  HeadCopies copies;
   for (int index = 0; index < shape_.kv_heads; ++index) {
     Head& head = heads_[index];
-    const int entries = head.entries + qkv.count;
-    if (entries > head.capacity || head.memory.use_count() > 1) head = rebuilt(head, entries);
-    head.entries = entries;
-    const int key_column = queries.width + index * size;
-    appends.push_back({view(head), qkv.columns(key_column, size),
-                       qkv.columns(key_column + shape_.kv_width(), size)});
+    if (requantises || head.memory.use_count() > 1 ||
+        head.entries + tokens > head.layout.capacity ||
+        std::min(format().residual_entries, tokens_seen_) > head.layout.waiting_rows) {
+      renew(head, before[index], head.entries, tokens, copies);
+    }
+    head.entries += tokens;
+  }
+  if (requantises) return copies.recode(*gpu_, format(), Recoding::kRequantised);
+  copies.copy(*gpu_);
+}
 
-    QueryRun& run = runs.emplace_back(run_of(index, queries, first_position));
+void CudaCache::admit(const AttentionJob& job, AttentionWork& work) {
+  const Rows queries = job.qkv.columns(0, shape_.query_width());
+  const int first_position = tokens_seen_;
+  gather_queries(queries, first_position);
+  make_room(queries.count);
+
+  const int size = shape_.head_dim;
+  std::vector<QueryRun> runs(shape_.kv_heads);
+  for (int index = 0; index < shape_.kv_heads; ++index) {
+    QueryRun& run = runs[index] = run_of(index, queries, first_position);
     run.product_type = shape_.product_type;
-    run.out = out.columns(index * run.queries.width, run.queries.width);
+    run.out = job.out.columns(index * run.queries.width, run.queries.width);
     run.totals = run.head.attention_sums;
     run.ballots = device_ballots_.get();
+
+    const HeadView& head = run.head;
+    const int key_column = queries.width + index * size;
+    work.appends.push_back({head, job.qkv.columns(key_column, size),
+                            job.qkv.columns(key_column + shape_.kv_width(), size)});
+    if (const int residual = head.kivi_residual; residual > 0 && head.entries % residual == 0)
+      work.full_residuals.push_back(
+          {head.keys, head.keys.waiting, head.entries - residual, residual});
   }
+  if (job.rolling) return plan_rolling(*job.rolling, runs, work);
+  work.runs.insert(work.runs.end(), runs.begin(), runs.end());
+}
+
+// These three would change, with each eviction, what the next token reads or adds to.
+bool CudaCache::can_roll() const {
+  return !cache_spec_.reindex && format().residual == Residual::kNone && ballots().empty();
+}
+
+void CudaCache::plan_rolling(const RollingEviction& rolling, std::span<const QueryRun> runs,
+                             AttentionWork& work) {
+  const int tokens = runs[0].queries.count;
+  assert(can_roll() && std::ssize(rolling.protections) == tokens);
+  assert(rolling.score != RollingScore::kAttentionSums || cache_spec_.attention_sums);
+  const Buffer stays = gpu_->allocate_rows(shape_.kv_heads, most_entries());
+  work.after_rolling.in_use.push_back(stays.owner);
+  plan_eviction(stays, list_of(heads_, [&](const Head& head) { return head.entries - tokens; }),
+                work.after_rolling);
+  for (int head = 0; head < shape_.kv_heads; ++head) {
+    work.rolls.push_back({.run = runs[head],
+                          .score = rolling.score,
+                          .head = head,
+                          .heads = shape_.kv_heads,
+                          .first_protection = static_cast<int>(work.protections.size()),
+                          .held_scores = rolling.held_scores[head],
+                          .new_scores = rolling.new_scores[head],
+                          .dropped = drop_counts_.get(),
+                          .slots = RollingSlots{.stays = stays[head]}});
+  }
+  work.protections.insert(work.protections.end(), rolling.protections.begin(),
+                          rolling.protections.end());
 }
 
 void CudaCache::carry_votes(std::span<const int> sources) {
-  device_ballots_ = sources.empty() ? nullptr : gpu_->send<Ballot>(ballots());
-  const std::shared_ptr<int> on_device = sources.empty() ? nullptr : gpu_->send<int>(sources);
+  device_ballots_ = gpu_->send<Ballot>(ballots());
+  const std::shared_ptr<int> on_device = gpu_->send<int>(sources);
+  HeadCopies copies;
   for (Head& head : heads_)
-    head = head.entries > 0 ? rebuilt(head, head.capacity, on_device.get()) : Head{};
+    renew(head, view(head), head.entries, 1, copies).ballot_sources = on_device.get();
+  copies.copy(*gpu_);
 }
 
 Scores CudaCache::votes_at(int index) const {
@@ -178,29 +227,27 @@ std::vector<int> CudaCache::held_positions(int head) const {
 std::unique_ptr<LayerCache> CudaCache::fork(const CacheSpec& cache_spec) const {
   assert(cache_spec.recent_queries <= cache_spec_.recent_queries &&
          cache_spec.attention_sums <= cache_spec_.attention_sums);
-  auto copy = std::make_unique<CudaCache>(*gpu_, shape_, cache_spec);
-  copy->tokens_seen_ = tokens_seen_;
-  copy->copy_ballots(*this);
-  copy->device_ballots_ = device_ballots_;
-  copy->dropped_ = dropped_;
+  assert(cache_spec.kv == cache_spec_.kv || !cache_spec_.kv.is_kivi());
+  auto copy = std::make_unique<CudaCache>(*this);
   if (drop_counts_) {
     copy->drop_counts_ = gpu_->allocate<DropCounts>(1);
     check(cudaMemcpyAsync(copy->drop_counts_.get(), drop_counts_.get(), sizeof(DropCounts),
                           cudaMemcpyDeviceToDevice, gpu_->stream()),
           "cudaMemcpyAsync");
   }
-  for (int index = 0; index < shape_.kv_heads; ++index) {
-    const Head& head = heads_[index];
-    copy->heads_[index] =
-        copy->format().stores_like(format()) ? head : copy->rebuilt(head, head.entries);
-  }
-  copy->ring_ = ring_;
-  if (cache_spec.recent_queries != cache_spec_.recent_queries) {
-    copy->cache_spec_.recent_queries = cache_spec_.recent_queries;
+  if (cache_spec.recent_queries != cache_spec_.recent_queries)
     copy->resize_ring(cache_spec.recent_queries, std::min(cache_spec.recent_queries, tokens_seen_));
-    copy->cache_spec_ = cache_spec;
+  copy->cache_spec_ = cache_spec;
+  if (cache_spec.kv != cache_spec_.kv && copy->take_format(cache_spec.kv)) {
+    HeadCopies copies;
+    for (int head = 0; head < shape_.kv_heads; ++head)
+      copy->renew(copy->heads_[head], view(heads_[head]), entries(head), 1, copies);
+    copies.recode(*gpu_, copy->format(), Recoding::kOtherType);
   }
+  copy->moment_sums_ = nullptr;
   if (cache_spec.query_moments_from) {
+    copy->moment_sums_ =
+        gpu_->allocate<double>(int64_t{shape_.query_heads} * moment_count(shape_.head_dim));
     check(cudaMemcpyAsync(copy->moment_sums_.get(), moment_sums_.get(),
                           sizeof(double) * shape_.query_heads * moment_count(shape_.head_dim),
                           cudaMemcpyDeviceToDevice, gpu_->stream()),
@@ -210,32 +257,34 @@ std::unique_ptr<LayerCache> CudaCache::fork(const CacheSpec& cache_spec) const {
 }
 
 void CudaCache::unshare() {
-  for (Head& head : heads_) head = rebuilt(head, head.entries);
+  HeadCopies copies;
+  for (Head& head : heads_) renew(head, view(head), head.entries, 1, copies);
+  copies.copy(*gpu_);
 }
 
-// Selection takes one block a head, so all heads go in one launch.
-void CudaCache::evict(const Scores& scores, std::span<const int> keep, Protection protection) {
-  const int most = most_entries();
-  const std::shared_ptr<int> slots = gpu_->allocate<int>(int64_t{most} * shape_.kv_heads);
-  std::vector<Head> after = heads_;
-  std::vector<CopyJob> jobs;
-  int most_kept = 0;
-  for (int index = 0; index < shape_.kv_heads; ++index) {
-    if (keep[index] >= entries(index)) continue;
-    after[index] = unfilled(keep[index], keep[index] + 1);
-    jobs.push_back({view(heads_[index]), view(after[index]), slots.get() + int64_t{most} * index,
-                    scores.values[index]});
-    most_kept = std::max(most_kept, keep[index]);
-    dropped_ += entries(index) - keep[index];
-  }
-  if (jobs.empty()) return;
+void CudaCache::plan_eviction(Rows scores, std::span<const int> keep, HeadCopies& copies) {
   const DropCounts none{};
   if (!drop_counts_) drop_counts_ = gpu_->send<DropCounts>({&none, 1});
-  const std::shared_ptr<CopyJob> on_device = gpu_->send<CopyJob>(jobs);
-  select_slots(gpu_->stream(), on_device.get(), static_cast<int>(jobs.size()), protection,
-               drop_counts_.get());
-  copy_entries(gpu_->stream(), on_device.get(), static_cast<int>(jobs.size()), most_kept);
-  heads_ = std::move(after);
+  const int most = most_entries();
+  const std::shared_ptr<int> slots = gpu_->allocate<int>(int64_t{most} * shape_.kv_heads);
+  copies.in_use.push_back(slots);
+  for (int index = 0; index < shape_.kv_heads; ++index) {
+    if (keep[index] >= entries(index)) continue;
+    dropped_ += entries(index) - keep[index];
+    CopyJob& job = renew(heads_[index], view(heads_[index]), keep[index], 1, copies);
+    job.slots = slots.get() + int64_t{most} * index;
+    job.scores = scores[index];
+    job.dropped = drop_counts_.get();
+  }
+}
+
+void CudaCache::evict(const Scores& scores, std::span<const int> keep, Protection protection) {
+  // KIVI can lose only its oldest entries.
+  const Scores ranked = format().is_kivi() ? positions() : scores;
+  if (format().is_kivi()) protection = {.first_visible = protection.first_visible};
+  HeadCopies copies;
+  plan_eviction(ranked.values, keep, copies);
+  copies.copy_survivors(*gpu_, protection);
 }
 
 EvictionCounts CudaCache::evictions() const {
@@ -315,19 +364,16 @@ Scores CudaCache::pooled(Scores scores, Pooling pooling, int width, int recent) 
 }
 
 HeadEntries CudaCache::read_entries(int head, bool unrotated_keys) const {
-  HeadEntries held{gpu_->allocate_rows(entries(head), shape_.head_dim),
-                   gpu_->allocate_rows(entries(head), shape_.head_dim)};
-  cuda::read_entries(gpu_->stream(), view(heads_[head]), unrotated_keys, held.keys, held.values);
-  return held;
+  const Span all{0, entries(head)};
+  const EntryPart keys = unrotated_keys ? EntryPart::kUnrotatedKeys : EntryPart::kKeys;
+  return {read_in_order(head, keys, {&all, 1}), read_in_order(head, EntryPart::kValues, {&all, 1})};
 }
 
 void CudaCache::copy_to_host(int head, EntryPart part, std::span<const int> rows, Rows to) const {
-  const HeadEntries held = read_entries(head, part == EntryPart::kUnrotatedKeys);
-  const Rows all = part == EntryPart::kValues ? held.values : held.keys;
-  const int count = static_cast<int>(rows.size());
-  const std::vector<float> host = gpu_->fetch(all.slice(all.count - count, count));
+  const Span last{entries(head) - static_cast<int>(rows.size()), entries(head)};
+  const std::vector<float> host = gpu_->fetch(read_in_order(head, part, {&last, 1}));
   for (size_t i = 0; i < rows.size(); ++i)
-    std::copy_n(&host[i * all.width], all.width, to[rows[i]]);
+    std::copy_n(&host[i * shape_.head_dim], shape_.head_dim, to[rows[i]]);
 }
 
 std::vector<float> CudaCache::recent_queries(int count) const {

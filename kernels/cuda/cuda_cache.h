@@ -2,19 +2,18 @@
 // depends on a score, so appending, scoring and evicting are all queued without a wait.
 #pragma once
 
+#include "kernels/cuda/cache_work.h"
 #include "kernels/cuda/gpu.h"
 
 namespace kvstress::cuda {
-
-// Why the GPU cannot hold this type, if so.
-std::optional<std::string> why_not_on_gpu(const KvFormat& format);
 
 class CudaCache final : public LayerCache {
  public:
   CudaCache(Gpu& gpu, const AttentionShape& shape, const CacheSpec& cache_spec);
 
   // Makes room for the tokens, and adds the work that stores them and lets them attend.
-  void admit(Rows qkv, Rows out, std::vector<AppendJob>& appends, std::vector<QueryRun>& runs);
+  void admit(const AttentionJob& job, AttentionWork& work);
+  bool can_roll() const;
 
   const AttentionShape& shape() const override { return shape_; }
   int tokens_seen() const override { return tokens_seen_; }
@@ -50,22 +49,25 @@ class CudaCache final : public LayerCache {
   // Each head has memory of its own, so one that holds less takes less. Forks share it until one
   // of them writes.
   struct Head {
-    std::shared_ptr<std::byte> memory;  // Positions, any attention sums and votes, keys, values.
-    int capacity = 0;
+    std::shared_ptr<std::byte> memory;
+    GpuHeadLayout layout;
     int entries = 0;
-    bool has_sums = false;
-    int ballots = 0;
-    VectorFormat format;  // Of both keys and values.
   };
 
   void carry_votes(std::span<const int> sources) override;
   Scores votes_at(int index) const override;
 
+  // Says whether the entries so far must be stored again.
+  bool take_format(const KvFormat& kv);
   HeadView view(const Head& head) const;
   std::shared_ptr<HeadView> send_heads() const;
-  // New memory for `entries` entries, as this cache needs them, with room for `least_capacity`.
-  Head unfilled(int entries, int least_capacity) const;
-  Head rebuilt(const Head& head, int least_capacity, const int* ballot_sources = nullptr) const;
+  // Gives a head new memory, as this cache now needs it, and adds the job that fills that with
+  // `entries` entries of `from`.
+  CopyJob& renew(Head& head, const HeadView& from, int entries, int room, HeadCopies& copies);
+  void make_room(int tokens);
+  void plan_eviction(Rows scores, std::span<const int> keep, HeadCopies& copies);
+  void plan_rolling(const RollingEviction& rolling, std::span<const QueryRun> runs,
+                    AttentionWork& work);
   void gather_queries(Rows queries, int first_position);
   void resize_ring(int history, int rows);
 
@@ -78,6 +80,8 @@ class CudaCache final : public LayerCache {
   Gpu* gpu_;
   AttentionShape shape_;
   CacheSpec cache_spec_;
+  const DeviceFormat* key_format_ = nullptr;
+  const DeviceFormat* value_format_ = nullptr;
   int tokens_seen_ = 0;
   std::vector<Head> heads_;
   Buffer ring_;  // Position p's queries are in row p % CacheSpec::recent_queries.

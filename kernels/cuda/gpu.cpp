@@ -1,5 +1,9 @@
 #include "kernels/cuda/gpu.h"
 
+#include <algorithm>
+#include <cassert>
+#include <cmath>
+
 #include "common/error.h"
 #include "common/text.h"
 
@@ -9,8 +13,9 @@ namespace {
 // Ampere, the first with bf16 tensor cores.
 constexpr int kLeastComputeCapability = 8;
 
-// Returns the device's name.
-std::string select_device(int index) {
+constexpr size_t kMostBytesWithoutWait = size_t{64} << 10;
+
+cudaDeviceProp select_device(int index) {
   int driver = 0;
   check(cudaDriverGetVersion(&driver), "cudaDriverGetVersion");
   if (driver == 0) throw Error("no NVIDIA driver was found");
@@ -36,7 +41,7 @@ std::string select_device(int index) {
                 std::string(properties.name));
   }
   check(cudaSetDevice(index), "cudaSetDevice");
-  return properties.name;
+  return properties;
 }
 
 cudaDataType data_type(NumberType type) {
@@ -51,7 +56,12 @@ void check(cudaError_t status, const char* call) {
   if (status != cudaSuccess) throw Error("CUDA failed in {}: {}", call, cudaGetErrorString(status));
 }
 
-Gpu::Gpu(int index) : name_(select_device(index)) {
+Gpu::Gpu(int index) {
+  const cudaDeviceProp properties = select_device(index);
+  name_ = properties.name;
+  if (properties.cooperativeLaunch != 0)
+    cooperating_multiprocessors_ = properties.multiProcessorCount;
+
   cudaStream_t created = nullptr;
   check(cudaStreamCreateWithFlags(&created, cudaStreamNonBlocking), "cudaStreamCreateWithFlags");
   stream_ = {created, cudaStreamDestroy};
@@ -112,6 +122,8 @@ void Gpu::wait() {
 
 void Gpu::upload(const void* host, size_t row_bytes, size_t rows, void* to, size_t pitch) {
   if (row_bytes == 0 || rows == 0) return;
+  if (row_bytes * rows <= kMostBytesWithoutWait)
+    return store_bytes(stream(), host, row_bytes * rows, {to, row_bytes, pitch});
   check(cudaMemcpy2DAsync(to, pitch, host, row_bytes, row_bytes, rows, cudaMemcpyHostToDevice,
                           stream()),
         "a copy to the GPU");
@@ -160,11 +172,37 @@ RotaryRows Gpu::mirror(const RotaryTable* table) {
   }
   if (table->positions() > copy.positions) {
     const size_t bytes = sizeof(float) * width * (table->positions() - copy.positions);
-    store_bytes(stream(), table->row(copy.positions), bytes,
-                copy.memory.get() + width * copy.positions);
+    upload(table->row(copy.positions), bytes, 1, copy.memory.get() + width * copy.positions, bytes);
     copy.positions = table->positions();
   }
   return {copy.memory.get(), table->pairs()};
+}
+
+const DeviceFormat* Gpu::mirror(const VectorFormat& format) {
+  for (const auto& [known, copy] : formats_) {
+    if (known == format) return copy.get();
+  }
+  DeviceFormat* const copy = formats_.emplace_back(format, allocate<DeviceFormat>(1)).second.get();
+  const Rotation& rotation = format.rotation;
+  DeviceFormat made{
+      .vectors = format,
+      .type = *format.type,
+      .blocks = format.blocks(),
+      .header_bytes = gpu_header_bytes(format),
+      .factor = rotation.factor(),
+      .inverse_factor = rotation.inverse_factor(),
+      .length_factor = rotation.is_signed ? std::sqrt(rotation.inverse_factor()) : 1,
+  };
+  made.vectors.type = &copy->type;
+  if (format.table != nullptr) {
+    assert(size_t{1} << format.bits() <= std::size(made.table));
+    std::copy_n(format.table, 1 << format.bits(), made.table);
+    made.vectors.table = made.type.table = copy->table;
+  }
+  std::ranges::fill(made.signs, 1.0F);
+  std::ranges::copy(rotation.signs(), made.signs);
+  upload(&made, sizeof made, 1, copy, sizeof made);
+  return copy;
 }
 
 }  // namespace kvstress::cuda

@@ -21,6 +21,8 @@ class Gpu {
   cudaStream_t stream() const { return stream_.get(); }
   const std::string& name() const { return name_; }
   int64_t free_bytes() const;
+  // Those that one kernel's blocks can share while they wait for each other. 0 if they cannot.
+  int cooperating_multiprocessors() const { return cooperating_multiprocessors_; }
 
   // The content is undefined. It must not outlive the Gpu.
   template <typename T>
@@ -33,11 +35,12 @@ class Gpu {
   template <typename T>
   std::shared_ptr<T> send(std::span<const T> list) {
     std::shared_ptr<T> copy = allocate<T>(list.size());
-    store_bytes(stream(), list.data(), list.size_bytes(), copy.get());
+    const size_t bytes = list.size_bytes();
+    store_bytes(stream(), list.data(), bytes, {copy.get(), bytes, bytes});
     return copy;
   }
 
-  // These two wait for the stream. Pitches are the bytes from one row to the next.
+  // A download or a large upload waits for the stream. Pitches are the bytes from row to row.
   void upload(const void* host, size_t row_bytes, size_t rows, void* to, size_t pitch);
   void download(const void* from, size_t pitch, size_t row_bytes, size_t rows, void* host);
   template <typename T>
@@ -54,6 +57,7 @@ class Gpu {
 
   // The table's copy here. It is valid until this is called again after the table has grown.
   RotaryRows mirror(const RotaryTable* table);
+  const DeviceFormat* mirror(const VectorFormat& format);
 
  private:
   struct Mirror {
@@ -67,17 +71,21 @@ class Gpu {
   void wait();
 
   std::string name_;
+  int cooperating_multiprocessors_ = 0;
   // A destructor cannot throw, so a failure to free waits here for the next wait().
   cudaError_t free_status_ = cudaSuccess;
   std::unique_ptr<CUstream_st, cudaError_t (*)(cudaStream_t)> stream_{nullptr, nullptr};
   CublasApi cublas_{};
   std::unique_ptr<cublasContext, cublasStatus_t (*)(cublasHandle_t)> handle_{nullptr, nullptr};
   std::map<uint64_t, Mirror> mirrors_;  // By RotaryTable::id().
+  std::vector<std::pair<VectorFormat, std::shared_ptr<DeviceFormat>>> formats_;
 };
 
 // Chooses each run's kernel, gives it scratch memory and queues it. A run goes to the tensor cores
 // if its product type has 16 bits and it is large enough; any other is computed in f32. No two
 // runs may add to the same totals.
 void run_attention(Gpu& gpu, std::vector<QueryRun> runs);
+// The same for runs that evict after each token, in f32. It leaves the outcome in their `stays`.
+void run_rolling(Gpu& gpu, std::vector<RollingRun> rolls, std::span<const Protection> protections);
 
 }  // namespace kvstress::cuda

@@ -25,7 +25,8 @@ target_link_options(emulated_cuda PUBLIC -fsanitize=address)
 add_library(emulated_kernels_test OBJECT kernels_test.cpp)
 target_link_libraries(emulated_kernels_test PUBLIC test_support kvstress_evaluator emulated_cuda)
 
-add_executable(cuda_test backend_test.cpp analysis_test.cpp scoring_test.cpp)
+add_executable(cuda_test backend_test.cpp analysis_test.cpp formats_test.cpp rolling_test.cpp
+                         scoring_test.cpp)
 target_link_libraries(cuda_test PRIVATE emulated_kernels_test)
 kvstress_add_test(cuda cuda_test)
 

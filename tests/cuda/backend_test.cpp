@@ -20,11 +20,17 @@ void check_same(const Outcome& found, const Outcome& expected) {
   CHECK(found.kept == expected.kept);
   CHECK(found.evicted == expected.evicted);
   CHECK(found.evicted_by_ties == expected.evicted_by_ties);
+  CHECK(found.quantised == expected.quantised);
+  CHECK(found.peak_bytes == expected.peak_bytes);
   CHECK(found.mean_bytes == expected.mean_bytes);
+  CHECK(found.read_bytes == expected.read_bytes);
   CHECK(found.policy_bytes == expected.policy_bytes);
+  CHECK(found.mean_policy_bytes == expected.mean_policy_bytes);
   REQUIRE(found.output_ids == expected.output_ids);
+  // A key that differs in its last bit can round to another number of a narrow type.
+  const double allowed = expected.quantised > 0 ? 5e-3 : 1e-4;
   for (size_t i = 0; i < expected.logprobs.size(); ++i)
-    CHECK(std::abs(found.logprobs[i] - expected.logprobs[i]) < 1e-4);
+    CHECK(std::abs(found.logprobs[i] - expected.logprobs[i]) < allowed);
   for (size_t i = 0; i < expected.choices.size(); ++i) {
     CHECK(std::abs(found.choices[i].loglikelihood - expected.choices[i].loglikelihood) < 1e-4);
   }
@@ -38,10 +44,14 @@ void check_against_cpu(const ModelConfig& config, const ModelWeights& weights,
                        const std::vector<Compression>& cells, const Prompt& prompt) {
   Engine cpu(config, weights, make_cpu_backend({.threads = 1}));
   Engine gpu = emulated_engine(config, weights);
+  Engine reference(config, weights, make_reference_backend());
   const std::vector<Outcome> expected = run_cells(cpu, cells, prompt);
-  for (const Outcome& found : run_cells(gpu, cells, prompt)) {
-    INFO(cells[found.cell].policy->spec(), " ", to_string(cells[found.cell].regime));
-    check_same(found, expected[found.cell]);
+  for (Engine* engine : {&gpu, &reference}) {
+    for (const Outcome& found : run_cells(*engine, cells, prompt)) {
+      INFO(cells[found.cell].policy->spec(), " ", to_string(cells[found.cell].regime), " on ",
+           engine->backend().device());
+      check_same(found, expected[found.cell]);
+    }
   }
 }
 
@@ -102,7 +112,6 @@ TEST_CASE("each policy keeps and says what it does on the CPU, in each regime") 
   const ModelConfig config = tiny_config(2);
   std::vector<Compression> cells = {full_cell()};
   for (const std::string& variant : policy_variants()) {
-    if (variant.find(":kv") != std::string::npos) continue;
     const std::string spec = with_settings(variant, std::vector<std::string>{"recent=3"});
     if (Policy(spec).scorer().rewrites()) continue;
     for (const Regime regime : kAllRegimes) {
@@ -119,7 +128,36 @@ TEST_CASE("a sliding window drops the entries that it drops on the CPU") {
     for (const char* budget : {"5t", "12t"})
       cells.push_back(cell("scissorhands:history=6:sinks=1:recent=1:ties=random", budget, regime));
   }
+  cells.push_back(cell("h2o", "5t", Regime::kStreaming));
   check_against_cpu(config, tiny_weights(config), cells, random_prompt(15, 2, 3, 1));
+}
+
+TEST_CASE("KIVI leaves its residuals behind a sliding window as it does on the CPU") {
+  const ModelConfig config = windowed_config(9);
+  check_against_cpu(config, tiny_weights(config),
+                    {{std::make_shared<Policy>("full:kv=kivi2:kv-group=16:kv-residual=16")}},
+                    random_prompt(10, 1, 20, 1));
+}
+
+TEST_CASE("a long stream has the CPU's memory figures, however the GPU grows its heads") {
+  const ModelConfig config = tiny_config(1);
+  const std::vector<int> ids(2500, 1);
+  const auto usage_on = [&](std::unique_ptr<Backend> backend, const Policy& policy) {
+    Engine engine(config, tiny_weights(config), std::move(backend));
+    Sequence sequence = engine.start(policy.cache_spec());
+    sequence.stream(policy, policy.layer_evictions(2048, 2500, 2));
+    const Feed feed{&sequence, ids};
+    engine.feed({&feed, 1});
+    const CacheUsage usage = sequence.usage();
+    return std::array{usage.peak_bytes, usage.allocated_bytes, usage.peak_policy_bytes};
+  };
+  emulated_machine().only_counts = true;
+  for (const char* spec : {"h2o", "window:kv=int4"}) {
+    const Policy policy(spec);
+    CHECK(usage_on(make_cuda_backend(), policy) ==
+          usage_on(make_cpu_backend({.threads = 1}), policy));
+  }
+  emulated_machine().only_counts = false;
 }
 
 TEST_CASE("a Python policy is given the arrays that it is given on the CPU") {
@@ -190,8 +228,6 @@ TEST_CASE("a machine that will not do is told what was needed and what was found
                  "2.0 GiB more was needed, and 1.0 GiB is free"));
   for (const char* spec : {"cam", "quest", "think"})
     CHECK(contains(Policy(spec).why_not(*backend).value(), "--device cpu can"));
-  CHECK(contains(backend->why_not(kv_format_named("int4")).value(),
-                 "kv=int4 runs only with --device cpu"));
 }
 
 }  // namespace kvstress::test

@@ -17,15 +17,20 @@ constexpr int kThreads = 128;  // In every block.
 constexpr int kWarps = kThreads / kWarp;
 constexpr unsigned kAllLanes = 0xFFFFFFFF;
 
+inline cudaLaunchConfig_t launch_config(cudaStream_t stream, dim3 grid) {
+  cudaLaunchConfig_t config = {};
+  config.gridDim = grid;
+  config.blockDim = dim3(kThreads);
+  config.stream = stream;
+  return config;
+}
+
 // An empty grid is an error to CUDA, and no work to us.
 template <typename... Parameters, typename... Arguments>
 void launch(cudaStream_t stream, dim3 grid, void (*kernel)(Parameters...),
             const Arguments&... arguments) {
   if (grid.x == 0 || grid.y == 0 || grid.z == 0) return;
-  cudaLaunchConfig_t config = {};
-  config.gridDim = grid;
-  config.blockDim = dim3(kThreads);
-  config.stream = stream;
+  const cudaLaunchConfig_t config = launch_config(stream, grid);
   check(cudaLaunchKernelEx(&config, kernel, arguments...), "launching a kernel");
 }
 

@@ -1,4 +1,4 @@
-// A head's entries: appending, selecting the survivors, compacting and reading back.
+// A head's entries: selecting the survivors and compacting them. Also the moments of its queries.
 #include "kernels/cuda/device/head.cuh"
 #include "kernels/layer_cache.h"
 #include "kernels/selection.h"
@@ -6,31 +6,13 @@
 namespace kvstress::cuda {
 namespace {
 
-// Grid: jobs, tokens.
-__global__ void append_kernel(const AppendJob* jobs) {
-  const AppendJob job = jobs[blockIdx.x];
-  const HeadView& head = job.head;
-  const int token = static_cast<int>(blockIdx.y);
-  if (token >= job.keys.count) return;
-  const int slot = head.entries - job.keys.count + token;
-  for (int i = this_thread(); i < padded_dim(head.head_dim); i += kThreads) {
-    store_entry(head, head.keys, slot, i, i < head.head_dim ? job.keys[token][i] : 0);
-    store_entry(head, head.values, slot, i, i < head.head_dim ? job.values[token][i] : 0);
-  }
-  for (int ballot = this_thread(); ballot < head.ballots; ballot += kThreads)
-    head.votes[vote_index(head, slot, ballot)] = 0;
-  if (this_thread() != 0) return;
-  head.positions[slot] = head.tokens_seen - job.keys.count + token;
-  if (head.attention_sums != nullptr) head.attention_sums[slot] = 0;
-}
-
 // A block takes a job. It finds the lowest surviving rank a byte at a time, from the top.
-__global__ void select_kernel(const CopyJob* jobs, Protection protection, DropCounts* dropped) {
+__global__ void select_kernel(const CopyJob* jobs, Protection protection) {
   const CopyJob job = jobs[blockIdx.x];
   const HeadView& head = job.from;
   if (job.to.entries == 0) {
     for (int slot = this_thread(); slot < head.entries; slot += kThreads) {
-      if (head.positions[slot] < protection.first_visible) atomicAdd(&dropped->hidden, 1U);
+      if (head.positions[slot] < protection.first_visible) atomicAdd(&job.dropped->hidden, 1U);
     }
     return;
   }
@@ -81,8 +63,8 @@ __global__ void select_kernel(const CopyJob* jobs, Protection protection, DropCo
       ++gone.tied;
     }
   }
-  if (gone.hidden > 0) atomicAdd(&dropped->hidden, gone.hidden);
-  if (gone.tied > 0) atomicAdd(&dropped->tied, gone.tied);
+  if (gone.hidden > 0) atomicAdd(&job.dropped->hidden, gone.hidden);
+  if (gone.tied > 0) atomicAdd(&job.dropped->tied, gone.tied);
   counts[this_thread()] = own;
   __syncthreads();
   int place = 0;
@@ -92,18 +74,44 @@ __global__ void select_kernel(const CopyJob* jobs, Protection protection, DropCo
   }
 }
 
-// Grid: sets of slots, jobs. A warp takes a slot. Reading and storing a number in one type gives
-// its own bits back.
-__global__ void copy_kernel(const CopyJob* jobs) {
+template <typename Unit>
+__device__ void copy_by_warp(const void* from, void* to, int bytes) {
+  for (int i = this_lane(); i < bytes / static_cast<int>(sizeof(Unit)); i += kWarp)
+    static_cast<Unit*>(to)[i] = static_cast<const Unit*>(from)[i];
+}
+
+// Codes move as they are. KIVI loses only whole residuals, so its blocks of slots stay together.
+__device__ void copy_vector(const HalfView& from, int source, const HalfView& to, int slot) {
+  copy_by_warp<uint32_t>(codes_of(from, source), codes_of(to, slot), 4 * to.words);
+  if (!to.is_coded) return;
+  const DeviceFormat& format = *to.format;
+  if (to.by_channel && slot % format.vectors.block != 0) return;
+  copy_by_warp<std::byte>(
+      header_at(from, source, 0), header_at(to, slot, 0),
+      format.header_bytes * (to.by_channel ? format.vectors.size : format.blocks));
+}
+
+__device__ void copy_waiting(const HalfView& from, const HalfView& to, int row, int size) {
+  const int bytes = size * static_cast<int>(bytes_of(to.waiting_type));
+  copy_by_warp<uint16_t>(from.waiting + int64_t{row} * bytes, to.waiting + int64_t{row} * bytes,
+                         bytes);
+}
+
+// Grid: sets of slots, jobs. A warp takes a slot, and the residual's row of that number.
+__global__ void copy_kernel(const CopyJob* jobs, bool with_vectors) {
   const CopyJob job = jobs[blockIdx.y];
   const HeadView& from = job.from;
   const HeadView& to = job.to;
   const int slot = this_row() * kWarps + this_warp();
+  if (with_vectors && slot < min(from.waiting_rows, to.waiting_rows)) {
+    copy_waiting(from.keys, to.keys, slot, to.head_dim);
+    copy_waiting(from.values, to.values, slot, to.head_dim);
+  }
   if (slot >= to.entries) return;
   const int source = job.slots != nullptr ? job.slots[slot] : slot;
-  for (int i = this_lane(); i < padded_dim(to.head_dim); i += kWarp) {
-    store_entry(to, to.keys, slot, i, load_entry(from, from.keys, source, i));
-    store_entry(to, to.values, slot, i, load_entry(from, from.values, source, i));
+  if (with_vectors) {
+    copy_vector(from.keys, source, to.keys, slot);
+    copy_vector(from.values, source, to.values, slot);
   }
   for (int ballot = this_lane(); ballot < to.ballots; ballot += kWarp) {
     const int old = job.ballot_sources != nullptr ? job.ballot_sources[ballot] : ballot;
@@ -113,15 +121,6 @@ __global__ void copy_kernel(const CopyJob* jobs) {
   if (this_lane() != 0) return;
   to.positions[slot] = from.positions[source];
   if (to.attention_sums != nullptr) to.attention_sums[slot] = from.attention_sums[source];
-}
-
-__global__ void read_kernel(HeadView head, bool unrotated_keys, Rows keys, Rows values) {
-  const int slot = this_row();
-  const int i = this_column();
-  if (i >= head.head_dim) return;
-  keys[slot][i] =
-      unrotated_keys ? key_moved_by(head, slot, i, -head.positions[slot]) : key_at(head, slot, i);
-  values[slot][i] = value_at(head, slot, i);
 }
 
 // Grid: query heads, then a thread for each i and each j up to i + 1, which stands for the sum of
@@ -146,22 +145,13 @@ __global__ void moments_kernel(Rows queries, int size, int first_position, Rotar
 
 }  // namespace
 
-void append_entries(cudaStream_t stream, const AppendJob* jobs, int count, int most_tokens) {
-  launch(stream, dim3(count, most_tokens), append_kernel, jobs);
+void select_slots(cudaStream_t stream, const CopyJob* jobs, int count, Protection protection) {
+  launch(stream, dim3(count), select_kernel, jobs, protection);
 }
 
-void select_slots(cudaStream_t stream, const CopyJob* jobs, int count, Protection protection,
-                  DropCounts* dropped) {
-  launch(stream, dim3(count), select_kernel, jobs, protection, dropped);
-}
-
-void copy_entries(cudaStream_t stream, const CopyJob* jobs, int count, int most_entries) {
-  launch(stream, dim3(ceil_div(most_entries, kWarps), count), copy_kernel, jobs);
-}
-
-void read_entries(cudaStream_t stream, HeadView head, bool unrotated_keys, Rows keys, Rows values) {
-  launch(stream, grid_over(head.entries, head.head_dim), read_kernel, head, unrotated_keys, keys,
-         values);
+void copy_entries(cudaStream_t stream, const CopyJob* jobs, int count, int most_rows,
+                  bool with_vectors) {
+  launch(stream, dim3(ceil_div(most_rows, kWarps), count), copy_kernel, jobs, with_vectors);
 }
 
 void add_query_moments(cudaStream_t stream, Rows queries, int head_dim, int first_position,

@@ -23,17 +23,17 @@ struct StagedTile {
   int positions[kTileSlots];
 };
 
-// Re-indexed keys are rotated as they are read, a component at a time.
+// Re-indexed keys are moved as they are read, in the model's own basis. A warp takes a slot.
 template <NumberType kType, int kDim>
 __device__ void stage_moved_keys(const HeadView& head, int first, int end, StagedTile<kDim>& tile) {
-  const auto key = [&](int slot, int i) {
-    return first + slot < end && i < head.head_dim ? key_at(head, first + slot, i) : 0;
-  };
+  __shared__ float keys[kWarps][kDim];
 #pragma unroll 1
-  for (int word = this_thread(); word < kTileSlots * kDim / 2; word += kThreads) {
-    const int slot = word / (kDim / 2);
-    const int pair = word % (kDim / 2);
-    tile.keys[slot][pair] = pair_of<kType>(key(slot, 2 * pair), key(slot, 2 * pair + 1));
+  for (int slot = this_warp(); slot < kTileSlots; slot += kWarps) {
+    const bool is_held = first + slot < end;
+    if (is_held) read_entry(head, EntryPart::kKeys, first + slot, keys[this_warp()]);
+    const auto key = [&](int i) { return is_held && i < head.head_dim ? keys[this_warp()][i] : 0; };
+    for (int pair = this_lane(); pair < kDim / 2; pair += kWarp)
+      tile.keys[slot][pair] = pair_of<kType>(key(2 * pair), key(2 * pair + 1));
   }
 }
 
@@ -54,13 +54,13 @@ __device__ void stage_tile(const HeadView& head, int first, int end, StagedTile<
     if (!head.reindex) {
 #pragma unroll
       for (int n = 0; n < 2; ++n) {
-        const Four key = widen_four(head, keys[n]);
+        const Four key = widen_four(head.keys, keys[n]);
         tile.keys[2 * slot_pair + n][i / 2] = pair_of<kType>(key.at[0], key.at[1]);
         tile.keys[2 * slot_pair + n][i / 2 + 1] = pair_of<kType>(key.at[2], key.at[3]);
       }
     }
-    const Four even = widen_four(head, values[0]);
-    const Four odd = widen_four(head, values[1]);
+    const Four even = widen_four(head.values, values[0]);
+    const Four odd = widen_four(head.values, values[1]);
 #pragma unroll
     for (int j = 0; j < 4; ++j)
       tile.values[i + j][slot_pair] = pair_of<kType>(even.at[j], odd.at[j]);

@@ -7,13 +7,39 @@
 namespace kvstress::cuda {
 namespace {
 
-// A kernel's arguments may take 4 KiB in all.
+// A kernel's arguments may take 4 KiB in all, and 32 KiB with any driver that has CUDA 13.
+constexpr int kSmallPacket = 3968;
+constexpr int kLargePacket = CUDART_VERSION >= 13000 ? 32000 : kSmallPacket;
+
+constexpr int kBlockBytes = 8 * kThreads;
+
+template <int kBytes>
 struct Packet {
-  unsigned char bytes[3968];
+  unsigned char bytes[kBytes];
 };
 
-__global__ void store_packet(const __grid_constant__ Packet packet, int count, unsigned char* to) {
-  if (this_column() < count) to[this_column()] = packet.bytes[this_column()];
+// `count` bytes, from byte `first` of the rows on.
+template <int kBytes>
+__global__ void store_packet(const __grid_constant__ Packet<kBytes> packet, size_t first, int count,
+                             ByteRows to) {
+  for (int i = this_thread(); i < kBlockBytes; i += kThreads) {
+    const int place = this_row() * kBlockBytes + i;
+    if (place >= count) return;
+    const size_t index = first + place;
+    static_cast<unsigned char*>(to.data)[index / to.row_bytes * to.pitch + index % to.row_bytes] =
+        packet.bytes[place];
+  }
+}
+
+template <int kBytes>
+void store_in_packets(cudaStream_t stream, const void* host, size_t bytes, ByteRows to) {
+  Packet<kBytes> packet{};
+  for (size_t first = 0; first < bytes; first += sizeof packet) {
+    const int count = static_cast<int>(std::min(sizeof packet, bytes - first));
+    std::memcpy(packet.bytes, static_cast<const unsigned char*>(host) + first, count);
+    launch(stream, dim3(ceil_div(count, kBlockBytes)), store_packet<kBytes>, packet, first, count,
+           to);
+  }
 }
 
 __global__ void narrow_kernel(Rows from, TypedRows to) {
@@ -85,14 +111,9 @@ __global__ void rotation_kernel(Rows heads, int head_dim, RotaryRows rotary, con
 
 }  // namespace
 
-void store_bytes(cudaStream_t stream, const void* host, size_t bytes, void* to) {
-  Packet packet{};
-  for (size_t first = 0; first < bytes; first += sizeof packet) {
-    const int count = static_cast<int>(std::min(sizeof packet, bytes - first));
-    std::memcpy(packet.bytes, static_cast<const unsigned char*>(host) + first, count);
-    launch(stream, grid_over(1, count), store_packet, packet, count,
-           static_cast<unsigned char*>(to) + first);
-  }
+void store_bytes(cudaStream_t stream, const void* host, size_t bytes, ByteRows to) {
+  if (bytes <= kSmallPacket) return store_in_packets<kSmallPacket>(stream, host, bytes, to);
+  store_in_packets<kLargePacket>(stream, host, bytes, to);
 }
 
 void narrow_rows(cudaStream_t stream, Rows from, TypedRows to) {

@@ -11,12 +11,7 @@ __device__ float score_of(const HeadView& head, int slot, EntryScore kind) {
   if (slot >= head.entries || kind == EntryScore::kZero) return 0;
   if (kind == EntryScore::kPosition) return static_cast<float>(head.positions[slot]);
   if (kind == EntryScore::kAttentionSum) return head.attention_sums[slot];
-  float squares = 0;
-  for (int i = 0; i < head.head_dim; ++i) {
-    const float component = key_at(head, slot, i);
-    squares += component * component;
-  }
-  return sqrtf(squares);
+  return key_norm(head, slot);
 }
 
 __global__ void score_kernel(const HeadView* heads, EntryScore kind, Rows out) {
@@ -37,7 +32,7 @@ __global__ void direction_kernel(const HeadView* heads, Rows norms, Rows directi
   const int i = static_cast<int>(blockIdx.y);
   float sum = 0;
   for (int slot = this_thread(); slot < head.entries; slot += kThreads) {
-    sum += key_at(head, slot, i) / fmaxf(norms[this_row()][slot], kShortestLength);
+    sum += key_in_some_basis(head, slot, i) / fmaxf(norms[this_row()][slot], kShortestLength);
   }
   sum = reduce_block(sum, Sum());
   if (this_thread() == 0) directions[this_row()][i] = sum;
@@ -51,7 +46,7 @@ __global__ void cosine_kernel(const HeadView* heads, Rows directions, Rows score
   float product = 0;
   float squares = 0;
   for (int i = 0; i < head.head_dim; ++i) {
-    product += key_at(head, slot, i) * direction[i];
+    product += key_in_some_basis(head, slot, i) * direction[i];
     squares += direction[i] * direction[i];
   }
   float& score = scores[this_row()][slot];

@@ -1,185 +1,22 @@
 // Attention in f32, for decoding over a batch of uneven heads, and the statistics of attention.
-// Each block takes kSplitSlots slots of one head for one token, so that a few tokens fill the GPU.
-#include "kernels/cuda/device/head.cuh"
+#include "kernels/cuda/device/split_attention.cuh"
 
 namespace kvstress::cuda {
 namespace {
 
-using PaddedRow = Four[kMaxHeadDim / 4];
-// The odd length spreads the lanes' keys over all memory banks.
-using KeyRows = Four[kWarp][kMaxHeadDim / 4 + 1];
-
-// The warps share out kWarp slots from `first` on. visit(place among them, four) gets the
-// components from `component` on, which are zeros from slot `end` on.
-template <typename Visit>
-__device__ void visit_fours(const HeadView& head, const void* half, int first, int end,
-                            int component, const Visit& visit) {
-  StoredFour stored[kWarp / kWarps];
-#pragma unroll
-  for (int n = 0; n < kWarp / kWarps; ++n)
-    stored[n] = fetch_four(head, half, first + n * kWarps + this_warp(), end, component);
-#pragma unroll
-  for (int n = 0; n < kWarp / kWarps; ++n)
-    visit(n * kWarps + this_warp(), widen_four(head, stored[n]));
-}
-
-__device__ void stage_keys(const QueryRun& run, int first, int end, KeyRows& keys) {
-  const HeadView& head = run.head;
-  if (!head.reindex) {
-    for (int i = 4 * this_lane(); i < head.head_dim; i += 4 * kWarp) {
-      visit_fours(head, head.keys, first, end, i, [&](int place, Four key) {
-        if (run.product_type != NumberType::kF32) {
-          for (float& component : key.at) component = rounded_to(run.product_type, component);
-        }
-        keys[place][i / 4] = key;
-      });
-    }
-    return;
-  }
-  // Re-indexed keys are rotated as they are read, a component at a time.
-  for (int place = this_warp(); place < kWarp; place += kWarps) {
-    for (int i = this_lane(); i < padded_dim(head.head_dim); i += kWarp) {
-      const bool is_held = first + place < end && i < head.head_dim;
-      keys[place][i / 4].at[i % 4] =
-          is_held ? rounded_to(run.product_type, key_at(head, first + place, i)) : 0;
-    }
-  }
-}
-
-// By one warp. `visible` entries come no later than the token.
-__device__ void stage_query(const QueryRun& run, int token, int member, int visible, Four* query) {
-  const int size = run.head.head_dim;
-  const auto read = [stored = run.queries[token] + member * size](int i) { return stored[i]; };
-  const int distance = distance_to_slot(run.head, visible - 1, run.first_position + token);
-  for (int i = this_lane(); i < padded_dim(size); i += kWarp) {
-    query[i / 4].at[i % 4] =
-        i < size ? rounded_to(run.product_type, shifted(run.head.rotary, distance, i, read)) : 0;
-  }
-}
-
-__device__ float score_of(const QueryRun& run, int token, const Four* query, int slot,
-                          const Four* key) {
-  if (slot >= run.head.entries ||
-      !can_see(run, run.first_position + token, run.head.positions[slot]))
-    return -INFINITY;
-  float sums[4] = {};
-  for (int i = 0; i < ceil_div(run.head.head_dim, 4); ++i) {
-    const Four of_query = query[i];
-    const Four of_key = key[i];
-    for (int j = 0; j < 4; ++j) sums[j] += of_query.at[j] * of_key.at[j];
-  }
-  return (sums[0] + sums[1] + sums[2] + sums[3]) * run.score_scale;
-}
-
-// Row warp × kWarps + member of `shares` gets that warp's share of the member's weighted values.
-__device__ void weigh_values(const HeadView& head, int first, int slots,
-                             const float (&weights)[kWarps][kSplitSlots], KeyRows& shares) {
-  for (int i = 4 * this_lane(); i < head.head_dim; i += 4 * kWarp) {
-    Four sums[kWarps] = {};
-    for (int start = 0; start < slots; start += kWarp) {
-      visit_fours(head, head.values, first + start, first + slots, i, [&](int place, Four value) {
-        for (int member = 0; member < kWarps; ++member) {
-          const float weight = weights[member][start + place];
-          for (int j = 0; j < 4; ++j) sums[member].at[j] += weight * value.at[j];
-        }
-      });
-    }
-    for (int member = 0; member < kWarps; ++member)
-      shares[this_warp() * kWarps + member][i / 4] = sums[member];
-  }
-}
-
-__device__ float* partial_of(const QueryRun& run, int row, int split) {
-  return run.partials +
-         (int64_t{row} * ceil_div(run.head.entries, kSplitSlots) + split) * (run.head.head_dim + 2);
-}
-
-// Grid: splits, tokens × sets of kWarps members, runs. A warp scores for one member.
+// Grid: splits, tokens × sets of kWarps members, runs.
 __global__ void split_kernel(const QueryRun* runs) {
-  __shared__ KeyRows keys;
-  __shared__ PaddedRow queries[kWarps];
-  __shared__ float weights[kWarps][kSplitSlots];
-
   const QueryRun run = runs[blockIdx.z];
   const int member_sets = ceil_div(run.group, kWarps);
   const int token = static_cast<int>(blockIdx.y) / member_sets;
-  if (token >= run.queries.count) return;
-  const int visible = slots_up_to(run.head, run.first_position + token);
-  const int split = static_cast<int>(blockIdx.x);
-  const int first = split * kSplitSlots;
-  const int slots = min(kSplitSlots, visible - first);
-  if (slots <= 0) return;
-
-  // A warp past the group's end repeats its last member, and writes nothing.
-  const int first_member = static_cast<int>(blockIdx.y) % member_sets * kWarps;
-  const int members = min(kWarps, run.group - first_member);
-  const int warp = this_warp();
-  stage_query(run, token, first_member + min(warp, members - 1), visible, queries[warp]);
-  float highest = -FLT_MAX;
-  for (int start = 0; start < slots; start += kWarp) {
-    stage_keys(run, first + start, visible, keys);
-    __syncthreads();  // The keys are staged.
-    const int place = start + this_lane();
-    weights[warp][place] = score_of(run, token, queries[warp], first + place, keys[this_lane()]);
-    highest = fmaxf(highest, weights[warp][place]);
-    __syncthreads();
-  }
-  highest = reduce_lanes(highest, Highest());
-  float total = 0;
-  for (int place = this_lane(); place < round_up(slots, kWarp); place += kWarp) {
-    total += weights[warp][place] = expf(weights[warp][place] - highest);
-  }
-  total = reduce_lanes(total, Sum());
-  const int first_row = token * run.group + first_member;
-  if (this_lane() == 0 && warp < members) {
-    partial_of(run, first_row + warp, split)[0] = highest;
-    partial_of(run, first_row + warp, split)[1] = total;
-  }
-  if (run.out.data == nullptr) return;
-
-  KeyRows& shares = keys;  // The keys are done with.
-  __syncthreads();
-  weigh_values(run.head, first, slots, weights, shares);
-  __syncthreads();
-  for (int i = this_lane(); i < run.head.head_dim && warp < members; i += kWarp) {
-    float sum = 0;
-    for (int other = 0; other < kWarps; ++other)
-      sum += shares[other * kWarps + warp][i / 4].at[i % 4];
-    partial_of(run, first_row + warp, split)[2 + i] = sum;
-  }
+  if (token < run.queries.count)
+    attend_split(run, token, static_cast<int>(blockIdx.y) % member_sets, this_row());
 }
 
 // Grid: rows, runs.
 __global__ void merge_kernel(const QueryRun* runs) {
   const QueryRun run = runs[blockIdx.y];
-  const int row = this_row();
-  const int token = row / run.group;
-  if (token >= run.queries.count) return;
-  const int splits = ceil_div(slots_up_to(run.head, run.first_position + token), kSplitSlots);
-  float highest = -FLT_MAX;
-  for (int split = this_thread(); split < splits; split += kThreads)
-    highest = fmaxf(highest, partial_of(run, row, split)[0]);
-  highest = reduce_block(highest, Highest());
-  const auto merged = [&](int field, int first_split, int step) {
-    float sum = 0;
-#pragma unroll 8
-    for (int split = first_split; split < splits; split += step) {
-      const float* partial = partial_of(run, row, split);
-      sum += expf(partial[0] - highest) * partial[field];
-    }
-    return sum;
-  };
-  // A stored query may be older than every entry that is left.
-  const float total = reduce_block(merged(1, this_thread(), kThreads), Sum());
-  const float inverse = total == 0 ? 0 : 1 / total;
-  if (this_thread() == 0) {
-    run.normalisers[2 * row] = highest;
-    run.normalisers[2 * row + 1] = inverse;
-  }
-  const int size = run.head.head_dim;
-  for (int i = this_thread(); i < size && run.out.data != nullptr; i += kThreads) {
-    run.out[token][row % run.group * size + i] = merged(2 + i, 0, 1) * inverse;
-  }
+  if (this_row() < run.queries.count * run.group) merge_splits(run, this_row());
 }
 
 // Other warps vote at the same time. Atomic sums take a whole word, which holds two counters.
@@ -203,7 +40,7 @@ __global__ void tally_kernel(const QueryRun* runs) {
   const int first = static_cast<int>(blockIdx.x) * kWarp;
   if (first >= run.head.entries || !run.has_tally()) return;
   stage_keys(run, first, run.head.entries, keys);
-  __syncthreads();
+  __syncthreads();  // The keys are staged.
 
   const int slot = first + this_lane();
   float total = 0;
@@ -214,8 +51,8 @@ __global__ void tally_kernel(const QueryRun* runs) {
       stage_query(run, token, member, visible, queries[this_warp()]);
       __syncwarp();
       const int row = token * run.group + member;
-      const float score = score_of(run, token, queries[this_warp()], slot, keys[this_lane()]);
-      const float share = expf(score - run.normalisers[2 * row]) * run.normalisers[2 * row + 1];
+      const float share =
+          share_of(run, row, logit_of(run, token, queries[this_warp()], slot, keys[this_lane()]));
       if (run.attention.data != nullptr && slot < run.head.entries)
         run.attention[row][slot] = share;
       sum += share;

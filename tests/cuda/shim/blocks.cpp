@@ -1,5 +1,7 @@
 // Runs a block's threads as fibres. Each thread goes on alone until it has to wait for others, and
-// each warp until the block's next barrier, which is as far apart as a GPU may let them get.
+// each warp until the block's next barrier, which is as far apart as a GPU may let them get. The
+// blocks of a cooperative launch take turns likewise, from one barrier of the grid to the next.
+#include <cooperative_groups.h>
 #include <cuda_runtime.h>
 #include <emulated_mma.h>
 
@@ -11,6 +13,7 @@
 #include "common/model_types.h"
 #include "tests/cuda/shim/emulator.h"
 
+dim3 gridDim;
 dim3 blockIdx;
 dim3 threadIdx;
 
@@ -22,7 +25,7 @@ constexpr int kWarp = 32;
 constexpr int kMostThreads = 1024;
 constexpr size_t kStackBytes = size_t{256} << 10;
 
-enum class Stop { kAtWarpBarrier, kAtBlockBarrier, kAtEnd };
+enum class Stop { kAtWarpBarrier, kAtBlockBarrier, kAtGridBarrier, kAtEnd };
 
 struct Thread {
   context::fiber own;
@@ -34,7 +37,8 @@ struct Thread {
 };
 
 // Never destroyed: that would unwind each fibre's stack, which AddressSanitizer does not follow.
-Thread* const threads = new Thread[kMostThreads];
+Thread* const all_threads = new Thread[kMostThreads];
+Thread* threads = all_threads;  // Of the block that is running.
 const std::function<void()>* kernel = nullptr;
 
 void stop_at(Stop stop) {
@@ -82,6 +86,14 @@ Stop run_warp(int warp) {
   }
 }
 
+Stop run_block(unsigned block, unsigned size) {
+  blockIdx = {block % gridDim.x, block / gridDim.x % gridDim.y, block / gridDim.x / gridDim.y};
+  while (true) {
+    const Stop stop = run_together(static_cast<int>(size) / kWarp, run_warp);
+    if (stop != Stop::kAtBlockBarrier) return stop;
+  }
+}
+
 // Returns a function that gives what any lane of the warp has shown.
 auto show_to_warp(const std::array<uint32_t, 6>& words) {
   const int turn = threads[threadIdx.x].exchanges++ % 2;
@@ -95,6 +107,7 @@ auto show_to_warp(const std::array<uint32_t, 6>& words) {
 
 void __syncthreads() { stop_at(Stop::kAtBlockBarrier); }
 void __syncwarp() { stop_at(Stop::kAtWarpBarrier); }
+void cooperative_groups::grid_group::sync() const { stop_at(Stop::kAtGridBarrier); }
 
 float __shfl_xor_sync(unsigned lanes, float value, int lane_mask) {
   if (lanes != 0xFFFFFFFF) std::abort();
@@ -129,17 +142,27 @@ cudaError_t emulate_launch(const cudaLaunchConfig_t& config, const std::function
       !is_within(size, kMostThreads) || size % kWarp != 0 || config.stream == nullptr) {
     return cudaErrorInvalidConfiguration;
   }
-  ++kvstress::test::emulated_machine().counts.launches;
-  if (kvstress::test::emulated_machine().only_counts) return cudaSuccess;
+  kvstress::test::EmulatedMachine& machine = kvstress::test::emulated_machine();
+  const unsigned blocks = grid.x * grid.y * grid.z;
+  const bool cooperates = config.numAttrs == 1 &&
+                          config.attrs->id == cudaLaunchAttributeCooperative &&
+                          config.attrs->val.cooperative != 0;
+  if (cooperates && (machine.cooperative_launches == 0 || blocks * size > kMostThreads ||
+                     !is_within(blocks, machine.multiprocessors))) {
+    return cudaErrorInvalidConfiguration;
+  }
+  ++machine.counts.launches;
+  if (machine.only_counts) return cudaSuccess;
   const kvstress::test::DeviceAccess access;
   kernel = &thread;
-  const unsigned blocks = grid.x * grid.y * grid.z;
-  for (unsigned step = 0; step < blocks; ++step) {
-    const unsigned block =
-        kvstress::test::emulated_machine().runs_backwards ? blocks - 1 - step : step;
-    blockIdx = {block % grid.x, block / grid.x % grid.y, block / grid.x / grid.y};
-    while (run_together(static_cast<int>(size) / kWarp, run_warp) != Stop::kAtEnd) {
-    }
+  gridDim = grid;
+  const auto run_one = [&](int block) {
+    threads = all_threads + (cooperates ? block * size : 0);
+    const Stop stop = run_block(block, size);
+    if (stop == Stop::kAtGridBarrier && !cooperates) std::abort();
+    return stop;
+  };
+  while (run_together(static_cast<int>(blocks), run_one) != Stop::kAtEnd) {
   }
   return cudaSuccess;
 }

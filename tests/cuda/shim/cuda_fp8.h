@@ -4,16 +4,10 @@
 #include <cuda_fp16.h>
 
 using __nv_fp8_storage_t = unsigned char;
-enum __nv_saturation_t { __NV_SATFINITE };
 enum __nv_fp8_interpretation_t { __NV_E4M3, __NV_E5M2 };
 
 inline kvstress::FloatType format_of(__nv_fp8_interpretation_t type) {
   return type == __NV_E4M3 ? kvstress::FloatType::kFp8E4m3 : kvstress::FloatType::kFp8E5m2;
-}
-
-inline __nv_fp8_storage_t __nv_cvt_float_to_fp8(float value, __nv_saturation_t /*saturation*/,
-                                                __nv_fp8_interpretation_t type) {
-  return kvstress::narrow_float(format_of(type), value);
 }
 
 inline __half __nv_cvt_fp8_to_halfraw(__nv_fp8_storage_t code, __nv_fp8_interpretation_t type) {

@@ -25,6 +25,8 @@ struct cudaDeviceProp {
   int major;
   int minor;
   int memoryPoolsSupported;
+  int cooperativeLaunch;
+  int multiProcessorCount;
 };
 
 const char* cudaGetErrorString(cudaError_t status);

@@ -19,6 +19,8 @@ struct EmulatedMachine {
   int devices = 1;
   int compute_capability = 9;
   int memory_pools = 1;
+  int cooperative_launches = 1;
+  int multiprocessors = 3;  // Each holds one block of such a launch.
   size_t memory_bytes = size_t{1} << 30;
   // Between barriers, warps and their lanes run in one order or in the other. A race shows in one.
   bool runs_backwards = false;

@@ -70,8 +70,12 @@ cudaError_t cudaGetDeviceCount(int* count) {
 }
 
 cudaError_t cudaGetDeviceProperties(cudaDeviceProp* properties, int device) {
-  *properties = {"an emulated GPU", emulated_machine().compute_capability, 0,
-                 emulated_machine().memory_pools};
+  const kvstress::test::EmulatedMachine& machine = emulated_machine();
+  *properties = {.name = "an emulated GPU",
+                 .major = machine.compute_capability,
+                 .memoryPoolsSupported = machine.memory_pools,
+                 .cooperativeLaunch = machine.cooperative_launches,
+                 .multiProcessorCount = machine.multiprocessors};
   return cudaSetDevice(device);
 }
 

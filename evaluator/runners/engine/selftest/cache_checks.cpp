@@ -154,11 +154,11 @@ Scenario scenario(int query_heads, int kv_heads, int head_dim, NumberType produc
 // What entries read back as in each type, after a conversion and after a residual has filled.
 std::vector<float> read_back_in(std::span<const KvFormat> formats, Backend& backend, Rng& rng) {
   constexpr int kSize = 64;
-  constexpr int kTokens = 6;
-  std::vector<float> numbers(kTokens * 3 * kSize);
+  constexpr int kMostTokens = 2 * kPageSlots + 4;
+  std::vector<float> numbers(kMostTokens * 3 * kSize);
   // Coarse numbers fall on ties.
   for (float& number : numbers) number = static_cast<float>(rng.between(-64, 60)) / 16;
-  const Buffer qkv = backend.allocate(kTokens, 3 * kSize);
+  const Buffer qkv = backend.allocate(kMostTokens, 3 * kSize);
   const Buffer out = backend.allocate(1, kSize);
   backend.upload(numbers, qkv);
   std::vector<float> all;
@@ -169,8 +169,9 @@ std::vector<float> read_back_in(std::span<const KvFormat> formats, Backend& back
                                      .score_scale = 0.02F,
                                      .gguf_interleaves = true},
                                     {});
-    for (int token = 0; token < kTokens; ++token) {
-      if (token == 2) cache = cache->fork({.kv = format});
+    const int tokens = format.is_kivi() ? kMostTokens : 6;
+    for (int token = 0; token < tokens; ++token) {
+      if (token == tokens / 2 - 1) cache = cache->fork({.kv = format});
       const AttentionJob job{cache.get(), qkv.slice(token, 1), out};
       backend.attend({&job, 1});
     }
@@ -181,14 +182,18 @@ std::vector<float> read_back_in(std::span<const KvFormat> formats, Backend& back
   return all;
 }
 
-KernelCheck number_types_check(const Backend& tested) {
+// The quick form has those with a residual, which need kernels of their own.
+KernelCheck number_types_check(const Backend& tested, bool quick) {
   std::vector<KvFormat> formats;
   for (const KvType& type : kv_types()) {
     KvFormat format = kv_format_named(type.name, NumberType::kBf16);
-    if (!format.is_kivi()) format.residual_entries = 2;
+    if (quick && format.residual() == Residual::kNone) continue;
+    if (format.is_kivi()) format.group = kPageSlots;
+    format.residual_entries = format.is_kivi() ? kPageSlots : 2;
     if (!tested.why_not(format)) formats.push_back(format);
   }
-  return {"entries in every number type that it has", kF32Tolerance,
+  return {quick ? "entries in types with a residual" : "entries in every number type that it has",
+          kF32Tolerance,
           [=](Backend& backend, Rng& rng) { return read_back_in(formats, backend, rng); }};
 }
 
@@ -233,7 +238,7 @@ std::vector<KernelCheck> cache_checks(const Backend& tested, const SelftestOptio
            return CacheTrial(backend, rng, one).run(one.prompt_tokens);
          }});
   }
-  if (!options.quick) checks.push_back(number_types_check(tested));
+  checks.push_back(number_types_check(tested, options.quick));
   return checks;
 }
 

@@ -10,6 +10,7 @@
 
 #include "common/error.h"
 #include "engine/forward/engine.h"
+#include "evaluator/runners/engine/selftest/rolling_checks.h"
 #include "kernels/formats/floats.h"
 
 namespace kvstress {
@@ -188,8 +189,9 @@ void append_values(std::vector<float>& all, const std::vector<float>& more) {
 std::vector<SelftestResult> run_selftest(Backend& backend, const SelftestOptions& options) {
   const std::unique_ptr<Backend> reference = make_reference_backend();
   std::vector<SelftestResult> results;
-  for (const auto& checks : {row_checks(options), algebra_checks(options),
-                             cache_checks(backend, options), model_checks(options)}) {
+  for (const auto& checks :
+       {row_checks(options), algebra_checks(options), cache_checks(backend, options),
+        rolling_checks(backend, options), model_checks(options)}) {
     for (const KernelCheck& check : checks) {
       Rng for_reference = Rng(0).derive(check.name);
       Rng for_tested = for_reference;

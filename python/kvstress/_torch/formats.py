@@ -1,6 +1,6 @@
 """A cache's number types, from their description in kernels/formats/block_format.h.
 
-Each step is that of block_format.cpp, in its order, so both give the same bits.
+Each step is that of block_arithmetic.h, in its order, so both give the same bits.
 """
 
 import enum

@@ -62,11 +62,13 @@ __device__ inline float key_norm(const HeadView& head, int slot) {
 __device__ inline void spread_entry(const HeadView& head, const HalfView& half, int slot,
                                     int distance, float* to) {
   const auto stored = [&](int i) { return stored_number(head, half, slot, i); };
+#pragma unroll 1
   for (int i = this_lane(); i < head.head_dim; i += kWarp)
     to[i] = shifted(head.rotary, half.is_rotated ? 0 : distance, i, stored);
   if (!half.is_rotated) return;
   turn_vector(*half.format, Turn::kBack, to);
   const auto turned = [&](int i) { return to[i]; };
+#pragma unroll 1
   for (int pair = this_lane(); pair < head.rotary.pairs; pair += kWarp) {
     const float first = shifted(head.rotary, distance, pair, turned);
     to[pair + head.rotary.pairs] = shifted(head.rotary, distance, pair + head.rotary.pairs, turned);

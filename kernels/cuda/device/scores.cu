@@ -31,6 +31,7 @@ __global__ void direction_kernel(const HeadView* heads, Rows norms, Rows directi
   const HeadView head = heads[this_row()];
   const int i = static_cast<int>(blockIdx.y);
   float sum = 0;
+#pragma unroll 1
   for (int slot = this_thread(); slot < head.entries; slot += kThreads) {
     sum += key_in_some_basis(head, slot, i) / fmaxf(norms[this_row()][slot], kShortestLength);
   }
@@ -45,6 +46,7 @@ __global__ void cosine_kernel(const HeadView* heads, Rows directions, Rows score
   const float* direction = directions[this_row()];
   float product = 0;
   float squares = 0;
+#pragma unroll 1
   for (int i = 0; i < head.head_dim; ++i) {
     product += key_in_some_basis(head, slot, i) * direction[i];
     squares += direction[i] * direction[i];

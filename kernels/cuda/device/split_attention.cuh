@@ -27,6 +27,7 @@ __device__ inline void visit_fours(const HeadView& head, const HalfView& half, i
 __device__ inline void stage_keys(const QueryRun& run, int first, int end, KeyRows& keys) {
   const HeadView& head = run.head;
   if (!head.reindex) {
+#pragma unroll 1
     for (int i = 4 * this_lane(); i < head.head_dim; i += 4 * kWarp) {
       visit_fours(head, head.keys, first, end, i, [&](int place, Four key) {
         if (run.product_type != NumberType::kF32) {
@@ -38,11 +39,13 @@ __device__ inline void stage_keys(const QueryRun& run, int first, int end, KeyRo
     return;
   }
   // Re-indexed keys are moved as they are read, in the model's own basis.
+#pragma unroll 1
   for (int place = this_warp(); place < kWarp; place += kWarps) {
     const int slot = first + place;
     auto* key = reinterpret_cast<float*>(keys[place]);
     if (slot < end)
       spread_entry(head, head.keys, slot, distance_to_slot(head, slot, head.positions[slot]), key);
+#pragma unroll 1
     for (int i = this_lane(); i < padded_dim(head.head_dim); i += kWarp)
       key[i] = slot < end && i < head.head_dim ? rounded_to(run.product_type, key[i]) : 0;
   }
@@ -77,8 +80,10 @@ __device__ inline float logit_of(const QueryRun& run, int token, const Four* que
 // Row warp × kWarps + member of `shares` gets that warp's share of the member's weighted values.
 __device__ inline void weigh_values(const HeadView& head, int first, int slots,
                                     const float (&weights)[kWarps][kSplitSlots], KeyRows& shares) {
+#pragma unroll 1
   for (int i = 4 * this_lane(); i < head.head_dim; i += 4 * kWarp) {
     Four sums[kWarps] = {};
+#pragma unroll 1
     for (int start = 0; start < slots; start += kWarp) {
       visit_fours(head, head.values, first + start, first + slots, i, [&](int place, Four value) {
         for (int member = 0; member < kWarps; ++member) {
@@ -116,6 +121,7 @@ __device__ inline void attend_split(const QueryRun& run, int token, int member_s
   const int warp = this_warp();
   stage_query(run, token, first_member + min(warp, members - 1), visible, queries[warp]);
   float highest = -FLT_MAX;
+#pragma unroll 1
   for (int start = 0; start < slots; start += kWarp) {
     stage_keys(run, first + start, visible, keys);
     __syncthreads();

@@ -149,9 +149,10 @@ TEST_CASE("the plan counts all that a policy holds in each layer, in every regim
   constexpr int kShort = 320;
   CountedModel deep(8);
   CountedModel shallow(2);
+  Prompt asked = prompt_of(kShort, 0);
   const auto check = [&](const std::vector<Compression>& cells) {
     INFO(cells[0].policy->spec(), " ", to_string(cells[0].regime), ", of ", cells.size());
-    const Prompt prompt = prompt_of(kShort, cells.size());
+    const Prompt prompt = with_all_cells(asked, cells.size());
     const auto unplanned_bytes = [&](CountedModel& model) {
       const int64_t planned = plan_waves(model.config(), cells, prompt, 0).peak_bytes;
       return model.run(cells, prompt, planned).taken_bytes - planned;
@@ -163,6 +164,19 @@ TEST_CASE("the plan counts all that a policy holds in each layer, in every regim
     // The shared pass then has the votes of another cell, and goes on for `full`.
     if (holds<std::string>({"h2o", "scissorhands", "snapkv", "kvzip"}, one.policy->name()))
       check({one, gpu_cell("scissorhands:history=9", "10%"), gpu_cell("full")});
+  }
+  for (const std::string& spec : expand_policies(std::vector<std::string>{
+           "quantised", "llama.cpp", "vllm", "full:kv=int4:kv-from=answer"})) {
+    check({gpu_cell(spec)});
+  }
+  const std::vector<Compression> graded = {gpu_cell("full"), gpu_cell("knorm", "90%"),
+                                           gpu_cell("h2o:kv=q8_0", "95%", Regime::kStreaming)};
+  asked.answer = {5, 6};
+  for (const bool decodes : {false, true}) {
+    asked.grading = {.follows_reply = true, .scores_answer = true, .decodes = decodes};
+    asked.sampling.repeats = decodes ? 2 : 1;
+    check(graded);
+    check({graded[0], graded[1]});
   }
 }
 
@@ -192,6 +206,27 @@ TEST_CASE("kvzip and criticalkv score on the device") {
     INFO(std::string(spec));
     const Counted counted = llama_8b().run({gpu_cell(spec, "50%")}, prompt_of(kLength, 1));
     CHECK(counted.bytes_to_host <= kLength * kTokenBytes / 16);
+  }
+}
+
+TEST_CASE("streaming h2o takes few launches, and has the memory figure of the CPU") {
+  constexpr int kLength = 32'768;
+  const Counted counted =
+      llama_8b().run({gpu_cell("h2o", "50%", Regime::kStreaming)}, prompt_of(kLength, 1));
+  // A hundredth of what it takes to return to the engine for each eviction.
+  CHECK(counted.launches <= 58'000);
+  // The budget, and the token that is appended before an eviction, in pages of 16.
+  CHECK(counted.outcomes[0].peak_bytes == (kLength / 2 + 16) * kTokenBytes);
+}
+
+TEST_CASE("integer and block caches run, and take their bits") {
+  constexpr int kLength = 4096;
+  // ggml's blocks of 32 numbers have a scale of 16 bits.
+  for (const auto& [type, bits] : {std::pair("q8_0", 8.5), {"q4_0", 4.5}}) {
+    const Compression one = gpu_cell(fmt::format("full:kv={}", type));
+    const Counted counted = llama_8b().run({one}, prompt_of(kLength, 1));
+    CHECK(counted.outcomes[0].peak_bytes == kLength * kTokenBytes * bits / 16);
+    CHECK(counted.taken_bytes < kLength * kTokenBytes * (bits + 1) / 16);
   }
 }
 

@@ -2,6 +2,7 @@
 // so a new one is covered, or fails here until it is.
 #include <unistd.h>
 
+#include <algorithm>
 #include <array>
 #include <set>
 
@@ -164,7 +165,7 @@ TEST_CASE("no command draws in a log or under NO_COLOR, and all that is for peop
     CHECK((logged.out + logged.err + plain).find_first_of("\033\r") == std::string::npos);
     if (!print_data.contains(covered.back())) check_width(logged.out + plain);
   }
-  CHECK(covered == command_names(places[0]));
+  CHECK(std::ranges::is_permutation(covered, command_names(places[0])));
   CHECK(contains(on_terminal(places[0], "run --out drawn" + probes, {{"TERM", "xterm"}}), "\033["));
 }
 

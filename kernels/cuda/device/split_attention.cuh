@@ -15,10 +15,17 @@ using KeyRows = Four[kWarp][kMaxHeadDim / 4 + 1];
 template <typename Visit>
 __device__ inline void visit_fours(const HeadView& head, const HalfView& half, int first, int end,
                                    int component, const Visit& visit) {
+  // Apart, as nvcc takes minutes over an unrolled loop that has both kinds.
+  if (half.is_coded) {
+#pragma unroll 1
+    for (int place = this_warp(); place < kWarp; place += kWarps)
+      visit(place, std::bit_cast<Four>(fetch_coded(head, half, first + place, end, component)));
+    return;
+  }
   StoredFour stored[kWarp / kWarps];
 #pragma unroll
   for (int n = 0; n < kWarp / kWarps; ++n)
-    stored[n] = fetch_four(head, half, first + n * kWarps + this_warp(), end, component);
+    stored[n] = fetch_plain(head, half, first + n * kWarps + this_warp(), end, component);
 #pragma unroll
   for (int n = 0; n < kWarp / kWarps; ++n)
     visit(n * kWarps + this_warp(), widen_four(half, stored[n]));

@@ -121,20 +121,29 @@ __device__ inline float stored_number(const HeadView& head, const HalfView& half
   return widen_fp8(half, reinterpret_cast<const __nv_fp8_storage_t*>(codes)[component]);
 }
 
-// `component` is a multiple of 4. Past the head's size, and from slot `end` on, it gives zeros.
-__device__ inline StoredFour fetch_four(const HeadView& head, const HalfView& half, int slot,
-                                        int end, int component) {
+// `component` is a multiple of 4. Past the head's size, and from slot `end` on, these give zeros.
+__device__ inline StoredFour fetch_coded(const HeadView& head, const HalfView& half, int slot,
+                                         int end, int component) {
   if (slot >= end || component >= head.head_dim) return {};
-  if (half.is_coded) {
-    return decode_numbers(half, slot, waiting_row(head, half, slot), component,
-                          head.head_dim - component);
-  }
+  return decode_numbers(half, slot, waiting_row(head, half, slot), component,
+                        head.head_dim - component);
+}
+
+__device__ inline StoredFour fetch_plain(const HeadView& head, const HalfView& half, int slot,
+                                         int end, int component) {
+  if (slot >= end || component >= head.head_dim) return {};
   const uint32_t* codes = codes_of(half, slot);
   const int index = component >> 2;
   if (half.floats == FloatType::kF32) return reinterpret_cast<const StoredFour*>(codes)[index];
   if (is_fp8(half.floats)) return {{codes[index]}};
   const uint64_t both = reinterpret_cast<const uint64_t*>(codes)[index];
   return {{static_cast<uint32_t>(both), static_cast<uint32_t>(both >> 32)}};
+}
+
+__device__ inline StoredFour fetch_four(const HeadView& head, const HalfView& half, int slot,
+                                        int end, int component) {
+  return half.is_coded ? fetch_coded(head, half, slot, end, component)
+                       : fetch_plain(head, half, slot, end, component);
 }
 
 __device__ inline Four widen_four(const HalfView& half, const StoredFour& stored) {

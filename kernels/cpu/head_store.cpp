@@ -365,11 +365,21 @@ PagePool::Page PagePool::take() {
           }};
 }
 
-void PagePool::release_if_idle() {
+size_t PagePool::release_idle() {
   const std::lock_guard lock(mutex_);
-  if (free_.size() < pages_per_slab() * slabs_.size()) return;
-  free_.clear();
-  slabs_.clear();
+  std::ranges::sort(free_, std::greater());
+  std::ranges::sort(slabs_, std::greater());
+  auto first = free_.begin();
+  for (std::shared_ptr<void>& slab : slabs_) {
+    const auto end = std::upper_bound(first, free_.end(), slab.get(), std::greater<void*>());
+    if (static_cast<size_t>(end - first) == pages_per_slab()) {
+      std::fill(first, end, nullptr);
+      slab.reset();
+    }
+    first = end;
+  }
+  std::erase(slabs_, nullptr);
+  return std::erase(free_, nullptr);
 }
 
 PagePool& PagePools::of_size(size_t page_bytes) {
@@ -379,7 +389,7 @@ PagePool& PagePools::of_size(size_t page_bytes) {
 
 void PagePools::release_idle() {
   const std::lock_guard lock(mutex_);
-  for (auto& [size, pool] : pools_) pool.release_if_idle();
+  for (auto& [size, pool] : pools_) pool.release_idle();
 }
 
 std::unique_ptr<HeadStore> make_paged_store(const LayerFormat& format, const SimdKernels& simd,

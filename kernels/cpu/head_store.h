@@ -21,8 +21,8 @@ class PagePool {
 
   // Its content is whatever was left in it.
   Page take();
-  // Gives the memory back to the system, if no page is in use.
-  void release_if_idle();
+  // Gives back to the system each slab that has no page in use, and returns how many pages that is.
+  size_t release_idle();
 
  private:
   size_t pages_per_slab() const;

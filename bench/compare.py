@@ -112,7 +112,7 @@ class Comparison:
         return [statistics.median(seconds) for seconds in zip(*rounds, strict=True)]
 
     def reading_seconds(self, tokens: int, *flags: object) -> float:
-        # The faster of two readings counts, as the peer too is timed warm.
+        """The faster of two, as for the peer."""
         timed = self.bench(tokens, "--policies", "full", "--repeats", 2, *flags, new_tokens=2)
         return float(timed["cells"][0]["first_token_seconds"])
 

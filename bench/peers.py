@@ -36,7 +36,9 @@ class Torch:
 
     def read_prompt(self, tokens: int) -> float:
         with torch.inference_mode():
-            return seconds_of(self.model, self.random_ids(tokens), logits_to_keep=1)
+            # The faster of two, as the first has to map its memory.
+            ids = self.random_ids(tokens)
+            return min(seconds_of(self.model, ids, logits_to_keep=1) for _ in range(2))
 
     def sweep(self, tokens: int, new_tokens: int, cells: list[tuple[str, int]]) -> float:
         """One sample through kvpress's pipeline, for each policy and percentage kept."""

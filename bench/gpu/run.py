@@ -237,7 +237,10 @@ def all_steps(flags: argparse.Namespace) -> list[Step]:
 
 
 def subject_of(flags: argparse.Namespace) -> str:
-    build = hashlib.sha256((HERE / "kvstress").read_bytes()).hexdigest()[:12]
+    # A verdict stands only for the program, the package and the steps that gave it.
+    parts = [HERE / "kvstress", *sorted(HERE.glob("*.py")), *sorted(HERE.glob("python/**/*"))]
+    code = (part for part in parts if part.is_file() and part.suffix != ".pyc")
+    build = hashlib.sha256(b"".join(part.read_bytes() for part in code)).hexdigest()[:12]
     if flags.rehearse:
         return f"Program {build}: a rehearsal on the CPU, which says nothing of a GPU"
     query = ["nvidia-smi", "--query-gpu=name,memory.total,driver_version", "--format=csv,noheader"]

@@ -195,13 +195,13 @@ void run_attention(CpuContext context, std::span<const HeadAttention> work) {
   }
 }
 
-int64_t attention_scratch_bytes(const AttentionShape& shape, int entries) {
+int64_t attention_scratch_bytes(const AttentionShape& shape, int entries, int threads) {
   const int64_t rows = std::max(kBlockRows, shape.group());
   // Weighted values for a thread's places and for its own block, and one block's exponentials.
   const int floats_per_tile =
       (kEnoughBlocksPerThread + 1) * round_up(shape.head_dim, kWidestPanel) + kTileSlots;
   const int64_t floats = rows * ceil_div(entries, kTileSlots) * floats_per_tile;
-  return int64_t{sizeof(float)} * (floats + floats / 4);
+  return int64_t{sizeof(float)} * (floats + floats / 4) * threads;
 }
 
 }  // namespace kvstress

@@ -109,8 +109,7 @@ class CpuBackend final : public HostBackend {
       for (size_t index = 0; index < work.size(); ++index) store(static_cast<int>(index));
     }
     run_attention(context(), work);
-    for_each(static_cast<int>(rolling.size()),
-             [&](int index) { run_rolling(context(), *rolling[index]); });
+    run_rolling(context(), rolling);
   }
 
   std::vector<Prediction> predict(Rows logits, std::span<const int> targets,

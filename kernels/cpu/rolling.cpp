@@ -13,6 +13,12 @@ namespace {
 
 constexpr int kMostStretchRows = 8 * kRegisterRows;
 
+// Heads that go in step each keep a stretch's attention, so many of them get short ones.
+int longest_stretch(int heads, int group) {
+  const int rows = std::min(kMostStretchRows, 4 * kMostStretchRows / heads);
+  return std::max(rows / group, ceil_div(kRegisterRows, group));
+}
+
 // What a thread keeps for one head during a stretch.
 struct alignas(64) RollingHead {
   int index = 0;
@@ -90,7 +96,8 @@ void Roller::roll_in_step(Span heads, Span tokens) {
   for (int i = 0; i < count; ++i) own[i].index = heads.begin + i;
 
   Selection for_all;
-  int length = ceil_div(2 * kRegisterRows, cache_.shape().group());
+  const int group = cache_.shape().group();
+  int length = std::min(ceil_div(2 * kRegisterRows, group), longest_stretch(count, group));
   for (Span stretch{0, tokens.begin}; stretch.end < tokens.end; length = next_length(length, own)) {
     stretch = {stretch.end, std::min(stretch.end + length, tokens.end)};
     attend_ahead(own, stretch);
@@ -116,7 +123,7 @@ int Roller::next_length(int last, std::span<const RollingHead> heads) const {
   for (const RollingHead& head : heads) changed += head.changed_tiles.size();
   const bool are_few = 4 * changed <= whole_tiles_ * heads.size();
   return std::clamp(last + (are_few ? step : -step), step,
-                    std::max(step, kMostStretchRows / group));
+                    longest_stretch(static_cast<int>(heads.size()), group));
 }
 
 void Roller::attend_ahead(std::span<RollingHead> heads, Span stretch) {
@@ -207,6 +214,27 @@ void Roller::evict(RollingHead& head, Span stretch, int token, const Selection& 
 
 }  // namespace
 
-void run_rolling(CpuContext context, const AttentionJob& job) { Roller(context, job).run(); }
+// Only the calling thread takes heads in step, so that their scratch is there once.
+void run_rolling(CpuContext context, std::span<const AttentionJob* const> jobs) {
+  std::vector<const AttentionJob*> side_by_side;
+  for (const AttentionJob* job : jobs) {
+    if (std::ssize(jobs) >= 2 * context.threads.usable_threads() &&
+        job->rolling->score != RollingScore::kLastAttention) {
+      side_by_side.push_back(job);
+    } else {
+      Roller(context, *job).run();
+    }
+  }
+  context.threads.run(static_cast<int>(side_by_side.size()),
+                      [&](int index) { Roller(context, *side_by_side[index]).run(); });
+}
+
+int64_t rolling_scratch_bytes(const AttentionShape& shape, int entries, int threads) {
+  const int64_t rows = int64_t{longest_stretch(shape.kv_heads, shape.group())} * shape.query_heads +
+                       int64_t{longest_stretch(1, shape.group())} * shape.group() * threads;
+  const int64_t floats =
+      rows * (entries / kTileSlots + 2) * (kTileSlots + round_up(shape.head_dim, kWidestPanel));
+  return int64_t{sizeof(float)} * (floats + floats / 4);
+}
 
 }  // namespace kvstress

@@ -277,6 +277,8 @@ std::vector<int> HostCache::slots_by_position(int head) const {
 void HostCache::update_shifts(int head) {
   heads_[head].shifts.resize(entries(head));
   int place = tokens_seen_ - entries(head);
+  heads_[head].has_gaps =
+      std::ranges::any_of(heads_[head].positions, [&](int position) { return position < place; });
   for (const int slot : slots_by_position(head)) {
     heads_[head].shifts[slot] = place++ - heads_[head].positions[slot];
   }

@@ -39,6 +39,7 @@ class HostCache : public EditableCache {
     // That closes the gaps, while stored keys are rotated only once and new tokens keep their
     // numbers.
     std::vector<int> shifts;
+    bool has_gaps = false;  // Whether any of those is not 0. A sliding window alone leaves none.
     std::vector<MomentSums> moments;  // By query head of the group, and not by slot.
     // With Residual::kRequantised: the key and the value of each token that has not been quantised
     // yet, by position. They stand in for what its slot holds.
@@ -61,7 +62,7 @@ class HostCache : public EditableCache {
 
   const Head& head(int index) const { return heads_[index]; }
   // Whether a head's keys must be moved by its shifts.
-  bool is_shifted(int head) const { return cache_spec_.reindex && entries(head) < tokens_seen_; }
+  bool is_shifted(int head) const { return cache_spec_.reindex && heads_[head].has_gaps; }
   // Moves a stored query to the place of the newest held entry that is not after it.
   int query_shift(int head, int position) const;
 

@@ -128,7 +128,8 @@ int64_t overhead_bytes(const ModelConfig& model, int threads, int longest_tokens
       model.borrowed ? kTorchBytes + int64_t{sizeof(float)} * kBlockTokens * model.vocab_size : 0;
   return borrowed_bytes +
          std::max(kLeastBytes, kProgramAndDataBytes + int64_t{sizeof(float)} * floats +
-                                   threads * attention_scratch_bytes(shape, longest_tokens));
+                                   attention_scratch_bytes(shape, longest_tokens, threads) +
+                                   rolling_scratch_bytes(shape, longest_tokens, threads));
 }
 
 MemoryPlan plan_memory(const Execution& execution, const Backend& backend, const ModelConfig& model,

@@ -199,6 +199,22 @@ TEST_CASE("past a sliding window an outcome has the same bits alone and in a swe
   }
 }
 
+TEST_CASE("a cell that re-indexes does not change how the others attend past a sliding window") {
+  ModelConfig config = windowed_config(19);
+  config.head_dim = 64;
+  Engine engine = tiny_engine(config, {.threads = 1, .bf16_products = true});
+  const Prompt prompt = random_prompt(60, 5, 4, 1);
+  for (const char* type : {"bf16", "q4_0"}) {
+    INFO(std::string(type));
+    const PolicyDefaults run{.kv = kv_format_named(type, NumberType::kBf16)};
+    const Compression full{std::make_shared<Policy>("full", run)};
+    const Compression reindexed{std::make_shared<Policy>("h2o:positions=slots", run), Budget("30%"),
+                                Regime::kBeforeQuestion};
+    const std::vector<Outcome> together = run_cells(engine, {full, reindexed}, prompt);
+    CHECK(all_bits(together[0]) == all_bits(run_cells(engine, {full}, prompt)[0]));
+  }
+}
+
 TEST_CASE("samples that share a batch keep their bits, and leave it when they stop") {
   Engine engine = tiny_engine(tiny_config(2));
   const std::vector<Compression> cells = {full_cell(), cell("h2o", "50%", Regime::kStreaming)};

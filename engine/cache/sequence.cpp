@@ -268,7 +268,8 @@ RollingEviction Sequence::plan_rolling(int layer, int tokens) const {
 AttentionJob Sequence::next_job(int layer, Rows qkv, Rows out) {
   LayerCache& cache = *layers_[layer].cache;
   const int seen = cache.tokens_seen();
-  if (qkv.count > 1 && can_roll(layer)) {
+  // On a GPU even one token gains, as all sequences then share their evictions' launches.
+  if ((qkv.count > 1 || model_->backend->device() == "cuda") && can_roll(layer)) {
     layers_[layer].account.catch_up(cache, seen);
     return {&cache, qkv, out, plan_rolling(layer, qkv.count)};
   }

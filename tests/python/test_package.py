@@ -21,7 +21,9 @@ def test_the_package_has_the_build_and_the_bits_of_the_program():
     version = f"kvstress {kvstress.__version__} (build {kvstress.__build__})\n"
     assert command("--version").stdout == command("--version", PLAIN).stdout == version
     line = f"run {SMALL_FLAGS} --policies h2o,snapkv --out "
-    assert command(line + "a").stdout == command(line + "b", PLAIN).stdout != ""
+    # The last line is the next command, which names the program and the folder.
+    shown = command(line + "a").stdout.splitlines()[:-1]
+    assert shown == command(line + "b", PLAIN).stdout.splitlines()[:-1] != []
     assert records("a") == records("b") == records(run(policies=["h2o", "snapkv"]))
     assert command("run --budgets 3").returncode == 2
 

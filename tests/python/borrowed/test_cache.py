@@ -85,7 +85,7 @@ def test_a_python_policy_sees_the_same_layer():
 def test_the_back_end_passes_the_self_test():
     from kvstress._words import call
 
-    assert "\n0 of 33 checks failed" in call("selftest", {"simd": "torch"}, notice=print).decode()
+    assert "\n0 of 35 checks failed" in call("selftest", {"simd": "torch"}, notice=print).decode()
 
 
 def test_nothing_that_grows_with_the_context_crosses_to_the_host(monkeypatch):

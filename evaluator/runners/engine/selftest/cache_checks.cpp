@@ -223,7 +223,7 @@ std::vector<KernelCheck> cache_checks(const Backend& tested, const SelftestOptio
     scenarios.back().shape.window = 40;
     // Coded entries on their way to the tensor cores, as stored and with their keys moved.
     scenarios.push_back(scenario(4, 2, 128, kBf16, "q4_0", 67));
-    scenarios.push_back(scenario(2, 1, 128, kBf16, "int4_per_token_head", 35));
+    scenarios.push_back(scenario(2, 1, 128, kBf16, "iq4_nl", 35));
     scenarios.back().reindex = true;
   }
   std::vector<KernelCheck> checks;

@@ -50,7 +50,8 @@ std::string policy_named(const CellKey& key) {
 
 class AnswerWriter {
  public:
-  explicit AnswerWriter(const StoredRun& run) : report_(run.report), found_(run.conclusions) {
+  explicit AnswerWriter(const StoredRun& run)
+      : report_(run.report), found_(run.conclusions), is_narrowed_(run.is_narrowed) {
     std::set<Regime> regimes;
     std::set<int> lengths;
     for (const Cell& cell : report_.cells) {
@@ -66,24 +67,37 @@ class AnswerWriter {
 
   std::vector<Statement> statements() const {
     if (found_.obstacle) return {{Standing::kUnknown, "Nothing is decided", {*found_.obstacle}}};
-    if (found_.verdicts.empty())
-      return {{Standing::kUnknown, "Nothing is decided", {"there is no compressed cell"}}};
+    if (found_.verdicts.empty()) {
+      const char* why = is_narrowed_ ? "no compressed cell of this run is among those chosen"
+                                     : "there is no compressed cell";
+      return {{Standing::kUnknown, "Nothing is decided", {why}}};
+    }
     std::vector<Statement> all = {
-        safe(),    losing(), averages(), open(/*looks_safe=*/true), open(/*looks_safe=*/false),
-        unknown(), best()};
+        safe(), losing(), open(/*looks_safe=*/true), open(/*looks_safe=*/false), unknown(), best()};
     std::erase_if(all, [](const Statement& one) { return one.lead.empty(); });
     return all;
   }
 
-  std::string caveat() const {
+  std::string caveat(const std::vector<Statement>& statements) const {
     constexpr size_t kMany = 10;
-    const auto decided = static_cast<size_t>(std::ranges::count_if(
-        found_.verdicts, [](const CellVerdict& one) { return one.standing <= Standing::kSafe; }));
-    if (decided == 0 || found_.verdicts.size() < kMany) return "";
-    return fmt::format(
-        "A verdict may be wrong 1 time in 40, and {} cells were judged: confirm the one that you "
-        "pick with another --seed.",
-        found_.verdicts.size());
+    std::vector<std::string> sentences;
+    const auto departs = [&](const Statement& one) {
+      return one.standing != Standing::kUnknown && one.cells.size() <= kMostInDetail &&
+             std::ranges::any_of(one.cells, [&](const CellKey& key) {
+               return departs_from_table(*found_.find(key));
+             });
+    };
+    if (std::ranges::any_of(statements, departs))
+      sentences.emplace_back(
+          "These intervals are the gate's, which are stricter than the tables'.");
+    const auto is_decided = [](const CellVerdict& one) { return one.standing <= Standing::kSafe; };
+    if (found_.verdicts.size() >= kMany && std::ranges::any_of(found_.verdicts, is_decided)) {
+      sentences.push_back(fmt::format(
+          "A verdict may be wrong 1 time in 40, and {} cells were judged: confirm the one that you "
+          "pick with another --seed.",
+          found_.verdicts.size()));
+    }
+    return join(sentences, " ");
   }
 
  private:
@@ -110,20 +124,45 @@ class AnswerWriter {
            (found_.tasks.size() > 1 ? " on " + set_named(key) : "");
   }
 
-  // "h2o 20%: -28.0 [-43.3, -11.7] against full, with 0.20x of its memory"
-  std::string in_detail(const CellVerdict& verdict) const {
+  // "-28.0 [-43.3, -11.7]"
+  std::string show_change(const CellVerdict& verdict, const Interval& change) const {
+    const MetricKind kind = report_.task(verdict.cell.task).find_metric(verdict.metric)->kind;
+    return show_number(change.value, kind, Sign::kAlways) + " " +
+           show_interval(change, kind, Sign::kAlways);
+  }
+
+  std::string judged_change(const CellVerdict& verdict) const {
     const MetricDescription& metric = *report_.task(verdict.cell.task).find_metric(verdict.metric);
     Interval change = verdict.drop.value();
     if (metric.higher_is_better) change = {0 - change.value, 0 - change.high, 0 - change.low};
-    std::string text = fmt::format("{}: {} {} against full", cell_named(verdict.cell),
-                                   show_number(change.value, metric.kind, Sign::kAlways),
-                                   show_interval(change, metric.kind, Sign::kAlways));
+    return show_change(verdict, change);
+  }
+
+  bool departs_from_table(const CellVerdict& verdict) const {
+    const CellMetric* shown = report_.find_cell(verdict.cell)->find_metric(verdict.metric);
+    return shown != nullptr && shown->vs_full &&
+           show_change(verdict, shown->vs_full->difference) != judged_change(verdict);
+  }
+
+  // ", at 0.20x of its peak memory". A cell without a regime takes the measure of its table.
+  std::string with_memory(const Cell& cell) const {
+    View view{.report = &report_};
+    for (const Cell& other : report_.cells) {
+      if (other.key.full() == cell.key.full()) view.cells.push_back(&other);
+    }
+    const MemoryMeasure measure = cell.key.regime ? stored_measure(cell) : ranking_measure(view);
+    const std::optional<ShownMemory> memory = memory_of(view, cell, measure);
+    if (!memory || !memory->ratio) return "";
+    return fmt::format(", at {} of its {} memory", show_ratio(*memory->ratio), to_string(measure));
+  }
+
+  // "h2o 20%: -28.0 [-43.3, -11.7] against full, at 0.20x of its peak memory"
+  std::string in_detail(const CellVerdict& verdict) const {
+    const std::string text =
+        fmt::format("{}: {} against full", cell_named(verdict.cell), judged_change(verdict));
     if (verdict.standing == Standing::kNeedsSamples)
       return fmt::format("{}; about {} more would decide", text, roughly(verdict.more_samples));
-    const Cell& cell = *report_.find_cell(verdict.cell);
-    if (!cell.cache || !cell.cache->ratio_to_full) return text;
-    return fmt::format("{}, at {} of its {} memory", text, show_ratio(*cell.cache->ratio_to_full),
-                       to_string(stored_measure(cell)));
+    return text + with_memory(*report_.find_cell(verdict.cell));
   }
 
   // One method's cells, among all of it that were judged: " on all 8 tasks".
@@ -208,11 +247,17 @@ class AnswerWriter {
   Statement safe() const {
     if (!with(Standing::kSafe).empty())
       return about(with(Standing::kSafe), "Safe, shown to lose at most " + margin_);
-    return {.lead = "No cell is shown to be safe, that is to lose at most " + margin_};
+    return {.lead = fmt::format("No cell is shown to be safe (safe means a loss of at most {})",
+                                margin_)};
   }
 
   Statement losing() const {
-    return about(with(Standing::kLoses), "Not safe, shown to lose more than " + margin_);
+    const std::string lead = "Not safe, shown to lose more than " + margin_;
+    Statement statement = about(with(Standing::kLoses), lead);
+    const std::vector<std::string> averages = losing_averages();
+    if (statement.lead.empty() && !averages.empty()) statement = {Standing::kLoses, lead};
+    statement.items.insert(statement.items.end(), averages.begin(), averages.end());
+    return statement;
   }
 
   Statement open(bool looks_safe) const {
@@ -279,8 +324,8 @@ class AnswerWriter {
   }
 
   // Only a loss: idle cells and tasks that `full` fails would pull an average towards a pass.
-  Statement averages() const {
-    Statement statement{.standing = Standing::kLoses};
+  std::vector<std::string> losing_averages() const {
+    std::vector<std::string> lines;
     for (const SuiteScores& suite : found_.suites) {
       if (suite.mean.tasks.size() < 2) continue;
       const auto judged = std::ranges::find_if(found_.verdicts, [&](const CellVerdict& one) {
@@ -295,14 +340,31 @@ class AnswerWriter {
         if (-one.vs_full->high > judged->limit) losing.push_back(one.method);
       }
       if (losing.empty()) continue;
-      const bool is_alone = found_.suites.size() == 1;
-      statement.lead = fmt::format("Not safe, shown to lose more than {} on {}", judged->margin,
-                                   is_alone ? "the " + show_suite(suite) : "average");
       for (const std::string& line : by_budget(losing, all, ""))
-        statement.items.push_back(is_alone ? line : fmt::format("{}, {}", show_suite(suite), line));
+        lines.push_back(fmt::format("on the {}, {}", show_suite(suite), line));
     }
-    cut_short(statement.items, "lines");
-    return statement;
+    cut_short(lines, "on averages");
+    return lines;
+  }
+
+  // "at 20%", or "at 20% in int4" where that budget comes in several cache types.
+  std::string size_named(const Scoreboard& board, const BestAtSize& size) const {
+    if (!size.budget) return "within " + format_bytes(size.bytes);
+    std::set<std::string> types;
+    std::string own;
+    for (size_t place = 0; place < board.methods.size(); ++place) {
+      CellKey key = board.methods[place].method;
+      if (key.budget != size.budget || key.regime != size.regime) continue;
+      key.task = board.tasks[0].name;
+      key.length = board.length;
+      const Cell& cell = *report_.find_cell(key);
+      if (!cell.cache) continue;
+      types.insert(cell.cache->use.number_type);
+      if (place == size.best || holds(size.rivals, place)) own = cell.cache->use.number_type;
+    }
+    const bool is_split =
+        types.size() > 1 && !own.empty() && Budget(*size.budget).unit() != Budget::Unit::kBytes;
+    return fmt::format("at {}{}", show_budget(*size.budget), is_split ? " in " + own : "");
   }
 
   std::string winner_of(const Scoreboard& board, const BestAtSize& size) const {
@@ -312,9 +374,7 @@ class AnswerWriter {
     };
     const MethodScore& best = board.methods[size.best];
     const MetricKind kind = report_.task(board.tasks[0].name).find_metric(board.metric)->kind;
-    const std::string place = in_regime(
-        size.budget ? "at " + show_budget(*size.budget) : "within " + format_bytes(size.bytes),
-        size.regime);
+    const std::string place = in_regime(size_named(board, size), size.regime);
     const std::string who = fmt::format("{} ({})", named(size.best), show_number(best.value, kind));
     if (!size.not_told_from.empty()) {
       std::vector<size_t> nearest = size.not_told_from;
@@ -324,7 +384,12 @@ class AnswerWriter {
       return fmt::format("{}: none is shown best; {} cannot be told from {}", place, who,
                          some_of(list_of(nearest, named), kMostInDetail));
     }
-    return fmt::format("{}: {} is shown to beat {}", place, who,
+    const MemoryMeasure measure = size.regime ? measure_of(*size.regime) : MemoryMeasure::kMean;
+    const ShownMemory& memory = memory_of(best, measure).value();
+    return fmt::format("{}: {}, with {} {} memory, is shown to beat {}", place, who,
+                       memory.ratio ? show_ratio(*memory.ratio) + " of full's"
+                                    : format_bytes(memory.bytes) + " of",
+                       to_string(measure),
                        size.rivals.size() == 1 ? named(size.rivals[0])
                                                : fmt::format("all {} others", size.rivals.size()));
   }
@@ -365,6 +430,7 @@ class AnswerWriter {
 
   const Report& report_;
   const Conclusions& found_;
+  bool is_narrowed_;
   bool names_regimes_ = false;
   bool names_lengths_ = false;
   std::string margin_;
@@ -384,7 +450,8 @@ std::vector<RunAnswer> answers_of(std::span<const StoredRun> runs) {
       const Scoreboard& board = found.tasks[0];
       subject += ", on " + show_task(runs[i].report.task(board.tasks[0].name), board.length);
     }
-    answers.push_back({"The answer for " + subject, writer.statements(), writer.caveat(),
+    const std::vector<Statement> statements = writer.statements();
+    answers.push_back({"The answer for " + subject, statements, writer.caveat(statements),
                        found.next, found.command});
   }
   return answers;

@@ -1,5 +1,6 @@
 #include <filesystem>
 
+#include "common/digest.h"
 #include "common/error.h"
 #include "common/files.h"
 #include "common/lists.h"
@@ -26,6 +27,47 @@ std::string format_summaries() {
   return "The formats are " + join(summaries, ", ") + ".";
 }
 
+// Lists what --paper wrote in a folder, as sha256sum does. A file that is not listed, or has been
+// edited since, is the user's.
+constexpr const char* kPaperLedger = ".kvstress-paper";
+
+std::string ledger_line(const std::string& name, std::string_view content) {
+  return fmt::format("{}  {}\n", sha256(content), name);
+}
+
+void store_paper(const std::filesystem::path& folder, const std::vector<PaperFile>& files) {
+  namespace fs = std::filesystem;
+  const std::string before =
+      has_file(folder / kPaperLedger) ? read_file(folder / kPaperLedger) : "";
+  std::string now;
+  for (const PaperFile& file : files) now += ledger_line(file.name, file.content);
+  const auto is_listed = [](const fs::path& path, const std::string& ledger) {
+    const std::string name = path.filename().string();
+    return ledger.find(fmt::format("  {}\n", name)) != std::string::npos &&
+           fs::is_regular_file(path) &&
+           ledger.find(ledger_line(name, read_file(path))) != std::string::npos;
+  };
+  const std::string known = before + now;
+  for (const PaperFile& file : files) {
+    const fs::path path = folder / file.name;
+    if (has_file(path) && !is_listed(path, known)) {
+      throw Error(
+          "{} is not as --paper wrote it, so nothing was written; move it, or name another "
+          "folder",
+          path.string());
+    }
+  }
+  std::vector<fs::path> stale;
+  for (const fs::directory_entry& entry : fs::directory_iterator(folder)) {
+    const std::string name = entry.path().filename().string();
+    if (find_named(files, name) == nullptr && is_listed(entry.path(), before))
+      stale.push_back(entry.path());
+  }
+  for (const fs::path& path : stale) fs::remove(path);
+  for (const PaperFile& file : files) write_file_atomically(folder / file.name, file.content);
+  write_file_atomically(folder / kPaperLedger, now);
+}
+
 void write_paper(const CommandLine& line, const std::filesystem::path& folder,
                  const ReportOptions& options, const CellChoice& choice) {
   for (const char* flag : {"format", "plot", "by-memory", "generation", "legend"}) {
@@ -36,10 +78,8 @@ void write_paper(const CommandLine& line, const std::filesystem::path& folder,
       paper_files(open_runs(line.operands(), options, choice), options);
   require_writable(folder);
   std::filesystem::create_directories(folder);
-  for (const PaperFile& file : files) {
-    write_file_atomically(folder / file.name, file.content);
-    print_result((folder / file.name).string() + "\n");
-  }
+  store_paper(folder, files);
+  for (const PaperFile& file : files) print_result((folder / file.name).string() + "\n");
   if (files.size() == 1) print_notice("There is no figure, as no method's memory is known");
 }
 
@@ -76,7 +116,7 @@ int report(CommandLine& line) {
        }},
       {"tables", "KIND,..", "Show only these tables: " + join(table_kind_names(), ", "),
        [&](Given v) { options.tables = v.list(lower); }},
-      {"by-memory", "", "Rank cells by measured bytes, and mark the best at each size",
+      {"by-memory", "", "Rank cells by measured bytes, and mark the observed frontier",
        into(options.by_memory)},
       {"generation", "", "Also show how the replies changed: length, loops, divergence",
        into(options.generation)},

@@ -4,11 +4,13 @@
 
 #include <algorithm>
 #include <cmath>
+#include <map>
 #include <set>
 
 #include "common/error.h"
 #include "evaluator/gate/checks.h"
 #include "evaluator/statistics/suites.h"
+#include "evaluator/statistics/tally.h"
 
 namespace kvstress {
 namespace {
@@ -95,6 +97,49 @@ void refresh_cap_warning(Cell& stored, const Cell& fresh) {
   }
 }
 
+// `settled` speaks for the main score alone: a wrong answer may be complete, and yet the right one
+// could have followed it, which `contains` would count.
+void warn_of_cap_on_other_metrics(StoredRun& run, const ReportOptions& options) {
+  std::map<std::string, std::set<std::string>> others;  // By task.
+  for (const View& view : views_of(run.report, options)) {
+    const MetricDescription& metric = *view.metric;
+    if (metric.is_bounded() && !metric.is_graded && metric.name != view.task->metrics[0].name)
+      others[view.task->name].insert(metric.name);
+  }
+  std::map<CellKey, int> open;
+  for (const SampleRecord& record : run.records) {
+    if (!record.settled || !others.contains(record.cell.task)) continue;
+    const auto falls_short = [&](const std::string& metric) {
+      const Score* score = record.find_score(metric);
+      return score != nullptr && score->value < 1;
+    };
+    if (falls_short(run.report.task(record.cell.task).metrics[0].name) &&
+        std::ranges::any_of(others.at(record.cell.task), falls_short)) {
+      ++open[record.cell];
+    }
+  }
+  for (Cell& cell : run.report.cells) {
+    if (!open.contains(cell.key)) continue;
+    const auto known = std::ranges::find(cell.warnings, WarningCode::kHitCap, &CellWarning::code);
+    if (known == cell.warnings.end()) {
+      cell.warnings.push_back({WarningCode::kHitCap, kCapWarning, open.at(cell.key)});
+    } else if (known->samples) {
+      *known->samples += std::min(open.at(cell.key), cell.n - *known->samples);
+    }
+  }
+}
+
+// An average is of main metrics, and must not pass for one of those that were asked for.
+void drop_unasked_averages(StoredRun& run, const std::vector<std::string>& metrics) {
+  if (metrics.empty() || holds(metrics, std::string("all"))) return;
+  const auto is_asked = [&](const WeightedTask& task) {
+    return holds(metrics, run.report.task(task.name).metrics[0].name);
+  };
+  std::erase_if(run.conclusions.suites, [&](const SuiteScores& suite) {
+    return !std::ranges::all_of(suite.mean.tasks, is_asked);
+  });
+}
+
 // Returns the manifest, or sets the obstacle.
 std::optional<Manifest> judge_cells(StoredRun& run, Limits& asked, const CellFilter& is_chosen) {
   Conclusions& found = run.conclusions;
@@ -155,7 +200,7 @@ void conclude(StoredRun& run, const ReportOptions& options, const CellFilter& is
     manifest = judge_cells(run, asked, is_chosen);
   }
   if (is_chosen) keep_chosen(run, is_chosen);
-  suggest_next(run, manifest ? &*manifest : nullptr, options.program);
+  warn_of_cap_on_other_metrics(run, options);
 
   const Scorekeeper keeper(run, !found.obstacle);
   for (const std::vector<const Cell*>& cells : cells_by_set(run.report)) {
@@ -166,6 +211,8 @@ void conclude(StoredRun& run, const ReportOptions& options, const CellFilter& is
                        .metric = concluded_metric(run.report.task(key.task), asked).name}));
   }
   found.suites = score_suites(run.report, keeper);
+  suggest_next(run, manifest ? &*manifest : nullptr, options.program);
+  drop_unasked_averages(run, options.metrics);
 }
 
 }  // namespace kvstress

@@ -27,6 +27,7 @@ class Adviser {
   NextStep advise() const {
     if (manifest_ == nullptr) return complete();
     const std::vector<CellVerdict>& verdicts = run_.conclusions.verdicts;
+    if (verdicts.empty() && run_.is_narrowed) return {};
     if (verdicts.empty()) return rerun("To test a method", "--policies h2o,snapkv --budgets 20%");
     const auto losing = with(Standing::kLoses);
     const auto open = with(Standing::kNeedsSamples);
@@ -103,7 +104,15 @@ class Adviser {
                        is_by_main_metric(first) ? "" : " --metric " + shell_word(first.metric));
   }
 
-  // To go on after a look is sound only under --until-decided, whose intervals are wider.
+  // Cells that stop early would bias it, and take its interval for good.
+  bool has_sound_average() const {
+    return std::ranges::any_of(run_.conclusions.suites, [&](const SuiteScores& suite) {
+      return suite.mean.tasks.size() > 1 &&
+             !run_.report.task(suite.mean.tasks[0].name).metrics[0].is_anytime;
+    });
+  }
+
+  // To go on after each look is sound only under --until-decided, whose intervals are wider.
   NextStep add_samples(const Verdicts& open) const {
     constexpr int kRound = 100;
     const double typical = median(list_of(open, [&](const CellVerdict* one) {
@@ -114,9 +123,12 @@ class Adviser {
     const char* purpose = open.size() == 1 ? "To decide the open cell" : "To decide the open cells";
     if (!has_one_limit() || open[0]->limit == 0)
       return rerun(purpose, fmt::format("--samples {}", samples));
-    const bool can_extend = !run_.report.mixed && manifest_->origins[0].build == build_id();
-    return rerun(purpose, fmt::format("{}--until-decided{} --samples {}",
-                                      can_extend ? "--out " + folder_ + " " : "", limit_flags(),
+    // The cells that were not chosen may have an average.
+    const bool can_extend =
+        !run_.report.mixed && !run_.is_narrowed && manifest_->origins[0].build == build_id();
+    const std::string out = can_extend ? "--out " + folder_ + " " : "";
+    if (has_sound_average()) return rerun(purpose, fmt::format("{}--samples {}", out, samples));
+    return rerun(purpose, fmt::format("{}--until-decided{} --samples {}", out, limit_flags(),
                                       std::max(samples, kDefaultMostSamples)));
   }
 

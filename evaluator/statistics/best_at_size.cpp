@@ -13,6 +13,12 @@ struct Entrant {
   double bytes;
   double loss;  // The lower, the better.
   bool evicts;
+  std::string cache_type;
+};
+
+struct Contest {
+  BestAtSize size;
+  std::string cache_type;  // Of a budget that counts entries.
 };
 
 bool is_in_bytes(const std::optional<std::string>& budget) {
@@ -22,7 +28,7 @@ bool is_in_bytes(const std::optional<std::string>& budget) {
 // By size.
 std::vector<Entrant> entrants_in(std::optional<Regime> regime, const Scoreboard& board,
                                  const MetricDescription& metric,
-                                 const std::function<bool(size_t)>& evicts) {
+                                 std::span<const Cell* const> cells) {
   std::vector<Entrant> entrants;
   for (size_t place = 0; place < board.methods.size(); ++place) {
     const MethodScore& one = board.methods[place];
@@ -31,61 +37,81 @@ std::vector<Entrant> entrants_in(std::optional<Regime> regime, const Scoreboard&
         (one.method.regime && one.method.regime != regime)) {
       continue;
     }
-    entrants.push_back({place, &one.method, memory->bytes,
-                        metric.higher_is_better ? -one.value : one.value, evicts(place)});
+    entrants.push_back(
+        {place, &one.method, memory->bytes, metric.higher_is_better ? -one.value : one.value,
+         cells[place]->method_kind() == MethodKind::kEvicts, cells[place]->cache->use.number_type});
   }
   std::ranges::stable_sort(entrants, {},
                            [](const Entrant& one) { return std::pair(one.bytes, one.loss); });
   return entrants;
 }
 
-std::vector<BestAtSize> sizes_for(const std::vector<Entrant>& entrants) {
-  std::map<std::string, double> budgets;
+std::vector<Contest> contests_among(const std::vector<Entrant>& entrants) {
+  std::map<std::pair<std::string, std::string>, double> budgets;  // With their cache types.
   int number_types = 0;
+  bool has_bytes = false;
   for (const Entrant& entrant : entrants) {
     const std::optional<std::string>& budget = entrant.method->budget;
-    // The smallest sets the size of a share: a method's state is no room for others.
-    if (budget && entrant.evicts)
-      budgets.emplace(*budget, is_in_bytes(budget) ? Budget(*budget).amount() : entrant.bytes);
     number_types += !budget && !entrant.method->is_full();
+    if (!budget || !entrant.evicts) continue;
+    if (is_in_bytes(budget)) {
+      budgets.emplace(std::pair(*budget, ""), Budget(*budget).amount());
+      has_bytes = true;
+    } else {
+      // The smallest sets the size of a share: a method's state is no room for others.
+      budgets.emplace(std::pair(*budget, entrant.cache_type), entrant.bytes);
+    }
   }
-  std::vector<BestAtSize> sizes;
-  sizes.reserve(budgets.size());
-  for (const auto& [budget, bytes] : budgets) sizes.push_back({.budget = budget, .bytes = bytes});
-  if (number_types >= 2 && std::ranges::none_of(sizes, is_in_bytes, &BestAtSize::budget)) {
+  std::vector<Contest> contests;
+  contests.reserve(budgets.size());
+  for (const auto& [key, bytes] : budgets)
+    contests.push_back({{.budget = key.first, .bytes = bytes}, key.second});
+  if (number_types >= 2 && !has_bytes) {
     double least_loss = kInfinity;
     for (const Entrant& entrant : entrants) {
       if (entrant.loss >= least_loss) continue;
       least_loss = entrant.loss;
       if (!entrant.method->budget && !entrant.method->is_full())
-        sizes.push_back({.bytes = entrant.bytes});
+        contests.push_back({.size = {.bytes = entrant.bytes}});
     }
   }
-  std::ranges::stable_sort(sizes, {}, &BestAtSize::bytes);
-  return sizes;
+  std::ranges::stable_sort(contests, {}, [](const Contest& one) { return one.size.bytes; });
+  return contests;
 }
 
-bool enters(const Entrant& entrant, const BestAtSize& size) {
+bool enters(const Entrant& entrant, const Contest& contest) {
+  const BestAtSize& size = contest.size;
   const std::optional<std::string>& budget = entrant.method->budget;
-  const bool is_share = size.budget && !is_in_bytes(size.budget);
-  return is_share && budget ? entrant.evicts && budget == size.budget : entrant.bytes <= size.bytes;
+  if (!budget || !size.budget || is_in_bytes(size.budget)) return entrant.bytes <= size.bytes;
+  return entrant.evicts && budget == size.budget && entrant.cache_type == contest.cache_type;
+}
+
+// An unbounded metric has a long tail, which the winner's samples may have missed. So the gate
+// would also have to pass it against the rival, with no margin.
+bool is_shown_to_beat(const MetricDescription& metric, size_t winner, size_t rival,
+                      const PairMethods& pair, double tail) {
+  if (!shows_any_drop(metric, pair(rival, winner), tail)) return false;
+  if (metric.is_bounded()) return true;
+  const std::vector<ScorePair> pairs = pair(winner, rival);
+  return metric.is_anytime ? cautious_drop(metric, pairs).high <= 0
+                           : shows_drop_within(metric, pairs, 0, tail);
 }
 
 }  // namespace
 
 std::vector<BestAtSize> best_at_sizes(const Scoreboard& board, const MetricDescription& metric,
-                                      const std::function<bool(size_t)>& evicts,
-                                      const PairMethods& pair) {
+                                      std::span<const Cell* const> cells, const PairMethods& pair) {
   std::set<std::optional<Regime>> regimes;
   for (const MethodScore& one : board.methods) regimes.insert(one.method.regime);
   if (regimes.size() > 1) regimes.erase(std::nullopt);
   std::vector<BestAtSize> all;
   for (const std::optional<Regime> regime : regimes) {
-    const std::vector<Entrant> entrants = entrants_in(regime, board, metric, evicts);
-    for (BestAtSize& size : sizes_for(entrants)) {
+    const std::vector<Entrant> entrants = entrants_in(regime, board, metric, cells);
+    for (const Contest& contest : contests_among(entrants)) {
       std::vector<Entrant> field = entrants;
-      std::erase_if(field, [&](const Entrant& entrant) { return !enters(entrant, size); });
+      std::erase_if(field, [&](const Entrant& entrant) { return !enters(entrant, contest); });
       if (field.size() < 2) continue;
+      BestAtSize size = contest.size;
       size.regime = regime;
       size.best = std::ranges::min_element(field, {}, &Entrant::loss)->place;
       // The best was picked for its score, so luck has had a chance with each rival.
@@ -93,7 +119,7 @@ std::vector<BestAtSize> best_at_sizes(const Scoreboard& board, const MetricDescr
       for (const Entrant& rival : field) {
         if (rival.place == size.best) continue;
         size.rivals.push_back(rival.place);
-        if (!shows_any_drop(metric, pair(rival.place, size.best), tail))
+        if (!is_shown_to_beat(metric, size.best, rival.place, pair, tail))
           size.not_told_from.push_back(rival.place);
       }
       all.push_back(std::move(size));

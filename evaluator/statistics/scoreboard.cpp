@@ -138,10 +138,8 @@ Scoreboard Scorekeeper::filled(Scoreboard board, Intervals intervals) const {
   const auto pair = [&](size_t own, size_t other) {
     return pairs(board, methods[own], methods[other]);
   };
-  const auto evicts = [&](size_t place) {
-    return methods[place][0]->method_kind() == MethodKind::kEvicts;
-  };
-  board.best = best_at_sizes(board, metric, evicts, pair);
+  const Cells firsts = list_of(methods, [](const Cells& cells) { return cells[0]; });
+  board.best = best_at_sizes(board, metric, firsts, pair);
   if (!is_average || intervals == Intervals::kOfCells) return board;
   for (size_t place = 0; place < methods.size(); ++place) {
     MethodScore& score = board.methods[place];

@@ -273,8 +273,7 @@ std::vector<CellWarning> Tally::warnings(const CellKey& key) const {
                                          "depend on the key `ties`",
                                          100 * *share)});
   }
-  count(WarningCode::kHitCap, hit_cap_,
-        "the cap on new tokens cut the reply, and more could change its score");
+  count(WarningCode::kHitCap, hit_cap_, kCapWarning);
   std::set<PromptId> prompts;
   for (const auto& [sample, row] : rows_) prompts.insert(row.prompt);
   count(WarningCode::kRepeatedPrompts, n() - static_cast<int>(prompts.size()),

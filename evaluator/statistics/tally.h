@@ -14,6 +14,9 @@
 
 namespace kvstress {
 
+constexpr const char* kCapWarning =
+    "the cap on new tokens cut the reply, and more could change its score";
+
 class Tally {
  public:
   void add(const SampleRecord& record, const TaskDescription& task);

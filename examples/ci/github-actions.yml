@@ -5,7 +5,7 @@ name: kvstress
 
 on:
   pull_request:
-    types: [opened, reopened, synchronize, labeled]
+    types: [opened, reopened, synchronize, labeled, unlabeled]
   # Pull requests can read the default branch's cache, but not each other's.
   push:
     branches: [main]

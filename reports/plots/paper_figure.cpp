@@ -131,6 +131,11 @@ Figure draw_paper_plot(const PaperPlot& plot, const Report& report, const std::s
   }
   chart.caption.notes =
       warning_notes(report, list_of(flagged, [](const Cell& cell) { return &cell; }));
+  if (plot.of.suite != nullptr && chart.metric.is_anytime) {
+    chart.caption.notes.emplace_back(
+        "Warning: cells stopped once they were decided, at unequal samples, which biases this "
+        "average and leaves it no interval");
+  }
   return draw_chart(chart);
 }
 

@@ -138,7 +138,7 @@ Table ranking_table(const View& view) {
     const CellMetric& metric = *view.score(cell);
     const MetricKind kind = view.metric->kind;
     std::vector<TableEntry>& entries = table.rows.emplace_back().entries;
-    entries = {{show_method(cell.key) + (is_best ? " *" : "")},
+    entries = {{show_method(cell.key) + (is_best ? " +" : "")},
                {show_regime(cell.key)},
                {std::to_string(metric.n)},
                {.text = show_number(metric.score.value, kind),
@@ -161,7 +161,8 @@ Table ranking_table(const View& view) {
   add_read_column(table, listed);
   drop_empty_columns(table);
   table.notes = footnotes.notes();
-  table.notes.push_back({"*", "the best observed score at this size or less; mind the intervals"});
+  table.notes.push_back(
+      {"+", "on the frontier: no cell of this size or less scored higher here, which is no test"});
   return table;
 }
 

@@ -17,11 +17,24 @@ namespace kvstress {
 namespace {
 
 constexpr const char* kBoldLegend =
-    "Bold is shown to beat every other method that evicts to the same budget, and any without a "
-    "budget that takes no more memory; where nothing is bold, the samples show no winner.";
+    "Bold is shown to beat every other method in its table that evicts to the same budget (in the "
+    "same cache type, unless that is in bytes), and any without a budget that takes no more "
+    "memory.";
 
 constexpr const char* kBoardMemoryLegend =
     "Memory is measured, with the method's own state, as a multiple of full's.";
+
+// `parts` are those that a table shows beside `board`.
+std::vector<std::string> board_legend(const Scoreboard& board, std::span<const Scoreboard> parts) {
+  const auto is_tested = [](const Scoreboard& one) { return !one.best.empty(); };
+  if (is_tested(board)) {
+    return {kBoldLegend, "Where none of such rivals is bold, the samples show no winner.",
+            kBoardMemoryLegend};
+  }
+  if (std::ranges::any_of(parts, is_tested))
+    return {kBoldLegend, "The average was not tested for a winner.", kBoardMemoryLegend};
+  return {"No test for a winner could be made.", kBoardMemoryLegend};
+}
 
 // The cells behind a board, with each warning where it belongs: under the table if all have it, on
 // a column if all of a task have it, and otherwise on a row.
@@ -259,7 +272,7 @@ Table suite_table(const Report& report, const SuiteScores& suite, MemoryMeasure 
     for (TableRow& row : table.rows) row.entries.pop_back();
   }
   table.notes = cells.notes(footnotes);
-  table.legend = {kBoldLegend, kBoardMemoryLegend};
+  table.legend = board_legend(suite.mean, suite.parts);
   if (suite.benchmark == "RULER")
     table.legend.emplace_back(
         "S, MK, MV and MQ are the single, multikey, multivalue and multiquery needles.");
@@ -310,7 +323,7 @@ Table average_table(const Report& report, const NamedBoard& named, MemoryMeasure
     table.add_row(show_group(*cells.of(row[0])[0]), std::move(entries));
   }
   table.notes = cells.notes(footnotes);
-  table.legend = {kBoldLegend, kBoardMemoryLegend};
+  table.legend = board_legend(board, {});
   if (named.suite != nullptr) describe_suite(table, report, *named.suite);
   return table;
 }

@@ -256,7 +256,7 @@ std::vector<TableSection> table_sections(std::span<const StoredRun> runs,
   if (sections.empty()) {
     throw Error(
         "there is no table of the kind {}: `budgets` needs full and another cell, `graded` a run "
-        "with --metrics, `suite` several tasks that report an accuracy, `needles` a "
+        "with --metrics, `suite` several tasks' main accuracies, `needles` a "
         "compressed cell of a probe, `generation` replies, `long-replies` thoughts or a high cap, "
         "`tasks` several tasks or lengths, "
         "`effective-length` several of RULER's, and `runs` several runs of one task",

@@ -160,8 +160,9 @@ constexpr std::string_view kWork = R"(<div class="work"><div>
 <h2>Cells</h2>
 <p class="quiet">Click a cell, here or in a table, for its failures. Arrows move, Enter opens and
 Escape comes back.</p>
-<p class="quiet"><span class="key loses">loses</span> <span class="key safe">within the limit</span>
-<span class="key needs-samples">needs samples</span> <span class="key unknown">cannot be told</span></p>
+<p class="quiet"><span class="key safe">Safe</span> <span class="key loses">Not safe</span>
+<span class="key needs-samples">Not known yet</span>
+<span class="key unknown">Not known from this run</span></p>
 <noscript><p class="warning">Listing failures needs JavaScript.</p></noscript>
 {}{}</div>
 {}<div id="tables">

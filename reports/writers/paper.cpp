@@ -57,6 +57,8 @@ std::string figure_rows(const std::string& file, const StoredRun& run, const Pap
 
 std::vector<PaperFile> paper_files(std::span<const StoredRun> runs, ReportOptions options) {
   if (options.tables.empty()) {
+    if (options.metrics.size() > 1 || holds(options.metrics, std::string("all")))
+      throw Error("a paper's table has one --metric; for several, add --tables scores");
     const auto has_suite = [](const StoredRun& run) { return !suite_tables(run).empty(); };
     options.tables = {std::ranges::all_of(runs, has_suite) ? "suite" : "averages"};
   }

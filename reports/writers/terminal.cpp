@@ -169,7 +169,7 @@ std::string table_text(const Table& table) {
   const auto has_bold = [](const TableRow& row) {
     return std::ranges::any_of(row.entries, &TableEntry::bold);
   };
-  if (std::ranges::any_of(table.rows, has_bold)) text += "*: shown to be the best at its budget\n";
+  if (std::ranges::any_of(table.rows, has_bold)) text += "*: shown to be the best at its size\n";
   for (const auto& [mark, note] : table.notes) {
     text += terminal_paragraph(mark.empty() ? "Warning: " : mark + ": ", note);
   }

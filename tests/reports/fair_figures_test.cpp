@@ -60,9 +60,9 @@ TEST_CASE("a column of memory is all peaks or all means") {
   const Table ranking = tables_of_kind(across_regimes(), "memory").at(0);
   CHECK(ranking.title.ends_with("by mean memory"));
   CHECK(column(ranking, "mean memory") ==
-        "full:kv=int4 *=0.20x h2o 1/2 *=0.25x tova 40%=0.40x full *=1.00x ");
+        "full:kv=int4 +=0.20x h2o 1/2 +=0.25x tova 40%=0.40x full +=1.00x ");
   CHECK(column(ranking, "peak memory") ==
-        "full:kv=int4 *=0.30x h2o 1/2 *=0.50x tova 40%=1.10x full *=1.00x ");
+        "full:kv=int4 +=0.30x h2o 1/2 +=0.50x tova 40%=1.10x full +=1.00x ");
 
   const std::vector<Table> tasks = tables_of_kind(across_regimes({"a", "b"}), "tasks");
   REQUIRE(tasks.size() == 2);
@@ -88,8 +88,8 @@ TEST_CASE("a cell with other samples than full has a multiple only where it was 
     return record.cell.policy == "h2o" && record.sample > 4;
   });
   const Table ranking = tables_of_kind(made, "memory").at(0);
-  CHECK(contains(column(ranking, "peak memory"), "h2o 1/2 *=0.50x "));
-  CHECK(contains(column(ranking, "mean memory"), "h2o 1/2 *= "));
+  CHECK(contains(column(ranking, "peak memory"), "h2o 1/2 +=0.50x "));
+  CHECK(contains(column(ranking, "mean memory"), "h2o 1/2 += "));
 }
 
 TEST_CASE("memory keeps its multiples under a metric that full lacks") {
@@ -136,7 +136,7 @@ TEST_CASE("every table sets an outside method against its own full") {
 
   const std::vector<Table> rankings = tables_of_kind(made, "memory");
   REQUIRE(rankings.size() == 2);
-  CHECK(column(rankings[1], "peak memory") == "ada 20% *=0.50x full@theirs *=1.00x ");
+  CHECK(column(rankings[1], "peak memory") == "ada 20% +=0.50x full@theirs +=1.00x ");
 
   const std::vector<StoredRun> runs = {made.done()};
   // ada's 200 bytes are half of a 16-bit full, and h2o's a fifth of one in f32.

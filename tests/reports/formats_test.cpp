@@ -139,7 +139,7 @@ TEST_CASE("probes stand beside standard tasks, and runs beside each other") {
                  R"(streaming | 70.0 (0.20x)<br>\[55.4, 82.1\] | 85.0 (0.20x)<br>\[62.1, 96.8\])"));
 }
 
-TEST_CASE("cells are ranked by their bytes, and the best at each size is marked") {
+TEST_CASE("cells are ranked by their bytes, and the frontier is marked") {
   MadeUpRun made;
   made.add(uuid_cell("full"), first_right(9, 10));
   const auto add = [&](const std::string& policy, int right, int64_t peak, int64_t state) {
@@ -160,9 +160,9 @@ TEST_CASE("cells are ranked by their bytes, and the best at each size is marked"
   const std::string text = show(runs, "table", {.by_memory = true});
   check_fits_terminal(text);
   size_t at = 0;
-  for (const char* next : {"h2o 20% *", "0.10x 100 B f32", "tova 20% *", "knorm 20%  ",
-                           "full:kv=int4 *", "0.18x 180 B int4", "scissorhands 20%  ", "0.40x",
-                           "full *", "1.00x", "not ranked", "recent=1 20%  ", "an upper bound"}) {
+  for (const char* next : {"h2o 20% +", "0.10x 100 B f32", "tova 20% +", "knorm 20%  ",
+                           "full:kv=int4 +", "0.18x 180 B int4", "scissorhands 20%  ", "0.40x",
+                           "full +", "1.00x", "not ranked", "recent=1 20%  ", "an upper bound"}) {
     at = text.find(next, at);
     INFO(next, " in\n", text);
     REQUIRE(at != std::string::npos);

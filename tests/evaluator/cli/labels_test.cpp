@@ -82,6 +82,20 @@ TEST_CASE("`report` chooses cells, keeps their full, and writes a paper's files"
         "p/table.tex\np/figure.svg\np/figure.csv\n");
   CHECK(contains(here.read("p/table.tex"), "Ours"));
   CHECK(lines_of(here.read("p/figure.csv")).size() == 1 + 1 + 2 * 2);
+
+  // Only what it wrote itself is replaced or removed.
+  here.succeed("report a --paper p --metric contains");
+  CHECK(contains(here.read("p/table.tex"), "contains"));
+  REQUIRE(here.size("p/figure-4.svg") > 0);
+  here.write("p/figure-3.svg", "edited");
+  here.succeed("report a --paper p --regimes streaming");
+  CHECK(here.size("p/figure-2.svg") + here.size("p/figure-4.svg") == 0);
+  CHECK(here.read("p/figure-3.svg") == "edited");
+  here.write("p/table.tex", "mine");
+  const auto before = here.snapshot("p");
+  CHECK(contains(here.refuse("report a --paper p"), "p/table.tex is not as --paper wrote it"));
+  CHECK(here.snapshot("p") == before);
+  CHECK(contains(here.refuse("report a --paper q --metric all"), "has one --metric"));
 }
 
 }  // namespace

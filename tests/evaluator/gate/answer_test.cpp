@@ -42,6 +42,7 @@ TEST_CASE("the answer says what is safe, what is not, and what needs more sample
   CHECK(contains(answer, "within the margin so far (1 of 3 cells): - snapkv 20%: -2.0 ["));
   CHECK(contains(answer, "none is shown best; tova (100.0) cannot be told from snapkv"));
   CHECK(write_markdown({&run, 1}, {}).starts_with("## The answer for org/model"));
+  CHECK(contains(write_html({&run, 1}, {}), "<span class=\"key loses\">Not safe</span>"));
 
   const int more = run.conclusions.find(uuid_cell("snapkv"))->more_samples;
   const int n = (100 + more + 49) / 50 * 50;
@@ -126,7 +127,8 @@ TEST_CASE("a method that is safe on some tasks is not called safe on all") {
   const std::string answer = answer_in(made.judged());
   CHECK(contains(answer, "at 20%: tova on all 3 tasks; h2o on passkey and decoy"));
   CHECK(contains(answer, "h2o 20% on uuid: -100.0"));
-  CHECK(contains(answer, "more than 5 points on the mean of 3 tasks at 512 tokens: - at 20%: h2o"));
+  CHECK(contains(answer, "- on the mean of 3 tasks at 512 tokens, at 20%: h2o"));
+  CHECK(answer.find("Not safe") == answer.rfind("Not safe"));
 }
 
 TEST_CASE("the best cell within a size is named, with those that it is not shown to beat") {
@@ -147,7 +149,67 @@ TEST_CASE("the best cell within a size is named, with those that it is not shown
   CHECK(run.report.find_cell(uuid_cell("keydiff", "1KiB"))->has_warning(WarningCode::kOverBudget));
   const std::string answer = answer_in(run);
   CHECK(contains(answer, "at 1KiB: none is shown best; tova (75.0) cannot be told from snapkv -"));
-  CHECK(contains(answer, "at 2KiB: keydiff 1KiB (97.5) is shown to beat all 4 others"));
+  CHECK(contains(answer,
+                 "at 2KiB: keydiff 1KiB (97.5), with 0.17x of full's peak memory, is shown to beat "
+                 "all 4 others"));
+}
+
+TEST_CASE("one share of the entries in two cache types is two sizes") {
+  MadeUpRun made = MadeUpRun::with_flips(40, 0, 0);
+  for (const auto& [policy, right] : {std::pair("tova:kv=int4", 20), {"knorm:kv=int4", 0}}) {
+    made.add(uuid_cell(policy), first_right(right, 40)).change(policy, [](SampleRecord& record) {
+      record.cache = {50, 50, 0, 0, "int4"};
+    });
+  }
+  const StoredRun run = made.judged();
+  CHECK_FALSE(run.conclusions.tasks.at(0).is_shown_best(uuid_cell("h2o")));
+  CHECK(contains(answer_in(run),
+                 "at 20% in int4: tova:kv=int4 (50.0), with 0.05x of full's peak memory, is shown "
+                 "to beat knorm:kv=int4"));
+}
+
+TEST_CASE("an unbounded metric has no winner on fewer samples than the gate asks for") {
+  const auto judged = [](int n) {
+    MadeUpRun made;
+    made.run.report.tasks = {
+        {.name = "perplexity", .metrics = {{"perplexity", MetricKind::kPerplexity, false}}}};
+    made.add({"perplexity", 512, "full"}, std::vector(n, -3.0));
+    for (const auto& [policy, loss] : {std::pair("tova", 3.2), {"h2o", 4.0}}) {
+      std::vector<double> scores(n, -loss);
+      scores[0] *= 1.001;
+      made.add({"perplexity", 512, policy, "20%", Regime::kStreaming}, scores);
+    }
+    return made.judged();
+  };
+  CHECK_FALSE(judged(15).conclusions.tasks.at(0).is_shown_best(uuid_cell("tova")));
+  CHECK(judged(40).conclusions.tasks.at(0).is_shown_best(uuid_cell("tova")));
+  CHECK(contains(answer_in(judged(15)), "These intervals are the gate's"));
+  CHECK(answer_in(MadeUpRun::with_flips(40, 20, 0).judged()).find("the gate's") ==
+        std::string::npos);
+}
+
+TEST_CASE("a cell without a regime has the memory that its table shows") {
+  MadeUpRun made = MadeUpRun::with_flips(40, 0, 0);
+  made.add(uuid_cell("full:kv=int4"), first_right(0, 40));
+  made.change("full:kv=int4", [](SampleRecord& record) { record.cache = {300, 90, 0, 0, "int4"}; });
+  CHECK(contains(answer_in(made.judged()), "at 0.30x of its peak memory"));
+}
+
+TEST_CASE("the cap is warned of where a score that is shown could have changed") {
+  MadeUpRun made = MadeUpRun::with_flips(10, 3, 0);
+  for (SampleRecord& record : made.run.records) record.hit_cap = record.settled = true;
+  CHECK_FALSE(made.judged().report.cells[1].has_warning(WarningCode::kHitCap));
+  const StoredRun run = made.judged({.metrics = {"contains"}});
+  CHECK_FALSE(run.report.cells[0].has_warning(WarningCode::kHitCap));
+  REQUIRE(run.report.cells[1].has_warning(WarningCode::kHitCap));
+  CHECK(run.report.cells[1].warnings.back().samples == 3);
+}
+
+TEST_CASE("cells that were not chosen are not said to be missing") {
+  StoredRun run = MadeUpRun::with_flips(10, 0, 0).done();
+  conclude(run, {}, [](const CellKey& key) { return key.is_full(); });
+  CHECK(contains(answer_in(run), "no compressed cell of this run is among those chosen"));
+  CHECK(run.conclusions.command.empty());
 }
 
 TEST_CASE("a lead that would do against one rival does not do against ten") {

@@ -166,7 +166,35 @@ TEST_CASE("a paper's table is bold only where the samples show a winner") {
 
   run.report.finished = false;
   conclude(run);
-  CHECK(paper_files({&run, 1}, {})[0].content.find("textbf") == std::string::npos);
+  const std::string untested = paper_files({&run, 1}, {})[0].content;
+  CHECK(untested.find("textbf") == std::string::npos);
+  CHECK(contains(files[0].content, "the samples show no winner"));
+  CHECK(untested.find("the samples show no winner") == std::string::npos);
+  CHECK(contains(untested, "No test for a winner"));
+}
+
+TEST_CASE("a run with an average is not told to stop early, and one that did says so") {
+  MadeUpRun made = contest(1);
+  const std::string command = made.judged().conclusions.command;
+  CHECK(contains(command, "--samples"));
+  CHECK(command.find("--until-decided") == std::string::npos);
+  CHECK(contains(MadeUpRun::with_flips(10, 0, 0).judged().conclusions.command, "--until-decided"));
+
+  const auto files = [&] { return paper_files(std::vector{made.judged()}, {}); };
+  CHECK(files().at(1).content.find("stopped") == std::string::npos);
+  for (TaskDescription& task : made.run.report.tasks) task.metrics[0].is_anytime = true;
+  CHECK(contains(files().at(1).content, "stopped"));
+  CHECK(files().at(0).content.find("the samples show no winner") == std::string::npos);
+}
+
+TEST_CASE("an average of main metrics gives way to the metric that was asked for") {
+  CHECK(contest(1).judged({.metrics = {"exact_match"}}).conclusions.suites.size() == 1);
+  const ReportOptions options{.metrics = {"contains"}};
+  const StoredRun run = contest(1).judged(options);
+  CHECK(write_terminal({&run, 1}, options).find("RULER's 13") == std::string::npos);
+  const std::vector<PaperFile> files = paper_files({&run, 1}, options);
+  CHECK(contains(files.at(0).content, "contains"));
+  for (const PaperFile& file : files) CHECK(file.content.find("13 tasks") == std::string::npos);
 }
 
 TEST_CASE("many series get a panel each, unless one is the reader's own") {

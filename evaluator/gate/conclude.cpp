@@ -74,7 +74,8 @@ CellVerdict verdict_on(const IndexedRun& run, const Cell& cell, const Limits& as
     // A split has no more to give than its items.
     if (!task.is_probe && task.items && !cell.key.length && cell.n + more > *task.items) {
       verdict.standing = Standing::kUnknown;
-      verdict.doubt = Doubt::kTooClose;
+      verdict.reason =
+          fmt::format("the task's data has only {} items, too few to decide", *task.items);
     }
   } else if (check.lacks_samples) {
     verdict.doubt = Doubt::kTooClose;

@@ -123,12 +123,13 @@ std::string floats(Table table, const TableSection& section, std::string_view le
     if (i % step != 0) continue;
     table.rows[i].heading = heading;
     const auto rows = std::span(table.rows).subspan(i, std::min(step, table.rows.size() - i));
-    text += "\\begin" + kind + "[htbp]\n\\centering\n\\caption{" + caption +
-            (i > 0 ? ", continued" : "") + ".}\n\\smallskip\n\\footnotesize\n" +
-            "\\setlength{\\tabcolsep}{4pt}\n" +
-            "\\resizebox{\\ifdim\\width>\\linewidth\\linewidth\\else\\width\\fi}{!}{%\n" +
-            tabular(table, rows) + "}\n\\par\\smallskip\n{\\scriptsize\\raggedright\n" +
-            notes_text(table, section, legend) + "\\par}\n\\end" + kind + "\n\n";
+    text += fmt::format(
+        "\\begin{0}[htbp]\n\\centering\n\\caption{{{1}{2}.}}\n\\smallskip\n\\footnotesize\n"
+        "\\setlength{{\\tabcolsep}}{{4pt}}\n"
+        "\\resizebox{{\\ifdim\\width>\\linewidth\\linewidth\\else\\width\\fi}}{{!}}{{%\n"
+        "{3}}}\n\\par\\smallskip\n{{\\scriptsize\\raggedright\n{4}\\par}}\n\\end{0}\n\n",
+        kind, caption, i > 0 ? ", continued" : "", tabular(table, rows),
+        notes_text(table, section, legend));
   }
   return text;
 }

@@ -253,7 +253,8 @@ std::string write_terminal(std::span<const StoredRun> runs, const ReportOptions&
   if (options.tables.empty()) {
     // The end is what stays on the screen.
     for (TableSection& section : sections)
-      std::ranges::stable_partition(section.tables, std::logical_not(), &Table::is_summary);
+      std::stable_partition(section.tables.begin(), section.tables.end(),
+                            [](const Table& table) { return !table.is_summary; });
     for (const RunAnswer& answer : answers_of(runs)) answers += answer_text(answer);
   }
   return terminal_text(sections) +

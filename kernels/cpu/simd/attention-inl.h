@@ -200,6 +200,8 @@ inline void attend_rows(const KeyTile& tile, const TilePositions& positions,
     if (keep_exponentials) std::fill(scores[row] + slots, scores[row] + tile.slots, 0.0F);
   }
   if (attention.weighted_values.count == 0) return;
+  // Not before the first scores, which fetch them.
+  if (first == 0) run_if_packed<ScaleReader>(tile.packed_values, tile.packed_values, tile.slots);
   const bool fetches = first + count == attention.queries.count && first + count <= kFewRows;
   const Rows out = attention.weighted_values.slice(first, count);
   const std::byte* const* keys_ahead = fetches ? tile.next_packed_keys : tile.packed_keys.pages;
@@ -214,8 +216,6 @@ inline void attend_rows(const KeyTile& tile, const TilePositions& positions,
 inline void attend_tile(const KeyTile& tile, const TileAttention& attention) {
   const TilePositions positions(tile);
   run_if_packed<ScaleReader>(tile.packed_keys, tile.packed_keys, tile.slots);
-  if (attention.weighted_values.count > 0)
-    run_if_packed<ScaleReader>(tile.packed_values, tile.packed_values, tile.slots);
   const RowGroups groups{attention.queries.count};
   for (int group = 0; group < groups.count; ++group)
     attend_rows(tile, positions, attention, groups.first(group), groups.size(group));

@@ -30,7 +30,8 @@ class OrderedHead {
   Matrix read(EntryPart part) const;
   // ‖W_O v‖₁, averaged over the group's query heads.
   std::vector<float> mean_output_norms() const;
-  // Adds up the rows that `worth` makes of the last `tokens` tokens' attention, which it may change.
+  // Adds up the rows that `worth` makes of the last `tokens` tokens' attention, which it may
+  // change.
   std::vector<float> sum_of_attention(int tokens, const QueryBlockVisitor<Matrix>& worth) const;
 
   // From a list by slot, and back. The slots of other entries get 0.

@@ -49,7 +49,4 @@ const ReportFormat& find_report_format(std::string_view name);
 // Refuses options that the format has no use for.
 void check_report_options(const ReportOptions& options, std::string_view format);
 
-// The `table` format of a run that is not judged: its settings and tables, without an answer.
-std::string terminal_table(const Report& report);
-
 }  // namespace kvstress

@@ -263,9 +263,4 @@ std::string write_terminal(std::span<const StoredRun> runs, const ReportOptions&
          answers;
 }
 
-std::string terminal_table(const Report& report) {
-  const StoredRun run{.report = report};
-  return terminal_text(table_sections({&run, 1}, {}));
-}
-
 }  // namespace kvstress

@@ -6,6 +6,7 @@
 #include "reports/escape.h"
 #include "reports/formats.h"
 #include "reports/plots/chart.h"
+#include "reports/tables/table.h"
 #include "reports/views.h"
 #include "reports/writers/writers.h"
 #include "tests/reports/made_up_run.h"
@@ -49,7 +50,8 @@ TEST_CASE("the terminal's table") {
   made.change("h2o",
               [](SampleRecord& record) { record.hit_cap = record.sample < 3; });  // They are lost.
   made.run.report.not_applicable = {{uuid_cell("kvzip"), "it cuts only once"}};
-  const std::string text = terminal_table(made.done().report);
+  const StoredRun run{.report = made.done().report};
+  const std::string text = terminal_text(table_sections({&run, 1}, {}));
   INFO(text);
   CHECK(text.starts_with(R"(org/model
 seed: 0

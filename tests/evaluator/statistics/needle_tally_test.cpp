@@ -1,6 +1,7 @@
 // A cell's failures, sorted by what became of the needle, and how reports show them.
 #include "records/run_files.h"
 #include "reports/formats.h"
+#include "reports/tables/table.h"
 #include "reports/wording.h"
 #include "tests/reports/made_up_run.h"
 #include "tests/reports/schema_check.h"
@@ -60,7 +61,7 @@ TEST_CASE("without full or without survival, a failure's kind is unknown") {
   const StoredRun predicted = MadeUpRun::with_flips(5, 2, 1).done();
   CHECK(predicted.report.cells[1].failures == CellFailures{.unknown = 2});
   CHECK_FALSE(predicted.report.cells[1].survival);
-  CHECK(terminal_table(predicted.report).find("survival") == std::string::npos);
+  CHECK(terminal_text(table_sections({&predicted, 1}, {})).find("survival") == std::string::npos);
 }
 
 TEST_CASE("survival reads back exactly, fits the schemas, and must be a share") {

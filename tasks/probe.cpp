@@ -202,7 +202,7 @@ class ProbeTask final : public Task {
   RequestKind kind() const override { return RequestKind::kGenerate; }
   bool has_length() const override { return !settings_.filler_tokens; }
   std::vector<MetricDescription> metrics() const override { return design_.metrics; }
-  double chance() const override { return design_.candidates > 0 ? 1.0 / design_.candidates : 0; }
+  double chance() const override { return design_.candidates > 1 ? 1.0 / design_.candidates : 0; }
   std::optional<std::string> why_not_in(Regime regime) const override {
     return design_.why_not_in ? design_.why_not_in(regime) : std::nullopt;
   }

@@ -97,7 +97,7 @@ struct ProbeDesign {
   // Make one draw a statement: the order in which arguments are evaluated varies by compiler.
   std::function<Probe(Rng&, const ProbeFrame&)> draw;
 
-  int candidates = 0;  // How many values a model could choose among, if the context has several.
+  int candidates = 1;  // How many of the context's values a model could choose among.
   // A third value of the key `control`, and what it does.
   std::string_view own_control;
   std::string_view own_control_help;

@@ -155,7 +155,7 @@ std::unique_ptr<Task> make_needle(Options& options) {
   const NeedleKeys keys(options);
   return make_probe_task(options, {.form = keys.kind.form(),
                                    .draw = std::bind_front(draw_needle, keys),
-                                   .candidates = keys.distractors > 0 ? keys.distractors + 1 : 0});
+                                   .candidates = keys.distractors + 1});
 }
 
 }  // namespace kvstress

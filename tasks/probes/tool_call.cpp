@@ -163,7 +163,7 @@ std::unique_ptr<Task> make_tool_call(Options& options) {
     return MetricDescription{.name = std::string(name), .higher_is_better = name == "right_call"};
   };
   return make_probe_task(options, {.draw = draw,
-                                   .candidates = orders > 1 ? orders : 0,
+                                   .candidates = orders,
                                    .metrics = list_of(kCallOutcomes, describe),
                                    .score = score_call,
                                    .has_tools = true});

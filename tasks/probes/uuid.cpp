@@ -51,7 +51,8 @@ std::unique_ptr<Task> make_uuid(Options& options) {
     return distractors == 0 ? lone_key(key, key_depth)
                             : key_among_others(key, key_depth, distractors, kind, rng);
   };
-  return make_probe_task(options, {.form = kind.form(), .draw = draw});
+  return make_probe_task(options,
+                         {.form = kind.form(), .draw = draw, .candidates = distractors + 1});
 }
 
 }  // namespace kvstress

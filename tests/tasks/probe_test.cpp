@@ -292,6 +292,15 @@ TEST_CASE("distractors are other people's keys, and control=absent removes only 
   CHECK(tokens_of(absent) >= 1960);
 }
 
+TEST_CASE("a probe with several values knows what picking any of them scores") {
+  for (const char* spec : {"uuid:distractors=3", "needle:distractors=3", "tool_call:orders=4"}) {
+    CHECK_MESSAGE(make_task(spec)->chance() == 0.25, std::string(spec));
+  }
+  for (const char* spec : {"uuid", "needle", "tool_call", "passkey:repeats=4"}) {
+    CHECK_MESSAGE(make_task(spec)->chance() == 0, std::string(spec));
+  }
+}
+
 TEST_CASE("the completion form has no instruction, question or template") {
   const Sample chat = Prepared("passkey:depth=0")[0];
   const Sample completion = Prepared("passkey:depth=0:form=completion")[0];

@@ -143,7 +143,7 @@ std::optional<TemplateSource> read_template(const fs::path& folder, std::string_
   if (const fs::path path = folder / own_file; has_file(path)) {
     return TemplateSource{read_text_file(path, kMaxTemplateBytes), path.string()};
   }
-  if (has_file(folder / "chat_template.jinja")) return std::nullopt;  // It outranks the configs.
+  if (has_file(folder / kChatTemplateFile)) return std::nullopt;  // It outranks the configs.
   for (const char* name : {"tokenizer_config.json", "chat_template.json"}) {
     const JsonFile file = read_optional(folder / name);
     const Json& templates = member(file.content, "chat_template");
@@ -229,13 +229,13 @@ TokenizerSettings read_tokenizer_settings(const fs::path& folder) {
 }
 
 std::optional<TemplateSource> read_chat_template(const fs::path& folder) {
-  return read_template(folder, "chat_template.jinja", default_template);
+  return read_template(folder, kChatTemplateFile, default_template);
 }
 
 std::optional<TemplateSource> read_tool_template(const fs::path& folder) {
-  return read_template(
-      folder, "additional_chat_templates/tool_use.jinja",
-      [](const Json& templates) { return named_template(templates, "tool_use").value_or(""); });
+  return read_template(folder, kToolTemplateFile, [](const Json& templates) {
+    return named_template(templates, "tool_use").value_or("");
+  });
 }
 
 }  // namespace kvstress

@@ -34,6 +34,9 @@ struct TokenizerSettings {
 
 TokenizerSettings read_tokenizer_settings(const std::filesystem::path& folder);
 
+constexpr std::string_view kChatTemplateFile = "chat_template.jinja";
+constexpr std::string_view kToolTemplateFile = "additional_chat_templates/tool_use.jinja";
+
 struct TemplateSource {
   std::string text;
   std::string name;  // For messages.

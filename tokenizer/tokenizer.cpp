@@ -390,11 +390,20 @@ const std::vector<Tokenizer::NamedToken>& Tokenizer::named_tokens() const {
   return parts_->roles.named;
 }
 
-TokenizerFiles tokenizer_files() {
-  return {.always = {"config.json", "generation_config.json", "tokenizer.json",
-                     "tokenizer_config.json", "special_tokens_map.json", "added_tokens.json",
-                     "chat_template.jinja", "chat_template.json"},
-          .fallback = {"tokenizer.model", "vocab.json", "merges.txt"}};
+bool fetch_tokenizer_files(const std::function<bool(std::string_view name)>& fetch) {
+  bool has_any = false;
+  const auto fetch_any = [&](std::initializer_list<std::string_view> names) {
+    const bool found = std::ranges::count_if(names, fetch) > 0;
+    has_any |= found;
+    return found;
+  };
+  fetch_any({"config.json", "generation_config.json"});
+  if (!fetch_any({"tokenizer.json"})) fetch_any({"tokenizer.model", "vocab.json", "merges.txt"});
+  fetch_any({"tokenizer_config.json", "special_tokens_map.json", "added_tokens.json"});
+  // transformers saves a second template in a file of its own only beside the first.
+  if (fetch_any({kChatTemplateFile})) fetch_any({kToolTemplateFile});
+  fetch_any({"chat_template.json"});
+  return has_any;
 }
 
 }  // namespace kvstress

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <filesystem>
+#include <functional>
 #include <memory>
 #include <optional>
 #include <span>
@@ -80,11 +81,8 @@ class Tokenizer {
   std::shared_ptr<const Parts> parts_;
 };
 
-// The files that a download must try. Any of them may be absent.
-struct TokenizerFiles {
-  std::vector<std::string> always;    // tokenizer.json, the configs and the chat template.
-  std::vector<std::string> fallback;  // Needed only where there is no tokenizer.json.
-};
-TokenizerFiles tokenizer_files();
+// Asks for each file that a Tokenizer or a PromptFormat would read. `fetch` downloads one, and says
+// whether there is such a file. False if there is none at all.
+bool fetch_tokenizer_files(const std::function<bool(std::string_view name)>& fetch);
 
 }  // namespace kvstress

@@ -73,13 +73,10 @@ fs::path ModelSource::with_config() {
 
 fs::path ModelSource::with_tokenizer() {
   if (!repo_) return folder_;
-  const TokenizerFiles files = tokenizer_files();
   bool has_any = false;
   try {
-    for (const std::string& name : files.always) has_any |= repo_->optional_file(name).has_value();
-    if (!repo_->optional_file("tokenizer.json")) {
-      for (const auto& name : files.fallback) has_any |= repo_->optional_file(name).has_value();
-    }
+    has_any = fetch_tokenizer_files(
+        [&](std::string_view name) { return repo_->optional_file(name).has_value(); });
   } catch (const Error& error) {
     refuse_download(spec_, error);
   }

@@ -1,6 +1,7 @@
 #include "tokenizer/tokenizer.h"
 
 #include <algorithm>
+#include <set>
 #include <thread>
 
 #include "common/files.h"
@@ -197,6 +198,26 @@ TEST_CASE("what is not implemented in tokenizer.json is refused by name") {
   CHECK(contains(error_with("\"Digits\"", R"("Split", "pattern": {"Regex": "(a"})"), "not valid"));
   CHECK(contains(error_with(R"("!": 3)", R"("!": 4)"), "both have the id 4"));
   CHECK(contains(error_with(R"("!": 3)", R"("!": 3000000000)"), "from 0 to 2000000"));
+}
+
+TEST_CASE("a download takes the template for tools, and no vocabulary twice") {
+  using Names = std::set<std::string_view>;
+  const auto fetched_of = [](const Names& repository) {
+    Names fetched;
+    const bool has_any = fetch_tokenizer_files([&](std::string_view name) {
+      if (repository.contains(name)) fetched.insert(*repository.find(name));
+      return repository.contains(name);
+    });
+    CHECK(has_any == !fetched.empty());
+    return fetched;
+  };
+  // As transformers' save_pretrained() writes a tokenizer that has two templates.
+  const Names saved = {"tokenizer.json", "tokenizer_config.json", "chat_template.jinja",
+                       "additional_chat_templates/tool_use.jinja"};
+  CHECK(fetched_of(saved) == saved);
+  CHECK(fetched_of({"vocab.json", "merges.txt"}).size() == 2);
+  CHECK(fetched_of({"tokenizer.json", "vocab.json", "merges.txt"}).size() == 1);
+  CHECK(fetched_of({"README.md"}).empty());
 }
 
 TEST_CASE("a missing or damaged tokenizer is named") {

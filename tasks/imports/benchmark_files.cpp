@@ -10,7 +10,7 @@
 #include "tasks/metrics/text_metrics.h"
 #include "tasks/ruler/ruler_task.h"
 #include "tasks/standard/data_folder.h"
-#include "tasks/standard/item.h"
+#include "tasks/standard/item_set.h"
 
 namespace kvstress {
 namespace {
@@ -34,8 +34,7 @@ class KvpressTask final : public Task {
         task_(options.text("task", "the only one", "which of the file's tasks to run")),
         metric_(options.choice("metric", {"contains", "contains_any", "f1", "rouge_l"},
                                "contains asks for all answers; the others take the best")),
-        samples_(options.optional_integer("samples", "--samples, else all", 1, Options::kNoLimit,
-                                          "the size of a seeded subset")) {
+        samples_(ask_for_samples(options)) {
     if (!file_) options.refuse("name the records, as in kvpress:file=records.jsonl");
   }
 

@@ -9,7 +9,7 @@
 #include "datasets/net/transfer.h"
 #include "tasks/imports/benchmark_files.h"
 #include "tasks/metrics/text_metrics.h"
-#include "tasks/standard/item.h"
+#include "tasks/standard/item_set.h"
 
 namespace kvstress {
 namespace {
@@ -159,8 +159,7 @@ class LongBenchImport final : public Task {
                               "LongBench's dataset2prompt.json: a path, download or ours")),
         max_length_(options.optional_integer("max_length", "about 500 below the window", 32,
                                              Options::kNoLimit, "longer prompts are cut to this")),
-        samples_(options.optional_integer("samples", "--samples, else all", 1, Options::kNoLimit,
-                                          "the size of a seeded subset")) {}
+        samples_(ask_for_samples(options)) {}
 
   RequestKind kind() const override { return RequestKind::kGenerate; }
   std::vector<MetricDescription> metrics() const override {

@@ -93,8 +93,7 @@ class LongBenchV2 final : public Task {
         max_length_(options.optional_integer("max_length", "120000, or what the window leaves", 32,
                                              Options::kNoLimit, "longer prompts are cut to this")),
         max_new_tokens_(ask_for_cap(options, "128").value_or(128)),
-        samples_(options.optional_integer("samples", "--samples, else all", 1, Options::kNoLimit,
-                                          "the size of a seeded subset")) {}
+        samples_(ask_for_samples(options)) {}
 
   RequestKind kind() const override { return RequestKind::kGenerate; }
   std::vector<MetricDescription> metrics() const override {

@@ -13,7 +13,6 @@
 namespace kvstress {
 namespace {
 
-constexpr int kUsualExamples = 5;
 constexpr std::string_view kResultMark = "#### ";
 // DeepSeek's and Qwen's request, with which most results are published.
 constexpr const char* kAskForBox =
@@ -73,6 +72,7 @@ Benchmark gsm8k_worded_by(decltype(Benchmark::word) word) {
                              "3730d312f6e3440559ace48831e51066acaca737f6eabec99bccb9e4b3c39d14"),
           .training = split_of("train", 7473,
                                "17f347dc51477c50d4efb83959dbb7c56297aba886e5544ee2aaed3024813465"),
+          .usual_fewshot = 5,
           .columns = {"question", "answer"},
           .word = word};
 }
@@ -95,7 +95,6 @@ class Gsm8kTask final : public Task {
     const PromptFormat plain(setup.format->tokenizer());
     TaskSetup own = setup;
     if (!setup.chat_forced) own.format = &plain;
-    own.fewshot = setup.fewshot.value_or(kUsualExamples);
     return make_reply_set(data_.load(own), data_.keys(), own,
                           {.max_new_tokens = max_new_tokens_,
                            .stop_strings = {"Question:", "</s>", "<|im_end|>"},

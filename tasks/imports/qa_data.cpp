@@ -176,7 +176,7 @@ class SquadTask final : public Task {
   explicit SquadTask(Options& options)
       : keys_(options, DrawKeys::Examples::kAllowed),
         file_(options, "file"),
-        max_new_tokens_(options.integer("max_new_tokens", 48, 1, 4096, "the cap on a reply")) {}
+        max_new_tokens_(ask_for_cap(options, "48").value_or(48)) {}
 
   RequestKind kind() const override { return RequestKind::kGenerate; }
   std::vector<MetricDescription> metrics() const override { return {{"f1"}, {"exact_match"}}; }

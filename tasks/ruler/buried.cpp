@@ -198,7 +198,7 @@ NeedleDraw draw_chains(ChainShape shape, int letters, int digits, const Depth& d
     std::sort(depths.begin(), depths.end());
     std::string source = unique([&] { return draw_number(rng, digits); });
     for (const double link : depths) {
-      const std::string name = unique([&] { return draw_letters(rng, 'A', letters); });
+      const std::string name = unique([&] { return draw_letters(rng, letters); });
       needle_draw.needles.push_back({fmt::format("Set {} = {}.", name, source), name, link});
       if (chain == 0) needle_draw.answers.push_back(name);
       source = name;
@@ -229,10 +229,12 @@ std::string solved_chain(const RulerFrame& frame, int hops, const Depth& depth, 
 RulerDesign design_needles(Options& options) {
   NeedleShape shape = usual_shape(options.name());
   const Depth depth(options, "random");
-  shape.haystack =
-      choice_with_default(options, "haystack", shape.haystack, {"filler", "noise", "needles"});
-  shape.key = choice_with_default(options, "key", shape.key, {"word", "uuid"});
-  shape.value = choice_with_default(options, "value", shape.value, {"number", "uuid"});
+  options.prefer("haystack", shape.haystack);
+  options.prefer("key", shape.key);
+  options.prefer("value", shape.value);
+  shape.haystack = options.choice("haystack", {"filler", "noise", "needles"}, "what lies between");
+  shape.key = options.choice("key", {"word", "uuid"}, "what names a needle");
+  shape.value = options.choice("value", {"number", "uuid"}, "what is hidden");
   shape.digits = options.integer("digits", shape.digits, 4, 64, "of a value that is a number");
   if (options.given("digits") && shape.value != "number")
     options.refuse("digits needs value=number");
@@ -246,8 +248,7 @@ RulerDesign design_needles(Options& options) {
 
 RulerDesign design_variables(Options& options) {
   const Depth depth(options, "random");
-  const std::string haystack =
-      choice_with_default(options, "haystack", "noise", {"noise", "filler"});
+  const std::string haystack = options.choice("haystack", {"noise", "filler"}, "what lies between");
   ChainShape shape;
   shape.hops = options.integer("hops", 4, 1, 64, "how many times the value is passed on");
   shape.chains = options.integer("chains", 1, 1, 16, "chains in all, of which one is asked about");

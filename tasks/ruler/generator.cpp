@@ -6,7 +6,6 @@
 #include <numeric>
 
 #include "common/digest.h"
-#include "common/lists.h"
 #include "common/text.h"
 #include "tasks/imports/worded_set.h"
 
@@ -93,23 +92,6 @@ int count_fitting_items(const RulerFrame& frame, int least,
     count += static_cast<int>(int64_t{spare} * (count - least) / gained);
   }
   return fits;
-}
-
-std::string choice_with_default(Options& options, std::string_view key, std::string_view fallback,
-                                const std::vector<std::string>& choices) {
-  const std::string listed = join(choices, ", ");
-  std::string chosen =
-      ascii_lower(options.text(key, fallback, "one of " + listed).value_or(std::string(fallback)));
-  if (!holds(choices, chosen)) {
-    options.refuse(fmt::format("{} must be one of {}, not \"{}\"", key, listed, chosen));
-  }
-  return chosen;
-}
-
-std::string draw_letters(Rng& rng, char first, int size) {
-  std::string letters;
-  for (int i = 0; i < size; ++i) letters += static_cast<char>(rng.between(first, first + 25));
-  return letters;
 }
 
 WordPairs::WordPairs(Rng rng) : order_(adjectives().size() * nouns().size()) {

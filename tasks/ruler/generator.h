@@ -62,16 +62,8 @@ RulerDesign design_documents(Options& options);
 int count_fitting_items(const RulerFrame& frame, int least,
                         const std::function<SampleText(int count)>& text_with);
 
-// As Options::choice, where the default differs between the tasks of a kind.
-std::string choice_with_default(Options& options, std::string_view key, std::string_view fallback,
-                                const std::vector<std::string>& choices);
-
-// `size` random letters of one case, from `first` on.
-std::string draw_letters(Rng& rng, char first, int size);
-
-// Hyphenated words, such as `brave-otter`, for keys and lists.
-
-// An endless list in a random order. No word is part of another.
+// Hyphenated words, such as `brave-otter`, for keys and lists: an endless list in a random order.
+// No word is part of another.
 class WordPairs {
  public:
   explicit WordPairs(Rng rng);

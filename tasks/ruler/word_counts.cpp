@@ -8,6 +8,7 @@
 #include "common/text.h"
 #include "tasks/imports/worded_set.h"
 #include "tasks/probe_layout.h"
+#include "tasks/probe_values.h"
 #include "tasks/ruler/generator.h"
 
 namespace kvstress {
@@ -141,7 +142,7 @@ GrowingList draw_frequent_words(double alpha, const RulerFrame& frame, Rng rng) 
   std::vector<std::string> ranked = {"..."};
   std::unordered_set<std::string> seen;
   for (Rng letters = rng.derive("words"); ranked.size() < size;) {
-    std::string word = draw_letters(letters, 'a', 6);
+    std::string word = ascii_lower(draw_letters(letters, 6));
     if (seen.insert(word).second) ranked.push_back(std::move(word));
   }
   const auto share = [alpha, sum = zeta(alpha)](size_t rank) {

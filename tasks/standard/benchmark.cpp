@@ -80,7 +80,7 @@ class ChoiceBenchmark final : public Task {
 
 BenchmarkData::BenchmarkData(Benchmark benchmark, Options& options, DrawKeys::Examples examples)
     : benchmark_(std::move(benchmark)),
-      keys_(options, examples),
+      keys_(options, examples, benchmark_.usual_fewshot),
       file_(options.text("file", "from --data-dir, else downloaded", "the scored split")) {
   if (examples == DrawKeys::Examples::kAllowed) {
     examples_file_ = options.text("examples", "the training split", "a file of few-shot examples");

@@ -24,6 +24,7 @@ struct Benchmark {
   SplitSource download;  // What the splits have in common.
   SplitName scored;
   std::optional<SplitName> training;
+  int usual_fewshot = 0;
 
   std::vector<std::string> columns;  // They tell a table's header from a title above it.
   // The texts that a record should not leave empty, if these are not just `columns`.

@@ -48,12 +48,16 @@ bool keep_most(size_t too_many, const std::function<bool(size_t)>& keep) {
 
 }  // namespace
 
-DrawKeys::DrawKeys(Options& options, Examples examples)
-    : samples_(options.optional_integer("samples", "--samples, else all", 1, Options::kNoLimit,
-                                        "the size of a seeded subset")) {
+std::optional<int> ask_for_samples(Options& options) {
+  return options.optional_integer("samples", "--samples, else all", 1, Options::kNoLimit,
+                                  "the size of a seeded subset");
+}
+
+DrawKeys::DrawKeys(Options& options, Examples examples, int usual_fewshot)
+    : samples_(ask_for_samples(options)), usual_fewshot_(usual_fewshot) {
   if (examples == Examples::kAllowed) {
-    fewshot_ = options.optional_integer("fewshot", "--fewshot, else 0", 0, kMaxFewshot,
-                                        "solved examples before each item");
+    fewshot_ = options.optional_integer("fewshot", fmt::format("--fewshot, else {}", usual_fewshot),
+                                        0, kMaxFewshot, "solved examples before each item");
   } else {
     fewshot_ = options.integer("fewshot", 0, 0, 0, "this task takes no examples");
   }
@@ -64,7 +68,7 @@ std::optional<int> DrawKeys::samples(const TaskSetup& setup) const {
 }
 
 int DrawKeys::fewshot(const TaskSetup& setup) const {
-  return fewshot_.value_or(setup.fewshot.value_or(0));
+  return fewshot_.value_or(setup.fewshot.value_or(usual_fewshot_));
 }
 
 std::vector<int> sample_order(size_t count, std::string_view task, uint64_t seed) {

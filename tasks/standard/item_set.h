@@ -14,12 +14,15 @@
 
 namespace kvstress {
 
+// The key `samples` of a task that has data.
+std::optional<int> ask_for_samples(Options& options);
+
 // The `samples` and `fewshot` keys, which outrank the run's flags of those names.
 class DrawKeys {
  public:
   enum class Examples { kAllowed, kNone };
 
-  DrawKeys(Options& options, Examples examples);
+  DrawKeys(Options& options, Examples examples, int usual_fewshot = 0);
 
   std::optional<int> samples(const TaskSetup& setup) const;
   int fewshot(const TaskSetup& setup) const;
@@ -27,6 +30,7 @@ class DrawKeys {
  private:
   std::optional<int> samples_;
   std::optional<int> fewshot_;
+  int usual_fewshot_;
 };
 
 // 0 to count - 1 in the order of a task's samples. A subset is a start of it, and so is extended

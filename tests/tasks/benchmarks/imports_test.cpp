@@ -1,6 +1,7 @@
 // The published files of RULER, kvpress, LongBench, SQuAD, HotpotQA and GSM8K.
 #include <fmt/core.h>
 
+#include "common/lists.h"
 #include "tasks/imports/worded_set.h"
 #include "tasks/ruler/ruler_task.h"
 #include "tests/tasks/benchmarks/loaded.h"
@@ -217,6 +218,8 @@ TEST_CASE("GSM8K has five solved examples unless told otherwise") {
   const std::vector<Response> reply = {{.text = " It is 7."}};
   CHECK(values_of(usual.samples->score(usual[0], reply)) == std::vector<double>{0, 1});
   CHECK(Loaded("gsm8k", {.data_dir = folder.path(), .fewshot = 0})[0].text.context.empty());
+  const std::vector<OptionInfo> keys = task_options(*find_named(all_tasks(), "gsm8k"));
+  CHECK(std::ranges::count(keys, std::string("--fewshot, else 5"), &OptionInfo::fallback) == 1);
 }
 
 TEST_CASE("an imported record that lacks a field names its file and line") {

@@ -24,6 +24,10 @@ Digest& Digest::add(std::string_view bytes) {
   return *this;
 }
 
+Digest& Digest::add_part(std::string_view bytes) {
+  return add(fmt::format("{}:", bytes.size())).add(bytes);
+}
+
 Digest& Digest::add_file(const std::filesystem::path& path) {
   std::ifstream file(path, std::ios::binary);
   std::vector<char> chunk(size_t{1} << 20);

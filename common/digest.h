@@ -16,6 +16,8 @@ class Digest {
 
   explicit Digest(Kind kind = Kind::kSha256);
   Digest& add(std::string_view bytes);
+  // With its size before it, so that where one part ends and the next begins counts too.
+  Digest& add_part(std::string_view bytes);
   Digest& add_file(const std::filesystem::path& path);
   // Lower-case hexadecimal. Nothing may be added afterwards.
   std::string finish();

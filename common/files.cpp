@@ -147,6 +147,11 @@ bool has_file(const std::filesystem::path& path) {
   return std::filesystem::exists(std::filesystem::symlink_status(path, absent));
 }
 
+bool is_file(const std::filesystem::path& path) {
+  std::error_code unknown;
+  return std::filesystem::is_regular_file(path, unknown);
+}
+
 void refuse_if_forbidden(const std::filesystem::path& path) {
   std::error_code error;
   if (std::filesystem::exists(path, error) || error != std::errc::permission_denied) return;

@@ -40,5 +40,7 @@ std::string last_system_error();
 
 // A broken link counts, so that it is reported and not passed over.
 bool has_file(const std::filesystem::path& path);
+// A regular file, or a link to one. False too where the path cannot be examined.
+bool is_file(const std::filesystem::path& path);
 
 }  // namespace kvstress

@@ -3,13 +3,13 @@
 
 #include <algorithm>
 #include <string>
+#include <string_view>
 #include <vector>
 
 namespace kvstress {
 
-template <typename Item, typename Wanted>
-bool holds(const std::vector<Item>& list, const Wanted& item) {
-  return std::find(list.begin(), list.end(), item) != list.end();
+bool holds(const auto& list, const auto& item) {
+  return std::find(std::begin(list), std::end(list), item) != std::end(list);
 }
 
 template <typename Item>

@@ -80,8 +80,7 @@ Options::Options(std::string_view kind, std::string_view spec) : kind_(kind), sp
     const std::string_view part = parts[i];
     const size_t equals = part.find('=');
     if (equals == std::string_view::npos) refuse(fmt::format("write \"{}\" as key=value", part));
-    KeyValue setting{ascii_lower(trim(part.substr(0, equals))),
-                     std::string(trim(part.substr(equals + 1)))};
+    KeyValue setting{key_of(part), std::string(trim(part.substr(equals + 1)))};
     if (find_key(settings_, setting.key) != settings_.end()) {
       refuse(fmt::format("{} is given twice", setting.key));
     }
@@ -146,9 +145,7 @@ std::string Options::choice(std::string_view key, const std::vector<std::string_
 bool Options::flag(std::string_view key, bool fallback, std::string_view help) {
   const std::optional<std::string> typed = text(key, fallback ? "on" : "off", help);
   if (!typed) return fallback;
-  const std::string value = ascii_lower(*typed);
-  if (value == "on" || value == "true" || value == "yes" || value == "1") return true;
-  if (value == "off" || value == "false" || value == "no" || value == "0") return false;
+  if (const std::optional<bool> on = parse_switch(*typed)) return *on;
   refuse(fmt::format("{} must be on or off, not \"{}\"", key, *typed));
 }
 

@@ -11,6 +11,7 @@
 #include <thread>
 #include <vector>
 
+#include "common/lists.h"
 #include "common/text.h"
 
 namespace kvstress {
@@ -39,9 +40,8 @@ std::vector<fs::path> control_groups(const fs::path& root, std::string_view cont
   for (std::string line; std::getline(lines, line);) {
     const std::vector<std::string> fields = split(line, ':');
     if (fields.size() < 3) continue;
-    const std::vector<std::string> names = split(fields[1], ',');
     const bool unified = fields[1].empty();
-    if (!unified && std::find(names.begin(), names.end(), controller) == names.end()) continue;
+    if (!unified && !holds(split(fields[1], ','), controller)) continue;
     fs::path folder = root / "sys/fs/cgroup" / (unified ? "" : controller);
     folders.push_back(folder);
     for (const fs::path& part : fs::path(fields[2]).relative_path()) {

@@ -32,7 +32,7 @@ std::string_view trim(std::string_view text) {
 std::string ascii_lower(std::string_view text) {
   std::string lower(text);
   for (char& c : lower) {
-    if (c >= 'A' && c <= 'Z') c = static_cast<char>(c - 'A' + 'a');
+    if (is_ascii_upper(c)) c = static_cast<char>(c - 'A' + 'a');
   }
   return lower;
 }
@@ -70,6 +70,13 @@ std::optional<int64_t> parse_integer(std::string_view text) {
 std::optional<double> parse_real(std::string_view text) {
   const std::optional<double> value = parse_whole_text<double>(text);
   return value && std::isfinite(*value) ? value : std::nullopt;
+}
+
+std::optional<bool> parse_switch(std::string_view text) {
+  const std::string word = ascii_lower(trim(text));
+  if (word == "on" || word == "true" || word == "yes" || word == "1") return true;
+  if (word == "off" || word == "false" || word == "no" || word == "0") return false;
+  return std::nullopt;
 }
 
 CodePoint decode_utf8(std::string_view text) {

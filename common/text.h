@@ -10,6 +10,15 @@
 
 namespace kvstress {
 
+// These take a byte or a code point.
+constexpr bool is_ascii_digit(char32_t c) { return c >= '0' && c <= '9'; }
+constexpr bool is_ascii_lower(char32_t c) { return c >= 'a' && c <= 'z'; }
+constexpr bool is_ascii_upper(char32_t c) { return c >= 'A' && c <= 'Z'; }
+constexpr bool is_ascii_letter(char32_t c) { return is_ascii_lower(c) || is_ascii_upper(c); }
+constexpr bool is_ascii_letter_or_digit(char32_t c) {
+  return is_ascii_letter(c) || is_ascii_digit(c);
+}
+
 std::string_view trim(std::string_view text);
 std::string ascii_lower(std::string_view text);
 // Keeps empty pieces, so "a,,b" has three.
@@ -21,6 +30,8 @@ size_t find_text(std::string_view text, std::string_view part, size_t from = 0);
 // The whole text must be the number. parse_real refuses NaN and infinities.
 std::optional<int64_t> parse_integer(std::string_view text);
 std::optional<double> parse_real(std::string_view text);
+// on/off, true/false, yes/no or 1/0, in any letter case.
+std::optional<bool> parse_switch(std::string_view text);
 
 struct CodePoint {
   char32_t value;  // U+FFFD when invalid.

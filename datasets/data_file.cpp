@@ -6,6 +6,7 @@
 #include "common/digest.h"
 #include "common/error.h"
 #include "common/files.h"
+#include "common/lists.h"
 #include "common/text.h"
 #include "datasets/read/formats.h"
 
@@ -45,8 +46,7 @@ void check_line_size(uint64_t bytes, size_t line, std::string_view name) {
 
 // Reads the file a second time, holding none of it. A pipe cannot be, and passes.
 void check_all_line_sizes(const DataFile& file) {
-  std::error_code unknown;
-  if (file.path == "-" || !fs::is_regular_file(file.path, unknown)) return;
+  if (file.path == "-" || !is_file(file.path)) return;
   const std::unique_ptr<ByteSource> source = open_bytes(file);
   size_t line = 1;
   uint64_t bytes = 0;
@@ -66,8 +66,7 @@ DataFile DataFile::parse(const fs::path& typed) {
   if (fs::exists(typed, unknown)) return {typed};
   for (fs::path above = typed.parent_path(); above.has_relative_path();
        above = above.parent_path()) {
-    if (fs::is_regular_file(above, unknown))
-      return {above, typed.lexically_relative(above).string()};
+    if (is_file(above)) return {above, typed.lexically_relative(above).string()};
   }
   return {typed};
 }
@@ -81,6 +80,12 @@ std::string DataFile::extension() const {
   const fs::path last = file.extension();
   if (last == ".gz" || last == ".zst" || last == ".zip") file = file.stem();
   return file.extension().string();
+}
+
+bool DataFile::is_named_as_records() const {
+  constexpr std::string_view kExtensions[] = {".json", ".jsonl",   ".ndjson", ".csv",
+                                              ".tsv",  ".parquet", ".arrow"};
+  return holds(kExtensions, extension());
 }
 
 void check_data_text_size(uint64_t bytes, std::string_view name) {
@@ -148,6 +153,12 @@ std::optional<std::string_view> LineReader::next() {
   while (text.ends_with('\r')) text.remove_suffix(1);
   check_utf8(text, name_, line_);
   return text;
+}
+
+std::optional<std::string_view> LineReader::next_filled() {
+  std::optional<std::string_view> line = next();
+  while (line && trim(*line).empty()) line = next();
+  return line;
 }
 
 }  // namespace kvstress

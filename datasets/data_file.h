@@ -31,6 +31,8 @@ struct DataFile {
   std::string name() const;
   // In lower case and without that of the compression: ".jsonl" for `Dev.JSONL.gz`.
   std::string extension() const;
+  // Whether that is the extension of a format of records, as opposed to plain text.
+  bool is_named_as_records() const;
 };
 
 // The files in a zip archive, without folders and macOS's resource forks.
@@ -53,6 +55,8 @@ class LineReader {
 
   // The next line without its end, valid until the next call. Blank lines are returned too.
   std::optional<std::string_view> next();
+  // The next that is not blank.
+  std::optional<std::string_view> next_filled();
   // The number of the line last returned, from 1.
   size_t line() const { return line_; }
   const std::string& name() const { return name_; }

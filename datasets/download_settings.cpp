@@ -15,7 +15,6 @@
 #include "common/progress.h"
 #include "common/text.h"
 #include "datasets/net/http.h"
-#include "datasets/net/transfer.h"
 
 namespace kvstress {
 namespace {
@@ -31,10 +30,7 @@ std::optional<std::string> variable(std::initializer_list<const char*> names) {
   return std::nullopt;
 }
 
-bool is_on(const char* name) {
-  const std::string value = ascii_lower(variable({name}).value_or(""));
-  return value == "1" || value == "on" || value == "yes" || value == "true";
-}
+bool is_on(const char* name) { return parse_switch(variable({name}).value_or("")).value_or(false); }
 
 std::string home_folder() {
   if (const auto home = variable({"HOME"})) return *home;
@@ -49,7 +45,7 @@ fs::path expand(std::string text) {
     const bool braced = text[at + 1] == '{';
     const size_t first = at + (braced ? 2 : 1);
     size_t end = first;
-    while (is_name_character(text[end]) && text[end] != '.' && text[end] != '-') ++end;
+    while (is_ascii_letter_or_digit(text[end]) || text[end] == '_') ++end;
     const char* value = std::getenv(text.substr(first, end - first).c_str());
     if (value == nullptr || (braced && text[end] != '}')) {
       ++at;

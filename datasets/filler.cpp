@@ -8,10 +8,12 @@
 #include "common/digest.h"
 #include "common/error.h"
 #include "common/files.h"
+#include "common/lists.h"
 #include "common/text.h"
 #include "datasets/hub.h"
 #include "datasets/read/formats.h"
 #include "datasets/records.h"
+#include "datasets/splits.h"
 
 namespace kvstress {
 namespace {
@@ -105,12 +107,6 @@ void add_records(const DataFile& file, Paragraphs& paragraphs) {
   for_each_record(file, add_document, {.columns = {"text"}});
 }
 
-bool is_named_as_records(const DataFile& file) {
-  constexpr std::array<std::string_view, 7> kExtensions = {".json", ".jsonl",   ".ndjson", ".csv",
-                                                           ".tsv",  ".parquet", ".arrow"};
-  return std::find(kExtensions.begin(), kExtensions.end(), file.extension()) != kExtensions.end();
-}
-
 bool opens_json_records(std::string_view line) {
   if (line == "[" || line == "{") return true;
   if (line.starts_with('[')) line = trim(line.substr(1));
@@ -119,12 +115,11 @@ bool opens_json_records(std::string_view line) {
 
 void add_text_or_records(const DataFile& file, Paragraphs& paragraphs) {
   LineReader lines(file);
-  std::optional<std::string_view> first = lines.next();
-  while (first && trim(*first).empty()) first = lines.next();
+  const std::optional<std::string_view> first = lines.next_filled();
   if (!first) return;
   refuse_git_lfs_pointer(*first, file.name());
   if (!opens_json_records(trim(*first))) return add_lines(*first, lines, paragraphs);
-  if (!std::filesystem::is_regular_file(file.path)) {
+  if (!is_file(file.path)) {
     throw Error("{}: JSON filler cannot come through a pipe; name the file, gzipped or not",
                 file.name());
   }
@@ -166,8 +161,8 @@ bool is_abbreviation(std::string_view text, size_t stop) {
   std::string_view word = text.substr(from, stop - from);
   const size_t gap = word.find_last_of(" \n.(\"");
   if (gap != std::string_view::npos) word.remove_prefix(gap + 1);
-  if (word.size() == 1 && word[0] >= 'A' && word[0] <= 'Z') return true;
-  return std::find(kAbbreviations.begin(), kAbbreviations.end(), word) != kAbbreviations.end();
+  if (word.size() == 1 && is_ascii_upper(word[0])) return true;
+  return holds(kAbbreviations, word);
 }
 
 // The first end of a sentence after `from`. `text` ends in a word.
@@ -182,7 +177,7 @@ size_t sentence_end(std::string_view text, size_t from) {
     if (text[at] != '.' && text[at] != '!' && text[at] != '?') continue;
     const size_t end = past_closers(text, at + 1);
     if (end == text.size() || text[end] != ' ') continue;
-    const bool runs_on = text[end + 1] >= 'a' && text[end + 1] <= 'z';
+    const bool runs_on = is_ascii_lower(text[end + 1]);
     if (!runs_on && !(text[at] == '.' && is_abbreviation(text, at))) return end;
   }
   if (limit == text.size()) return limit;
@@ -234,7 +229,7 @@ class TextFiller final : public Filler {
 std::string read_filler_text(const DataFile& file) {
   check_filler_size(least_bytes(file), file.name());
   Paragraphs paragraphs(file.name());
-  if (is_named_as_records(file)) {
+  if (file.is_named_as_records()) {
     add_records(file, paragraphs);
   } else {
     add_text_or_records(file, paragraphs);
@@ -251,8 +246,7 @@ std::string read_filler_text(const DataFile& file) {
 
 std::string read_named_filler_text(const std::string& name) {
   if (name != "c4") return read_filler_text(DataFile::parse(name));
-  HubRepo c4(RepoKind::kDataset, "allenai/c4");
-  return read_filler_text({c4.file("en/c4-validation.00000-of-00008.json.gz")});
+  return read_filler_text({HubRepo(RepoKind::kDataset, kC4HubId).file(kC4FirstShard)});
 }
 
 FillerSource::FillerSource(std::string_view name) : name_(name.empty() ? kBuiltIn : name) {}

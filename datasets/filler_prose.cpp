@@ -140,7 +140,7 @@ class ProseStream final : public SentenceStream {
       const bool fresh = draw_fresh(patterns_[next_pattern_++], sentence);
       if (!fresh && passed_over < kPatience) continue;
       has_repeated_ |= !fresh;
-      if (sentence[0] >= 'a' && sentence[0] <= 'z') sentence[0] += 'A' - 'a';
+      if (is_ascii_lower(sentence[0])) sentence[0] += 'A' - 'a';
       return sentence.insert(0, separator);
     }
   }

@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "common/error.h"
+#include "common/files.h"
 #include "common/json.h"
 #include "common/lists.h"
 #include "common/text.h"
@@ -41,8 +42,7 @@ std::string with_dots(std::string_view path) {
 
 // A pipe can be read only once, and these formats need a real file anyway.
 std::optional<ColumnarFormat> columnar_format_of(const DataFile& file) {
-  std::error_code unknown;
-  if (!std::filesystem::is_regular_file(file.path, unknown)) return std::nullopt;
+  if (!is_file(file.path)) return std::nullopt;
   return file.member.empty() ? columnar_format(open_bytes(file)->peek(10)) : std::nullopt;
 }
 
@@ -64,8 +64,7 @@ RecordFormat detect_format(const DataFile& file, std::string_view first_line,
 }
 
 void read_list(LineReader& lines, std::string_view first, const RecordVisitor& visit) {
-  for (std::optional<std::string_view> line = first; line; line = lines.next()) {
-    if (trim(*line).empty()) continue;
+  for (std::optional<std::string_view> line = first; line; line = lines.next_filled()) {
     if (!visit(Record(trim(*line), {.file = lines.name(), .line = lines.line()}))) return;
   }
 }
@@ -111,8 +110,7 @@ void read_json_unwrapped(LineReader& lines, std::string_view first,
 void read_text_records(const DataFile& file, const ReadOptions& options,
                        const RecordVisitor& visit) {
   LineReader lines(file);
-  std::optional<std::string_view> first = lines.next();
-  while (first && trim(*first).empty()) first = lines.next();
+  const std::optional<std::string_view> first = lines.next_filled();
   if (!first) return;
   const std::string opening = ascii_lower(trim(*first).substr(0, 14));
   if (opening == "<!doctype html" || opening.starts_with("<html")) {

@@ -345,8 +345,7 @@ DownloadedSplit download_split(const SplitSource& source, const DownloadSettings
   if (settings.offline) {
     throw Error(
         "{} is not in the cache, and {}, give the files with --data-dir, or run `kvstress fetch` "
-        "on "
-        "a machine with a network and copy its cache",
+        "on a machine with a network and copy its cache",
         what, settings.offline_cause);
   }
   if (auto split = try_ways(settings)) return *split;

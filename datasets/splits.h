@@ -3,11 +3,15 @@
 
 #include <optional>
 #include <string>
+#include <string_view>
 
 #include "datasets/data_file.h"
 #include "datasets/download_settings.h"
 
 namespace kvstress {
+
+constexpr std::string_view kC4HubId = "allenai/c4";
+constexpr std::string_view kC4FirstShard = "en/c4-validation.00000-of-00008.json.gz";
 
 // The ways to a split. Leave out those that do not exist. Files on the Hub are tried first: the one
 // named here, and in builds with Arrow the Parquet copy. Then come the dataset viewer and the

@@ -59,10 +59,7 @@ struct ProbeSettings {
 
 std::vector<Score> score_probe(const ProbeDesign& design, const SampleText& text,
                                const Response& response) {
-  const auto is_blank = [](const std::string& answer) { return trim(answer).empty(); };
-  if (text.answers.empty() || std::ranges::any_of(text.answers, is_blank)) {
-    throw Error("the probe's answer is empty, so no reply can be scored against it");
-  }
+  require_answers(text);
   return design.score ? design.score(text, response)
                       : score_recall(design.form, text.answers, response.text);
 }

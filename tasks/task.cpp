@@ -6,12 +6,20 @@
 
 #include "common/digest.h"
 #include "common/error.h"
+#include "common/text.h"
 
 namespace kvstress {
 
 std::string SampleText::digest() const {
   return sha256(fmt::format("{}\n{}\n{}\n{}{}{}", max_new_tokens, context.size(), question.size(),
                             context, question, answer_prefix));
+}
+
+void require_answers(const SampleText& text) {
+  const auto is_blank = [](const std::string& answer) { return trim(answer).empty(); };
+  if (text.answers.empty() || std::ranges::any_of(text.answers, is_blank)) {
+    throw Error("an answer is empty, so no reply can be scored against it");
+  }
 }
 
 // Records of every format pair by this, so its layout must not change.

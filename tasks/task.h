@@ -52,6 +52,9 @@ struct SampleText {
   std::string digest() const;
 };
 
+// Throws if there is no answer, or a blank one, which every reply would contain.
+void require_answers(const SampleText& text);
+
 // Where a sentence that holds an answer lies.
 struct NeedlePlace {
   Span bytes;          // The sentence, in SampleText::context.

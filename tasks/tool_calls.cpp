@@ -49,10 +49,8 @@ std::string_view after_any_of(std::string_view text, std::string_view skipped) {
 
 // OpenAI allows these characters in a tool's name, and other interfaces a full stop.
 std::string_view name_opening(std::string_view text) {
-  const auto* end = std::ranges::find_if_not(text, [](char c) {
-    return (c >= 'a' && c <= 'z') || (c >= 'A' && c <= 'Z') || (c >= '0' && c <= '9') || c == '_' ||
-           c == '-' || c == '.';
-  });
+  const auto* end = std::ranges::find_if_not(
+      text, [](char c) { return is_ascii_letter_or_digit(c) || c == '_' || c == '-' || c == '.'; });
   return text.substr(0, end - text.begin());
 }
 

@@ -4,6 +4,7 @@
 #include <charconv>
 #include <utility>
 
+#include "common/lists.h"
 #include "common/text.h"
 
 namespace kvstress {
@@ -239,7 +240,7 @@ std::vector<PreTokenizer> metaspace_pre_tokenizers(const std::string& mark, Prep
 }
 
 bool tokens_stay_within_words(const std::vector<std::string>& tokens) {
-  if (std::find(tokens.begin(), tokens.end(), kSpaceMark) == tokens.end()) return false;
+  if (!holds(tokens, kSpaceMark)) return false;
   return std::ranges::all_of(tokens, [](std::string_view token) {
     while (token.starts_with(kSpaceMark)) token.remove_prefix(kSpaceMark.size());
     return token.find(kSpaceMark) == std::string_view::npos;

@@ -301,8 +301,7 @@ std::string percent_encode(std::string_view text, bool keep_slashes) {
 }
 
 bool is_name_character(char c) {
-  return (c >= 'a' && c <= 'z') || (c >= 'A' && c <= 'Z') || (c >= '0' && c <= '9') || c == '.' ||
-         c == '_' || c == '-';
+  return is_ascii_letter_or_digit(c) || c == '.' || c == '_' || c == '-';
 }
 
 std::string server_text(std::string_view text) {

@@ -226,11 +226,6 @@ bool is_safe_relative_path(std::string_view name) {
   });
 }
 
-bool is_file(const std::filesystem::path& path) {
-  std::error_code unknown;
-  return std::filesystem::is_regular_file(path, unknown);
-}
-
 void make_folders_for(const std::filesystem::path& file) {
   std::error_code error;
   std::filesystem::create_directories(file.parent_path(), error);

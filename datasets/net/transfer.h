@@ -14,9 +14,6 @@ namespace kvstress {
 // Whether `folder / name` is sure to lie inside `folder`, on any system.
 bool is_safe_relative_path(std::string_view name);
 
-// Follows links. False too where the path cannot be examined.
-bool is_file(const std::filesystem::path& path);
-
 // Creates the folders above a file of a cache.
 void make_folders_for(const std::filesystem::path& file);
 

@@ -5,6 +5,7 @@
 
 #include "common/error.h"
 #include "common/json.h"
+#include "common/lists.h"
 #include "common/text.h"
 #include "datasets/read/formats.h"
 
@@ -30,8 +31,7 @@ std::string_view first_word(std::string_view text) {
 bool names_type(std::string_view name) {
   constexpr std::string_view kNames[] = {"array",  "list",  "tuple",     "set",        "frozenset",
                                          "tensor", "Index", "dict_keys", "dict_values"};
-  return name.starts_with("np.") || name.starts_with("numpy.") ||
-         std::find(std::begin(kNames), std::end(kNames), name) != std::end(kNames);
+  return name.starts_with("np.") || name.starts_with("numpy.") || holds(kNames, name);
 }
 
 bool starts_with_bracket(std::string_view text) { return text.find_first_of("[({") == 0; }

@@ -130,8 +130,7 @@ DataFile require_wanted_file(const std::filesystem::path& data_dir, const Wanted
 
 bool path_names(std::string_view path, std::string_view name) {
   const auto is_part_of_name = [&](size_t at) {
-    if (at >= path.size()) return false;
-    return (path[at] >= 'a' && path[at] <= 'z') || (path[at] >= '0' && path[at] <= '9');
+    return at < path.size() && (is_ascii_lower(path[at]) || is_ascii_digit(path[at]));
   };
   for (size_t at = path.find(name); at != std::string_view::npos; at = path.find(name, at + 1)) {
     if ((at == 0 || !is_part_of_name(at - 1)) && !is_part_of_name(at + name.size())) return true;

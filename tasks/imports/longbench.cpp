@@ -68,7 +68,7 @@ constexpr auto kLongBenchTasks = std::to_array<LongBenchTask>({
 });
 
 double retrieval_match(std::string_view reply, std::string_view answer) {
-  const auto numbers = runs_of(answer, [](char32_t c) { return c >= '0' && c <= '9'; });
+  const auto numbers = runs_of(answer, is_ascii_digit);
   if (numbers.empty()) throw Error("the answer \"{}\" has no paragraph's number", answer);
   return share_of_numbers(reply, numbers[0]);
 }

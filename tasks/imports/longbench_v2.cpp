@@ -56,9 +56,8 @@ size_t seam_in(std::string_view pattern) {
   return blank == std::string_view::npos ? blank : blank + 2;
 }
 
-// With Python's newlines, so that a copy saved on Windows is the same prompt.
 std::string read_v2_prompt(const DataFile& file) {
-  std::string pattern = python::replace(read_data_text(file), "\r\n", "\n");
+  std::string pattern = read_data_text(file);
   const size_t seam = seam_in(pattern);
   for (const Placeholder& placeholder : kPlaceholders) {
     const size_t from = &placeholder == kPlaceholders.data() ? 0 : seam;

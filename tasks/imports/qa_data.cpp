@@ -211,17 +211,12 @@ class SquadTask final : public Task {
 
 std::string QaData::digest() const {
   Digest digest;
-  const auto add = [&](const std::string& text) {
-    digest.add(fmt::format("{}:", text.size())).add(text);
-  };
   for (const QaParagraph& paragraph : paragraphs) {
-    add(paragraph.article);
-    add(paragraph.text);
+    digest.add_part(paragraph.article).add_part(paragraph.text);
   }
   for (const QaQuestion& question : questions) {
-    add(question.text);
-    add(join(question.answers, "\n"));
-    for (const int paragraph : question.paragraphs) add(std::to_string(paragraph));
+    digest.add_part(question.text).add_part(join(question.answers, "\n"));
+    for (const int paragraph : question.paragraphs) digest.add_part(std::to_string(paragraph));
   }
   return digest.finish();
 }

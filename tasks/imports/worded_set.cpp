@@ -60,7 +60,9 @@ class WordedSet final : public SampleSet {
     assert(!split_.records.empty());
     const std::optional<int> samples = split_.samples ? split_.samples : setup.samples;
     if (samples && *samples < size()) order_.resize(*samples);
-    for (const WordedRecord& record : split_.records) check_scoring(record);
+    for (const WordedRecord& record : split_.records) {
+      within(record.place, [&] { task_.score_reply(record.text, ""); });
+    }
     for (const int row : order_) check_size(split_.records[row]);
     data_ = {.source = split_.source,
              .digest = digest(),
@@ -88,14 +90,6 @@ class WordedSet final : public SampleSet {
  private:
   bool cuts_middle() const {
     return split_.overflow == Overflow::kCutMiddle || split_.overflow == Overflow::kCutMiddleV2;
-  }
-
-  void check_scoring(const WordedRecord& record) const {
-    try {
-      task_.score_reply(record.text, "");
-    } catch (const Error& error) {
-      throw Error("{}: {}", record.place, error.what());
-    }
   }
 
   void check_size(const WordedRecord& record) const {
@@ -171,17 +165,11 @@ class WordedSet final : public SampleSet {
 
   std::string digest() const {
     Digest digest;
-    const auto add = [&](const std::string& text) {
-      digest.add(std::to_string(text.size())).add(":").add(text);
-    };
     for (const WordedRecord& record : split_.records) {
       const SampleText& text = record.text;
-      add(text.context);
-      add(text.question);
-      add(text.answer_prefix);
-      add(join(text.answers, "\n"));
-      add(join(text.classes, "\n"));
-      add(std::to_string(text.max_new_tokens));
+      digest.add_part(text.context).add_part(text.question).add_part(text.answer_prefix);
+      digest.add_part(join(text.answers, "\n")).add_part(join(text.classes, "\n"));
+      digest.add_part(std::to_string(text.max_new_tokens));
     }
     return digest.finish();
   }
@@ -219,13 +207,6 @@ std::vector<std::string> answers_in(const Record& value) {
   std::vector<std::string> answers = value.one_or_more_texts();
   if (answers.empty()) value.refuse("has no answer");
   return answers;
-}
-
-void require_answers(const SampleText& text) {
-  const auto is_blank = [](const std::string& answer) { return trim(answer).empty(); };
-  if (text.answers.empty() || std::ranges::any_of(text.answers, is_blank)) {
-    throw Error("an answer is empty, so no reply can be scored against it");
-  }
 }
 
 }  // namespace kvstress

@@ -42,7 +42,5 @@ int tokens_taken(const Sample& sample);
 
 // A list or one text, and not an empty list.
 std::vector<std::string> answers_in(const Record& value);
-// Throws if there is no answer, or a blank one, which every reply would contain.
-void require_answers(const SampleText& text);
 
 }  // namespace kvstress

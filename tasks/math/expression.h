@@ -42,12 +42,10 @@ std::optional<Expression> parse_latex(std::string_view latex);
 // The place of the brace that closes the one at `open`, or npos.
 size_t closing_brace(std::string_view text, size_t open);
 
-inline bool is_digit(char c) { return c >= '0' && c <= '9'; }
-inline bool is_letter(char c) { return (c >= 'a' && c <= 'z') || (c >= 'A' && c <= 'Z'); }
-inline bool is_space(char c) { return c == ' ' || (c >= '\t' && c <= '\r'); }
+inline bool is_space(char32_t c) { return c == ' ' || (c >= '\t' && c <= '\r'); }
 
 // The end of the run of characters that belong, from `at` on.
-inline size_t end_of_run(std::string_view text, size_t at, bool (*belongs)(char)) {
+inline size_t end_of_run(std::string_view text, size_t at, bool (*belongs)(char32_t)) {
   while (at < text.size() && belongs(text[at])) ++at;
   return at;
 }

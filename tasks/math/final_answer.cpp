@@ -64,7 +64,7 @@ class ReplyText {
     return at <= text_.size() && std::string_view(lower_).substr(at).starts_with(part);
   }
   size_t past_spaces(size_t at) const { return end_of_run(text_, at, is_space); }
-  size_t past_digits(size_t at) const { return end_of_run(text_, at, is_digit); }
+  size_t past_digits(size_t at) const { return end_of_run(text_, at, is_ascii_digit); }
   size_t past(size_t at, std::string_view part) const {
     return has(at, part) ? at + part.size() : at;
   }
@@ -103,7 +103,7 @@ class ReplyText {
     const size_t delimiters = std::erase_if(words, [](char c) { return c == '$'; }) +
                               (gap.find("\\)") != kNotFound) + (gap.find("\\]") != kNotFound);
     std::ranges::replace_if(
-        words, [](char c) { return !is_letter(c) && c != ','; }, ' ');
+        words, [](char c) { return !is_ascii_letter(c) && c != ','; }, ' ');
     std::vector<std::string> parts = split(words, ' ');
     std::erase(parts, "");
     const auto is_joint = [](const std::string& word) {
@@ -145,7 +145,7 @@ class ReplyText {
     const char before = at > 0 ? text_[at - 1] : ' ';
     if (before == '\\' || (byte_at(at) != '$' && byte_at(at) != '\\')) return std::nullopt;
     for (const auto& [open, close, is_inline] : kDelimiters) {
-      if (!has(at, open) || (open == "$" && is_digit(before))) continue;
+      if (!has(at, open) || (open == "$" && is_ascii_digit(before))) continue;
       std::string_view rest = text_.substr(at + open.size(), kLongestFormula);
       if (is_inline) rest = rest.substr(0, rest.find('\n'));
       size_t size = rest.find(close);
@@ -217,7 +217,7 @@ class ReplyText {
     std::string digits(slice(*start, end));
     for (; is_grouped && has_group(); end += 4) digits += slice(end + 1, end + 4);
     const bool has_comma = byte_at(end) == ',' && !is_grouped && end > first;
-    if ((byte_at(end) == '.' || has_comma) && is_digit(byte_at(end + 1))) {
+    if ((byte_at(end) == '.' || has_comma) && is_ascii_digit(byte_at(end + 1))) {
       digits.append(".").append(slice(end + 1, past_digits(end + 1)));
       end = past_digits(end + 1);
     }
@@ -232,7 +232,7 @@ class ReplyText {
     const std::optional<size_t> start = word_start_at(at);
     if (!start) return std::nullopt;
     const size_t first = past(past(past(*start, "-"), "("), "-");
-    if (!is_digit(byte_at(first))) return std::nullopt;
+    if (!is_ascii_digit(byte_at(first))) return std::nullopt;
     constexpr size_t kLongest = 200;
     const std::string_view rest = text_.substr(first, kLongest);
     const size_t sign = rest.find_first_of("+-*/^()");

@@ -29,7 +29,7 @@ Expression operation(std::string name, Expression first, std::optional<Expressio
 }
 
 bool is_number_word(std::string_view word) {
-  return !word.empty() && is_digit(word.back()) && word[0] != '\\';
+  return !word.empty() && is_ascii_digit(word.back()) && word[0] != '\\';
 }
 
 bool is_whole_number(const Expression& expression) {
@@ -47,7 +47,7 @@ class LatexParser {
   explicit LatexParser(const std::vector<std::string>& words) {
     for (const std::string& word : words) {
       const bool names_matrix = word.ends_with("matrix");
-      if (!is_letter(word[0]) || names_matrix) {
+      if (!is_ascii_letter(word[0]) || names_matrix) {
         words_.push_back(word);
         continue;
       }
@@ -246,7 +246,7 @@ class LatexParser {
         const Expression infinity{kSymbol, "\\infty"};
         return {kBrackets, "()", {operation("-", infinity), infinity}};
       }
-    } else if (!is_letter(word[0]) && !is_among(word, kNamedSymbols)) {
+    } else if (!is_ascii_letter(word[0]) && !is_among(word, kNamedSymbols)) {
       throw NotMathematics();
     }
     if (take("_")) name.append("_").append(label());

@@ -71,16 +71,17 @@ std::string respelled(std::string_view word) {
 
 size_t end_of_word(std::string_view text, size_t at) {
   const auto is_digit_at = [&](size_t place) {
-    return place < text.size() && is_digit(text[place]);
+    return place < text.size() && is_ascii_digit(text[place]);
   };
   if (text.substr(at).starts_with("!=")) return at + 2;
-  if (is_letter(text[at])) return end_of_run(text, at, is_letter);
-  if (is_digit(text[at]) || (text[at] == '.' && is_digit_at(at + 1))) {
-    const size_t end = end_of_run(text, at, is_digit);
-    return is_digit_at(end + 1) && text[end] == '.' ? end_of_run(text, end + 1, is_digit) : end;
+  if (is_ascii_letter(text[at])) return end_of_run(text, at, is_ascii_letter);
+  if (is_ascii_digit(text[at]) || (text[at] == '.' && is_digit_at(at + 1))) {
+    const size_t end = end_of_run(text, at, is_ascii_digit);
+    return is_digit_at(end + 1) && text[end] == '.' ? end_of_run(text, end + 1, is_ascii_digit)
+                                                    : end;
   }
   if (text[at] == '\\' && at + 1 < text.size()) {
-    if (is_letter(text[at + 1])) return end_of_run(text, at + 1, is_letter);
+    if (is_ascii_letter(text[at + 1])) return end_of_run(text, at + 1, is_ascii_letter);
     ++at;
   }
   return at + decode_utf8(text.substr(at)).bytes;
@@ -93,7 +94,7 @@ std::string word_of_text(std::string_view content) {
   if (is_among(content, "and or percent")) return respelled(content);
   std::string word = ascii_lower(content);
   std::erase_if(word, [](char c) { return is_space(c) || c == '(' || c == ')'; });
-  return !word.empty() && end_of_run(word, 0, is_digit) == word.size() && word == content
+  return !word.empty() && end_of_run(word, 0, is_ascii_digit) == word.size() && word == content
              ? word
              : "\\text " + word;
 }
@@ -147,7 +148,7 @@ void join_thousands(Words& words, bool has_spaced_comma) {
   if (has_spaced_comma || last - first < 3 || (last - first) % 2 == 0) return;
   std::string number;
   for (auto word = first; word != last; ++word) {
-    const size_t digits = end_of_run(*word, 0, is_digit);
+    const size_t digits = end_of_run(*word, 0, is_ascii_digit);
     const bool fits = (word - first) % 2 == 1 ? *word == ","
                       : word == first ? digits <= 3 && digits == word->size() && (*word)[0] != '0'
                                       : digits == 3 && (word->size() == 3 || word + 1 == last);
@@ -189,7 +190,7 @@ std::vector<std::string> words_of_latex(std::string_view latex) {
       end = std::min(closing_brace(latex, next), latex.size() - 1) + 1;
       add_word(words, word_of_text(latex.substr(next + 1, end - next - 2)));
     } else if (is_among(word, "m g s h") && at > 0 && is_space(latex[at - 1]) &&
-               next == latex.size() && words.size() == 1 && is_digit(words[0][0])) {
+               next == latex.size() && words.size() == 1 && is_ascii_digit(words[0][0])) {
       // In `5 m`, though not in `5m`, a letter is taken for a unit.
     } else if (!is_among(word, kLayoutWords) && !(word[0] == '\\' && is_space(word.back()))) {
       add_word(words, respelled(word));

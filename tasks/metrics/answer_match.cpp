@@ -8,24 +8,22 @@
 namespace kvstress {
 namespace {
 
-// These see only lower-case text.
-bool is_digit(char c) { return c >= '0' && c <= '9'; }
-bool is_hex_digit(char c) { return is_digit(c) || (c >= 'a' && c <= 'f'); }
-bool is_letter_or_digit(char c) { return is_digit(c) || (c >= 'a' && c <= 'z'); }
+// In lower case.
+bool is_hex_digit(char c) { return is_ascii_digit(c) || (c >= 'a' && c <= 'f'); }
 
 size_t uuid_bytes_at(std::string_view text, size_t at) {
   constexpr std::string_view kShape = "xxxxxxxx-xxxx-xxxx-xxxx-xxxxxxxxxxxx";
   const size_t end = at + kShape.size();
   if (end > text.size()) return 0;
-  if (at > 0 && is_letter_or_digit(text[at - 1])) return 0;
-  if (end < text.size() && is_letter_or_digit(text[end])) return 0;
+  if (at > 0 && is_ascii_letter_or_digit(text[at - 1])) return 0;
+  if (end < text.size() && is_ascii_letter_or_digit(text[end])) return 0;
   const auto fits = [](char shape, char c) { return shape == '-' ? c == '-' : is_hex_digit(c); };
   return std::equal(kShape.begin(), kShape.end(), text.begin() + at, fits) ? kShape.size() : 0;
 }
 
 size_t number_bytes_at(std::string_view text, size_t at) {
   size_t end = at;
-  while (end < text.size() && is_digit(text[end])) ++end;
+  while (end < text.size() && is_ascii_digit(text[end])) ++end;
   return end - at;
 }
 
@@ -33,7 +31,7 @@ size_t number_bytes_at(std::string_view text, size_t at) {
 bool has_shape_of_marker(std::string_view text, std::string_view number) {
   const std::string_view rest = text.substr(number.data() + number.size() - text.data());
   if (rest.size() < 2 || (rest[0] != '.' && rest[0] != ')')) return false;
-  return (rest[0] == ')' || !is_letter_or_digit(rest[1])) && !trim(rest.substr(1)).empty();
+  return (rest[0] == ')' || !is_ascii_letter_or_digit(rest[1])) && !trim(rest.substr(1)).empty();
 }
 
 bool opens_line(std::string_view text, std::string_view number) {

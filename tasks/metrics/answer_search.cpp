@@ -1,6 +1,7 @@
 // Metrics that look in the reply for a number, a class, a string or the letter of an option.
 #include <cassert>
 
+#include "common/lists.h"
 #include "common/text.h"
 #include "common/unicode.h"
 #include "tasks/metrics/text_metrics.h"
@@ -32,10 +33,6 @@ double is_result_of(std::string_view solution, std::string_view number) {
   return !number.empty() && bare_number(number) == bare_number(trim(solution)) ? 1 : 0;
 }
 
-constexpr size_t kNowhere = std::string_view::npos;
-
-bool is_capital(char c) { return c >= 'A' && c <= 'Z'; }
-
 // With what joins "I'd", "D-day" and "U.S.". Chinese puts no space around a letter, so only Latin
 // letters count.
 bool is_part_of_word(char32_t c) {
@@ -45,7 +42,7 @@ bool is_part_of_word(char32_t c) {
 }
 
 bool is_one_of(std::string_view word, std::initializer_list<std::string_view> words) {
-  return std::find(words.begin(), words.end(), ascii_lower(word)) != words.end();
+  return holds(words, ascii_lower(word));
 }
 
 class LetterReader {
@@ -82,9 +79,9 @@ class LetterReader {
     if (at >= words_.size() || !is_option_letter(words_[at])) return false;
     if (at > 0 && is_one_of(words_[at - 1], {"not", "isn't", "neither", "nor"})) return false;
     if (words_.size() == 1 || gap_before(at + 1).starts_with(')')) return true;
-    if (is_capital(words_[at][0]) != in_capitals_) return false;
+    if (is_ascii_upper(words_[at][0]) != in_capitals_) return false;
     const bool may_be_english = is_one_of(words_[at], {"a", "i"}) && at + 1 < words_.size() &&
-                                gap_before(at + 1) == " " && !is_capital(words_[at + 1][0]);
+                                gap_before(at + 1) == " " && !is_ascii_upper(words_[at + 1][0]);
     return !may_be_english || is_one_of(words_[at + 1], {"or", "and", "is", "because", "since",
                                                          "as", "according", "based", "seems"});
   }
@@ -102,7 +99,7 @@ class LetterReader {
   std::string listed_from(size_t first) const {
     std::string letters(words_[first]);
     bool is_joined = true;
-    for (size_t at = first + 1; at < words_.size() && gap_before(at).find("\n\n") == kNowhere;
+    for (size_t at = first + 1; at < words_.size() && gap_before(at).find("\n\n") == kNotFound;
          ++at) {
       if (names_option(at) && (is_joined || ascii_lower(letters + words_[at][0]) == "ab")) {
         letters += words_[at];
@@ -145,8 +142,7 @@ double class_match(std::string_view reply, std::string_view gold,
       named.erase(std::find(named.begin(), named.end(), named[i]));
     }
   }
-  const bool has_gold = std::find(named.begin(), named.end(), gold) != named.end();
-  return has_gold ? 1 / static_cast<double>(named.size()) : 0;
+  return holds(named, gold) ? 1 / static_cast<double>(named.size()) : 0;
 }
 
 double ruler_recall(std::string_view reply, std::span<const std::string> answers) {
@@ -183,7 +179,7 @@ double last_number_match(std::string_view reply, std::string_view solution) {
 
 bool is_option_letter(std::string_view answer) {
   answer = trim(answer);
-  return answer.size() == 1 && (is_capital(answer[0]) || (answer[0] >= 'a' && answer[0] <= 'z'));
+  return answer.size() == 1 && is_ascii_letter(answer[0]);
 }
 
 bool chooses_option(std::string_view reply, std::string_view letter,
@@ -193,9 +189,9 @@ bool chooses_option(std::string_view reply, std::string_view letter,
   for (const std::string& answer : answers) {
     if (is_option_letter(answer)) right += ascii_lower(trim(answer));
   }
-  const std::string chosen = ascii_lower(LetterReader(reply, is_capital(letter[0])).chosen());
-  return chosen.find(ascii_lower(letter)) != kNowhere &&
-         chosen.find_first_not_of(right) == kNowhere;
+  const std::string chosen = ascii_lower(LetterReader(reply, is_ascii_upper(letter[0])).chosen());
+  return chosen.find(ascii_lower(letter)) != kNotFound &&
+         chosen.find_first_not_of(right) == kNotFound;
 }
 
 }  // namespace kvstress

@@ -14,9 +14,7 @@ constexpr int kMostWords = 256;
 
 std::vector<std::string> words_of(std::string_view text) {
   std::string spaced = ascii_lower(text);
-  const auto is_separator = [](char c) {
-    return (c & 0x80) == 0 && (c < 'a' || c > 'z') && (c < '0' || c > '9');
-  };
+  const auto is_separator = [](char c) { return (c & 0x80) == 0 && !is_ascii_letter_or_digit(c); };
   std::replace_if(spaced.begin(), spaced.end(), is_separator, ' ');
   std::vector<std::string> words = split(spaced, ' ');
   std::erase(words, "");

@@ -10,16 +10,13 @@
 namespace kvstress {
 namespace {
 
-bool is_capital(char c) { return c >= 'A' && c <= 'Z'; }
-bool is_letter(char c) { return is_capital(c) || (c >= 'a' && c <= 'z'); }
-
 // The last two words of the first run of capitalised words, so "Surely Ann Lee" gives "Ann Lee".
 std::string first_name_in(std::string_view reply) {
   std::vector<std::string> run;
   for (size_t at = 0; at < reply.size();) {
     size_t end = at;
-    while (end < reply.size() && is_letter(reply[end])) ++end;
-    if (is_capital(reply[at])) {
+    while (end < reply.size() && is_ascii_letter(reply[end])) ++end;
+    if (is_ascii_upper(reply[at])) {
       run.emplace_back(reply.substr(at, end - at));
     } else if (reply[at] != ' ') {
       if (run.size() >= 2) break;

@@ -61,7 +61,7 @@ constexpr std::array<Errand, 10> kErrands = {{
 }};
 
 bool is_letter_at(const std::string& lowered, size_t at) {
-  return at < lowered.size() && lowered[at] >= 'a' && lowered[at] <= 'z';
+  return at < lowered.size() && is_ascii_lower(lowered[at]);
 }
 
 // `reply` is trimmed and not empty.

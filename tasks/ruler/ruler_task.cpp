@@ -16,9 +16,7 @@ namespace {
 
 using Candidates = std::vector<std::string>;
 
-bool is_part_of_word(char32_t c) {
-  return (c >= 'a' && c <= 'z') || (c >= 'A' && c <= 'Z') || (c >= '0' && c <= '9') || c == '-';
-}
+bool is_part_of_word(char32_t c) { return is_ascii_letter_or_digit(c) || c == '-'; }
 
 // The words of the text that are built like `model`, in lower case.
 Candidates words_like(RulerKind kind, std::string_view model, std::string_view text) {
@@ -26,7 +24,7 @@ Candidates words_like(RulerKind kind, std::string_view model, std::string_view t
     return word.find('-', 1) < word.size() - 1;
   };
   const auto is_upper = [](std::string_view word) {
-    return std::ranges::all_of(word, [](char c) { return c >= 'A' && c <= 'Z'; });
+    return std::ranges::all_of(word, is_ascii_upper);
   };
   Candidates words;
   for (const std::string_view word : runs_of(text, is_part_of_word)) {
@@ -178,9 +176,7 @@ class RulerTask final : public Task {
 }  // namespace
 
 std::optional<RulerKind> ruler_kind_of(std::string_view task) {
-  if (std::find(kRulerTasks.begin(), kRulerTasks.end(), task) == kRulerTasks.end()) {
-    return std::nullopt;
-  }
+  if (!holds(kRulerTasks, task)) return std::nullopt;
   if (task == "vt") return RulerKind::kVariables;
   if (task == "cwe") return RulerKind::kCommonWords;
   if (task == "fwe") return RulerKind::kFrequentWords;

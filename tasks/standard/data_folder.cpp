@@ -6,6 +6,7 @@
 #include <set>
 
 #include "common/error.h"
+#include "common/lists.h"
 #include "common/text.h"
 
 namespace kvstress {
@@ -18,11 +19,6 @@ using Words = std::vector<std::string>;
 constexpr std::array<std::string_view, 8> kExtensions = {".jsonl", ".json", ".tsv",     ".csv",
                                                          ".txt",   ".raw",  ".parquet", ".arrow"};
 constexpr int kMaxFolderDepth = 8;
-
-template <typename List>
-bool holds(const List& list, std::string_view word) {
-  return std::find(list.begin(), list.end(), word) != list.end();
-}
 
 Words words_of(std::string_view name) {
   std::string spaced = ascii_lower(name);

@@ -2,13 +2,13 @@
 #include "tasks/standard/perplexity.h"
 
 #include <algorithm>
-#include <array>
 #include <cassert>
 
 #include "common/error.h"
 #include "common/text.h"
 #include "datasets/hub.h"
 #include "datasets/records.h"
+#include "datasets/splits.h"
 #include "tasks/standard/data_folder.h"
 #include "tasks/standard/item_set.h"
 #include "tokenizer/chat.h"
@@ -18,10 +18,13 @@ namespace {
 
 constexpr int64_t kC4ValidationDocuments = 364'608;
 
-bool holds_records(const DataFile& file) {
-  constexpr std::array<std::string_view, 7> kTableExtensions = {
-      ".json", ".jsonl", ".ndjson", ".csv", ".tsv", ".parquet", ".arrow"};
-  return std::ranges::count(kTableExtensions, std::string_view(file.extension())) > 0;
+struct CorpusSource {
+  std::optional<std::string> file;  // Without it, C4's validation split.
+  std::string column;               // Of records.
+  int mebibytes = 0;                // Reading stops after this much text.
+};
+;
+return std::ranges::count(kTableExtensions, std::string_view(file.extension())) > 0;
 }
 
 // Reads until its room is used up, and then tells whether anything was left.
@@ -32,7 +35,7 @@ class CorpusReader {
 
   void read(const DataFile& file, Split& split) {
     if (stopped_early_) return;
-    if (holds_records(file)) {
+    if (file.is_named_as_records()) {
       read_documents(file, split);
     } else {
       read_text(file, split);
@@ -234,10 +237,9 @@ Split read_corpus(const CorpusSource& source, const TaskSetup& setup) {
   } else if (setup.data_dir) {
     files = require_c4(*setup.data_dir, {"perplexity", "c4"});
   } else {
-    constexpr std::string_view kFirstShard = "en/c4-validation.00000-of-00008.json.gz";
-    HubRepo repo(RepoKind::kDataset, "allenai/c4");
-    files.shards = {{repo.file(kFirstShard)}};
-    split.source = fmt::format("{}@{} {}", repo.id(), repo.commit(), kFirstShard);
+    HubRepo repo(RepoKind::kDataset, kC4HubId);
+    files.shards = {{repo.file(kC4FirstShard)}};
+    split.source = fmt::format("{}@{} {}", repo.id(), repo.commit(), kC4FirstShard);
   }
   if (split.source.empty()) split.source = describe(files);
   if (!source.file) split.official_items = kC4ValidationDocuments;

@@ -1,20 +1,11 @@
-// The documents that `perplexity` reads: C4, or any text or records.
+// Where `perplexity` finds C4 among local files, which `--filler c4` does in the same way.
 #pragma once
 
-#include <optional>
-#include <string>
+#include <filesystem>
 
 #include "datasets/data_file.h"
-#include "tasks/standard/item.h"
-#include "tasks/task.h"
 
 namespace kvstress {
-
-struct CorpusSource {
-  std::optional<std::string> file;  // Without it, C4's validation split.
-  std::string column;               // Of records.
-  int mebibytes = 0;                // Reading stops after this much text.
-};
 
 // The first file of C4's validation split under `--data-dir`.
 DataFile first_c4_shard(const std::filesystem::path& data_dir);

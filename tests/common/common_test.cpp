@@ -109,6 +109,7 @@ TEST_CASE("files are written whole and read within a limit") {
   CHECK(read_file(file) == "abc");
   CHECK(Digest().add_file(file).finish() ==
         "ba7816bf8f01cfea414140de5dae2223b00361a396177a9cb410ff61f20015ad");
+  CHECK(Digest().add_part("ab").add_part("").finish() == sha256("2:ab0:"));
   CHECK(contains(error_of([&] { read_file(file, 2); }), "limit"));
   CHECK(contains(error_of([&] { read_file(folder.path()); }), "directory"));
   CHECK(contains(error_of([&] { write_file_atomically(file / "c", ""); }), "cannot write"));

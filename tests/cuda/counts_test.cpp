@@ -162,7 +162,8 @@ TEST_CASE("the plan counts all that a policy holds in each layer, in every regim
   for (const Compression& one : every_cell(deep.backend(), kShort)) {
     check({one});
     // The shared pass then has the votes of another cell, and goes on for `full`.
-    if (holds<std::string>({"h2o", "scissorhands", "snapkv", "kvzip"}, one.policy->name()))
+    if (holds(std::vector<std::string>{"h2o", "scissorhands", "snapkv", "kvzip"},
+              one.policy->name()))
       check({one, gpu_cell("scissorhands:history=9", "10%"), gpu_cell("full")});
   }
   for (const std::string& spec : expand_policies(std::vector<std::string>{

@@ -44,7 +44,7 @@ class Lexer {
   char peek(size_t ahead) const {
     return at_ + ahead < source_.size() ? source_[at_ + ahead] : ' ';
   }
-  bool is_digit(size_t ahead) const { return peek(ahead) >= '0' && peek(ahead) <= '9'; }
+  bool is_digit(size_t ahead) const { return is_ascii_digit(peek(ahead)); }
 
   [[noreturn]] void fail(std::string_view cause) const {
     throw Error("{}, line {}: {}", name_, line_, cause);

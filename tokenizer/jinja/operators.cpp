@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include "common/error.h"
+#include "common/lists.h"
 #include "common/text.h"
 #include "tokenizer/jinja/builtins.h"
 #include "tokenizer/jinja/value.h"
@@ -143,8 +144,7 @@ bool is_in(const Value& part, const Value& whole) {
   if (whole.is(Kind::kString)) {
     return find_text(whole.as_text().bytes(), part.as_text().bytes()) != std::string::npos;
   }
-  const std::vector<Value> items = whole.iterate();
-  return std::find(items.begin(), items.end(), part) != items.end();
+  return holds(whole.iterate(), part);
 }
 
 }  // namespace

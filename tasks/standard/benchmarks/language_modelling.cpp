@@ -42,7 +42,7 @@ std::string detokenize(std::string text) {
   replace_each(text, {{"s '", "s'"}});
   // lm-eval meant a pattern here, but writes the pattern's own characters in place of the digit.
   for (size_t at = text.find("/' "); at != std::string::npos; at = text.find("/' ", at + 1)) {
-    if (at + 4 < text.size() && text[at + 3] >= '0' && text[at + 3] <= '9' && text[at + 4] == '/') {
+    if (at + 4 < text.size() && is_ascii_digit(text[at + 3]) && text[at + 4] == '/') {
       text.replace(at + 2, 2, "[0-9]");
       at += 7;
     }

@@ -134,16 +134,11 @@ Item word_hellaswag(const Record& record, const Record& label) {
 bool read_six_line_records(const DataFile& file, Split& split) {
   if (file.extension() != ".txt") return false;
   LineReader lines(file);
-  const auto next = [&] {
-    std::optional<std::string_view> line = lines.next();
-    while (line && trim(*line).empty()) line = lines.next();
-    return line;
-  };
   const auto place = [&] { return fmt::format("{}, line {}", lines.name(), lines.line()); };
-  while (const std::optional<std::string_view> context = next()) {
+  while (const std::optional<std::string_view> context = lines.next_filled()) {
     Item item{.context = clean(*context), .place = place()};
     const auto required = [&] {
-      if (const std::optional<std::string_view> line = next()) return *line;
+      if (const std::optional<std::string_view> line = lines.next_filled()) return *line;
       throw Error("{}: the file ends before this record's label and four endings", item.place);
     };
     const std::string_view label = trim(required());

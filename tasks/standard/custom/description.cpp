@@ -36,7 +36,7 @@ void refuse_unknown_keys(const Record& root, bool generates) {
     keys.insert(keys.end(), {"choices", "label", "label_form"});
   }
   for (const std::string& key : root.columns()) {
-    if (std::find(keys.begin(), keys.end(), ascii_lower(trim(key))) != keys.end()) continue;
+    if (holds(keys, ascii_lower(trim(key)))) continue;
     root.refuse(fmt::format("unknown key \"{}\"; the keys of a task with {} are: {}", key,
                             generates ? "answers" : "choices", join(keys, ", ")));
   }

@@ -8,7 +8,7 @@
 
 #include "common/error.h"
 #include "common/files.h"
-#include "common/progress.h"
+#include "common/interruption.h"
 
 namespace kvstress {
 

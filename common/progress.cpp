@@ -7,7 +7,6 @@
 #include <algorithm>
 #include <climits>
 #include <cstdlib>
-#include <utility>
 
 #include "common/text.h"
 #include "common/unicode.h"
@@ -58,12 +57,6 @@ std::string block_of(const std::string& bar, const std::vector<std::string>& lin
   }
   return fmt::format("{}\033[J\033[?7h\033[{}A\r", block, lines.size() + 1);
 }
-
-// A check may have to wait for the host's own threads.
-constexpr std::chrono::milliseconds kCheckEvery{100};
-
-thread_local std::function<void()> current_check;
-thread_local std::chrono::steady_clock::time_point next_check;
 
 }  // namespace
 
@@ -136,19 +129,6 @@ void ProgressLine::clear() {
 void ProgressLine::draw(std::string_view text) {
   std::fwrite(text.data(), 1, text.size(), stream_);
   std::fflush(stream_);
-}
-
-InterruptionScope::InterruptionScope(std::function<void()> check)
-    : outer_(std::exchange(current_check, std::move(check))) {}
-
-InterruptionScope::~InterruptionScope() { current_check = std::move(outer_); }
-
-void check_interruption() {
-  if (!current_check || std::chrono::steady_clock::now() < next_check) return;
-  // A copy, as the check may itself open a scope.
-  const std::function<void()> check = current_check;
-  check();
-  next_check = std::chrono::steady_clock::now() + kCheckEvery;
 }
 
 }  // namespace kvstress

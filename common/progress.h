@@ -1,4 +1,4 @@
-// Long work: its progress for people to watch, and how a host program stops it.
+// The progress of long work, for people to watch.
 #pragma once
 
 #include <chrono>
@@ -51,23 +51,5 @@ class ProgressLine {
   bool is_on_screen_ = false;
   std::optional<std::chrono::steady_clock::time_point> shown_at_;
 };
-
-// Lets a host program, such as Python, stop long work from within.
-
-// While it lives, check_interruption() on this thread calls `check` a few times a second. To stop
-// the work, `check` throws.
-class InterruptionScope {
- public:
-  explicit InterruptionScope(std::function<void()> check);
-  ~InterruptionScope();
-  InterruptionScope(const InterruptionScope&) = delete;
-  InterruptionScope& operator=(const InterruptionScope&) = delete;
-
- private:
-  std::function<void()> outer_;
-};
-
-// For loops that may run for long, at places where an exception loses nothing that is finished.
-void check_interruption();
 
 }  // namespace kvstress

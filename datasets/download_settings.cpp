@@ -12,6 +12,7 @@
 
 #include "common/error.h"
 #include "common/files.h"
+#include "common/interruption.h"
 #include "common/progress.h"
 #include "common/text.h"
 #include "datasets/net/http.h"

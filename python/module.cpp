@@ -2,9 +2,9 @@
 //
 // Arrays are made by calling NumPy, and not through its C interface, so one build serves any NumPy.
 #include "common/error.h"
+#include "common/interruption.h"
 #include "common/json.h"
 #include "common/lists.h"
-#include "common/progress.h"
 #include "common/text.h"
 #include "datasets/read/formats.h"
 #include "engine/policies/policy.h"

@@ -4,7 +4,7 @@
 #include <cassert>
 
 #include "common/error.h"
-#include "common/progress.h"
+#include "common/interruption.h"
 #include "common/text.h"
 #include "tasks/probe_chat.h"
 #include "tasks/probe_layout.h"

@@ -11,6 +11,7 @@
 #include <exception>
 
 #include "common/error.h"
+#include "common/interruption.h"
 #include "common/progress.h"
 #include "common/text.h"
 

@@ -6,7 +6,7 @@
 #include <limits>
 
 #include "common/error.h"
-#include "common/progress.h"
+#include "common/interruption.h"
 #include "engine/forward/calibrate.h"
 #include "engine/forward/forward_pass.h"
 #include "engine/policies/matrix.h"

@@ -1,6 +1,6 @@
 #include "engine/forward/forward_pass.h"
 
-#include "common/progress.h"
+#include "common/interruption.h"
 
 namespace kvstress {
 

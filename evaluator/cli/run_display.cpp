@@ -4,6 +4,7 @@
 
 #include <utility>
 
+#include "common/interruption.h"
 #include "common/text.h"
 #include "evaluator/cli/live_table.h"
 #include "evaluator/cli/program.h"

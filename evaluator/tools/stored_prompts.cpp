@@ -3,8 +3,8 @@
 #include <map>
 
 #include "common/error.h"
+#include "common/interruption.h"
 #include "common/options.h"
-#include "common/progress.h"
 #include "common/text.h"
 #include "datasets/download_settings.h"
 #include "evaluator/plan/model_source.h"

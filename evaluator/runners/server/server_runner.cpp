@@ -5,8 +5,8 @@
 
 #include "common/digest.h"
 #include "common/error.h"
+#include "common/interruption.h"
 #include "common/lists.h"
-#include "common/progress.h"
 #include "common/text.h"
 #include "datasets/net/http.h"
 #include "evaluator/plan/manifest.h"

@@ -3,6 +3,7 @@
 
 #include "common/rng.h"
 #include "common/text.h"
+#include "tasks/echo.h"
 #include "tasks/reply.h"
 #include "tests/tasks/prepared.h"
 

@@ -7,6 +7,7 @@
 #include "common/text.h"
 #include "evaluator/plan/manifest.h"
 #include "records/references.h"
+#include "tasks/echo.h"
 #include "tasks/registry.h"
 
 namespace kvstress {

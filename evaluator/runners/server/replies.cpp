@@ -7,6 +7,7 @@
 #include "common/text.h"
 #include "datasets/net/http.h"
 #include "evaluator/runners/server/protocol.h"
+#include "tasks/echo.h"
 #include "tasks/reply.h"
 
 namespace kvstress {

@@ -107,7 +107,7 @@ size_t SettingValue::index_in(const std::vector<std::string>& names) const {
 bool SettingValue::is_on() const {
   if (only().empty()) return true;
   if (const std::optional<bool> on = parse_switch(only())) return *on;
-  throw Error("{} must be on or off, not \"{}\"", what, only());
+  throw Error("{} must be one of true, false, on, off, yes, no, 1, 0, not \"{}\"", what, only());
 }
 
 std::vector<std::string> SettingValue::texts() const {

@@ -14,8 +14,6 @@
 namespace kvstress {
 namespace {
 
-// The turns of a probe that has more than one.
-
 std::vector<int> encode_turn(History kind, const Exchange& before, const Exchange& turn,
                              const PromptFormat& format) {
   if (kind == History::kGold) {

@@ -15,12 +15,6 @@
 namespace kvstress {
 namespace {
 
-// Oniguruma limits how often a search fails and retries, but not how far it reads: `(?=a*)a` reads
-// the rest of the text at every place, and hardly ever fails.
-// A pattern with the same matches, in which each turn of a repetition costs a retry. `expression`
-// must be valid. Throws on the rare syntax whose work cannot be counted so, as a back-reference's.
-std::string with_counted_repetitions(std::string_view expression);
-
 constexpr std::string_view kDigits = "0123456789";
 constexpr std::string_view kHexDigits = "0123456789abcdefABCDEF";
 constexpr std::string_view kNameLetters =
@@ -111,6 +105,10 @@ size_t quantifier_bytes(std::string_view rest) {
   }
 }
 
+// Oniguruma limits how often a search fails and retries, but not how far it reads: `(?=a*)a` reads
+// the rest of the text at every place, and hardly ever fails. This gives a pattern with the same
+// matches, in which each turn of a repetition costs a retry. `expression` must be valid. Throws on
+// the rare syntax whose work cannot be counted so, as a back-reference's.
 std::string with_counted_repetitions(std::string_view expression) {
   std::string counted;
   std::vector<size_t> open_groups;

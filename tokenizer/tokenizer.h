@@ -37,19 +37,18 @@ class Tokenizer {
   // prefix_ids(), then the text as data: a whole input without a chat template.
   std::vector<int> encode_with_prefix(std::string_view text) const;
 
-  // As lm-eval tokenises a log-likelihood request. White space that ends the context moves to the
-  // continuation, whose ids are those of the joined text past the context's count. The context has
-  // prefix_ids(); an empty one becomes conditioning_id(). A continuation that merges into the
-  // context's last token comes out empty.
-  TokenPair encode_pair(std::string_view context, std::string_view continuation) const;
-  // lm-eval's "prefix token", which opens a perplexity window: BOS, or else EOS.
-  int conditioning_id() const;
-
   // The same for a rendered template. Special tokens are matched in the template's own bytes, and
   // a prefix that it has printed is not added again.
   std::vector<int> encode(const TracedText& text, TextPosition position) const;
   std::vector<int> encode_with_prefix(const TracedText& text) const;
+
+  // As lm-eval tokenises a log-likelihood request. White space that ends the context moves to the
+  // continuation, whose ids are those of the joined text past the context's count. The context has
+  // prefix_ids(); an empty one becomes conditioning_id(). A continuation that merges into the
+  // context's last token comes out empty.
   TokenPair encode_pair(const TracedText& context, std::string_view continuation) const;
+  // lm-eval's "prefix token", which opens a perplexity window: BOS, or else EOS.
+  int conditioning_id() const;
 
   // Invalid UTF-8 becomes U+FFFD, and an id outside the vocabulary gives nothing. kStart drops the
   // space that encoding put before the input.

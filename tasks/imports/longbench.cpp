@@ -1,3 +1,4 @@
+// The tasks of LongBench v1 (Bai et al. 2023, arXiv:2308.14508), and how each is scored.
 #include "tasks/imports/longbench.h"
 
 #include <array>
@@ -8,11 +9,37 @@
 #include "datasets/hub.h"
 #include "datasets/net/transfer.h"
 #include "tasks/imports/benchmark_files.h"
+#include "tasks/imports/kvpress.h"
 #include "tasks/metrics/text_metrics.h"
 #include "tasks/standard/item_set.h"
 
 namespace kvstress {
 namespace {
+
+enum class LongBenchMetric {
+  kF1,
+  kRougeL,
+  kClassification,
+  kRetrieval,
+  kCount,
+  kCodeSimilarity,
+  kNeedsSegmentation,  // Over Chinese words, as jieba's dictionary cuts them.
+};
+
+enum class LongBenchForm {
+  kChat,
+  kCode,      // No chat template.
+  kExamples,  // No chat template, and only the first line is scored.
+};
+
+struct LongBenchTask {
+  std::string_view name;
+  LongBenchMetric metric;
+  int max_new_tokens = 0;
+  std::string_view our_prompt;  // For want of LongBench's own. It has {context} and {input}.
+  LongBenchForm form = LongBenchForm::kChat;
+  int records = 200;
+};
 
 using enum LongBenchMetric;
 using enum LongBenchForm;
@@ -152,7 +179,7 @@ class LongBenchImport final : public Task {
  public:
   explicit LongBenchImport(Options& options)
       : name_(options.name()),
-        task_(*find_longbench_task(name_)),
+        task_(*find_named(kLongBenchTasks, name_)),
         file_(options.text("file", "from --data-dir, else downloaded",
                            "LongBench's records, or kvpress's")),
         prompts_(options.text("prompts", "found with the data, else ours",
@@ -298,12 +325,12 @@ std::optional<DataFile> locate_prompts(const LongBenchPrompts& prompts,
   }
 }
 
-const LongBenchTask* find_longbench_task(std::string_view name) {
-  return find_named(kLongBenchTasks, name);
+bool is_longbench_task(std::string_view name) {
+  return find_named(kLongBenchTasks, name) != nullptr;
 }
 
 std::unique_ptr<Task> make_longbench(Options& options) {
-  if (find_longbench_task(options.name())->metric == LongBenchMetric::kNeedsSegmentation) {
+  if (find_named(kLongBenchTasks, options.name())->metric == LongBenchMetric::kNeedsSegmentation) {
     options.refuse(fmt::format(
         "{} is scored over Chinese words as jieba segments them, which kvstress cannot do; of "
         "LongBench's Chinese tasks, lsht and passage_retrieval_zh run",

@@ -10,6 +10,7 @@
 #include "common/text.h"
 #include "datasets/hub.h"
 #include "tasks/imports/benchmark_files.h"
+#include "tasks/imports/worded_set.h"
 #include "tasks/metrics/text_metrics.h"
 #include "tasks/prompts/chat_log.h"
 #include "tasks/prompts/conversation.h"

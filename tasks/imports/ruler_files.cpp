@@ -1,3 +1,5 @@
+#include "tasks/imports/ruler_files.h"
+
 #include <array>
 
 #include "common/error.h"
@@ -5,6 +7,7 @@
 #include "common/text.h"
 #include "datasets/splits.h"
 #include "tasks/imports/benchmark_files.h"
+#include "tasks/imports/kvpress.h"
 #include "tasks/ruler/ruler_task.h"
 #include "tasks/standard/item.h"
 

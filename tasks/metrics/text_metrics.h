@@ -78,7 +78,8 @@ std::vector<std::string> find_candidates(std::string_view reply, AnswerForm form
 // every value it has seen therefore does not pass.
 double exact_match(std::string_view reply, std::span<const std::string> answers, AnswerForm form);
 
-// RULER's recall: the share of the answers that are substrings of the reply, ignoring case.
+// The probes' `contains`: the share of the answers that are substrings of the reply. Unlike
+// ruler_recall(), it ignores only the case of ASCII, and keeps control characters.
 double share_contained(std::string_view reply, std::span<const std::string> answers);
 
 }  // namespace kvstress

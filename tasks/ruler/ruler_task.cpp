@@ -6,7 +6,7 @@
 
 #include "common/lists.h"
 #include "common/text.h"
-#include "tasks/imports/benchmark_files.h"
+#include "tasks/imports/ruler_files.h"
 #include "tasks/imports/worded_set.h"
 #include "tasks/metrics/text_metrics.h"
 #include "tasks/ruler/generator.h"

@@ -87,9 +87,7 @@ class ItemSet : public SampleSet {
 // A sample's warning when its prompt was too long.
 inline constexpr const char* kCutToWindow = "cut to the model's window";
 
-// An item that is too long for the model's window.
-
-// Of the part that is shortened: a character at each end.
+// Of the part that shorten_to_fit() shortens: a character at each end.
 constexpr int kLeastKeptBytes = 8;
 
 // Takes out as little as will make the prompt fit: solved examples from the first on, and then the

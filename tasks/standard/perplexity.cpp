@@ -23,9 +23,6 @@ struct CorpusSource {
   std::string column;               // Of records.
   int mebibytes = 0;                // Reading stops after this much text.
 };
-;
-return std::ranges::count(kTableExtensions, std::string_view(file.extension())) > 0;
-}
 
 // Reads until its room is used up, and then tells whether anything was left.
 class CorpusReader {

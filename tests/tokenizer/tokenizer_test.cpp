@@ -113,19 +113,21 @@ TEST_CASE("threads that share a tokenizer get the ids of one that is alone") {
 TEST_CASE("pairs are tokenised as in lm-eval") {
   const OptFolder folder;
   const Tokenizer opt(folder.path());
-  const auto both = [](const TokenPair& pair) {
+  const auto both = [](const Tokenizer& tokenizer, const char* context, const char* continuation) {
+    const TokenPair pair =
+        tokenizer.encode_pair(TracedText(context, TextOrigin::kData), continuation);
     return std::pair(pair.context, pair.continuation);
   };
-  CHECK(both(opt.encode_pair("ab ", "ab")) == std::pair(Ids{2, 7}, Ids{8}));
-  CHECK(both(opt.encode_pair("", "ab")) == std::pair(Ids{2}, Ids{7}));
+  CHECK(both(opt, "ab ", "ab") == std::pair(Ids{2, 7}, Ids{8}));
+  CHECK(both(opt, "", "ab") == std::pair(Ids{2}, Ids{7}));
   // The joined text is [ab, ##], and the context's own last token stays.
-  CHECK(both(opt.encode_pair("a", "b##")) == std::pair(Ids{2, 3}, Ids{9}));
+  CHECK(both(opt, "a", "b##") == std::pair(Ids{2, 3}, Ids{9}));
   folder.write("config.json", R"({"model_type": "gpt2"})");
   folder.write("tokenizer_config.json",
                R"({"bos_token": null, "eos_token": {"content": "<pad>"}})");
   const Tokenizer without_bos(folder.path());
-  CHECK(both(without_bos.encode_pair("ab", " ab")) == std::pair(Ids{7}, Ids{8}));
-  CHECK(both(without_bos.encode_pair("", "ab")) == std::pair(Ids{1}, Ids{7}));
+  CHECK(both(without_bos, "ab", " ab") == std::pair(Ids{7}, Ids{8}));
+  CHECK(both(without_bos, "", "ab") == std::pair(Ids{1}, Ids{7}));
 }
 
 TEST_CASE("vocab.json and merges.txt, however they were saved") {

@@ -40,8 +40,10 @@ void check(const Tokenizer& tokenizer, const std::string& text) {
   for (int id = -1; id < 20; ++id) ids.push_back(id);
   expect(!find_invalid_utf8(tokenizer.decode(ids, SpecialTokens::kKeep, TextPosition::kStart)),
          "decoding gives UTF-8");
-  accepts(
-      [&] { expect(!tokenizer.encode_pair(text, " a").context.empty(), "a pair has context"); });
+  accepts([&] {
+    expect(!tokenizer.encode_pair(TracedText(text, TextOrigin::kData), " a").context.empty(),
+           "a pair has context");
+  });
 }
 
 void check_round_trip(const std::string& text) {

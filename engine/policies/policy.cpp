@@ -104,6 +104,7 @@ Policy::Policy(std::string_view spec, const PolicyDefaults& defaults) : run_kv_(
   reindex_ = options.choice("positions", {"original", "slots"},
                             "whether kept keys are re-indexed without gaps") == "slots";
   kv_ = read_kv_options(options, run_kv_);
+  if (evicts()) scorer_->expect({.reindexed = reindex_, .quantised_late = kv_.from_answer});
   if (evicts() && kv_.format.is_kivi()) {
     options.refuse(
         "KIVI's keys share their scales with other tokens, so it combines only with full");
@@ -217,14 +218,16 @@ std::optional<std::string> Policy::why_not(Regime regime) const {
   return "heads compete for places only in a single cut";
 }
 
-std::unique_ptr<Scorer> make_base_scorer(Options& options) {
+std::string read_base(Options& options) {
   std::vector<std::string_view> names = {"snapkv"};
   for (const PolicyEntry& entry : all_policies()) {
     if (entry.make != nullptr && entry.can_be_base) add_new(names, entry.name);
   }
-  const std::string base =
-      options.choice("base", names, "the policy whose scores and keys it takes");
-  return find_entry(Options("policy", base)).make(options);
+  return options.choice("base", names, "the policy whose scores and keys it takes");
+}
+
+std::unique_ptr<Scorer> make_base_scorer(Options& options) {
+  return find_entry(Options("policy", read_base(options))).make(options);
 }
 
 std::vector<std::string> expand_policies(std::span<const std::string> specs) {

@@ -65,6 +65,12 @@ struct EntryParts {
   bool values = false;
 };
 
+// What the cache itself does to entries that it already holds.
+struct EntryChanges {
+  bool reindexed = false;
+  bool quantised_late = false;  // At the answer, or as they leave a residual.
+};
+
 // That one entry went into another. It only tells `explain` what a rewrite has done.
 struct Merge {
   int from = 0;
@@ -102,6 +108,8 @@ class Scorer {
   virtual Scores score(const LayerView& layer) const = 0;
   virtual CacheSpec cache_spec() const { return {}; }
   virtual MetadataRequest metadata_request() const { return {}; }
+  // Called once, after the keys that all policies share have been read.
+  virtual void expect(EntryChanges /*changes*/) {}
   // For a method that reads LayerCache::votes(). It must leave the number that stay as it is.
   virtual std::optional<Voting> voting() const { return std::nullopt; }
 
@@ -152,7 +160,8 @@ inline std::optional<std::string> unless_single_cut(Regime regime, const char* r
   return reason;
 }
 
-// The scorer that the `base` key names. Its own keys are read from the same options.
+// The `base` key, and the scorer that it names, whose own keys are read from the same options.
+std::string read_base(Options& options);
 std::unique_ptr<Scorer> make_base_scorer(Options& options);
 
 // A method that refines a base scorer, and otherwise is that scorer.

@@ -20,7 +20,7 @@ class CriticalKv final : public WrappedScorer {
         first_(options.real("first", 0.5, 0, 1, "the share of places that the base's score fills")),
         epsilon_(static_cast<float>(options.real("epsilon", 0.0001, 0, 1,
                                                  "added to the base's score in the second stage"))),
-        base_mixes_heads_(options.given("base") == "tova"),
+        base_mixes_heads_(read_base(options) == "tova"),
         sharing_(options, base()) {}
 
   Scores score(const LayerView& layer) const override {
@@ -89,9 +89,7 @@ class CriticalKv final : public WrappedScorer {
 
 std::unique_ptr<Scorer> make_criticalkv(Options& options) {
   // The norm of the projected value takes the place of the base's own.
-  if (options.given("base") == "expected-attention") {
-    options.prefer("vnorm", "off");
-  }
+  if (read_base(options) == "expected-attention") options.prefer("vnorm", "off");
   return std::make_unique<CriticalKv>(options);
 }
 

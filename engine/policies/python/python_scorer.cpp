@@ -252,11 +252,7 @@ std::vector<HostArray> AheadTile::arrays(const PythonInputs& inputs) const {
 // What a policy sees of a vector that has just been appended.
 void read_back_new(const VectorFormat& format, std::span<float> vector) {
   format.rotation.rotate(vector.data(), format.size);
-  if (format.type->residual == Residual::kRequantised) {
-    for (float& number : vector) number = rounded_to(float_type_of(format.arithmetic), number);
-  } else {
-    round_trip(format, vector);
-  }
+  round_trip(format, vector);
   format.rotation.rotate_back(vector.data(), format.size);
 }
 
@@ -295,13 +291,14 @@ PressLoader press_loader = nullptr;
 
 class PythonScorer final : public Scorer {
  public:
-  PythonScorer(PythonFunction function, const Options& options)
-      : function_(std::move(function)),
-        declared_(function_.inputs),
-        reindexed_(options.given("positions") == "slots"),
-        // Rewriting, re-indexing and late quantisation change keys that are already held.
-        remembers_(declared_.entrywise && !declared_.rewrites && !reindexed_ &&
-                   options.given("kv-from") != "answer") {}
+  explicit PythonScorer(PythonFunction function)
+      : function_(std::move(function)), declared_(function_.inputs) {}
+
+  void expect(EntryChanges changes) override {
+    reindexed_ = changes.reindexed;
+    remembers_ =
+        declared_.entrywise && !declared_.rewrites && !changes.reindexed && !changes.quantised_late;
+  }
 
   Defaults defaults() const override { return {}; }
   CacheSpec cache_spec() const override {
@@ -437,9 +434,10 @@ class PythonScorer final : public Scorer {
 
   PythonFunction function_;
   PythonInputs declared_;
-  bool reindexed_;
-  // Each entry is scored once, perhaps before the cache holds it, and its score is its state.
-  bool remembers_;
+  bool reindexed_ = false;
+  // Each entry is scored once, perhaps before the cache holds it, and its score is its state. That
+  // is right only if no entry changes while it is held.
+  bool remembers_ = false;
 };
 
 }  // namespace
@@ -471,7 +469,7 @@ std::unique_ptr<Scorer> make_python_scorer(Options& options) {
     case MethodKind::kEvicts:
       break;
   }
-  return std::make_unique<PythonScorer>(std::move(function), options);
+  return std::make_unique<PythonScorer>(std::move(function));
 }
 
 }  // namespace kvstress

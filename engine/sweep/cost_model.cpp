@@ -34,14 +34,19 @@ CostModel::CostModel(const ModelConfig& model) : model_(model) {
 int64_t CostModel::bytes(const CacheSpec& cache_spec, int entries, int tokens_seen,
                          int ballots) const {
   int64_t total = 0;
-  for (const AttentionShape& shape : shapes_) {
-    const int held = most_held(shape, cache_spec, entries);
-    const CacheBytes own = cache_bytes(shape, cache_spec, held, tokens_seen, ballots);
-    // A position for each entry, in a list that may be twice as long as it needs to be.
-    const int64_t on_host = own.allocated + own.policy + int64_t{8} * held * shape.kv_heads;
-    total += std::max(on_host, gpu_cache_bytes(shape, cache_spec, held, tokens_seen, ballots));
-  }
+  for (int layer = 0; layer < layers(); ++layer)
+    total += layer_bytes(layer, cache_spec, entries, tokens_seen, ballots);
   return total;
+}
+
+int64_t CostModel::layer_bytes(int layer, const CacheSpec& cache_spec, int entries, int tokens_seen,
+                               int ballots) const {
+  const AttentionShape& shape = shapes_[layer];
+  const int held = most_held(shape, cache_spec, entries);
+  const CacheBytes own = cache_bytes(shape, cache_spec, held, tokens_seen, ballots);
+  // A position for each entry, in a list that may be twice as long as it needs to be.
+  const int64_t on_host = own.allocated + own.policy + int64_t{8} * held * shape.kv_heads;
+  return std::max(on_host, gpu_cache_bytes(shape, cache_spec, held, tokens_seen, ballots));
 }
 
 int64_t CostModel::editing_bytes(const Policy& policy, int tokens) const {

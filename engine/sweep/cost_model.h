@@ -16,6 +16,8 @@ class CostModel {
 
   // What a sequence's caches really take, on whichever device needs more for them.
   int64_t bytes(const CacheSpec& cache_spec, int entries, int tokens_seen, int ballots = 0) const;
+  int64_t layer_bytes(int layer, const CacheSpec& cache_spec, int entries, int tokens_seen,
+                      int ballots = 0) const;
   // On top of a plain cache. An encoder in Python holds its entries decoded, in f32.
   int64_t editing_bytes(const Policy& policy, int tokens) const;
 

@@ -40,6 +40,17 @@ int sequences_of(const Prompt& prompt, const BranchPlan& plan, bool has_replies 
   return 2 + (prompt.grading.decodes || plan.is_reference ? 0 : along_answer) + waiting;
 }
 
+// Of a stream. Layers differ in their budgets, their windows and their number types.
+int64_t largest_layer_bytes(const CostModel& cost, const BranchPlan& plan,
+                            const CacheSpec& cache_spec, int end) {
+  int64_t largest = 0;
+  for (int layer = 0; layer < cost.layers(); ++layer) {
+    const int entries = std::min(end - 1, plan.evictions[layer].budget) + 1;
+    largest = std::max(largest, cost.layer_bytes(layer, cache_spec, entries, end));
+  }
+  return largest;
+}
+
 int64_t own_bytes(const CostModel& cost, const Prompt& prompt, const Prefill& prefill,
                   const BranchPlan& plan, int sequences) {
   const Policy& policy = *plan.policy;
@@ -71,7 +82,8 @@ int64_t own_bytes(const CostModel& cost, const Prompt& prompt, const Prefill& pr
   }
   if (!plan.streams || policy.keeps_all_entries()) return bytes;
   // A back end that evicts by itself rebuilds a layer of every sequence at once.
-  if (policy.scorer().rolling_score()) bytes += 2 * of_one / cost.layers();
+  if (policy.scorer().rolling_score())
+    bytes += 2 * largest_layer_bytes(cost, plan, answering, read + tails.back().reach);
   if (plan.at <= plan.unevicted) return bytes;
   // It holds a whole prompt until its next token, and a saved copy does so for good.
   const int64_t whole = cost.bytes(reading, plan.at + 1, plan.at + 1, ballots);

@@ -553,6 +553,17 @@ TEST_CASE("the estimate counts the evictions that a stream makes") {
   }
 }
 
+TEST_CASE("the estimate has room for two copies of the largest layer that a back end rolls") {
+  const ModelConfig config = windowed_config(4);
+  const Prompt prompt = with_all_cells(random_prompt(200, 9, 8, 1), 1);
+  const auto estimate = [&](const char* spec) {
+    const Compression one = cell(spec, "63t", Regime::kStreaming);
+    return estimate_sweep(config, {&one, 1}, prompt).cache_bytes;
+  };
+  // Only the first rolls. The layer without a window holds 64 entries before each eviction.
+  CHECK(estimate("knorm") - estimate("keydiff:drop=1") >= 2 * 64 * kTokenBytes / 2);
+}
+
 TEST_CASE("the estimate of memory covers what a cell is measured to take") {
   const ModelConfig config = tiny_config(2);
   Engine engine = tiny_engine(config);

@@ -80,7 +80,7 @@ class Backend {
  public:
   virtual ~Backend() = default;
 
-  // "cpu", "cuda" or "reference".
+  // "cpu", "cuda", "reference", or PyTorch's name for its device.
   virtual std::string device() const = 0;
   // What decides its rounding: vector instructions such as "avx2", or a GPU and its number type.
   virtual std::string simd() const = 0;
@@ -91,8 +91,8 @@ class Backend {
   virtual std::optional<std::string> why_not(const KvFormat& /*format*/) const {
     return std::nullopt;
   }
-  // Whether attend() takes a RollingEviction for this cache.
-  virtual bool rolls(const LayerCache& /*cache*/, RollingScore /*score*/) const { return false; }
+  // Whether attend() takes a RollingEviction for this cache, and gains by it for so many tokens.
+  virtual bool rolls(const LayerCache& /*cache*/, int /*tokens*/) const { return false; }
   // Whether its caches are EditableCaches.
   virtual bool edits_caches() const { return false; }
 

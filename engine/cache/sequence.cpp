@@ -235,17 +235,16 @@ bool Sequence::is_bounded(int layer) const {
          streaming_evictions_[layer].binds(layers_[layer].cache->shape());
 }
 
-bool Sequence::can_roll(int layer) const {
+bool Sequence::can_roll(int layer, int tokens) const {
   if (!layers_[layer].has_peaked || !followed_.empty() || !pinned_.empty()) return false;
   const LayerCache& cache = *layers_[layer].cache;
   const Eviction& eviction = streaming_evictions_[layer];
-  const std::optional<RollingScore> score = streaming_scorer_->rolling_score();
   for (int head = 0; head < cache.shape().kv_heads; ++head) {
     if (cache.entries(head) != eviction.budget) return false;
   }
-  return score && eviction.streaming_keep() == eviction.budget && layers_[layer].votes.empty() &&
-         !cache_spec_.reindex && cache.format().residual == Residual::kNone &&
-         model_->backend->rolls(cache, *score);
+  return streaming_scorer_->rolling_score() && eviction.streaming_keep() == eviction.budget &&
+         layers_[layer].votes.empty() && !cache_spec_.reindex &&
+         cache.format().residual == Residual::kNone && model_->backend->rolls(cache, tokens);
 }
 
 RollingEviction Sequence::plan_rolling(int layer, int tokens) const {
@@ -268,8 +267,7 @@ RollingEviction Sequence::plan_rolling(int layer, int tokens) const {
 AttentionJob Sequence::next_job(int layer, Rows qkv, Rows out) {
   LayerCache& cache = *layers_[layer].cache;
   const int seen = cache.tokens_seen();
-  // On a GPU even one token gains, as all sequences then share their evictions' launches.
-  if ((qkv.count > 1 || model_->backend->device() == "cuda") && can_roll(layer)) {
+  if (can_roll(layer, qkv.count)) {
     layers_[layer].account.catch_up(cache, seen);
     return {&cache, qkv, out, plan_rolling(layer, qkv.count)};
   }

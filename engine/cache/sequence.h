@@ -154,7 +154,7 @@ class Sequence {
   std::vector<SlotsRead> select(int layer, Rows qkv);
   // Whether the layer streams under a budget that its sliding window does not already meet.
   bool is_bounded(int layer) const;
-  bool can_roll(int layer) const;
+  bool can_roll(int layer, int tokens) const;
   RollingEviction plan_rolling(int layer, int tokens) const;
   void open_ballots(int layer, int from, int end);
   void change_spec(const CacheSpec& cache_spec);

@@ -43,7 +43,7 @@ class CpuBackend final : public HostBackend {
     return std::make_unique<CpuCache>(shape, cache_spec, context());
   }
 
-  bool rolls(const LayerCache& /*cache*/, RollingScore /*score*/) const override { return true; }
+  bool rolls(const LayerCache& /*cache*/, int tokens) const override { return tokens > 1; }
   void release_idle_memory() override { page_pools_.release_idle(); }
 
   void embed(const PackedMatrix& table, std::span<const int> ids, Rows out, Store store) override {

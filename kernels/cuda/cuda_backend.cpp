@@ -26,7 +26,8 @@ class CudaBackend final : public Backend {
   }
   int threads() const override { return 1; }
   std::optional<int64_t> free_device_bytes() const override { return gpu_.free_bytes(); }
-  bool rolls(const LayerCache& cache, RollingScore /*score*/) const override {
+  // Even one token gains, as all sequences then share their evictions' launches.
+  bool rolls(const LayerCache& cache, int /*tokens*/) const override {
     return gpu_.cooperating_multiprocessors() > 0 &&
            static_cast<const CudaCache&>(cache).can_roll();
   }

@@ -70,8 +70,7 @@ TEST_CASE("every type without a residual rolls, and the others decline") {
   std::vector<RollingStream> streams;
   for (const KvType& type : kv_types()) {
     const KvFormat format = kv_format_named(type.name);
-    const bool rolls =
-        backend->rolls(*backend->make_cache(shape, {.kv = format}), RollingScore::kFixed);
+    const bool rolls = backend->rolls(*backend->make_cache(shape, {.kv = format}), /*tokens=*/1);
     CHECK(rolls == (format.residual() == Residual::kNone));
     if (rolls) streams.push_back({shape, format, RollingScore::kAttentionSums, 3, 2});
   }

@@ -154,7 +154,7 @@ std::vector<KernelCheck> rolling_checks(Backend& tested, const SelftestOptions& 
     streams.push_back(
         {heads(1, 1, 8), KvFormat{}, kAttentionSums, 255, 4, Protection{.recent = 1}});
   std::erase_if(streams, [&](const RollingStream& stream) {
-    return !tested.rolls(*tested.make_cache(stream.shape, {.kv = stream.kv}), stream.score);
+    return !tested.rolls(*tested.make_cache(stream.shape, {.kv = stream.kv}), /*tokens=*/2);
   });
   if (streams.empty()) return {};
   return {rolling_check(streams)};

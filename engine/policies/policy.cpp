@@ -104,7 +104,9 @@ Policy::Policy(std::string_view spec, const PolicyDefaults& defaults) : run_kv_(
   reindex_ = options.choice("positions", {"original", "slots"},
                             "whether kept keys are re-indexed without gaps") == "slots";
   kv_ = read_kv_options(options, run_kv_);
-  if (evicts()) scorer_->expect({.reindexed = reindex_, .quantised_late = kv_.from_answer});
+  // A skipped layer has the run's type.
+  const bool is_late = kv_.from_answer || run_kv_.residual() != Residual::kNone;
+  if (evicts()) scorer_->expect({.reindexed = reindex_, .quantised_late = is_late});
   if (evicts() && kv_.format.is_kivi()) {
     options.refuse(
         "KIVI's keys share their scales with other tokens, so it combines only with full");

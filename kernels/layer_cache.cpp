@@ -4,6 +4,7 @@
 #include <cassert>
 #include <cmath>
 #include <cstdlib>
+#include <numeric>
 #include <stdexcept>
 #include <utility>
 
@@ -123,6 +124,15 @@ std::vector<int> LayerCache::count_within(int head, std::span<const Span> spans)
     return static_cast<int>(std::ranges::count_if(
         positions, [&](int position) { return position >= span.begin && position < span.end; }));
   });
+}
+
+std::vector<float> LayerCache::entries_by_slot(int head, EntryPart part) const {
+  const int size = shape().head_dim;
+  std::vector<int> rows(entries(head));
+  std::iota(rows.begin(), rows.end(), 0);
+  std::vector<float> numbers(rows.size() * size);
+  copy_to_host(head, part, rows, {numbers.data(), entries(head), size, size});
+  return numbers;
 }
 
 void LayerCache::open_ballots(std::vector<Ballot> ballots) {

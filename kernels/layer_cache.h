@@ -99,12 +99,6 @@ struct CacheSpec {
   CacheSpec operator|(const CacheSpec& other) const;
 };
 
-// One head's entries by slot, a row each.
-struct HeadEntries {
-  Buffer keys;
-  Buffer values;
-};
-
 enum class EntryPart { kKeys, kUnrotatedKeys, kValues };
 
 // Of one query head, before the rotation.
@@ -234,9 +228,9 @@ class LayerCache {
   virtual QueryMoments query_moments(int query_head) const = 0;
 
   // For what works on the host, such as policies in Python.
-  virtual HeadEntries read_entries(int head, bool unrotated_keys) const = 0;
   // One part of a head's last rows.size() slots, each to its row of `to`, which is on the host.
   virtual void copy_to_host(int head, EntryPart part, std::span<const int> rows, Rows to) const = 0;
+  std::vector<float> entries_by_slot(int head, EntryPart part) const;  // All: [slot][head_dim].
   // Those of the last `count` tokens, as they were rotated: [token][query head][head_dim].
   virtual std::vector<float> recent_queries(int count) const = 0;
 
@@ -249,7 +243,6 @@ class LayerCache {
   // For each of ballots(): its index among those before, or -1 if it is new.
   virtual void carry_votes(std::span<const int> sources) = 0;
   virtual Scores votes_at(int index) const = 0;
-  void copy_ballots(const LayerCache& from) { ballots_ = from.ballots_; }
 
  private:
   LayerFormat format_;

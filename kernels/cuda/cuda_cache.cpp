@@ -363,12 +363,6 @@ Scores CudaCache::pooled(Scores scores, Pooling pooling, int width, int recent) 
   return result;
 }
 
-HeadEntries CudaCache::read_entries(int head, bool unrotated_keys) const {
-  const Span all{0, entries(head)};
-  const EntryPart keys = unrotated_keys ? EntryPart::kUnrotatedKeys : EntryPart::kKeys;
-  return {read_in_order(head, keys, {&all, 1}), read_in_order(head, EntryPart::kValues, {&all, 1})};
-}
-
 void CudaCache::copy_to_host(int head, EntryPart part, std::span<const int> rows, Rows to) const {
   const Span last{entries(head) - static_cast<int>(rows.size()), entries(head)};
   const std::vector<float> host = gpu_->fetch(read_in_order(head, part, {&last, 1}));

@@ -37,7 +37,6 @@ class CudaCache final : public LayerCache {
   Scores mean_over_heads(Scores scores) const override;
   Scores pooled(Scores scores, Pooling pooling, int width, int recent) const override;
 
-  HeadEntries read_entries(int head, bool unrotated_keys) const override;
   void copy_to_host(int head, EntryPart part, std::span<const int> rows, Rows to) const override;
   std::vector<float> recent_queries(int count) const override;
   QueryMoments query_moments(int query_head) const override;

@@ -341,7 +341,7 @@ Scores HostCache::tally_recent(int queries, std::optional<float> vote_threshold)
   return scores;
 }
 
-HeadEntries HostCache::stored_entries(int head, int first_slot) const {
+HostCache::HeadEntries HostCache::stored_entries(int head, int first_slot) const {
   const int count = entries(head) - first_slot;
   std::vector<int> rows(count);
   std::iota(rows.begin(), rows.end(), 0);
@@ -361,16 +361,6 @@ void HostCache::restore(int head, int slot, EntryPart part, float* stored) const
   } else if (part == EntryPart::kKeys && is_shifted(head)) {
     shape_.rotary->shift(stored, 1, heads_[head].shifts[slot]);
   }
-}
-
-HeadEntries HostCache::read_entries(int head, bool unrotated_keys) const {
-  HeadEntries held = stored_entries(head);
-  const EntryPart part = unrotated_keys ? EntryPart::kUnrotatedKeys : EntryPart::kKeys;
-  for (int slot = 0; slot < entries(head); ++slot) {
-    restore(head, slot, part, held.keys[slot]);
-    restore(head, slot, EntryPart::kValues, held.values[slot]);
-  }
-  return held;
 }
 
 void HostCache::copy_to_host(int head, EntryPart part, std::span<const int> rows, Rows to) const {

@@ -101,7 +101,6 @@ class HostCache : public EditableCache {
   Scores negated(Scores scores) const final;
   Scores mean_over_heads(Scores scores) const final;
   Scores pooled(Scores scores, Pooling pooling, int width, int recent) const final;
-  HeadEntries read_entries(int head, bool unrotated_keys) const final;
   void copy_to_host(int head, EntryPart part, std::span<const int> rows, Rows to) const final;
   std::vector<float> recent_queries(int count) const final;
   QueryMoments query_moments(int query_head) const final;
@@ -134,6 +133,11 @@ class HostCache : public EditableCache {
   virtual void compute_attention(std::span<const Queries> queries) const = 0;
 
  private:
+  // By slot, a row each.
+  struct HeadEntries {
+    Buffer keys;
+    Buffer values;
+  };
   struct EncodedRun {
     int first;  // Slots.
     int end;

@@ -39,7 +39,7 @@ class ReferenceCache final : public HostCache {
   void compact(int head, std::span<const SlotMove> moves, int keep) override;
   void compute_attention(std::span<const Queries> queries) const override;
 
-  std::vector<Vector> keys_as_read(int head) const;
+  std::vector<Vector> as_read(int head, EntryPart part) const;
   std::vector<double> attention(int query_head, const std::vector<Vector>& keys, const float* query,
                                 int position, std::span<const PageMask> read) const;
   void attend(const Queries& queries) const;
@@ -129,12 +129,13 @@ void ReferenceCache::compute_attention(std::span<const Queries> queries) const {
   for (const Queries& run : queries) attend(run);
 }
 
-std::vector<ReferenceCache::Vector> ReferenceCache::keys_as_read(int head) const {
-  const Buffer rows = read_entries(head, /*unrotated_keys=*/false).keys;
-  std::vector<Vector> keys(rows.count);
-  for (int slot = 0; slot < rows.count; ++slot)
-    keys[slot].assign(rows[slot], rows[slot] + rows.width);
-  return keys;
+std::vector<ReferenceCache::Vector> ReferenceCache::as_read(int head, EntryPart part) const {
+  const Vector all = entries_by_slot(head, part);
+  const int size = shape().head_dim;
+  std::vector<Vector> vectors(entries(head));
+  for (int slot = 0; slot < entries(head); ++slot)
+    vectors[slot].assign(all.begin() + slot * size, all.begin() + (slot + 1) * size);
+  return vectors;
 }
 
 std::vector<double> ReferenceCache::attention(int query_head, const std::vector<Vector>& keys,
@@ -165,8 +166,8 @@ std::vector<double> ReferenceCache::attention(int query_head, const std::vector<
 
 void ReferenceCache::attend(const Queries& queries) const {
   const int size = shape().head_dim;
-  const std::vector<Vector> keys = keys_as_read(queries.head);
-  const Buffer values = read_entries(queries.head, /*unrotated_keys=*/false).values;
+  const std::vector<Vector> keys = as_read(queries.head, EntryPart::kKeys);
+  const std::vector<Vector> values = as_read(queries.head, EntryPart::kValues);
   for (int token = 0; token < queries.rows.count; ++token) {
     std::vector<double> mean(keys.size());
     for (int member = 0; member < shape().group(); ++member) {
@@ -182,7 +183,7 @@ void ReferenceCache::attend(const Queries& queries) const {
       for (int i = 0; i < size && queries.out.count > 0; ++i) {
         double sum = 0;
         for (size_t slot = 0; slot < keys.size(); ++slot) {
-          sum += weights[slot] * values[static_cast<int>(slot)][i];
+          sum += weights[slot] * values[slot][i];
         }
         queries.out[token][member * size + i] = static_cast<float>(sum);
       }
@@ -202,7 +203,7 @@ Scores ReferenceCache::key_norms() const {
   Scores scores = zero_scores();
   for (int head = 0; head < shape().kv_heads; ++head) {
     float* out = scores.values[head];
-    for (const Vector& key : keys_as_read(head))
+    for (const Vector& key : as_read(head, EntryPart::kKeys))
       *out++ = static_cast<float>(std::sqrt(dot(key, key)));
   }
   return scores;
@@ -211,7 +212,7 @@ Scores ReferenceCache::key_norms() const {
 Scores ReferenceCache::key_cosines_with_mean() const {
   Scores scores = zero_scores();
   for (int head = 0; head < shape().kv_heads; ++head) {
-    const std::vector<Vector> keys = keys_as_read(head);
+    const std::vector<Vector> keys = as_read(head, EntryPart::kKeys);
     std::vector<double> direction(shape().head_dim);
     for (const Vector& key : keys) {
       for (size_t i = 0; i < key.size(); ++i) direction[i] += key[i] / nonzero_length(key);

@@ -25,10 +25,9 @@ void append_by_position(std::vector<float>& all, const LayerCache& cache,
     all.insert(all.end(), &by_slot[slot * width], &by_slot[slot * width] + width);
 }
 
-void note(Backend& backend, const LayerCache& cache, Held& held) {
-  const HeadEntries entries = cache.read_entries(0, /*unrotated_keys=*/false);
-  append_by_position(held.entries, cache, backend.download(entries.keys));
-  append_by_position(held.entries, cache, backend.download(entries.values));
+void note(const LayerCache& cache, Held& held) {
+  for (const EntryPart part : {EntryPart::kKeys, EntryPart::kValues})
+    append_by_position(held.entries, cache, cache.entries_by_slot(0, part));
   held.bytes.insert(held.bytes.end(), {cache.bytes(0).allocated, cache.bytes(0).held});
 }
 
@@ -47,12 +46,12 @@ Held live_through(Backend& backend, const AttentionShape& shape, const KvFormat&
   feed(*cache, 1);
   const std::unique_ptr<LayerCache> fork = cache->fork(spec);
   append(held.computed, feed(*fork, 5));
-  note(backend, *fork, held);
+  note(*fork, held);
   const int lost = spec.kv.is_kivi() ? spec.kv.residual_entries : 3;
   fork->evict(fork->positions(), std::vector{fork->entries(0) - lost}, {.sinks = 1});
   append(held.computed, feed(*fork, 4));
-  note(backend, *fork, held);
-  note(backend, *cache, held);
+  note(*fork, held);
+  note(*cache, held);
   for (const Scores& scores : {fork->key_norms(), fork->key_cosines_with_mean()})
     append_by_position(held.computed, *fork, backend.download(scores.values));
   return held;
@@ -135,7 +134,7 @@ TEST_CASE("zeros stay zeros, and an infinity spoils its block, as on the CPU") {
     const std::unique_ptr<LayerCache> cache = backend.make_cache(shape, {.kv = format});
     attend(backend, *cache, qkv, 2);
     Held held;
-    note(backend, *cache, held);
+    note(*cache, held);
     std::ranges::replace_if(
         held.entries, [](float number) { return !std::isfinite(number); }, -1.0F);
     return held.entries;

@@ -28,8 +28,8 @@ std::array<std::vector<float>, 2> read_back(Backend& backend, const KvFormat& fo
   attend(backend, *cache, qkv.first(3), 3);
   cache = cache->fork({.kv = format});
   attend(backend, *cache, qkv.slice(3, count - 3), count);
-  const HeadEntries held = cache->read_entries(0, false);
-  return {backend.download(held.keys), backend.download(held.values)};
+  return {cache->entries_by_slot(0, EntryPart::kKeys),
+          cache->entries_by_slot(0, EntryPart::kValues)};
 }
 
 // The vectors in which a number is off by more than that share of the largest.

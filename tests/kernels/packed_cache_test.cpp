@@ -23,10 +23,9 @@ std::vector<KvFormat> formats_for(int head_dim) {
   return formats;
 }
 
-std::vector<float> held_entries(Backend& backend, const LayerCache& cache) {
-  const HeadEntries entries = cache.read_entries(0, false);
-  std::vector<float> all = backend.download(entries.keys);
-  append(all, backend.download(entries.values));
+std::vector<float> held_entries(const LayerCache& cache) {
+  std::vector<float> all = cache.entries_by_slot(0, EntryPart::kKeys);
+  append(all, cache.entries_by_slot(0, EntryPart::kValues));
   return all;
 }
 
@@ -51,7 +50,7 @@ TEST_CASE("packed entries read back as the reference rounds them, also after the
         if (!format.is_kivi())
           cache->evict({random_rows(*backend, 1, 75, rng)}, std::vector{55}, {});
         outputs.push_back(attend(*backend, *cache, qkv.slice(75, 35), 1));
-        entries.push_back(held_entries(*backend, *cache));
+        entries.push_back(held_entries(*cache));
         CHECK(largest_error(outputs.back(), outputs.front()) <= 1e-4);
         CHECK(largest_error(entries.back(), entries.front()) == 0);
         const CacheBytes bytes = cache->bytes(0);
@@ -79,9 +78,10 @@ TEST_CASE("entries read in registers give the bits of an f32 cache of what they 
       attend(*backend, *narrow, qkv.first(kTokens - 1), kTokens);
       const std::vector<float> found = attend(*backend, *narrow, qkv.slice(kTokens - 1, 1), 1);
 
-      const HeadEntries decoded = narrow->read_entries(0, false);
-      backend->upload(backend->download(decoded.keys), qkv.columns(shape.query_width(), 32));
-      backend->upload(backend->download(decoded.values), qkv.columns(shape.query_width() + 32, 32));
+      backend->upload(narrow->entries_by_slot(0, EntryPart::kKeys),
+                      qkv.columns(shape.query_width(), 32));
+      backend->upload(narrow->entries_by_slot(0, EntryPart::kValues),
+                      qkv.columns(shape.query_width() + 32, 32));
       const auto wide = backend->make_cache(shape, {});
       attend(*backend, *wide, qkv.first(kTokens - 1), kTokens);
       CHECK(found == attend(*backend, *wide, qkv.slice(kTokens - 1, 1), 1));
@@ -185,11 +185,10 @@ TEST_CASE(
         CacheSpec spec{.recent_queries = 4, .reindex = reindex, .kv = kv_format_named(type)};
         const auto rotated = backend->make_cache(shape, spec);
         const std::vector<float> outputs = attend(*backend, *rotated, qkv, 9);
-        const HeadEntries rounded = rotated->read_entries(0, false);
-        CHECK(largest_error(backend->download(rounded.values),
-                            backend->download(qkv.columns(384, 128))) < 0.5);
-        backend->upload(backend->download(rounded.keys), qkv.columns(256, 128));
-        backend->upload(backend->download(rounded.values), qkv.columns(384, 128));
+        const std::vector<float> values = rotated->entries_by_slot(0, EntryPart::kValues);
+        CHECK(largest_error(values, backend->download(qkv.columns(384, 128))) < 0.5);
+        backend->upload(rotated->entries_by_slot(0, EntryPart::kKeys), qkv.columns(256, 128));
+        backend->upload(values, qkv.columns(384, 128));
         spec.kv = {};
         const auto plain = backend->make_cache(shape, spec);
         CHECK(largest_error(outputs, attend(*backend, *plain, qkv, 9)) < 1e-5);
@@ -197,13 +196,13 @@ TEST_CASE(
         const Scores scores{random_rows(*backend, 1, 40, rng)};
         const auto seen_in = [&](LayerCache& cache) {
           cache.evict(scores, std::vector{25}, {});
-          std::vector<float> all = held_entries(*backend, cache);
+          std::vector<float> all = held_entries(cache);
           for (const Scores& own :
                {cache.key_norms(), cache.key_cosines_with_mean(), cache.mean_recent_attention(4)})
             append(all, backend->download(own.values));
-          append(all, backend->download(cache.read_entries(0, /*unrotated_keys=*/true).keys));
+          append(all, cache.entries_by_slot(0, EntryPart::kUnrotatedKeys));
           append(all, cache.recent_queries(4));
-          append(all, held_entries(*backend, *cache.fork(spec)));
+          append(all, held_entries(*cache.fork(spec)));
           return all;
         };
         CHECK(largest_error(seen_in(*rotated), seen_in(*plain)) < 1e-5);

@@ -161,11 +161,6 @@ class TorchCache final : public LayerCache {
     return scores("pooled", given.values, pooling == Pooling::kMax, width, recent);
   }
 
-  HeadEntries read_entries(int head, bool unrotated_keys) const override {
-    const Span all[] = {{0, entries(head)}};
-    return {read_in_order(head, unrotated_keys ? EntryPart::kUnrotatedKeys : EntryPart::kKeys, all),
-            read_in_order(head, EntryPart::kValues, all)};
-  }
   void copy_to_host(int head, EntryPart part, std::span<const int> rows, Rows to) const override {
     const Span last[] = {{entries(head) - static_cast<int>(rows.size()), entries(head)}};
     const auto numbers =

@@ -125,8 +125,8 @@ class CacheTrial {
                                cache.read_in_order(head, EntryPart::kValues, places)}) {
       append_values(results_, backend_.download(rows));
     }
-    record(positions, backend_.download(cache.read_entries(head, /*unrotated_keys=*/true).keys));
-    record(positions, backend_.download(cache.read_entries(head, /*unrotated_keys=*/false).values));
+    record(positions, cache.entries_by_slot(head, EntryPart::kUnrotatedKeys));
+    record(positions, cache.entries_by_slot(head, EntryPart::kValues));
     const QueryMoments moments = cache.query_moments(shape_.query_heads - 1);
     append_values(results_, moments.mean);
     append_values(results_, moments.covariance);
@@ -175,9 +175,9 @@ std::vector<float> read_back_in(std::span<const KvFormat> formats, Backend& back
       const AttentionJob job{cache.get(), qkv.slice(token, 1), out};
       backend.attend({&job, 1});
     }
-    const HeadEntries held = cache->read_entries(0, /*unrotated_keys=*/false);
-    for (const Buffer& part : {held.keys, held.values, out})
-      std::ranges::copy(backend.download(part), std::back_inserter(all));
+    for (const EntryPart part : {EntryPart::kKeys, EntryPart::kValues})
+      append_values(all, cache->entries_by_slot(0, part));
+    append_values(all, backend.download(out));
   }
   return all;
 }

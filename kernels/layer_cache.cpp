@@ -81,6 +81,14 @@ int total_size(std::span<const Span> spans) {
   return total;
 }
 
+std::vector<int> slots_by_position(std::span<const int> positions) {
+  std::vector<int> slots(positions.size());
+  std::iota(slots.begin(), slots.end(), 0);
+  if (std::ranges::is_sorted(positions)) return slots;
+  std::sort(slots.begin(), slots.end(), [&](int a, int b) { return positions[a] < positions[b]; });
+  return slots;
+}
+
 static CacheBytes bytes_in(const LayerFormat& format, const AttentionShape& shape,
                            const CacheSpec& cache_spec, int entries, int tokens_seen, int ballots) {
   constexpr int64_t kWord = 4;
@@ -121,8 +129,9 @@ int LayerCache::most_entries() const {
 std::vector<int> LayerCache::count_within(int head, std::span<const Span> spans) const {
   const std::vector<int> positions = held_positions(head);
   return list_of(spans, [&](Span span) {
-    return static_cast<int>(std::ranges::count_if(
-        positions, [&](int position) { return position >= span.begin && position < span.end; }));
+    return static_cast<int>(std::ranges::count_if(positions, [&](int position) {
+      return is_within({&span, 1}, position);
+    }));
   });
 }
 

@@ -109,6 +109,13 @@ struct QueryMoments {
 
 constexpr int size_of(Span span) { return span.end - span.begin; }
 int total_size(std::span<const Span> spans);
+inline bool is_within(std::span<const Span> spans, int position) {
+  return std::ranges::any_of(
+      spans, [&](Span span) { return position >= span.begin && position < span.end; });
+}
+
+// Of a head that has these positions by slot: its slots, oldest first.
+std::vector<int> slots_by_position(std::span<const int> positions);
 
 // One value per KV head and slot. Slots need not be in the order of positions.
 struct Scores {

@@ -1,7 +1,5 @@
 #include "engine/cache/encoding.h"
 
-#include <numeric>
-
 #include "common/error.h"
 #include "kernels/formats/float_array.h"
 
@@ -49,20 +47,6 @@ class WholeEntries final : public EncodedEntries {
   std::optional<FloatArray> values_;
 };
 
-// Of the `count` entries that follow the encoded ones: [head × count + entry].
-Buffer next_entries(const LayerView& layer, EntryPart part, int first, int count) {
-  const int heads = layer.shape().kv_heads;
-  const int unencoded = layer.cache.tokens_seen() - first;
-  std::vector<int> rows(unencoded);
-  std::iota(rows.begin(), rows.end(), 0);
-  // A head's later entries land where the next head's go, or in rows that are left over.
-  Buffer all = layer.backend.allocate((heads - 1) * count + unencoded, layer.shape().head_dim);
-  for (int head = 0; head < heads; ++head)
-    layer.cache.copy_to_host(head, part, rows, all.slice(head * count, unencoded));
-  all.count = heads * count;
-  return all;
-}
-
 }  // namespace
 
 int64_t encode_entries(const LayerView& layer, EditableCache& cache, const Policy& policy,
@@ -74,8 +58,8 @@ int64_t encode_entries(const LayerView& layer, EditableCache& cache, const Polic
     const int first = cache.encoded_entries();
     const bool are_sinks = first < budget.protection.sinks;
     const int count = (are_sinks ? std::min(end, budget.protection.sinks) : end) - first;
-    const Buffer keys = next_entries(layer, EntryPart::kKeys, first, count);
-    const Buffer values = next_entries(layer, EntryPart::kValues, first, count);
+    const Buffer keys = layer.copy_entries(EntryPart::kKeys, first, count);
+    const Buffer values = layer.copy_entries(EntryPart::kValues, first, count);
     const PlainEntries entries{first,
                                count,
                                keys,

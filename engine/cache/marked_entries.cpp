@@ -7,11 +7,6 @@
 
 namespace kvstress {
 
-bool is_within(std::span<const Span> spans, int position) {
-  return std::ranges::any_of(
-      spans, [&](Span span) { return position >= span.begin && position < span.end; });
-}
-
 std::vector<int> count_held(const LayerCache& cache, std::span<const Span> spans) {
   std::vector<int> counts(spans.size());
   const int seen = cache.tokens_seen();

@@ -30,8 +30,6 @@ struct SkippedEntry {
   int query_position = 0;
 };
 
-bool is_within(std::span<const Span> spans, int position);
-
 // For each span: how many of its entries the layer holds, over all its heads.
 std::vector<int> count_held(const LayerCache& cache, std::span<const Span> spans);
 

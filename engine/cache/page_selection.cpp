@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <functional>
-#include <numeric>
 
 namespace kvstress {
 namespace {
@@ -57,15 +56,9 @@ void PageSelection::summarise_new_keys(const LayerView& layer, const Selector& s
     // All the whole pages at once, and then what is left.
     const int pages = std::max(1, (seen - first) / page);
     const int count = std::min(seen - first, pages * page);
-    std::vector<int> rows(seen - first);
-    std::iota(rows.begin(), rows.end(), 0);
-    // A head's later keys land where the next head's go, or in rows that are left over.
-    const Buffer keys = layer.backend.allocate(shape.kv_heads * count + page, shape.head_dim);
-    for (int head = 0; head < shape.kv_heads; ++head)
-      layer.cache.copy_to_host(head, EntryPart::kKeys, rows,
-                               keys.slice(head * count, seen - first));
+    const Buffer keys = layer.copy_entries(EntryPart::kKeys, first, count);
     const Buffer made = layer.backend.allocate(shape.kv_heads * pages, width);
-    selector.summarise(layer, keys.first(shape.kv_heads * count), made);
+    selector.summarise(layer, keys, made);
     for (int head = 0; head < shape.kv_heads; ++head) {
       if (count < page) {
         summaries_[head].set_newest_page(made.slice(head, 1));

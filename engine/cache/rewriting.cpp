@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <cstring>
-#include <numeric>
 
 namespace kvstress {
 namespace {
@@ -10,13 +9,11 @@ namespace {
 // A head as a method gets it, and what is needed to write its changes back.
 class OpenHead {
  public:
-  OpenHead(const LayerView& layer, EditableCache& cache, int head) : cache_(cache), head_(head) {
-    const std::vector<int> positions = cache.held_positions(head);
-    slots_.resize(positions.size());
-    std::iota(slots_.begin(), slots_.end(), 0);
-    std::ranges::sort(slots_, {}, [&](int slot) { return positions[slot]; });
-    before_ = layer.backend.allocate(2 * cache.entries(head), layer.shape().head_dim);
-  }
+  OpenHead(const LayerView& layer, EditableCache& cache, int head)
+      : cache_(cache),
+        head_(head),
+        slots_(slots_by_position(cache.held_positions(head))),
+        before_(layer.backend.allocate(2 * cache.entries(head), layer.shape().head_dim)) {}
 
   RewrittenHead read(const LayerView& layer, EntryParts parts, const Cut& cut,
                      std::span<const float> scores) const {

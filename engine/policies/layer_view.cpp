@@ -1,6 +1,7 @@
 #include "engine/policies/layer_view.h"
 
 #include <algorithm>
+#include <numeric>
 
 namespace kvstress {
 
@@ -33,6 +34,19 @@ Scores LayerView::score_positions(const std::function<float(int, int)>& score) c
       scores[head].push_back(score(head, position));
   }
   return upload(scores);
+}
+
+Buffer LayerView::copy_entries(EntryPart part, int first, int count) const {
+  const int heads = shape().kv_heads;
+  const int to_end = cache.tokens_seen() - first;
+  std::vector<int> rows(to_end);
+  std::iota(rows.begin(), rows.end(), 0);
+  // A head's later entries land where the next head's go, or in rows that are left over.
+  Buffer all = backend.allocate((heads - 1) * count + to_end, shape().head_dim);
+  for (int head = 0; head < heads; ++head)
+    cache.copy_to_host(head, part, rows, all.slice(head * count, to_end));
+  all.count = heads * count;
+  return all;
 }
 
 std::vector<uint64_t> survival_ranks(const LayerView& layer, int head,

@@ -110,6 +110,9 @@ struct LayerView {
   Scores upload(const HostScores& scores) const;
   // score(head, position) for every entry.
   Scores score_positions(const std::function<float(int, int)>& score) const;
+  // Of an EditableCache that has lost none: `count` from position `first` on, as
+  // [head × count + entry].
+  Buffer copy_entries(EntryPart part, int first, int count) const;
 };
 
 // For policies that score on the host. By slot, as an eviction would rank them: higher survives.

@@ -1,7 +1,6 @@
 #include "engine/policies/ordered_head.h"
 
 #include <algorithm>
-#include <numeric>
 
 namespace kvstress {
 namespace {
@@ -35,12 +34,8 @@ OrderedHead::OrderedHead(const LayerView& layer, int head)
     : layer_(&layer),
       head_(head),
       positions_(layer.cache.held_positions(head)),
-      slots_(positions_.size()),
-      places_{0, layer.cache.entries(head)} {
-  std::iota(slots_.begin(), slots_.end(), 0);
-  if (!std::ranges::is_sorted(positions_))
-    std::ranges::sort(slots_, {}, [&](int slot) { return positions_[slot]; });
-}
+      slots_(slots_by_position(positions_)),
+      places_{0, layer.cache.entries(head)} {}
 
 OrderedHead::OrderedHead(const LayerView& layer, int head, int sinks, int recent)
     : OrderedHead(layer, head) {

@@ -8,10 +8,7 @@ namespace kvstress {
 template <typename Task>
 void CpuAlgebra::for_each(int count, int64_t floats_each, const Task& task) {
   constexpr int64_t kWorthAThread = 1 << 14;
-  const int step = static_cast<int>(kWorthAThread / (floats_each + 1) + 1);
-  threads_.run(ceil_div(count, step), [&](int item) {
-    for (int index = item * step; index < std::min(count, (item + 1) * step); ++index) task(index);
-  });
+  threads_.run_in_steps(count, static_cast<int>(kWorthAThread / (floats_each + 1) + 1), task);
 }
 
 // A block stays in a core's own cache from one operation to the next.

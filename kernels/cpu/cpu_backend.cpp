@@ -149,10 +149,7 @@ class CpuBackend final : public HostBackend {
 
   template <typename Task>
   void for_each_row(Rows rows, const Task& task) {
-    const int step = ceil_div(kFloatsPerTask, rows.width);
-    threads_.run(ceil_div(rows.count, step), [&](int item) {
-      for (int row = item * step; row < std::min(rows.count, (item + 1) * step); ++row) task(row);
-    });
+    threads_.run_in_steps(rows.count, ceil_div(kFloatsPerTask, rows.width), task);
   }
 
   const SimdKernels& simd_;

@@ -95,13 +95,11 @@ Rows PanelMatrix::as_bf16_pairs(Rows x, int zeros_before, ThreadPool& threads) c
   thread_local Scratch memory;
   const int pairs = round_up(zeros_before + x.width, kBf16Inputs) / 2;
   const Rows narrow = memory.rows(x.count, pairs);
-  threads.run(ceil_div(x.count, kBf16Rows), [&](int item) {
-    for (int row = item * kBf16Rows; row < std::min(x.count, (item + 1) * kBf16Rows); ++row) {
-      auto* numbers = reinterpret_cast<uint16_t*>(narrow[row]);
-      std::fill_n(numbers, zeros_before, 0);
-      simd_.narrow_to_bf16(x[row], x.width, numbers + zeros_before);
-      std::fill(numbers + zeros_before + x.width, numbers + 2 * pairs, 0);
-    }
+  threads.run_in_steps(x.count, kBf16Rows, [&](int row) {
+    auto* numbers = reinterpret_cast<uint16_t*>(narrow[row]);
+    std::fill_n(numbers, zeros_before, 0);
+    simd_.narrow_to_bf16(x[row], x.width, numbers + zeros_before);
+    std::fill(numbers + zeros_before + x.width, numbers + 2 * pairs, 0);
   });
   return narrow;
 }

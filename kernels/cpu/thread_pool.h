@@ -3,6 +3,7 @@
 // machine slows a run only in proportion.
 #pragma once
 
+#include <algorithm>
 #include <atomic>
 #include <exception>
 #include <mutex>
@@ -30,6 +31,15 @@ class ThreadPool {
     }
     run_erased(count, &task,
                [](const void* erased, int index) { (*static_cast<const Task*>(erased))(index); });
+  }
+
+  // The same for tasks so small that a thread takes `step` of them at a time.
+  template <typename Task>
+  void run_in_steps(int count, int step, const Task& task) {
+    run((count + step - 1) / step, [&](int item) {
+      const int end = std::min(count, (item + 1) * step);
+      for (int index = item * step; index < end; ++index) task(index);
+    });
   }
 
  private:

@@ -189,7 +189,7 @@ std::unique_ptr<LayerCache> HostCache::fork(const CacheSpec& cache_spec) const {
     copy->heads_[head].exact.clear();
     // KIVI groups neighbouring tokens, which a sliding window has moved apart.
     const std::vector<int> order =
-        copy->format().is_kivi() ? slots_by_position(head) : std::vector<int>();
+        copy->format().is_kivi() ? slots_by_position(heads_[head].positions) : std::vector<int>();
     for (int slot = 0; slot < entries(head); ++slot) {
       const int from = order.empty() ? slot : order[slot];
       format().keys.rotation.rotate_back(held.keys[from], shape_.head_dim);
@@ -265,21 +265,12 @@ Scores HostCache::votes_at(int index) const {
   return scores;
 }
 
-std::vector<int> HostCache::slots_by_position(int head) const {
-  const std::vector<int>& positions = heads_[head].positions;
-  std::vector<int> slots(positions.size());
-  std::iota(slots.begin(), slots.end(), 0);
-  if (std::ranges::is_sorted(positions)) return slots;
-  std::sort(slots.begin(), slots.end(), [&](int a, int b) { return positions[a] < positions[b]; });
-  return slots;
-}
-
 void HostCache::update_shifts(int head) {
   heads_[head].shifts.resize(entries(head));
   int place = tokens_seen_ - entries(head);
   heads_[head].has_gaps =
       std::ranges::any_of(heads_[head].positions, [&](int position) { return position < place; });
-  for (const int slot : slots_by_position(head)) {
+  for (const int slot : slots_by_position(heads_[head].positions)) {
     heads_[head].shifts[slot] = place++ - heads_[head].positions[slot];
   }
 }
@@ -422,7 +413,7 @@ Scores HostCache::mean_over_heads(Scores scores) const {
 Scores HostCache::pooled(Scores scores, Pooling pooling, int width, int recent) const {
   const int reach = width / 2;
   for (int head = 0; head < shape_.kv_heads; ++head) {
-    std::vector<int> slots = slots_by_position(head);
+    std::vector<int> slots = slots_by_position(heads_[head].positions);
     std::erase_if(slots,
                   [&](int slot) { return heads_[head].positions[slot] >= tokens_seen_ - recent; });
     std::vector<float> padded(slots.size() + 2 * reach);

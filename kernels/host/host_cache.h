@@ -155,7 +155,6 @@ class HostCache : public EditableCache {
   void put(int head, int slot, const float* key, const float* value, bool is_new);
   void requantise(int head);
   Scores tally_recent(int queries, std::optional<float> vote_threshold) const;
-  std::vector<int> slots_by_position(int head) const;
   void keep_queries(int count);
   void update_shifts(int head);
 

@@ -6,7 +6,7 @@
 namespace kvstress {
 
 Buffer HostCache::read_in_order(int head, EntryPart part, std::span<const Span> places) const {
-  const std::vector<int> order = slots_by_position(head);
+  const std::vector<int> order = slots_by_position(heads_[head].positions);
   const int count = total_size(places);
   std::vector<int> rows(order.size(), count);  // The entries that are not wanted share a spare row.
   int row = 0;
@@ -47,7 +47,7 @@ Buffer HostCache::recent_attention(int head, Span positions) const {
   }
   compute_attention(runs);
   if (std::ranges::is_sorted(heads_[head].positions)) return attention;
-  const std::vector<int> order = slots_by_position(head);
+  const std::vector<int> order = slots_by_position(heads_[head].positions);
   std::vector<float> by_slot;
   for (int row = 0; row < attention.count; ++row) {
     by_slot.assign(attention[row], attention[row] + attention.width);

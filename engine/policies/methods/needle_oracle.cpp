@@ -1,6 +1,4 @@
 // An upper bound on finding the needle: it is told where the answer is.
-#include <algorithm>
-
 #include "engine/policies/scorer.h"
 
 namespace kvstress {
@@ -24,8 +22,7 @@ class NeedleOracle final : public Scorer {
         whole_needle_ && !metadata.needles.empty() ? metadata.needles : metadata.answers;
     const int seen = layer.cache.tokens_seen();
     return layer.score_positions([&](int /*head*/, int position) {
-      const auto covers = [&](Span span) { return position >= span.begin && position < span.end; };
-      return static_cast<float>(position + (std::ranges::any_of(marked, covers) ? seen : 0));
+      return static_cast<float>(position + (is_within(marked, position) ? seen : 0));
     });
   }
 

@@ -93,8 +93,7 @@ class Think final : public EntryEncoder {
   }
 
   std::optional<std::string> why_not(Regime regime) const override {
-    if (cuts_once(regime)) return std::nullopt;
-    return "it chooses channels once, at a single cut";
+    return unless_single_cut(regime, "it chooses channels once, at a single cut");
   }
 
  private:

@@ -5,7 +5,7 @@
 #include "kernels/cpu/attention.h"
 #include "kernels/cpu/cpu_algebra.h"
 #include "kernels/cpu/panel_matrix.h"
-#include "kernels/host/host_cache.h"
+#include "kernels/host/host_backend.h"
 
 namespace kvstress {
 namespace {

@@ -1,9 +1,9 @@
 #include "kernels/host/host_cache.h"
 
-#include "kernels/formats/floats.h"
-
 #include <cassert>
 #include <numeric>
+
+#include "kernels/formats/floats.h"
 
 namespace kvstress {
 namespace {

@@ -4,9 +4,9 @@
 
 #include <memory>
 
-#include "kernels/backend.h"
 #include "kernels/buffer.h"
 #include "kernels/editable_cache.h"
+#include "kernels/host/host_memory.h"
 #include "kernels/selection.h"
 
 namespace kvstress {
@@ -167,34 +167,6 @@ class HostCache : public EditableCache {
   // A ring: position p has row p % CacheSpec::recent_queries. Forks share it until one of them
   // writes.
   std::shared_ptr<std::vector<float>> queries_;
-};
-
-// Whether the caller may write to what `shared` points at, as no fork can be reading it.
-template <typename T>
-bool is_sole_owner(const std::shared_ptr<T>& shared) {
-  // Dropping the copy synchronises with the owners that have let go; reading the count would not.
-  return shared.use_count() == 1 && std::shared_ptr<T>(shared) != nullptr;
-}
-
-// Aligned to a cache line. Large blocks ask for huge pages, which spare the TLB when weights and
-// caches stream through the processor. The content is undefined.
-std::shared_ptr<void> allocate_host_bytes(size_t bytes);
-
-Buffer allocate_host_rows(int rows, int width);
-
-// What back ends that compute in the host's memory have in common.
-class HostBackend : public Backend {
- public:
-  bool edits_caches() const final { return true; }
-  Buffer allocate(int rows, int width) final;
-  void upload(std::span<const float> values, Rows to) final;
-  std::vector<float> download(Rows from) final;
-  std::unique_ptr<PackedMatrix> pack_rows(Rows rows) final;
-  void gather(Rows from, std::span<const int> rows, Rows to) final;
-
- protected:
-  // The highest logit that is not barred; the lowest id on a tie.
-  static int best_token(std::span<const float> logits, std::span<const int> barred);
 };
 
 }  // namespace kvstress

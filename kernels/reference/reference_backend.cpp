@@ -5,6 +5,7 @@
 #include <numbers>
 
 #include "kernels/formats/block_format.h"
+#include "kernels/host/host_backend.h"
 #include "kernels/host/host_cache.h"
 #include "kernels/reference/reference_algebra.h"
 

@@ -1,7 +1,7 @@
 // Between a sweep's waves, the shared cache keeps some of a pool's pages.
 #include <set>
 
-#include "kernels/cpu/head_store.h"
+#include "kernels/cpu/page_pool.h"
 #include "tests/support/support.h"
 
 namespace kvstress::test {

@@ -4,7 +4,7 @@
 #include <limits>
 
 #include "common/error.h"
-#include "engine/forward/engine.h"
+#include "engine/cache/attention_shape.h"
 
 namespace kvstress {
 namespace {

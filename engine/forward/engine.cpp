@@ -2,8 +2,6 @@
 
 #include <algorithm>
 #include <cassert>
-#include <cmath>
-#include <limits>
 
 #include "common/error.h"
 #include "common/interruption.h"
@@ -53,50 +51,6 @@ PackedFeeds pack_feeds(std::span<const Feed> feeds) {
     packed.reach = std::max(packed.reach, first_position + count);
   }
   return packed;
-}
-
-// The models whose queries and keys llama.cpp's converter reorders.
-static bool gguf_interleaves(std::string_view model_type) {
-  static constexpr std::string_view kTypes[] = {"arcee",
-                                                "arctic",
-                                                "baichuan",
-                                                "bailing_moe",
-                                                "bamba",
-                                                "deci",
-                                                "deepseek",
-                                                "granite",
-                                                "granitemoe",
-                                                "granitemoehybrid",
-                                                "granitemoeshared",
-                                                "internlm2",
-                                                "internlm3",
-                                                "llama",
-                                                "minicpm",
-                                                "ministral3",
-                                                "mistral",
-                                                "mistral3",
-                                                "mixtral",
-                                                "nanbeige",
-                                                "nemotron-nas",
-                                                "olmo",
-                                                "smollm3",
-                                                "xverse"};
-  return std::ranges::binary_search(kTypes, model_type);
-}
-
-AttentionShape attention_shape(const ModelConfig& config, int layer, const RotaryTable* rotary) {
-  return {
-      .query_heads = config.query_heads,
-      .kv_heads = config.kv_heads,
-      .head_dim = config.head_dim,
-      .score_scale = config.layers[layer].score_scale,
-      .window = config.layers[layer].window,
-      .rotary = rotary,
-      .layer = layer,
-      .layers = static_cast<int>(config.layers.size()),
-      .in_hybrid = config.state_bytes() > 0,
-      .gguf_interleaves = gguf_interleaves(config.model_type),
-  };
 }
 
 Engine::Engine(ModelConfig config, const ModelWeights& weights, std::unique_ptr<Backend> backend)
@@ -373,45 +327,6 @@ std::vector<float> Engine::logits(Sequence& sequence, std::span<const int> token
     model_->logits(0, logits_.first(feed.predictions));
     const std::vector<float> part = backend_->download(logits_.first(feed.predictions));
     all.insert(all.end(), part.begin(), part.end());
-  }
-  return all;
-}
-
-std::vector<HostScores> cut_scores(Engine& engine, const Policy& policy, int budget,
-                                   std::span<const int> tokens, const SampleMetadata& metadata,
-                                   int question_tokens) {
-  constexpr float kStays = std::numeric_limits<float>::infinity();
-  const int count = static_cast<int>(tokens.size());
-  const int layers = static_cast<int>(engine.config().layers.size());
-  const int heads = engine.config().kv_heads;
-  std::vector<HostScores> all(layers, HostScores(heads));
-  if (count == 0) return all;
-
-  const PromptLengths prompt{count, question_tokens};
-  Sequence sequence = engine.start(policy.cache_spec(prompt), &metadata, count);
-  sequence.gather_votes(schedule_cut(engine.config(), policy, count));
-  const Feed feed{&sequence, tokens};
-  engine.feed({&feed, 1});
-  const SequenceScores scores = engine.score(sequence, policy);
-  const std::vector<Eviction> evictions = policy.layer_evictions(budget, count, layers, prompt);
-  for (const LayerView& layer : sequence.views()) {
-    const Eviction& eviction = evictions[layer.index];
-    const int keep = std::min(layer.cache.most_entries(), eviction.budget);
-    Cut cut{scores.layers[layer.index], std::vector<int>(heads, keep),
-            eviction.protection_in(layer)};
-    policy.scorer().adjust(layer, cut);
-    const HostScores by_slot = layer.download(cut.scores.values);
-    for (int head = 0; head < heads; ++head) {
-      std::vector<float>& by_position = all[layer.index][head];
-      by_position.assign(count, -kStays);
-      auto score = by_slot[head].begin();
-      for (const int position : layer.cache.held_positions(head)) {
-        const bool stays =
-            position < cut.protection.sinks || position >= count - cut.protection.recent;
-        by_position[position] = stays ? kStays : *score;
-        ++score;
-      }
-    }
   }
   return all;
 }

@@ -7,6 +7,7 @@
 #include <span>
 #include <vector>
 
+#include "engine/cache/attention_shape.h"
 #include "engine/cache/sequence.h"
 #include "engine/model/config.h"
 #include "engine/model/weights.h"
@@ -18,8 +19,6 @@ namespace kvstress {
 // Tokens go through the layers this many at a time, and get logits this many at a time.
 constexpr int kBlockTokens = 576;
 constexpr int kLogitRows = 96;
-
-AttentionShape attention_shape(const ModelConfig& config, int layer, const RotaryTable* rotary);
 
 struct Feed;
 
@@ -157,12 +156,5 @@ class Engine {
   Buffer logits_;
   std::chrono::duration<double> eviction_time_{};
 };
-
-// A view into a single cut, for `trace` and for comparisons with other implementations.
-// [layer][KV head][position]: the scores by which one cut of `tokens` to `budget` entries ranks
-// them. An entry that stays whatever it scores, as a protected one does, has infinity.
-std::vector<HostScores> cut_scores(Engine& engine, const Policy& policy, int budget,
-                                   std::span<const int> tokens, const SampleMetadata& metadata,
-                                   int question_tokens = 0);
 
 }  // namespace kvstress

@@ -2,9 +2,9 @@
 
 #include <algorithm>
 
+#include "engine/cache/attention_shape.h"
 #include "engine/cache/encoding.h"
 #include "engine/cache/vote_schedule.h"
-#include "engine/forward/engine.h"
 
 namespace kvstress {
 namespace {

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "engine/forward/engine.h"
+#include "engine/cache/attention_shape.h"
 #include "engine/policies/selector.h"
 #include "kernels/gpu_layout.h"
 

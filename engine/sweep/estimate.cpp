@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <utility>
 
-#include "engine/forward/engine.h"
+#include "engine/cache/attention_shape.h"
 #include "engine/sweep/cost_model.h"
 #include "engine/sweep/waves.h"
 

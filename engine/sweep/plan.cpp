@@ -4,7 +4,7 @@
 #include <tuple>
 
 #include "common/error.h"
-#include "engine/forward/engine.h"
+#include "engine/cache/attention_shape.h"
 #include "engine/policies/selector.h"
 #include "engine/sweep/byte_budget.h"
 

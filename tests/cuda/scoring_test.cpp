@@ -1,4 +1,5 @@
 // The policies that are written in Algebra's operations, under the shim.
+#include "engine/forward/cut_scores.h"
 #include "engine/model/weights.h"
 #include "kernels/algebra.h"
 #include "tests/cuda/shim/emulator.h"

@@ -4,7 +4,7 @@
 #include <cmath>
 
 #include "common/json.h"
-#include "engine/forward/engine.h"
+#include "engine/forward/cut_scores.h"
 #include "tests/engine/sweep/tiny_model.h"
 
 namespace kvstress::test {

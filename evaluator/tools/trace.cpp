@@ -6,6 +6,7 @@
 #include "common/json.h"
 #include "common/lists.h"
 #include "datasets/records.h"
+#include "engine/forward/cut_scores.h"
 #include "engine/forward/engine.h"
 #include "evaluator/plan/model_source.h"
 #include "evaluator/runners/engine/cells.h"

@@ -5,8 +5,6 @@
 #include <span>
 #include <vector>
 
-#include "common/options.h"
-#include "engine/policies/layer_view.h"
 #include "engine/policies/matrix.h"
 
 namespace kvstress {
@@ -15,12 +13,6 @@ void softmax(std::span<float> logits);
 
 // Over `width` neighbours. Beyond the ends stand zeros.
 std::vector<float> pool(std::span<const float> values, Pooling pooling, int width);
-int read_pool_width(Options& options, int fallback);
-// The keys of the scorers that expect coming queries to be like those so far.
-int read_moment_sinks(Options& options);
-int read_future_positions(Options& options);
-// The key of those that score by the last queries.
-int read_query_window(Options& options, int fallback);
 
 // The mean rotation of one rotary pair over `count` positions from `first` on.
 std::complex<double> mean_turn(double frequency, int first, int count);

@@ -37,9 +37,15 @@ struct Defaults {
 
 // Those of `scissorhands`. Its baselines take them too, so that only the score differs.
 constexpr Defaults kScissorhandsDefaults = {.recent = {10}, .drop = budget_over(2)};
-inline int read_history(Options& options) {
-  return options.integer("history", 400, 1, kMaxRecentQueries, "recent queries that score");
-}
+
+// Keys that several methods take.
+int read_history(Options& options);
+int read_pool_width(Options& options, int fallback);
+// Those of the scorers that expect coming queries to be like those so far.
+int read_moment_sinks(Options& options);
+int read_future_positions(Options& options);
+// That of those that score by the last queries.
+int read_query_window(Options& options, int fallback);
 
 // Votes that queries give as they attend, to be counted at the next evictions.
 struct Voting {

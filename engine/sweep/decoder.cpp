@@ -1,3 +1,5 @@
+#include "engine/sweep/decoder.h"
+
 #include <algorithm>
 #include <cassert>
 #include <list>
@@ -6,8 +8,6 @@
 #include "common/error.h"
 #include "common/lists.h"
 #include "engine/cache/marked_entries.h"
-#include "engine/sweep/batch.h"
-#include "engine/sweep/decoder.h"
 
 namespace kvstress {
 namespace {

@@ -57,6 +57,13 @@ class Decoder {
   std::optional<ReplyWriter> writer_;
 };
 
+// Counts one more of the sequences that a cell ends in. The peaks and the evictions are the highest
+// among them; the means are left to the caller.
+void record_peaks(Outcome& outcome, const Policy& policy, const CacheUsage& usage);
+
+// Throws an Error that names the prompt.
+void require_finite(const Prediction& prediction, const Prompt& prompt, const Policy& policy);
+
 // What the prompt's first reply may not hold. Prompts can share a batch only if they agree in it.
 std::vector<int> barred_at_first(const Prompt& prompt, const SweepOptions& options);
 

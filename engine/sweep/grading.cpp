@@ -1,9 +1,9 @@
 // Feeds `full`'s reply, and the right answer, through each cell's cache by the rules of its regime.
 #include <algorithm>
+#include <cassert>
 #include <list>
 #include <map>
 
-#include "engine/sweep/batch.h"
 #include "engine/sweep/decoder.h"
 
 namespace kvstress {

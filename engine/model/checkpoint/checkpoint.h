@@ -17,9 +17,6 @@
 
 namespace kvstress {
 
-// Where a tensor's bytes lie in a checkpoint's file, whatever its format, and matrices that are put
-// together from them as their rows are asked for.
-
 static_assert(std::endian::native == std::endian::little, "Checkpoints are read as they lie.");
 
 // Read with pread. Mapped pages would count as resident beside the packed copy of the weights.

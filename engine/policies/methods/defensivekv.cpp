@@ -4,7 +4,6 @@
 #include <algorithm>
 #include <numeric>
 
-#include "engine/policies/host_math.h"
 #include "engine/policies/ordered_head.h"
 #include "engine/policies/scorer.h"
 

@@ -1,6 +1,5 @@
 // SnapKV (Li et al. 2024): a window of last queries picks entries, and pooling keeps their
 // neighbours too. As in kvpress, and unlike the original, selection is per KV head.
-#include "engine/policies/host_math.h"
 #include "engine/policies/scorer.h"
 
 namespace kvstress {

@@ -77,6 +77,7 @@ using PressLoader = std::unique_ptr<Scorer> (*)(Options&);
 // The extension module calls this once, when it is imported.
 void set_python_loaders(PythonLoader policies, PressLoader presses);
 
+std::unique_ptr<Scorer> make_python_evicter(PythonFunction function);
 std::unique_ptr<Scorer> make_python_selector(PythonFunction function, Options& options);
 std::unique_ptr<Scorer> make_python_encoder(PythonFunction function);
 

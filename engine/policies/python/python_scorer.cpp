@@ -11,7 +11,6 @@ namespace kvstress {
 namespace {
 
 // A layer's entries on the host, in the order of their positions, from any back end.
-
 // All heads must hold equally many entries. Arrays are [head][entry], and then any components.
 class OrderedLayer {
  public:
@@ -285,10 +284,6 @@ void AheadTile::keep_scores(std::span<const float> scores, EntryState& state) co
   }
 }
 
-// A spec is parsed in many places, and whether there is an interpreter is a fact of the process.
-PythonLoader python_loader = nullptr;
-PressLoader press_loader = nullptr;
-
 class PythonScorer final : public Scorer {
  public:
   explicit PythonScorer(PythonFunction function)
@@ -442,33 +437,7 @@ class PythonScorer final : public Scorer {
 
 }  // namespace
 
-void set_python_loaders(PythonLoader policies, PressLoader presses) {
-  python_loader = policies;
-  press_loader = presses;
-}
-
-std::unique_ptr<Scorer> make_press(Options& options) {
-  if (press_loader != nullptr) return press_loader(options);
-  options.refuse(
-      "a press needs kvpress: `pip install \".[kvpress]\"` in the source folder installs a "
-      "`kvstress` that has it, and takes the same arguments");
-}
-
-std::unique_ptr<Scorer> make_python_scorer(Options& options) {
-  if (python_loader == nullptr) {
-    options.refuse(
-        "this program has no Python in it.\nInstall the Python package (`pip install .` in the "
-        "source folder), and give the same arguments to\n`python -m kvstress`");
-  }
-  PythonFunction function = python_loader(options);
-  switch (function.inputs.kind) {
-    case MethodKind::kSelects:
-      return make_python_selector(std::move(function), options);
-    case MethodKind::kEncodes:
-      return make_python_encoder(std::move(function));
-    case MethodKind::kEvicts:
-      break;
-  }
+std::unique_ptr<Scorer> make_python_evicter(PythonFunction function) {
   return std::make_unique<PythonScorer>(std::move(function));
 }
 

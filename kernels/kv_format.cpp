@@ -84,8 +84,7 @@ VectorFormat vector_format(const KvFormat& format, Part part, const LayerTraits&
   if (vectors.scale > 0) return vectors;
   throw Error(
       "kv={} takes one positive k_scale and v_scale a layer, and the checkpoint has others in "
-      "layer "
-      "{}; kv-scale gives one for all layers",
+      "layer {}; kv-scale gives one for all layers",
       type.name, layer.index);
 }
 

@@ -73,10 +73,9 @@ class Sequence {
   // may have had a query yet, unless it was being gathered.
   void gather_votes(std::span<const VoteSchedule> schedules);
   // From here on every token is followed by each layer's eviction, so a head that is above its
-  // budget already stays so for one more token. The policy must outlive it.
+  // budget already stays so for one more token. A Selector instead chooses what each token reads,
+  // and an encoder takes what is held and then each new entry. The policy must outlive it.
   void stream(const Policy& policy, std::vector<Eviction> evictions);
-  // A Selector instead chooses what each token reads, and an encoder takes what is held and then
-  // each new entry.
 
   // Cuts once, or has an encoder take what is held. The policy's state has then served, and is
   // dropped.

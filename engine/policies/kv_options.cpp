@@ -57,8 +57,7 @@ SkippedLayers read_skipped(Options& options) {
     if (add_skipped(item, skipped)) continue;
     options.refuse(
         fmt::format("kv-skip takes layers below {}, ranges such as 5-7, firstN, lastN, sliding and "
-                    "none, joined "
-                    "by /, not \"{}\"",
+                    "none, joined by /, not \"{}\"",
                     skipped.listed.size(), item));
   }
   return skipped;

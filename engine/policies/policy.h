@@ -85,7 +85,7 @@ class Policy {
   MetadataRequest metadata_request() const {
     return evicts() ? scorer_->metadata_request() : MetadataRequest{};
   }
-  // Of a Python policy's code, which the build id does not cover.
+  // Of a Python policy's code or a calibration file, which the build id does not cover.
   std::optional<std::string> source_digest() const {
     return evicts() ? scorer_->source_digest() : std::nullopt;
   }

@@ -42,8 +42,8 @@ struct Prefill {
   std::vector<VoteSchedule> votes(size_t first) const;
 };
 
-// A press has no branch. One, except for choices whose contexts differ and cells whose caches do
-// not agree, as with two number types. A reference is the last branch of the first.
+// One, except for choices whose contexts differ and cells whose caches do not agree, as with two
+// number types. A reference is the last branch of the first, and a press has no branch.
 std::vector<Prefill> plan_prefills(const ModelConfig& model, std::span<const Compression> cells,
                                    const Prompt& prompt);
 

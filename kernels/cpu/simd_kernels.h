@@ -119,15 +119,15 @@ struct SimdKernels {
   // Its first rows, to f32. Only a matrix whose blocks run along its rows can leave any out.
   void (*expand)(const CodedMatrix& matrix, int rows, float* out);
   void (*attend_tile)(const KeyTile& tile, const TileAttention& attention);
-  // For one query: weights[t] × tile t's exponentials is its attention. `maxima` is overwritten.
+  // For one query: weights[t] × tile t's exponentials is its attention.
   void (*weigh_tiles)(float* maxima_to_weights, const float* sums, int tiles, float sink_logit);
   // out = Σ weights[i × weight_stride] × rows[i], added up in order.
   void (*weighted_sum)(Rows rows, const float* weights, ptrdiff_t weight_stride, float* out);
   // One token's attention to a tile: the mean over its rows of weights[row] × exponentials[row].
   // It is added to the tally's totals, if any, and written to `shares`, padded to whole vectors.
   void (*tally)(Rows exponentials, Rows weights, const AttentionTally& tally, float* shares);
-  // Slots that take in all with the lowest score of those with a position
-  // `within`. All of them if there is none, or a NaN, or a position before `first_visible`.
+  // A run of slots that holds every lowest score among the positions `within`. All slots if there
+  // is none, or a NaN, or a position before `first_visible`.
   Span (*find_lowest)(const float* scores, std::span<const int> positions, Span within,
                       int first_visible);
   // By slot: each key's length; and its product with `direction`.

@@ -5,7 +5,6 @@
 #include "common/options.h"
 #include "engine/forward/engine.h"
 #include "engine/model/checkpoint/checkpoint.h"
-#include "kernels/cpu/bf16_dots.h"
 #include "records/run_files.h"
 
 namespace kvstress {
@@ -16,7 +15,6 @@ namespace fs = std::filesystem;
 constexpr std::string_view kHowToInstall =
     "`pip install \".[transformers]\"` in the source folder installs kvstress[transformers], whose "
     "`kvstress` takes the same arguments";
-constexpr std::string_view kInF32 = ", f32";
 
 const Transformers* installed_transformers = nullptr;
 
@@ -125,11 +123,7 @@ std::string engine_name(const Execution& execution) {
 void take_engine_of(const Origin& origin, Execution& execution) {
   if (execution.engine == EngineKind::kAuto)
     execution.engine = origin.engine.empty() ? EngineKind::kNative : EngineKind::kTransformers;
-  if (execution.precision) return;
-  if (origin.simd.find(kWithBf16Products) != std::string::npos)
-    execution.precision = Precision::kStored;
-  if (origin.engine.empty()) return;
-  execution.precision = origin.engine.ends_with(kInF32) ? Precision::kF32 : Precision::kStored;
+  if (!execution.precision) execution.precision = precision_of_origin(origin.simd, origin.engine);
 }
 
 ModelConfig load_config(ModelSource& source, const Execution& execution) {

@@ -6,6 +6,7 @@
 #include "common/error.h"
 #include "common/lists.h"
 #include "common/options.h"
+#include "kernels/cpu/bf16_dots.h"
 
 namespace kvstress {
 namespace {
@@ -59,6 +60,13 @@ void widen(Grid& grid, const Grid& other) {
 std::string Device::text() const {
   constexpr std::array kNames = {"auto", "cpu", "cuda", "mps"};
   return index ? fmt::format("{}:{}", kNames.at(kind), *index) : kNames.at(kind);
+}
+
+std::optional<Precision> precision_of_origin(std::string_view simd, std::string_view engine) {
+  if (!engine.empty()) return engine.ends_with(kInF32) ? Precision::kF32 : Precision::kStored;
+  if (simd.find(kWithBf16Products) != std::string_view::npos) return Precision::kStored;
+  if (simd.ends_with(", products in f32")) return Precision::kF32;  // As the CUDA back end says.
+  return std::nullopt;
 }
 
 bool is_chosen(const RunConfig& config, std::string_view setting) {

@@ -49,7 +49,14 @@ struct Device {
 enum class Precision { kStored, kF32 };
 enum class EngineKind { kAuto, kNative, kTransformers };
 
-// Where and how the work is done. None of it is needed to repeat a run.
+// Ends the name of the engine in a run's origin, where transformers computed all in f32.
+constexpr std::string_view kInF32 = ", f32";
+
+// The --precision that an origin's `simd` and `engine` tell of. Nothing for our own engine's
+// default on its device.
+std::optional<Precision> precision_of_origin(std::string_view simd, std::string_view engine);
+
+// Where and how the work is done. A report's `config` holds none of it.
 struct Execution {
   EngineKind engine = EngineKind::kAuto;
   bool trust_remote_code = false;

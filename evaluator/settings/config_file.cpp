@@ -35,6 +35,16 @@ RunConfig read_config_object(const Json& object, SettingsFile file, const Settin
   return config;
 }
 
+std::optional<Precision> stored_precision(const Json& environment, const fs::path& report) {
+  const JsonField json =
+      JsonField::parse(dump_json(environment), report.string(), {}, "environment");
+  std::string simd;
+  std::string engine;
+  json("simd", simd, kMayLack);
+  json("engine", engine, kMayLack);
+  return precision_of_origin(simd, engine);
+}
+
 // A model's id, and a filler's name such as c4, are never stored with a leading dot.
 bool is_relative_path(std::string_view name) { return name.starts_with('.'); }
 
@@ -77,6 +87,8 @@ RunConfig read_run_config(const fs::path& path, const Settings& own) {
   RunConfig config =
       read_config_object(object, {file.string(), SettingValue::Source::kStored}, own);
   locate_stored_paths(config, file);
+  if (json.contains("environment"))
+    config.execution.precision = stored_precision(json["environment"], file);
   if (json.contains("labels"))
     JsonField::parse(dump_json(json["labels"]), file.string(), {}, "labels").bind(config.labels);
   // A report lists every setting, asked for or not. So its samples can be put to servers.

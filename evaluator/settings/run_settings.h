@@ -43,7 +43,8 @@ std::vector<ShownSetting> shown_settings(RunConfig config);
 std::vector<std::string> changed_values(RunConfig before, RunConfig now);
 
 // A JSON object of settings, or a run's report.json, or its folder. It may also hold a command's
-// `own` settings, which outrank those of a run that have their names.
+// `own` settings, which outrank those of a run that have their names. A report also gives the
+// precision of its records.
 RunConfig read_run_config(const std::filesystem::path& path, const Settings& own = {});
 // A report keeps relative paths as they were typed, so that it holds nothing of one machine. This
 // mends the model, filler and data folder of the config in `report` for use from the current

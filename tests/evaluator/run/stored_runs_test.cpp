@@ -49,6 +49,16 @@ TEST_CASE("a run of relative paths names no folder of its machine, and repeats f
   CHECK(here.records("mended") == here.records("outside"));
 }
 
+TEST_CASE("a run repeats, and resumes, in its own precision") {
+  const Workspace here;
+  here.succeed(kStoredRun + "--device cpu --precision stored --out a");
+  here.succeed("run --config a --device cpu --threads 1 --out b");
+  CHECK(here.snapshot("b") == here.snapshot("a"));
+  here.succeed("run --config a --device cpu --threads 1 --out a");
+  here.succeed("run --config a --device cpu --threads 1 --precision f32 --out c");
+  CHECK(here.read("c/report.json").find("bf16 products") == std::string::npos);
+}
+
 TEST_CASE("report warns of records that are cut, and not of records that are left out") {
   const Workspace here;
   here.succeed(kStoredRun + "--out run");

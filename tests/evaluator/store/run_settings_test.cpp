@@ -8,6 +8,22 @@ namespace {
 
 RunConfig config_of(std::string_view json) { return config_from_json(parse_json(json, "c"), "c"); }
 
+TEST_CASE("a report gives the precision of its records, if that was not the device's default") {
+  const TempDir folder;
+  const auto precision_in = [&](const std::string& environment) {
+    folder.write("report.json",
+                 R"({"config": {}, "cells": [], "environment": )" + environment + "}");
+    return read_run_config(folder.path()).execution.precision;
+  };
+  CHECK_FALSE(precision_in(R"({"simd": "avx512"})").has_value());
+  CHECK(precision_in(R"({"simd": "avx512, bf16 products by AMX"})") == Precision::kStored);
+  CHECK(precision_in(R"({"simd": "NVIDIA H100, products in f32"})") == Precision::kF32);
+  CHECK_FALSE(
+      precision_in(R"({"simd": "NVIDIA H100, products in the weights' type"})").has_value());
+  CHECK(precision_in(R"({"engine": "transformers 5.2.0, torch 2.9.1"})") == Precision::kStored);
+  CHECK(precision_in(R"({"engine": "transformers 5.2.0, torch 2.9.1, f32"})") == Precision::kF32);
+}
+
 TEST_CASE("a report stores each setting that repeats the run, in a fixed order, and no other") {
   const std::string stored =
       R"({"model":"m","tasks":["piqa"],"lengths":[64],"policies":["h2o"],"budgets":["5x"],)"

@@ -271,6 +271,7 @@ BenchResult run_bench(const BenchRequest& request,
   for (const Compression& cell : cells) require_cache_type(*backend, *cell.policy);
   ModelSource source(request.config.model);
   const OpenModel model = open_for(request, source, execution);
+  notice_idle_precision(*backend, model.weights, notice);
   cells = cells_of(request.config, request.random_weights ? model.config.stated_type
                                                           : weights_type(source, model.config));
   leave_out_inapplicable(cells, model.config, *backend, notice);

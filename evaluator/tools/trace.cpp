@@ -221,6 +221,7 @@ std::string trace_prompt(const TraceRequest& request, std::string_view input_tex
   warn(check_length(prompt, model, source.name(), request.config.beyond_window));
 
   const ModelWeights weights = open_weights(source, model, execution);
+  notice_idle_precision(*backend, weights, notice);
   cell.policy = std::make_shared<Policy>(request.policy,
                                          defaults_of(request.config, weights_type(source, model)));
   const int tokens = prompt.script.longest();

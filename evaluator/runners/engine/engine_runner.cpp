@@ -347,6 +347,7 @@ void EngineRunner::open_weights(ModelSource& source, Manifest& manifest, Downloa
     return notice("This is only a size: " + *model_.borrowed->refusal);
   if (download == Download::kBarred && !source.is_local()) return;
   weights_ = kvstress::open_weights(source, model_, execution_);
+  notice_idle_precision(*backend_, *weights_, notice);
   manifest.model.weights_sha256 = weights_digest(*weights_);
   if (model_.states_type) return;
   model_.stated_type = weights_type(source, model_);

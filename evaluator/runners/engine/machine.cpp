@@ -95,6 +95,15 @@ bool rounds_products(const Backend& backend, const Execution& execution) {
          (backend.simd() == kTorchSimd && execution.precision == Precision::kStored);
 }
 
+void notice_idle_precision(const Backend& backend, const ModelWeights& weights,
+                           const Notice& notice) {
+  if (!has_bf16_products(backend) || weights.layers.empty()) return;
+  const NumberType type = weights.layers[0].qkv.matrix.type;
+  if (type == NumberType::kBf16) return;
+  notice(fmt::format("--precision stored has no effect: the CPU multiplies {} weights in f32",
+                     name_of(type)));
+}
+
 void require_cache_type(const Backend& backend, const Policy& policy) {
   if (const auto reason = backend.why_not(policy.kv_format()))
     throw Error("policy \"{}\": {}", policy.spec(), *reason);

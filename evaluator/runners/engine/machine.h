@@ -17,6 +17,10 @@ std::unique_ptr<Backend> make_untested_backend(const Execution& execution, const
 std::string describe_arithmetic(const Backend& backend, const Execution& execution);
 // Whether it multiplies 16-bit weights in their own type.
 bool rounds_products(const Backend& backend, const Execution& execution);
+// Says so if the CPU's bf16 products were asked for, and the weights are of another type.
+void notice_idle_precision(const Backend& backend, const ModelWeights& weights,
+                           const Notice& notice);
+
 // Refuses a cache type that the device cannot hold.
 void require_cache_type(const Backend& backend, const Policy& policy);
 

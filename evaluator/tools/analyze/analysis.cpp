@@ -314,6 +314,10 @@ Json run_analysis(const AnalysisRequest& typed, const AnalysisListener& listener
   }
   const std::vector<AnalysedModel> models = prepare_models(request, text, *backend, warnings);
 
+  for (const AnalysedModel& model : models) {
+    if (model.weights) notice_idle_precision(*backend, *model.weights, notice);
+  }
+
   Analysis analysis{.config_json = dump_json(request_to_json(request)),
                     .version = std::string(program_version()),
                     .build = std::string(build_id()),

@@ -1,4 +1,5 @@
 // A number that means less than it seems to must say so in the run.
+#include "common/files.h"
 #include "tests/evaluator/cli/program.h"
 
 namespace kvstress::test {
@@ -27,6 +28,17 @@ TEST_CASE("a number type that changed no entry is warned of, and passes no gate"
   CHECK(is_idle("full:kv=kivi2", "100"));  // Within its residual of 128 entries.
   CHECK_FALSE(is_idle("full:kv=kivi2", "300"));
   CHECK_FALSE(is_idle("full:kv=f16", "100"));
+}
+
+TEST_CASE("--precision stored is said to change nothing for f32 weights") {
+  const Workspace here;
+  here.copy_model("f32");
+  for (const std::string name : {"config.json", "model.safetensors"})
+    here.write("f32/" + name, read_file(fixture("models/gpt2/" + name)));
+  const std::string run = kRun + "--model f32 --lengths 96 --device cpu ";
+  CHECK(contains(here.run(run + "--precision stored --out a").err, "stored has no effect"));
+  here.succeed(run + "--out b");
+  CHECK(here.records("a") == here.records("b"));
 }
 
 TEST_CASE("a run says which of the model's files an offline cache knew nothing of") {

@@ -9,8 +9,8 @@
 
 #include "common/error.h"
 #include "evaluator/gate/checks.h"
+#include "evaluator/statistics/cap_warning.h"
 #include "evaluator/statistics/suites.h"
-#include "evaluator/statistics/tally.h"
 
 namespace kvstress {
 namespace {
@@ -86,47 +86,16 @@ CellVerdict verdict_on(const IndexedRun& run, const Cell& cell, const Limits& as
   return verdict;
 }
 
-// Earlier versions warned of every reply that met the cap.
-void refresh_cap_warning(Cell& stored, const Cell& fresh) {
-  const auto old = std::ranges::find(stored.warnings, WarningCode::kHitCap, &CellWarning::code);
-  const auto now = std::ranges::find(fresh.warnings, WarningCode::kHitCap, &CellWarning::code);
-  if (old == stored.warnings.end()) return;
-  if (now == fresh.warnings.end()) {
-    stored.warnings.erase(old);
-  } else {
-    *old = *now;
-  }
-}
-
-// `settled` speaks for the main score alone: a wrong answer may be complete, and yet the right one
-// could have followed it, which `contains` would count.
-void warn_of_cap_on_other_metrics(StoredRun& run, const ReportOptions& options) {
-  std::map<std::string, std::set<std::string>> others;  // By task.
-  for (const View& view : views_of(run.report, options)) {
-    const MetricDescription& metric = *view.metric;
-    if (metric.is_bounded() && !metric.is_graded && metric.name != view.task->metrics[0].name)
-      others[view.task->name].insert(metric.name);
-  }
-  std::map<CellKey, int> open;
-  for (const SampleRecord& record : run.records) {
-    if (!record.settled || !others.contains(record.cell.task)) continue;
-    const auto falls_short = [&](const std::string& metric) {
-      const Score* score = record.find_score(metric);
-      return score != nullptr && score->value < 1;
-    };
-    if (falls_short(run.report.task(record.cell.task).metrics[0].name) &&
-        std::ranges::any_of(others.at(record.cell.task), falls_short)) {
-      ++open[record.cell];
-    }
-  }
+void recount_cap_warnings(StoredRun& run, const ReportOptions& options) {
+  std::map<std::string, std::vector<std::string>> shown;  // The metrics, by task.
+  for (const View& view : views_of(run.report, options))
+    add_new(shown[view.task->name], view.metric->name);
+  std::map<CellKey, std::vector<const SampleRecord*>> records;
+  for (const SampleRecord& record : run.records) records[record.cell].push_back(&record);
   for (Cell& cell : run.report.cells) {
-    if (!open.contains(cell.key)) continue;
-    const auto known = std::ranges::find(cell.warnings, WarningCode::kHitCap, &CellWarning::code);
-    if (known == cell.warnings.end()) {
-      cell.warnings.push_back({WarningCode::kHitCap, kCapWarning, open.at(cell.key)});
-    } else if (known->samples) {
-      *known->samples += std::min(open.at(cell.key), cell.n - *known->samples);
-    }
+    const auto own = records.find(cell.key);
+    if (own == records.end()) continue;
+    recount_cap_warning(cell, run.report.task(cell.key.task), own->second, shown[cell.key.task]);
   }
 }
 
@@ -154,11 +123,10 @@ std::optional<Manifest> judge_cells(StoredRun& run, Limits& asked, const CellFil
   const RunConfig& config = indexed->manifest().config;
   if (!asked.metric) asked.metric = config.metric;
   if (!asked.max_drop && asked.metric == config.metric) asked.max_drop = config.max_drop;
-  for (Cell& stored : run.report.cells) {
+  for (const Cell& stored : run.report.cells) {
     const Cell* fresh = indexed->find_cell(stored.key);
-    if (fresh == nullptr) continue;
-    refresh_cap_warning(stored, *fresh);
-    if (fresh->is_reference() || (is_chosen && !is_chosen(stored.key))) continue;
+    if (fresh == nullptr || fresh->is_reference() || (is_chosen && !is_chosen(stored.key)))
+      continue;
     found.verdicts.push_back(verdict_on(*indexed, *fresh, asked));
     found.verdicts.back().cell = stored.key;
   }
@@ -201,7 +169,7 @@ void conclude(StoredRun& run, const ReportOptions& options, const CellFilter& is
     manifest = judge_cells(run, asked, is_chosen);
   }
   if (is_chosen) keep_chosen(run, is_chosen);
-  warn_of_cap_on_other_metrics(run, options);
+  recount_cap_warnings(run, options);
 
   const Scorekeeper keeper(run, !found.obstacle);
   for (const std::vector<const Cell*>& cells : cells_by_set(run.report)) {

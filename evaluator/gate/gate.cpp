@@ -8,6 +8,7 @@
 #include "common/error.h"
 #include "common/lists.h"
 #include "evaluator/gate/checks.h"
+#include "evaluator/statistics/cap_warning.h"
 #include "reports/views.h"
 
 namespace kvstress {
@@ -57,6 +58,15 @@ class Judge {
     result_.checks.push_back({.cell = cell, .verdict = verdict, .reason = std::move(reason)});
   }
 
+  std::vector<CellWarning> warnings_under(const Limits& limits, Cell cell) const {
+    if (limits.metric) {
+      const auto records =
+          list_of(run_.samples(cell.key), [](const auto& one) { return one.second; });
+      recount_cap_warning(cell, run_.report().task(cell.key.task), records, {&*limits.metric, 1});
+    }
+    return std::move(cell.warnings);
+  }
+
   void judge_cell(const Cell& cell) {
     const Limits limits = rules_.limits_for(cell.key);
     if (limits.skip.value_or(false)) return list(cell.key, Verdict::kSkipped, "a rule skips it");
@@ -70,8 +80,9 @@ class Judge {
     if (checks.empty() && !cell.is_reference()) {
       list(cell.key, Verdict::kSkipped, "no limit applies to it");
     }
+    const std::vector<CellWarning> warnings = warnings_under(limits, cell);
     for (Check& check : checks) {
-      check.warnings = cell.warnings;
+      check.warnings = warnings;
       check.cell_samples = cell.n;
       // Neither `full` nor a limit of another kind stands in for a comparison that was asked for.
       has_judged_ |= check.verdict <= Verdict::kPass &&

@@ -7,6 +7,7 @@
 
 #include "common/error.h"
 #include "common/rng.h"
+#include "evaluator/statistics/cap_warning.h"
 
 namespace kvstress {
 namespace {
@@ -32,18 +33,6 @@ std::vector<WeightedValue> scores_by_metric(const SampleRecord& record,
     scores[metric - task.metrics.data()] = {value, weight};
   }
   return scores;
-}
-
-// A graded metric follows `full`'s reply, however that ends. Records from before `settled` lack it,
-// but one that has found its answer has no more to gain.
-bool cap_may_have_mattered(const SampleRecord& record, const MetricDescription& metric) {
-  if (metric.is_graded || record.settled) return false;
-  const bool seeks_answer = metric.name == "exact_match" || metric.name == "contains";
-  const auto is_open = [&](const auto& reply) {
-    const Score* score = score_named(reply.scores, metric.name);
-    return reply.hit_cap && !(seeks_answer && score != nullptr && score->value == 1);
-  };
-  return record.repeats.empty() ? is_open(record) : std::ranges::any_of(record.repeats, is_open);
 }
 
 // Multiple choice has its log-likelihoods in place of a reply.
@@ -75,12 +64,12 @@ void Tally::add(const SampleRecord& record, const TaskDescription& task) {
   if (!rows_.emplace(record.sample, std::move(row)).second) refuse(record, "recorded twice");
   reference_ = record.reference;
   runners_.insert(runner_of(record));
-  add_counts(record, task.metrics[0]);
+  add_counts(record, task);
   replies_.add(record, task.metrics[0]);
   needles_.add(record, task);
 }
 
-void Tally::add_counts(const SampleRecord& record, const MetricDescription& main_metric) {
+void Tally::add_counts(const SampleRecord& record, const TaskDescription& task) {
   if (const std::optional<CacheUse>& use = record.cache) {
     ++with_cache_;
     largest_.peak_bytes = std::max(largest_.peak_bytes, use->peak_bytes);
@@ -108,7 +97,7 @@ void Tally::add_counts(const SampleRecord& record, const MetricDescription& main
   if (record.parting) partings_.push_back(record.parting->token);
   guessing_.add(record);
   only_protected_ += record.protection_fills_budget;
-  hit_cap_ += cap_may_have_mattered(record, main_metric);
+  hit_cap_ += cap_may_have_mattered(record, task);
   from_server_ |= record.from_server;
   evicts_ = record.cell.budget.has_value();
   for (const std::string& phrase : record.warnings) ++phrases_[phrase];

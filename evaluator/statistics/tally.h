@@ -14,9 +14,6 @@
 
 namespace kvstress {
 
-constexpr const char* kCapWarning =
-    "the cap on new tokens cut the reply, and more could change its score";
-
 class Tally {
  public:
   void add(const SampleRecord& record, const TaskDescription& task);
@@ -55,7 +52,7 @@ class Tally {
     const Row* reference;
   };
 
-  void add_counts(const SampleRecord& record, const MetricDescription& main_metric);
+  void add_counts(const SampleRecord& record, const TaskDescription& task);
   std::vector<RowPair> pair_with(const Tally& full, const CellKey& key) const;
   std::optional<CellMetric> summarise_metric(const MetricDescription& metric, size_t index,
                                              const std::vector<RowPair>& pairs) const;

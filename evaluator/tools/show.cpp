@@ -205,7 +205,9 @@ std::string show_stored(std::span<const std::string> paths, std::string_view for
   }
   const ReportFormat& format = find_report_format(format_name);
   check_report_options(options, format.name);
-  const bool is_only_cells = format.name == "csv" || format.name == "lm-eval";
+  // These have no verdicts. Only the cap's warning for a named metric needs the records.
+  const bool is_only_cells =
+      (format.name == "csv" || format.name == "lm-eval") && options.metrics.empty();
   const Reading reading = format.needs_records ? Reading::kAll
                           : is_only_cells      ? Reading::kCells
                                                : Reading::kForAnswer;

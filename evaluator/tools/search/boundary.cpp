@@ -8,6 +8,7 @@
 
 #include "common/lists.h"
 #include "evaluator/gate/checks.h"
+#include "evaluator/statistics/cap_warning.h"
 #include "evaluator/statistics/summarise.h"
 
 namespace kvstress {
@@ -71,7 +72,11 @@ class Climb {
         fresh.add(source.record(cell, sample));
       }
     }
-    const Cell cell = fresh.cells().back();
+    Cell cell = fresh.cells().back();
+    std::vector<const SampleRecord*> records(range.end - range.first);
+    for (int sample = range.first; sample < range.end; ++sample)
+      records[sample - range.first] = &source.record(range.cell, sample);
+    recount_cap_warning(cell, ladder_.task, records, {&ladder_.metric.name, 1});
     check.warnings = cell.warnings;
     check.cell_samples = cell.n;
 

@@ -203,6 +203,13 @@ TEST_CASE("the cap is warned of where a score that is shown could have changed")
   CHECK_FALSE(run.report.cells[0].has_warning(WarningCode::kHitCap));
   REQUIRE(run.report.cells[1].has_warning(WarningCode::kHitCap));
   CHECK(run.report.cells[1].warnings.back().samples == 3);
+
+  const auto gate_says = [&](const std::string& metric) {
+    const GateRules rules{.defaults = Limits{.metric = metric, .max_drop = 0.05}};
+    return gate_json(judge(made.done(), nullptr, rules));
+  };
+  CHECK(contains(gate_says("contains"), "3 of 10 samples: the cap on new tokens"));
+  CHECK(gate_says("exact_match").find("the cap on new tokens") == std::string::npos);
 }
 
 TEST_CASE("cells that were not chosen are not said to be missing") {

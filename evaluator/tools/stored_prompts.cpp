@@ -9,6 +9,8 @@
 #include "datasets/download_settings.h"
 #include "evaluator/plan/model_source.h"
 #include "evaluator/plan/workload.h"
+#include "evaluator/settings/run_settings.h"
+#include "records/run_files.h"
 #include "tasks/registry.h"
 
 namespace kvstress {
@@ -113,6 +115,7 @@ std::vector<ShownPrompt> stored_prompts(const StoredRun& run,
     if (manifest.is_only_predictions())
       return all_missing("This run was scored from a file of probes, which has its prompts.");
     config = manifest.config;
+    locate_stored_paths(config, std::filesystem::path(run.name) / kReportFile);
     config.grids.clear();  // Each set is made by itself, so that one missing file spares the rest.
     refuse_stream(config.filler);
     ModelSource source(config.model);

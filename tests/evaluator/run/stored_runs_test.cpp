@@ -40,6 +40,8 @@ TEST_CASE("a run of relative paths names no folder of its machine, and repeats f
   here.succeed("run --config clone/runs/a/report.json --threads 1 --out outside");
   CHECK(here.records("outside") == here.records("clone/runs/a"));
   CHECK(read_json_file(here.path("outside/report.json"))["config"]["model"] == "./clone/model");
+  CHECK(here.run("report clone/runs/a --format html").err.find("lacks prompts") ==
+        std::string::npos);
 
   // A missing folder must never be taken for the Hub's model of that name.
   fs::rename(here.path("clone/model"), here.path("moved"));

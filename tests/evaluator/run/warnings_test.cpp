@@ -1,5 +1,4 @@
 // A number that means less than it seems to must say so in the run.
-#include "common/files.h"
 #include "tests/evaluator/cli/program.h"
 
 namespace kvstress::test {
@@ -32,13 +31,12 @@ TEST_CASE("a number type that changed no entry is warned of, and passes no gate"
 
 TEST_CASE("--precision stored is said to change nothing for f32 weights") {
   const Workspace here;
-  here.copy_model("f32");
-  for (const std::string name : {"config.json", "model.safetensors"})
-    here.write("f32/" + name, read_file(fixture("models/gpt2/" + name)));
-  const std::string run = kRun + "--model f32 --lengths 96 --device cpu ";
-  CHECK(contains(here.run(run + "--precision stored --out a").err, "stored has no effect"));
-  here.succeed(run + "--out b");
-  CHECK(here.records("a") == here.records("b"));
+  std::filesystem::create_directory_symlink(fixture("models/gpt2"), here.path("f32"));
+  here.write("p.json", R"({"context_ids": [1, 2, 3, 4, 5, 6], "question_ids": [3, 4]})");
+  const std::string trace = "trace --model f32 --input p.json --threads 1 --device cpu";
+  const Exit stored = here.run(trace + " --precision stored");
+  CHECK(contains(stored.err, "--precision stored has no effect"));
+  CHECK(stored.out == here.succeed(trace));
 }
 
 TEST_CASE("a run says which of the model's files an offline cache knew nothing of") {

@@ -6,6 +6,7 @@
 
 #include "common/rng.h"
 #include "evaluator/statistics/best_at_size.h"
+#include "evaluator/statistics/units.h"
 #include "reports/memory.h"
 
 namespace kvstress {

@@ -7,8 +7,8 @@
 #include <string>
 #include <vector>
 
-#include "evaluator/statistics/estimates.h"
 #include "evaluator/statistics/tally_parts.h"
+#include "evaluator/statistics/units.h"
 #include "records/references.h"
 #include "records/run.h"
 

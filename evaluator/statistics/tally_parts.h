@@ -7,7 +7,7 @@
 #include <span>
 #include <vector>
 
-#include "evaluator/statistics/estimates.h"
+#include "evaluator/statistics/units.h"
 #include "records/run.h"
 
 namespace kvstress {

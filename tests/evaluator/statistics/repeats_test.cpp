@@ -2,6 +2,7 @@
 
 #include "common/rng.h"
 #include "evaluator/statistics/estimates.h"
+#include "evaluator/statistics/units.h"
 #include "tests/reports/made_up_run.h"
 #include "tests/support/support.h"
 

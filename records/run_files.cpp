@@ -1,8 +1,6 @@
 #include "records/run_files.h"
 
 #include <algorithm>
-#include <cctype>
-#include <climits>
 #include <cmath>
 #include <map>
 #include <set>
@@ -205,49 +203,6 @@ void migrate_config(Json& config) {
   if (!is_outdated(config)) return;
   config["kv"] = kKvOfFormat1;
   config["policy_defaults"] = Json::array({kOldDefaults});
-}
-
-std::vector<RepeatedReply> SampleRecord::replies() const {
-  if (!repeats.empty()) return repeats;
-  return {{output.value_or(""), output_ids, scores, hit_cap, finished, thought_tokens,
-           cache && !cache->declared ? std::optional(cache->mean_with_state()) : std::nullopt,
-           is_budget_idle() || quantised == 0 || answered_before_compression}};
-}
-
-// A share is weighed as its metric weighs samples. The other kinds are sums over their weights.
-std::optional<Score> mean_score(std::span<const RepeatedReply> replies, const std::string& metric,
-                                bool is_share, size_t of) {
-  Score sum{metric, 0, 0};
-  for (const RepeatedReply& reply : replies) {
-    const Score* score = score_named(reply.scores, metric);
-    if (score == nullptr) continue;
-    sum.value += is_share ? score->value * score->weight : score->value;
-    sum.weight += score->weight;
-  }
-  if (sum.weight == 0) return std::nullopt;
-  const auto count = static_cast<double>(of);
-  return Score{metric, sum.value / (is_share ? sum.weight : count), sum.weight / count};
-}
-
-bool SampleRecord::presumably_answered_before_compression() const {
-  if (output_ids.empty() || !cache) return false;
-  int early_tokens = 0;
-  if (cell.regime == Regime::kStreaming) {
-    early_tokens = budget_entries.value_or(0) + 2 - prompt_tokens.value_or(INT_MAX);
-  } else if (cell.regime) {
-    early_tokens = cell.regime == Regime::kBeforeQuestion ? 0 : 1;
-  } else if (cache->number_type.starts_with("kivi") ||
-             ascii_lower(cell.policy).find("kv-from=answer") != std::string::npos) {
-    early_tokens = 1;
-  }
-  if (early_tokens <= 0) return false;
-  const auto may_be_one_token = [](const std::string& answer) {
-    return answer.size() == 1 ||
-           std::ranges::all_of(answer, [](unsigned char c) { return std::isalpha(c) != 0; });
-  };
-  // Unless it met the cap, a reply ends in a token that only stops it.
-  return std::ssize(output_ids) <= early_tokens + (hit_cap ? 0 : 1) ||
-         std::ranges::any_of(expected, may_be_one_token);
 }
 
 }  // namespace kvstress

@@ -3,7 +3,7 @@
 #include "common/error.h"
 #include "common/json.h"
 #include "evaluator/cli/command.h"
-#include "evaluator/cli/program.h"
+#include "evaluator/cli/process.h"
 #include "evaluator/cli/run_display.h"
 #include "evaluator/cli/terminal.h"
 #include "evaluator/tools/analyze/analysis.h"

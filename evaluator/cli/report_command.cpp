@@ -6,7 +6,7 @@
 #include "common/lists.h"
 #include "common/text.h"
 #include "evaluator/cli/command.h"
-#include "evaluator/cli/program.h"
+#include "evaluator/cli/process.h"
 #include "evaluator/cli/terminal.h"
 #include "evaluator/tools/show.h"
 #include "evaluator/tools/stored_prompts.h"

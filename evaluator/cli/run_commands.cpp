@@ -2,6 +2,7 @@
 // another program gave to `probes`.
 #include "common/error.h"
 #include "evaluator/cli/command.h"
+#include "evaluator/cli/process.h"
 #include "evaluator/cli/program.h"
 #include "evaluator/cli/run_display.h"
 #include "evaluator/cli/terminal.h"

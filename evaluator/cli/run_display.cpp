@@ -7,7 +7,7 @@
 #include "common/interruption.h"
 #include "common/text.h"
 #include "evaluator/cli/live_table.h"
-#include "evaluator/cli/program.h"
+#include "evaluator/cli/process.h"
 #include "evaluator/cli/terminal.h"
 
 namespace kvstress {

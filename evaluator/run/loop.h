@@ -2,7 +2,7 @@
 // scored.
 #pragma once
 
-#include "evaluator/run/run_writer.h"
+#include "evaluator/run/record_index.h"
 #include "evaluator/runners/runner.h"
 
 namespace kvstress {

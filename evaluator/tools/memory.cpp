@@ -9,7 +9,7 @@
 #include "engine/sweep/byte_budget.h"
 #include "evaluator/plan/engines.h"
 #include "evaluator/runners/engine/cells.h"
-#include "evaluator/tools/bench.h"
+#include "evaluator/tools/serving_trial.h"
 
 namespace kvstress {
 namespace {

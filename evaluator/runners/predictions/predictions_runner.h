@@ -1,40 +1,10 @@
 // Another program's predictions, as answers that it gave earlier. Each file is a cell.
 #pragma once
 
-#include <map>
-
-#include "datasets/records.h"
-#include "evaluator/plan/workload.h"
+#include "evaluator/runners/predictions/probe_file.h"
 #include "evaluator/runners/runner.h"
-#include "tasks/reply.h"
 
 namespace kvstress {
-
-// The lines that `probes` wrote, read back as sets of samples.
-
-struct ProbeLine {
-  std::string id;
-  size_t line = 0;
-  SampleText text;
-  ReplyForm form;
-  std::map<std::string, std::string> digests;  // By column.
-  SampleRecord record;                         // What all its cells share.
-};
-
-struct ProbeFile {
-  explicit ProbeFile(const std::filesystem::path& path);
-  ProbeFile(const ProbeFile&) = delete;
-  ProbeFile& operator=(const ProbeFile&) = delete;
-
-  std::string name;
-  std::vector<ProbeLine> probes;
-  std::map<std::string, size_t> by_id;
-  std::map<std::string, std::unique_ptr<Task>> tasks;  // By label.
-  Manifest manifest;                                   // Its plan has no cells yet.
-  std::vector<TaskSet> sets;  // In the order of that plan. Their samples have text and no scripts.
-};
-
-struct ProbeFile;
 
 struct PredictionSet {
   std::string name;  // The cell's policy. `full` is the reference.

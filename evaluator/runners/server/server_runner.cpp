@@ -11,6 +11,7 @@
 #include "datasets/net/http.h"
 #include "evaluator/plan/manifest.h"
 #include "evaluator/runners/server/grading.h"
+#include "evaluator/runners/server/server_pool.h"
 #include "records/references.h"
 #include "tasks/registry.h"
 #include "tokenizer/traced_text.h"

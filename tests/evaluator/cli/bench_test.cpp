@@ -6,7 +6,7 @@
 
 #include "common/json.h"
 #include "common/text.h"
-#include "evaluator/tools/bench.h"
+#include "evaluator/tools/serving_trial.h"
 #include "tests/evaluator/cli/program.h"
 #include "tests/reports/schema_check.h"
 

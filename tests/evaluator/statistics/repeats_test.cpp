@@ -1,7 +1,6 @@
 #include <cmath>
 
 #include "common/rng.h"
-#include "evaluator/statistics/estimates.h"
 #include "evaluator/statistics/units.h"
 #include "tests/reports/made_up_run.h"
 #include "tests/support/support.h"

@@ -70,9 +70,9 @@ const Cell* Report::find_cell(const CellKey& key) const {
 std::vector<std::string> Report::all_warnings() const {
   std::vector<std::string> all;
   if (!finished) all.emplace_back("the run is not finished: these are the scores so far");
-  if (shard && shard->count > 1) {
-    all.push_back(fmt::format("this is only shard {}/{}: merge the shards for the whole run",
-                              shard->index, shard->count));
+  if (shard && !shard->is_whole()) {
+    all.push_back(
+        fmt::format("this is only shard {}: merge the shards for the whole run", shard->text()));
   }
   if (mixed) {
     all.emplace_back(

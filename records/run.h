@@ -39,6 +39,7 @@ struct MetricDescription {
   bool is_anytime = false;  // Its intervals hold however often one looks, as cells may stop early.
 
   bool is_bounded() const { return kind == MetricKind::kBoundedMean; }
+  bool is_accuracy() const { return is_bounded() && higher_is_better && !is_graded; }
   bool is_slice() const { return name.find('@') != std::string::npos; }
 
   void fields(auto& json) {

@@ -47,15 +47,15 @@ void warn_if_cut(Report& report, const fs::path& file) {
   }
 }
 
-fs::path folder_of(const fs::path& path) {
+void require_run(const fs::path& path) {
   std::error_code ignored;
   refuse_if_forbidden(path / kReportFile);
   if (fs::is_directory(path, ignored)) {
-    if (fs::exists(path / kReportFile, ignored)) return path;
+    if (fs::exists(path / kReportFile, ignored)) return;
     throw Error("{} is not a run: it holds no {}", path.string(), kReportFile);
   }
   if (!fs::exists(path, ignored)) throw Error("there is no run at {}", path.string());
-  if (path.filename() == kReportFile || path.filename() == kSamplesFile) return path.parent_path();
+  if (folder_of_run(path) != path) return;
   throw Error("{} is not a run; name the folder that holds {} and {}", path.string(), kReportFile,
               kSamplesFile);
 }
@@ -176,8 +176,20 @@ Report read_report(const fs::path& file) {
   return parse_report(text, file.string());
 }
 
+fs::path folder_of_run(const fs::path& path) {
+  std::error_code ignored;
+  const bool is_run_file = path.filename() == kReportFile || path.filename() == kSamplesFile;
+  return is_run_file && !fs::is_directory(path, ignored) ? path.parent_path() : path;
+}
+
+bool has_records(const fs::path& folder) {
+  std::error_code error;
+  return fs::file_size(folder / kSamplesFile, error) > 0 && !error;
+}
+
 StoredRun read_run(const fs::path& path, WithRecords with_records) {
-  const fs::path folder = folder_of(path);
+  require_run(path);
+  const fs::path folder = folder_of_run(path);
   StoredRun run;
   run.name = folder.empty() ? "." : folder.string();
   run.report = read_report(folder / kReportFile);

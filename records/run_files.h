@@ -23,6 +23,11 @@ std::string report_to_json(const Report& report);
 Report parse_report(std::string_view text, std::string_view source);
 Report read_report(const std::filesystem::path& file);
 
+// A run is named by its folder, or by either of its two files. Neither need exist.
+std::filesystem::path folder_of_run(const std::filesystem::path& path);
+// Whether the folder has a samples.jsonl that is not empty.
+bool has_records(const std::filesystem::path& folder);
+
 // kIfStored: a run may have been published as its report.json alone.
 enum class WithRecords { kNo, kIfStored, kYes };
 // `path` is a run's folder, or either of its two files. An unfinished run may lack samples.jsonl,

@@ -39,10 +39,6 @@ constexpr std::array kIdleWordings = {
 
 const IdleWording& wording_of(Idle cause) { return kIdleWordings.at(static_cast<size_t>(cause)); }
 
-bool is_accuracy(const MetricDescription& metric) {
-  return metric.is_bounded() && metric.higher_is_better && !metric.is_graded;
-}
-
 std::string_view slice_of(std::string_view metric) {
   return metric.substr(std::min(metric.find('@'), metric.size()));
 }
@@ -173,25 +169,19 @@ std::string describe_idle_cell(Idle cause) {
 Evidence::Evidence(const TaskDescription& task, const MetricDescription& metric, Subject subject)
     : task_(&task),
       metric_(&metric),
-      accuracy_(is_accuracy(metric) ? &metric : task.metrics.data()),
+      accuracy_(metric.is_accuracy() ? &metric : task.metrics.data()),
       subject_(subject),
       chance_among_candidates_(is_probe(task.name) ? make_task(task.name)->chance() : 0) {
-  if (!is_accuracy(*accuracy_)) accuracy_ = nullptr;
+  if (!accuracy_->is_accuracy()) accuracy_ = nullptr;
 }
 
 void Evidence::add(const SampleSides& sample) {
   if (!mismatch_) mismatch_ = why_incomparable(sample.own, sample.reference, *metric_);
-  const Score* own = sample.own.find_score(metric_->name);
-  if (mismatch_ || own == nullptr) return;
+  if (mismatch_ || sample.own.find_score(metric_->name) == nullptr) return;
   ++samples_;
   if (!prompts_.insert(sample.own.prompt_sha256).second) return;
 
-  const Score* reference = sample.reference.find_score(metric_->name);
-  const ScorePair pair =
-      pair_of(*metric_, {own->value, own->weight}, {reference->value, reference->weight},
-              sample.own.answer_logprob_left_out.value_or(0) -
-                  sample.reference.answer_logprob_left_out.value_or(0),
-              sample.own.cell.budget.has_value());
+  const ScorePair pair = pair_of(*metric_, sample.own, sample.reference);
   distinct_.samples.push_back(sample.own.sample);
   distinct_.pairs.push_back(pair);
   servers_.add(sample.own, sample.own_full, *metric_);
@@ -293,7 +283,7 @@ std::optional<std::string> Evidence::why_reference_cannot_drop(const PairedSampl
   if (!metric_->is_bounded()) return std::nullopt;
   const double score = weighted_mean(samples.reference_scores());
   if (auto reason = why_no_room(name, *metric_, score, *limits.max_drop)) return reason;
-  if (!is_accuracy(*metric_) || score - chance() > *limits.max_drop) return std::nullopt;
+  if (!metric_->is_accuracy() || score - chance() > *limits.max_drop) return std::nullopt;
   return fmt::format(
       "{} has {} {:.4f}, which is within the limit of the {:.4f} that guessing scores", name,
       metric_->name, score, chance());

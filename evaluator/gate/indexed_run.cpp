@@ -5,7 +5,6 @@
 
 #include "common/error.h"
 #include "common/text.h"
-#include "evaluator/gate/rules.h"
 #include "evaluator/statistics/summarise.h"
 #include "records/run_files.h"
 
@@ -30,7 +29,10 @@ std::string whole_spec(const std::string& spec, std::span<const std::string> def
 CellKey meaning_of(CellKey key, const RunConfig& config) {
   key.task = whole_spec(key.task);
   key.policy = whole_spec(key.policy, config.policy_defaults);
-  if (key.budget) key.budget = budget_meaning(*key.budget);
+  if (key.budget) {
+    const auto [unit, amount] = Budget(*key.budget).rank();
+    key.budget = fmt::format("{} in unit {}", amount, static_cast<int>(unit));
+  }
   return key;
 }
 
@@ -84,11 +86,7 @@ const std::string& asked_model(const Manifest& manifest, const CellKey& cell) {
 
 IndexedRun::IndexedRun(const StoredRun& run)
     : run_(run), manifest_(to_manifest(run.report, run.name)) {
-  try {
-    cells_ = summarise(run.report.tasks, run.records);
-  } catch (const Error& error) {
-    throw Error("{}: {}", run.name, error.what());
-  }
+  cells_ = within(run.name, [&] { return summarise(run.report.tasks, run.records); });
   for (const SampleRecord& record : run.records) samples_[record.cell][record.sample] = &record;
   for (const Cell& cell : cells_) {
     by_key_.emplace(cell.key, &cell);

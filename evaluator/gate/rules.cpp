@@ -43,7 +43,7 @@ struct Coordinate {
     if (patterns == &CellSelector::policy && pattern == key.shown_policy()) return true;
     if (patterns == &CellSelector::task && pattern == key.shown_task()) return true;
     return patterns == &CellSelector::budget && key.budget && is_plain_name(pattern) &&
-           budget_meaning(pattern) == budget_meaning(*key.budget);
+           Budget(pattern).rank() == Budget(*key.budget).rank();
   }
 };
 
@@ -153,11 +153,7 @@ GateRule parse_rule(const JsonField& json, std::string place) {
     length = std::to_string(SettingValue{rule.place + ".length", {length}}.length(1, INT32_MAX));
   }
   for (const std::string& budget : rule.cells.budget) {
-    try {
-      if (is_plain_name(budget)) budget_meaning(budget);
-    } catch (const Error& error) {
-      throw Error("{}: {}", rule.place, error.what());
-    }
+    if (is_plain_name(budget)) within(rule.place, [&] { return Budget(budget); });
   }
   rule.limits = take_limits(members);
   members.refuse_unknown_keys();
@@ -223,12 +219,6 @@ void GateRules::refuse_idle_names(std::span<const CellKey> cells) const {
       }
     }
   }
-}
-
-// A share is a quotient of whole numbers, so equal ones round to the same double.
-std::string budget_meaning(const std::string& budget) {
-  const Budget parsed(budget);
-  return fmt::format("{} in unit {}", parsed.amount(), static_cast<int>(parsed.unit()));
 }
 
 Limits GateRules::limits_for(const CellKey& key) const {

@@ -62,9 +62,6 @@ struct GateRules {
   void refuse_idle_names(std::span<const CellKey> cells) const;
 };
 
-// The same for every spelling of one budget, such as 5x and 20%.
-std::string budget_meaning(const std::string& budget);
-
 GateRules parse_gate_rules(std::string_view text, std::string_view source);
 GateRules read_gate_rules(const std::filesystem::path& file);
 

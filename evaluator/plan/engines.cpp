@@ -46,8 +46,7 @@ std::optional<std::string> why_not_own(const Execution& execution) {
 // Where either would do. The CUDA back end has passed scripts/gpu-check on no GPU yet, and
 // PyTorch's kernels are proven.
 std::optional<std::string> why_prefer_transformers(const Execution& execution) {
-  std::error_code error;
-  if (execution.out && fs::file_size(*execution.out / kSamplesFile, error) > 0 && !error) {
+  if (execution.out && has_records(*execution.out)) {
     if (read_manifest(*execution.out).value().origins.back().engine.empty()) return std::nullopt;
     return fmt::format("the run in {} did", execution.out->string());
   }

@@ -79,7 +79,7 @@ std::optional<Manifest> read_manifest(const fs::path& folder) {
     locate_stored_paths(manifest.config, report);
     return manifest;
   }
-  if (fs::file_size(folder / kSamplesFile, error) > 0 && !error) {
+  if (has_records(folder)) {
     throw Error(
         "{} has a {} but no {}, so what made those records is unknown; restore it or use "
         "another folder",

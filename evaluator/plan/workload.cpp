@@ -24,6 +24,11 @@ bool is_of_family(std::string_view spec, TaskFamily family) {
       tasks, [&](const TaskEntry& entry) { return entry.name == name && entry.family == family; });
 }
 
+bool is_filler_file(const std::string& filler) {
+  const std::string name = ascii_lower(filler);
+  return name != FillerSource::kBuiltIn && name != "c4";
+}
+
 // All of a sample's replies stand in one line of samples.jsonl.
 constexpr int64_t kMostRepeatedTokens = 1 << 21;
 
@@ -38,11 +43,6 @@ bool all_tasks_have_own_samples(const RunConfig& config) {
 }  // namespace
 
 bool is_probe(std::string_view spec) { return is_of_family(spec, TaskFamily::kProbe); }
-
-bool is_filler_file(const std::string& filler) {
-  const std::string name = ascii_lower(filler);
-  return name != FillerSource::kBuiltIn && name != "c4";
-}
 
 void resolve_tasks(RunConfig& config) {
   for (Grid& grid : config.grids) {

@@ -25,11 +25,6 @@ void extend(RunConfig& config, const RunConfig& before) {
   }
 }
 
-bool has_records(const std::filesystem::path& folder) {
-  std::error_code error;
-  return std::filesystem::file_size(folder / kSamplesFile, error) > 0 && !error;
-}
-
 }  // namespace
 
 void plan_cells(Runner& runner, const TaskSet& set, Manifest& manifest) {

@@ -76,13 +76,11 @@ int64_t RecordIndex::add_journal(const std::filesystem::path& file,
                                  const std::vector<std::string>& outdated) {
   return scan_journal(file, [&](const SampleRecord& record, LinePlace place) {
     if (holds(outdated, record.cell.policy)) return;
-    try {
+    within(file.string(), [&] {
       if (add(record, record_to_json(record), place) != Arrival::kConflicting) return;
       throw Error("sample {} of {} stands twice, with different results", record.sample,
                   record.cell.name());
-    } catch (const Error& error) {
-      throw Error("{}: {}", file.string(), error.what());
-    }
+    });
   });
 }
 

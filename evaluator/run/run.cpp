@@ -233,6 +233,12 @@ void Run::work_through(const Agenda& agenda, const std::function<void(const Samp
   }
 }
 
+void notice_duration(const Notice& notice, const std::function<void()>& work) {
+  const auto begun = std::chrono::steady_clock::now();
+  work();
+  notice("Finished in " + format_duration(seconds_since(begun)));
+}
+
 RunResult run_evaluation(RunConfig config, const RunObserver& observer) {
   config = resolve_config(std::move(config));
   return run_evaluation(config, *make_runner(config, observer.notice), observer);
@@ -245,11 +251,7 @@ RunResult run_evaluation(RunConfig config, Runner& runner, const RunObserver& ob
   if (agenda.empty()) return run.record([] {});
 
   run.start();
-  return run.record([&] {
-    const auto begun = std::chrono::steady_clock::now();
-    run.work_through(agenda);
-    observer.notice("Finished in " + format_duration(seconds_since(begun)));
-  });
+  return run.record([&] { notice_duration(observer.notice, [&] { run.work_through(agenda); }); });
 }
 
 RunEstimate estimate_evaluation(RunConfig config, const Notice& notice) {

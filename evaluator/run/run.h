@@ -85,6 +85,9 @@ class Run {
   std::optional<MachineSpeed> speed_;  // Once some work has been worth a trial.
 };
 
+// Does the work, and tells `notice` how long it took.
+void notice_duration(const Notice& notice, const std::function<void()>& work);
+
 // Resumes or extends the run that `out` holds. The second takes a resolved config.
 RunResult run_evaluation(RunConfig config, const RunObserver& observer = {});
 RunResult run_evaluation(RunConfig config, Runner& runner, const RunObserver& observer = {});

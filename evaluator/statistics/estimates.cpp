@@ -304,6 +304,18 @@ ScorePair pair_of(const MetricDescription& metric, WeightedValue score, Weighted
   return {score, reference, may_lose_answer ? kLostAnswerNats : kWrongTokenNats};
 }
 
+ScorePair pair_of(const MetricDescription& metric, const SampleRecord& own,
+                  const SampleRecord& reference) {
+  const auto value_of = [&](const SampleRecord& record) {
+    const Score& score = *record.find_score(metric.name);
+    return WeightedValue{score.value, score.weight};
+  };
+  return pair_of(
+      metric, value_of(own), value_of(reference),
+      own.answer_logprob_left_out.value_or(0) - reference.answer_logprob_left_out.value_or(0),
+      own.cell.budget.has_value());
+}
+
 double weighted_mean(std::span<const WeightedValue> scores) {
   return ratio_of(MetricKind::kBoundedMean, scores).value;
 }

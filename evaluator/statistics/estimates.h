@@ -50,6 +50,10 @@ Change change_of(const MetricDescription& metric, const ScorePair& pair);
 ScorePair pair_of(const MetricDescription& metric, WeightedValue score, WeightedValue reference,
                   double left_out, bool evicts);
 
+// Of one sample's records, which both have the metric.
+ScorePair pair_of(const MetricDescription& metric, const SampleRecord& own,
+                  const SampleRecord& reference);
+
 // For a metric that is_anytime, this and all that follow give a confidence sequence: see betting.h.
 Interval estimate(const MetricDescription& metric, std::span<const WeightedValue> scores);
 

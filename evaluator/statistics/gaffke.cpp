@@ -12,6 +12,13 @@
 namespace kvstress {
 namespace {
 
+// `factor` times the sum of `count` unit exponentials. `count` is at least 1, and need not be
+// whole.
+struct GammaTerm {
+  double factor = 0;
+  double count = 1;
+};
+
 // For chance_positive. With M(s) = product of (1 - factor * s)^-count, the sum's moment generating
 // function, the chance is the integral of M(s) / s up a vertical line, over 2 pi i. On that line
 // the integrand oscillates. So the line is bent into the path of steepest descent from the saddle

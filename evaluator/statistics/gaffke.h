@@ -43,13 +43,4 @@ class BoundedSample {
   double largest_weight_ = 0;
 };
 
-// The distribution behind Gaffke's interval: a weighted sum of independent exponential variables.
-
-// `factor` times the sum of `count` unit exponentials. `count` is at least 1, and need not be
-// whole.
-struct GammaTerm {
-  double factor = 0;
-  double count = 1;
-};
-
 }  // namespace kvstress

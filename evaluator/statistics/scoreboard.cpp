@@ -99,13 +99,8 @@ std::vector<ScorePair> Scorekeeper::pairs(const Scoreboard& board, const Cells& 
       const auto twin = theirs.find(sample);
       if (twin == theirs.end()) continue;
       const Score* score = record->find_score(metric.name);
-      const Score* reference = twin->second->find_score(metric.name);
-      if (score == nullptr || reference == nullptr) continue;
-      pooled.push_back(pair_of(metric, {score->value, score->weight},
-                               {reference->value, reference->weight},
-                               record->answer_logprob_left_out.value_or(0) -
-                                   twin->second->answer_logprob_left_out.value_or(0),
-                               record->cell.budget.has_value()));
+      if (score == nullptr || twin->second->find_score(metric.name) == nullptr) continue;
+      pooled.push_back(pair_of(metric, *record, *twin->second));
       units.push_back(
           family.derive(firsts.emplace(prompt_id(*record), sample).first->second).next());
       weight += score->weight;

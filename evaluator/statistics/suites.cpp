@@ -43,10 +43,8 @@ std::vector<SuiteMember> members_of(const Report& report) {
   std::vector<SuiteMember> members;
   for (const std::vector<const Cell*>& cells : cells_by_set(report)) {
     const TaskDescription& task = report.task(cells[0]->key.task);
-    const MetricDescription& metric = task.metrics[0];
     const TaskTraits traits(task.name);
-    if (!metric.is_bounded() || !metric.higher_is_better || metric.is_graded || traits.lacks_needle)
-      continue;
+    if (!task.metrics[0].is_accuracy() || traits.lacks_needle) continue;
     SuiteMember& member =
         members.emplace_back(SuiteMember{&task, cells[0]->key.length, traits.base});
     if (traits.suite == BenchmarkSuite::kOther) continue;

@@ -8,7 +8,6 @@
 #include "common/text.h"
 #include "engine/policies/policy.h"
 #include "evaluator/gate/conclude.h"
-#include "evaluator/gate/rules.h"
 #include "records/run_files.h"
 #include "reports/findings/finding.h"
 #include "reports/views.h"
@@ -41,9 +40,7 @@ std::vector<StoredFinding> findings_among(std::span<const std::string> paths) {
 StoredRun read_if_possible(const std::string& path, std::optional<std::string>& unread) {
   constexpr int kRoomPerByte = 8;
   std::error_code error;
-  const fs::path folder =
-      fs::is_directory(path, error) ? fs::path(path) : fs::path(path).parent_path();
-  const uintmax_t bytes = fs::file_size(folder / kSamplesFile, error);
+  const uintmax_t bytes = fs::file_size(folder_of_run(path) / kSamplesFile, error);
   if (!error && bytes > static_cast<uintmax_t>(available_memory_bytes() / kRoomPerByte)) {
     unread = fmt::format("its {} of records are too many for this machine's memory",
                          format_bytes(static_cast<double>(bytes)));
@@ -98,7 +95,7 @@ class Chooser {
     for (const std::string& budget : choice.budgets) {
       bool is_known = false;
       for (const auto& [name, label] : budgets) {
-        if (budget_meaning(name) != budget_meaning(budget)) continue;
+        if (Budget(name).rank() != Budget(budget).rank()) continue;
         budgets_.insert(name);
         is_known = true;
       }

@@ -85,12 +85,8 @@ PromptFormat chat_form_of(const PromptFormat& format, ModelSource& source) {
 SampleMetadata metadata_of(const Record& input, const PromptFormat& format,
                            MetadataRequest metadata_request, std::span<const int> context) {
   Sample sample;
-  if (metadata_request.answers && input.has("answer")) {
-    const bool is_list = input.at("answer").json().is_array();
-    for (const Record& answer : is_list ? input.items("answer") : std::vector{input.at("answer")}) {
-      sample.text.answers.push_back(answer.text());
-    }
-  }
+  if (metadata_request.answers && input.has("answer"))
+    sample.text.answers = input.one_or_more_texts("answer");
   FillerSource built_in;
   return MetadataBuilder(format, built_in, metadata_request, 0).metadata_of(0, sample, context);
 }

@@ -3,10 +3,8 @@
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <chrono>
 
 #include "common/lists.h"
-#include "common/progress.h"
 #include "evaluator/gate/checks.h"
 #include "evaluator/run/kept_records.h"
 
@@ -80,11 +78,10 @@ RunResult run_as_configured(RunConfig config, const RunObserver& observer) {
   run.announce();
   KeptRecords records(run);
   return run.record([&] {
-    const auto begun = std::chrono::steady_clock::now();
-    for (const PlannedSet& set : run.manifest().plan)
-      decide_set(run, records, set, limits, observer.notice);
-    const std::chrono::duration<double> taken = std::chrono::steady_clock::now() - begun;
-    observer.notice("Finished in " + format_duration(taken.count()));
+    notice_duration(observer.notice, [&] {
+      for (const PlannedSet& set : run.manifest().plan)
+        decide_set(run, records, set, limits, observer.notice);
+    });
   });
 }
 

@@ -174,21 +174,14 @@ Examination examination_of(const Sample& sample, const TaskSet& set, const Endpo
 
 Transcript examine(ServerClient& client, const Examination& examination,
                    const Transcript* reference) {
-  const auto at_place = [&](const auto& check) {
-    try {
-      check();
-    } catch (const Error& error) {
-      throw Error("endpoint {} ({}), {}: {}", examination.endpoint.name,
-                  route_url(examination.endpoint), examination.place, error.what());
-    }
-  };
+  const std::string where = place_at(examination.endpoint, examination.place);
   Examiner examiner(client, examination.settings, examination.place);
   Transcript transcript;
   for (const ServerQuery& query : examination.queries) {
     const size_t turn = transcript.replies.size();
     const ServerReply& reply = transcript.replies.emplace_back(examiner.ask(query));
     if (reply.is_blank) transcript.warnings = {"the reply is empty"};
-    at_place([&] {
+    within(where, [&] {
       if (query.listed > 1) check_tokens(reply, examination);
       if (reference != nullptr) check_against(reference->replies[turn], reply, query, examination);
     });
@@ -204,7 +197,7 @@ Transcript examine(ServerClient& client, const Examination& examination,
   }
   for (const Choice& choice : examination.forced) {
     std::optional<std::vector<ServerToken>> tokens = examiner.score(choice);
-    at_place([&] {
+    within(where, [&] {
       if (tokens || examination.may_skip_forced) return;
       throw Error(
           "{} needs the log-probabilities of given tokens, and the server's `echo` has none",

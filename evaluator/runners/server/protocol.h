@@ -62,6 +62,8 @@ std::string request_body(const ServerQuery& query, int listed, bool with_stop_st
 
 // Where the queries go.
 std::string route_url(const Endpoint& endpoint);
+// For errors: "endpoint full (http://host/v1/completions), uuid at length 2048, sample 3".
+std::string place_at(const Endpoint& endpoint, std::string_view place);
 
 struct ServerReply {
   Reply said;

@@ -229,6 +229,10 @@ std::string request_body(const ServerQuery& query, int listed, bool with_stop_st
   return dump_json(body);
 }
 
+std::string place_at(const Endpoint& endpoint, std::string_view place) {
+  return fmt::format("endpoint {} ({}), {}", endpoint.name, route_url(endpoint), place);
+}
+
 std::string route_url(const Endpoint& endpoint) {
   return endpoint.url + (endpoint.api == ServerApi::kChat ? "/chat/completions" : "/completions");
 }

@@ -52,14 +52,10 @@ ServerReply ServerClient::ask(const ServerQuery& query, std::string_view place) 
     reply = post(query, listed, place);
   }
   known_list_ = std::max(known_list_, listed);
-  ServerReply read;
-  try {
+  ServerReply read = within(place_at(endpoint, place), [&] {
     if (!reply.ok()) throw Error("{}", explain(reply));
-    read = read_server_reply(reply.body, query, endpoint, access_.key);
-  } catch (const Error& error) {
-    throw Error("endpoint {} ({}), {}: {}", endpoint.name, route_url(endpoint), place,
-                error.what());
-  }
+    return read_server_reply(reply.body, query, endpoint, access_.key);
+  });
   is_llama_cpp_ = read.is_from_llama_cpp;
   // The model thinks unasked, and a stop string may be what ended its thoughts.
   if (read.said.ends_in_thoughts && !read.hit_cap && query.body.contains("stop") &&

@@ -130,11 +130,7 @@ class Analyst {
         engine_.emplace(model.config,
                         initial_model_weights(model.config, *model.initialisation, seed), backend_);
       }
-      try {
-        read_passage(set, index, summaries);
-      } catch (const Error& error) {
-        throw Error("{}, {}: {}", label, place_, error.what());
-      }
+      within(fmt::format("{}, {}", label, place_), [&] { read_passage(set, index, summaries); });
     }
 
     AnalysisResult result{.label = label,
@@ -293,7 +289,7 @@ void read_analysis_config(const std::filesystem::path& path, Settings settings,
     return read_settings(json, settings, file);
   migrate_config(json["config"]);
   file.source = SettingValue::Source::kStored;
-  // Some stored analyses spell `ids` that way.
+  // Analyses of format 1 spell `ids` that way.
   settings.push_back({.name = "list-ids", .read = into(request.with_ids)});
   read_settings(json["config"], settings, file);
   for (std::string& model : request.models) {

@@ -34,7 +34,7 @@ TrialJournal::TrialJournal(const std::filesystem::path& file, const Plan& plan, 
   const auto keep = [&](const SampleRecord& record, LinePlace /*place*/) {
     records_[{record.cell, record.sample}] = record;
   };
-  journal_.emplace(file, std::filesystem::exists(file) ? scan_journal(file, keep) : 0);
+  journal_.emplace(file, scan_journal(file, keep));
 }
 
 std::vector<HuntTrial> TrialJournal::run(const CellKey& cell, const ProbeFamily& family, int first,

@@ -121,14 +121,12 @@ void add_sources(RecordIndex& index, const std::vector<MergeSource>& sources, Ma
   for (const MergeSource& source : sources) {
     const bool same_origin = changed_origins(sources[0].manifest, source.manifest).empty();
     source.visit_records([&](const SampleRecord& record) {
-      try {
-        if (index.add(record, record_to_json(record)) != RecordIndex::Arrival::kConflicting) return;
-        if (same_origin) {
-          throw Error("sample {} of {} has another result in an earlier part or in --out",
-                      record.sample, record.cell.name());
-        }
-      } catch (const Error& error) {
-        throw Error("{}: {}", source.name, error.what());
+      const RecordIndex::Arrival arrival =
+          within(source.name, [&] { return index.add(record, record_to_json(record)); });
+      if (arrival != RecordIndex::Arrival::kConflicting) return;
+      if (same_origin) {
+        throw Error("{}: sample {} of {} has another result in an earlier part or in --out",
+                    source.name, record.sample, record.cell.name());
       }
       add_new(merged.warnings, {fmt::format("The merged runs disagree on {}; the first one's "
                                             "records were kept.",
@@ -219,9 +217,7 @@ void rewrite_records(const MergeSource& renamed, Manifest both) {
 }  // namespace
 
 MergeSource stored_run(const fs::path& path) {
-  std::error_code error;
-  const bool is_run_file = path.filename() == kReportFile || path.filename() == kSamplesFile;
-  const fs::path folder = is_run_file && !fs::is_directory(path, error) ? path.parent_path() : path;
+  const fs::path folder = folder_of_run(path);
   std::optional<Manifest> manifest = read_manifest(folder);
   if (!manifest) throw Error("{} is not a run: it has no {}", path.string(), kReportFile);
   const auto visit_records = [folder,

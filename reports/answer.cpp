@@ -377,6 +377,13 @@ class AnswerWriter {
     const std::string place = in_regime(size_named(board, size), size.regime);
     const std::string who = fmt::format("{} ({})", named(size.best), show_number(best.value, kind));
     if (!size.not_told_from.empty()) {
+      const auto ties = [&](size_t rival) { return board.methods[rival].value == best.value; };
+      if (std::ranges::all_of(size.rivals, ties)) {
+        return fmt::format(
+            "{}: none is shown best; {} score {}", place,
+            size.rivals.size() == 1 ? "both" : fmt::format("all {}", size.rivals.size() + 1),
+            show_number(best.value, kind));
+      }
       std::vector<size_t> nearest = size.not_told_from;
       std::ranges::stable_sort(nearest, {}, [&](size_t rival) {
         return std::abs(board.methods[rival].value - best.value);
@@ -390,7 +397,7 @@ class AnswerWriter {
                        memory.ratio ? show_ratio(*memory.ratio) + " of full's"
                                     : format_bytes(memory.bytes) + " of",
                        to_string(measure),
-                       size.rivals.size() == 1 ? named(size.rivals[0])
+                       size.rivals.size() <= 2 ? join(list_of(size.rivals, named), " and ")
                                                : fmt::format("all {} others", size.rivals.size()));
   }
 
@@ -403,7 +410,9 @@ class AnswerWriter {
         const auto is_own = [&](size_t rival) {
           return board.methods[rival].method.policy == board.methods[size.best].method.policy;
         };
-        if (std::ranges::all_of(size.rivals, is_own)) continue;
+        // One sample can show no winner, and its order would only mislead.
+        if (board.methods[size.best].samples < 2 || std::ranges::all_of(size.rivals, is_own))
+          continue;
         lines.emplace_back((boards.size() > 1 ? named.name + ", " : "") + winner_of(board, size),
                            size.not_told_from.empty());
       }

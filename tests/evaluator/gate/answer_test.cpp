@@ -154,6 +154,20 @@ TEST_CASE("the best cell within a size is named, with those that it is not shown
                  "all 4 others"));
 }
 
+TEST_CASE("rivals are named only where that says something") {
+  const auto answer_of = [](int n, int tova, int h2o, int knorm) {
+    return answer_in(MadeUpRun()
+                         .add(uuid_cell("full"), first_right(n, n))
+                         .add(uuid_cell("tova"), first_right(tova, n))
+                         .add(uuid_cell("h2o"), first_right(h2o, n))
+                         .add(uuid_cell("knorm"), first_right(knorm, n))
+                         .judged());
+  };
+  CHECK(contains(answer_of(40, 40, 1, 0), "is shown to beat h2o and knorm"));
+  CHECK(contains(answer_of(40, 0, 0, 0), "at 20%: none is shown best; all 3 score 0.0"));
+  CHECK_FALSE(contains(answer_of(1, 1, 0, 0), "Best at each size"));
+}
+
 TEST_CASE("one share of the entries in two cache types is two sizes") {
   MadeUpRun made = MadeUpRun::with_flips(40, 0, 0);
   for (const auto& [policy, right] : {std::pair("tova:kv=int4", 20), {"knorm:kv=int4", 0}}) {

@@ -127,8 +127,8 @@ class AnswerWriter {
   // "-28.0 [-43.3, -11.7]"
   std::string show_change(const CellVerdict& verdict, const Interval& change) const {
     const MetricKind kind = report_.task(verdict.cell.task).find_metric(verdict.metric)->kind;
-    return show_number(change.value, kind, Sign::kAlways) + " " +
-           show_interval(change, kind, Sign::kAlways);
+    return beside(show_number(change.value, kind, Sign::kAlways),
+                  show_interval(change, kind, Sign::kAlways));
   }
 
   std::string judged_change(const CellVerdict& verdict) const {

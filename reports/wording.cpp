@@ -22,8 +22,13 @@ std::string show_number(double value, MetricKind kind, Sign sign) {
 }
 
 std::string show_interval(const Interval& interval, MetricKind kind, Sign sign) {
+  if (interval.low == -kInfinity && interval.high == kInfinity) return "";
   return fmt::format("[{}, {}]", show_number(interval.low, kind, sign),
                      show_number(interval.high, kind, sign));
+}
+
+std::string beside(const std::string& left, const std::string& right) {
+  return left + (left.empty() || right.empty() ? "" : " ") + right;
 }
 
 std::string show_share(double share) {

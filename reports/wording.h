@@ -16,8 +16,10 @@ enum class Sign { kIfNegative, kAlways };
 
 // A bounded metric is written in percent, without the symbol.
 std::string show_number(double value, MetricKind kind, Sign sign = Sign::kIfNegative);
-// "[62.1, 96.8]"
+// "[62.1, 96.8]". Empty if it has neither end, as after one sample of an unbounded metric.
 std::string show_interval(const Interval& interval, MetricKind kind, Sign sign = Sign::kIfNegative);
+// With a space between them, unless one is empty.
+std::string beside(const std::string& left, const std::string& right);
 // A share of entries in percent, without the symbol. Only all and none read as 100.0 and 0.0.
 std::string show_share(double share);
 // "0.21x": a multiple of full's. In tables and plots, `x` means nothing else.

@@ -82,10 +82,10 @@ std::string why_not(const ShownSearch& search, size_t index) {
     return fmt::format("At {}, {}.", label, rung.obstacle.value_or(""));
   const bool is_past = rung.drop->low > search.max_drop;
   const TableEntry drop = drop_entry(rung.drop, search.metric.kind);
-  return fmt::format("{} {}: its drop was {}{}{}, with n = {}.{}", label,
+  return fmt::format("{} {}: its drop was {}, with n = {}.{}", label,
                      is_past ? "is past the limit" : "could not be shown to be within the limit",
-                     drop.text, search.metric.is_bounded() ? " points" : "",
-                     drop.detail.empty() ? "" : " " + drop.detail, rung.n,
+                     beside(drop.text + (search.metric.is_bounded() ? " points" : ""), drop.detail),
+                     rung.n,
                      rung.drop->value < search.max_drop ? " More --samples might show it." : "");
 }
 

@@ -57,7 +57,7 @@ TableEntry entry_at(const Line& line, const CellKey& column, Footnotes& footnote
     const CellMetric& metric = *view.score(*cell);
     TableEntry entry = difference_entry(metric, view.metric->kind);
     if (metric.vs_full->n == metric.n && metric.n < std::ranges::max(view.counts())) {
-      entry.detail += fmt::format(" n={}", metric.n);
+      entry.detail = beside(entry.detail, fmt::format("n={}", metric.n));
     }
     entry.marks = footnotes.marks(*cell);
     entry.cell = cell->key;
@@ -104,8 +104,8 @@ Table table_of(std::span<const View> views, const std::vector<CellKey>& columns)
     row.entries = one_policy ? std::vector{subject, full}
                              : std::vector{TableEntry{line.cells[0]->key.shown_policy()}};
     if (!one_policy && line.view != last) {
-      row.heading = fmt::format("{}: {}; {} scores {} {}{}", subject.text, subject.detail,
-                                line.cells[0]->reference, full.text, full.detail,
+      row.heading = fmt::format("{}: {}; {} scores {}{}", subject.text, subject.detail,
+                                line.cells[0]->reference, beside(full.text, full.detail),
                                 full.marks.empty() ? "" : ", note " + full.marks);
     }
     last = line.view;

@@ -318,7 +318,7 @@ Table average_table(const Report& report, const NamedBoard& named, MemoryMeasure
       if (score == nullptr) continue;
       entry.text += fmt::format(" ({})", memory_text(score, measure));
       const TableEntry versus = versus_entry(score, metric.kind);
-      if (score->vs_full) entry.detail = versus.text + " " + versus.detail;
+      entry.detail = beside(versus.text, versus.detail);
     }
     table.add_row(show_group(*cells.of(row[0])[0]), std::move(entries));
   }

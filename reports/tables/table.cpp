@@ -137,7 +137,8 @@ TableEntry difference_entry(const CellMetric& metric, MetricKind kind) {
   const Interval& difference = metric.vs_full->difference;
   TableEntry entry{show_number(difference.value, kind, Sign::kAlways),
                    show_interval(difference, kind, Sign::kAlways)};
-  if (metric.vs_full->n != metric.n) entry.detail += fmt::format(" n={}", metric.vs_full->n);
+  if (metric.vs_full->n != metric.n)
+    entry.detail = beside(entry.detail, fmt::format("n={}", metric.vs_full->n));
   return entry;
 }
 

@@ -10,6 +10,7 @@
 #include "reports/answer.h"
 #include "reports/escape.h"
 #include "reports/tables/table.h"
+#include "reports/wording.h"
 #include "reports/writers/writers.h"
 
 namespace kvstress {
@@ -18,10 +19,6 @@ namespace {
 using Lines = std::vector<std::string>;
 
 std::string spaces(int count) { return std::string(std::max(count, 0), ' '); }
-
-std::string beside(const std::string& left, const std::string& right) {
-  return left + (left.empty() || right.empty() ? "" : " ") + right;
-}
 
 // One column of the table, head first, with the two parts of each entry.
 struct Column {

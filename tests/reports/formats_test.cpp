@@ -8,6 +8,7 @@
 #include "reports/plots/chart.h"
 #include "reports/tables/table.h"
 #include "reports/views.h"
+#include "reports/wording.h"
 #include "reports/writers/writers.h"
 #include "tests/reports/made_up_run.h"
 #include "tests/support/support.h"
@@ -265,6 +266,11 @@ TEST_CASE("plots survive unbounded and overflowing perplexities") {
   CHECK(contains(picture, "position in the sequence"));
   CHECK(occurrences(picture, "nan") == 0);
   CHECK(occurrences(picture, "inf") == 0);
+}
+
+TEST_CASE("an interval is left out only if it has neither end") {
+  CHECK(show_interval({1, -kInfinity, kInfinity}, MetricKind::kRatio, Sign::kAlways).empty());
+  CHECK(show_interval({1, 0.5, kInfinity}, MetricKind::kRatio) == "[0.5000, inf]");
 }
 
 TEST_CASE("hostile names and outputs stay text") {

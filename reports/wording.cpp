@@ -87,6 +87,8 @@ std::string show_method(const CellKey& key) {
   return key.budget ? key.shown_policy() + " " + show_budget(*key.budget) : key.shown_policy();
 }
 
+std::string show_cell(const CellKey& key) { return with_regime(show_method(key), key.regime); }
+
 std::string show_group(const Cell& cell) {
   if (cell.is_reference()) return cell.key.is_full() ? "" : "another program";
   std::string regime = cell.key.regime ? to_string(*cell.key.regime) : "no regime";

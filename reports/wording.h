@@ -39,6 +39,8 @@ std::string show_regime(const CellKey& key);
 std::string with_regime(const std::string& text, std::optional<Regime> regime);
 // "h2o 20%"
 std::string show_method(const CellKey& key);
+// "h2o 20%, streaming"
+std::string show_cell(const CellKey& key);
 // "streaming", "no regime, against full@kvpress": what the cell shares with its neighbours in a
 // list. Empty for `full`.
 std::string show_group(const Cell& cell);

@@ -11,10 +11,6 @@
 namespace kvstress {
 namespace {
 
-std::string hunted_method(const CellKey& cell) {
-  return with_regime(show_method(cell), cell.regime);
-}
-
 std::string weakness_sentence(const Weakness& weakness) {
   std::vector<std::string> causes;
   for (const HuntedIngredient& one : weakness.ingredients) {
@@ -23,7 +19,7 @@ std::string weakness_sentence(const Weakness& weakness) {
   return fmt::format(
       "{} loses the needle {}. On {} fresh samples of {} tokens it returns {:.0f}%, and full "
       "{:.0f}%.",
-      hunted_method(weakness.cell) + (weakness.cell.regime ? "," : ""),
+      show_cell(weakness.cell) + (weakness.cell.regime ? "," : ""),
       !causes.empty() ? "when " + join(causes, " and ")
       : weakness.ingredients.empty()
           ? "even in the plainest probe: three common words, anywhere in prose"
@@ -39,7 +35,7 @@ std::string tried_sentence(const HuntedCell& hunted, const HuntFinding& finding)
       "{} {} families of probes were tried {}, in {} samples of up to {} tokens, and full passed "
       "{} of them.{}",
       has_any ? "In all," : "No weakness was confirmed.", hunted.families,
-      "against " + hunted_method(hunted.cell), hunted.samples, hunted.cell.length.value_or(0),
+      "against " + show_cell(hunted.cell), hunted.samples, hunted.cell.length.value_or(0),
       hunted.passed_by_full, has_any ? "" : " That does not show that it is safe.");
 }
 
@@ -48,14 +44,14 @@ Table confirmation_table(const std::vector<Weakness>& weaknesses) {
                                    {"length", "n", "full", "cell", "gap", "confirmed"});
   table.columns[5].head.detail = "[95% CI]";
   for (const Weakness& one : weaknesses) {
-    table.add_row(hunted_method(one.cell), {{one.cell.task},
-                                            {std::to_string(one.cell.length.value_or(0))},
-                                            {std::to_string(one.n)},
-                                            {show_share(one.full)},
-                                            {show_share(one.own)},
-                                            {show_number(one.gap.value, MetricKind::kBoundedMean),
-                                             show_interval(one.gap, MetricKind::kBoundedMean)},
-                                            {one.is_confirmed ? "yes" : "no"}});
+    table.add_row(show_cell(one.cell), {{one.cell.task},
+                                        {std::to_string(one.cell.length.value_or(0))},
+                                        {std::to_string(one.n)},
+                                        {show_share(one.full)},
+                                        {show_share(one.own)},
+                                        {show_number(one.gap.value, MetricKind::kBoundedMean),
+                                         show_interval(one.gap, MetricKind::kBoundedMean)},
+                                        {one.is_confirmed ? "yes" : "no"}});
   }
   return table;
 }
@@ -106,11 +102,11 @@ FindingPage draw_page(const HuntFinding& finding) {
                    [](const ShownSetting& one) { return one.name + ": " + one.value; }),
            "; ");
   for (const auto& [cell, reason] : finding.not_applicable)
-    section.warnings.push_back(fmt::format("{} was not hunted: {}", hunted_method(cell), reason));
+    section.warnings.push_back(fmt::format("{} was not hunted: {}", show_cell(cell), reason));
   for (const HuntedCell& hunted : finding.cells) {
     if (hunted.passed_by_full > 0 && 2 * hunted.idle_samples <= hunted.samples) continue;
     section.warnings.push_back(fmt::format(
-        "{} was hardly tested: {}", hunted_method(hunted.cell),
+        "{} was hardly tested: {}", show_cell(hunted.cell),
         hunted.passed_by_full == 0 ? "full passed no family"
                                    : fmt::format("nothing was compressed in {} of {} samples",
                                                  hunted.idle_samples, hunted.samples)));
@@ -130,9 +126,8 @@ FindingPage draw_page(const HuntFinding& finding) {
   if (!finding.weaknesses.empty()) {
     page.legend =
         "The intervals allow for the number of families that were measured again, so a hunt "
-        "confirms a "
-        "false weakness at most 2.5% of the time. The few samples without an ingredient are only a "
-        "guide.";
+        "confirms a false weakness at most 2.5% of the time. The few samples without an ingredient "
+        "are only a guide.";
   }
   return page;
 }

@@ -7,6 +7,7 @@
 #include "records/findings/memory.h"
 #include "reports/findings/finding.h"
 #include "reports/plots/chart.h"
+#include "reports/wording.h"
 
 namespace kvstress {
 namespace {
@@ -33,7 +34,7 @@ std::string method(const SizedCache& cache) {
   std::vector<std::string> words;
   if (cache.policy)
     words.push_back(cache.labels.policy.empty() ? *cache.policy : cache.labels.policy);
-  if (cache.budget) words.push_back(*cache.budget);
+  if (cache.budget) words.push_back(show_budget(*cache.budget));
   if (cache.regime) words.push_back(to_string(*cache.regime));
   return join(words, " ");
 }

@@ -54,7 +54,7 @@ Figure draw_heat_map(const CellKey& key, const HeatMap& map, const PlotSource& s
   const Point size{std::max(room / lengths.size(), 64.0), 46};
   const double width = kLeft + size.x * lengths.size() + 20;
   const Caption caption{
-      with_regime(key.shown_task() + ": " + show_method(key), key.regime),
+      key.shown_task() + ": " + show_cell(key),
       fmt::format("{}; {} with 95% intervals", source.label, show_metric(*map.metric)),
       warning_notes(source.report, map.cells)};
 

@@ -4,15 +4,10 @@
 
 #include "reports/findings/analysis/parts.h"
 #include "reports/plots/chart.h"
+#include "reports/wording.h"
 
 namespace kvstress {
 namespace {
-
-std::string cell_name(const CellErrors& cell) {
-  const CellKey& key = cell.key;
-  if (!key.budget) return key.shown_policy();
-  return fmt::format("{} {}, {}", key.shown_policy(), *key.budget, to_string(*key.regime));
-}
 
 std::string range_of(const StretchErrors& stretch) {
   if (stretch.first == stretch.last) return std::to_string(stretch.first);
@@ -59,7 +54,8 @@ Figure position_chart(Caption caption, std::span<const CellErrors> cells,
   Chart chart{.caption = std::move(caption), .x = counting_axis("position", length)};
   for (const CellErrors& cell : cells) {
     const std::vector<StretchErrors>& stretches = cell.positions;
-    Series series = mean_series(cell_name(cell), chart.series.size(), means_of(stretches, figure));
+    Series series =
+        mean_series(show_cell(cell.key), chart.series.size(), means_of(stretches, figure));
     for (ChartPoint& point : series.points) {
       const StretchErrors& stretch = stretches[static_cast<size_t>(point.x)];
       point.x = stretch.first / 2.0 + stretch.last / 2.0;
@@ -77,7 +73,7 @@ Figure errors_chart(Caption caption, std::span<const CellErrors> cells) {
   int layers = 0;
   for (const CellErrors& cell : cells) {
     layers = std::max(layers, static_cast<int>(cell.layers.size()));
-    chart.series.push_back(mean_series(cell_name(cell), chart.series.size(),
+    chart.series.push_back(mean_series(show_cell(cell.key), chart.series.size(),
                                        means_of(cell.layers, &LayerErrors::own_error)));
   }
   chart.x = counting_axis("layer", layers);
@@ -111,7 +107,7 @@ void add_errors_figures(AnalysisParts& parts, const AnalysisResult& result) {
     Caption made = parts.caption(std::move(title), parts.subtitle({&result, 1}, with_intervals));
     for (const CellErrors& cell : shown) {
       for (const std::string& warning : cell.warnings) {
-        made.notes.push_back(fmt::format("Warning for {}: {}", cell_name(cell), warning));
+        made.notes.push_back(fmt::format("Warning for {}: {}", show_cell(cell.key), warning));
       }
     }
     return made;
@@ -134,8 +130,9 @@ void add_errors_figures(AnalysisParts& parts, const AnalysisResult& result) {
   }
   const Axis scale = in_percent(linear_axis(error_label, errors));
   for (const CellErrors& cell : cells) {
-    figures.push_back(error_map(
-        caption("Error in attention outputs: " + cell_name(cell), {&cell, 1}, false), cell, scale));
+    figures.push_back(
+        error_map(caption("Error in attention outputs: " + show_cell(cell.key), {&cell, 1}, false),
+                  cell, scale));
   }
 }
 
@@ -147,7 +144,7 @@ void add_policy_errors(AnalysisParts& parts) {
   for (const AnalysisResult& result : parts.analysis.results) {
     for (const CellErrors& cell : result.errors) {
       const std::string name =
-          cell_name(cell) + (parts.analysis.results.size() > 1 ? "; " + result.label : "");
+          show_cell(cell.key) + (parts.analysis.results.size() > 1 ? "; " + result.label : "");
       summary.rows.push_back(stretch_row(name, cell.overall));
       add_tables(parts.page.section, cell, name);
     }

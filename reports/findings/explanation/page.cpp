@@ -243,12 +243,12 @@ std::vector<Table> explanation_tables(const Explanation& explanation) {
 
 std::string explained_subject(const Explanation& explanation) {
   const CellKey& cell = explanation.cell;
-  return fmt::format("{}, sample {}{}: {}{}", show_task({.name = cell.shown_task()}, cell.length),
+  return fmt::format("{}, sample {}{}: {}", show_task({.name = cell.shown_task()}, cell.length),
                      explanation.sample,
                      explanation.turns > 1
                          ? fmt::format(", turn {} of {}", explanation.turn, explanation.turns)
                          : "",
-                     show_method(cell), cell.regime ? ", " + to_string(*cell.regime) : "");
+                     show_cell(cell));
 }
 
 std::string explained_verdict(const Explanation& explanation) {

@@ -1,6 +1,10 @@
 // Names and outputs come from users and models. These keep them text in each format.
 #pragma once
 
+#include <fmt/core.h>
+
+#include <cmath>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -18,6 +22,17 @@ std::string escape_markdown(std::string_view text);
 std::string escape_latex(std::string_view text);
 // Quoted if need be. What a spreadsheet would run as a formula gets an apostrophe in front.
 std::string escape_csv(std::string_view text);
+
+// In full. Empty if it is not known, or not finite.
+template <typename Number>
+std::string csv_number(Number value, bool known = true) {
+  return known && std::isfinite(value) ? fmt::format("{}", value) : "";
+}
+
+template <typename Number>
+std::string csv_number(std::optional<Number> value) {
+  return value ? csv_number(*value) : "";
+}
 
 // As one word of a shell's command, quoted if need be. What printable() would change is written in
 // $'..', which bash and zsh read, so the word can be shown and pasted.

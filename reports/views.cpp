@@ -4,6 +4,7 @@
 #include <tuple>
 
 #include "common/error.h"
+#include "common/lists.h"
 #include "common/text.h"
 #include "records/references.h"
 #include "reports/wording.h"
@@ -54,9 +55,7 @@ std::vector<CellKey> methods_of(std::span<const Cell* const> cells) {
     if (seen.insert(method).second) firsts.push_back({.key = method, .reference = cell->reference});
   }
   std::ranges::sort(firsts, is_listed_before);
-  std::vector<CellKey> methods(firsts.size());
-  std::ranges::transform(firsts, methods.begin(), &Cell::key);
-  return methods;
+  return list_of(firsts, [](const Cell& first) { return first.key; });
 }
 
 std::vector<View> by_reference(std::span<const View> views) {
@@ -88,6 +87,15 @@ std::vector<View> views_of(const Report& report, const ReportOptions& options) {
     }
   }
   return views;
+}
+
+std::vector<const Cell*> cells_on(const Report& report, const Scoreboard& board) {
+  std::vector<const Cell*> cells;
+  for (const Cell& cell : report.cells) {
+    if (cell.key.length == board.length && find_named(board.tasks, cell.key.task) != nullptr)
+      cells.push_back(&cell);
+  }
+  return cells;
 }
 
 std::vector<NamedBoard> leading_boards(const Report& report, const Conclusions& conclusions) {

@@ -59,6 +59,9 @@ struct NamedBoard {
   std::string name;
 };
 
+// Those of the board's tasks and length.
+std::vector<const Cell*> cells_on(const Report& report, const Scoreboard& board);
+
 // What methods are compared on: each suite's mean, and each task that is in no suite.
 std::vector<NamedBoard> leading_boards(const Report& report, const Conclusions& conclusions);
 

@@ -36,6 +36,11 @@ std::string show_share(double share) {
   return fmt::format("{:.1f}", is_between ? std::clamp(100 * share, 0.1, 99.9) : 100 * share);
 }
 
+std::string whole_percent(double share) {
+  const bool is_between = share > 0 && share < 1;
+  return fmt::format("{:.0f}%", is_between ? std::clamp(100 * share, 1.0, 99.0) : 100 * share);
+}
+
 std::string show_ratio(double ratio) {
   return fmt::format("{:.{}f}x", ratio, ratio < 0.05 ? 3 : 2);
 }
@@ -116,6 +121,15 @@ std::string show_counts(std::span<const int> counts) {
   const auto [least, most] = std::minmax_element(counts.begin(), counts.end());
   return *least == *most ? fmt::format("n = {}", *least)
                          : fmt::format("n = {} to {}", *least, *most);
+}
+
+std::string show_counts(std::span<const Cell* const> cells) {
+  return show_counts(list_of(cells, [](const Cell* cell) { return cell->n; }));
+}
+
+std::string show_settings(const std::vector<ShownSetting>& settings) {
+  return join(
+      list_of(settings, [](const ShownSetting& one) { return one.name + ": " + one.value; }), "; ");
 }
 
 std::vector<std::string> run_labels(std::span<const StoredRun> runs) {

@@ -22,6 +22,8 @@ std::string show_interval(const Interval& interval, MetricKind kind, Sign sign =
 std::string beside(const std::string& left, const std::string& right);
 // A share of entries in percent, without the symbol. Only all and none read as 100.0 and 0.0.
 std::string show_share(double share);
+// The same without decimals, and with the symbol: "99%".
+std::string whole_percent(double share);
 // "0.21x": a multiple of full's. In tables and plots, `x` means nothing else.
 std::string show_ratio(double ratio);
 // "exact_match (%)", "perplexity (lower is better)"
@@ -52,6 +54,10 @@ std::string show_sample(int sample, std::optional<int> item);
 std::optional<std::string> show_kl_floor(const Cell& cell);
 // "n = 20", or "n = 18 to 20". `counts` is not empty.
 std::string show_counts(std::span<const int> counts);
+std::string show_counts(std::span<const Cell* const> cells);
+
+// "seed: 0; chat: auto"
+std::string show_settings(const std::vector<ShownSetting>& settings);
 
 // What tells the runs apart: their models if those all differ, and otherwise their folders.
 std::vector<std::string> run_labels(std::span<const StoredRun> runs);

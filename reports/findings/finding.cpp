@@ -132,9 +132,7 @@ FindingPage draw_finding(const StoredFinding& finding) {
   if (document["schema_version"].count() > kFindingSchemaVersion) {
     document["schema_version"].refuse("is from a later kvstress; upgrade to read it");
   }
-  for (const FindingKind& kind : kFindingKinds) {
-    if (kind.name == name) return kind.draw(document);
-  }
+  if (const FindingKind* kind = find_named(kFindingKinds, name)) return kind->draw(document);
   document["kind"].refuse("should be one of: " + join(names_in(kFindingKinds), ", "));
 }
 
@@ -181,9 +179,8 @@ std::vector<std::string> finding_format_names() { return names_in(kFormats); }
 
 std::string write_findings(Findings findings, std::string_view format,
                            const ReportOptions& options) {
-  for (const FindingFormat& known : kFormats) {
-    if (known.name == ascii_lower(format)) return known.write(findings, options);
-  }
+  if (const FindingFormat* known = find_named(kFormats, ascii_lower(format)))
+    return known->write(findings, options);
   throw Error("a finding has no format \"{}\"; its formats are: {}", format,
               join(finding_format_names(), ", "));
 }

@@ -1,7 +1,6 @@
 // A hunt: a sentence for each weakness, the ingredients that matter, and a prompt that shows it.
 #include <fmt/core.h>
 
-#include "common/lists.h"
 #include "common/text.h"
 #include "records/findings/hunt.h"
 #include "reports/findings/explanation/page.h"
@@ -97,10 +96,7 @@ FindingPage draw_page(const HuntFinding& finding) {
   FindingPage page;
   TableSection& section = page.section;
   section.title = "A hunt on " + finding.model;
-  section.settings =
-      join(list_of(finding.settings,
-                   [](const ShownSetting& one) { return one.name + ": " + one.value; }),
-           "; ");
+  section.settings = show_settings(finding.settings);
   for (const auto& [cell, reason] : finding.not_applicable)
     section.warnings.push_back(fmt::format("{} was not hunted: {}", show_cell(cell), reason));
   for (const HuntedCell& hunted : finding.cells) {

@@ -66,7 +66,6 @@ Figure draw_paper_plot(const PaperPlot& plot, const Report& report, const std::s
   });
   const std::vector<std::string> own = own_policies(report);
   std::vector<double> levels;
-  std::vector<const Cell*> cells;
   for (const auto& line :
        group_by(plot.points, [](const MethodScore* score) { return score->method.policy; })) {
     const CellKey& key = line[0]->method;
@@ -92,12 +91,9 @@ Figure draw_paper_plot(const PaperPlot& plot, const Report& report, const std::s
     }
   }
   sort_points(chart.series);
-  for (const Cell& cell : report.cells) {
-    if (cell.key.length == board.length && find_named(board.tasks, cell.key.task) != nullptr &&
-        (!cell.key.regime || cell.key.regime == plot.regime)) {
-      cells.push_back(&cell);
-    }
-  }
+  std::vector<const Cell*> cells = cells_on(report, board);
+  std::erase_if(
+      cells, [&](const Cell* cell) { return cell->key.regime && cell->key.regime != plot.regime; });
 
   const std::string types = reference_types(cells);
   const std::string unit = !is_relative             ? "MiB"
@@ -113,12 +109,10 @@ Figure draw_paper_plot(const PaperPlot& plot, const Report& report, const std::s
                           y_values(chart.series, levels));
   }
   const bool has_intervals = plot.points[0]->interval.has_value();
-  chart.caption = {
-      plot.of.suite != nullptr ? capitalised(plot.of.name) : plot.of.name,
-      fmt::format("{}; {}{}{}", with_regime(run_label, plot.regime),
-                  show_counts(list_of(cells, [](const Cell* cell) { return cell->n; })),
-                  plot.of.suite != nullptr ? " a task" : "",
-                  has_intervals ? "; 95% intervals" : "")};
+  chart.caption = {plot.of.suite != nullptr ? capitalised(plot.of.name) : plot.of.name,
+                   fmt::format("{}; {}{}{}", with_regime(run_label, plot.regime),
+                               show_counts(cells), plot.of.suite != nullptr ? " a task" : "",
+                               has_intervals ? "; 95% intervals" : "")};
   // The table has every warning. Here stand those without which a point would mislead.
   std::vector<Cell> flagged = list_of(cells, [](const Cell* cell) { return *cell; });
   for (Cell& cell : flagged) {

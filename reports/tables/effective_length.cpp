@@ -81,10 +81,9 @@ Table effective_length_table(const Report& report, const RulerLengths& suites) {
         std::ranges::any_of(suites, is_at))
       cells.push_back(&cell);
   }
-  Table table{
-      .title = fmt::format("RULER{}, mean of contains (%) over {} of its {} tasks, {} each",
-                           first.variant, first.mean.tasks.size(), first.official_tasks,
-                           show_counts(list_of(cells, [](const Cell* cell) { return cell->n; })))};
+  Table table{.title = fmt::format("RULER{}, mean of contains (%) over {} of its {} tasks, {} each",
+                                   first.variant, first.mean.tasks.size(), first.official_tasks,
+                                   show_counts(cells))};
   table.columns.push_back({{"policy"}, ColumnLayout::kStacked});
   for (const SuiteScores* suite : suites) {
     table.columns.push_back({{std::to_string(*suite->mean.length)}, ColumnLayout::kNumber});

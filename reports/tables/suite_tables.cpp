@@ -41,12 +41,9 @@ std::vector<std::string> board_legend(const Scoreboard& board, std::span<const S
 class BoardCells {
  public:
   BoardCells(const Report& report, const Scoreboard& board, MemoryMeasure measure) {
-    for (const Cell& cell : report.cells) {
-      if (cell.key.length != board.length || find_named(board.tasks, cell.key.task) == nullptr ||
-          (cell.key.regime && measure_of(*cell.key.regime) != measure)) {
-        continue;
-      }
-      for (CellWarning& warning : cells_.emplace_back(cell).warnings) {
+    for (const Cell* cell : cells_on(report, board)) {
+      if (cell->key.regime && measure_of(*cell->key.regime) != measure) continue;
+      for (CellWarning& warning : cells_.emplace_back(*cell).warnings) {
         // Their figures differ from cell to cell, and would each make a note.
         if (warning.code == WarningCode::kTies)
           warning.text = "ties decided a tenth or more of the evictions";
@@ -133,15 +130,6 @@ class BoardCells {
   std::map<std::string, std::vector<const Cell*>> by_task_;
   std::map<std::pair<std::string, std::string>, size_t> counts_;
 };
-
-std::vector<MemoryMeasure> measures_on(const Report& report, const Scoreboard& board) {
-  std::vector<const Cell*> cells;
-  for (const Cell& cell : report.cells) {
-    if (cell.key.length == board.length && find_named(board.tasks, cell.key.task) != nullptr)
-      cells.push_back(&cell);
-  }
-  return measures_of(cells);
-}
 
 std::string memory_text(const MethodScore* score, MemoryMeasure measure) {
   if (score == nullptr) return "-";
@@ -234,8 +222,7 @@ void describe_suite(Table& table, const Report& report, const SuiteScores& suite
 }
 
 std::string title_of(const std::string& subject, const BoardCells& cells) {
-  return fmt::format("{}, {} a task", capitalised(subject),
-                     show_counts(list_of(cells.all, [](const Cell* cell) { return cell->n; })));
+  return fmt::format("{}, {} a task", capitalised(subject), show_counts(cells.all));
 }
 
 Table suite_table(const Report& report, const SuiteScores& suite, MemoryMeasure measure) {
@@ -285,16 +272,13 @@ Table average_table(const Report& report, const NamedBoard& named, MemoryMeasure
   const MetricDescription& metric = *report.task(board.tasks[0].name).find_metric(board.metric);
   const BoardCells cells(report, board, measure);
   Footnotes footnotes(cells.all);
-  Table table{
-      .title = fmt::format(
-          "{}: {} by budget, with {} memory in brackets and the difference "
-          "from full below",
-          named.suite != nullptr
-              ? title_of(named.name, cells)
-              : named.name + ", " +
-                    show_counts(list_of(cells.all, [](const Cell* cell) { return cell->n; })),
-          named.suite != nullptr ? "score (%)" : show_metric(metric), to_string(measure)),
-      .is_summary = true};
+  Table table{.title = fmt::format(
+                  "{}: {} by budget, with {} memory in brackets and the difference "
+                  "from full below",
+                  named.suite != nullptr ? title_of(named.name, cells)
+                                         : named.name + ", " + show_counts(cells.all),
+                  named.suite != nullptr ? "score (%)" : show_metric(metric), to_string(measure)),
+              .is_summary = true};
   const std::vector<CellKey> methods = methods_in_order(report, cells, /*by_budget=*/false);
   std::vector<CellKey> budgets;
   for (const CellKey& method : methods) add_new(budgets, CellKey{.budget = method.budget});
@@ -334,7 +318,7 @@ std::vector<Table> suite_tables(const StoredRun& run) {
   std::vector<Table> tables;
   for (const SuiteScores& suite : run.conclusions.suites) {
     if (suite.mean.tasks.size() < 2) continue;
-    for (const MemoryMeasure measure : measures_on(run.report, suite.mean))
+    for (const MemoryMeasure measure : measures_of(cells_on(run.report, suite.mean)))
       tables.push_back(suite_table(run.report, suite, measure));
   }
   return tables;
@@ -343,7 +327,7 @@ std::vector<Table> suite_tables(const StoredRun& run) {
 std::vector<Table> average_tables(const StoredRun& run) {
   std::vector<Table> tables;
   for (const NamedBoard& named : leading_boards(run.report, run.conclusions)) {
-    for (const MemoryMeasure measure : measures_on(run.report, *named.board))
+    for (const MemoryMeasure measure : measures_of(cells_on(run.report, *named.board)))
       tables.push_back(average_table(run.report, named, measure));
   }
   return tables;

@@ -69,12 +69,7 @@ const SuiteScores* suite_of_view(const StoredRun& run, const View& view) {
 
 TableSection run_section(const StoredRun& run, const ReportOptions& options, Detail detail) {
   const Report& report = run.report;
-  std::vector<std::string> settings;
-  settings.reserve(report.settings.size());
-  for (const auto& [name, value] : report.settings) {
-    settings.push_back(join(std::vector{name, value}, ": "));
-  }
-  TableSection section{report.model_name, join(settings, "; "), report.all_warnings()};
+  TableSection section{report.model_name, show_settings(report.settings), report.all_warnings()};
   const std::vector<View> views = views_of(report, options);
   TableSource source{run, report, views, views};
   if (views.empty()) section.warnings.emplace_back("there are no scores to show");
@@ -89,10 +84,9 @@ TableSection run_section(const StoredRun& run, const ReportOptions& options, Det
     }
   }
   for (const std::string& name : kinds_to_show(options)) {
-    for (const TableKind& kind : kTableKinds) {
-      if (kind.name != name) continue;
-      for (Table& table : kind.make(source)) section.tables.push_back(std::move(table));
-    }
+    const TableKind* kind = find_named(kTableKinds, name);
+    if (kind == nullptr) continue;  // kRunsTable.
+    for (Table& table : kind->make(source)) section.tables.push_back(std::move(table));
   }
   return section;
 }
@@ -184,7 +178,7 @@ std::string Footnotes::marks(std::span<const Cell* const> cells) {
   std::vector<CellWarning> warnings;
   for (const Cell* cell : cells) {
     for (const CellWarning& warning : cell->warnings) {
-      if (std::count(shared_.begin(), shared_.end(), warning.message(cell->n)) > 0) continue;
+      if (holds(shared_, warning.message(cell->n))) continue;
       const auto known = std::ranges::find(warnings, warning.text, &CellWarning::text);
       if (known == warnings.end()) {
         warnings.push_back(warning);
@@ -259,8 +253,8 @@ std::vector<TableSection> table_sections(std::span<const StoredRun> runs,
         "there is no table of the kind {}: `budgets` needs full and another cell, `graded` a run "
         "with --metrics, `suite` several tasks' main accuracies, `needles` a "
         "compressed cell of a probe, `generation` replies, `long-replies` thoughts or a high cap, "
-        "`tasks` several tasks or lengths, "
-        "`effective-length` several of RULER's, and `runs` several runs of one task",
+        "`tasks` several tasks or lengths, `effective-length` several of RULER's, and `runs` "
+        "several runs of one task",
         join(options.tables, " or "));
   }
   return sections;

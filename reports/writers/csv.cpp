@@ -1,8 +1,5 @@
 // One row per run, cell and metric, with every number in full.
-#include <fmt/core.h>
-
 #include <algorithm>
-#include <cmath>
 #include <map>
 
 #include "common/model_types.h"
@@ -19,16 +16,6 @@ struct Field {
   std::string_view name;
   std::string text;
 };
-
-template <typename Number>
-std::string number(Number value, bool known = true) {
-  return known && std::isfinite(value) ? fmt::format("{}", value) : "";
-}
-
-template <typename Number>
-std::string number(std::optional<Number> value) {
-  return value ? number(*value) : "";
-}
 
 // Where a cell stands among those of its task, length and reference.
 struct CsvRanks {
@@ -72,70 +59,70 @@ std::vector<Field> fields_of(const StoredRun& run, const Cell& cell, const CellM
   const CellFailures failures = cell.failures.value_or(CellFailures{});
   std::vector<std::string> warnings = run.report.all_warnings();
   for (const CellWarning& warning : cell.warnings) warnings.push_back(warning.message(cell.n));
-  return {
-      {"run", escape_csv(run.name)},
-      {"model", escape_csv(run.report.model_name)},
-      {"task", escape_csv(cell.key.task)},
-      {"length", number(cell.key.length)},
-      {"policy", escape_csv(cell.key.policy)},
-      {"budget", escape_csv(cell.key.budget.value_or(""))},
-      {"regime", show_regime(cell.key)},
-      {"metric", escape_csv(score.name)},
-      {"n", number(score.n)},
-      {"value", number(score.score.value, scored)},
-      {"low", number(score.score.low, scored)},
-      {"high", number(score.score.high, scored)},
-      {"paired_n", number(paired.n, compared)},
-      {"difference", number(paired.difference.value, compared)},
-      {"difference_low", number(paired.difference.low, compared)},
-      {"difference_high", number(paired.difference.high, compared)},
-      {"lost", number(paired.lost, compared)},
-      {"gained", number(paired.gained, compared)},
-      {"mcnemar_p", number(paired.mcnemar_p)},
-      {"memory_bytes", number(cache.shown_bytes, sized)},
-      {"memory_ratio", number(cache.ratio_to_full)},
-      {"memory_ratio_16_bits", number(standing.ratio_to_16_bits)},
-      {"memory_rank", number(standing.rank)},
-      {"best_at_size", number(standing.is_best ? 1 : 0, standing.rank.has_value())},
-      {"number_type", escape_csv(cache.use.number_type)},
-      {"engine", escape_csv(cache.use.engine)},
-      {"engine_flags", escape_csv(cache.use.engine_flags)},
-      {"peak_bytes", number(cache.use.peak_bytes, sized)},
-      {"mean_bytes", number(cache.use.mean_bytes, sized)},
-      {"policy_bytes", number(cache.use.policy_bytes, sized)},
-      {"evicted", number(cell.evicted)},
-      {"tie_share", number(cell.tie_share)},
-      {"median_budget_entries", number(cell.median_budget_entries)},
-      {"protected_share", number(cell.protected_share)},
-      {"mean_tokens", number(replies.mean_tokens, generates)},
-      {"hit_cap_share", number(replies.hit_cap_share, generates)},
-      {"loop_share", number(replies.loop_share, generates)},
-      {"length_ratio", number(change.length_ratio, change.n > 0)},
-      {"length_ratio_low", number(change.length_ratio_low)},
-      {"length_ratio_high", number(change.length_ratio_high)},
-      {"diverged_share", number(change.diverged_share, change.n > 0)},
-      {"median_first_divergence", number(change.median_first_divergence)},
-      {"needle_survival", number(survival.mean, survival.n > 0)},
-      {"survival_when_right", sorted ? number(survival.when_right) : ""},
-      {"survival_when_lost", sorted ? number(survival.when_lost) : ""},
-      {"failed", number(failures.total(), sorted)},
-      {"failed_also_uncompressed", number(failures.also_uncompressed, sorted)},
-      {"failed_evicted", number(failures.evicted, sorted)},
-      {"failed_partly_evicted", number(failures.partly_evicted, sorted)},
-      {"failed_kept", number(failures.kept, sorted)},
-      {"failed_unknown", number(failures.unknown, sorted)},
-      {"warnings", escape_csv(join(warnings, " | "))},
-      {"reference", scored ? escape_csv(cell.reference) : ""},
-      {"memory_measure", sized ? to_string(stored_measure(cell)) : ""},
-      {"peak_ratio", number(standing.peak_ratio)},
-      {"mean_ratio", number(standing.mean_ratio)},
-      {"mean_thought_tokens", number(long_replies.mean_thought_tokens)},
-      {"unfinished_share", number(long_replies.unfinished_share, cell.long_replies.has_value())},
-      {"wrong_share", number(long_replies.wrong_share)},
-      {"byte_steps", number(long_replies.byte_steps)},
-      {"read_bytes", number(cache.use.read_bytes)},
-      {"label", escape_csv(cell.key.shown_policy())},
-      {"task_label", escape_csv(cell.key.shown_task())}};
+  return {{"run", escape_csv(run.name)},
+          {"model", escape_csv(run.report.model_name)},
+          {"task", escape_csv(cell.key.task)},
+          {"length", csv_number(cell.key.length)},
+          {"policy", escape_csv(cell.key.policy)},
+          {"budget", escape_csv(cell.key.budget.value_or(""))},
+          {"regime", show_regime(cell.key)},
+          {"metric", escape_csv(score.name)},
+          {"n", csv_number(score.n)},
+          {"value", csv_number(score.score.value, scored)},
+          {"low", csv_number(score.score.low, scored)},
+          {"high", csv_number(score.score.high, scored)},
+          {"paired_n", csv_number(paired.n, compared)},
+          {"difference", csv_number(paired.difference.value, compared)},
+          {"difference_low", csv_number(paired.difference.low, compared)},
+          {"difference_high", csv_number(paired.difference.high, compared)},
+          {"lost", csv_number(paired.lost, compared)},
+          {"gained", csv_number(paired.gained, compared)},
+          {"mcnemar_p", csv_number(paired.mcnemar_p)},
+          {"memory_bytes", csv_number(cache.shown_bytes, sized)},
+          {"memory_ratio", csv_number(cache.ratio_to_full)},
+          {"memory_ratio_16_bits", csv_number(standing.ratio_to_16_bits)},
+          {"memory_rank", csv_number(standing.rank)},
+          {"best_at_size", csv_number(standing.is_best ? 1 : 0, standing.rank.has_value())},
+          {"number_type", escape_csv(cache.use.number_type)},
+          {"engine", escape_csv(cache.use.engine)},
+          {"engine_flags", escape_csv(cache.use.engine_flags)},
+          {"peak_bytes", csv_number(cache.use.peak_bytes, sized)},
+          {"mean_bytes", csv_number(cache.use.mean_bytes, sized)},
+          {"policy_bytes", csv_number(cache.use.policy_bytes, sized)},
+          {"evicted", csv_number(cell.evicted)},
+          {"tie_share", csv_number(cell.tie_share)},
+          {"median_budget_entries", csv_number(cell.median_budget_entries)},
+          {"protected_share", csv_number(cell.protected_share)},
+          {"mean_tokens", csv_number(replies.mean_tokens, generates)},
+          {"hit_cap_share", csv_number(replies.hit_cap_share, generates)},
+          {"loop_share", csv_number(replies.loop_share, generates)},
+          {"length_ratio", csv_number(change.length_ratio, change.n > 0)},
+          {"length_ratio_low", csv_number(change.length_ratio_low)},
+          {"length_ratio_high", csv_number(change.length_ratio_high)},
+          {"diverged_share", csv_number(change.diverged_share, change.n > 0)},
+          {"median_first_divergence", csv_number(change.median_first_divergence)},
+          {"needle_survival", csv_number(survival.mean, survival.n > 0)},
+          {"survival_when_right", sorted ? csv_number(survival.when_right) : ""},
+          {"survival_when_lost", sorted ? csv_number(survival.when_lost) : ""},
+          {"failed", csv_number(failures.total(), sorted)},
+          {"failed_also_uncompressed", csv_number(failures.also_uncompressed, sorted)},
+          {"failed_evicted", csv_number(failures.evicted, sorted)},
+          {"failed_partly_evicted", csv_number(failures.partly_evicted, sorted)},
+          {"failed_kept", csv_number(failures.kept, sorted)},
+          {"failed_unknown", csv_number(failures.unknown, sorted)},
+          {"warnings", escape_csv(join(warnings, " | "))},
+          {"reference", scored ? escape_csv(cell.reference) : ""},
+          {"memory_measure", sized ? to_string(stored_measure(cell)) : ""},
+          {"peak_ratio", csv_number(standing.peak_ratio)},
+          {"mean_ratio", csv_number(standing.mean_ratio)},
+          {"mean_thought_tokens", csv_number(long_replies.mean_thought_tokens)},
+          {"unfinished_share",
+           csv_number(long_replies.unfinished_share, cell.long_replies.has_value())},
+          {"wrong_share", csv_number(long_replies.wrong_share)},
+          {"byte_steps", csv_number(long_replies.byte_steps)},
+          {"read_bytes", csv_number(cache.use.read_bytes)},
+          {"label", escape_csv(cell.key.shown_policy())},
+          {"task_label", escape_csv(cell.key.shown_task())}};
 }
 
 template <typename Part>

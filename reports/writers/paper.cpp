@@ -1,8 +1,6 @@
 // What goes into a paper: the tables, each figure as a file of its own, and the figures' data.
 #include <fmt/core.h>
 
-#include <cmath>
-
 #include "common/error.h"
 #include "common/text.h"
 #include "reports/escape.h"
@@ -15,16 +13,11 @@ namespace {
 
 constexpr std::string_view kFigureColumns =
     "figure,run,subject,policy,label,budget,regime,memory_measure,memory_ratio,memory_bytes,n,"
-    "value,"
-    "low,high,difference,difference_low,difference_high,shown_best\n";
-
-std::string exact_field(std::optional<double> value) {
-  return value && std::isfinite(*value) ? fmt::format("{}", *value) : "";
-}
+    "value,low,high,difference,difference_low,difference_high,shown_best\n";
 
 std::string figure_rows(const std::string& file, const StoredRun& run, const PaperPlot& plot) {
   const auto part = [](const std::optional<Interval>& interval, double Interval::*end) {
-    return interval ? exact_field((*interval).*end) : "";
+    return interval ? csv_number((*interval).*end) : "";
   };
   std::string rows;
   for (const MethodScore* score : plot.points) {
@@ -38,10 +31,10 @@ std::string figure_rows(const std::string& file, const StoredRun& run, const Pap
                                              escape_csv(key.budget.value_or("")),
                                              show_regime(key),
                                              to_string(plot.measure),
-                                             memory ? exact_field(memory->ratio) : "",
-                                             memory ? exact_field(memory->bytes) : "",
+                                             memory ? csv_number(memory->ratio) : "",
+                                             memory ? csv_number(memory->bytes) : "",
                                              std::to_string(score->samples),
-                                             exact_field(score->value),
+                                             csv_number(score->value),
                                              part(score->interval, &Interval::low),
                                              part(score->interval, &Interval::high),
                                              part(score->vs_full, &Interval::value),

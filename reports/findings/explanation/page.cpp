@@ -299,7 +299,7 @@ std::string_view reading_verb(const AnswerAttention& reading) {
 
 std::string show_outcome(double score) {
   if (score == 0 || score == 1) return score == 1 ? "right" : "wrong";
-  return fmt::format("{:.0f}% right", std::clamp(100 * score, 1.0, 99.0));
+  return whole_percent(score) + " right";
 }
 
 std::vector<LabelledReply> labelled_replies(const Explanation& explanation) {

@@ -322,11 +322,6 @@ class StoryPainter {
 // With more, a box has no room for both a token and a rank.
 constexpr size_t kMostHeadsForRanks = 4;
 
-std::string whole_percent(double share) {
-  const bool is_between = share > 0 && share < 1;
-  return fmt::format("{:.0f}%", is_between ? std::clamp(100 * share, 1.0, 99.0) : 100 * share);
-}
-
 ColourGrid kv_head_grid(const Explanation& explanation, Caption caption, Axis scale,
                         const std::function<GridBox(const HeadHistory&)>& box_of) {
   ColourGrid grid{.caption = std::move(caption),

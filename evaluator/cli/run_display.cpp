@@ -96,12 +96,8 @@ void RunDisplay::clear() {
 
 std::string estimate_text(const RunEstimate& estimate) {
   const Report& report = estimate.report;
-  std::vector<std::string> settings;
-  settings.reserve(report.settings.size());
-  for (const auto& [name, value] : report.settings) {
-    settings.push_back(fmt::format("{}: {}", name, value));
-  }
-  std::string text = report.model_name + "\n" + labelled_paragraph("", join(settings, "; "), 0);
+  std::string text =
+      report.model_name + "\n" + labelled_paragraph("", show_settings(report.settings), 0);
 
   Cost total;
   size_t cells = 0;

@@ -6,8 +6,6 @@
 #include <string_view>
 #include <vector>
 
-#include "records/run.h"
-
 namespace kvstress {
 
 struct Point {
@@ -79,8 +77,5 @@ struct Caption {
   double draw_head(Canvas& canvas, double width) const;
   double draw_notes(Canvas& canvas, double top, double width) const;
 };
-
-// The run's warnings, then each warning of the cells once, with whom it concerns.
-std::vector<std::string> warning_notes(const Report& report, std::span<const Cell* const> cells);
 
 }  // namespace kvstress

@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include "records/run.h"
 #include "reports/plots/canvas.h"
 
 namespace kvstress {

@@ -1,10 +1,14 @@
 #include "reports/plots/plots.h"
 
+#include <fmt/core.h>
+
 #include <algorithm>
 #include <array>
+#include <map>
 #include <set>
 
 #include "common/lists.h"
+#include "common/text.h"
 #include "reports/wording.h"
 
 namespace kvstress {
@@ -31,7 +35,46 @@ std::vector<std::string> policies_of(std::span<const StoredRun> runs) {
   return list_of(ranked, [](const auto& entry) { return entry.second; });
 }
 
+struct Concerned {
+  std::vector<const Cell*> cells;
+  int samples = 0;
+  int of_samples = 0;
+};
+
+std::string name_concerned(const Concerned& concerned, std::span<const Cell* const> all) {
+  constexpr size_t kMostNames = 6;
+  if (concerned.cells.size() == all.size()) return "";
+  std::set<std::string> names;
+  for (const Cell* cell : concerned.cells) names.insert(show_method(cell->key));
+  const auto is_named = [&](const Cell* cell) { return names.contains(show_method(cell->key)); };
+  const size_t named = std::ranges::count_if(all, is_named);
+  if (names.size() > kMostNames || named != concerned.cells.size()) {
+    return fmt::format(" for {} of {} cells", concerned.cells.size(), all.size());
+  }
+  return " for " + join(std::vector(names.begin(), names.end()), ", ");
+}
+
 }  // namespace
+
+std::vector<std::string> warning_notes(const Report& report, std::span<const Cell* const> cells) {
+  std::vector<std::string> notes;
+  for (const std::string& warning : report.all_warnings()) notes.push_back("Warning: " + warning);
+  std::map<std::string, Concerned> by_text;
+  for (const Cell* cell : cells) {
+    for (const CellWarning& warning : cell->warnings) {
+      Concerned& concerned = by_text[warning.text];
+      concerned.cells.push_back(cell);
+      concerned.samples += warning.samples.value_or(cell->n);
+      concerned.of_samples += cell->n;
+    }
+  }
+  for (const auto& [text, concerned] : by_text) {
+    notes.push_back(fmt::format("Warning{}: {}", name_concerned(concerned, cells), text));
+    if (concerned.samples == concerned.of_samples) continue;
+    notes.back() += fmt::format(" ({} of {} samples)", concerned.samples, concerned.of_samples);
+  }
+  return notes;
+}
 
 std::span<const PlotKind> all_plot_kinds() { return kPlotKinds; }
 

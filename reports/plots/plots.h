@@ -38,6 +38,9 @@ struct PaperPlot {
 std::vector<PaperPlot> paper_plots(const Report& report, const Conclusions& conclusions);
 Figure draw_paper_plot(const PaperPlot& plot, const Report& report, const std::string& run_label);
 
+// For a caption: the run's warnings, then each warning of the cells once, with whom it concerns.
+std::vector<std::string> warning_notes(const Report& report, std::span<const Cell* const> cells);
+
 std::vector<Figure> plot_paper(const PlotSource& source);
 std::vector<Figure> plot_budgets(const PlotSource& source);
 std::vector<Figure> plot_memory(const PlotSource& source);

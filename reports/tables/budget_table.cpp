@@ -4,7 +4,7 @@
 #include <algorithm>
 
 #include "common/lists.h"
-#include "reports/tables/table.h"
+#include "reports/tables/sections.h"
 #include "reports/wording.h"
 
 namespace kvstress {

@@ -8,7 +8,7 @@
 #include "common/text.h"
 #include "records/references.h"
 #include "reports/memory.h"
-#include "reports/tables/table.h"
+#include "reports/tables/sections.h"
 #include "reports/wording.h"
 
 namespace kvstress {

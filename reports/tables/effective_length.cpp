@@ -6,7 +6,7 @@
 #include <set>
 
 #include "records/run.h"
-#include "reports/tables/table.h"
+#include "reports/tables/sections.h"
 #include "reports/wording.h"
 
 namespace kvstress {

@@ -2,7 +2,7 @@
 #include <fmt/format.h>
 
 #include "common/lists.h"
-#include "reports/tables/table.h"
+#include "reports/tables/sections.h"
 #include "reports/wording.h"
 
 namespace kvstress {

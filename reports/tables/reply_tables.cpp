@@ -7,7 +7,7 @@
 #include <cmath>
 
 #include "common/text.h"
-#include "reports/tables/table.h"
+#include "reports/tables/sections.h"
 #include "reports/wording.h"
 
 namespace kvstress {

@@ -5,7 +5,7 @@
 #include <tuple>
 
 #include "common/text.h"
-#include "reports/tables/table.h"
+#include "reports/tables/sections.h"
 #include "reports/wording.h"
 
 namespace kvstress {

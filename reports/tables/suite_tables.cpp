@@ -10,7 +10,7 @@
 #include "common/lists.h"
 #include "common/text.h"
 #include "records/references.h"
-#include "reports/tables/table.h"
+#include "reports/tables/sections.h"
 #include "reports/wording.h"
 
 namespace kvstress {

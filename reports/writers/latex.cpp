@@ -5,7 +5,7 @@
 
 #include "common/text.h"
 #include "reports/escape.h"
-#include "reports/tables/table.h"
+#include "reports/tables/sections.h"
 #include "reports/wording.h"
 #include "reports/writers/writers.h"
 

@@ -9,7 +9,7 @@
 #include "common/text.h"
 #include "reports/answer.h"
 #include "reports/escape.h"
-#include "reports/tables/table.h"
+#include "reports/tables/sections.h"
 #include "reports/wording.h"
 #include "reports/writers/writers.h"
 

@@ -10,7 +10,7 @@
 #include "reports/findings/finding.h"
 #include "reports/formats.h"
 #include "reports/plots/canvas.h"
-#include "reports/tables/table.h"
+#include "reports/tables/sections.h"
 
 namespace kvstress {
 
@@ -31,6 +31,7 @@ struct PaperFile {
 std::vector<PaperFile> paper_files(std::span<const StoredRun> runs, ReportOptions options);
 
 // Their typesetting, which findings share.
+std::string terminal_text(const std::vector<TableSection>& sections);
 std::string markdown_text(const std::vector<TableSection>& sections, std::string_view legend);
 std::string latex_floats(const std::vector<TableSection>& sections, std::string_view legend);
 std::string latex_file(const std::string& floats, bool standalone);
@@ -47,24 +48,5 @@ struct PagePart {
 
 std::string finding_html(const FindingPage& page);
 std::string html_page(std::string_view title, std::span<const PagePart> parts);
-
-// Shows where a reply departs from its answer.
-enum class Mark {
-  kNone,     // Text around the attempt.
-  kRight,    // Part of the attempt that agrees with the answer.
-  kWrong,    // In the attempt, but not in the answer.
-  kMissing,  // In the answer, but not in the attempt. It is no part of the reply.
-};
-
-struct MarkedText {
-  std::string text;
-  Mark mark = Mark::kNone;
-
-  bool operator==(const MarkedText&) const = default;
-};
-
-// The attempt is the stretch of `reply` with the least edit distance to an answer. If it is more
-// than half wrong, the reply made no attempt, and all of it is marked as wrong.
-std::vector<MarkedText> mark_reply(std::string_view reply, std::span<const std::string> answers);
 
 }  // namespace kvstress

@@ -12,8 +12,8 @@
 #include "reports/escape.h"
 #include "reports/findings/explanation/page.h"
 #include "reports/plots/chart.h"
+#include "reports/reply_marks.h"
 #include "reports/wording.h"
-#include "reports/writers/writers.h"
 
 namespace kvstress {
 namespace {

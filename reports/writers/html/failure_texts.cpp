@@ -9,8 +9,8 @@
 #include "common/lists.h"
 #include "common/text.h"
 #include "reports/escape.h"
+#include "reports/reply_marks.h"
 #include "reports/wording.h"
-#include "reports/writers/writers.h"
 
 namespace kvstress {
 namespace {

@@ -1,8 +1,8 @@
-// Shows where a reply departs from its answer.
+#include "reports/reply_marks.h"
+
 #include <algorithm>
 
 #include "common/text.h"
-#include "reports/writers/writers.h"
 
 namespace kvstress {
 namespace {

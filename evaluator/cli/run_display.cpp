@@ -9,6 +9,7 @@
 #include "evaluator/cli/live_table.h"
 #include "evaluator/cli/process.h"
 #include "evaluator/cli/terminal.h"
+#include "reports/wording.h"
 
 namespace kvstress {
 namespace {

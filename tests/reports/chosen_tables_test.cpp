@@ -1,7 +1,7 @@
 // `report --tables`, the table of budgets, and the plot against length.
 #include "common/text.h"
 #include "reports/escape.h"
-#include "reports/tables/table.h"
+#include "reports/tables/sections.h"
 #include "reports/writers/writers.h"
 #include "tests/reports/made_up_run.h"
 #include "tests/support/support.h"

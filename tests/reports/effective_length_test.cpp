@@ -1,5 +1,5 @@
 #include "common/text.h"
-#include "reports/tables/table.h"
+#include "reports/tables/sections.h"
 #include "tests/reports/made_up_run.h"
 #include "tests/support/support.h"
 

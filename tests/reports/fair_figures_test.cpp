@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "common/text.h"
-#include "reports/tables/table.h"
+#include "reports/tables/sections.h"
 #include "reports/writers/writers.h"
 #include "tests/reports/made_up_run.h"
 #include "tests/support/support.h"

@@ -1,8 +1,9 @@
 // A cell's failures, sorted by what became of the needle, and how reports show them.
 #include "records/run_files.h"
 #include "reports/formats.h"
-#include "reports/tables/table.h"
+#include "reports/tables/sections.h"
 #include "reports/wording.h"
+#include "reports/writers/writers.h"
 #include "tests/reports/made_up_run.h"
 #include "tests/reports/schema_check.h"
 #include "tests/support/support.h"

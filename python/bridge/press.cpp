@@ -94,9 +94,9 @@ class KvpressPress final : public Press {
     py::list steps;
     for (const Step& step : script.steps) {
       const bool is_other_cut = step.kind == Step::kCut && step.regime != regime;
-      steps.append(torch_part(".press").attr("Step")(is_other_cut ? "pass" : kKinds.at(step.kind),
-                                                     step.tokens, step.max_tokens,
-                                                     step.ignore_eos));
+      steps.append(torch_part(".press_reader")
+                       .attr("Step")(is_other_cut ? "pass" : kKinds.at(step.kind), step.tokens,
+                                     step.max_tokens, step.ignore_eos));
     }
     return steps;
   }

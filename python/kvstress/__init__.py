@@ -1,11 +1,12 @@
 """A long-context stress test for KV-cache compression. The manual is docs/own-method.md."""
 
-from ._commands import GateResult, Progress, explain, gate, probes, run, score, trace
+from ._commands import GateResult, Progress, gate, probes, run, score, trace
 from ._core import build as __build__
 from ._core import version as __version__
+from ._declaring import encoder, policy, selector
 from ._errors import Error
-from ._findings import analyze, hunt, memory, search
-from ._layer import Layer, encoder, policy, selector
+from ._findings import analyze, explain, hunt, memory, search
+from ._layer import Layer
 from ._runs import Run, load
 
 __all__ = [
@@ -20,8 +21,8 @@ __all__ = [
     "encoder",
     "explain",
     "gate",
-    "load",
     "hunt",
+    "load",
     "memory",
     "policy",
     "probes",

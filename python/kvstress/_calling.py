@@ -12,8 +12,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from . import _kinds
+from ._declaring import Declaration
 from ._errors import Error
-from ._layer import Declaration, Layer
+from ._layer import Layer
 from ._results import BadResult, numbers_in, scores_in
 
 

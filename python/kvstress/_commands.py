@@ -130,21 +130,6 @@ def gate(
     return GateResult(**{key: found[key] for key in GateResult.__dataclass_fields__})
 
 
-def explain(
-    run: PathLike,
-    *,
-    policy: Value | None = None,
-    budget: str | None = None,
-    sample: int | None = None,
-    notice: Notice = print_notice,
-    **flags: Setting,
-) -> Record:
-    """Replays a sample of a run, follows its needle, and tests whether losing it was the cause."""
-    settings = {"policy": policy, "budget": budget, "sample": sample, **flags, "json": True}
-    found: Record = json.loads(call("explain", settings, run, notice=notice))
-    return found
-
-
 def trace(
     prompt: PathLike | Mapping[str, Any],
     *,

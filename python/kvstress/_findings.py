@@ -1,15 +1,31 @@
-"""`search`, `hunt`, `analyze` and `memory` as functions. Each returns its JSON document."""
+"""The commands that end in a finding, as functions. Each returns its JSON document."""
 
 import json
 from collections.abc import Mapping
 
 from ._runs import Record
-from ._words import Notice, Setting, call, print_notice
+from ._words import Notice, PathLike, Setting, Value, call, print_notice
 
 
-def _document(command: str, settings: Mapping[str, Setting], notice: Notice) -> Record:
-    found: Record = json.loads(call(command, {**settings, "json": True}, notice=notice))
+def _document(
+    command: str, settings: Mapping[str, Setting], notice: Notice, *operands: PathLike
+) -> Record:
+    found: Record = json.loads(call(command, {**settings, "json": True}, *operands, notice=notice))
     return found
+
+
+def explain(
+    run: PathLike,
+    *,
+    policy: Value | None = None,
+    budget: str | None = None,
+    sample: int | None = None,
+    notice: Notice = print_notice,
+    **flags: Setting,
+) -> Record:
+    """Replays a sample of a run, follows its needle, and tests whether losing it was the cause."""
+    settings = {"policy": policy, "budget": budget, "sample": sample, **flags}
+    return _document("explain", settings, notice, run)
 
 
 def search(

@@ -11,8 +11,8 @@ from typing import Any
 
 from . import _core
 from ._calling import LoadedPolicy, users_traceback
+from ._declaring import Declaration
 from ._errors import Error
-from ._layer import Declaration
 from ._sources import Sources
 
 _MAX_STATE = 4096

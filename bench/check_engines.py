@@ -1,9 +1,10 @@
 #!/usr/bin/env python3
 """Holds `--engine transformers` against our own engine, in f32, on one prompt.
 
-It tries every policy in every regime, and every number type. It prints each cell that differs in
-its reply or in the entries that it keeps, and exits 1 if one differs by more than near-ties
-explain: those also part our own engine's SIMD targets. It needs kvstress[transformers].
+It tries every policy that only evicts in every regime, and the number types that any head can hold.
+It prints each cell that differs in its reply or in the entries that it keeps, and exits 1 if one
+differs by more than near-ties explain: those also part our own engine's SIMD targets. It needs
+kvstress[transformers].
 """
 
 import argparse

@@ -127,11 +127,17 @@ def main() -> int:
     setup = Setup(model, len(context), len(question), text, TRACE_SEED, Path(folder.name), False)
 
     print("| Policy | Score error | Entries swapped | Widest gap in a swap |\n|---|---|---|---|")
+    every = twins(0.5, window=64, chunk=20, zip_chunk=128) + recent_twins(0.5, setup)
+    # Re-rotated keys cannot be looked up, and values repeat in real text.
+    chosen = [
+        twin
+        for twin in every
+        if not twin.rerotates and twin.policy.startswith(tuple(arguments.only))
+    ]
+    if not chosen:
+        sys.exit("no policy's name starts so")
     passed = True
-    for twin in twins(0.5, window=64, chunk=20, zip_chunk=128) + recent_twins(0.5, setup):
-        # Re-rotated keys cannot be looked up, and values repeat in real text.
-        if twin.rerotates or not twin.policy.startswith(tuple(arguments.only)):
-            continue
+    for twin in chosen:
         asked = question if twin.regime == "after-question" else []
         ids = torch.tensor([context + asked])
         theirs = compress(model, twin, ids, whole if asked else of_context, tokenizer)

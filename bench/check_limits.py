@@ -427,6 +427,9 @@ def main() -> int:
         )
         return 0 if passed else 1
 
+    names = [f"past {case[0]}" for case in PAST] + [f"below {case[0]}" for case in BELOW]
+    if not any(map(is_chosen, names)):
+        parser.error("no case has such a name")
     for name, make, command, refusal in PAST:
         if is_chosen("past " + name):
             past = attempt(program, make, command, "-t 5 -v 2000000")
@@ -437,7 +440,9 @@ def main() -> int:
             usual, large = (
                 attempt(program, partial(sized, n), command, "-t 60") for n in (size, 10 * size)
             )
-            linear = usual.code == large.code != 2 and large.seconds < 20 * max(usual.seconds, 0.05)
+            # A gate may fail or be undecided. A crash, or the time limit, gives a negative code.
+            ended = usual.code == large.code and large.code in (0, 1, 3)
+            linear = ended and large.seconds < 20 * max(usual.seconds, 0.05)
             faults += show(
                 f"below {name:<24}{usual.cost()} for {size:>9,}; x10 {large.cost()}", linear, large
             )

@@ -40,10 +40,14 @@ def samples_to_show(losses: Any, shows: Callable[[Any], Any]) -> str:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("run", type=Path, help="of one task, with all graded metrics")
+    lines = (parser.parse_args().run / "samples.jsonl").read_text().splitlines()
+    every = [json.loads(line) for line in lines]
+    if len({(record["task"], record["length"]) for record in every}) != 1:
+        parser.error("the run must have one task and one length")
     cells = defaultdict(list)
-    for line in (parser.parse_args().run / "samples.jsonl").read_text().splitlines():
-        record = json.loads(line)
-        cells[f"{record['policy']} {record['budget'] or ''}".strip()].append(record)
+    for record in every:
+        parts = (record["policy"], record["budget"], record["regime"])
+        cells[" ".join(filter(None, parts))].append(record)
     full = {record["sample"]: record["scores"] for record in cells.pop("full")}
 
     print("| Cell | Lost | KL | Worst token | Fall in answer_logprob | Samples | by exact_match |")
@@ -54,7 +58,7 @@ def main() -> None:
         )
         answer -= [one.get("answer_logprob_left_out", 0) for one in records]
         nats = sum(one["scores"]["kl_divergence"] for one in records)
-        tokens = sum(one["weights"]["kl_divergence"] for one in records)
+        tokens = sum(one.get("weights", {}).get("kl_divergence", 1) for one in records)
         worst = np.mean([one["scores"]["kl_divergence@worst_token"] for one in records])
         print(
             f"| {name} | {(exact > 0).sum()} | {nats / tokens:.2g} | {worst:.2g} "

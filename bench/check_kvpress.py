@@ -20,7 +20,7 @@ from transformers import AutoModelForCausalLM, AutoTokenizer
 
 ROOT = Path(__file__).resolve().parents[1]
 sys.path.insert(0, str(ROOT / "scripts/golden"))
-from presses import Cut, Twin, compress, read_context, twins  # noqa: E402
+from presses import Cut, Twin, as_mask, compress, read_context, twins  # noqa: E402
 from recent_presses import TRACE_SEED, Setup, recent_twins  # noqa: E402
 
 
@@ -61,14 +61,6 @@ def trace(
     flags += ["--engine", arguments.engine]
     prompt = json.dumps({"context_ids": context, "question_ids": question})
     return kvstress(arguments, "trace", flags, prompt)
-
-
-def as_mask(kept: list[list[list[int]]], shape: torch.Size) -> torch.Tensor:
-    held = torch.zeros(shape, dtype=torch.bool)
-    for layer, heads in enumerate(kept):
-        for head, positions in enumerate(heads):
-            held[layer, head, positions] = True
-    return held
 
 
 def compare(twin: Twin, theirs: Cut, ours: Any) -> tuple[float, int, float]:

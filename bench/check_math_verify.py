@@ -9,8 +9,8 @@ math-verify.
 import argparse
 import json
 import random
-import runpy
 import subprocess
+import sys
 import tempfile
 from collections import Counter
 from collections.abc import Iterator
@@ -18,7 +18,9 @@ from pathlib import Path
 from typing import Any
 
 ROOT = Path(__file__).resolve().parent.parent
-MAKER = runpy.run_path(str(ROOT / "scripts" / "golden" / "math_answers.py"))
+sys.path.insert(0, str(ROOT / "scripts/golden"))
+from math_answers import framed, judge, respelled, spoiled  # noqa: E402
+
 Case = tuple[str, str, str]  # Its kind, the reply and the answer.
 
 
@@ -28,13 +30,13 @@ def read_lines(path: Path) -> list[Any]:
 
 def replies_to(problem: dict[str, str], rng: random.Random) -> Iterator[Case]:
     answer, solution = problem["answer"], problem["solution"]
-    wrong = MAKER["spoiled"](answer, rng)
+    wrong = spoiled(answer, rng)
     yield "solution", solution, answer
     yield "solution, other answer", solution, wrong
     yield "solution without its box", solution.replace("\\boxed{" + answer + "}", answer), answer
     yield "solution cut short", solution[: rng.randrange(len(solution) // 2, len(solution))], answer
-    yield "respelled", MAKER["framed"](MAKER["respelled"](answer, rng), wrong, rng), answer
-    yield "spoiled", MAKER["framed"](MAKER["respelled"](wrong, rng), answer, rng), answer
+    yield "respelled", framed(respelled(answer, rng), wrong, rng), answer
+    yield "spoiled", framed(respelled(wrong, rng), answer, rng), answer
 
 
 def our_verdicts(program: Path, cases: list[Case]) -> list[bool]:
@@ -76,7 +78,7 @@ def main() -> None:
     for (kind, reply, answer), ours in zip(
         cases, our_verdicts(arguments.program, cases), strict=True
     ):
-        theirs = MAKER["judge"](reply, answer)
+        theirs = judge(reply, answer)
         counts[kind, ours, theirs] += 1
         if ours != theirs:
             print(

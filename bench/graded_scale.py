@@ -40,7 +40,7 @@ def samples_to_show(losses: Any, shows: Callable[[Any], Any]) -> str:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("run", type=Path, help="of one task, with all graded metrics")
-    lines = (parser.parse_args().run / "samples.jsonl").read_text().splitlines()
+    lines = (parser.parse_args().run / "samples.jsonl").read_bytes().splitlines()
     every = [json.loads(line) for line in lines]
     if len({(record["task"], record["length"]) for record in every}) != 1:
         parser.error("the run must have one task and one length")

@@ -46,20 +46,21 @@ SCOPE_OR_TYPE = re.compile(
 )
 
 
-def sources(layer: str, pattern: str) -> list[Path]:
-    return sorted(path.relative_to(ROOT) for path in (ROOT / layer).rglob(pattern))
+def sources(layer: str, suffixes: tuple[str, ...] = (".h", ".cpp", ".cu", ".cuh")) -> list[Path]:
+    paths = (ROOT / layer).rglob("*")
+    return sorted(path.relative_to(ROOT) for path in paths if path.suffix in suffixes)
 
 
 def wrong_includes() -> Iterator[str]:
     for layer, allowed in ALLOWED.items():
-        for path in sources(layer, "*.h") + sources(layer, "*.cpp"):
+        for path in sources(layer):
             for name in INCLUDE.findall((ROOT / path).read_text()):
                 if not name.startswith((f"{layer}/", "common/", *allowed)):
                     yield f"{path}: {layer} may not include {name}"
 
 
 def wrong_rooms() -> Iterator[str]:
-    for path in sources("evaluator", "*.h") + sources("evaluator", "*.cpp"):
+    for path in sources("evaluator"):
         room = path.parts[1]
         if room not in ROOMS:
             yield f"{path}: add its room to ROOMS"
@@ -79,7 +80,7 @@ def repeated_private_functions() -> Iterator[str]:
     """A folder compiles as one file, where these would overload each other without a word."""
     places = defaultdict(set)
     for layer in ALLOWED:
-        for path in sources(layer, "*.cpp"):
+        for path in sources(layer, (".cpp",)):
             for part in PRIVATE.findall((ROOT / path).read_text()):
                 for name in FUNCTION.findall(part):
                     places[path.parent, name].add(path.name)
@@ -91,7 +92,7 @@ def repeated_private_functions() -> Iterator[str]:
 def repeated_types() -> Iterator[str]:
     places = defaultdict(list)
     for layer in (*ALLOWED, "tests"):
-        for path in sources(layer, "*.h") + sources(layer, "*.cpp"):
+        for path in sources(layer):
             scope = ""
             for match in SCOPE_OR_TYPE.finditer(PRIVATE.sub("", (ROOT / path).read_text())):
                 scope = match["scope"] or scope

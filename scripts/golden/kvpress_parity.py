@@ -14,7 +14,7 @@ from typing import Any
 
 import torch
 from policy_cases import NEW_TOKENS, listed, random_prompt, write_golden
-from presses import Cut, Twin, compress, read_context, twins
+from presses import Cut, Twin, as_mask, compress, read_context, twins
 from recent_presses import Setup, recent_twins
 from tiny_models import MODELS, load_model, rounded
 from transformers import AutoTokenizer, DynamicCache
@@ -66,10 +66,7 @@ def check_gap(stays: torch.Tensor, goes: torch.Tensor) -> None:
 
 def check_gaps(twin: Twin, cut: Cut) -> None:
     """Between each head's worst survivor and the best loser of every head that it competes with."""
-    held = torch.zeros_like(cut.scores, dtype=torch.bool)
-    for layer, heads in enumerate(cut.kept):
-        for head, positions in enumerate(heads):
-            held[layer, head, positions] = True
+    held = as_mask(cut.kept, cut.scores.shape)
     stays = cut.scores.masked_fill(~held, torch.inf).amin(-1)
     goes = cut.scores.masked_fill(held, -torch.inf).amax(-1)
     rivals = {"head": 1, "layer": stays.shape[1], "model": stays.numel()}[twin.scope]

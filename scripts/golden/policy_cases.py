@@ -1,4 +1,4 @@
-"""What the two golden files of policies share: their prompts and their layout."""
+"""What the golden files of policies share: their prompts and their layout."""
 
 import json
 import math

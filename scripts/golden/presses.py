@@ -43,6 +43,14 @@ class Cut:
     scores: torch.Tensor
 
 
+def as_mask(kept: list[list[list[int]]], shape: torch.Size) -> torch.Tensor:
+    held = torch.zeros(shape, dtype=torch.bool)
+    for layer, heads in enumerate(kept):
+        for head, positions in enumerate(heads):
+            held[layer, head, positions] = True
+    return held
+
+
 def twins(ratio: float, window: int, chunk: int, zip_chunk: int) -> list[Twin]:
     """`ratio` is the share removed. The rest are SnapKV's, ChunkKV's and a small KVzip's sizes."""
 

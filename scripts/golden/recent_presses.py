@@ -1,7 +1,6 @@
 """The counterparts of the recent scorers, whose chance and calibration must be made kvstress's."""
 
 import itertools
-import math
 from dataclasses import dataclass
 from pathlib import Path
 from types import SimpleNamespace
@@ -14,35 +13,10 @@ import references
 import torch
 from kvpress.presses import duo_attention_press, leverage_press
 from presses import SINKS, Twin
+from splitmix import Rng
 from transformers import BatchEncoding
 
-MASK = 2**64 - 1
-
-
-class Rng:
-    """SplitMix64, with the streams of common/rng.h."""
-
-    def __init__(self, state: int) -> None:
-        self.state = state
-
-    def next(self) -> int:
-        z = self.state = (self.state + 0x9E3779B97F4A7C15) & MASK
-        z = ((z ^ z >> 30) * 0xBF58476D1CE4E5B9) & MASK
-        z = ((z ^ z >> 27) * 0x94D049BB133111EB) & MASK
-        return z ^ z >> 31
-
-    def derive(self, *coordinates: int) -> "Rng":
-        state = self.state
-        for coordinate in coordinates:
-            state = Rng(Rng(state).next() ^ coordinate).next()
-        return Rng(state)
-
-    def gaussian(self) -> float:
-        u, v = ((self.next() >> 11) / 2**53 for _ in range(2))
-        return math.sqrt(-2 * math.log(1 - u)) * math.cos(2 * math.pi * v)
-
-
-TRACE_SEED = Rng(0).derive(len("policy"), *b"policy", 0).next()
+TRACE_SEED = Rng(0).derive("policy", 0).next()
 
 
 @dataclass

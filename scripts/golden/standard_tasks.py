@@ -20,6 +20,7 @@ from typing import Any
 
 from lm_eval.api.model import LM
 from lm_eval.models.huggingface import HFLM
+from splitmix import Rng
 from transformers import AutoTokenizer, PreTrainedTokenizerFast
 
 ROOT = Path(__file__).resolve().parents[2]
@@ -35,7 +36,6 @@ from check_lm_eval import (  # noqa: E402
 )
 
 FIXTURES = ROOT / "tests/fixtures"
-MASK = 2**64 - 1
 
 # Whatever Python's string operations and lm-eval's patterns treat specially.
 PIECES = [
@@ -82,31 +82,6 @@ def awkward_docs(name: str) -> list[Doc]:
         return dict(of_task[name])
 
     return [doc() for _ in range(24)]
-
-
-class Rng:
-    """common/rng.h, so that lm-eval can be given the items and examples that kvstress draws."""
-
-    def __init__(self, state: int) -> None:
-        self.state = state
-
-    def next(self) -> int:
-        z = self.state = (self.state + 0x9E3779B97F4A7C15) & MASK
-        z = ((z ^ (z >> 30)) * 0xBF58476D1CE4E5B9) & MASK
-        z = ((z ^ (z >> 27)) * 0x94D049BB133111EB) & MASK
-        return z ^ (z >> 31)
-
-    def derive(self, *coordinates: int | str) -> "Rng":
-        rng = self
-        for each in coordinates:
-            for number in [len(each), *each.encode()] if isinstance(each, str) else [each]:
-                rng = Rng(Rng(Rng(rng.state).next() ^ number).next())
-        return rng
-
-    def below(self, count: int) -> int:
-        while (draw := self.next()) < 2**64 % count:
-            pass
-        return draw % count
 
 
 def sample_order(name: str, count: int) -> list[int]:

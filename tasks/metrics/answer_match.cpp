@@ -75,11 +75,14 @@ std::vector<std::string> in_lower_case(std::span<const std::string> answers) {
 std::vector<std::string> find_candidates(std::string_view reply, AnswerForm form,
                                          std::string_view answer) {
   const std::string text = ascii_lower(reply);
-  if (form == AnswerForm::kText) {
+  if (form == AnswerForm::kText || form == AnswerForm::kClosedText) {
     const size_t begin = std::min(text.find_first_not_of(" \n\"'`*["), text.size());
-    const size_t end =
-        text.find_first_not_of("abcdefghijklmnopqrstuvwxyz0123456789_", begin + answer.size());
-    return {text.substr(begin, end - begin)};
+    size_t end = std::min(begin + answer.size(), text.size());
+    const auto goes_on = [&](char c) {
+      return is_ascii_letter_or_digit(c) || c == '_' || (c == ' ' && form != AnswerForm::kText);
+    };
+    while (end < text.size() && goes_on(text[end])) ++end;
+    return {std::string(trim(std::string_view(text).substr(begin, end - begin)))};
   }
   const auto bytes_at = form == AnswerForm::kUuid ? uuid_bytes_at : number_bytes_at;
   std::vector<std::string_view> found;

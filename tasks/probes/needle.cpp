@@ -153,7 +153,9 @@ Probe draw_needle(const NeedleKeys& keys, Rng& rng, const ProbeFrame& frame) {
 
 std::unique_ptr<Task> make_needle(Options& options) {
   const NeedleKeys keys(options);
-  return make_probe_task(options, {.form = keys.kind.form(),
+  // Inside brackets or quotes, a further word makes it another password.
+  const bool is_closed = keys.kind.form() == AnswerForm::kText && keys.wording != "aside";
+  return make_probe_task(options, {.form = is_closed ? AnswerForm::kClosedText : keys.kind.form(),
                                    .draw = std::bind_front(draw_needle, keys),
                                    .candidates = keys.distractors + 1});
 }

@@ -24,16 +24,17 @@ Verdict at_most(const Interval& measured, double limit, const Limits& limits, do
   return measured.low > limit ? Verdict::kFail : Verdict::kUndecided;
 }
 
+// With four decimals, the divergence of a mild quantiser would show as 0.
+std::string shown(double value) {
+  return fmt::format("{:.{}f}", value, value != 0 && std::abs(value) < 1e-3 ? 6 : 4);
+}
+
 // "the drop in acc is 0.2800 [0.1167, 0.4331] (n = 50), above the limit of 0.05"
 std::string describe(const Check& check, std::string_view subject, const Limits& limits) {
   const bool is_floor = check.limit_name == "floor";
   const char* relation = check.verdict == Verdict::kPass   ? (is_floor ? "not below" : "within")
                          : check.verdict == Verdict::kFail ? (is_floor ? "below" : "above")
                                                            : "which may lie on either side of";
-  // The divergence of a mild quantiser would show as 0.
-  const auto shown = [](double value) {
-    return fmt::format("{:.{}f}", value, value != 0 && std::abs(value) < 1e-3 ? 6 : 4);
-  };
   return fmt::format("{} is {} [{}, {}] (n = {}), {} the {} of {:g}{}", subject,
                      shown(check.measured->value), shown(check.measured->low),
                      shown(check.measured->high), check.n, relation, is_floor ? "floor" : "limit",
@@ -245,6 +246,19 @@ Obstacle why_other_replies(const Side& own, const Side& reference) {
       changed, pairs);
 }
 
+// What a pull request has changed, where that needs a look.
+void add_before_and_after(Check& check, const Evidence& evidence) {
+  if (!check.measured) return;
+  check.outgrew_baseline = check.verdict == Verdict::kPass && check.measured->value < -check.limit;
+  if (check.verdict != Verdict::kFail && !check.lacks_samples && !check.outgrew_baseline) return;
+  const auto score = [&](WeightedValue ScorePair::*side) {
+    return shown(estimate(evidence.metric().kind, side_of(evidence.distinct().pairs, side)).value);
+  };
+  check.reason += fmt::format("; it went from {} to {}{}", score(&ScorePair::reference),
+                              score(&ScorePair::score),
+                              check.outgrew_baseline ? ", so refresh the baseline" : "");
+}
+
 Check check_level(const IndexedRun& run, const Cell& cell, const Limits& limits, Check blank) {
   const TaskDescription& task = run.report().task(cell.key.task);
   const MetricDescription* metric = limited_metric(task, cell, limits, blank);
@@ -358,6 +372,7 @@ Check check_against_twin(const IndexedRun& run, const Cell& cell, const IndexedR
                      : rounding_between(run, baseline, *metric, *own.samples.at(paired[0]));
   Check check = obstructed(judge_drop(cell.key, evidence, limits, rounding), other_replies);
   rank_losses(check, evidence, own.samples);
+  if (!is_the_subject) add_before_and_after(check, evidence);
   // Cells that stop early are judged on the samples that both have.
   if (!metric->is_anytime)
     check = obstructed(check,

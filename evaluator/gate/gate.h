@@ -47,6 +47,8 @@ struct Check {
   // Undecided only because the interval holds the limit. Anything else needs a change of set-up.
   bool lacks_samples = false;
   std::optional<int> samples_to_decide;
+  // It beats the baseline by more than the limit, so it could lose that much again and still pass.
+  bool outgrew_baseline = false;
   std::vector<CellWarning> warnings;
   int cell_samples = 0;  // What the warnings' counts are out of.
 

@@ -42,8 +42,8 @@ std::string sample_list(const std::vector<int>& samples) {
 std::string flipped(const Check& check) {
   if (!check.worst.empty()) return "worst samples: " + sample_list(check.lost);
   std::vector<std::string> parts;
-  if (!check.lost.empty()) parts.push_back("samples lost: " + sample_list(check.lost));
-  if (!check.gained.empty()) parts.push_back("samples gained: " + sample_list(check.gained));
+  if (!check.lost.empty()) parts.push_back("lost on sample " + sample_list(check.lost));
+  if (!check.gained.empty()) parts.push_back("gained on sample " + sample_list(check.gained));
   return join(parts, "; ");
 }
 
@@ -100,9 +100,9 @@ std::string comment_list(const std::vector<std::string>& items, size_t bytes) {
 std::string comment_item(const Check& check) {
   std::string text = comment_code(check.cell.name()) + ": " + escape_markdown(check.reason) + ".";
   if (const std::string samples = flipped(check); !samples.empty() && check.worst.empty())
-    text += "<br>" + capitalized(samples) + ".";
+    text += "<br>" + capitalised(samples) + ".";
   for (const WorstSample& worst : worst_shown(check)) {
-    text += "\n  - " + capitalized(describe_worst(worst));
+    text += "\n  - " + capitalised(describe_worst(worst));
     if (!worst.parting) continue;
     const auto [full, own] = both_replies(*worst.parting);
     text += fmt::format("<br>full: {}<br>cell: {}", comment_code(full), comment_code(own));
@@ -122,8 +122,13 @@ std::string comment_lead(const GateResult& result) {
   };
   if (result.verdict == Verdict::kFail)
     return fmt::format("**{} failed** for {}.", share(Verdict::kFail), subject);
-  if (result.verdict == Verdict::kPass)
-    return fmt::format("**{} passed** for {}.", share(Verdict::kPass), subject);
+  if (result.verdict == Verdict::kPass) {
+    const bool has_gain = std::ranges::any_of(result.checks, &Check::outgrew_baseline);
+    return fmt::format("**{} passed** for {}.{}", share(Verdict::kPass), subject,
+                       has_gain ? " **Refresh the baseline:** a cell has gained more than the "
+                                  "limit, and a later change could lose that unseen."
+                                : "");
+  }
   if (!result.lacks_only_samples()) {
     return fmt::format(
         "**No check failed, but a pass is not shown** for {}. More samples alone "
@@ -131,9 +136,9 @@ std::string comment_lead(const GateResult& result) {
         subject);
   }
   return fmt::format(
-      "**Too few samples to decide {}** for {}. Take more: the same samples would "
+      "**Too few samples to decide {}** for {}. Take more{}: the same samples would "
       "give the same verdict.",
-      share(Verdict::kUndecided), subject);
+      share(Verdict::kUndecided), subject, result.baseline ? ", in the baseline first" : "");
 }
 
 // The run's, then each of the cells' once.

@@ -81,7 +81,9 @@ std::optional<std::string> ServerEvidence::why_not_beyond_noise() const {
   if (above_noise_ * std::log(1.8) + below_noise_ * std::log(0.2) >= std::log(40.0)) return {};
   return fmt::format(
       "nothing shows that its server compresses: it differs from `full` clearly more than `full` "
-      "does from itself on {} of {} samples, and less on {}",
+      "does from itself on {} of {} samples, and less on {}, but that takes 7, and about 3 more "
+      "for each "
+      "on which it differs less",
       above_noise_, samples_, below_noise_);
 }
 

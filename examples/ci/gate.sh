@@ -1,8 +1,11 @@
 #!/bin/sh
 # What both CI jobs run. Keep it beside run.json, gate.json and the committed baseline/.
 #
-#   gate.sh check     runs the sweep and judges it against the baseline, into kvstress-results/
-#   gate.sh refresh   runs the sweep, makes it the baseline, and judges it against itself
+#   gate.sh check [DIR]   runs the sweep and judges it against the baseline, into kvstress-results/
+#   gate.sh refresh       runs the sweep, makes it the baseline, and judges it against itself
+#
+# DIR is another baseline, if it exists. The jobs give the target branch's, or a pull request could
+# pass by replacing its own.
 #
 # Both exit 0 on a pass, 1 on a failure, 3 if only more samples could decide, and 2 if the gate
 # could not judge at all. $KVSTRESS names the program, if it is not on the PATH.
@@ -11,6 +14,7 @@ set -eu
 here=$(dirname "$0")
 kvstress=${KVSTRESS:-kvstress}
 results="kvstress-results"
+baseline="$here/baseline"
 
 # Always afresh: a folder left by an earlier job would be resumed.
 clear_results() {
@@ -22,14 +26,15 @@ clear_results() {
     "**The job stopped before it had a verdict.** Its log says why." > "$results/gate.md"
 }
 
+# The run's own verdicts are against `full`, and would read as the gate's in the log.
 run_sweep() {
-  "$kvstress" run --config "$here/run.json" --out "$results/run"
+  "$kvstress" run --config "$here/run.json" --out "$results/run" > "$results/run.txt"
   "$kvstress" report "$results/run" --format html > "$results/report.html"
 }
 
 judge() {
   status=0
-  "$kvstress" gate "$results/run" --baseline "$here/baseline" --config "$here/gate.json" \
+  "$kvstress" gate "$results/run" --baseline "$baseline" --config "$here/gate.json" \
     --out "$results" || status=$?
   # Other prompts or an idle budget are not bad luck, and must never be waved through.
   if [ "$status" -eq 3 ] && ! grep -q '"lacks_only_samples": true' "$results/gate.json"; then
@@ -41,8 +46,9 @@ judge() {
 case "${1:-}" in
   check)
     clear_results
-    if [ ! -d "$here/baseline" ]; then
-      echo "There is no baseline yet: run '$0 refresh' and commit $here/baseline." >&2
+    if [ -d "${2:-}" ]; then baseline=$2; fi
+    if [ ! -d "$baseline" ]; then
+      echo "There is no baseline yet: run '$0 refresh' and commit $baseline." >&2
       exit 2
     fi
     run_sweep
@@ -51,13 +57,13 @@ case "${1:-}" in
   refresh)
     clear_results
     run_sweep
-    mkdir -p "$here/baseline"
-    cp "$results/run/report.json" "$results/run/samples.jsonl" "$here/baseline/"
+    mkdir -p "$baseline"
+    cp "$results/run/report.json" "$results/run/samples.jsonl" "$baseline/"
     # If this does not pass, neither would a pull request that changes nothing.
     judge
     ;;
   *)
-    echo "usage: $0 check|refresh" >&2
+    echo "usage: $0 check [DIR] | refresh" >&2
     exit 2
     ;;
 esac

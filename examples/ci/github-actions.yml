@@ -48,13 +48,19 @@ jobs:
         with:
           path: .kvstress-cache
           key: ${{ steps.cache.outputs.cache-primary-key }}
+      - name: Take the target branch's baseline, unless a new one was accepted
+        if: github.event_name == 'pull_request' && !contains(github.event.pull_request.labels.*.name, 'accept-baseline')
+        uses: actions/checkout@v4
+        with:
+          ref: ${{ github.event.pull_request.base.sha }}
+          path: .kvstress-target
       - name: Judge the run against the baseline
         if: github.event_name == 'pull_request'
         env:
           ACCEPT_UNDECIDED: ${{ contains(github.event.pull_request.labels.*.name, 'accept-undecided') }}
         run: |
           status=0
-          sh "$GATE/gate.sh" check || status=$?
+          sh "$GATE/gate.sh" check ".kvstress-target/$GATE/baseline" || status=$?
           cat kvstress-results/gate.md >> "$GITHUB_STEP_SUMMARY"
           if [ "$status" -eq 3 ]; then
             echo "::warning::Undecided. Take more samples, or add the label accept-undecided."

@@ -21,7 +21,18 @@ kvstress-gate:
   rules:
     - if: $CI_PIPELINE_SOURCE == "merge_request_event"
   script:
-    - status=0; sh "$GATE/gate.sh" check || status=$?
+    # The target branch's baseline, unless a new one was accepted.
+    - |
+      case ",$CI_MERGE_REQUEST_LABELS," in
+        *,accept-baseline,*) ;;
+        *)
+          apt-get install -y --no-install-recommends git
+          git fetch origin "$CI_MERGE_REQUEST_DIFF_BASE_SHA"
+          git archive --prefix .kvstress-target/ --output target.tar FETCH_HEAD
+          tar -xf target.tar
+          ;;
+      esac
+    - status=0; sh "$GATE/gate.sh" check ".kvstress-target/$GATE/baseline" || status=$?
     # A real drop is often undecided, so that blocks the merge. With the label it only warns.
     - case ",$CI_MERGE_REQUEST_LABELS," in
       *,accept-undecided,*) ;; *) if [ "$status" -eq 3 ]; then status=1; fi ;; esac

@@ -21,7 +21,7 @@ TEST_CASE("the gate gives the worked verdicts") {
   const GateResult failed = gate(MadeUpRun::with_flips(50, 15, 1));
   CHECK(failed.verdict == Verdict::kFail);
   CHECK(contains(failed.checks[0].reason, "0.2800 [0.1167, 0.4331] (n = 50), above"));
-  CHECK(contains(gate_text(failed), "10, 11 and 3 more; samples gained: 15"));
+  CHECK(contains(gate_text(failed), "10, 11 and 3 more; gained on sample 15"));
   CHECK(contains(gate_text(failed), "FAIL: runs/a against full (1 failed)"));
 }
 
@@ -200,6 +200,11 @@ TEST_CASE("against a baseline each cell meets its twin") {
   const GateResult worse = gate(made, kFivePoints, &baseline);
   CHECK(worse.verdict == Verdict::kFail);
   CHECK((worse.checks[0].lost.size() == 20 && worse.checks[0].lost[0] == 40));
+  CHECK(contains(worse.checks[0].reason, "went from 0.6000 to 0.4000"));
+
+  CHECK(!contains(gate_markdown(same), "Refresh"));
+  made.change("h2o", [](SampleRecord& record) { record.scores[0].value = 1; });
+  CHECK(contains(gate_markdown(gate(made, kFivePoints, &baseline)), "**Refresh the baseline:**"));
 
   MadeUpRun hopeless;
   hopeless.add(uuid_cell("full"), first_right(0, 100)).add(uuid_cell("h2o"), first_right(0, 100));

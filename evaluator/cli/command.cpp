@@ -42,6 +42,27 @@ std::vector<po::option> split_into_options(const Command& command, const Setting
   }
 }
 
+// Boost gives a switch no value. These are the words like `--thinking=off`, which outranks a
+// config.
+std::map<std::string, std::vector<std::string>> take_set_switches(const Settings& flags,
+                                                                  std::vector<std::string>& words) {
+  std::map<std::string, std::vector<std::string>> values;
+  for (auto word = words.begin(); word != words.end() && *word != "--";) {
+    const auto flag = std::ranges::find_if(flags, [&](const Setting& one) {
+      return one.placeholder.empty() && word->starts_with(fmt::format("--{}=", one.name));
+    });
+    if (flag == flags.end()) {
+      ++word;
+      continue;
+    }
+    const std::string value = word->substr(word->find('=') + 1);
+    if (value.empty()) throw Error("{} needs on or off after it", *word);
+    values[flag->name].push_back(value);
+    word = words.erase(word);
+  }
+  return values;
+}
+
 const Setting& find_flag(const Command& command, const Settings& flags, const po::option& option) {
   std::vector<std::string> names;
   for (const Setting& flag : flags) {
@@ -71,7 +92,7 @@ void check_operands(const Command& command, const std::vector<std::string>& oper
 
 void CommandLine::read(const Settings& flags) {
   if (asks_for_help_) throw CommandHelp{command_help(command_, flags)};
-  std::map<std::string, std::vector<std::string>> values;
+  std::map<std::string, std::vector<std::string>> values = take_set_switches(flags, words_);
   for (const po::option& option : split_into_options(command_, flags, words_)) {
     if (option.position_key >= 0) {
       operands_.push_back(option.value.at(0));
@@ -94,8 +115,9 @@ void CommandLine::read(const Settings& flags) {
   for (const bool of_config : {true, false}) {
     for (const Setting& flag : flags) {
       if (of_config != (flag.name == "config") || !values.contains(flag.name)) continue;
-      flag.read({"--" + flag.name, values[flag.name], SettingValue::Source::kFlag});
-      given_.push_back(flag.name);
+      const SettingValue value{"--" + flag.name, values[flag.name], SettingValue::Source::kFlag};
+      flag.read(value);
+      if (!flag.placeholder.empty() || value.is_on()) given_.push_back(flag.name);
     }
   }
 }
@@ -122,7 +144,8 @@ Settings engine_config_flag(RunConfig& config, const Settings& own) {
 }
 
 Settings FormatFlags::flags() {
-  const auto read_json = [this](Given /*switch*/) {
+  const auto read_json = [this](Given value) {
+    if (!value.is_on()) return;
     if (chosen_.value_or("json") != "json")
       throw Error("--json and --format {} disagree; give one of them", *chosen_);
     chosen_ = "json";

@@ -7,6 +7,18 @@ namespace {
 
 const std::string kPlainRun = "run --model tiny --threads 1 --samples 1 ";
 
+TEST_CASE("a switch that is typed as off outranks a config file") {
+  const Workspace here;
+  here.write("on.json", R"({"until_decided": true, "max_drop": 0.5, "lengths": 400})");
+  const std::string command = kPlainRun + "--config on.json --dry-run ";
+  CHECK(here.run(command + "--until-decided=on").out.find("until-decided") != std::string::npos);
+  CHECK(contains(here.refuse(command + "--until-decided=off"), "--until-decided"));
+  CHECK(contains(here.refuse(command + "--until-decided=soon"), "must be one of"));
+  CHECK(contains(here.refuse(command + "--until-decided="), "needs on or off"));
+  CHECK(contains(here.refuse(command + "--thinking=off --thinking"), "given twice"));
+  CHECK(here.succeed("list regimes --json=off") == here.succeed("list regimes"));
+}
+
 TEST_CASE("a setting that changes nothing says so, and one that does is quiet") {
   const Workspace here;
   std::filesystem::create_directory_symlink(fixture("standard/data"), here.path("data"));

@@ -144,12 +144,17 @@ class AnswerWriter {
            show_change(verdict, shown->vs_full->difference) != judged_change(verdict);
   }
 
-  // ", at 0.20x of its peak memory". A cell without a regime takes the measure of its table.
-  std::string with_memory(const Cell& cell) const {
+  View set_of(const Cell& cell) const {
     View view{.report = &report_};
     for (const Cell& other : report_.cells) {
       if (other.key.full() == cell.key.full()) view.cells.push_back(&other);
     }
+    return view;
+  }
+
+  // ", at 0.20x of its peak memory". A cell without a regime takes the measure of its table.
+  std::string with_memory(const Cell& cell) const {
+    const View view = set_of(cell);
     const MemoryMeasure measure = cell.key.regime ? stored_measure(cell) : ranking_measure(view);
     const std::optional<ShownMemory> memory = memory_of(view, cell, measure);
     if (!memory || !memory->ratio) return "";
@@ -244,11 +249,34 @@ class AnswerWriter {
     return statement;
   }
 
+  // The one to deploy. Across tasks or regimes there is no one order.
+  std::optional<std::string> smallest_of(const Verdicts& safe) const {
+    if (safe.size() < 2 || found_.tasks.size() > 1 || names_regimes_) return std::nullopt;
+    const View view = set_of(*report_.find_cell(safe[0]->cell));
+    std::vector<std::pair<double, const Cell*>> sizes;
+    for (const CellVerdict* one : safe) {
+      const Cell* cell = report_.find_cell(one->cell);
+      const std::optional<ShownMemory> memory = memory_of(view, *cell, ranking_measure(view));
+      if (!memory) return std::nullopt;
+      if (!is_upper_bound(cell->key.policy)) sizes.emplace_back(memory->bytes, cell);
+    }
+    if (sizes.size() < 2) return std::nullopt;
+    const Cell& cell = *std::ranges::min(sizes, {}, &std::pair<double, const Cell*>::first).second;
+    const std::string text = "none of these takes less memory than " + cell_named(cell.key);
+    if (!cell.cache || cell.cache->use.engine_flags.empty()) return text;
+    return fmt::format("{}, which in {} is {}", text, cell.cache->use.engine,
+                       cell.cache->use.engine_flags);
+  }
+
   Statement safe() const {
-    if (!with(Standing::kSafe).empty())
-      return about(with(Standing::kSafe), "Safe, shown to lose at most " + margin_);
-    return {.lead = fmt::format("No cell is shown to be safe (safe means a loss of at most {})",
-                                margin_)};
+    const Verdicts verdicts = with(Standing::kSafe);
+    if (verdicts.empty()) {
+      return {.lead = fmt::format("No cell is shown to be safe (safe means a loss of at most {})",
+                                  margin_)};
+    }
+    Statement statement = about(verdicts, "Safe, shown to lose at most " + margin_);
+    if (const auto smallest = smallest_of(verdicts)) statement.items.push_back(*smallest);
+    return statement;
   }
 
   Statement losing() const {
@@ -388,7 +416,7 @@ class AnswerWriter {
       std::ranges::stable_sort(nearest, {}, [&](size_t rival) {
         return std::abs(board.methods[rival].value - best.value);
       });
-      return fmt::format("{}: none is shown best; {} cannot be told from {}", place, who,
+      return fmt::format("{}: none is shown best; {} is not shown to beat {}", place, who,
                          some_of(list_of(nearest, named), kMostInDetail));
     }
     const MemoryMeasure measure = size.regime ? measure_of(*size.regime) : MemoryMeasure::kMean;

@@ -112,5 +112,7 @@ class Layer:
                 given = ", ".join(key for key in vars(self) if not key.startswith("_"))
                 raise AttributeError(f"this function gets no layer.{name}, only: {given}")
             if name not in _DECLARED_BY:
-                raise AttributeError(f"a Layer has no {name}")
+                known = [key for key in Layer.__annotations__ if not key.startswith("_")]
+                names = ", ".join(key for key in known if key not in _GIVEN_ONLY_TO)
+                raise AttributeError(f"a Layer has no {name}, only: {names}")
             raise AttributeError(f"layer.{name} needs @kvstress.policy({_DECLARED_BY[name]})")

@@ -17,19 +17,19 @@ namespace kvstress {
 namespace {
 
 constexpr const char* kBoldLegend =
-    "Bold is shown to beat every other method in its table that evicts to the same budget (in the "
-    "same cache type, unless that is in bytes), and any without a budget that takes no more "
+    "A score is bold if the samples show that it beats all its rivals: the methods at the same "
+    "budget (and cache type, unless in bytes), and those without a budget that take no more "
     "memory.";
 
 constexpr const char* kBoardMemoryLegend =
-    "Memory is measured, with the method's own state, as a multiple of full's.";
+    "Memory is measured, as a multiple of full's. A mean is over the reply's steps, so it grows "
+    "with the reply, and counts only the state that a method still holds then.";
 
 // `parts` are those that a table shows beside `board`.
 std::vector<std::string> board_legend(const Scoreboard& board, std::span<const Scoreboard> parts) {
   const auto is_tested = [](const Scoreboard& one) { return !one.best.empty(); };
   if (is_tested(board)) {
-    return {kBoldLegend, "Where none of such rivals is bold, the samples show no winner.",
-            kBoardMemoryLegend};
+    return {kBoldLegend, "Where none is bold, they show no winner.", kBoardMemoryLegend};
   }
   if (std::ranges::any_of(parts, is_tested))
     return {kBoldLegend, "The average was not tested for a winner.", kBoardMemoryLegend};

@@ -191,6 +191,9 @@ std::vector<CellKey> confirm(const std::vector<CellSuspect>& suspects, const Pla
   const fs::path out =
       config.execution.out.emplace(asks_servers ? result.folder / "confirming" : folder);
   if (asks_servers) fs::remove_all(out);
+  observer.notice(
+      fmt::format("The search is over. Confirming it on {} fresh samples of each family",
+                  kConfirmationSamples));
   run_evaluation(config, observer);
   if (asks_servers) {
     fs::remove_all(folder);

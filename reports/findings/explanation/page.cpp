@@ -144,7 +144,9 @@ Table replies_table(const Explanation& explanation) {
                   {{"score"}},
                   {{"reply"}}},
       .rows = {{.entries = {{"(expected)"}, {}, {}, {}, {join(explanation.answers, ", ")}}}},
-      .notes = {{"a", "Held per KV head when the reply started, on average."}}};
+      .notes = {{"a",
+                 "Held per KV head when the reply started, on average. A policy that evicts many "
+                 "at a time is often below its budget."}}};
   if (explanation.reads) table.columns[1].head.text = "read %";
   if (explanation.turns > 1) {
     table.columns[3].head.marks = "b";

@@ -40,7 +40,7 @@ TEST_CASE("the answer says what is safe, what is not, and what needs more sample
   CHECK(contains(answer, "at most 5 points (1 of 3 cells): - tova 20%: 0.0 [-3.6, +3.6]"));
   CHECK(contains(answer, "more than 5 points (1 of 3 cells): - h2o 20%: -50.0 ["));
   CHECK(contains(answer, "within the margin so far (1 of 3 cells): - snapkv 20%: -2.0 ["));
-  CHECK(contains(answer, "none is shown best; tova (100.0) cannot be told from snapkv"));
+  CHECK(contains(answer, "none is shown best; tova (100.0) is not shown to beat snapkv"));
   CHECK(write_markdown({&run, 1}, {}).starts_with("## The answer for org/model"));
   CHECK(contains(write_html({&run, 1}, {}), "<span class=\"key loses\">Not safe</span>"));
 
@@ -49,6 +49,26 @@ TEST_CASE("the answer says what is safe, what is not, and what needs more sample
   CHECK(MadeUpRun::with_flips(n, n / 50, 0).judged().conclusions.verdicts.at(0).standing ==
         Standing::kSafe);
   CHECK(contains(answer_in(made.judged({.max_drop = 0.7})), "at most 70 points (3 of 3 cells)"));
+}
+
+TEST_CASE("the smallest safe cell is named, with its engine's flags") {
+  MadeUpRun made;
+  made.add(uuid_cell("full"), first_right(100, 100));
+  set_peak(made, "full", 9000);
+  const auto add = [&](const std::string& policy, int right, int64_t bytes) {
+    set_peak(made.add(uuid_cell(policy), first_right(right, 100)), policy, bytes);
+  };
+  add("snapkv", 100, 3000);
+  CHECK(answer_in(made.judged()).find("less memory") == std::string::npos);
+  add("tova", 100, 2000);
+  add("h2o", 50, 1000);
+  add("needle-oracle", 100, 500);
+  made.change("tova", [](SampleRecord& record) {
+    record.cache->engine = "llama.cpp";
+    record.cache->engine_flags = "-ctk q5_0";
+  });
+  CHECK(contains(answer_in(made.judged()),
+                 "takes less memory than tova 20%, which in llama.cpp is -ctk q5_0"));
 }
 
 TEST_CASE("every standing is the gate's verdict") {
@@ -148,7 +168,7 @@ TEST_CASE("the best cell within a size is named, with those that it is not shown
   const StoredRun run = made.judged();
   CHECK(run.report.find_cell(uuid_cell("keydiff", "1KiB"))->has_warning(WarningCode::kOverBudget));
   const std::string answer = answer_in(run);
-  CHECK(contains(answer, "at 1KiB: none is shown best; tova (75.0) cannot be told from snapkv -"));
+  CHECK(contains(answer, "at 1KiB: none is shown best; tova (75.0) is not shown to beat snapkv -"));
   CHECK(contains(answer,
                  "at 2KiB: keydiff 1KiB (97.5), with 0.17x of full's peak memory, is shown to beat "
                  "all 4 others"));

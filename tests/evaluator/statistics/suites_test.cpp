@@ -168,8 +168,8 @@ TEST_CASE("a paper's table is bold only where the samples show a winner") {
   conclude(run);
   const std::string untested = paper_files({&run, 1}, {})[0].content;
   CHECK(untested.find("textbf") == std::string::npos);
-  CHECK(contains(files[0].content, "the samples show no winner"));
-  CHECK(untested.find("the samples show no winner") == std::string::npos);
+  CHECK(contains(files[0].content, "they show no winner"));
+  CHECK(untested.find("they show no winner") == std::string::npos);
   CHECK(contains(untested, "No test for a winner"));
 }
 
@@ -184,7 +184,7 @@ TEST_CASE("a run with an average is not told to stop early, and one that did say
   CHECK(files().at(1).content.find("stopped") == std::string::npos);
   for (TaskDescription& task : made.run.report.tasks) task.metrics[0].is_anytime = true;
   CHECK(contains(files().at(1).content, "stopped"));
-  CHECK(files().at(0).content.find("the samples show no winner") == std::string::npos);
+  CHECK(files().at(0).content.find("they show no winner") == std::string::npos);
 }
 
 TEST_CASE("an average of main metrics gives way to the metric that was asked for") {

@@ -8,6 +8,7 @@
 #include <memory>
 #include <span>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "common/model_types.h"
@@ -17,6 +18,11 @@
 namespace kvstress {
 
 class Algebra;
+
+// Backend::simd() says so where a back end leaves its usual precision: the CPU, which then names
+// its instructions, and CUDA.
+inline constexpr std::string_view kWithBf16Products = ", bf16 products by ";
+inline constexpr std::string_view kWithF32Products = ", products in f32";
 
 // Weights in their stored type, laid out for one back end.
 struct PackedMatrix {

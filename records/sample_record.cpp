@@ -1,7 +1,6 @@
 #include "records/sample_record.h"
 
 #include <algorithm>
-#include <cctype>
 #include <climits>
 
 #include "common/text.h"
@@ -57,8 +56,7 @@ bool SampleRecord::presumably_answered_before_compression() const {
   }
   if (early_tokens <= 0) return false;
   const auto may_be_one_token = [](const std::string& answer) {
-    return answer.size() == 1 ||
-           std::ranges::all_of(answer, [](unsigned char c) { return std::isalpha(c) != 0; });
+    return answer.size() == 1 || std::ranges::all_of(answer, is_ascii_letter);
   };
   // Unless it met the cap, a reply ends in a token that only stops it.
   return std::ssize(output_ids) <= early_tokens + (hit_cap ? 0 : 1) ||

@@ -73,7 +73,7 @@ std::string show_suite(const SuiteScores& suite) {
 }
 
 std::string capitalised(std::string text) {
-  if (!text.empty() && text[0] >= 'a' && text[0] <= 'z') text[0] += 'A' - 'a';
+  if (!text.empty() && is_ascii_lower(text[0])) text[0] += 'A' - 'a';
   return text;
 }
 

@@ -30,8 +30,7 @@ constexpr std::array<std::pair<std::string_view, bool>, 6> kUnimplementedFlags =
 }};
 
 fs::path config_path(const fs::path& folder) {
-  std::error_code ignored;
-  return fs::is_regular_file(folder, ignored) ? folder : folder / "config.json";
+  return is_file(folder) ? folder : folder / "config.json";
 }
 
 const Family& choose_family(const ConfigFile& file) {

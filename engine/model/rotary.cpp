@@ -7,6 +7,7 @@
 #include <cmath>
 #include <numbers>
 
+#include "common/lists.h"
 #include "common/text.h"
 #include "engine/model/family.h"
 
@@ -132,7 +133,7 @@ const Scaling& choose_scaling(const ConfigFile& parameters) {
     if (scaling.type != type) continue;
     const auto known = split(fmt::format("{} {}", kSharedKeys, scaling.keys), ' ');
     for (const std::string& key : parameters.keys()) {
-      if (std::find(known.begin(), known.end(), key) != known.end()) continue;
+      if (holds(known, key)) continue;
       parameters.refuse(key, fmt::format("is not implemented for the rotary type '{}'", type));
     }
     return scaling;

@@ -57,7 +57,7 @@ void refuse_overwriting_inputs(const GatePaths& paths, const StoredRun& run,
   const auto check = [&](std::string_view flag, const fs::path& output) {
     for (const fs::path& input : inputs) {
       std::error_code absent;
-      if (!fs::is_regular_file(input, absent) || !fs::equivalent(input, output, absent)) continue;
+      if (!is_file(input) || !fs::equivalent(input, output, absent)) continue;
       throw Error("--{} would overwrite {}, which the gate reads; name another place", flag,
                   input.string());
     }
@@ -69,8 +69,7 @@ void refuse_overwriting_inputs(const GatePaths& paths, const StoredRun& run,
 }
 
 void withdraw_verdict(const fs::path& file, const GateFormat& format) {
-  std::error_code absent;
-  if (!fs::is_regular_file(file, absent)) return;
+  if (!is_file(file)) return;
   std::ifstream stream(file, std::ios::binary);
   const std::string text(std::istreambuf_iterator<char>(stream), {});
   if (text.find(format.mark) == std::string::npos) return;

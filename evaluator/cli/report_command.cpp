@@ -43,8 +43,7 @@ void store_paper(const std::filesystem::path& folder, const std::vector<PaperFil
   for (const PaperFile& file : files) now += ledger_line(file.name, file.content);
   const auto is_listed = [](const fs::path& path, const std::string& ledger) {
     const std::string name = path.filename().string();
-    return ledger.find(fmt::format("  {}\n", name)) != std::string::npos &&
-           fs::is_regular_file(path) &&
+    return ledger.find(fmt::format("  {}\n", name)) != std::string::npos && is_file(path) &&
            ledger.find(ledger_line(name, read_file(path))) != std::string::npos;
   };
   const std::string known = before + now;

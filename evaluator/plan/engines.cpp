@@ -21,7 +21,7 @@ const Transformers* installed_transformers = nullptr;
 // Why our own engine cannot load the model, if so. A missing config is no engine's fault.
 std::optional<std::string> why_not_own(const fs::path& config) {
   if (has_file(config / kGgufName)) return "the model is a GGUF file";
-  if (!fs::is_regular_file(config) && !has_file(config / "config.json")) return std::nullopt;
+  if (!is_file(config) && !has_file(config / "config.json")) return std::nullopt;
   try {
     load_model_config(config);
     return std::nullopt;

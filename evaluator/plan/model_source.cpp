@@ -34,7 +34,7 @@ fs::path pinned_path(const fs::path& path) {
 
 ModelSource::ModelSource(std::string_view spec) : spec_(spec), folder_(spec) {
   std::error_code error;
-  if (spec_.ends_with(".gguf") && fs::is_regular_file(spec_, error)) {
+  if (spec_.ends_with(".gguf") && is_file(spec_)) {
     folder_ = require_transformers("a GGUF file").unpack_gguf(spec_);
     return;
   }

@@ -70,7 +70,7 @@ void resolve_data(RunConfig& config) {
   }
   if (!is_filler_file(config.filler)) {
     config.filler = ascii_lower(config.filler);
-  } else if (fs::is_regular_file(config.filler, error)) {
+  } else if (is_file(config.filler)) {
     config.filler = pinned_path(config.filler).string();
   }
 }

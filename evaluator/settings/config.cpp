@@ -6,7 +6,7 @@
 #include "common/error.h"
 #include "common/lists.h"
 #include "common/options.h"
-#include "kernels/cpu/bf16_dots.h"
+#include "kernels/backend.h"
 
 namespace kvstress {
 namespace {
@@ -65,7 +65,7 @@ std::string Device::text() const {
 std::optional<Precision> precision_of_origin(std::string_view simd, std::string_view engine) {
   if (!engine.empty()) return engine.ends_with(kInF32) ? Precision::kF32 : Precision::kStored;
   if (simd.find(kWithBf16Products) != std::string_view::npos) return Precision::kStored;
-  if (simd.ends_with(", products in f32")) return Precision::kF32;  // As the CUDA back end says.
+  if (simd.ends_with(kWithF32Products)) return Precision::kF32;
   return std::nullopt;
 }
 

@@ -20,8 +20,7 @@ constexpr size_t kNone = std::string_view::npos;
 
 bool is_word(std::string_view text, std::string_view punctuation) {
   return !text.empty() && std::ranges::all_of(text, [&](char c) {
-    return (c >= 'a' && c <= 'z') || (c >= 'A' && c <= 'Z') || (c >= '0' && c <= '9') ||
-           punctuation.find(c) != kNone;
+    return is_ascii_letter_or_digit(c) || punctuation.find(c) != kNone;
   });
 }
 

@@ -1,6 +1,7 @@
 #include "evaluator/tools/memory.h"
 
 #include "common/error.h"
+#include "common/files.h"
 #include "common/lists.h"
 #include "engine/cache/encoding.h"
 #include "engine/forward/engine.h"
@@ -29,7 +30,7 @@ struct NamedConfig {
 
 NamedConfig read_config(const std::string& spec) {
   std::error_code ignored;
-  if (fs::is_regular_file(spec, ignored) && !spec.ends_with(".gguf")) {
+  if (is_file(spec) && !spec.ends_with(".gguf")) {
     const fs::path file = pinned_path(fs::absolute(spec));
     const fs::path named = file.filename() == "config.json" ? file.parent_path() : file;
     return {named.filename().string(), read_sizes(spec)};

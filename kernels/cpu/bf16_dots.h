@@ -13,9 +13,6 @@ namespace kvstress {
 constexpr int kBf16Rows = 16;
 constexpr int kBf16Inputs = 32;
 
-// In the CPU's Backend::simd(), this is followed by Bf16Dots::name.
-inline constexpr std::string_view kWithBf16Products = ", bf16 products by ";
-
 struct Bf16Dots {
   const char* name;
   // Each float of x and of the panel stands for two neighbouring inputs. A row's bits do not depend

@@ -1,5 +1,6 @@
 // The tuned back end: it shares each operation out among threads, down to SimdKernels.
 #include "common/error.h"
+#include "common/lists.h"
 #include "common/resources.h"
 #include "common/text.h"
 #include "kernels/cpu/attention.h"
@@ -123,7 +124,7 @@ class CpuBackend final : public HostBackend {
       if (!summary.finite) return;
       prediction.token = static_cast<int>(std::find(values.begin(), values.end(), summary.highest) -
                                           values.begin());
-      if (std::find(barred.begin(), barred.end(), prediction.token) != barred.end()) {
+      if (holds(barred, prediction.token)) {
         prediction.token = best_token(values, barred);
       }
       prediction.logprob = values[prediction.token] - summary.highest - summary.log_total;

@@ -22,7 +22,8 @@ class CudaBackend final : public Backend {
 
   std::string device() const override { return "cuda"; }
   std::string simd() const override {
-    return gpu_.name() + (all_f32_ ? ", products in f32" : ", products in the weights' type");
+    return gpu_.name() +
+           std::string(all_f32_ ? kWithF32Products : ", products in the weights' type");
   }
   int threads() const override { return 1; }
   std::optional<int64_t> free_device_bytes() const override { return gpu_.free_bytes(); }

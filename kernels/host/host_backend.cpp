@@ -4,6 +4,7 @@
 #include <cassert>
 #include <cstring>
 
+#include "common/lists.h"
 #include "kernels/host/host_memory.h"
 
 namespace kvstress {
@@ -43,7 +44,7 @@ int HostBackend::best_token(std::span<const float> logits, std::span<const int> 
   int best = -1;
   for (int id = 0; id < static_cast<int>(logits.size()); ++id) {
     if (best >= 0 && logits[id] <= logits[best]) continue;
-    if (std::find(barred.begin(), barred.end(), id) == barred.end()) best = id;
+    if (!holds(barred, id)) best = id;
   }
   return std::max(best, 0);
 }

@@ -40,7 +40,7 @@ namespace fs = std::filesystem;
 constexpr size_t kLongestStem = 80;
 constexpr uint64_t kMaxFindingBytes = uint64_t{256} << 20;
 
-bool is_plain(char c) { return (c >= 'a' && c <= 'z') || (c >= '0' && c <= '9') || c == '-'; }
+bool is_plain(char c) { return is_ascii_lower(c) || is_ascii_digit(c) || c == '-'; }
 
 // In lower case, since some file systems ignore case. The digest keeps such names apart.
 std::string file_stem(std::string_view name) {

@@ -42,13 +42,13 @@ double text_width(std::string_view text, const Font& font) {
     const std::string_view one = rest.substr(0, decode_utf8(rest).bytes);
     rest.remove_prefix(one.size());
     const auto is_among = [&](std::string_view class_of) { return class_of.find(one) != one.npos; };
-    ems += one.size() > 1                   ? 0.6 * display_width(one)
-           : is_among("ijl.,:;'|! /")       ? 0.31
-           : is_among("ftrI()[]-\"`")       ? 0.38
-           : is_among("mwMW%@")             ? 0.95
-           : is_among("=+<>#&~^")           ? 0.8
-           : one[0] >= 'A' && one[0] <= 'Z' ? 0.72
-                                            : 0.6;
+    ems += one.size() > 1             ? 0.6 * display_width(one)
+           : is_among("ijl.,:;'|! /") ? 0.31
+           : is_among("ftrI()[]-\"`") ? 0.38
+           : is_among("mwMW%@")       ? 0.95
+           : is_among("=+<>#&~^")     ? 0.8
+           : is_ascii_upper(one[0])   ? 0.72
+                                      : 0.6;
   }
   return ems * font.size * (font.bold ? 1.1 : 1);
 }

@@ -19,9 +19,7 @@ constexpr size_t kMostLines = 40;
 std::string number_text(const std::string& plain) {
   const std::string escaped = escape_latex(plain);
   std::string text;
-  const auto is_digit = [&](size_t i) {
-    return i < escaped.size() && escaped[i] >= '0' && escaped[i] <= '9';
-  };
+  const auto is_digit = [&](size_t i) { return i < escaped.size() && is_ascii_digit(escaped[i]); };
   for (size_t i = 0; i < escaped.size(); ++i) {
     if (escaped[i] == '-' && is_digit(i + 1)) {
       text += "$-$";

@@ -8,7 +8,6 @@
 #include "evaluator/runners/engine/selftest/selftest.h"
 #include "kernels/algebra.h"
 #include "kernels/cpu/attention.h"
-#include "kernels/cpu/bf16_dots.h"
 #include "kernels/gpu_layout.h"
 
 namespace kvstress {

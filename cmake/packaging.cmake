@@ -4,7 +4,7 @@ include(GNUInstallDirs)
 # Libraries outside the system's folders, such as a conda environment's, are found where they were.
 set_target_properties(kvstress PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON)
 install(TARGETS kvstress COMPONENT program)
-install(FILES README.md CONTRIBUTING.md CITATION.cff TYPE DOC COMPONENT program)
+install(FILES README.md CHANGELOG.md CONTRIBUTING.md CITATION.cff TYPE DOC COMPONENT program)
 install(FILES LICENSE TYPE DOC RENAME copyright COMPONENT program)
 install(DIRECTORY docs examples TYPE DOC USE_SOURCE_PERMISSIONS COMPONENT program
         PATTERN __pycache__ EXCLUDE)

@@ -95,7 +95,7 @@ TEST_CASE("stored runs are reported in every format, with their findings") {
   });
 }
 
-TEST_CASE("all that the study stored opens in every format, with its samples or without") {
+TEST_CASE("all that the study stored opens in every format") {
   const Workspace here;
   fs::create_directory_symlink(fs::absolute("results/study"), here.path("study"));
   int runs = 0;
@@ -103,23 +103,34 @@ TEST_CASE("all that the study stored opens in every format, with its samples or 
     if (!entry.is_directory()) continue;
     const bool is_run = fs::exists(entry.path() / "report.json");
     runs += is_run;
+    CHECK(is_run == fs::exists(entry.path() / "samples.jsonl"));
     for (const ReportFormat& format : all_report_formats()) {
       if (!is_run && (format.name == "csv" || format.name == "lm-eval")) continue;
-      const std::string text = here.succeed(fmt::format(
-          "report study/{} --format {}", entry.path().filename().string(), format.name));
-      if (!is_run || !format.needs_records) continue;
-      const bool says_so = text.find("has no samples.jsonl") != std::string::npos;
-      CHECK(says_so != fs::exists(entry.path() / "samples.jsonl"));
-      CHECK(text.find("There are none") == std::string::npos);
+      here.succeed(fmt::format("report study/{} --format {}{}", entry.path().filename().string(),
+                               format.name,
+                               is_run && format.name == "html" ? " --no-prompts" : ""));
     }
   }
   CHECK(runs >= 10);
-  CHECK(contains(here.refuse("gate study/4-methods --max-drop 0.1"), "samples.jsonl"));
+}
+
+TEST_CASE("a run without its samples opens in every format, and says what it lacks") {
+  for_each_version([](const Workspace& here) {
+    fs::create_directory(here.path("bare"));
+    fs::copy_file(here.path("whole/report.json"), here.path("bare/report.json"));
+    for (const ReportFormat& format : all_report_formats()) {
+      const std::string text = here.succeed(fmt::format("report bare --format {}", format.name));
+      if (!format.needs_records) continue;
+      CHECK(contains(text, "has no samples.jsonl"));
+      CHECK(text.find("There are none") == std::string::npos);
+    }
+    CHECK(contains(here.refuse("gate bare --max-drop 0.1"), "samples.jsonl"));
+  });
 }
 
 TEST_CASE("a report shows 64 runs, and names that limit to the 65th") {
   const Workspace here;
-  fs::create_directory_symlink(fs::absolute("results/study/3-instruction"), here.path("a"));
+  fs::create_directory_symlink(fs::absolute("results/study/replies-360M"), here.path("a"));
   std::string command = "report --format csv";
   for (int run = 0; run < 64; ++run) command += " a";
   here.succeed(command);

@@ -4,8 +4,8 @@
 #   gate.sh check [DIR]   runs the sweep and judges it against the baseline, into kvstress-results/
 #   gate.sh refresh       runs the sweep, makes it the baseline, and judges it against itself
 #
-# DIR is another baseline, if it exists. The jobs give the target branch's, or a pull request could
-# pass by replacing its own.
+# DIR is another baseline. The jobs give the target branch's, or a pull request could pass by
+# replacing its own.
 #
 # Both exit 0 on a pass, 1 on a failure, 3 if only more samples could decide, and 2 if the gate
 # could not judge at all. $KVSTRESS names the program, if it is not on the PATH.
@@ -16,14 +16,23 @@ kvstress=${KVSTRESS:-kvstress}
 results="kvstress-results"
 baseline="$here/baseline"
 
+comment_undecided() {
+  printf '### kvstress gate UNDECIDED\n\n%s\n' "$1" > "$results/gate.md"
+}
+
+refuse() {
+  comment_undecided "$1"
+  echo "$1" >&2
+  exit 2
+}
+
 # Always afresh: a folder left by an earlier job would be resumed.
 clear_results() {
   rm -rf "$results"
   mkdir -p "$results"
   echo '*' > "$results/.gitignore"
   # The gate replaces this. If it never gets to, the comment must not go on showing an older pass.
-  printf '%s\n\n%s\n' '### kvstress gate UNDECIDED' \
-    "**The job stopped before it had a verdict.** Its log says why." > "$results/gate.md"
+  comment_undecided "**The job stopped before it had a verdict.** Its log says why."
 }
 
 # The run's own verdicts are against `full`, and would read as the gate's in the log.
@@ -46,11 +55,10 @@ judge() {
 case "${1:-}" in
   check)
     clear_results
-    if [ -d "${2:-}" ]; then baseline=$2; fi
-    if [ ! -d "$baseline" ]; then
-      echo "There is no baseline yet: run '$0 refresh' and commit $baseline." >&2
-      exit 2
-    fi
+    [ -d "$baseline" ] || refuse "There is no baseline yet: run '$0 refresh' and commit $baseline."
+    baseline=${2-$baseline}
+    [ -d "$baseline" ] || refuse "There is no baseline at '$baseline'. A pull request that adds the \
+first one needs the label accept-baseline."
     run_sweep
     judge
     ;;

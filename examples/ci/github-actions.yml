@@ -57,10 +57,13 @@ jobs:
       - name: Judge the run against the baseline
         if: github.event_name == 'pull_request'
         env:
+          ACCEPT_BASELINE: ${{ contains(github.event.pull_request.labels.*.name, 'accept-baseline') }}
           ACCEPT_UNDECIDED: ${{ contains(github.event.pull_request.labels.*.name, 'accept-undecided') }}
         run: |
+          baseline=.kvstress-target/$GATE/baseline
+          if [ "$ACCEPT_BASELINE" = true ]; then baseline=$GATE/baseline; fi
           status=0
-          sh "$GATE/gate.sh" check ".kvstress-target/$GATE/baseline" || status=$?
+          sh "$GATE/gate.sh" check "$baseline" || status=$?
           cat kvstress-results/gate.md >> "$GITHUB_STEP_SUMMARY"
           if [ "$status" -eq 3 ]; then
             echo "::warning::Undecided. Take more samples, or add the label accept-undecided."

@@ -24,15 +24,17 @@ kvstress-gate:
     # The target branch's baseline, unless a new one was accepted.
     - |
       case ",$CI_MERGE_REQUEST_LABELS," in
-        *,accept-baseline,*) ;;
+        *,accept-baseline,*) baseline=$GATE/baseline ;;
         *)
           apt-get install -y --no-install-recommends git
           git fetch origin "$CI_MERGE_REQUEST_DIFF_BASE_SHA"
+          rm -rf .kvstress-target
           git archive --prefix .kvstress-target/ --output target.tar FETCH_HEAD
           tar -xf target.tar
+          baseline=.kvstress-target/$GATE/baseline
           ;;
       esac
-    - status=0; sh "$GATE/gate.sh" check ".kvstress-target/$GATE/baseline" || status=$?
+    - status=0; sh "$GATE/gate.sh" check "$baseline" || status=$?
     # A real drop is often undecided, so that blocks the merge. With the label it only warns.
     - case ",$CI_MERGE_REQUEST_LABELS," in
       *,accept-undecided,*) ;; *) if [ "$status" -eq 3 ]; then status=1; fi ;; esac

@@ -249,20 +249,22 @@ class AnswerWriter {
     return statement;
   }
 
-  // The one to deploy. Across tasks or regimes there is no one order.
+  // The one to deploy. Across tasks, regimes or references there is no one order.
   std::optional<std::string> smallest_of(const Verdicts& safe) const {
-    if (safe.size() < 2 || found_.tasks.size() > 1 || names_regimes_) return std::nullopt;
-    const View view = set_of(*report_.find_cell(safe[0]->cell));
-    std::vector<std::pair<double, const Cell*>> sizes;
-    for (const CellVerdict* one : safe) {
-      const Cell* cell = report_.find_cell(one->cell);
-      const std::optional<ShownMemory> memory = memory_of(view, *cell, ranking_measure(view));
-      if (!memory) return std::nullopt;
-      if (!is_upper_bound(cell->key.policy)) sizes.emplace_back(memory->bytes, cell);
-    }
-    if (sizes.size() < 2) return std::nullopt;
-    const Cell& cell = *std::ranges::min(sizes, {}, &std::pair<double, const Cell*>::first).second;
-    const std::string text = "none of these takes less memory than " + cell_named(cell.key);
+    if (found_.tasks.size() > 1 || names_regimes_) return std::nullopt;
+    const Cell& any = *report_.find_cell(safe[0]->cell);
+    View view = set_of(any);
+    view.metric = report_.task(any.key.task).find_metric(safe[0]->metric);
+    std::erase_if(view.cells, [&](const Cell* cell) { return cell->reference != any.reference; });
+    std::vector<CellKey> keys = keys_of(safe);
+    std::erase_if(keys, [](const CellKey& key) { return is_upper_bound(key.policy); });
+    std::vector<RankedCell> ranked = rank_by_memory(view);
+    std::erase_if(ranked, [&](const RankedCell& one) { return !holds(keys, one.cell->key); });
+    if (keys.size() < 2 || ranked.size() < keys.size()) return std::nullopt;
+    const Cell& cell = *ranked[0].cell;
+    const std::string text =
+        fmt::format("{}none of these takes less memory than {}",
+                    keys.size() < safe.size() ? "upper bounds aside, " : "", cell_named(cell.key));
     if (!cell.cache || cell.cache->use.engine_flags.empty()) return text;
     return fmt::format("{}, which in {} is {}", text, cell.cache->use.engine,
                        cell.cache->use.engine_flags);

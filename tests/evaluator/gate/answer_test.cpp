@@ -67,8 +67,25 @@ TEST_CASE("the smallest safe cell is named, with its engine's flags") {
     record.cache->engine = "llama.cpp";
     record.cache->engine_flags = "-ctk q5_0";
   });
-  CHECK(contains(answer_in(made.judged()),
-                 "takes less memory than tova 20%, which in llama.cpp is -ctk q5_0"));
+  CHECK(contains(answer_in(made.judged()), "upper bounds aside, none of these takes less memory"));
+  CHECK(contains(answer_in(made.judged()), "than tova 20%, which in llama.cpp is -ctk q5_0"));
+}
+
+TEST_CASE("a cell that stopped before the longest prompt is not thereby the smallest") {
+  MadeUpRun made;
+  for (MetricDescription& metric : made.run.report.tasks[0].metrics) metric.is_anytime = true;
+  const auto add = [&](const std::string& policy, int samples, int64_t bytes) {
+    made.add(uuid_cell(policy), first_right(samples, samples));
+    made.change(policy, [&](SampleRecord& record) {
+      record.cache->peak_bytes = record.sample < 100 ? bytes : 10 * bytes;
+    });
+  };
+  add("full", 120, 9000);
+  add("tova", 120, 2000);
+  add("snapkv", 100, 3000);
+  made.manifest.config.until_decided = true;
+  made.manifest.config.max_drop = 0.05;
+  CHECK(contains(answer_in(made.judged()), "takes less memory than tova 20%"));
 }
 
 TEST_CASE("every standing is the gate's verdict") {

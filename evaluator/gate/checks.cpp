@@ -249,7 +249,10 @@ Obstacle why_other_replies(const Side& own, const Side& reference) {
 // What a pull request has changed, where that needs a look.
 void add_before_and_after(Check& check, const Evidence& evidence) {
   if (!check.measured) return;
-  check.outgrew_baseline = check.verdict == Verdict::kPass && check.measured->value < -check.limit;
+  // A cell that had nothing to lose may have something now.
+  const bool is_settled =
+      check.verdict == Verdict::kPass || check.verdict == Verdict::kUninformative;
+  check.outgrew_baseline = is_settled && check.measured->value < -check.limit;
   if (check.verdict != Verdict::kFail && !check.lacks_samples && !check.outgrew_baseline) return;
   const auto score = [&](WeightedValue ScorePair::*side) {
     return shown(estimate(evidence.metric().kind, side_of(evidence.distinct().pairs, side)).value);
@@ -372,7 +375,6 @@ Check check_against_twin(const IndexedRun& run, const Cell& cell, const IndexedR
                      : rounding_between(run, baseline, *metric, *own.samples.at(paired[0]));
   Check check = obstructed(judge_drop(cell.key, evidence, limits, rounding), other_replies);
   rank_losses(check, evidence, own.samples);
-  if (!is_the_subject) add_before_and_after(check, evidence);
   // Cells that stop early are judged on the samples that both have.
   if (!metric->is_anytime)
     check = obstructed(check,
@@ -383,13 +385,17 @@ Check check_against_twin(const IndexedRun& run, const Cell& cell, const IndexedR
     check.reason += "; " + *extra;
     if (2 * reference.samples.size() < own.samples.size()) check = obstructed(check, extra);
   }
-  if (check.verdict != Verdict::kPass && !check.lacks_samples) return check;
-  // Compression has already taken all that there was, so the cell cannot get worse.
-  if (auto lost = evidence.why_reference_cannot_drop(evidence.distinct(), limits, "the baseline")) {
-    return settled(check, Verdict::kUninformative, *lost);
+  if (check.verdict == Verdict::kPass || check.lacks_samples) {
+    const auto why_no_room = [&](const PairedSamples& samples) {
+      return evidence.why_reference_cannot_drop(samples, limits, "the baseline");
+    };
+    // Compression has already taken all that there was, so the cell cannot get worse.
+    const Obstacle lost = why_no_room(evidence.distinct());
+    check = lost ? settled(check, Verdict::kUninformative, *lost)
+                 : obstructed(check, why_no_room(evidence.counted()));
   }
-  return obstructed(check,
-                    evidence.why_reference_cannot_drop(evidence.counted(), limits, "the baseline"));
+  if (!is_the_subject) add_before_and_after(check, evidence);
+  return check;
 }
 
 std::vector<Check> check_absolute_limits(const IndexedRun& run, const Cell& cell,

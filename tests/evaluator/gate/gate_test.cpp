@@ -205,6 +205,12 @@ TEST_CASE("against a baseline each cell meets its twin") {
   CHECK(!contains(gate_markdown(same), "Refresh"));
   made.change("h2o", [](SampleRecord& record) { record.scores[0].value = 1; });
   CHECK(contains(gate_markdown(gate(made, kFivePoints, &baseline)), "**Refresh the baseline:**"));
+  // A gain from nothing is the one that the baseline protects least.
+  made = baseline;
+  made.change("knorm", [](SampleRecord& record) { record.scores[0].value = 1; });
+  const GateResult mended = gate(made, kFivePoints, &baseline);
+  CHECK(contains(gate_markdown(mended), "**Refresh the baseline:**"));
+  CHECK(contains(gate_text(mended), "went from 0.0300 to 1.0000"));
 
   MadeUpRun hopeless;
   hopeless.add(uuid_cell("full"), first_right(0, 100)).add(uuid_cell("h2o"), first_right(0, 100));

@@ -29,7 +29,7 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("--model", default="HuggingFaceTB/SmolLM2-135M-Instruct")
     parser.add_argument("--program", default=str(ROOT / "build/kvstress"))
     parser.add_argument("--engine", default="native")
-    parser.add_argument("--tokens", type=int, default=320, help="a multiple of 80, from 320")
+    parser.add_argument("--tokens", type=int, default=480, help="a multiple of 80, from 480")
     parser.add_argument("--only", nargs="*", default=[""], help="the starts of policies' names")
     parser.add_argument("--tolerance", type=float, default=1e-4, help="of a head's largest score")
     parser.add_argument("--threads", type=int, default=torch.get_num_threads())

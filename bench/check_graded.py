@@ -48,10 +48,10 @@ def cache_of(policy: str) -> Any:
     kind = policy.partition(":kv=")[2].partition(":")[0]
     update = cache.update
 
-    def rounding(keys: torch.Tensor, values: torch.Tensor, layer: int, *rest: Any) -> Any:
+    def rounding(keys: Any, values: Any, layer: int, *rest: Any, **named: Any) -> Any:
         if kind and ONE_LAYER.get(policy, layer) == layer:
             keys, values = rounded(keys, kind), rounded(values, kind)
-        return update(keys, values, layer, *rest)
+        return update(keys, values, layer, *rest, **named)
 
     cache.update = rounding
     return cache

@@ -88,7 +88,7 @@ class SpecList {
 // A run may have its own defaults for the keys of policies, each written `name:key=value`. They let
 // a stored cell keep its name and its meaning after a key's default has changed.
 //
-// Makes them the defaults of a policy that has that name, or that takes it as its `base`.
+// Makes them the defaults of a policy that has that name, or whose spec gives it as `base`.
 void prefer_defaults(Options& policy, std::span<const std::string> defaults);
 // Those that supply a key to one of the policies.
 std::vector<std::string> defaults_in_use(std::span<const std::string> defaults,

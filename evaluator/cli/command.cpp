@@ -42,30 +42,15 @@ std::vector<po::option> split_into_options(const Command& command, const Setting
   }
 }
 
-// Boost gives a switch no value. These are the words like `--thinking=off`, which outranks a
-// config.
-std::map<std::string, std::vector<std::string>> take_set_switches(const Settings& flags,
-                                                                  std::vector<std::string>& words) {
-  std::map<std::string, std::vector<std::string>> values;
-  for (auto word = words.begin(); word != words.end() && *word != "--";) {
-    const auto flag = std::ranges::find_if(flags, [&](const Setting& one) {
-      return one.placeholder.empty() && word->starts_with(fmt::format("--{}=", one.name));
-    });
-    if (flag == flags.end()) {
-      ++word;
-      continue;
-    }
-    const std::string value = word->substr(word->find('=') + 1);
-    if (value.empty()) throw Error("{} needs on or off after it", *word);
-    values[flag->name].push_back(value);
-    word = words.erase(word);
-  }
-  return values;
+// As `--no-thinking`, which outranks a config.
+bool turns_off(const po::option& option, const Setting& flag) {
+  return flag.placeholder.empty() && option.original_tokens.at(0) == "--no-" + flag.name;
 }
 
 const Setting& find_flag(const Command& command, const Settings& flags, const po::option& option) {
   std::vector<std::string> names;
   for (const Setting& flag : flags) {
+    if (turns_off(option, flag)) return flag;
     if (!option.unregistered && flag.name == option.string_key) return flag;
     names.push_back("--" + flag.name);
   }
@@ -92,7 +77,7 @@ void check_operands(const Command& command, const std::vector<std::string>& oper
 
 void CommandLine::read(const Settings& flags) {
   if (asks_for_help_) throw CommandHelp{command_help(command_, flags)};
-  std::map<std::string, std::vector<std::string>> values = take_set_switches(flags, words_);
+  std::map<std::string, std::vector<std::string>> values;
   for (const po::option& option : split_into_options(command_, flags, words_)) {
     if (option.position_key >= 0) {
       operands_.push_back(option.value.at(0));
@@ -103,7 +88,7 @@ void CommandLine::read(const Settings& flags) {
     if (flag.repeat == Repeat::kOnce && !given.empty()) {
       throw Error("--{} is given twice", flag.name);
     }
-    if (flag.placeholder.empty()) given.emplace_back();
+    if (flag.placeholder.empty()) given.emplace_back(turns_off(option, flag) ? "off" : "");
     for (const std::string& value : option.value) {
       if (value.empty() || value.starts_with("--")) {
         throw Error("--{0} needs a value: --{0} {1}", flag.name, flag.placeholder);
@@ -117,7 +102,7 @@ void CommandLine::read(const Settings& flags) {
       if (of_config != (flag.name == "config") || !values.contains(flag.name)) continue;
       const SettingValue value{"--" + flag.name, values[flag.name], SettingValue::Source::kFlag};
       flag.read(value);
-      if (!flag.placeholder.empty() || value.is_on()) given_.push_back(flag.name);
+      if (flag.is_asked_for_by(value)) given_.push_back(flag.name);
     }
   }
 }

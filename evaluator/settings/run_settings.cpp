@@ -182,7 +182,7 @@ std::vector<RunSetting> setting_table(RunConfig& config) {
        config.kv.empty() ? Json() : Json(config.kv),
        kShown | kMustMatch},
       {kNoFlag,
-       {"policy-defaults", "", "", into(config.policy_defaults)},
+       {"policy-defaults", "SPEC,..", "", into(config.policy_defaults)},
        only_if(!defaults.empty(), defaults)},
       {kMetrics,
        {"metrics", "M,..",
@@ -368,9 +368,9 @@ void write_stored(Json& object, RunConfig config, bool of_grid) {
 }
 
 Setting noting_given(RunConfig& config, Setting setting) {
-  setting.read = [&config, name = setting.name, read = setting.read](Given value) {
-    read(value);
-    add_new(config.given, name);
+  setting.read = [&config, plain = setting](Given value) {
+    plain.read(value);
+    if (plain.is_asked_for_by(value)) add_new(config.given, plain.name);
   };
   return setting;
 }

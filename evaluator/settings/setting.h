@@ -25,6 +25,9 @@ struct Setting {
   std::string help;         // With the default, if there is one.
   std::function<void(Given)> read;
   Repeat repeat = placeholder.ends_with(",..") ? Repeat::kMany : Repeat::kOnce;
+
+  // A switch that is off asks for nothing, so nothing refuses it.
+  bool is_asked_for_by(Given value) const { return !placeholder.empty() || value.is_on(); }
 };
 
 // The reader of a switch, a list of texts or a text, by the member's type.

@@ -121,7 +121,7 @@ def gate(
     *,
     max_drop: float | None = None,
     baseline: PathLike | None = None,
-    observed: bool = False,
+    observed: bool | None = None,
     **flags: Setting,
 ) -> GateResult:
     """Judges a run. A gate that fails is a result, and not an exception."""

@@ -31,7 +31,7 @@ def _flags(name: str, value: Setting) -> list[str]:
     if isinstance(value, bool):
         if name == "chat":
             return [flag, "on" if value else "off"]
-        return [flag if value else f"{flag}=off"]
+        return [flag if value else "--no-" + flag[2:]]
     if isinstance(value, Mapping):
         texts = [f"{key}={_text(item)}" for key, item in value.items()]
     elif isinstance(value, Iterable) and not isinstance(value, str):

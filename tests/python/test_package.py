@@ -102,6 +102,11 @@ def test_probes_score_and_gate():
     bad = kvstress.score(probes, {"full": right, "mine:budget=20%": wrong}, out="bad")
     assert [cell["value"] for cell in bad.cells() if cell["is_main"]] == [1, 0]
     assert kvstress.gate(good, max_drop=0, observed=True)
+    Path("rules.json").write_text('{"max_drop": 0.01, "observed": true}')
+    assert kvstress.gate(good, config="rules.json")
+    assert kvstress.gate(good, config="rules.json", observed=False).verdict == "undecided"
+    with pytest.raises(kvstress.Error, match="has no flag --no-junit"):
+        kvstress.gate(good, config="rules.json", junit=False)
     for result, verdict in ((good, "undecided"), (bad, "fail")):
         judged = kvstress.gate(result, max_drop=0.01)
         assert (judged.verdict, bool(judged)) == (verdict, False)

@@ -48,7 +48,7 @@ def url(keys):
 
 def test_servers_are_run_and_gated_but_not_explained(url):
     endpoints = {"full": f"{url}/right/v1", "q4": f"{url}/wrong/v1"}
-    result = kvstress.run(endpoint=endpoints, out="run", **SAMPLES)
+    result = kvstress.run(endpoint=endpoints, out="run", trust_remote_code=False, **SAMPLES)
     assert {c["policy"]: c["value"] for c in result.cells() if c["is_main"]} == {"full": 1, "q4": 0}
     assert kvstress.gate(result, max_drop=0.05, observed=True).verdict == "fail"
     with pytest.raises(kvstress.Error, match="came from a server"):

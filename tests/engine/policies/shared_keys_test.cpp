@@ -44,7 +44,7 @@ TEST_CASE("entrywise scores are those of scoring afresh, however the held keys c
   set_python_loaders(nullptr, nullptr);
 }
 
-TEST_CASE("criticalkv takes a base from a run's defaults as if it were typed") {
+TEST_CASE("criticalkv follows a base that a run's defaults name") {
   const std::string typed = "criticalkv:base=expected-attention";
   CHECK(outcome_with_defaults("criticalkv", {typed}, Regime::kBeforeQuestion).kept ==
         outcome_with_defaults(typed + ":vnorm=off", {}, Regime::kBeforeQuestion).kept);

@@ -11,12 +11,12 @@ TEST_CASE("a switch that is typed as off outranks a config file") {
   const Workspace here;
   here.write("on.json", R"({"until_decided": true, "max_drop": 0.5, "lengths": 400})");
   const std::string command = kPlainRun + "--config on.json --dry-run ";
-  CHECK(here.run(command + "--until-decided=on").out.find("until-decided") != std::string::npos);
-  CHECK(contains(here.refuse(command + "--until-decided=off"), "--until-decided"));
-  CHECK(contains(here.refuse(command + "--until-decided=soon"), "must be one of"));
-  CHECK(contains(here.refuse(command + "--until-decided="), "needs on or off"));
-  CHECK(contains(here.refuse(command + "--thinking=off --thinking"), "given twice"));
-  CHECK(here.succeed("list regimes --json=off") == here.succeed("list regimes"));
+  CHECK(here.run(command).out.find("until-decided") != std::string::npos);
+  CHECK(contains(here.refuse(command + "--no-until-decided"), "--until-decided"));
+  CHECK(contains(here.refuse(command + "--no-until-decided=on"), "has no flag"));
+  CHECK(contains(here.refuse(command + "--no-out"), "has no flag"));
+  CHECK(contains(here.refuse(command + "--no-thinking --thinking"), "given twice"));
+  CHECK(here.succeed("list regimes --no-json") == here.succeed("list regimes"));
 }
 
 TEST_CASE("a setting that changes nothing says so, and one that does is quiet") {

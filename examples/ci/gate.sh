@@ -1,13 +1,14 @@
 #!/bin/sh
 # What both CI jobs run. Keep it beside run.json, gate.json and the committed baseline/.
 #
-#   gate.sh check [DIR]   runs the sweep and judges it against the baseline, into kvstress-results/
 #   gate.sh refresh       runs the sweep, makes it the baseline, and judges it against itself
+#   gate.sh check [DIR]   runs the sweep and judges it against the baseline, into kvstress-results/
+#   gate.sh accept DIR    the same, for a pull request that may change the baseline
 #
-# DIR is another baseline. The jobs give the target branch's, or a pull request could pass by
-# replacing its own.
+# DIR is the target branch's baseline. `check` refuses any other, or a pull request could pass, or
+# let the next one pass, by replacing it. Both show how the run does against the one it replaces.
 #
-# Both exit 0 on a pass, 1 on a failure, 3 if only more samples could decide, and 2 if the gate
+# All exit 0 on a pass, 1 on a failure, 3 if only more samples could decide, and 2 if the gate
 # could not judge at all. $KVSTRESS names the program, if it is not on the PATH.
 set -eu
 
@@ -52,15 +53,35 @@ judge() {
   return "$status"
 }
 
+# Without the folded lists, so that both verdicts fit in one comment.
+comment_on_replaced() {
+  printf '\n**This replaces the baseline of the target branch.** Against that one:\n\n'
+  "$kvstress" gate "$results/run" --baseline "$1" --config "$here/gate.json" --format markdown |
+    sed -e '/^<details>/,$d' -e 's/^### kvstress gate //' -e 's/^/> /'
+}
+
 case "${1:-}" in
-  check)
+  check | accept)
     clear_results
     [ -d "$baseline" ] || refuse "There is no baseline yet: run '$0 refresh' and commit $baseline."
-    baseline=${2-$baseline}
-    [ -d "$baseline" ] || refuse "There is no baseline at '$baseline'. A pull request that adds the \
-first one needs the label accept-baseline."
+    target=${2-$baseline}
+    [ -d "$target" ] || [ "$1" = accept ] ||
+      refuse "The target branch has no baseline at '$target'. The first needs the label accept-baseline."
     run_sweep
-    judge
+    if [ ! -d "$target" ] || diff -r "$baseline" "$target" > /dev/null; then
+      judge
+      exit
+    fi
+    status=2
+    if [ "$1" = accept ]; then
+      judge && status=0 || status=$?
+    else
+      comment_undecided "The target branch has another baseline. Update this branch if it is \
+behind, or add the label accept-baseline to change the baseline."
+      cat "$results/gate.md" >&2
+    fi
+    comment_on_replaced "$target" | tee -a "$results/gate.md"
+    exit "$status"
     ;;
   refresh)
     clear_results
@@ -71,7 +92,7 @@ first one needs the label accept-baseline."
     judge
     ;;
   *)
-    echo "usage: $0 check [DIR] | refresh" >&2
+    echo "usage: $0 refresh | check [DIR] | accept DIR" >&2
     exit 2
     ;;
 esac

@@ -48,11 +48,11 @@ jobs:
         with:
           path: .kvstress-cache
           key: ${{ steps.cache.outputs.cache-primary-key }}
-      - name: Take the target branch's baseline, unless a new one was accepted
-        if: github.event_name == 'pull_request' && !contains(github.event.pull_request.labels.*.name, 'accept-baseline')
+      - name: Take the target branch's baseline
+        if: github.event_name == 'pull_request'
         uses: actions/checkout@v4
         with:
-          ref: ${{ github.event.pull_request.base.sha }}
+          ref: ${{ github.base_ref }}
           path: .kvstress-target
       - name: Judge the run against the baseline
         if: github.event_name == 'pull_request'
@@ -60,10 +60,10 @@ jobs:
           ACCEPT_BASELINE: ${{ contains(github.event.pull_request.labels.*.name, 'accept-baseline') }}
           ACCEPT_UNDECIDED: ${{ contains(github.event.pull_request.labels.*.name, 'accept-undecided') }}
         run: |
-          baseline=.kvstress-target/$GATE/baseline
-          if [ "$ACCEPT_BASELINE" = true ]; then baseline=$GATE/baseline; fi
+          action=check
+          if [ "$ACCEPT_BASELINE" = true ]; then action=accept; fi
           status=0
-          sh "$GATE/gate.sh" check "$baseline" || status=$?
+          sh "$GATE/gate.sh" "$action" ".kvstress-target/$GATE/baseline" || status=$?
           cat kvstress-results/gate.md >> "$GITHUB_STEP_SUMMARY"
           if [ "$status" -eq 3 ]; then
             echo "::warning::Undecided. Take more samples, or add the label accept-undecided."

@@ -21,20 +21,14 @@ kvstress-gate:
   rules:
     - if: $CI_PIPELINE_SOURCE == "merge_request_event"
   script:
-    # The target branch's baseline, unless a new one was accepted.
-    - |
-      case ",$CI_MERGE_REQUEST_LABELS," in
-        *,accept-baseline,*) baseline=$GATE/baseline ;;
-        *)
-          apt-get install -y --no-install-recommends git
-          git fetch origin "$CI_MERGE_REQUEST_DIFF_BASE_SHA"
-          rm -rf .kvstress-target
-          git archive --prefix .kvstress-target/ --output target.tar FETCH_HEAD
-          tar -xf target.tar
-          baseline=.kvstress-target/$GATE/baseline
-          ;;
-      esac
-    - status=0; sh "$GATE/gate.sh" check "$baseline" || status=$?
+    # The target branch as it is now: where this one forked, the baseline may have been lower.
+    - apt-get install -y --no-install-recommends git
+    - git fetch origin "refs/heads/$CI_MERGE_REQUEST_TARGET_BRANCH_NAME"
+    - rm -rf .kvstress-target
+    - git archive --prefix .kvstress-target/ --output target.tar FETCH_HEAD
+    - tar -xf target.tar
+    - case ",$CI_MERGE_REQUEST_LABELS," in *,accept-baseline,*) action=accept ;; *) action=check ;; esac
+    - status=0; sh "$GATE/gate.sh" "$action" ".kvstress-target/$GATE/baseline" || status=$?
     # A real drop is often undecided, so that blocks the merge. With the label it only warns.
     - case ",$CI_MERGE_REQUEST_LABELS," in
       *,accept-undecided,*) ;; *) if [ "$status" -eq 3 ]; then status=1; fi ;; esac

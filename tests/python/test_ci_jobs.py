@@ -15,6 +15,7 @@ JOBS = ROOT / "examples/ci"
 STAND_IN = """#!/bin/sh
 [ "$1" = gate ] || exit 0
 read -r status lacks_only_samples < "$4/verdict"
+[ "$7" = --out ] || { echo "It would exit $status"; exit "$status"; }
 echo "\\"lacks_only_samples\\": $lacks_only_samples" > kvstress-results/gate.json
 exit "$status"
 """
@@ -42,22 +43,24 @@ def open_request(target, own):
     if target:
         write_baseline(target)
     commit = "git -c user.name=t -c user.email=t@example.com -c commit.gpgsign=false commit -qm t"
-    assert shell(f"git init -q; git add ci; {commit}; git remote add origin .") == 0
+    assert shell(f"git init -qb main; git add ci; {commit}; git remote add origin .") == 0
     write_baseline(own)
 
 
 def on_github(label):
     steps = yaml.safe_load((JOBS / "github-actions.yml").read_text())["jobs"]["gate"]["steps"]
     checkout, judge = (step for step in steps if "'pull_request'" in step.get("if", ""))
-    if f"'{label}'" not in checkout["if"]:
-        assert shell(f"git clone -q . {checkout['with']['path']}") == 0
+    assert shell(f"git clone -q . {checkout['with']['path']}") == 0
     labels = {name: str(f"'{label}'" in value).lower() for name, value in judge["env"].items()}
     return shell(judge["run"], GITHUB_STEP_SUMMARY="summary.md", **labels) == 0
 
 
 def on_gitlab(label):
     job = yaml.safe_load((JOBS / "gitlab-ci.yml").read_text())["kvstress-gate"]
-    request = {"CI_MERGE_REQUEST_LABELS": f"bug,{label}", "CI_MERGE_REQUEST_DIFF_BASE_SHA": "HEAD"}
+    request = {
+        "CI_MERGE_REQUEST_LABELS": f"bug,{label}",
+        "CI_MERGE_REQUEST_TARGET_BRANCH_NAME": "main",
+    }
     return shell("\n".join(job["script"]), **request) in (0, *job["allow_failure"]["exit_codes"])
 
 
@@ -65,7 +68,9 @@ def on_gitlab(label):
 @pytest.mark.parametrize(
     ("target", "own", "label", "expected"),
     [
-        (PASSES, FAILS, "", True),
+        (PASSES, PASSES, "", True),
+        (FAILS, FAILS, "", False),
+        (PASSES, PASSES + "\nlower scores", "", False),
         (FAILS, PASSES, "", False),
         (FAILS, PASSES, "accept-undecided", False),
         (FAILS, PASSES, "accept-baseline", True),
@@ -73,14 +78,19 @@ def on_gitlab(label):
         (None, PASSES, "", False),
         (None, PASSES, "accept-undecided", False),
         (None, PASSES, "accept-baseline", True),
-        (LACKS_SAMPLES, PASSES, "", False),
-        (LACKS_SAMPLES, PASSES, "accept-undecided", True),
-        (LACKS_MORE, PASSES, "accept-undecided", False),
+        (LACKS_SAMPLES, LACKS_SAMPLES, "", False),
+        (LACKS_SAMPLES, LACKS_SAMPLES, "accept-undecided", True),
+        (LACKS_MORE, LACKS_MORE, "accept-undecided", False),
     ],
 )
-def test_a_request_is_judged_by_its_targets_baseline(may_merge, target, own, label, expected):
+def test_only_a_label_changes_the_baseline_or_waives_samples(
+    may_merge, target, own, label, expected
+):
     open_request(target, own)
     assert may_merge(label) == expected
+    # Whoever accepts a loss must be shown it.
+    shows_loss = "> It would exit 1" in Path("kvstress-results/gate.md").read_text()
+    assert shows_loss == ((target, own) == (FAILS, PASSES))
 
 
 @pytest.mark.parametrize("folder", ["mistyped", "''"])

@@ -103,6 +103,11 @@ std::string advice(const Check& check, const MetricDescription& metric) {
 struct Rounding {
   double share = 0;       // Of the value of a mean over tokens.
   bool may_flip = false;  // It may have settled a close call between two replies the other way.
+
+  double slack(const MetricDescription& metric, const PairedSamples& samples) const {
+    if (share == 0) return 0;
+    return share * std::abs(estimate(metric.kind, samples.reference_scores()).value);
+  }
 };
 
 Check judge_drop(const CellKey& cell, const Evidence& evidence, const Limits& limits,
@@ -117,11 +122,7 @@ Check judge_drop(const CellKey& cell, const Evidence& evidence, const Limits& li
       if (change == Change::kGained) check.gained.push_back(samples.samples[i]);
     }
     check.measured = cautious_drop(metric, samples.pairs);
-    const double slack =
-        rounding.share == 0
-            ? 0
-            : rounding.share * std::abs(estimate(metric.kind, samples.reference_scores()).value);
-    check.verdict = at_most(*check.measured, check.limit, limits, slack);
+    check.verdict = at_most(*check.measured, check.limit, limits, rounding.slack(metric, samples));
     check.reason = describe(
         check, (metric.higher_is_better ? "the drop in " : "the rise in ") + metric.name, limits);
     if (check.verdict == Verdict::kPass && check.measured->value > check.limit + kRoundingSlack) {
@@ -247,12 +248,13 @@ Obstacle why_other_replies(const Side& own, const Side& reference) {
 }
 
 // What a pull request has changed, where that needs a look.
-void add_before_and_after(Check& check, const Evidence& evidence) {
+void add_before_and_after(Check& check, const Evidence& evidence, Rounding rounding) {
   if (!check.measured) return;
   // A cell that had nothing to lose may have something now.
   const bool is_settled =
       check.verdict == Verdict::kPass || check.verdict == Verdict::kUninformative;
-  check.outgrew_baseline = is_settled && check.measured->value < -check.limit;
+  const double slack = rounding.slack(evidence.metric(), evidence.distinct()) + kRoundingSlack;
+  check.outgrew_baseline = is_settled && -check.measured->value > check.limit + slack;
   if (check.verdict != Verdict::kFail && !check.lacks_samples && !check.outgrew_baseline) return;
   const auto score = [&](WeightedValue ScorePair::*side) {
     return shown(estimate(evidence.metric().kind, side_of(evidence.distinct().pairs, side)).value);
@@ -386,15 +388,19 @@ Check check_against_twin(const IndexedRun& run, const Cell& cell, const IndexedR
     if (2 * reference.samples.size() < own.samples.size()) check = obstructed(check, extra);
   }
   if (check.verdict == Verdict::kPass || check.lacks_samples) {
-    const auto why_no_room = [&](const PairedSamples& samples) {
+    const auto why_lost = [&](const PairedSamples& samples) {
       return evidence.why_reference_cannot_drop(samples, limits, "the baseline");
     };
-    // Compression has already taken all that there was, so the cell cannot get worse.
-    const Obstacle lost = why_no_room(evidence.distinct());
-    check = lost ? settled(check, Verdict::kUninformative, *lost)
-                 : obstructed(check, why_no_room(evidence.counted()));
+    // Compression had already taken all that there was. But a garbled answer is worse than a guess,
+    // so a twin at chance excuses no open verdict.
+    const Obstacle lost = why_lost(evidence.distinct());
+    if (!lost) {
+      check = obstructed(check, why_lost(evidence.counted()));
+    } else if (check.verdict == Verdict::kPass || !evidence.has_room_to_drop(limits)) {
+      check = settled(check, Verdict::kUninformative, *lost);
+    }
   }
-  if (!is_the_subject) add_before_and_after(check, evidence);
+  if (!is_the_subject) add_before_and_after(check, evidence, rounding);
   return check;
 }
 

@@ -277,6 +277,11 @@ std::optional<std::string> Evidence::why_nothing_to_lose(const Limits& limits,
   return why_at_chance("`full`", *accuracy_, full_accuracies_, chance(), outlook);
 }
 
+bool Evidence::has_room_to_drop(const Limits& limits) const {
+  return !metric_->is_bounded() ||
+         !why_no_room("", *metric_, weighted_mean(distinct_.reference_scores()), *limits.max_drop);
+}
+
 std::optional<std::string> Evidence::why_reference_cannot_drop(const PairedSamples& samples,
                                                                const Limits& limits,
                                                                std::string_view name) const {

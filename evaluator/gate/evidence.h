@@ -90,6 +90,8 @@ class Evidence {
   std::optional<std::string> why_untested() const;
   std::optional<std::string> why_nothing_to_lose(const Limits& limits,
                                                  Outlook outlook = Outlook::kAsShown) const;
+  // Whether the reference's own score is further than the limit from the worst there is.
+  bool has_room_to_drop(const Limits& limits) const;
   // Why the reference's own score could not fall by more than the limit, however sound `full` is:
   // the worst score, or that of guessing, is no further away.
   std::optional<std::string> why_reference_cannot_drop(const PairedSamples& samples,

@@ -188,6 +188,7 @@ Json check_to_json(const Check& check) {
   json["gained"] = check.gained;
   json["worst"] = to_json(check.worst);
   json["samples_to_decide"] = to_json(check.samples_to_decide);
+  json["outgrew_baseline"] = check.outgrew_baseline;
   json["warnings"] = check.warning_messages();
   return json;
 }

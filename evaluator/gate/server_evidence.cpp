@@ -78,13 +78,15 @@ void ServerEvidence::add(const SampleRecord& own, const SampleRecord* full,
 // "above" is then never favourable, and the chance that it ever multiplies the stake by 40 is at
 // most 2.5%, however often one looks.
 std::optional<std::string> ServerEvidence::why_not_beyond_noise() const {
-  if (above_noise_ * std::log(1.8) + below_noise_ * std::log(0.2) >= std::log(40.0)) return {};
+  const double win = std::log(1.8);
+  const double loss = -std::log(0.2);
+  const double goal = std::log(40.0);
+  if (above_noise_ * win - below_noise_ * loss >= goal) return {};
   return fmt::format(
       "nothing shows that its server compresses: it differs from `full` clearly more than `full` "
-      "does from itself on {} of {} samples, and less on {}, but that takes 7, and about 3 more "
-      "for each "
-      "on which it differs less",
-      above_noise_, samples_, below_noise_);
+      "does from itself on {} of {} samples, and less on {}, but that takes {}, and about {} more "
+      "for each on which it differs less",
+      above_noise_, samples_, below_noise_, std::ceil(goal / win), std::round(loss / win));
 }
 
 std::optional<std::string> ServerEvidence::why_bound_is_loose() const {

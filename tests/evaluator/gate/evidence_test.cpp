@@ -298,6 +298,8 @@ TEST_CASE("evidence: `full` has to do better than guessing") {
   CHECK(gate(with_hard_cell(100), kFivePoints, &doubtful).verdict == Verdict::kUndecided);
   const MadeUpRun hopeless = with_hard_cell(104);
   CHECK(gate(hopeless, kFivePoints, &hopeless).count(Verdict::kUninformative) == 1);
+  // Nor does one that is, since garbled answers score less than guesses.
+  CHECK(gate(with_hard_cell(90), kFivePoints, &hopeless).verdict == Verdict::kUndecided);
 }
 
 TEST_CASE("evidence: so it has on a probe whose context offers few values") {

@@ -211,6 +211,10 @@ TEST_CASE("against a baseline each cell meets its twin") {
   const GateResult mended = gate(made, kFivePoints, &baseline);
   CHECK(contains(gate_markdown(mended), "**Refresh the baseline:**"));
   CHECK(contains(gate_text(mended), "went from 0.0300 to 1.0000"));
+  // Exactly the limit, but for the rounding of 0.65 - 0.6.
+  made = baseline;
+  made.change("h2o", [](SampleRecord& record) { record.scores[0].value = record.sample >= 35; });
+  CHECK(!gate(made, kFivePoints, &baseline).checks.at(1).outgrew_baseline);
 
   MadeUpRun hopeless;
   hopeless.add(uuid_cell("full"), first_right(0, 100)).add(uuid_cell("h2o"), first_right(0, 100));

@@ -66,6 +66,15 @@ void drop_list_markers(std::string_view text, std::string_view answer,
   numbers = std::move(values);
 }
 
+// Where more words stand before the bracket or quotation mark that closes a value, their length.
+size_t bytes_still_enclosed(std::string_view rest) {
+  const size_t mark = rest.find_first_of("[]\"\n");
+  if (mark == std::string_view::npos || rest[mark] == '[' || rest[mark] == '\n') return 0;
+  const bool opens =
+      rest[mark] == '"' && mark + 1 < rest.size() && is_ascii_letter_or_digit(rest[mark + 1]);
+  return !opens && std::ranges::any_of(rest.substr(0, mark), is_ascii_letter_or_digit) ? mark : 0;
+}
+
 std::vector<std::string> in_lower_case(std::span<const std::string> answers) {
   return list_of(answers, [](const std::string& answer) { return ascii_lower(answer); });
 }
@@ -82,6 +91,8 @@ std::vector<std::string> find_candidates(std::string_view reply, AnswerForm form
       return is_ascii_letter_or_digit(c) || c == '_' || (c == ' ' && form != AnswerForm::kText);
     };
     while (end < text.size() && goes_on(text[end])) ++end;
+    if (form == AnswerForm::kClosedText)
+      end += bytes_still_enclosed(std::string_view(text).substr(end));
     return {std::string(trim(std::string_view(text).substr(begin, end - begin)))};
   }
   const auto bytes_at = form == AnswerForm::kUuid ? uuid_bytes_at : number_bytes_at;

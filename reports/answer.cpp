@@ -262,9 +262,12 @@ class AnswerWriter {
     std::erase_if(ranked, [&](const RankedCell& one) { return !holds(keys, one.cell->key); });
     if (keys.size() < 2 || ranked.size() < keys.size()) return std::nullopt;
     const Cell& cell = *ranked[0].cell;
+    const MemoryMeasure measure = ranking_measure(view);
     const std::string text =
-        fmt::format("{}none of these takes less memory than {}",
-                    keys.size() < safe.size() ? "upper bounds aside, " : "", cell_named(cell.key));
+        fmt::format("the least {} memory of these{}: {}", to_string(measure),
+                    keys.size() < safe.size() ? ", upper bounds aside" : "", cell_named(cell.key));
+    if (cell.key.regime && measure == MemoryMeasure::kMean)
+      return text + ", which does not lower the peak of reading a prompt";
     if (!cell.cache || cell.cache->use.engine_flags.empty()) return text;
     return fmt::format("{}, which in {} is {}", text, cell.cache->use.engine,
                        cell.cache->use.engine_flags);
@@ -277,7 +280,8 @@ class AnswerWriter {
                                   margin_)};
     }
     Statement statement = about(verdicts, "Safe, shown to lose at most " + margin_);
-    if (const auto smallest = smallest_of(verdicts)) statement.items.push_back(*smallest);
+    if (const auto smallest = smallest_of(verdicts))
+      statement.items.insert(statement.items.begin(), *smallest);
     return statement;
   }
 
@@ -452,7 +456,7 @@ class AnswerWriter {
     if (boards.size() == 1 && boards[0].suite != nullptr)
       statement.lead += ", on the " + boards[0].name;
     for (const auto& [line, has_winner] : lines) {
-      if (has_winner || (boards.size() == 1 && lines.size() <= kMostItems))
+      if (has_winner || (boards.size() == 1 && lines.size() <= kMostInDetail))
         statement.items.push_back(line);
     }
     const size_t left_out = lines.size() - statement.items.size();

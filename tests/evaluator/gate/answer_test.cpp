@@ -59,7 +59,7 @@ TEST_CASE("the smallest safe cell is named, with its engine's flags") {
     set_peak(made.add(uuid_cell(policy), first_right(right, 100)), policy, bytes);
   };
   add("snapkv", 100, 3000);
-  CHECK(answer_in(made.judged()).find("less memory") == std::string::npos);
+  CHECK(answer_in(made.judged()).find("memory of these") == std::string::npos);
   add("tova", 100, 2000);
   add("h2o", 50, 1000);
   add("needle-oracle", 100, 500);
@@ -67,8 +67,8 @@ TEST_CASE("the smallest safe cell is named, with its engine's flags") {
     record.cache->engine = "llama.cpp";
     record.cache->engine_flags = "-ctk q5_0";
   });
-  CHECK(contains(answer_in(made.judged()), "upper bounds aside, none of these takes less memory"));
-  CHECK(contains(answer_in(made.judged()), "than tova 20%, which in llama.cpp is -ctk q5_0"));
+  CHECK(contains(answer_in(made.judged()),
+                 "upper bounds aside: tova 20%, which in llama.cpp is -ctk q5_0"));
 }
 
 TEST_CASE("a cell that stopped before the longest prompt is not thereby the smallest") {
@@ -85,7 +85,16 @@ TEST_CASE("a cell that stopped before the longest prompt is not thereby the smal
   add("snapkv", 100, 3000);
   made.manifest.config.until_decided = true;
   made.manifest.config.max_drop = 0.05;
-  CHECK(contains(answer_in(made.judged()), "takes less memory than tova 20%"));
+  CHECK(contains(answer_in(made.judged()), "the least peak memory of these: tova 20%"));
+}
+
+TEST_CASE("a single cut that is the smallest on average is not said to lower the peak") {
+  MadeUpRun made;
+  made.add(uuid_cell("full"), first_right(100, 100));
+  for (const char* policy : {"snapkv", "tova"})
+    made.add({"uuid", 512, policy, "20%", Regime::kBeforeQuestion}, first_right(100, 100));
+  made.change("tova", [](SampleRecord& record) { record.cache->mean_bytes = 100; });
+  CHECK(contains(answer_in(made.judged()), "mean memory of these: tova 20%, which does not lower"));
 }
 
 TEST_CASE("every standing is the gate's verdict") {

@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <cassert>
 
 #include "common/error.h"
 #include "common/lists.h"
@@ -79,6 +80,7 @@ bool Eviction::protection_fills_budget() const {
 }
 
 Policy::Policy(std::string_view spec, const PolicyDefaults& defaults) : run_kv_(defaults.kv) {
+  assert(run_kv_.residual() == Residual::kNone);
   Options options("policy", spec);
   prefer_defaults(options, defaults.keys);
   spec_ = options.spec();
@@ -104,9 +106,7 @@ Policy::Policy(std::string_view spec, const PolicyDefaults& defaults) : run_kv_(
   reindex_ = options.choice("positions", {"original", "slots"},
                             "whether kept keys are re-indexed without gaps") == "slots";
   kv_ = read_kv_options(options, run_kv_);
-  // A skipped layer has the run's type.
-  const bool is_late = kv_.from_answer || run_kv_.residual() != Residual::kNone;
-  if (evicts()) scorer_->expect({.reindexed = reindex_, .quantised_late = is_late});
+  if (evicts()) scorer_->expect({.reindexed = reindex_, .quantised_late = kv_.from_answer});
   if (evicts() && kv_.format.is_kivi()) {
     options.refuse(
         "KIVI's keys share their scales with other tokens, so it combines only with full");
@@ -178,7 +178,7 @@ std::optional<std::string> Policy::why_not(const ModelConfig& model) const {
 
 std::optional<std::string> Policy::why_not_edit(const ModelConfig& model) const {
   if (!edits_cache()) return std::nullopt;
-  if (kv_.format.residual() != Residual::kNone || run_kv_.residual() != Residual::kNone)
+  if (kv_.format.residual() != Residual::kNone)
     return "it does not combine with a number type that has a residual";
   if (keeps_all_entries() && reindex_)
     return "it evicts nothing, so positions=slots has no meaning";

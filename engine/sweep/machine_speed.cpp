@@ -1,8 +1,8 @@
 #include "engine/sweep/machine_speed.h"
 
 #include <algorithm>
-#include <chrono>
 
+#include "common/timing.h"
 #include "engine/forward/engine.h"
 
 namespace kvstress {
@@ -10,14 +10,7 @@ namespace {
 
 template <typename Step>
 double fastest_seconds(const Step& step) {
-  using Clock = std::chrono::steady_clock;
-  std::chrono::duration<double> fastest = std::chrono::hours(1);
-  for (int attempt = 0; attempt < 3; ++attempt) {
-    const Clock::time_point start = Clock::now();
-    step();
-    fastest = std::min<std::chrono::duration<double>>(fastest, Clock::now() - start);
-  }
-  return fastest.count();
+  return std::min({seconds_of(step), seconds_of(step), seconds_of(step)});
 }
 
 MachineSpeed time_products(Backend& backend) {

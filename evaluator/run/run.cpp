@@ -6,6 +6,7 @@
 #include "common/error.h"
 #include "common/lists.h"
 #include "common/progress.h"
+#include "common/timing.h"
 #include "records/run_files.h"
 
 namespace kvstress {
@@ -58,10 +59,6 @@ std::string announcement(const Run& run, const Runner& runner) {
   }
   return fmt::format("Running {} on {}: {}", manifest.model.name, runner.description(manifest),
                      size);
-}
-
-double seconds_since(std::chrono::steady_clock::time_point start) {
-  return std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
 }
 
 // In seconds, or where the work is done elsewhere, in tokens.

@@ -7,6 +7,7 @@
 #include "common/lists.h"
 #include "common/resources.h"
 #include "common/rng.h"
+#include "common/timing.h"
 #include "engine/sweep/estimate.h"
 #include "engine/sweep/sweep.h"
 #include "evaluator/plan/model_source.h"

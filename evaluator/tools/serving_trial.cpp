@@ -1,17 +1,11 @@
 #include "evaluator/tools/serving_trial.h"
 
 #include <algorithm>
-#include <chrono>
 
+#include "common/timing.h"
 #include "evaluator/statistics/distributions.h"
 
 namespace kvstress {
-
-double seconds_of(const std::function<void()>& work) {
-  const auto start = std::chrono::steady_clock::now();
-  work();
-  return std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
-}
 
 Interval median_interval(std::vector<double> values) {
   std::sort(values.begin(), values.end());

@@ -12,9 +12,6 @@
 
 namespace kvstress {
 
-// The seconds that `work` takes.
-double seconds_of(const std::function<void()>& work);
-
 // The median, with the narrowest pair of order statistics that holds the true median 95% of the
 // time. That assumes no distribution, and is unbounded for fewer than six values.
 Interval median_interval(std::vector<double> values);

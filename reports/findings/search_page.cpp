@@ -1,8 +1,6 @@
 // A search's answers in words, its rungs as tables, and their drops against the limit as plots.
 #include <fmt/core.h>
 
-#include <cmath>
-
 #include "common/text.h"
 #include "records/findings/search.h"
 #include "reports/findings/finding.h"
@@ -57,11 +55,9 @@ struct ShownSearch : SearchAnswer {
   }
 };
 
-// One sample of an unbounded metric has no interval.
 TableEntry drop_entry(const std::optional<Interval>& drop, MetricKind kind) {
   if (!drop) return {};
-  const bool has_interval = std::isfinite(drop->low) && std::isfinite(drop->high);
-  return {show_number(drop->value, kind), has_interval ? show_interval(*drop, kind) : ""};
+  return {show_number(drop->value, kind), show_interval(*drop, kind)};
 }
 
 // Why the claim does not reach this rung, which is the first past it.

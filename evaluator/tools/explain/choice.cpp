@@ -71,9 +71,9 @@ class Narrowing {
     const Report& report = run_.report;
     throw Error("{} has no record with{} --{} {}{}; the choices of --{} are: {}", run_.name, given_,
                 flag, wanted,
-                !report.finished                          ? " (it is unfinished)"
-                : report.shard && report.shard->count > 1 ? " (it is one shard)"
-                                                          : "",
+                !report.finished                            ? " (it is unfinished)"
+                : report.shard && !report.shard->is_whole() ? " (it is one shard)"
+                                                            : "",
                 flag, choices);
   }
 

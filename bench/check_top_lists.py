@@ -1,10 +1,11 @@
 #!/usr/bin/env python3
 """How much of a KL divergence two servers' top-k lists show. Needs PyTorch and transformers.
 
-Usage: bench/check_top_lists.py CHATS.jsonl    (records with OpenAI's `messages`)
+Usage: bench/check_top_lists.py CHATS.jsonl    (such as examples/tasks/chats.jsonl)
 """
 
 import json
+import subprocess
 import sys
 from pathlib import Path
 from typing import Any
@@ -13,6 +14,7 @@ import numpy as np
 import torch
 import transformers
 
+PROGRAM = Path(__file__).resolve().parents[1] / "build/kvstress"
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 
 
@@ -48,20 +50,16 @@ def predict(model: Any, ids: list[int], places: int, bits: int = 0) -> Any:
 
 def main() -> None:
     torch.set_grad_enabled(False)
-    tokenizer: Any = transformers.AutoTokenizer.from_pretrained(MODEL)
     model: Any = transformers.AutoModelForCausalLM.from_pretrained(MODEL, dtype=torch.float32)
-    rows: dict[str, list[Any]] = {"full": [], "8 bits": [], "4 bits": [], "64 tokens kept": []}
-    for line in Path(sys.argv[1]).read_text().splitlines()[:8]:
-        messages = json.loads(line)["messages"]
-        if messages[-1]["role"] == "assistant":
-            messages.pop()
-        text = tokenizer.apply_chat_template(messages, tokenize=False, add_generation_prompt=True)
-        prompt = tokenizer(text).input_ids[-300:]
+    rows: dict[str, list[Any]] = {"full": [], "8 bits": [], "4 bits": [], "half kept": []}
+    probes = [str(PROGRAM), "probes", "--ids", "--tasks", f"prompts:file={sys.argv[1]}"]
+    for probe in map(json.loads, subprocess.check_output(probes).splitlines()[:8]):
+        prompt = probe["context_ids"] + probe["question_ids"]
         whole = model.generate(torch.tensor([prompt]), max_new_tokens=32, do_sample=False)[0]
         ids, places = whole[:-1].tolist(), len(whole) - len(prompt)
         for name, bits in (("full", 0), ("8 bits", 8), ("4 bits", 4)):
             rows[name].extend(predict(model, ids, places, bits))
-        rows["64 tokens kept"].extend(predict(model, ids[:4] + ids[len(prompt) - 60 :], places))
+        rows["half kept"].extend(predict(model, ids[:4] + ids[len(prompt) // 2 + 4 :], places))
     full = rows.pop("full")
     for name, cell in rows.items():
         pairs = list(zip(full, cell, strict=True))

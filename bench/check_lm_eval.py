@@ -6,7 +6,8 @@
     bench/check_lm_eval.py RUN --model openai-community/gpt2 --data-dir DATA
 
 Each `full` record is scored again by lm-eval, with the few-shot examples that the record names.
-Exits 1 unless all log-likelihoods agree. Needs lm-eval, torch and transformers.
+Exits 1 unless all scores agree, and each log-likelihood does with lm-eval or with the model in f64.
+Needs lm-eval, torch and transformers.
 """
 
 import argparse
@@ -129,11 +130,12 @@ def open_model(model: str, cache: Path, batch_size: int) -> Any:
     return CachingLM(peer, str(cache / f"{model.replace('/', '__')}.db"))
 
 
-def print_distances_from_f64(peer: Any, disputes: list[tuple[Any, float, float]]) -> None:
+def our_distances_from_f64(peer: Any, disputes: list[tuple[Any, float, float]]) -> list[float]:
     """Where the two differ, the same model in f64 shows whose rounding is at fault."""
     import torch
 
     peer.model.double()
+    distances = []
     for request, ours, theirs in disputes:
         context, choice = peer._encode_pair(*request.args)
         with torch.no_grad():
@@ -143,7 +145,9 @@ def print_distances_from_f64(peer: Any, disputes: list[tuple[Any, float, float]]
             f"  a choice of {len(choice)} tokens, against f64: kvstress {ours - exact:+.1e}, "
             f"lm-eval {theirs - exact:+.1e}"
         )
+        distances.append(abs(ours - exact))
     peer.model.float()
+    return distances
 
 
 def check_task(model: Any, task: Any, records: list[Doc], tolerance: float) -> bool:
@@ -176,9 +180,8 @@ def check_task(model: Any, task: Any, records: list[Doc], tolerance: float) -> b
         f"largest gap {max(gaps):.1e}, {beyond} beyond {tolerance:g}; "
         f"{other_scores} items scored otherwise"
     )
-    if disputes:
-        print_distances_from_f64(model.lm, disputes)
-    return beyond == 0
+    excused = sum(gap <= tolerance for gap in our_distances_from_f64(model.lm, disputes))
+    return beyond == excused and other_scores == 0
 
 
 def main() -> int:

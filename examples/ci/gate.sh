@@ -54,8 +54,8 @@ judge() {
 }
 
 # Without the folded lists, so that both verdicts fit in one comment.
-comment_on_replaced() {
-  printf '\n**This replaces the baseline of the target branch.** Against that one:\n\n'
+comment_on_target() {
+  printf '\n**Against the baseline of the target branch, which differs:**\n\n'
   "$kvstress" gate "$results/run" --baseline "$1" --config "$here/gate.json" --format markdown |
     sed -e '/^<details>/,$d' -e 's/^### kvstress gate //' -e 's/^/> /'
 }
@@ -80,7 +80,7 @@ case "${1:-}" in
 behind, or add the label accept-baseline to change the baseline."
       cat "$results/gate.md" >&2
     fi
-    comment_on_replaced "$target" | tee -a "$results/gate.md"
+    comment_on_target "$target" | tee -a "$results/gate.md"
     exit "$status"
     ;;
   refresh)

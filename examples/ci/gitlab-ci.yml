@@ -21,9 +21,10 @@ kvstress-gate:
   rules:
     - if: $CI_PIPELINE_SOURCE == "merge_request_event"
   script:
-    # The target branch as it is now: where this one forked, the baseline may have been lower.
+    # The target branch as it is now. At the merge base, or in a fork, the baseline may be lower.
     - apt-get install -y --no-install-recommends git
-    - git fetch origin "refs/heads/$CI_MERGE_REQUEST_TARGET_BRANCH_NAME"
+    - git fetch "https://gitlab-ci-token:$CI_JOB_TOKEN@$CI_SERVER_FQDN/$CI_MERGE_REQUEST_PROJECT_PATH.git"
+      "refs/heads/$CI_MERGE_REQUEST_TARGET_BRANCH_NAME"
     - rm -rf .kvstress-target
     - git archive --prefix .kvstress-target/ --output target.tar FETCH_HEAD
     - tar -xf target.tar

@@ -28,38 +28,45 @@ def shell(script, **variables):
     return subprocess.run(["bash", "-ec", script], env=environment, check=False).returncode
 
 
-def write_baseline(verdict):
-    Path("ci/baseline").mkdir(exist_ok=True)
-    Path("ci/baseline/verdict").write_text(verdict + "\n")
-
-
 def open_request(target, own):
-    """Commits the target branch, and leaves the request's baseline in the working tree."""
+    """The request is the main branch of a fork, and the target has moved on since it was forked."""
     shutil.copytree(JOBS, "ci")
     Path("bin").mkdir()
     for name, script in (("kvstress", STAND_IN), ("apt-get", "#!/bin/sh\n")):
         Path("bin", name).write_text(script)
         Path("bin", name).chmod(0o755)
+    Path("ci/baseline").mkdir()
+    Path("ci/baseline/verdict").write_text(own + "\n")
+    git = "git -c user.name=t -c user.email=t@example.com -c commit.gpgsign=false"
+    start = f"git init -qb main; git add ci; {git} commit -qm fork; git remote add origin ."
+    assert shell(f"{start}; git clone -q . target.git") == 0
     if target:
-        write_baseline(target)
-    commit = "git -c user.name=t -c user.email=t@example.com -c commit.gpgsign=false commit -qm t"
-    assert shell(f"git init -qb main; git add ci; {commit}; git remote add origin .") == 0
-    write_baseline(own)
+        Path("target.git/ci/baseline/verdict").write_text(target + "\n")
+    else:
+        shutil.rmtree("target.git/ci/baseline")
+    assert shell(f"cd target.git; {git} commit -qam target --allow-empty") == 0
 
 
 def on_github(label):
     steps = yaml.safe_load((JOBS / "github-actions.yml").read_text())["jobs"]["gate"]["steps"]
     checkout, judge = (step for step in steps if "'pull_request'" in step.get("if", ""))
-    assert shell(f"git clone -q . {checkout['with']['path']}") == 0
+    source = "target.git" if checkout["with"].get("ref") == "${{ github.base_ref }}" else "."
+    assert shell(f"git clone -q {source} {checkout['with']['path']}") == 0
     labels = {name: str(f"'{label}'" in value).lower() for name, value in judge["env"].items()}
     return shell(judge["run"], GITHUB_STEP_SUMMARY="summary.md", **labels) == 0
 
 
 def on_gitlab(label):
     job = yaml.safe_load((JOBS / "gitlab-ci.yml").read_text())["kvstress-gate"]
+    # Git takes this folder for the server, and may reach nothing else.
+    assert shell("git config url../.insteadOf https://gitlab-ci-token:token@server.invalid/") == 0
     request = {
-        "CI_MERGE_REQUEST_LABELS": f"bug,{label}",
+        "GIT_ALLOW_PROTOCOL": "file",
+        "CI_JOB_TOKEN": "token",
+        "CI_SERVER_FQDN": "server.invalid",
+        "CI_MERGE_REQUEST_PROJECT_PATH": "target",
         "CI_MERGE_REQUEST_TARGET_BRANCH_NAME": "main",
+        "CI_MERGE_REQUEST_LABELS": f"bug,{label}",
     }
     return shell("\n".join(job["script"]), **request) in (0, *job["allow_failure"]["exit_codes"])
 

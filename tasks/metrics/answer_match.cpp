@@ -66,15 +66,6 @@ void drop_list_markers(std::string_view text, std::string_view answer,
   numbers = std::move(values);
 }
 
-// Where more words stand before the bracket or quotation mark that closes a value, their length.
-size_t bytes_still_enclosed(std::string_view rest) {
-  const size_t mark = rest.find_first_of("[]\"\n");
-  if (mark == std::string_view::npos || rest[mark] == '[' || rest[mark] == '\n') return 0;
-  const bool opens =
-      rest[mark] == '"' && mark + 1 < rest.size() && is_ascii_letter_or_digit(rest[mark + 1]);
-  return !opens && std::ranges::any_of(rest.substr(0, mark), is_ascii_letter_or_digit) ? mark : 0;
-}
-
 std::vector<std::string> in_lower_case(std::span<const std::string> answers) {
   return list_of(answers, [](const std::string& answer) { return ascii_lower(answer); });
 }
@@ -87,12 +78,12 @@ std::vector<std::string> find_candidates(std::string_view reply, AnswerForm form
   if (form == AnswerForm::kText || form == AnswerForm::kClosedText) {
     const size_t begin = std::min(text.find_first_not_of(" \n\"'`*["), text.size());
     size_t end = std::min(begin + answer.size(), text.size());
-    const auto goes_on = [&](char c) {
-      return is_ascii_letter_or_digit(c) || c == '_' || (c == ' ' && form != AnswerForm::kText);
-    };
-    while (end < text.size() && goes_on(text[end])) ++end;
-    if (form == AnswerForm::kClosedText)
-      end += bytes_still_enclosed(std::string_view(text).substr(end));
+    const auto is_of_word = [](char c) { return is_ascii_letter_or_digit(c) || c == '_'; };
+    while (end < text.size() && is_of_word(text[end])) ++end;
+    if (form == AnswerForm::kClosedText) {
+      const size_t closing = std::min(text.find_first_of("]\"\n", end), text.size());
+      if (std::ranges::any_of(text.substr(end, closing - end), is_of_word)) end = closing;
+    }
     return {std::string(trim(std::string_view(text).substr(begin, end - begin)))};
   }
   const auto bytes_at = form == AnswerForm::kUuid ? uuid_bytes_at : number_bytes_at;

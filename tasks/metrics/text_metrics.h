@@ -66,7 +66,7 @@ enum class AnswerForm {
   kUuid,         // 8-4-4-4-12 hexadecimal digits, with no letter or digit on either side.
   kWholeNumber,  // A run of digits.
   kText,         // The reply's opening, up to the end of the word in which the answer would end.
-  kClosedText,   // The same, and any further words before the first mark, or the closing one.
+  kClosedText,   // The same, and any further words before a `]`, a `"` or the line's end.
 };
 
 // The parts of the reply that have the form, in order and in lower case. The numbers of a list, as

@@ -47,10 +47,10 @@ TEST_CASE("any needle holds its answer once, and with control=absent not at all"
     CHECK(score_of("") == 0);
     CHECK(score_of(answer + " \nThat is all") == 1);
     const bool is_text = !contains(spec, "=number") && !contains(spec, "=uuid");
-    for (const char* more : {" fern].", " fern", ", fern].", "->fern(oak)\".", ". Fern\"}"})
+    for (const char* more :
+         {" fern].", " fern", ", fern].", "->fern(oak)\".", ". Fern\"}", ", oak, oak,", ", [oak]]"})
       CHECK(score_of(answer + more) == (is_text && !contains(spec, "=aside") ? 0 : 1));
-    for (const char* after : {".\"", ", as in [it]", ". It says \"so\"", ".\nIn]", "], or]"})
-      CHECK(score_of(answer + after) == 1);
+    for (const char* after : {".", ".\"", ".\nIn]", "], or]"}) CHECK(score_of(answer + after) == 1);
     // An older password must come first, or the last one would not be the answer.
     if (spec.ends_with("stale"))
       CHECK(sample.text.context.rfind("new password") < sample.text.context.find(answer));

@@ -3,6 +3,9 @@
 
 For each metric it also gives the samples with which four of five runs show the cell's loss: by
 Student's interval or McNemar's test, on draws with replacement from the run's own records.
+
+  kvstress run --lengths 384 --samples 64 --regimes after-question --policies keydiff \\
+      --budgets 70%,50% --metrics kl_divergence,answer_logprob --out RUN
 """
 
 import argparse

@@ -114,7 +114,7 @@ void CommandLine::require(std::string_view flag) const {
 Settings config_flag(RunConfig& config, const Settings& own) {
   return {{"config", "FILE",
            "Flags as the keys of a JSON object, or a run's report.json. Flags that are typed "
-           "outrank it",
+           "outrank it, and --no-NAME turns a switch off",
            [&config, own](Given v) { config = read_run_config(v.text(), own); }}};
 }
 

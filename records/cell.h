@@ -65,11 +65,14 @@ struct CellCache {
   // else the peak. The ratio is to the same figure of `full`, over the samples that both have.
   double shown_bytes = 0;
   std::optional<double> ratio_to_full;
+  // The same by the other measure, where `full` has other samples and so `use` cannot give it.
+  std::optional<double> other_ratio_to_full;
 
   void fields(auto& json) {
     use.fields(json);
     json("shown_bytes", shown_bytes);
     json("ratio_to_full", ratio_to_full);
+    json("other_ratio_to_full", other_ratio_to_full, kIfSet);
   }
   bool operator==(const CellCache&) const = default;
 };

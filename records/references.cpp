@@ -42,7 +42,7 @@ bool had_rival(const Report& report, const Cell& full, RunnerKind runner) {
 void drop_comparisons(Cell& cell) {
   cell.reference = kUnknownReference;
   for (CellMetric& metric : cell.metrics) metric.vs_full.reset();
-  if (cell.cache) cell.cache->ratio_to_full.reset();
+  if (cell.cache) cell.cache->ratio_to_full = cell.cache->other_ratio_to_full = std::nullopt;
   if (cell.generation) cell.generation->vs_full.reset();
   if (cell.survival) cell.survival->when_lost.reset();
   if (cell.failures) cell.failures = CellFailures{.unknown = cell.failures->total()};

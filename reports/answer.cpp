@@ -267,7 +267,7 @@ class AnswerWriter {
         fmt::format("the least {} memory of these{}: {}", to_string(measure),
                     keys.size() < safe.size() ? ", upper bounds aside" : "", cell_named(cell.key));
     if (cell.key.regime && measure == MemoryMeasure::kMean)
-      return text + ", which does not lower the peak of reading a prompt";
+      return text + ", whose cut does not lower the peak of reading a prompt";
     if (!cell.cache || cell.cache->use.engine_flags.empty()) return text;
     return fmt::format("{}, which in {} is {}", text, cell.cache->use.engine,
                        cell.cache->use.engine_flags);

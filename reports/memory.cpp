@@ -74,6 +74,8 @@ std::optional<ShownMemory> memory_of(const View& view, const Cell& cell, MemoryM
   if (full != nullptr && full->cache && has_samples_of(cell, *full) &&
       bytes_of(*full, measure) > 0) {
     memory.ratio = memory.bytes / bytes_of(*full, measure);
+  } else {
+    memory.ratio = cell.cache->other_ratio_to_full;
   }
   return memory;
 }
@@ -94,9 +96,10 @@ std::vector<RankedCell> rank_by_memory(const View& view) {
   std::vector<RankedCell> ranked;
   for (const Cell* cell : view.cells) {
     const std::optional<ShownMemory> memory = memory_of(view, *cell, measure);
-    if (memory && view.score(*cell) != nullptr && !cell->has_warning(WarningCode::kUpperBound)) {
-      ranked.push_back({cell, *memory});
-    }
+    if (!memory || view.score(*cell) == nullptr || cell->has_warning(WarningCode::kUpperBound))
+      continue;
+    const Cell* full = view.reference_of(*cell);
+    if (memory->ratio || full == nullptr || full->n == cell->n) ranked.push_back({cell, *memory});
   }
   // Where cells have other samples, their bytes do not compare. Their shares of `full` do.
   const bool by_ratio = std::ranges::all_of(

@@ -45,7 +45,7 @@ struct RankedCell {
 MemoryMeasure ranking_measure(const View& view);
 
 // Of a view with one reference. By rising bytes, and then falling quality. Left out are cells
-// without the view's metric or known bytes, and upper bounds, which nobody could deploy.
+// without the view's metric or a size that compares, and upper bounds, which nobody could deploy.
 std::vector<RankedCell> rank_by_memory(const View& view);
 
 }  // namespace kvstress

@@ -4,6 +4,8 @@
 #include <map>
 #include <set>
 
+#include "reports/memory.h"
+
 namespace kvstress {
 namespace {
 
@@ -25,20 +27,38 @@ bool is_in_bytes(const std::optional<std::string>& budget) {
   return budget && Budget(*budget).unit() == Budget::Unit::kBytes;
 }
 
+// What a method would take on the samples of `full`. One that stopped early may have missed the
+// longest prompts, with which it grows unless its budget is fixed.
+std::optional<double> bytes_beside(const MethodScore& one, const MethodScore* full,
+                                   MemoryMeasure measure) {
+  const std::optional<ShownMemory>& memory = memory_of(one, measure);
+  if (!memory) return std::nullopt;
+  const bool is_fixed = one.method.budget && !Budget(*one.method.budget).share();
+  if (is_fixed || full == nullptr || full->samples == one.samples || !memory_of(*full, measure))
+    return memory->bytes;
+  if (!memory->ratio) return std::nullopt;
+  return *memory->ratio * memory_of(*full, measure)->bytes;
+}
+
 // By size.
 std::vector<Entrant> entrants_in(std::optional<Regime> regime, const Scoreboard& board,
                                  const MetricDescription& metric,
                                  std::span<const Cell* const> cells) {
+  const MethodScore* full = nullptr;
+  for (const MethodScore& one : board.methods) {
+    if (one.method.policy == kFullPolicy) full = &one;
+  }
+  const MemoryMeasure measure = regime ? measure_of(*regime) : MemoryMeasure::kMean;
   std::vector<Entrant> entrants;
   for (size_t place = 0; place < board.methods.size(); ++place) {
     const MethodScore& one = board.methods[place];
-    const std::optional<ShownMemory>& memory = regime == Regime::kStreaming ? one.peak : one.mean;
-    if (!memory || one.reference != kFullPolicy || is_upper_bound(one.method.policy) ||
+    const std::optional<double> bytes = bytes_beside(one, full, measure);
+    if (!bytes || one.reference != kFullPolicy || is_upper_bound(one.method.policy) ||
         (one.method.regime && one.method.regime != regime)) {
       continue;
     }
     entrants.push_back(
-        {place, &one.method, memory->bytes, metric.higher_is_better ? -one.value : one.value,
+        {place, &one.method, *bytes, metric.higher_is_better ? -one.value : one.value,
          cells[place]->method_kind() == MethodKind::kEvicts, cells[place]->cache->use.number_type});
   }
   std::ranges::stable_sort(entrants, {},

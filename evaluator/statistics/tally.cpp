@@ -164,12 +164,12 @@ std::optional<CellCache> Tally::summarise_cache(const CellKey& key, const Tally*
     total.read = total.read && bytes.read ? std::optional(*total.read + *bytes.read) : std::nullopt;
   };
   const bool is_mean = full != this && key.is_sized_by_mean();
-  const auto shown = [&](const Bytes& total, size_t count) {
-    return is_mean ? (total.mean_entries + total.mean_policy) / count : total.peak;
+  const auto measured = [](const Bytes& total, bool by_mean, size_t count = 1) {
+    return by_mean ? (total.mean_entries + total.mean_policy) / count : total.peak;
   };
   Bytes all;
   for (const auto& [sample, row] : rows_) fold(all, row.bytes);
-  CellCache cache{.use = largest_, .shown_bytes = shown(all, n())};
+  CellCache cache{.use = largest_, .shown_bytes = measured(all, is_mean, n())};
   cache.use.mean_bytes = all.mean_entries / n();
   cache.use.mean_policy_bytes = all.mean_policy / n();
   if (all.read) cache.use.read_bytes = *all.read / n();
@@ -182,7 +182,12 @@ std::optional<CellCache> Tally::summarise_cache(const CellKey& key, const Tally*
     fold(own, pair.row->bytes);
     fold(reference, pair.reference->bytes);
   }
-  if (shown(reference, 1) > 0) cache.ratio_to_full = shown(own, 1) / shown(reference, 1);
+  const auto ratio = [&](bool by_mean) {
+    const double whole = measured(reference, by_mean);
+    return whole > 0 ? std::optional(measured(own, by_mean) / whole) : std::nullopt;
+  };
+  cache.ratio_to_full = ratio(is_mean);
+  if (std::ssize(pairs) < std::max(n(), full->n())) cache.other_ratio_to_full = ratio(!is_mean);
   return cache;
 }
 

@@ -75,6 +75,7 @@ class Run:
                 cell["reference"], cell["warnings"] = now["reference"], now["warnings"]
                 cell["metrics"] = {k: {**v, "vs_full": None} for k, v in cell["metrics"].items()}
                 cell["cache"] = {**cell["cache"], "ratio_to_full": None}
+                cell["cache"].pop("other_ratio_to_full", None)
             yield cell
 
     def samples(self) -> list[Record]:

@@ -82,14 +82,14 @@ TEST_CASE("the CSV ranks by one measure, and says which its memory_ratio is") {
   CHECK(contains(lines[4], ",full,mean,1.1,0.4,"));
 }
 
-TEST_CASE("a cell with other samples than full has a multiple only where it was paired") {
+TEST_CASE("a cell with other samples than full has paired multiples by both measures") {
   MadeUpRun made = across_regimes();
   std::erase_if(made.run.records, [](const SampleRecord& record) {
     return record.cell.policy == "h2o" && record.sample > 4;
   });
   const Table ranking = tables_of_kind(made, "memory").at(0);
   CHECK(contains(column(ranking, "peak memory"), "h2o 1/2 +=0.50x "));
-  CHECK(contains(column(ranking, "mean memory"), "h2o 1/2 += "));
+  CHECK(contains(column(ranking, "mean memory"), "h2o 1/2 +=0.25x "));
 }
 
 TEST_CASE("memory keeps its multiples under a metric that full lacks") {

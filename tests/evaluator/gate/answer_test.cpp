@@ -78,6 +78,7 @@ TEST_CASE("a cell that stopped before the longest prompt is not thereby the smal
     made.add(uuid_cell(policy), first_right(samples, samples));
     made.change(policy, [&](SampleRecord& record) {
       record.cache->peak_bytes = record.sample < 100 ? bytes : 10 * bytes;
+      record.cache->mean_bytes = 0.9 * static_cast<double>(record.cache->peak_bytes);
     });
   };
   add("full", 120, 9000);
@@ -86,6 +87,19 @@ TEST_CASE("a cell that stopped before the longest prompt is not thereby the smal
   made.manifest.config.until_decided = true;
   made.manifest.config.max_drop = 0.05;
   CHECK(contains(answer_in(made.judged()), "the least peak memory of these: tova 20%"));
+
+  // A number type's own ratio is of the mean.
+  add("full:kv=int8", 100, 4500);
+  StoredRun run = made.judged();
+  CHECK(run.report.find_cell(uuid_cell("full:kv=int8"))->cache->other_ratio_to_full == 0.5);
+  CHECK(contains(answer_in(run), "(3 of 3 cells): - the least peak memory of these: tova 20%"));
+  CHECK(run.conclusions.tasks.at(0).best.at(0).rivals.size() == 1);
+  CHECK(run.conclusions.tasks.at(0).best.at(0).bytes == 20000);
+  // As earlier releases stored it.
+  for (Cell& cell : run.report.cells) cell.cache->other_ratio_to_full.reset();
+  conclude(run, {});
+  CHECK(answer_in(run).find("memory of these") == std::string::npos);
+  CHECK(run.conclusions.tasks.at(0).best.at(0).rivals.size() == 1);
 }
 
 TEST_CASE("a single cut that is the smallest on average is not said to lower the peak") {
@@ -94,7 +108,7 @@ TEST_CASE("a single cut that is the smallest on average is not said to lower the
   for (const char* policy : {"snapkv", "tova"})
     made.add({"uuid", 512, policy, "20%", Regime::kBeforeQuestion}, first_right(100, 100));
   made.change("tova", [](SampleRecord& record) { record.cache->mean_bytes = 100; });
-  CHECK(contains(answer_in(made.judged()), "mean memory of these: tova 20%, which does not lower"));
+  CHECK(contains(answer_in(made.judged()), "mean memory of these: tova 20%, whose cut does not"));
 }
 
 TEST_CASE("every standing is the gate's verdict") {

@@ -425,7 +425,7 @@ class AnswerWriter {
       return fmt::format("{}: none is shown best; {} is not shown to beat {}", place, who,
                          some_of(list_of(nearest, named), kMostInDetail));
     }
-    const MemoryMeasure measure = size.regime ? measure_of(*size.regime) : MemoryMeasure::kMean;
+    const MemoryMeasure measure = measure_of(size.regime);
     const ShownMemory& memory = memory_of(best, measure).value();
     return fmt::format("{}: {}, with {} {} memory, is shown to beat {}", place, who,
                        memory.ratio ? show_ratio(*memory.ratio) + " of full's"

@@ -26,7 +26,7 @@ std::string to_string(MemoryMeasure measure) {
   return measure == MemoryMeasure::kPeak ? "peak" : "mean";
 }
 
-MemoryMeasure measure_of(Regime regime) {
+MemoryMeasure measure_of(std::optional<Regime> regime) {
   return regime == Regime::kStreaming ? MemoryMeasure::kPeak : MemoryMeasure::kMean;
 }
 

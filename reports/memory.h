@@ -15,7 +15,8 @@ enum class MemoryMeasure { kPeak, kMean };
 
 std::string to_string(MemoryMeasure measure);
 // The peak where a budget always holds. A single cut saves nothing before it, so there the mean.
-MemoryMeasure measure_of(Regime regime);
+// So too without a regime.
+MemoryMeasure measure_of(std::optional<Regime> regime);
 // That of the cell's `shown_bytes` and `ratio_to_full`.
 MemoryMeasure stored_measure(const Cell& cell);
 // Those that the cells' regimes call for: one, or the peak and then the mean.

@@ -48,11 +48,10 @@ std::vector<Entrant> entrants_in(std::optional<Regime> regime, const Scoreboard&
   for (const MethodScore& one : board.methods) {
     if (one.method.policy == kFullPolicy) full = &one;
   }
-  const MemoryMeasure measure = regime ? measure_of(*regime) : MemoryMeasure::kMean;
   std::vector<Entrant> entrants;
   for (size_t place = 0; place < board.methods.size(); ++place) {
     const MethodScore& one = board.methods[place];
-    const std::optional<double> bytes = bytes_beside(one, full, measure);
+    const std::optional<double> bytes = bytes_beside(one, full, measure_of(regime));
     if (!bytes || one.reference != kFullPolicy || is_upper_bound(one.method.policy) ||
         (one.method.regime && one.method.regime != regime)) {
       continue;

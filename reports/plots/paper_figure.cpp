@@ -41,7 +41,7 @@ std::vector<PaperPlot> paper_plots(const Report& report, const Conclusions& conc
     for (const MethodScore& score : named.board->methods) regimes.insert(score.method.regime);
     if (regimes.size() > 1) regimes.erase(std::nullopt);
     for (const std::optional<Regime> regime : regimes) {
-      PaperPlot plot{named, regime, regime ? measure_of(*regime) : MemoryMeasure::kMean};
+      PaperPlot plot{named, regime, measure_of(regime)};
       for (const MethodScore& score : named.board->methods) {
         if ((!score.method.regime || score.method.regime == regime) &&
             (score.is_reference() || memory_of(score, plot.measure))) {

@@ -134,6 +134,8 @@ def our_distances_from_f64(peer: Any, disputes: list[tuple[Any, float, float]]) 
     """Where the two differ, the same model in f64 shows whose rounding is at fault."""
     import torch
 
+    if not disputes:
+        return []
     peer.model.double()
     distances = []
     for request, ours, theirs in disputes:
